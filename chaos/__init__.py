@@ -1,0 +1,3 @@
+"""Chaos and soak testing for vLLM."""
+
+__version__ = "0.1.0"
