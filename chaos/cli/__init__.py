@@ -1,0 +1,1 @@
+"""The `vllm-chaos` command."""

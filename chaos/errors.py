@@ -1,0 +1,15 @@
+"""The error that users see as one message and exit status 2."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(Exception):
+    """Bad usage, or a target that never came up. The message names the cause."""
+
+
+def did_you_mean(wrong: str, known: Iterable[str]) -> str:
+    """The likely fix for a name that is not among `known`, as a sentence."""
+    names = sorted(known)
+    close = get_close_matches(wrong.lower(), names, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(names)}."

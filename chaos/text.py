@@ -1,0 +1,46 @@
+"""Keeping text from users, models and servers harmless and short."""
+
+import re
+from collections.abc import Iterable
+
+# Control characters, bidirectional overrides and lone surrogates; tab and newline stay.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_VARYING = re.compile(r"\b(?=[\w-]*\d)[\w-]{8,}|\d+(?:\.\d+)?")
+REDACTED = "[redacted]"
+
+
+def printable(text: str) -> str:
+    """`text` with whatever a terminal would act on written as an escape."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def slug(message: str, words: int = 6) -> str:
+    """The start of a message without its ids, numbers and quoted parts, for signatures."""
+    unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", " ", message[:300])
+    found = re.findall(r"[a-z]+", _VARYING.sub(" ", unquoted).lower())
+    return "-".join(found[:words])[:60] or "no-message"
+
+
+class Redactor:
+    """Replaces secrets in anything that is about to be stored or shown."""
+
+    # Shorter values, such as the customary "EMPTY", would blank out ordinary words.
+    SHORTEST_SECRET = 6
+
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        kept = {secret for secret in secrets if len(secret) >= self.SHORTEST_SECRET}
+        self._secrets = sorted(kept, key=len, reverse=True)
+
+    def text(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, REDACTED)
+        return text
+
+    def data(self, data: bytes) -> bytes:
+        for secret in self._secrets:
+            data = data.replace(secret.encode(), REDACTED.encode())
+        return data
