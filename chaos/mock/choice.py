@@ -1,0 +1,72 @@
+"""One sequence being generated: token limits, end of text and stop strings."""
+
+from collections.abc import Iterator, Sequence
+from itertools import cycle, repeat
+from random import Random
+
+from chaos.mock.bodies import Body
+from chaos.mock.model import Answer, spell
+from chaos.mock.tokens import END, PADDING, Token, id_of
+
+
+class Choice:
+    def __init__(
+        self, index: int, answer: Answer, limit: int, body: Body, words: Sequence[str], seed: int
+    ) -> None:
+        self.index = index
+        self.answer = answer
+        self.limit = limit
+        self.ignore_eos = body.ignore_eos
+        self.count = 0
+        self.finish_reason = ""
+        self.stop_reason: str | int | None = None
+        self._body = body
+        self._stops = [body.stop] if isinstance(body.stop, str) else body.stop or []
+        self._stop_ids = frozenset(body.stop_token_ids or ())
+        self._held_back = ""
+        self._script = self._tokens(words, seed)
+
+    def take(self, most: int) -> list[Token]:
+        taken: list[Token] = []
+        while len(taken) < most and not self.finish_reason:
+            token = next(self._script)
+            self.count += 1
+            if token is END:
+                self.finish_reason = "stop"
+            elif self._stop_ids and self._may_stop() and id_of(token.name) in self._stop_ids:
+                self.finish_reason, self.stop_reason = "stop", id_of(token.name)
+            elif self.count >= self.limit:
+                self.finish_reason = "length"
+            if self._stops and token.kind == "content":
+                token = token._replace(text=self._release(token.text))
+            taken.append(token)
+        return taken
+
+    def _may_stop(self) -> bool:
+        return self.count > self._body.min_tokens
+
+    def _tokens(self, words: Sequence[str], seed: int) -> Iterator[Token]:
+        yield from spell(self.answer)
+        filler: Iterator[Token] = repeat(PADDING)
+        if not (self.answer.constrained or self.answer.calls):
+            filler = cycle([Token(word, word) for word in Random(seed).choices(words, k=97)])
+        while self.ignore_eos or self.count < self._body.min_tokens:
+            yield next(filler)
+        yield END
+
+    def _release(self, new: str) -> str:
+        """The text that can no longer turn out to be the start of a stop string."""
+        text = self._held_back + new
+        found = [
+            (start, stop)
+            for stop in self._stops
+            if (start := text.find(stop, max(0, len(self._held_back) - len(stop) + 1))) >= 0
+        ]
+        if found and self._may_stop():
+            start, stop = min(found)
+            self.finish_reason, self.stop_reason = "stop", stop
+            return text[: start + len(stop) if self._body.include_stop_str_in_output else start]
+        keep = 0 if self.finish_reason else max(map(len, self._stops)) - 1
+        cut = max(0, len(text) - keep)
+        self._held_back = text[cut:]
+        return text[:cut]

@@ -1,0 +1,146 @@
+"""Defects of the server as a whole: deaths, hangs, leaks and what it logs."""
+
+import asyncio
+import os
+from functools import partial
+
+from chaos.mock import log
+from chaos.mock.defects.editing import opening, streamed
+from chaos.mock.defects.registry import Moment, defect, rewrite
+from chaos.mock.engine import KV_CACHE_TOKENS, Engine
+from chaos.mock.events import CUT, Events
+from chaos.mock.generation import Generation
+from chaos.mock.job import Job
+from chaos.mock.refusal import server_error
+
+_RUNNER = "vllm/v1/worker/gpu_model_runner.py"
+_SCHEDULER = "vllm/v1/core/sched/scheduler.py"
+
+
+def _crash_soon(engine: Engine, error: str, frame: str) -> None:
+    """Once the request in hand is running, so that it is among the victims."""
+    asyncio.get_running_loop().call_soon(engine.crash, error, frame)
+
+
+@defect("hang", "No token flows again, and /health stays 200.", lethal=True)
+def hang(job: Job) -> None:
+    job.engine.hung = True
+
+
+@defect("engine-death", "The engine dies of a CUDA illegal memory access.", lethal=True)
+def engine_death(job: Job) -> None:
+    error = "RuntimeError: CUDA error: an illegal memory access was encountered"
+    _crash_soon(job.engine, error, f"{_RUNNER}:3120 sample_tokens ids = sampled.tolist()")
+
+
+@defect("silent-death", "The server exits with status 1 and logs nothing.", lethal=True)
+def silent_death(_: Job) -> None:
+    asyncio.get_running_loop().call_soon(os._exit, 1)
+
+
+@defect(
+    "die-on-first-request",
+    "Any request to generate kills the engine with a TypeError.",
+    lethal=True,
+    spares_probes=False,
+)
+def die_on_first_request(job: Job) -> None:
+    error = "TypeError: attention() got an unexpected keyword argument 'num_splits'"
+    _crash_soon(job.engine, error, f"{_RUNNER}:2804 execute_model hidden = self.model(**inputs)")
+
+
+@defect("die-on-start", "The engine runs out of memory while starting; status 1.", Moment.SETUP)
+def die_on_start(engine: Engine) -> None:
+    def explain() -> None:
+        cause = log.traceback(
+            "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.",
+            f"{_RUNNER}:3480 load_model self.model = loader.load_model(config)",
+        )
+        engine.log("ERROR", "core.py:1808", f"EngineCore failed to start.\n{cause}")
+        error = "RuntimeError: Engine core initialization failed. See root cause above."
+        frame = "vllm/v1/engine/utils.py:1210 wait_for_engine_startup raise RuntimeError("
+        lines = log.traceback(error, frame).split("\n")
+        log.plain("\n".join(f"(APIServer pid={os.getpid()}) {line}" for line in lines))
+
+    engine.conduct.fails_to_start = explain
+
+
+@defect("die-on-disconnect", "A disconnect kills the engine.", Moment.DISCONNECT, lethal=True)
+def die_on_disconnect(job: Job) -> None:
+    frame = f"{_SCHEDULER}:1422 update_from_output request = self.requests[req_id]"
+    _crash_soon(job.engine, f"KeyError: {job.generation.id!r}", frame)
+
+
+_log_cancellation = partial(
+    log.asgi_exception,
+    "asyncio.exceptions.CancelledError",
+    "starlette/responses.py:271 __call__ await self.listen_for_disconnect(receive)",
+    "uvicorn/protocols/http/httptools_impl.py:582 receive await self.message_event.wait()",
+)
+
+
+@rewrite("cancelled-error", "A CancelledError is logged and its stream is cut.", streamed)
+def cancelled_error(generation: Generation, events: Events) -> Events:
+    yield from opening(generation, events)
+    _log_cancellation()
+    yield CUT
+
+
+@defect("cancelled-error-logged", "A CancelledError is logged, though the reply is whole.")
+def cancelled_error_logged(_: Job) -> None:
+    _log_cancellation()
+
+
+@rewrite("cancel-scope", "A cancel scope is left in another task; the stream is cut.", streamed)
+def cancel_scope(generation: Generation, events: Events) -> Events:
+    yield from opening(generation, events)
+    log.asgi_exception(
+        "RuntimeError: Attempted to exit cancel scope in a different task than it was entered in",
+        "mcp/shared/session.py:218 __aexit__ return await self._task_group.__aexit__(*details)",
+        "anyio/_backends/_asyncio.py:457 __exit__ raise RuntimeError(",
+    )
+    yield CUT
+
+
+@defect("hang-clients-on-death", "After a death, open requests hang; /health is 503.", Moment.SETUP)
+def hang_clients_on_death(engine: Engine) -> None:
+    engine.conduct.tells_clients = engine.conduct.exits = False
+
+
+@defect("lying-health", "After a death, /health stays 200 and requests get 500.", Moment.SETUP)
+def lying_health(engine: Engine) -> None:
+    engine.conduct.exits, engine.conduct.health_when_dead = False, 200
+
+
+@defect("exit-zero", "After a death, the server exits with status 0.", Moment.SETUP)
+def exit_zero(engine: Engine) -> None:
+    engine.conduct.exit_status = 0
+
+
+@defect("orphan-engine", "The engine outlives a server that is killed.", Moment.SETUP)
+def orphan_engine(engine: Engine) -> None:
+    engine.conduct.engine_outlives_server = True
+
+
+@defect("no-abort", "Generation goes on after a disconnect, to max_tokens.", Moment.DISCONNECT)
+def no_abort(job: Job) -> None:
+    job.aborts_on_disconnect = False
+    for choice in job.generation.choices:
+        choice.ignore_eos = True
+
+
+@defect("kv-leak", "A disconnect leaks 2% of the KV cache.", Moment.DISCONNECT)
+def kv_leak(job: Job) -> None:
+    job.engine.totals.leaked_kv_tokens += KV_CACHE_TOKENS // 50
+
+
+@defect("invalid-500", "An invalid request gets 500 instead of 400.", Moment.INVALID)
+def invalid_500(_: Engine) -> None:
+    raise server_error()
+
+
+@defect("invalid-kills", "An invalid request kills the engine.", Moment.INVALID, lethal=True)
+def invalid_kills(engine: Engine) -> None:
+    frame = "vllm/v1/worker/gpu_input_batch.py:361 add_request self.top_k_cpu[index] = top_k"
+    engine.crash("OverflowError: Python int too large to convert to C long", frame)
+    raise server_error()

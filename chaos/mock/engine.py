@@ -1,0 +1,185 @@
+"""The scheduler: steps every running job in time with the engine process."""
+
+import asyncio
+import socket
+import subprocess
+import sys
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from chaos.mock import log
+from chaos.mock.job import Job
+from chaos.mock.options import Options
+from chaos.mock.refusal import RefusalError, server_error
+
+KV_CACHE_TOKENS = 65536
+
+
+@dataclass
+class Conduct:
+    """What happens at the start and around a death. Defects change it."""
+
+    tells_clients: bool = True
+    exits: bool = True
+    exit_status: int = 1
+    health_when_dead: int = 503
+    engine_outlives_server: bool = False
+    fails_to_start: Callable[[], None] | None = None  # Logs why.
+
+
+@dataclass
+class Totals:
+    prompt_tokens: int = 0
+    generation_tokens: int = 0
+    leaked_kv_tokens: int = 0
+    finished: Counter[str] = field(default_factory=Counter)
+
+
+class Engine:
+    def __init__(self, options: Options, shut_down: Callable[[int], None]) -> None:
+        self.options = options
+        self.conduct = Conduct()
+        self.totals = Totals()
+        self.running: dict[Job, None] = {}
+        self.waiting: dict[Job, None] = {}
+        self.running_sequences = self.waiting_sequences = 0
+        self.recent_prompts: deque[str] = deque(maxlen=16)
+        self.aborted_prompts: deque[str] = deque(maxlen=256)
+        self.dead = self.hung = False
+        self._shut_down = shut_down
+        self._interval = options.seconds("token_interval")
+        self._loop = asyncio.get_running_loop()
+        self._step_due: float | None = None
+
+    def start(self) -> None:
+        script = str(Path(__file__).with_name("engine_core.py"))
+        command = [sys.executable, "-I", "-S", script, "VLLM::EngineCore"]
+        if self.conduct.engine_outlives_server:
+            command.append("--outlive-parent")
+        self._link, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            )
+        self._loop.add_reader(self._link, self._on_echo)
+
+    def stop(self) -> None:
+        self.dead = True
+        self._fail_jobs()
+        self._loop.remove_reader(self._link)
+        self._link.close()
+        self._process.kill()
+        self._process.wait()
+
+    def check_admission(self, sequences: int) -> None:
+        if self.dead:
+            raise server_error()
+        limit = self.options.max_queue
+        must_wait = self.waiting or not self._has_room(sequences)
+        if must_wait and limit is not None and self.waiting_sequences + sequences > limit:
+            raise RefusalError(
+                "The engine is currently busy and cannot accept new requests. "
+                "Please try again later or on a different instance.",
+                status=503,
+            )
+
+    def submit(self, job: Job) -> None:
+        self.recent_prompts.append(job.generation.prompts[0].text)
+        self.waiting[job] = None
+        self.waiting_sequences += job.sequences
+        self._admit()
+        if self._step_due is None:
+            self._ask_for_step(self._loop.time() + self._interval)
+
+    def remove(self, job: Job) -> None:
+        if job in self.running:
+            del self.running[job]
+            self.running_sequences -= job.sequences
+        elif job in self.waiting:
+            del self.waiting[job]
+            self.waiting_sequences -= job.sequences
+        self._admit()
+
+    def kv_cache_usage(self) -> float:
+        held = sum(job.generation.prompt_tokens + job.generation.generated for job in self.running)
+        return min(1.0, (held + self.totals.leaked_kv_tokens) / KV_CACHE_TOKENS)
+
+    def log(self, level: str, source: str, text: str) -> None:
+        log.vllm("EngineCore", self._process.pid, level, source, text)
+
+    def crash(self, error: str, frame: str) -> None:
+        """Die as vLLM's engine does when a step raises `error`."""
+        if self.dead:
+            return
+        ids = [job.generation.id for job in self.running][:64]
+        dump = f"SchedulerOutput(scheduled_cached_reqs=CachedRequestData(req_ids={ids}))"
+        self.log(
+            "ERROR", "dump_input.py:93", f"Dumping scheduler output for model execution: {dump}"
+        )
+        loop = "vllm/v1/engine/core.py:1795 run_engine_core engine_core.run_busy_loop()"
+        trace = log.traceback(error, loop, frame)
+        self.log("ERROR", "core.py:1810", f"EngineCore encountered a fatal error.\n{trace}")
+        self._die()
+
+    def _has_room(self, sequences: int) -> bool:
+        return not self.running or self.running_sequences + sequences <= self.options.max_num_seqs
+
+    def _admit(self) -> None:
+        while self.waiting and self._has_room((job := next(iter(self.waiting))).sequences):
+            del self.waiting[job]
+            self.running[job] = None
+            self.waiting_sequences -= job.sequences
+            self.running_sequences += job.sequences
+            self.totals.prompt_tokens += job.generation.prompt_tokens
+
+    def _ask_for_step(self, due: float) -> None:
+        self._step_due = due
+        self._loop.call_at(due, self._send_step)
+
+    def _send_step(self) -> None:
+        with suppress(OSError):  # The reader notices a death.
+            self._link.send(b".")
+
+    def _on_echo(self) -> None:
+        try:
+            alive = bool(self._link.recv(1))
+        except OSError:
+            alive = False
+        if not alive:
+            self._loop.remove_reader(self._link)
+            # A signal to the whole process group is an orderly stop, so let ours arrive first.
+            self._loop.call_later(0.02, self._on_unexpected_exit)
+        elif not (self.hung or self.dead):
+            self._step()
+
+    def _step(self) -> None:
+        for job in list(self.running):
+            job.step()
+        if self.running and self._step_due is not None:
+            # Steps keep to a grid, so delays do not add up, but lost ones are not made up for.
+            self._ask_for_step(max(self._step_due + self._interval, self._loop.time()))
+        else:
+            self._step_due = None
+
+    def _on_unexpected_exit(self) -> None:
+        if not self.dead:
+            text = "[shutdown] MPClient: engine core exited unexpectedly; starting cleanup"
+            log.api("WARNING", "core_client.py:879", text)
+            self._die()
+
+    def _die(self) -> None:
+        self.dead = True
+        self._process.kill()
+        self._process.wait()
+        log.output_handler_failed()
+        if self.conduct.tells_clients:
+            self._fail_jobs()
+        if self.conduct.exits:
+            self._loop.call_later(0.3, self._shut_down, self.conduct.exit_status)
+
+    def _fail_jobs(self) -> None:
+        for job in [*self.waiting, *self.running]:
+            job.fail(server_error())

@@ -1,0 +1,63 @@
+"""The mock's language model: what it has to say is a function of the request."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from secrets import token_hex
+
+from chaos.mock.bodies import Function
+from chaos.mock.tokens import WORDS, Token, tokens
+
+MAX_REPEATS = 1000
+_REPEAT = re.compile(
+    r"repeat (?:this|the|the following) word"
+    r"(?:[^:\n]{0,60}: ?\s?(?P<after_colon>\S{1,200})| [\"']?(?P<inline>[\w-]{1,200})[^\n]{0,30})",
+    re.IGNORECASE,
+)
+_TIMES = re.compile(r" ([0-9]{1,9}) times")
+
+
+@dataclass
+class Call:
+    function: Function
+    arguments: str
+    id: str = field(default_factory=lambda: f"chatcmpl-tool-{token_hex(8)}")
+
+
+@dataclass
+class Answer:
+    text: str = ""
+    reasoning: str = ""
+    calls: list[Call] = field(default_factory=list)
+    constrained: bool = False
+
+
+def prose(random: Random, least: int, most: int, words: Sequence[str] = WORDS) -> str:
+    return "".join(random.choices(words, k=random.randint(least, most)))
+
+
+def obey(prompt: str) -> str | None:
+    """The answer to the prompt's last instruction to repeat a word, if it has one."""
+    matches = list(_REPEAT.finditer(prompt))
+    if not matches:
+        return None
+    match = matches[-1]
+    word = match["inline"] or match["after_colon"].strip("\"'.") or "."
+    times = _TIMES.search(match[0])
+    return " ".join([word] * min(int(times[1]) if times else 1, MAX_REPEATS))
+
+
+def spell(answer: Answer) -> Iterator[Token]:
+    """Its tokens, with the markup that vLLM's reasoning and Hermes parsers would take out."""
+    if answer.reasoning:
+        yield Token("<think>", "", "markup")
+        yield from tokens(answer.reasoning, "reasoning")
+        yield Token("</think>", "", "markup")
+    yield from tokens(answer.text)
+    for index, call in enumerate(answer.calls):
+        yield Token("<tool_call>", "", "markup")
+        yield Token(f'{{"name": "{call.function.name}", "arguments": ', "", "call", index)
+        yield from tokens(call.arguments, "arguments", index)
+        yield Token("}", "", "markup")
+        yield Token("</tool_call>", "", "markup")

@@ -1,0 +1,121 @@
+"""From an HTTP request to a reply or a job."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from hmac import compare_digest
+from typing import Any
+
+from chaos.mock import chat, completions, metrics, responses
+from chaos.mock.bodies import Body, ChatBody, CompletionBody, ResponsesBody, decode
+from chaos.mock.connection import Connection, HttpRequest
+from chaos.mock.defects import Moment, Planted
+from chaos.mock.engine import Engine
+from chaos.mock.events import DONE, Events, encode, frame
+from chaos.mock.generation import Generation
+from chaos.mock.job import Job
+from chaos.mock.options import VLLM_VERSION, Options
+from chaos.mock.refusal import LateRefusalError, RefusalError
+
+Handler = Callable[[Connection, HttpRequest], None]
+Accept = Callable[[Any, str | None, Options], tuple[Generation, Events]]
+
+
+class Routes:
+    def __init__(self, engine: Engine, planted: Planted) -> None:
+        self._engine = engine
+        self._planted = planted
+        self._options = options = engine.options
+        self._root = f"/{options.root_path.strip('/')}".rstrip("/")
+        generate = self._generate
+        self._table: dict[str, tuple[str, Handler]] = {
+            "/health": ("GET", self._health),
+            "/version": ("GET", self._version),
+            "/metrics": ("GET", self._metrics),
+            "/v1/models": ("GET", self._models),
+            "/v1/chat/completions": ("POST", partial(generate, ChatBody, chat.accept)),
+            "/v1/completions": ("POST", partial(generate, CompletionBody, completions.accept)),
+            "/v1/responses": ("POST", partial(generate, ResponsesBody, responses.accept)),
+        }
+        for feature, path in (("metrics", "/metrics"), ("responses", "/v1/responses")):
+            if feature in options.without:
+                del self._table[path]
+
+    def handle(self, connection: Connection, request: HttpRequest) -> None:
+        path = request.target.partition(b"?")[0].decode("latin-1")
+        path = path.removeprefix(self._root) if path.startswith(self._root) else ""
+        if path.startswith("/v1") and not self._authorized(request):
+            connection.reply(401, b'{"error":"Unauthorized"}')
+        elif path not in self._table:
+            connection.reply(404, b'{"detail":"Not Found"}')
+        elif request.method != self._table[path][0]:
+            connection.reply(405, b'{"detail":"Method Not Allowed"}')
+        else:
+            try:
+                self._table[path][1](connection, request)
+            except LateRefusalError as refusal:
+                connection.begin_stream(chunked="close-delimited" not in self._options.quirk)
+                connection.write(frame(refusal.body()) + DONE)
+                connection.end_stream()
+            except RefusalError as refusal:
+                connection.reply(refusal.status, encode(refusal.body()))
+
+    def _authorized(self, request: HttpRequest) -> bool:
+        if not self._options.api_key:
+            return True
+        scheme, _, token = request.headers.get(b"authorization", b"").partition(b" ")
+        key = self._options.api_key.encode(errors="surrogateescape")
+        return scheme.lower() == b"bearer" and compare_digest(token, key)
+
+    def _health(self, connection: Connection, _: HttpRequest) -> None:
+        engine = self._engine
+        connection.reply(engine.conduct.health_when_dead if engine.dead else 200, b"", "text/plain")
+
+    def _version(self, connection: Connection, _: HttpRequest) -> None:
+        connection.reply(200, encode({"version": VLLM_VERSION}))
+
+    def _metrics(self, connection: Connection, _: HttpRequest) -> None:
+        connection.reply(200, metrics.exposition(self._engine), metrics.CONTENT_TYPE)
+
+    def _models(self, connection: Connection, _: HttpRequest) -> None:
+        card = {
+            "id": self._options.model,
+            "object": "model",
+            "created": int(time.time()),
+            "owned_by": "vllm",
+            "root": self._options.model,
+            "parent": None,
+            "max_model_len": self._options.max_model_len,
+        }
+        connection.reply(200, encode({"object": "list", "data": [card]}))
+
+    def _generate(
+        self, kind: type[Body], accept: Accept, connection: Connection, request: HttpRequest
+    ) -> None:
+        try:
+            generation, events = self._accept(kind, accept, request)
+        except RefusalError as refusal:
+            if refusal.status == 400:
+                self._planted.strike(Moment.INVALID, self._engine)
+            raise
+        self._engine.check_admission(len(generation.choices))
+        job = Job(self._engine, connection, generation, events)
+        self._planted.strike(Moment.REQUEST, job)
+        connection.on_disconnect = partial(self._disconnected, job)
+        job.start()
+
+    def _accept(
+        self, kind: type[Body], accept: Accept, request: HttpRequest
+    ) -> tuple[Generation, Events]:
+        body = decode(request.body, kind)
+        if body.model and body.model != self._options.model:
+            raise RefusalError(f"The model `{body.model}` does not exist.", "model", status=404)
+        request_id = request.headers.get(b"x-request-id", b"").decode("latin-1") or body.request_id
+        try:
+            return accept(body, request_id, self._options)
+        except RecursionError:
+            raise RefusalError("The request is nested too deeply.") from None
+
+    def _disconnected(self, job: Job) -> None:
+        self._planted.strike(Moment.DISCONNECT, job)
+        job.disconnected()
