@@ -1,0 +1,46 @@
+"""What triage reports."""
+
+import re
+from typing import Literal
+
+from msgspec import Struct
+
+Kind = Literal["engine_death", "cancelled_error", "cancel_scope", "exception", "orderly_stop"]
+
+# Quoted text, and any word with a digit, slash or equals sign: ids, sizes, paths and values.
+_VARYING = re.compile(r"""(?<!\w)'[^']*'?|"[^"]*"?|\[[^\]]*\]?|\{.*|(?<!\S)[^\s\d/=]*[\d/=]\S*""")
+_WORD = re.compile(r"[a-z]+")
+
+
+class RootCause(Struct, frozen=True):
+    type: str
+    message: str
+    frame: str | None = None  # The innermost one in vLLM: "vllm/file.py:12 in function".
+    request_ids: tuple[str, ...] = ()
+    known: str | None = None  # Its name in known.toml.
+    advice: str | None = None
+
+
+class Incident(Struct, frozen=True):
+    kind: Kind
+    at: float
+    signature: str
+    root_cause: RootCause | None
+    excerpt: str
+    line: int = 0  # Where it starts in the log, counting from 1.
+    note: str | None = None  # Why there is no root cause.
+    cancelled_as_context: bool = False  # A CancelledError was being handled when this was raised.
+    starting: bool = False  # The engine died before it was ready.
+    aftermath: bool = False  # Raised while the server was going down, so probably a consequence.
+    warning: bool = False  # vLLM logged it as a warning, and went on.
+
+
+def signature(kind: Kind, cause: RootCause) -> str:
+    """A name that repeats share, whatever their ids, addresses and line numbers."""
+    if cause.known:
+        return f"{kind}:{cause.known}"
+    function = cause.frame.rpartition(" in ")[2].strip("<>") if cause.frame else ""
+    fixed = _VARYING.sub(" ", cause.message.partition("\n")[0][:300])
+    words = "-".join(_WORD.findall(fixed.lower())[:6])[:48]
+    name = "" if cause.type == "CancelledError" else cause.type[:60]
+    return ":".join(part for part in (kind, name, function[:60], words) if part)

@@ -1,0 +1,40 @@
+"""Causes that are known by name, each with a line of advice. The data is in known.toml."""
+
+import re
+from functools import cache
+from importlib.resources import files
+
+import msgspec
+
+from chaos.triage.incidents import RootCause
+
+
+class Known(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    advice: str
+    pattern: str  # Searched for in "Type: message".
+    frame: str = ""  # If given, must be found in the innermost vLLM frame too.
+    symptom: bool = False  # Often follows from another process's failure.
+
+
+@cache
+def known_causes() -> list[Known]:
+    data = files(__package__).joinpath("known.toml").read_bytes()
+    return msgspec.toml.decode(data, type=dict[str, list[Known]])["cause"]
+
+
+@cache
+def _patterns() -> list[tuple[re.Pattern[str], Known]]:
+    return [(re.compile(known.pattern), known) for known in known_causes()]
+
+
+def root_cause(type_name: str, message: str, frame: str | None = None) -> RootCause:
+    text = f"{type_name}: {message[:600]}"
+    for pattern, known in _patterns():
+        if pattern.search(text) and re.search(known.frame, frame or ""):
+            return RootCause(type_name, message, frame, (), known.name, known.advice)
+    return RootCause(type_name, message, frame)
+
+
+def is_symptom(cause: RootCause) -> bool:
+    return any(known.symptom for known in known_causes() if known.name == cause.known)

@@ -1,0 +1,194 @@
+"""One server process from its start to its end: it dies once, stops once, or goes on."""
+
+from collections import deque
+
+from msgspec import Struct
+
+from chaos.triage.causes import Reading
+from chaos.triage.death import Death
+from chaos.triage.incidents import Incident, RootCause, signature
+from chaos.triage.known import is_symptom
+from chaos.triage.lines import Line, Place, Writer
+from chaos.triage.messages import cause_in, request_ids, with_detail
+from chaos.triage.tracebacks import Trace
+from chaos.triage.wording import Marker
+
+# How far apart, in seconds and in lines, a cause and its death may be.
+_CLOSE = (30, 400)
+# Peers of a failed worker wait for it until a timeout of five or ten minutes.
+_WITHIN_A_TIMEOUT = (660, 4000)
+_QUIET_SECONDS = 2.0
+_MOST_SUSPECTS = 32
+
+
+class _Suspect(Struct):
+    """A worker's exception, held back until we know whether the engine outlives it."""
+
+    incident: Incident
+    place: Place
+    in_step: bool
+    reported: bool = False
+
+
+class Lifetime:
+    def __init__(self, found: list[Incident]) -> None:
+        self.death: Death | None = None
+        self._found = found
+        self._stop: Incident | None = None
+        self._stop_reported = False
+        self._announced: tuple[Writer, int] | None = None
+        self._dump: tuple[Place, tuple[str, ...]] | None = None
+        self._thrown: tuple[Place, RootCause] | None = None
+        self._suspects: deque[_Suspect] = deque()
+
+    @property
+    def over(self) -> bool:
+        return self.death is not None or self._stop is not None
+
+    def on_marker(self, marker: Marker, message: str, line: Line, place: Place) -> None:
+        if marker in ("stop_requested", "closing"):
+            self._begin_stop(place, message, requested=marker == "stop_requested")
+        elif marker == "dump":
+            self._dump = place, request_ids(message)
+        elif marker == "native_detail":
+            if self._thrown and self.death and place.line - self._thrown[0].line < 20:
+                # Ranked just ahead of the bare type name that it completes.
+                before = Place(self._thrown[0].line - 1, place.at)
+                self.death.offer(with_detail(self._thrown[1], message), before, "")
+                self.death.add_marker(message, place.at)
+        else:
+            self._on_death_marker(marker, message, line, place)
+
+    def _on_death_marker(self, marker: Marker, message: str, line: Line, place: Place) -> None:
+        if marker in ("fatal", "failed_to_start"):
+            self._announced = line.writer, place.line
+        if self._stopped_before(place) and not self.death:
+            return
+        death = self._die(place, starting=marker == "failed_to_start")
+        death.add_marker(message, place.at)
+        if (cause := cause_in(message)) and place.near(death.place, *_CLOSE):
+            death.offer(cause, place, "")
+            if not cause.message:
+                self._thrown = place, cause
+
+    def announces(self, trace: Trace) -> bool:
+        """Whether the line before this traceback called it fatal."""
+        if not self._announced:
+            return False
+        writer, line = self._announced
+        reach = 200 if writer.logger else 1
+        return writer == trace.writer and 0 <= trace.place.line - line <= reach
+
+    def on_trace(self, trace: Trace, reading: Reading) -> None:
+        place = trace.place
+        stopped = self._stopped_before(place)
+        going_down = stopped or bool(self.death and self.death.place.line < place.line)
+        if reading.role == "interrupt":
+            self._begin_stop(place, "KeyboardInterrupt", requested=True)
+        elif reading.role == "fatal":
+            self._on_fatal(trace, reading, stopped=stopped)
+        elif reading.role == "exit" or (going_down and self._is_echo(reading)):
+            return
+        elif reading.role == "other":
+            self._found.append(_incident(trace, reading, aftermath=going_down))
+        else:
+            incident = _incident(trace, reading, aftermath=going_down)
+            self._hold(_Suspect(incident, place, in_step=reading.role == "worker_step"))
+
+    def _on_fatal(self, trace: Trace, reading: Reading, *, stopped: bool) -> None:
+        cause = reading.cause
+        telling = cause is not None and not is_symptom(cause)
+        # Stopping the engine makes those who wait for it say that it is dead.
+        if stopped and not self.death and not telling:
+            return
+        death = self._die(trace.place, starting=reading.starting)
+        death.last_at = max(death.last_at, trace.last_at)
+        if death.reported and telling and not death.cause:
+            # Too late for the death's own report, but it must not be lost.
+            self._found.append(_incident(trace, reading, aftermath=True))
+        death.offer(cause, trace.place, trace.excerpt.text())
+
+    def _is_echo(self, reading: Reading) -> bool:
+        """A server that goes down cancels its tasks, and hands its cause to every request."""
+        ours, its = reading.cause, self.death and self.death.cause
+        repeats = ours and its and (ours.type, ours.message) == (its.type, its.message)
+        return reading.kind == "cancelled_error" or bool(repeats)
+
+    def _hold(self, suspect: _Suspect) -> None:
+        for held in self._suspects:
+            # Every rank prints the exception, and some releases print it twice.
+            same = held.incident.signature == suspect.incident.signature
+            if same and held.place.near(suspect.place, 1, 400):
+                return
+        self._suspects.append(suspect)
+        if len(self._suspects) > _MOST_SUSPECTS:
+            self._blame_suspects()
+        if len(self._suspects) > _MOST_SUSPECTS:
+            self._release(self._suspects.popleft())
+
+    def _die(self, place: Place, *, starting: bool) -> Death:
+        if self.death is None:
+            self.death = Death(place)
+        self.death.starting |= starting
+        if self._dump and self._dump[0].near(self.death.place, *_CLOSE):
+            self.death.request_ids = self.death.request_ids or self._dump[1]
+        return self.death
+
+    def _begin_stop(self, place: Place, text: str, *, requested: bool) -> None:
+        if self._stop is None:
+            name = "orderly_stop:requested" if requested else "orderly_stop:no-reason-given"
+            self._stop = Incident("orderly_stop", place.at, name, None, text[:500], place.line)
+
+    def _stopped_before(self, place: Place) -> bool:
+        return self._stop is not None and self._stop.line <= place.line
+
+    def _blame_suspects(self) -> None:
+        death = self.death
+        if death is None or death.reported:
+            return
+        waited = death.cause is not None and is_symptom(death.cause)
+        died = death.place
+        for suspect in list(self._suspects):
+            reach = _WITHIN_A_TIMEOUT if waited and suspect.in_step else _CLOSE
+            related = suspect.in_step or waited or death.starting
+            if related and suspect.place.near(died, *reach):
+                death.offer(suspect.incident.root_cause, suspect.place, suspect.incident.excerpt)
+                self._suspects.remove(suspect)
+
+    def _release(self, suspect: _Suspect) -> None:
+        if not suspect.reported:
+            suspect.reported = True
+            self._found.append(suspect.incident)
+
+    def settle(self, now: float, *, still_printing: bool = False) -> None:
+        """Reports what has been quiet for long enough. With infinity, reports everything."""
+        death = self.death
+        if death and not death.reported:
+            if not death.settled(now, still_printing=still_printing):
+                return
+            self._blame_suspects()
+            self._found.append(death.report())
+        for suspect in self._suspects:
+            if now - suspect.place.at >= _QUIET_SECONDS:
+                self._release(suspect)
+        stop = self._stop
+        if stop and not death and not self._stop_reported and now - stop.at >= _QUIET_SECONDS:
+            self._stop_reported = True
+            self._found.append(stop)
+
+
+def _incident(trace: Trace, reading: Reading, *, aftermath: bool) -> Incident:
+    cause = reading.cause
+    unknown = "group-not-printed" if trace.chain else "cut-off"
+    return Incident(
+        kind=reading.kind,
+        at=trace.place.at,
+        signature=signature(reading.kind, cause) if cause else f"{reading.kind}:{unknown}",
+        root_cause=cause,
+        excerpt=trace.excerpt.text(),
+        line=trace.place.line,
+        note=reading.note,
+        cancelled_as_context=reading.cancelled_as_context,
+        aftermath=aftermath,
+        warning=trace.warning,
+    )

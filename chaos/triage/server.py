@@ -1,0 +1,138 @@
+"""One server's lines: gathers its tracebacks, and tells where one lifetime ends."""
+
+import math
+import re
+
+from chaos.triage.causes import read_trace
+from chaos.triage.incidents import Incident
+from chaos.triage.lifetime import Lifetime
+from chaos.triage.lines import Line, Place, Writer
+from chaos.triage.tracebacks import Trace, begin
+from chaos.triage.wording import Marker, find_marker
+
+MOST_OPEN_TRACEBACKS = 64
+_MOST_REMEMBERED = 256
+# How long a traceback waits for more, in seconds and in other writers' lines.
+_WHOLE_WAITS = (1.0, 200)
+_UNFINISHED_WAITS = (10.0, 2000)
+_MESSAGE_WAITS_LINES = 16
+# A server has one process of each of these names, so another pid is another server.
+_ONE_OF_A_KIND = re.compile(r"APIServer|EngineCore(?:_\w+)?")
+
+
+class Server:
+    def __init__(self, found: list[Incident]) -> None:
+        self.traces: dict[Writer, Trace] = {}
+        self._found = found
+        self._life = Lifetime(found)
+        self._seen: dict[tuple[Marker, str], Place] = {}
+        self._pids: dict[str, set[str]] = {}
+        self._exited = False
+
+    def hungry(self, line: int) -> bool:
+        """Whether any line, however plain, may belong to an open traceback."""
+        for trace in self.traces.values():
+            patience = _UNFINISHED_WAITS[1] if trace.expecting else _MESSAGE_WAITS_LINES
+            if trace.hungry and line - trace.last_line <= patience:
+                return True
+        return False
+
+    def read(self, line: Line, place: Place) -> None:
+        writer = line.writer
+        new_pid = writer.pid and writer.pid not in self._pids.get(writer.process, ())
+        if new_pid and _ONE_OF_A_KIND.fullmatch(writer.process):
+            self._on_new_pid(writer)
+        chatter = line.level in ("INFO", "DEBUG")
+        # Source code in a traceback is indented, and may quote any marker.
+        if not line.text.startswith(("   ", "  File")):
+            found = find_marker(line.text, header_known=bool(line.level))
+            if found and not (chatter and _needs_error_level(*found)):
+                self._on_marker(*found, line, place)
+                return
+        if not chatter and line.level != "PLAIN":
+            self._on_text(line, place)
+
+    def _on_text(self, line: Line, place: Place) -> None:
+        trace = self.traces.get(line.writer)
+        if trace and _is_stale(trace, place.line):
+            self._finish(trace)
+            trace = None
+        new = trace.add(line, place) if trace else begin(line, place)
+        if not new:
+            return
+        for other in list(self.traces.values()):
+            if other is trace or _is_stale(other, place.line):
+                self._finish(other)
+        if len(self.traces) >= MOST_OPEN_TRACEBACKS:
+            self._finish(next(iter(self.traces.values())))
+        self.traces[line.writer] = new
+        new.announced_fatal = self._life.announces(new)
+
+    def _on_marker(self, marker: Marker, message: str, line: Line, place: Place) -> None:
+        key = marker, line.writer.process
+        if marker in ("launch", "engine_init", "ready"):
+            self._finish_whole_traces()
+            death = self._life.death
+            # While one engine of several fails to start, the others are still starting.
+            same_start = death and death.starting and marker != "launch" and key not in self._seen
+            if self._life.over and not same_start:
+                self.restart()
+        elif marker == "exited":
+            self._exited = True
+        else:
+            # An engine says only once that it dies, so this log lacks the start between two.
+            earlier = self._seen.get(key) if marker in ("fatal", "process_lost") else None
+            if earlier and self._is_another_death(marker, earlier, place):
+                self.restart()
+            self._life.on_marker(marker, message, line, place)
+        if len(self._seen) < _MOST_REMEMBERED:
+            self._seen.setdefault(key, place)
+
+    def _is_another_death(self, marker: Marker, earlier: Place, place: Place) -> bool:
+        clocks = earlier.clock is not None and place.clock is not None
+        return self._exited or (marker == "fatal" and clocks and not earlier.near(place, 660, 0))
+
+    def _on_new_pid(self, writer: Writer) -> None:
+        if writer.process in self._pids:
+            self._finish_whole_traces()
+            if self._life.over:
+                self.restart()
+        if len(self._pids) < _MOST_REMEMBERED:
+            pids = self._pids.setdefault(writer.process, set())
+            if len(pids) >= _MOST_REMEMBERED:
+                pids.clear()
+            pids.add(writer.pid)
+
+    def _finish_whole_traces(self) -> None:
+        for trace in list(self.traces.values()):
+            if not trace.expecting:
+                self._finish(trace)
+
+    def _finish(self, trace: Trace) -> None:
+        del self.traces[trace.writer]
+        # Frames with neither header nor exception are a stack dump or a warning.
+        if trace.headed or trace.chain:
+            self._life.on_trace(trace, read_trace(trace))
+
+    def flush(self, now: float) -> None:
+        for trace in list(self.traces.values()):
+            if now - trace.last_at >= (_UNFINISHED_WAITS if trace.expecting else _WHOLE_WAITS)[0]:
+                self._finish(trace)
+        self._life.settle(now, still_printing=bool(self.traces))
+
+    def restart(self) -> None:
+        self.flush(math.inf)
+        self._life = Lifetime(self._found)
+        self._seen.clear()
+        self._pids.clear()
+        self._exited = False
+
+
+def _is_stale(trace: Trace, line: int) -> bool:
+    return line - trace.last_line > (_UNFINISHED_WAITS if trace.expecting else _WHOLE_WAITS)[1]
+
+
+def _needs_error_level(marker: Marker, message: str) -> bool:
+    """At INFO level, such words can only be a prompt or an answer that is being logged."""
+    routine = marker in ("launch", "engine_init", "ready", "stop_requested", "closing", "exited")
+    return not routine and not message.startswith("Request ")
