@@ -1,0 +1,49 @@
+"""A platform with no kernels, whose worker is the stand-in."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from vllm.platforms.interface import Platform, PlatformEnum
+
+
+class StandinPlatform(Platform):  # type: ignore[misc]
+    _enum = PlatformEnum.OOT
+    device_name = "cpu"
+    device_type = "cpu"
+    dist_backend = "gloo"
+    simple_compile_backend = "eager"
+
+    @classmethod
+    def check_and_update_config(cls, vllm_config: Any) -> None:
+        if vllm_config.speculative_config is not None:
+            raise ValueError("The stand-in has no speculative decoding: drop --speculative-config.")
+        model = vllm_config.model_config
+        if model is not None and model.runner_type != "generate":
+            raise ValueError(f"The stand-in only generates text; {model.model} is not set up to.")
+        if vllm_config.parallel_config.worker_cls == "auto":
+            vllm_config.parallel_config.worker_cls = f"{__package__}.worker.StandinWorker"
+
+    @classmethod
+    def import_kernels(cls) -> None:
+        pass
+
+    @classmethod
+    def is_pin_memory_available(cls) -> bool:
+        return False
+
+    @classmethod
+    def get_device_name(cls, device_id: int = 0) -> str:
+        return "stand-in"
+
+    @classmethod
+    def get_device_total_memory(cls, device_id: int = 0) -> int:
+        return 16 << 30
+
+    @classmethod
+    def set_device(cls, device: Any) -> None:
+        pass
+
+    @classmethod
+    def manual_seed_all(cls, seed: int) -> None:
+        pass

@@ -1,0 +1,96 @@
+"""The worker that vLLM's executors drive."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import Any
+
+import torch
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.kv_cache_interface import AttentionSpec
+from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, AsyncModelRunnerOutput
+from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
+
+from ..pacing import Pacing
+from .runner import Runner
+
+CACHE_TOKENS = 32_768
+
+
+class PendingOutput(AsyncModelRunnerOutput):  # type: ignore[misc]
+    """Like a GPU's, this result takes time, in which the scheduler may prepare the next step."""
+
+    def __init__(self, output: Any, ready_at: float) -> None:
+        self._output = output
+        self._ready_at = ready_at
+
+    def get_output(self) -> Any:
+        time.sleep(max(0.0, self._ready_at - time.monotonic()))
+        return self._output
+
+    def get_kv_connector_output(self) -> None:
+        return None
+
+
+class StandinWorker(WorkerBase):  # type: ignore[misc]
+    def init_device(self) -> None:
+        self.device = torch.device("cpu")
+        self.pacing = Pacing.from_env(os.environ)
+
+    def load_model(self, *, load_dummy_weights: bool = False) -> None:
+        self.runner = Runner(self.vllm_config)
+
+    def get_supported_tasks(self) -> tuple[str, ...]:
+        return ("generate",)
+
+    def _cache_spec(self) -> Any:
+        block_size = self.cache_config.block_size
+        return AttentionSpec(block_size=block_size, num_kv_heads=1, head_size=1, dtype=torch.half)
+
+    def get_kv_cache_layer_configs(self) -> dict[str, Any]:
+        return {"model.layers.0.attn": FullAttentionManager.layer_config(self._cache_spec())}
+
+    def get_supported_kv_cache_layouts(self) -> list[str]:
+        return ["LBNHC"]
+
+    def determine_available_memory(self) -> int:
+        tokens = CACHE_TOKENS
+        if self.model_config.original_max_model_len != -1:  # Make room for a context asked for.
+            tokens = max(tokens, self.model_config.max_model_len)
+        blocks = tokens // self.cache_config.block_size + 2
+        asked = self.cache_config.kv_cache_memory_bytes
+        return int(asked or blocks * self._cache_spec().page_size_bytes)
+
+    def update_max_model_len(self, max_model_len: int) -> None:
+        self.model_config.max_model_len = max_model_len
+
+    def initialize_from_config(self, kv_cache_config: Any) -> None:
+        self.cache_config.num_gpu_blocks = kv_cache_config.num_blocks
+
+    def compile_or_warm_up_model(self) -> Any:
+        return CompilationTimes(0.0, 0.0)
+
+    def execute_model(self, scheduler_output: Any) -> Any:
+        self.runner.update(scheduler_output)
+        tokens = scheduler_output.total_num_scheduled_tokens
+        if not tokens:
+            return EMPTY_MODEL_RUNNER_OUTPUT
+        self.pacing.enqueue(tokens, time.monotonic())
+        self.runner.forward(scheduler_output.num_scheduled_tokens)
+        return None
+
+    def sample_tokens(self, grammar_output: Any) -> Any:
+        return PendingOutput(self.runner.sample(grammar_output), self.pacing.busy_until)
+
+    def execute_dummy_batch(self) -> None:
+        time.sleep(self.pacing.step_seconds)
+
+    def probe_forward(self) -> None:
+        self.execute_dummy_batch()
+
+    def synchronize_device(self) -> None:
+        pass
+
+    def reset_encoder_cache(self) -> None:
+        pass

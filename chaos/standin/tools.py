@@ -1,0 +1,67 @@
+"""Tools as a Hermes-style prompt lists them, and calls to them in the forms that models write."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from random import Random
+
+from .instance import instance_of
+
+_LISTING = re.compile(r"<tools>\s*(?=\{)")
+_DECODER = json.JSONDecoder()
+_BLANK = re.compile(r"\s*")
+# vLLM runs these two itself, through the tool server named `python`.
+_CODE_TOOLS = ("code_interpreter", "python")
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    parameters: object
+
+
+def listed_tools(prompt: str) -> list[Tool]:
+    """The JSON objects that follow the first `<tools>` to have any."""
+    listing = _LISTING.search(prompt)
+    tools, position = [], listing.end() if listing else len(prompt)
+    while prompt.startswith("{", position):
+        try:
+            entry, position = _DECODER.raw_decode(prompt, position)
+        except (ValueError, RecursionError):
+            break
+        function = entry.get("function", entry)
+        if isinstance(function, dict) and isinstance(function.get("name"), str):
+            tools.append(Tool(function["name"], function.get("parameters")))
+        blank = _BLANK.match(prompt, position)
+        position = blank.end() if blank else position
+    return tools
+
+
+def write_call(tool: Tool, rng: Random, *, constrained: bool) -> list[str]:
+    """One call, in pieces. A `constrained` one keeps to the forms that vLLM's grammar has."""
+    name = json.dumps(tool.name, ensure_ascii=False)
+    arguments = _arguments(tool, rng)
+    edge = "\n" if rng.random() < 0.75 else ""
+    style = 1.0 if constrained else rng.random()
+    if style < 0.02:
+        body = f'{{"arguments": {json.dumps(arguments, ensure_ascii=False)}, "name": {name}}}'
+    elif style < 0.17:
+        compact = json.dumps(arguments, ensure_ascii=False, separators=(",", ":"))
+        body = f'{{"name":{name},"arguments":{compact}}}'
+    elif style < 0.25:
+        body = json.dumps({"name": tool.name, "arguments": arguments}, ensure_ascii=False, indent=1)
+    else:
+        escaped = style < 0.35
+        body = f'{{"name": {name}, "arguments": {json.dumps(arguments, ensure_ascii=escaped)}}}'
+    return ["<tool_call>", edge + body + edge, "</tool_call>"]
+
+
+def _arguments(tool: Tool, rng: Random) -> object:
+    schema = tool.parameters if isinstance(tool.parameters, dict) else {}
+    properties = schema.get("properties") or {"code": {}}
+    if tool.name in _CODE_TOOLS and isinstance(properties, dict) and list(properties) == ["code"]:
+        return {"code": f"print({rng.randint(2, 99)} * {rng.randint(2, 99)})"}
+    arguments = instance_of({"type": "object", **schema}, rng)
+    return arguments if isinstance(arguments, dict) else {}
