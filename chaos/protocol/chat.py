@@ -1,0 +1,64 @@
+"""The reader for /v1/chat/completions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from chaos.protocol.choices import ChoicesReader, Draft
+from chaos.protocol.leak import check_leak
+from chaos.protocol.model import Traits
+from chaos.protocol.reader import PIECE_BYTES
+from chaos.protocol.request import asked_of_chat
+from chaos.protocol.tool_rules import ToolRules
+from chaos.protocol.wire import Counts, Part
+
+
+class ChatReader(ChoicesReader):
+    def __init__(self, body: Mapping[str, Any], traits: Traits) -> None:
+        super().__init__(body, traits, asked_of_chat(body))
+        self._tools = ToolRules(body, traits, self._flags)
+
+    @property
+    def in_tool_call(self) -> bool:
+        return any(draft.calls and not draft.finish_reason for draft in self._drafts.values())
+
+    def _take_content(self, draft: Draft, part: Part) -> int:
+        message = part.delta if self._streamed else part.message
+        if message is None:
+            if not (self._streamed and part.finish_reason):
+                field = "delta" if self._streamed else "message"
+                self._flags.damage("chunk-shape", "content-missing", f"A choice has no {field}.")
+            return 0
+        size = 0
+        if text := message.content:
+            draft.text.append(text)
+            size = PIECE_BYTES + len(text)
+        if reasoning := message.reasoning or message.reasoning_content:
+            draft.reasoning.append(reasoning)
+            size += PIECE_BYTES + len(reasoning)
+        if message.tool_calls:
+            for piece in message.tool_calls:
+                if size <= self._room:
+                    size += draft.calls.take(piece, self._streamed)
+        return size
+
+    def _logprobs_due(self, usage: Counts) -> int:
+        return usage.completion_tokens
+
+    def _logprobs_case(self) -> str:
+        if self._tools.offered:
+            return "-with-tools"
+        return "-with-reasoning" if any(d.reasoning for d in self._drafts.values()) else ""
+
+    def _check_choice(self, index: int, draft: Draft, all_tokens_known: bool) -> None:
+        choice = draft.choice()
+        if choice.finish_reason == "tool_calls" and not choice.tool_calls:
+            sentence = f"Choice {index} ends for tool_calls and has none."
+            self._flags.add("tool-calls", "finish-without-calls", sentence)
+        else:
+            cut = draft.stopped and self._tools.has_stops
+            ended_by_itself = choice.finish_reason in ("stop", "tool_calls") and not cut
+            self._tools.check(choice.tool_calls, ended_by_itself, bool(choice.reasoning))
+        # An echoed message has no tokens of its own.
+        if all_tokens_known and not self._asked.echo:
+            check_leak(self._flags, choice.text, choice.tokens)
+            check_leak(self._flags, choice.reasoning, choice.tokens, "reasoning-without-tokens")

@@ -1,0 +1,224 @@
+"""What chat and completions share: chunks of numbered choices, usage, then [DONE]."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.json import Decoder
+
+from chaos.protocol.errors import error_in
+from chaos.protocol.logprobs import LogprobChecker
+from chaos.protocol.model import Answer, Choice, ServerError, Traits, Usage
+from chaos.protocol.reader import PIECE_BYTES, RECORD_BYTES, Reader
+from chaos.protocol.request import Asked
+from chaos.protocol.tool_calls import CallAssembler
+from chaos.protocol.usage import check_generated, check_sum
+from chaos.protocol.violations import Flags, quote
+from chaos.protocol.wire import Chunk, Counts, Part
+
+_CHUNK = Decoder(Chunk)
+_FINISH_REASONS = frozenset(
+    {"stop", "length", "tool_calls", "abort", "repetition"}  # vLLM's
+    | {"content_filter", "function_call", "eos_token", "stop_sequence"}  # other servers'
+)
+
+
+class Draft:
+    """One choice as it grows."""
+
+    __slots__ = ("calls", "counted", "finish_reason", "reasoning", "stopped", "text", "tokens")
+
+    def __init__(self, flags: Flags) -> None:
+        self.text: list[str] = []
+        self.reasoning: list[str] = []
+        self.tokens: list[str] = []
+        self.calls = CallAssembler(flags)
+        self.finish_reason: str | None = None
+        self.stopped = False  # by a stop string or a stop token
+        self.counted = 0  # by running usage
+
+    def choice(self) -> Choice:
+        text, reasoning = "".join(self.text), "".join(self.reasoning)
+        return Choice(text, reasoning, self.calls.calls(), self.finish_reason, self.tokens.copy())
+
+
+class ChoicesReader(Reader, ABC):
+    def __init__(self, body: Mapping[str, Any], traits: Traits, asked: Asked) -> None:
+        super().__init__(body, traits)
+        self._asked = asked
+        self._logprobs = LogprobChecker(self._flags, traits, asked.alternatives, asked.ranked)
+        self._exact_logprobs = traits.exact_logprobs
+        self._drafts: dict[int, Draft] = {}
+        self._usage: Counts | None = None
+
+    @abstractmethod
+    def _take_content(self, draft: Draft, part: Part) -> int:
+        """Add a part's content to its choice. Returns the bytes added to the answer."""
+
+    @abstractmethod
+    def _check_choice(self, index: int, draft: Draft, all_tokens_known: bool) -> None: ...
+
+    @abstractmethod
+    def _logprobs_due(self, usage: Counts) -> int | None: ...
+
+    @abstractmethod
+    def _logprobs_case(self) -> str:
+        """A suffix for details, so that one feature's defect can be waived by itself."""
+
+    def answer(self) -> Answer:
+        counts = self._usage
+        usage = Usage(counts.prompt_tokens, counts.completion_tokens) if counts else None
+        return Answer([self._drafts[index].choice() for index in sorted(self._drafts)], usage)
+
+    def _take(self, data: bytes, name: bytes) -> None:
+        chunk = self._decode(_CHUNK, data)
+        if chunk is None:
+            return
+        if chunk.error:
+            self._fail(error_in(data))
+            return
+        if self.done:
+            self._flags.unless_damaged("done-marker", "data-after-done", "Data follows [DONE].")
+            return
+        if chunk.id != self.response_id and (chunk.id or chunk.choices):
+            self._take_id(chunk.id)
+        advanced = False
+        for part in chunk.choices:
+            draft = self._drafts.get(part.index) or self._open(part.index)
+            if draft is None:
+                continue
+            size = self._take_content(draft, part)
+            logprobs = part.logprobs
+            if logprobs is not None:
+                tokens = draft.tokens
+                known = len(tokens)
+                if logprobs.content is not None:
+                    self._logprobs.take_tokens(logprobs.content, tokens)
+                else:
+                    self._logprobs.take_columns(logprobs, tokens, self._asked.echo)
+                for token in tokens[known:]:
+                    size += PIECE_BYTES + len(token)
+            if size or part.token_ids:
+                advanced = True
+                self._room -= size or PIECE_BYTES
+            if part.finish_reason or (size and draft.finish_reason):
+                self._take_ending(draft, part)
+        if advanced:
+            self.token_times.append(self._now)
+        if chunk.usage is not None:
+            self._take_usage(chunk.usage, chunk.choices)
+        if chunk.timings is not None:
+            # llama.cpp sends no logprobs for tokens that end inside a character or a stop string.
+            self._exact_logprobs = False
+
+    def _open(self, index: int) -> Draft | None:
+        count = self._asked.choices
+        if index < 0 or (count is not None and index >= count):
+            sentence = f"There is a choice {index}; the number requested is {count or 'unknown'}."
+            self._flags.damage("choice-index", "out-of-range", sentence)
+            return None
+        self._room -= RECORD_BYTES
+        if self._room < 0:
+            return None
+        draft = self._drafts[index] = Draft(self._flags)
+        return draft
+
+    def _take_ending(self, draft: Draft, part: Part) -> None:
+        reason, subject = part.finish_reason, f"Choice {part.index}"
+        if draft.finish_reason is None:
+            draft.finish_reason, draft.stopped = reason, part.stop_reason is not None
+            self._room -= len(reason or "")
+            if reason == "error":
+                self._fail(ServerError(None, "finish_reason", "A choice ended with an error"))
+            elif reason not in _FINISH_REASONS:
+                self._flags.add("finish-reason", "unknown", f"{subject} ends for {quote(reason)}.")
+        elif not self._streamed:
+            self._flags.damage("choice-index", "duplicate", f"{subject} appears twice.")
+        elif reason:
+            self._flags.unless_damaged("finish-reason", "repeated", f"{subject} ends twice.")
+        else:
+            sentence = f"{subject} goes on after its finish_reason."
+            self._flags.unless_damaged("finish-reason", "output-after-finish", sentence)
+
+    def _take_usage(self, usage: Counts, parts: list[Part]) -> None:
+        generated = usage.completion_tokens
+        check_sum(self._flags, usage.prompt_tokens, generated, usage.total_tokens)
+        if self._streamed and self._asked.running_usage and len(parts) == 1:
+            # Running usage counts one choice alone.
+            if draft := self._drafts.get(parts[0].index):
+                if 0 <= generated < draft.counted:
+                    sentence = f"Running usage falls from {draft.counted} to {generated} tokens."
+                    self._flags.unless_damaged("usage", "running-count-fell", sentence)
+                draft.counted = generated
+            if self._asked.choices != 1:
+                return
+        self._usage = usage
+
+    def _take_done_marker(self) -> None:
+        if self.done:
+            self._flags.unless_damaged("done-marker", "repeated", "[DONE] arrives twice.")
+        self.done = True
+
+    def _check_whole(self) -> None:
+        if not self._check_endings():
+            return
+        self._check_usage()
+        all_tokens_known = self._asked.logprobs and self._check_logprob_count()
+        for index, draft in self._drafts.items():
+            self._check_choice(index, draft, all_tokens_known)
+
+    def _check_endings(self) -> bool:
+        """Whether every choice is there and has ended."""
+        unfinished = [index for index, draft in self._drafts.items() if not draft.finish_reason]
+        # Beam search can run out of candidates.
+        due = 1 if self._asked.beam_search else self._asked.choices or 0
+        absent = len(self._drafts) < due
+        after = f"after {self.chunks} events"
+        if not self.done and (unfinished or absent):
+            sentence = f"The stream ends {after}, with neither a finish_reason nor [DONE]."
+            self._flags.add("done-marker", "truncated", sentence)
+        elif not self.done:
+            self._flags.add("done-marker", "missing", f"The stream ends {after} without [DONE].")
+        elif absent:
+            sentence = f"{len(self._drafts)} choices arrived of the {due} requested."
+            self._flags.add("choice-index", "choice-missing", sentence)
+        elif unfinished:
+            sentence = f"Choice {unfinished[0]} has no finish_reason {after}."
+            self._flags.add("finish-reason", "missing", sentence)
+        else:
+            return True
+        return False
+
+    def _check_usage(self) -> None:
+        drafts, each = self._drafts.values(), self._asked.max_tokens
+        if self._flags.has("usage"):
+            return
+        if self._usage is not None:
+            output = not self._asked.echo and any(d.text or d.reasoning or d.calls for d in drafts)
+            limit = each and each * len(drafts)
+            check_generated(self._flags, self._usage.completion_tokens, limit, output)
+        elif self._asked.usage:
+            self._flags.add("usage", "missing", "The response has no final usage.")
+        if not self._asked.echo and (self._usage is None or len(drafts) > 1):
+            longest = max((len(draft.tokens) for draft in drafts), default=0)
+            check_generated(self._flags, longest, each, has_output=False)
+
+    def _check_logprob_count(self) -> bool:
+        """Whether the logprobs can be taken to cover every token."""
+        drafts, case = self._drafts.values(), self._logprobs_case()
+        count = sum(len(draft.tokens) for draft in drafts)
+        if count == 0 and any(draft.text for draft in drafts) and self._exact_logprobs:
+            # An aborted chat has nothing but the echoed message.
+            if not (self._asked.echo and any(d.finish_reason == "abort" for d in drafts)):
+                self._flags.add("logprobs", "missing" + case, "Logprobs were requested; none came.")
+            return False
+        if not self._exact_logprobs or self._flags.has("usage"):
+            return False
+        due = self._logprobs_due(self._usage) if self._usage else None
+        if due is None:
+            return not case  # a parser that holds tokens back may have dropped some unseen
+        if count != due:
+            detail = "fewer-than-usage" if count < due else "more-than-usage"
+            sentence = f"There are {count} logprobs where usage calls for {due}."
+            self._flags.add("logprobs", detail + case, sentence)
+        return count == due
