@@ -18,6 +18,8 @@ from chaos.mock.structured import constraint_of
 from chaos.mock.tokens import VOCABULARY_SIZE, WORDS, Token, name_of, split
 from chaos.mock.tools import Toolbox
 
+MAX_HELD_LOGPROBS = 2_000_000
+
 
 @dataclass
 class Prompt:
@@ -69,6 +71,8 @@ class Generation:
         self._words = [name_of(each) for each in self.body.allowed_token_ids or ()] or WORDS
         self.choices = [self._choice(index) for index in range(len(self.prompts) * self.n)]
         self.unfinished = list(self.choices)
+        message = f"A reply that is not streamed is limited to {MAX_HELD_LOGPROBS} logprobs."
+        require(self.stream or self._logprobs_to_hold() <= MAX_HELD_LOGPROBS, message, "logprobs")
 
     def prompt_of(self, choice: Choice) -> Prompt:
         return self.prompts[choice.index // self.n]
@@ -121,6 +125,15 @@ class Generation:
             obeyed = None if self.body.allowed_token_ids else obey(prompt.text)
             answer.text = obeyed or prose(random, 30, 120, self._words)
         return answer
+
+    def _logprobs_to_hold(self) -> int:
+        body, top = self.body, self.top_logprobs or 0
+        made = sum(
+            c.limit if body.ignore_eos else min(c.limit, body.min_tokens + len(c.answer.text))
+            for c in self.choices
+        )
+        scored_prompt = (top + 1) * bool(body.echo) + (body.prompt_logprobs or 0)
+        return made * (top + 1) + self.prompt_tokens * self.n * scored_prompt
 
     def _validate(self) -> None:
         body, most, context = self.body, self.max_tokens, self.options.max_model_len

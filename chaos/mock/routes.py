@@ -15,7 +15,7 @@ from chaos.mock.events import DONE, Events, encode, frame
 from chaos.mock.generation import Generation
 from chaos.mock.job import Job
 from chaos.mock.options import VLLM_VERSION, Options
-from chaos.mock.refusal import LateRefusalError, RefusalError
+from chaos.mock.refusal import LateRefusalError, RefusalError, require
 
 Handler = Callable[[Connection, HttpRequest], None]
 Accept = Callable[[Any, str | None, Options], tuple[Generation, Events]]
@@ -107,6 +107,8 @@ class Routes:
     def _accept(
         self, kind: type[Body], accept: Accept, request: HttpRequest
     ) -> tuple[Generation, Events]:
+        media_type = request.headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
+        require(media_type == b"application/json", "Only 'application/json' is allowed.")
         body = decode(request.body, kind)
         if body.model and body.model != self._options.model:
             raise RefusalError(f"The model `{body.model}` does not exist.", "model", status=404)

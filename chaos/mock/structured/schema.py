@@ -12,6 +12,7 @@ from chaos.mock.structured.regex import example_match
 MAX_DEPTH = 32
 MAX_VALUES = 2000
 MAX_STRING_LENGTH = 4096
+MAX_CHARACTERS = 2**18
 _OPTIONAL_DEPTH = 4  # Deeper than this only what is required appears, so recursion ends.
 _UNSUPPORTED = {
     *("not", "if", "contains", "patternProperties", "propertyNames", "minProperties"),
@@ -41,6 +42,7 @@ class _Writer:
         self._root = root
         self._random = random
         self._values = 0
+        self._characters = 0
 
     def value(self, schema: Any, depth: int) -> Any:
         self._values += 1
@@ -50,9 +52,9 @@ class _Writer:
         unsupported = sorted(key for key in _UNSUPPORTED if schema.get(key, False) is not False)
         require(not unsupported, f"The mock does not support {unsupported} in a schema.")
         if "const" in schema:
-            return schema["const"]
+            return self._counted(schema["const"])
         if "enum" in schema:
-            return self._random.choice(schema["enum"])
+            return self._counted(self._random.choice(schema["enum"]))
         if (inner := self._indirect(schema, depth)) is not None:
             return self.value(inner, depth + 1)
         kind = schema.get("type", "object" if "properties" in schema else "string")
@@ -62,7 +64,7 @@ class _Writer:
             case "array":
                 return self._array(schema, depth)
             case "string":
-                return self._string(schema)
+                return self._counted(self._string(schema))
             case "integer" | "number" as numeric:
                 return self._number(schema, whole=numeric == "integer")
             case "boolean":
@@ -70,6 +72,11 @@ class _Writer:
             case "null":
                 return None
         raise RefusalError(f"Invalid JSON schema: unknown type {kind!r}.")
+
+    def _counted(self, value: Any) -> Any:
+        self._characters += len(str(value))
+        require(self._characters <= MAX_CHARACTERS, "The schema asks for too long an answer.")
+        return value
 
     def _indirect(self, schema: Json, depth: int) -> Any:
         if "$ref" in schema:
@@ -94,7 +101,10 @@ class _Writer:
         names = [name for name in properties if depth < _OPTIONAL_DEPTH or name in required]
         names += [name for name in required if name not in properties]
         other = schema.get("additionalProperties", True)
-        return {name: self.value(properties.get(name, other), depth + 1) for name in names}
+        return {
+            name: self.value(properties.get(name, other), depth + 1)
+            for name in self._counted(names)
+        }
 
     def _array(self, schema: Json, depth: int) -> list[Any]:
         prefix, items = schema.get("prefixItems", []), schema.get("items", True)
