@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from random import Random
 from zlib import crc32
@@ -54,13 +54,12 @@ class Answer:
     def next_token(self, context: array[int], mask: bytes | None) -> tuple[int, Distribution]:
         model, request = self._model, self._request
         size = model.vocabulary.size
-        output = context[request.prompt_length :]
         bits = scramble(crc32(context))
         luck = scramble(bits, self._seed)
-        rules = Rules(request, output, mask)
-        script = self._script(context[: request.prompt_length])
+        rules = Rules(request, context[request.prompt_length :], mask)
 
-        wish = _first(filter(rules.permit, self._wishes(script, output, luck, mask is not None)))
+        wishes = self._wishes(context, luck, masked=mask is not None)
+        wish = list(islice(filter(rules.permit, wishes), 1))
         favourites = wish or model.prose.next_words(bits)
         odds = Distribution(size, favourites, bits, _SURE if wish else _UNSURE)
         candidates = list(filter(rules.permit, favourites)) or rules.last_resorts(size, bits)
@@ -76,21 +75,19 @@ class Answer:
             self._planned = digest, script
         return self._planned[1]
 
-    def _wishes(self, script: Script, output: array[int], luck: int, masked: bool) -> Iterator[int]:
+    def _wishes(self, context: array[int], luck: int, *, masked: bool) -> Iterator[int]:
         """Tokens that come before free text, best first."""
         model = self._model
+        script = self._script(context[: self._request.prompt_length])
+        output = context[self._request.prompt_length :]
         # Every token has at least one byte, so a longer output is past the script.
         if len(output) <= len(script.text):
             written = model.vocabulary.spell(output)
             yield from model.vocabulary.starts(script.next_piece(written))
             if script.final and written == script.text:
                 yield from model.end
-        yield from model.prose.rest_of_character(model.vocabulary.spell(output[-3:]), luck)
+        yield from model.prose.rest_of_character(model.vocabulary.spell(context[-3:]), luck)
         if masked:
             yield from model.walk.wishes(len(output), luck)
         elif len(output) >= _SHORTEST_ANSWER + len(script.text) // 3 and not luck % _ENDING_ODDS:
             yield from model.end
-
-
-def _first(tokens: Iterable[int]) -> list[int]:
-    return list(islice(tokens, 1))

@@ -21,6 +21,7 @@ WORDS = tuple(_WORD_LIST.split())
 # U+2028 is a line break to some readers of streams, and must not be to ours.
 RARE_CHARACTERS = "éñßжλ中語한龘€✓\u2028🙂🦊🚀𝄞"
 _RARE = [character.encode() for character in RARE_CHARACTERS]
+_LOWEST_SECOND_BYTE = {b"\xe0": b"\xa0", b"\xf0": b"\x90"}
 _CHOICES = 5
 
 
@@ -47,9 +48,11 @@ class Prose:
     def rest_of_character(self, text: bytes, bits: int) -> Iterator[int]:
         """Tokens that go on with the character that `text` ends inside, if it does."""
         begun = _unfinished(text)
-        endings = [rare[len(begun) :] for rare in _RARE if begun and rare.startswith(begun)]
-        if endings:
-            yield from self._vocabulary.starts(endings[bits % len(endings)])
+        if not begun:
+            return
+        endings = [rare[len(begun) :] for rare in _RARE if rare.startswith(begun)]
+        endings = endings or [_LOWEST_SECOND_BYTE.get(begun, b"\x80")]
+        yield from self._vocabulary.starts(endings[bits % len(endings)])
 
 
 def _unfinished(text: bytes) -> bytes:

@@ -10,11 +10,13 @@ from random import Random
 from typing import Any
 
 from .instance import instance_of
-from .prose import sentence
+from .prose import WORDS, sentence
 from .request import Grammar
-from .tools import Tool, listed_tools, write_call
+from .tools import CODE_INTERPRETER, Tool, listed_tools, write_call
 
 MOST_REPEATS = 200
+# How much of the prompt's end tells whose turn it is, and after what.
+_TAIL = 120
 _REPEAT = re.compile(
     r"""\b(?:repeat|echo|say|(?:reply|respond|answer)\ with)\b
     (?: (?P<wording>[^:\n.?!"]{0,80}) :\s* ["'`]?
@@ -44,12 +46,15 @@ class Script:
 
 
 def plan(prompt: str, grammar: Grammar | None, rng: Random, *, reasons: bool) -> Script:
-    thought = _thought(prompt[-120:], rng) if reasons else []
+    thought = _thought(prompt[-_TAIL:], rng) if reasons else []
     try:
         answer = _answer(prompt, grammar, rng)
     except RecursionError:  # A schema's constant can nest deeper than `json` writes.
         answer = []
-    pieces = [piece.encode(errors="replace") for piece in thought + answer]
+    # In a chat, the first word has no space before it.
+    opens_turn = grammar is None and (thought or _ASSISTANT_TURN.search(prompt[-_TAIL:]))
+    opening = [rng.choice(WORDS).capitalize()] if opens_turn else []
+    pieces = [piece.encode(errors="replace") for piece in thought + (answer or opening)]
     return Script(b"".join(pieces), tuple(accumulate(map(len, pieces))), final=bool(answer))
 
 
@@ -78,7 +83,10 @@ def _answer(prompt: str, grammar: Grammar | None, rng: Random) -> list[str]:
 
 def _optional_calls(prompt: str, rng: Random, *, constrained: bool) -> list[str]:
     tools = listed_tools(prompt)
-    eagerness = 0.2 if _TOOL_RESULT.search(prompt[-120:]) else 0.85
+    # vLLM lists no built-in tool in the prompt, so this one has to be asked for by name.
+    if CODE_INTERPRETER.name in prompt and not tools:
+        tools = [CODE_INTERPRETER]
+    eagerness = 0.2 if _TOOL_RESULT.search(prompt[-_TAIL:]) else 0.85
     if not tools or rng.random() >= eagerness:
         return []
     lead = [sentence(rng, rng.randint(2, 6)), "\n"] if rng.random() < 0.25 else []

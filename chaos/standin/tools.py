@@ -22,6 +22,9 @@ class Tool:
     parameters: object
 
 
+CODE_INTERPRETER = Tool("code_interpreter", None)
+
+
 def listed_tools(prompt: str) -> list[Tool]:
     """The JSON objects that follow the first `<tools>` to have any."""
     listing = _LISTING.search(prompt)
