@@ -2,13 +2,21 @@
 
 import re
 from collections.abc import Iterator
+from heapq import heappop, heapreplace
 
 from chaos.triage.wording import NEEDLES
 
 LONGEST_LINE = 256 * 1024
 
-# "Internal Server Error" can be on every line of an access log.
-_ERROR_NAME = re.compile(rb"Error(?<! Error)")
+_STAMP = rb"(?:\d{4}-\d\d-\d\dT\S++ (?:std... F )?|[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d )"
+_STAMPS = re.compile(rb"\n" + _STAMP)
+_FRAMES = re.compile(
+    rb'(?P<stamp>%b)?+(?P<prefix>.{0,300}?)  File ".*+\n(?P<run>'
+    rb'(?:(?(stamp)%b)(?P=prefix)  (?:File "|  (?! *+[|+])).{1,1000}+(?<!\s)\n)++)'
+    % (_STAMP, _STAMP)
+)
+_UNSKETCHED = bytes(set(range(256)) - set(b"acdfghilnruvwxyLE-,"))
+_SKETCHES = [(one, one.translate(None, _UNSKETCHED)) for one in sorted((*NEEDLES, b"Error"))]
 
 
 class Blocks:
@@ -46,19 +54,42 @@ class Blocks:
         return piece.removesuffix(b"\r").replace(b"\r\n", b"\n").replace(b"\r", b"\r\n")
 
 
-def notable_lines(block: bytes) -> list[int]:
-    """Where the lines start that could begin or change an incident, in order.
+def frames_after(block: bytes, start: int, margin: str) -> tuple[str, int] | None:
+    """The frames and source lines that follow a frame with the same prefix, and where they end."""
+    found = _FRAMES.match(block, start)
+    if not found:
+        return None
+    run = b"\n" + found["run"]
+    if found["stamp"]:
+        run = _STAMPS.sub(b"\n", run)
+    if found["prefix"]:
+        run = run.replace(b"\n" + found["prefix"], b"\n" + margin.encode())
+    return run[1:-1].decode(errors="replace"), found.end()
 
-    A substring search runs some fifty times faster than parsing each line.
+
+class Notable:
+    """Finds the lines of a block that could begin or change an incident.
+
+    A substring search is many times faster than parsing each line.
     """
-    starts = set()
-    for needle in NEEDLES:
-        found = block.find(needle)
-        while found >= 0:
-            starts.add(block.rfind(b"\n", 0, found) + 1)
-            found = block.find(needle, block.find(b"\n", found))
-    match = _ERROR_NAME.search(block)
-    while match:
-        starts.add(block.rfind(b"\n", 0, match.start()) + 1)
-        match = _ERROR_NAME.search(block, block.find(b"\n", match.end()))
-    return sorted(starts)
+
+    def __init__(self, block: bytes) -> None:
+        self._block = block
+        # Most needles are ruled out on a copy that is a fraction of the size: some letters only.
+        sketch = block.translate(None, _UNSKETCHED)
+        self._next = [(-1, needle) for needle, its in _SKETCHES if its in sketch]
+
+    def after(self, start: int) -> int:
+        """Where the first such line from `start` on begins, or else the block's end."""
+        block, heap = self._block, self._next
+        while heap and heap[0][0] < start:
+            needle = heap[0][1]
+            found = block.find(needle, start)
+            # "Internal Server Error" can be on every line of an access log.
+            while needle == b"Error" and found > 0 and block[found - 1] == ord(" "):
+                found = block.find(needle, found + 1)
+            if found < 0:
+                heappop(heap)
+            else:
+                heapreplace(heap, (found, needle))
+        return block.rfind(b"\n", 0, heap[0][0]) + 1 if heap else len(block)

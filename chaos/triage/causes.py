@@ -13,7 +13,10 @@ from chaos.triage.known import is_symptom, root_cause
 from chaos.triage.tracebacks import Raised, Trace
 
 _DEAD_TYPES = {"EngineDeadError", "AsyncEngineDeadError", "MQEngineDeadError"}
-_DEAD_MESSAGE = re.compile(r"Engine loop has died|Engine process \(pid \d+\) died")
+_DEAD_MESSAGE = re.compile(
+    r"Engine loop has died|Engine process \(pid \d+\) died"
+    r"|Engine core process \S+ died unexpectedly|Process EngineCore\w* \(PID: \d+\) died"
+)
 _NEVER_STARTED = re.compile(
     r"Engine core initialization failed|Engine process failed to start"
     r"|WorkerProc (?:initialization failed|failed to start)"
@@ -59,7 +62,8 @@ def read_trace(trace: Trace) -> Reading:
         # vLLM raises KeyboardInterrupt with a message to end its own processes.
         by_user = chain[-1].type == "KeyboardInterrupt" and not chain[-1].message
         return Reading("interrupt" if by_user else "exit", None)
-    return _death(chain, trace.announced_fatal) or _failure(trace)
+    death = None if trace.warning else _death(chain, trace.announced_fatal)
+    return death or _failure(trace)
 
 
 def _death(chain: list[Raised], announced: bool) -> Reading | None:

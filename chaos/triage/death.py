@@ -58,7 +58,8 @@ class Death:
         excerpt = Clipped(LONGEST_EXCERPT)
         for part in filter(None, (*self._markers, self._traceback)):
             excerpt.add(part)
-        cause = self.cause
+        # That a worker is gone is the death itself, and not why it came.
+        cause = None if self.cause and self.cause.known == "worker-gone" else self.cause
         if cause:
             named = (cause.message.strip("'\""),) if cause.known == "request-id-keyerror" else ()
             cause = replace(cause, request_ids=self.request_ids or named)

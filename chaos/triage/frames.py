@@ -41,7 +41,10 @@ def innermost_vllm_frame(stack: str) -> str | None:
 
 
 def in_engine_loop(stack: str) -> bool:
-    return bool(_ENGINE_LOOP.search(stack)) and "vllm" in stack
+    for found in _ENGINE_LOOP.finditer(stack):
+        if "vllm" in stack[stack.rfind("\n", 0, found.start()) + 1 : found.start()]:
+            return True
+    return False
 
 
 def in_worker(stack: str) -> bool:

@@ -1,12 +1,14 @@
 """Causes that are known by name, each with a line of advice. The data is in known.toml."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 
 import msgspec
 
 from chaos.triage.incidents import RootCause
+
+_SEARCHED = 600  # Characters of a message.
 
 
 class Known(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -28,13 +30,19 @@ def _patterns() -> list[tuple[re.Pattern[str], Known]]:
     return [(re.compile(known.pattern), known) for known in known_causes()]
 
 
+@lru_cache(maxsize=128)
+def _fitting(type_name: str, message: str, frame: str | None) -> list[Known]:
+    text = f"{type_name}: {message}"
+    fits = [known for pattern, known in _patterns() if pattern.search(text)]
+    return [known for known in fits if re.search(known.frame, frame or "")]
+
+
 def root_cause(type_name: str, message: str, frame: str | None = None) -> RootCause:
-    text = f"{type_name}: {message[:600]}"
-    for pattern, known in _patterns():
-        if pattern.search(text) and re.search(known.frame, frame or ""):
-            return RootCause(type_name, message, frame, (), known.name, known.advice)
+    for known in _fitting(type_name, message[:_SEARCHED], frame):
+        return RootCause(type_name, message, frame, (), known.name, known.advice)
     return RootCause(type_name, message, frame)
 
 
 def is_symptom(cause: RootCause) -> bool:
-    return any(known.symptom for known in known_causes() if known.name == cause.known)
+    fitting = _fitting(cause.type, cause.message[:_SEARCHED], cause.frame)
+    return any(known.symptom for known in fitting)

@@ -35,7 +35,9 @@ class Lifetime:
         self.death: Death | None = None
         self._found = found
         self._stop: Incident | None = None
-        self._stop_reported = False
+        self._stop_place: Place | None = None
+        self._stop_requested = self._stop_reported = False
+        self._process_lost = False
         self._announced: tuple[Writer, int] | None = None
         self._dump: tuple[Place, tuple[str, ...]] | None = None
         self._thrown: tuple[Place, RootCause] | None = None
@@ -59,6 +61,14 @@ class Lifetime:
         else:
             self._on_death_marker(marker, message, line, place)
 
+    def on_stop_underway(self, message: str, place: Place) -> None:
+        """An excerpt that lacks the start of a stop may have made the stop look like a death."""
+        death = self.death
+        doubtful = death and not (death.reported or death.cause or self._process_lost)
+        if death and doubtful and self._stop is None and death.place.near(place, *_CLOSE):
+            self.death = None
+        self._begin_stop(place, message, requested=True)
+
     def _on_death_marker(self, marker: Marker, message: str, line: Line, place: Place) -> None:
         if marker in ("fatal", "failed_to_start"):
             self._announced = line.writer, place.line
@@ -66,6 +76,7 @@ class Lifetime:
             return
         death = self._die(place, starting=marker == "failed_to_start")
         death.add_marker(message, place.at)
+        self._process_lost |= marker != "already_dead"
         if (cause := cause_in(message)) and place.near(death.place, *_CLOSE):
             death.offer(cause, place, "")
             if not cause.message:
@@ -135,12 +146,17 @@ class Lifetime:
         return self.death
 
     def _begin_stop(self, place: Place, text: str, *, requested: bool) -> None:
-        if self._stop is None:
+        if self._stop is None or (requested and not self._stop_requested):
+            self._stop_place, self._stop_requested = place, requested
             name = "orderly_stop:requested" if requested else "orderly_stop:no-reason-given"
             self._stop = Incident("orderly_stop", place.at, name, None, text[:500], place.line)
 
     def _stopped_before(self, place: Place) -> bool:
-        return self._stop is not None and self._stop.line <= place.line
+        began = self._stop_place
+        if began is None or place.line < began.line:
+            return False
+        # Any uvicorn that shares the log says "Shutting down", so that excuses only what is near.
+        return self._stop_requested or began.near(place, *_CLOSE)
 
     def _blame_suspects(self) -> None:
         death = self.death

@@ -17,7 +17,7 @@ _SIGNALS = {
     "Floating": "SIGFPE",
 }
 _THROWN = re.compile(r"terminate called after throwing an instance of '([^']{1,100})'")
-_WATCHDOG = re.compile(r"terminated with exception: (?:\[[^\]]*\] )*(.*)|(Watchdog caught .*)")
+_WATCHDOG = re.compile(r"terminated with exception: (?:\[[^\]]*+\] )*(.*)|(Watchdog caught .*)")
 _NO_HEARTBEAT = re.compile(r"TimeoutError\('(No heartbeat[^']*)")
 _REQUEST_IDS = re.compile(
     r"\breq_id=(?P<one>[^,)]+)|\breq_ids=\[(?P<list>[^\]]*+)"

@@ -4,13 +4,10 @@ import re
 from collections import deque
 
 from chaos.triage.blocks import LONGEST_LINE
+from chaos.triage.decoration import undecorated
 from chaos.triage.lines import Line, Writer
 from chaos.triage.records import parse_record
 
-_COLOUR = re.compile(
-    r"\x1b\[[\d;?]*[A-Za-z]|(?:\^\[|#033|\\x1b|\\033|\\e|␛|\ufffd)?\[\d{1,3}(?:;\d{1,3}){0,9}m"
-)
-_SUFFIX = re.compile(r"(?: \[repeated \d+x across cluster\].*|\^M)$")
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _DATE_TIME = rf"\d{{4}}-\d\d-\d\d[T ]{_TIME}(?:Z|[+-]\d\d:?\d\d)?"
 _LEVEL = r"DEBUG|INFO|WARNING|ERROR|CRITICAL"
@@ -37,21 +34,26 @@ _PREFIX = re.compile(
 # A supervisor's tag can be anything. It ends where something that we know begins.
 _AFTER_TAG = re.compile(
     rf"""[^'"]{{1,200}}?(?=\([\w:.-]+(?: rank=\d+)? pid=\d|\[rank\d+\]:|\{{"|"""
-    rf"""(?:{_LEVEL})(?: +[\d-]+ {_TIME} \S+\]|: +\S)|"""
+    rf"""(?<!LLVM )(?:{_LEVEL})(?: +[\d-]+ {_TIME} \S+\]|: +\S)|"""
     r"""(?P<python>(?:  \+ Exception Group |(?<!Group ))Traceback \(most recent call last\):$|"""
     r"""(?:\+ )?Exception Group Traceback \(most recent call last\):$|"""
     r"""(?:  )?File "[^"]+", line \d+, in \S+$))"""
 )
-_MARGIN = " \t|+"
+# A group's margin, source code, or an exception that quotes something.
+_NOT_A_TAG = re.compile(r"^[\s|+]*(?:Exception Group )?$|^[ |]{4}|(?:Error|Exception)\S*: ")
 _VARIES = re.compile(r"(\b[0-9a-f]*\d[0-9a-f]*\b|\d+| +)")
 _DEEPEST_STACK = 12
 _DEEPEST_JSON = 3
+_MOST_REMEMBERED = 4096
+_LONGEST_REMEMBERED = 400
+_BARE = Line(Writer(), "")
 
 
 class Prefixes:
     def __init__(self) -> None:
         self._tags: deque[re.Pattern[str]] = deque(maxlen=8)
         self._partial = ""
+        self._remembered: dict[str, list[Line]] = {}
 
     @property
     def mid_line(self) -> bool:
@@ -60,11 +62,20 @@ class Prefixes:
 
     def parse(self, raw: str) -> list[Line]:
         """The lines that a raw line holds: none or several where it is a record."""
-        return self._parse(raw, Line(Writer(), ""), 0)
+        if self._partial or len(raw) > _LONGEST_REMEMBERED:
+            return self._parse(raw, _BARE, 0)
+        # The same frames come again and again, and parsing is most of a line's cost.
+        lines = self._remembered.get(raw)
+        if lines is None:
+            lines = self._parse(raw, _BARE, 0)
+            if len(self._remembered) >= _MOST_REMEMBERED:
+                self._remembered.clear()
+            if not self._partial:
+                self._remembered[raw] = lines
+        return lines
 
     def _parse(self, text: str, outer: Line, depth: int) -> list[Line]:
-        if "[" in text:
-            text = _COLOUR.sub("", text)
+        text = undecorated(text)
         origin, process, pid = outer.writer.origin, outer.writer.process, outer.writer.pid
         level, logger, clock = outer.level, "", None
         for _ in range(_DEEPEST_STACK):
@@ -97,8 +108,6 @@ class Prefixes:
                         return []
                 case "unit" | "service" | "pod" as name:
                     origin = origin or found[name]
-        if text.endswith(("]", "^M", ")")):
-            text = _SUFFIX.sub("", text)
         return [Line(Writer(origin, process, pid, logger), text.rstrip(), level, clock)]
 
     def _unwrap(self, text: str, writer: Writer, depth: int) -> list[Line] | None:
@@ -109,7 +118,7 @@ class Prefixes:
         if record.process:
             writer = Writer(writer.origin, record.process, record.pid)
         outer = Line(writer, "", record.level)
-        parts = re.split(r"[\r\n]+", whole)
+        parts = whole.replace("\r", "\n").split("\n")
         return [line for part in parts if part for line in self._parse(part, outer, depth + 1)]
 
     def _join(self, text: str, *, partial: bool) -> str:
@@ -123,17 +132,18 @@ class Prefixes:
             if known := tag.match(text):
                 return known.end()
         found = _AFTER_TAG.match(text)
-        if not found or found[0].strip(_MARGIN) in ("", "Exception Group"):
+        if not found or _NOT_A_TAG.search(found[0]):
             return 0
         if found["python"]:
             self._tags.appendleft(_pattern_of(found[0]))
+            self._remembered.clear()
         return found.end()
 
 
 def _pattern_of(tag: str) -> re.Pattern[str]:
     """Matches `tag` with other numbers and padding, and no more than its last space."""
     parts = _VARIES.split(tag.rstrip())
-    varying = [" +" if part.isspace() else "[0-9a-f]++" for part in parts]
+    varying = [" +" if part.isspace() else r"[a-f]*+\d[0-9a-f]*+" for part in parts]
     body = "".join(varying[i] if i % 2 else re.escape(part) for i, part in enumerate(parts))
     return re.compile(body + r"[ \t]?")
 

@@ -1,10 +1,9 @@
 """The log reader: bytes in, incidents out."""
 
-from bisect import bisect_left
-
-from chaos.triage.blocks import Blocks, notable_lines
+from chaos.triage.blocks import Blocks, Notable, frames_after
+from chaos.triage.decoration import undecorated
 from chaos.triage.incidents import Incident
-from chaos.triage.lines import Place
+from chaos.triage.lines import Line, Place
 from chaos.triage.prefixes import Prefixes
 from chaos.triage.server import Server
 
@@ -56,19 +55,37 @@ class Triage:
         return found
 
     def _read_block(self, block: bytes) -> None:
-        notable = [*notable_lines(block), len(block)]
+        notable = Notable(block)
         start = 0
         while start < len(block):
             if not self._hungry():
-                skip_to = notable[bisect_left(notable, start)]
+                skip_to = notable.after(start)
                 self._count_lines(block, start, skip_to)
                 start = skip_to
                 if start == len(block):
                     break
             end = block.index(b"\n", start) + 1
-            self._read_line(block[start:end].decode(errors="replace").strip("\r\n\ufeff\0"))
+            lines = self._prefixes.parse(_decode(block[start:end]))
+            for line in lines:
+                place = Place(self._line, self._now, line.clock)
+                self._server_of(line.writer.origin).read(line, place)
+            if len(lines) == 1 and '  File "' in lines[0].text:
+                end = self._read_frames(lines[0], block, start) or end
             self._count_lines(block, start, end)
             start = end
+
+    def _read_frames(self, first: Line, block: bytes, start: int) -> int | None:
+        """Takes the frames after `first` at once, as they are most of a log full of errors."""
+        trace = self._server.traces.get(first.writer)
+        if trace is None or trace.last_line != self._line:
+            return None
+        run = frames_after(block, start, margin=first.text.partition('  File "')[0])
+        if run is None:
+            return None
+        text, end = run
+        trace.add_frames(undecorated(text))
+        trace.last_line += text.count("\n") + 1
+        return end
 
     def _count_lines(self, block: bytes, start: int, end: int) -> None:
         self._line += block.count(b"\n", start, end)
@@ -80,10 +97,6 @@ class Triage:
             if server.traces and server.hungry(self._line):
                 return True
         return self._prefixes.mid_line
-
-    def _read_line(self, raw: str) -> None:
-        for line in self._prefixes.parse(raw):
-            self._server_of(line.writer.origin).read(line, Place(self._line, self._now, line.clock))
 
     def _server_of(self, origin: str) -> Server:
         """A line without a container's name belongs to the server that wrote last."""
@@ -97,3 +110,8 @@ class Triage:
             self._servers[origin] = self._servers.pop("") if nameless else Server(self._found)
         self._server = self._servers[origin]
         return self._server
+
+
+def _decode(line: bytes) -> str:
+    # Truncating a log that is still being written leaves zero bytes before its next line.
+    return line.decode(errors="replace").strip("\r\n\ufeff\0")

@@ -11,13 +11,18 @@ from chaos.triage.tracebacks import Trace, begin
 from chaos.triage.wording import Marker, find_marker
 
 MOST_OPEN_TRACEBACKS = 64
+_HEADER = "Traceback (most recent call last):"
 _MOST_REMEMBERED = 256
 # How long a traceback waits for more, in seconds and in other writers' lines.
 _WHOLE_WAITS = (1.0, 200)
 _UNFINISHED_WAITS = (10.0, 2000)
-_MESSAGE_WAITS_LINES = 16
+_MESSAGE_WAITS_LINES = 4
 # A server has one process of each of these names, so another pid is another server.
 _ONE_OF_A_KIND = re.compile(r"APIServer|EngineCore(?:_\w+)?")
+_ROUTINE: set[Marker] = {
+    *("launch", "engine_init", "ready"),
+    *("stop_requested", "stop_underway", "closing", "exited"),
+}
 
 
 class Server:
@@ -44,12 +49,15 @@ class Server:
             self._on_new_pid(writer)
         chatter = line.level in ("INFO", "DEBUG")
         # Source code in a traceback is indented, and may quote any marker.
-        if not line.text.startswith(("   ", "  File")):
+        if not line.text.startswith(("   ", "  File", 'File "', "|  ", "| File")):
             found = find_marker(line.text, header_known=bool(line.level))
             if found and not (chatter and _needs_error_level(*found)):
                 self._on_marker(*found, line, place)
-                return
-        if not chatter and line.level != "PLAIN":
+                if not line.text.endswith(_HEADER):
+                    return
+                # Up to 0.8, the traceback starts on the marker's own line.
+                line = Line(writer, _HEADER, line.level, line.clock)
+        if not chatter:
             self._on_text(line, place)
 
     def _on_text(self, line: Line, place: Place) -> None:
@@ -77,6 +85,9 @@ class Server:
             same_start = death and death.starting and marker != "launch" and key not in self._seen
             if self._life.over and not same_start:
                 self.restart()
+        elif marker == "stop_underway":
+            self._finish_whole_traces()
+            self._life.on_stop_underway(message, place)
         elif marker == "exited":
             self._exited = True
         else:
@@ -134,5 +145,4 @@ def _is_stale(trace: Trace, line: int) -> bool:
 
 def _needs_error_level(marker: Marker, message: str) -> bool:
     """At INFO level, such words can only be a prompt or an answer that is being logged."""
-    routine = marker in ("launch", "engine_init", "ready", "stop_requested", "closing", "exited")
-    return not routine and not message.startswith("Request ")
+    return marker not in _ROUTINE and not message.startswith("Request ")

@@ -19,7 +19,8 @@ Link = Literal["none", "cause", "context", "member"]
 _SHAPE = re.compile(
     r"(?:\s*[|+](?: |$))?(?P<indent>\s*)(?:"
     r'(?P<frame>File "[^"]+", line \d+(?:, in |$))'
-    r"|(?P<header>(?:Exception Group )?Traceback \(most recent call last\):$)"
+    r"|(?P<header>(?:Exception Group |Exception in worker .*)?"
+    r"Traceback \(most recent call last\):$)"
     r"|(?P<cause>The above exception was the direct cause)"
     r"|(?P<context>During handling of the above exception)"
     r"|(?P<member>(?:\+-)?\+-{8,} \d+ -{8,})"
@@ -104,10 +105,13 @@ class Trace:
             case "cause" | "context" | "member" as link:
                 self._link, self.expecting, self.message_lines = link, True, 0
                 self._stack, self._frames = Clipped(LONGEST_STACK), False
-            case "raised" if self._is_exception(shape, after_frame):
+            case "raised" if self._is_exception(shape, line, after_frame):
                 if not self.expecting and not self._quotes_remote_traceback():
                     return self._successor(line, place, headed=False)
                 self._raise(shape["name"], line.text[shape.end() :])
+            case _ if line.level == "PLAIN":
+                self.message_lines = 0
+                return None
             case _ if self.message_lines:
                 self._continue_message(rest)
             case _ if not self.hungry:
@@ -122,13 +126,15 @@ class Trace:
         self.last_line, self.last_at = place.line, place.at
         return None
 
-    def _is_exception(self, shape: re.Match[str], after_frame: bool) -> bool:
+    def _is_exception(self, shape: re.Match[str], line: Line, after_frame: bool) -> bool:
         name = shape["name"]
         if self._frames and len(shape["indent"]) > self._frame_indent:
             return False
         if _SURE_NAME.search(name):
             return not self.message_lines or self._interrupted > 0 or name.endswith("DeadError")
-        if not self.expecting or _NOT_A_NAME.search(name) or not _LIKELY_NAME.search(name):
+        if not self.expecting or line.level == "PLAIN":
+            return False
+        if _NOT_A_NAME.search(name) or not _LIKELY_NAME.search(name):
             return False
         # Where indentation was lost, the line after a frame is source code.
         return not (after_frame and self._frame_indent == 0)

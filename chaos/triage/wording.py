@@ -8,6 +8,7 @@ Marker = Literal[
     "engine_init",
     "ready",
     "stop_requested",
+    "stop_underway",
     "closing",
     "exited",
     "fatal",
@@ -26,10 +27,12 @@ _WORDING: dict[Marker, tuple[str, ...]] = {
     "ready": (r"Started server process \[",),
     "stop_requested": (
         r"\[shutdown\] API server: (?:shutdown triggered|stopping engine|shutting down)",
+        r"\[shutdown\] EngineCore: trigger received signal=SIGINT",
         r"Shutting down FastAPI HTTP server",
         r"Gracefully stopping http server",
         r"Received KeyboardInterrupt, shutting down",
     ),
+    "stop_underway": (r"\[shutdown\] API server: engine client stopped",),
     "closing": (r"Shutting down$",),
     "exited": (r"Finished server process \[",),
     # The traceback that follows is what killed the engine.
@@ -61,8 +64,8 @@ _WORDING: dict[Marker, tuple[str, ...]] = {
         r"!+ Segfault encountered",
         r"\*\*\* SIG(?:SEGV|ABRT|BUS|ILL|FPE) received",
         r"(?:Segmentation fault|Bus error|Illegal instruction) +\(core dumped\)",
-        r"(?:\[[^\]]*\] )*(?:NCCL|Process group) watchdog thread terminated with exception: ",
-        r"(?:\[[^\]]*\] )*Watchdog caught collective operation timeout",
+        r"(?:\[[^\]]{0,200}+\] ){0,6}(?:NCCL|Process group) watchdog thread terminated with exception: ",
+        r"(?:\[[^\]]{0,200}+\] ){0,6}Watchdog caught collective operation timeout",
         r"LLVM ERROR: ",
     ),
     "native_detail": (r"what\(\): ",),
@@ -82,10 +85,14 @@ NEEDLES = (
     b" server process",
     b"] API server: ",
     b"hutting down",
+    b"signal=SIGINT",
     b"stopping http server",
-    b"EngineCore encountered a f",
+    b"encountered a fatal error",
     b"EngineCore output handler",
-    b" failed",
+    b"output_handler failed",
+    b"background task failed",
+    b" failed to start",
+    b"failed (engine dead)",
     b" unexpectedly",
     b"died, exit code",
     b"iteration timed out",
@@ -98,11 +105,15 @@ NEEDLES = (
     b"LLVM ERROR",
     b"what(): ",
     b"SchedulerOutput(",
+    # journald's JSON hides coloured text in a list of numbers.
+    b'MESSAGE":[',
+    b'MESSAGE": [',
 )
 
 _ANY = "|".join(f"(?P<{name}>{'|'.join(forms)})" for name, forms in _WORDING.items())
 _AT_START = re.compile(rf"\s*(?:{_ANY})")
 _AFTER_A_TAG = re.compile(rf"""[^'"`]{{0,160}}?[ \t\]:|>](?:{_ANY})""")
+_QUOTING = re.compile(r"(?:Error|Exception)\S*: |[Pp]rompt|Received request")
 
 
 def find_marker(text: str, *, header_known: bool) -> tuple[Marker, str] | None:
@@ -110,6 +121,8 @@ def find_marker(text: str, *, header_known: bool) -> tuple[Marker, str] | None:
     found = _AT_START.match(text)
     if not found and not header_known:
         found = _AFTER_A_TAG.match(text)
+        if found and _QUOTING.search(text, 0, found.start(found.lastgroup or 0)):
+            return None
     if not found or not found.lastgroup:
         return None
     return cast(Marker, found.lastgroup), text[found.start(found.lastgroup) :]
