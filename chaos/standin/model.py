@@ -62,7 +62,7 @@ class Answer:
         wish = list(islice(filter(rules.permit, wishes), 1))
         favourites = wish or model.prose.next_words(bits)
         odds = Distribution(size, favourites, bits, _SURE if wish else _UNSURE)
-        candidates = list(filter(rules.permit, favourites)) or rules.last_resorts(size, bits)
+        candidates = list(filter(rules.permit, favourites)) or rules.last_resort(size, luck)
         candidates += filter(rules.permit, self._favoured)
         return draw(candidates or model.end or [0], odds, request, scramble(luck)), odds
 

@@ -40,10 +40,10 @@ class Rules:
             token >> 3 < len(mask) and bool(mask[token >> 3] >> (token & 7) & 1)
         )
 
-    def last_resorts(self, size: int, start: int) -> list[int]:
-        """A few tokens from anywhere. When the rules contradict each other, the grammar wins."""
+    def last_resort(self, size: int, start: int) -> list[int]:
+        """One token from anywhere, if any. When the rules contradict each other, the grammar wins."""
         for test in (self.permit, self._legal, self._grammatical):
-            found = list(islice(filter(test, self._possible(size, start % size)), 4))
+            found = list(islice(filter(test, self._possible(size, start % size)), 1))
             if found:
                 return found
         return []

@@ -1,0 +1,114 @@
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from chaos.cli import standin as command
+from chaos.errors import UsageError
+from chaos.target.standin import DEFAULT_MODEL, standin_launch, why_unavailable
+
+
+def serve_args(*args):
+    argv, _ = standin_launch(args, env={})
+    return argv[argv.index("serve") + 1 :]
+
+
+def test_no_arguments_serve_the_default_model_with_tools_on_loopback():
+    args = serve_args()
+    assert args[:3] == [DEFAULT_MODEL, "--host", "127.0.0.1"]
+    assert "--enable-auto-tool-choice" in args
+    assert Path(args[args.index("--chat-template") + 1]).is_file()
+
+
+@pytest.mark.parametrize("given", [["org/model"], ["--model", "org/model"], ["--model=org/model"]])
+def test_another_model_keeps_its_own_template(given):
+    args = serve_args(*given)
+    assert args[: len(given)] == given
+    assert not {DEFAULT_MODEL, "--chat-template", "--tool-call-parser"} & set(args)
+
+
+def test_the_users_options_replace_the_defaults_however_they_are_spelled():
+    args = serve_args("--host=::1", "--max_model_len", "99", "--no-enforce-eager")
+    assert not {"--host", "--max-model-len", "--enforce-eager"} & set(args)
+
+
+def test_a_config_file_replaces_the_defaults_too(tmp_path):
+    config = tmp_path / "serve.yaml"
+    config.write_text('model: "org/model"\nmax_model_len: 99\n')
+    assert not {DEFAULT_MODEL, "--max-model-len"} & set(serve_args("--config", str(config)))
+    with pytest.raises(UsageError, match=r"missing\.yaml"):
+        serve_args("--config", str(tmp_path / "missing.yaml"))
+
+
+def test_the_users_environment_is_kept_and_cannot_hide_the_plugin():
+    own = {"PYTHONPATH": "/own", "VLLM_PLUGINS": "theirs", "OMP_NUM_THREADS": "4"}
+    _, env = standin_launch([], env={**own, "VLLM_TARGET_DEVICE": "cpu"})
+    assert env["PYTHONPATH"].split(os.pathsep)[1:] == ["/own"]
+    assert (env["VLLM_PLUGINS"], env["OMP_NUM_THREADS"]) == ("theirs,chaos_standin", "4")
+    assert env["VLLM_NO_USAGE_STATS"] == "1"
+    assert "VLLM_TARGET_DEVICE" not in env
+
+
+def test_bad_pacing_is_refused_before_anything_starts():
+    with pytest.raises(UsageError, match="CHAOS_STANDIN_TOKEN_MS"):
+        standin_launch([], env={"CHAOS_STANDIN_TOKEN_MS": "soon"})
+
+
+@pytest.fixture(scope="module")
+def bare_python(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bare")
+    venv.create(folder, symlinks=True)
+    return str(folder / "bin" / "python")
+
+
+LOAD_PLUGINS = """
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+import vllm_chaos_standin.model
+[plugin] = entry_points(group="vllm.platform_plugins")
+print(plugin.load()(), find_spec("chaos"), find_spec("model"))
+"""
+
+
+def test_the_plugin_loads_alone_in_another_python_and_only_acts_when_switched_on(bare_python):
+    def load(env):
+        return subprocess.check_output([bare_python, "-Bc", LOAD_PLUGINS], env=env, text=True)
+
+    _, env = standin_launch([], env={})
+    assert load(env) == "vllm_chaos_standin.adapter.platform.StandinPlatform None None\n"
+    del env["CHAOS_STANDIN"]
+    assert load(env) == "None None None\n"
+
+
+def test_a_python_without_vllm_is_told_of_the_alternatives(bare_python):
+    assert "vllm-chaos mock" in why_unavailable(bare_python)
+    assert ("`vllm` extra" in why_unavailable(bare_python)) == (sys.platform == "linux")
+    assert "/no/such/python" in why_unavailable("/no/such/python")
+
+
+def invoke(*args):
+    app = typer.Typer()
+    passthrough = {"allow_extra_args": True, "ignore_unknown_options": True}
+    app.command(context_settings=passthrough)(command.standin)
+    return CliRunner().invoke(app, args, catch_exceptions=False)
+
+
+def test_the_command_keeps_its_options_and_hands_over_the_rest(monkeypatch):
+    started = []
+    monkeypatch.setattr(command, "why_unavailable", lambda: None)
+    monkeypatch.setattr(os, "execve", lambda *call: started.append(call))
+    invoke("--step-time", "0.5s", "org/model", "-tp", "2", "--port=9", "--token-time", "0")
+    [(_, argv, env)] = started
+    assert argv[argv.index("serve") + 1 :][:4] == ["org/model", "-tp", "2", "--port=9"]
+    assert (env["CHAOS_STANDIN_STEP_MS"], env["CHAOS_STANDIN_TOKEN_MS"]) == ("500", "0")
+
+
+@pytest.mark.parametrize("duration", ["10", "2h"])
+def test_the_command_names_a_bad_duration(duration):
+    with pytest.raises(UsageError, match=f"--step-time: '{duration}'"):
+        invoke("--step-time", duration)
