@@ -55,7 +55,10 @@ def describe_error(value: dict[str, Any]) -> ServerError:
             kind = code  # Responses errors have a name where others have a status
     message = fields.get("message") or fields.get("detail") or nested or ""
     if not isinstance(message, str):
-        message = lenient.dump(message).decode()
+        try:
+            message = lenient.dump(message).decode()
+        except RecursionError:
+            message = "(nested too deeply to show)"
     return ServerError(
         code if isinstance(code, int) and 100 <= code <= 599 else None,
         clip(kind, _TYPE_BYTES) if isinstance(kind, str) else "",

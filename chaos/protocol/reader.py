@@ -174,7 +174,7 @@ class Reader:
         except (ValueError, RecursionError) as problem:
             self._flags.damage("chunk-shape", "invalid-json", f"The JSON is invalid: {problem}.")
         else:
-            if had_constants and b"logprob" in data:
+            if had_constants and (b'"logprob"' in data or b'"token_logprobs"' in data):
                 self._flags.add("logprobs", "not-finite", "A logprob is NaN or infinite.")
             elif had_constants:
                 self._flags.add("chunk-shape", "non-finite-number", "JSON has no NaN or Infinity.")

@@ -58,3 +58,8 @@ def test_error_in_a_plain_200_body():
 def test_error_as_finish_reason():
     reader = read(CHAT, STREAM, chunk("a", "error"), DONE)
     assert (reader.error.type, found(reader)) == ("finish_reason", [])
+
+
+def test_message_nested_near_the_recursion_limit():
+    bodies = (b'{"detail": %b}' % (b"[" * depth + b"]" * depth) for depth in range(800, 1000))
+    assert all(parse_error(500, body).message for body in bodies)
