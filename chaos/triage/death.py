@@ -43,8 +43,9 @@ class Death:
         if cause is None:
             self._traceback = self._traceback or traceback
             return
-        rank = (is_symptom(cause), not traceback, place.line)
-        if self._rank is None or rank < self._rank:
+        only_a_type = not (cause.message or traceback)
+        rank = (only_a_type or is_symptom(cause), not traceback, place.line)
+        if self._rank is None or rank <= self._rank:
             self.cause, self._rank, self._traceback = cause, rank, traceback
 
     def settled(self, now: float, *, still_printing: bool) -> bool:
@@ -69,7 +70,7 @@ class Death:
             signature=signature("engine_death", cause) if cause else "engine_death:no-cause-in-log",
             root_cause=cause,
             excerpt=excerpt.text(),
-            line=self.place.line,
+            line=self.place.number,
             note=None if cause else _NO_CAUSE,
             starting=self.starting,
         )

@@ -54,9 +54,7 @@ class Lifetime:
             self._dump = place, request_ids(message)
         elif marker == "native_detail":
             if self._thrown and self.death and place.line - self._thrown[0].line < 20:
-                # Ranked just ahead of the bare type name that it completes.
-                before = Place(self._thrown[0].line - 1, place.at)
-                self.death.offer(with_detail(self._thrown[1], message), before, "")
+                self.death.offer(with_detail(self._thrown[1], message), self._thrown[0], "")
                 self.death.add_marker(message, place.at)
         else:
             self._on_death_marker(marker, message, line, place)
@@ -149,7 +147,7 @@ class Lifetime:
         if self._stop is None or (requested and not self._stop_requested):
             self._stop_place, self._stop_requested = place, requested
             name = "orderly_stop:requested" if requested else "orderly_stop:no-reason-given"
-            self._stop = Incident("orderly_stop", place.at, name, None, text[:500], place.line)
+            self._stop = Incident("orderly_stop", place.at, name, None, text[:500], place.number)
 
     def _stopped_before(self, place: Place) -> bool:
         began = self._stop_place
@@ -202,7 +200,7 @@ def _incident(trace: Trace, reading: Reading, *, aftermath: bool) -> Incident:
         signature=signature(reading.kind, cause) if cause else f"{reading.kind}:{unknown}",
         root_cause=cause,
         excerpt=trace.excerpt.text(),
-        line=trace.place.line,
+        line=trace.place.number,
         note=reading.note,
         cancelled_as_context=reading.cancelled_as_context,
         aftermath=aftermath,

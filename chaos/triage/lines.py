@@ -22,7 +22,8 @@ class Line(Struct):
 class Place(Struct, frozen=True):
     """Where something is in the log, and when it arrived."""
 
-    line: int
+    line: int  # A lone CR ends a line too.
+    number: int  # As an editor counts lines.
     at: float
     clock: int | None = None
 

@@ -23,6 +23,7 @@ class Triage:
         self._server = Server(self._found)
         self._servers: dict[str, Server] = {"": self._server}
         self._line = 1
+        self._lone_crs = 0
         self._now = 0.0
 
     def feed(self, data: bytes, now: float) -> list[Incident]:
@@ -67,7 +68,7 @@ class Triage:
             end = block.index(b"\n", start) + 1
             lines = self._prefixes.parse(_decode(block[start:end]))
             for line in lines:
-                place = Place(self._line, self._now, line.clock)
+                place = Place(self._line, self._line - self._lone_crs, self._now, line.clock)
                 self._server_of(line.writer.origin).read(line, place)
             if len(lines) == 1 and '  File "' in lines[0].text:
                 end = self._read_frames(lines[0], block, start) or end
@@ -90,7 +91,7 @@ class Triage:
     def _count_lines(self, block: bytes, start: int, end: int) -> None:
         self._line += block.count(b"\n", start, end)
         if block.find(b"\r", start, end) >= 0:
-            self._line -= block.count(b"\r\n", start, end)
+            self._lone_crs += block.count(b"\r\n", start, end)
 
     def _hungry(self) -> bool:
         for server in self._servers.values():

@@ -20,6 +20,7 @@ Marker = Literal[
     "dump",
 ]
 
+_BRACKETS = r"(?:\[[^\]]{0,200}+\] ){0,6}"
 # Each pattern is matched at the start of a message, so that a logged prompt can't fake it.
 _WORDING: dict[Marker, tuple[str, ...]] = {
     "launch": (r"vLLM API server version ", r"non-default args: "),
@@ -64,8 +65,8 @@ _WORDING: dict[Marker, tuple[str, ...]] = {
         r"!+ Segfault encountered",
         r"\*\*\* SIG(?:SEGV|ABRT|BUS|ILL|FPE) received",
         r"(?:Segmentation fault|Bus error|Illegal instruction) +\(core dumped\)",
-        r"(?:\[[^\]]{0,200}+\] ){0,6}(?:NCCL|Process group) watchdog thread terminated with exception: ",
-        r"(?:\[[^\]]{0,200}+\] ){0,6}Watchdog caught collective operation timeout",
+        rf"{_BRACKETS}(?:NCCL|Process group) watchdog thread terminated with exception: ",
+        rf"{_BRACKETS}Watchdog caught collective operation timeout",
         r"LLVM ERROR: ",
     ),
     "native_detail": (r"what\(\): ",),

@@ -239,15 +239,19 @@ def test_the_cause_may_be_inside_a_ray_error():
     assert (found.type, found.known) == ("OutOfMemoryError", "out-of-memory")
 
 
-def test_a_native_exception_is_a_cause():
+@pytest.mark.parametrize(
+    ("what", "known"),
+    [(CUDA, "cuda-illegal-access"), ("[Rank 0] NCCL operation timed out", "nccl-timeout")],
+)
+def test_a_native_exception_is_a_cause(what, known):
     log = (
         "terminate called after throwing an instance of 'c10::DistBackendError'\n"
-        "  what():  CUDA error: an illegal memory access was encountered\n"
+        f"  what():  {what}\n"
         "Fatal Python error: Aborted\n"
         '  File "/opt/vllm/worker.py", line 3 in step\n'
     )
     found = only(log + KILLED).root_cause
-    assert (found.type, found.known) == ("c10::DistBackendError", "cuda-illegal-access")
+    assert (found.type, found.known) == ("c10::DistBackendError", known)
 
 
 def test_an_excerpt_may_be_cut_anywhere():

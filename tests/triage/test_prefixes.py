@@ -75,5 +75,9 @@ def test_a_long_line_that_the_runtime_split_is_joined():
         assert only(split + engine_crash()).root_cause.request_ids == ("cmpl-a1", "cmpl-b2")
 
 
+def test_lines_may_end_in_cr_alone():
+    assert gist(read(LOG.replace("\n", "\r"))) == gist(read(LOG))
+
+
 def test_line_numbers_count_line_feeds_only():
     assert only("bar 1%\rbar 2%\r\n" + ACCESS * 9 + engine_crash()).line == 11
