@@ -40,6 +40,18 @@ class Redactor:
             text = text.replace(secret, REDACTED)
         return text
 
+    def values(self, plain: object) -> object:
+        """Redacts the strings in JSON-like data, leaving its keys and tags alone."""
+        if isinstance(plain, str):
+            return self.text(plain).encode(errors="backslashreplace").decode()
+        if isinstance(plain, dict):
+            return {
+                key: item if key == "event" else self.values(item) for key, item in plain.items()
+            }
+        if isinstance(plain, list | tuple):
+            return [self.values(item) for item in plain]
+        return plain
+
     def data(self, data: bytes) -> bytes:
         for secret in self._secrets:
             data = data.replace(secret.encode(), REDACTED.encode())

@@ -1,0 +1,180 @@
+"""What happened. These are the records of the journal, and all that checks ever see."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from chaos.histogram import Histogram
+from chaos.scenario import Scenario
+from chaos.triage import Incident
+
+Outcome = Literal["ok", "rejected", "abandoned", "excused", "failed"]
+OUTCOMES: tuple[Outcome, ...] = ("ok", "rejected", "abandoned", "excused", "failed")
+Severity = Literal["error", "warning"]
+Source = Literal["log", "process", "health", "metrics", "probe"]
+SOURCES: tuple[Source, ...] = ("log", "process", "health", "metrics", "probe")
+# The ways in which a request can suffer that a fault may excuse. Corrupt output is not one.
+Harm = Literal["error", "cut", "unreachable", "stall"]
+SignKind = Literal[
+    "exit",  # a server process ended
+    "log",  # the log tells of a death
+    "errors",  # the server itself says that it cannot serve
+    "stop",  # the log tells of an orderly stop
+    "refused",  # nothing listens on its port
+    "gateway",  # something in front of it answers in its place
+    "unreachable",  # the network does not carry us there
+    "hang",  # it takes requests and produces nothing
+]
+Ending = Literal["completed", "stopped", "gave-up", "broke"]
+
+
+class Event(Struct, tag=True, tag_field="event", omit_defaults=True):
+    at: float
+
+
+class RunStarted(Event):
+    version: str
+    scenario_name: str
+    scenario: Scenario
+    url: str
+    server_command: list[str]
+    strict: bool
+
+
+class Listening(Event):
+    """The server has finished starting. Whatever happens from here on is judged."""
+
+
+class LoadStarted(Event):
+    model: str
+    server_version: str | None
+    workloads: list[str]
+    faults: list[str]
+    # What the user asked for by name: the run is inconclusive unless each does its job.
+    named: list[str]
+
+
+class Skipped(Event):
+    kind: Literal["workload", "fault", "check"]
+    name: str
+    reason: str
+
+
+class Sight(Event):
+    """A source of evidence became readable or unreadable."""
+
+    source: Source
+    seeing: bool
+    reason: str = ""
+
+
+class Logged(Event):
+    """Incidents of one signature in the server's log; `incident` is the first of them."""
+
+    incident: Incident
+    count: int = 1
+
+
+class DownSign(Event):
+    kind: SignKind
+    detail: str
+    incident: Incident | None = None
+
+
+class Aftermath(Event):
+    """The state of things once a lost server has had time to react."""
+
+    exit_status: int | None = None
+    clients_waiting: int = 0
+    health_says_ok: bool = False
+    orphans: list[str] = []
+
+
+class RecoveryFailed(Event):
+    reason: str
+
+
+class ServerUp(Event):
+    """The server produced a token, for the first time or after an outage."""
+
+    same_process: bool | None = None
+
+
+class ServerSample(Event):
+    running: float | None = None
+    waiting: float | None = None
+    kv_usage: float | None = None
+    generated_tokens: float | None = None
+    prompt_tokens: float | None = None
+    preemptions: float | None = None
+    started: float | None = None
+
+
+class FaultFired(Event):
+    """Written before the fault acts."""
+
+    number: int
+    fault: str
+    lethal: bool = False
+    # It asks the server to stop, so what follows is no crash.
+    orderly: bool = False
+    excuses: list[Harm] = []
+
+
+class FaultEnded(Event):
+    number: int
+    fault: str
+    # What it hit, or why it hit nothing.
+    detail: str
+    took_effect: bool
+
+
+class Count(Struct, array_like=True):
+    workload: str
+    outcome: Outcome
+    symptom: str
+    requests: int
+
+
+class Trouble(Struct, omit_defaults=True):
+    """Requests that went wrong in one way. Only the first few of a run carry evidence."""
+
+    signature: str
+    check: str
+    severity: Severity
+    summary: str
+    count: int = 1
+    evidence: list[str] = []
+
+
+class Tally(Event):
+    """The requests that were settled since the last tally."""
+
+    counts: list[Count] = []
+    troubles: list[Trouble] = []
+    chunks: int = 0
+    undelivered: int = 0
+    in_flight: int = 0
+    lag: float = 0.0
+    socket_faults: dict[str, int] = {}
+    # Successful requests in which a workload did what it is for, such as a tool call.
+    exercised: dict[str, int] = {}
+    first_token: Histogram = field(default_factory=Histogram)
+    inter_token: Histogram = field(default_factory=Histogram)
+
+
+class TesterError(Event):
+    """A part of ours, or a user's plugin, raised an exception."""
+
+    part: str
+    error: str
+
+
+class RunEnded(Event):
+    ending: Ending
+    detail: str = ""
+    load_seconds: float = 0.0
+
+
+def event_types() -> list[type[Event]]:
+    return [kind for kind in Event.__subclasses__() if kind.__module__ == __name__]

@@ -1,0 +1,35 @@
+"""Latencies in fixed buckets, so that any number of them takes the same room."""
+
+from bisect import bisect_left
+
+from msgspec import Struct, field
+
+# Part of the journal's format: stored counts are positions in this list.
+BOUNDS = (
+    *(round(step * 10**power, 4) for power in range(-3, 3) for step in (1, 1.5, 2, 3, 4, 5, 7.5)),
+    1000.0,
+)
+
+
+class Histogram(Struct):
+    counts: list[int] = field(default_factory=lambda: [0] * (len(BOUNDS) + 1))
+    seconds: float = 0.0
+
+    def add(self, seconds: float) -> None:
+        self.counts[bisect_left(BOUNDS, seconds)] += 1
+        self.seconds += seconds
+
+    def merge(self, other: "Histogram") -> None:
+        self.counts = [
+            ours + theirs for ours, theirs in zip(self.counts, other.counts, strict=True)
+        ]
+        self.seconds += other.seconds
+
+    def quantile(self, share: float) -> float | None:
+        """Interpolated within its bucket, as Prometheus does. None without samples."""
+        rank, lower = share * sum(self.counts), 0.0
+        for count, upper in zip(self.counts, (*BOUNDS, BOUNDS[-1]), strict=True):
+            if count and rank <= count:
+                return lower + (upper - lower) * rank / count
+            rank, lower = rank - count, upper
+        return None

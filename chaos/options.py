@@ -1,0 +1,64 @@
+"""A run's options as the user typed them, the same from `vllm-chaos soak` and from Locust."""
+
+from msgspec import Struct
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+DEFAULT_METRICS_PORT = 9646
+
+HELP = {
+    "scenario": "A scenario's TOML file, or the name of a built-in one.",
+    "server_log": "The server's log file, for root causes and CancelledErrors.",
+    "pid": "The server's process id (or its supervisor's), to watch it and for process faults.",
+    "rate": "Start sessions at random at this rate, whatever the server does; users cap them.",
+    "seed": "Decides every request and the fault schedule. Default: a new one.",
+    "out": "The run folder. Default: a new one under runs/.",
+    "strict": "Warnings fail the run too.",
+    "workloads": "Comma-separated workloads, each NAME or NAME=WEIGHT.",
+    "faults": "Comma-separated faults, or none.",
+    "model": "The model to ask for. Default: the first that the server lists.",
+    "api_key_env": "The variable that holds the API key. Default: VLLM_API_KEY, OPENAI_API_KEY.",
+    "ca_file": "Verify the server's certificate against this CA file.",
+    "insecure": "Do not verify the server's certificate.",
+    "header": "An extra request header, 'Name: value'. May be repeated.",
+    "extra_body": "A JSON object whose fields are added to every request.",
+    "connect_timeout": "The longest wait for a connection. Default: 10s.",
+    "stall_timeout": "The longest wait between two tokens. Default: 30s.",
+    "first_token_timeout": "The longest wait for a first token. Default: 4 stall timeouts.",
+    "startup_timeout": "The longest wait for a starting server's first token. Default: 30m.",
+    "metrics_port": f"The exporter's port; 0 picks a free one. Default: {DEFAULT_METRICS_PORT}.",
+    "metrics_host": "The exporter's address. Default: 127.0.0.1.",
+    "allow_disruption": "Permit what could take down a server that is remote or has other users.",
+}
+
+
+class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    scenario: str | None = None
+    url: str | None = None
+    server_command: list[str] = []
+    standin: bool = False
+    server_log: str | None = None
+    pid: int | None = None
+    duration: str | None = None
+    users: int | None = None
+    rate: float | None = None
+    seed: int | None = None
+    out: str | None = None
+    strict: bool = False
+    workloads: str | None = None
+    faults: str | None = None
+    model: str | None = None
+    api_key_env: str | None = None
+    ca_file: str | None = None
+    insecure: bool = False
+    header: list[str] = []
+    extra_body: str | None = None
+    connect_timeout: str | None = None
+    stall_timeout: str | None = None
+    first_token_timeout: str | None = None
+    startup_timeout: str | None = None
+    metrics_port: int | None = None
+    metrics_host: str | None = None
+    allow_disruption: bool = False
+    # The mix of a locustfile's users. It applies unless a scenario or `workloads` names another.
+    locustfile_mix: dict[str, float] = {}
+    from_locust: bool = False

@@ -1,0 +1,140 @@
+"""What to do: the scenario, as read from a file and overridden by options."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from chaos.durations import parse_duration
+
+MOST_USERS = 100_000
+Users = Annotated[int, Meta(ge=1, le=MOST_USERS)]
+Rate = Annotated[float, Meta(gt=0, le=100_000)]
+Share = Annotated[float, Meta(gt=0, le=1)]
+Weight = Annotated[float, Meta(gt=0, le=1e6)]
+Text = Annotated[str, Meta(min_length=1)]
+
+
+class Duration(float):
+    """Seconds. Files spell it with a unit."""
+
+
+class Moment(str):
+    """A time into the run: a duration, or a share of the run such as `40%`."""
+
+    @property
+    def is_relative(self) -> bool:
+        return self.endswith("%")
+
+    def seconds_into(self, run_duration: float) -> float:
+        if not self.is_relative:
+            return parse_duration(self)
+        if not self[:-1].replace(".", "", 1).isdecimal() or float(self[:-1]) >= 100:
+            raise ValueError(f"{str(self)!r} is not a share of the run from 0% to under 100%.")
+        return run_duration * float(self[:-1]) / 100
+
+
+class Section(Struct, frozen=True, forbid_unknown_fields=True):
+    """A table of a scenario file. Faults and workloads describe their options with it too."""
+
+
+class Timeouts(Section, frozen=True):
+    connect: Duration = Duration(10)
+    stall: Duration = Duration(30)
+    first_token: Duration | None = None
+    startup: Duration | None = None
+    idle: Duration = Duration(15)
+
+    @property
+    def first_token_limit(self) -> float:
+        return self.first_token or 4 * self.stall
+
+    @property
+    def startup_limit(self) -> float:
+        return self.startup or 1800
+
+
+class Client(Section, frozen=True):
+    model: Text | None = None
+    api_key_env: Text | None = None
+    ca_file: Text | None = None
+    insecure: bool = False
+    headers: dict[str, str] = {}
+    extra_body: dict[str, Any] = {}
+
+
+class Server(Section, frozen=True):
+    """What the user declares about the server, since no request can find it out."""
+
+    deterministic: bool = False
+    raw_logits: bool = False
+    strict_tools: bool = True
+
+
+class WorkloadChoice(Section, frozen=True):
+    name: str
+    weight: Weight = 1.0
+    options: dict[str, Any] = {}
+
+
+class FaultChoice(Section, frozen=True):
+    name: str
+    at: list[Moment] = []
+    every: Duration | None = None
+    random: Duration | None = None
+    lasts: Duration | None = None
+    overlap: bool = False
+    share: Share | None = None
+    options: dict[str, Any] = {}
+
+
+class Stage(Section, frozen=True):
+    kind: Literal["ramp", "hold", "burst", "idle"]
+    duration: Duration
+    users: Users | None = None
+    rate: Rate | None = None
+
+
+class Waiver(Section, frozen=True):
+    signature: Text
+    reason: Text
+
+
+class Scenario(Section, frozen=True):
+    description: str = ""
+    duration: Duration | None = None
+    users: Users | None = None
+    rate: Rate | None = None
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
+    plugins: list[str] = []
+    workloads: list[WorkloadChoice] = []
+    faults: list[FaultChoice] = []
+    stages: list[Stage] = []
+    waivers: list[Waiver] = []
+    timeouts: Timeouts = field(default_factory=Timeouts)
+    client: Client = field(default_factory=Client)
+    server: Server = field(default_factory=Server)
+
+
+def to_plain(value: object) -> float | str:
+    """msgspec's encoding hook for the two types above."""
+    if isinstance(value, Duration):
+        return float(value)
+    if isinstance(value, Moment):
+        return value[:]
+    raise NotImplementedError(type(value))
+
+
+def from_plain(kind: type, value: object) -> object:
+    """The inverse of `to_plain`."""
+    return kind(value)
+
+
+def from_spelling(kind: type, value: object) -> object:
+    """msgspec's decoding hook for what a user wrote."""
+    if kind is Moment:
+        Moment(value).seconds_into(1)
+        return Moment(value)
+    seconds = parse_duration(str(value))
+    if not seconds:
+        raise ValueError("The duration must be above zero.")
+    return Duration(seconds)

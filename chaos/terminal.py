@@ -1,0 +1,35 @@
+"""Outliving the terminal."""
+
+import os
+import signal
+import sys
+from typing import Any, TextIO
+
+
+class _Forgiving:
+    """A stream that turns into /dev/null at its first failed write."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except UnicodeEncodeError:
+            self.write(text.encode("ascii", "backslashreplace").decode())
+        except OSError:
+            null = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(null, self._stream.fileno())
+            os.close(null)
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def survive_hangup() -> None:
+    """Go on when the terminal closes, or whatever reads our output does."""
+    # A handler, since children would inherit SIG_IGN.
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    sys.stdout, sys.stderr = _Forgiving(sys.stdout), _Forgiving(sys.stderr)
