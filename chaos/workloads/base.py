@@ -1,0 +1,66 @@
+"""What a workload is."""
+
+from collections.abc import Callable, Generator, Iterable, Mapping
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, ClassVar
+
+from chaos.protocol import Answer, Violation
+from chaos.registry import Registry
+from chaos.scenario import Section
+from chaos.sections import convert
+from chaos.wire import Profile, SocketPlan
+
+CHAT = "/v1/chat/completions"
+COMPLETIONS = "/v1/completions"
+RESPONSES = "/v1/responses"
+
+
+@dataclass(frozen=True)
+class Request:
+    path: str
+    body: dict[str, Any]
+    headers: Mapping[str, str] = field(default_factory=dict)
+    # A 4xx is a correct reply to this request.
+    invites_refusal: bool = False
+    # Checks that only the workload can make, run on a whole and otherwise sound answer.
+    verify: Callable[[Answer], Iterable[Violation]] | None = None
+    # A disconnect that is part of the workload, in place of the scenario's socket faults.
+    drop: SocketPlan | None = None
+
+
+# Yields requests one by one, and is sent each one's answer, or None unless it succeeded.
+Session = Generator[Request, Answer | None, None]
+
+
+class Workload:
+    """Subclass this with a `name`, a `summary` and a `session`; that registers it."""
+
+    name: str
+    summary: str
+    # Features of the server that it needs; see `Profile.features`.
+    needs: ClassVar[tuple[str, ...]] = ()
+    # It could take a server down, so a shared or remote one gets it only on request.
+    disruptive: ClassVar[bool] = False
+
+    class Options(Section, frozen=True):
+        pass
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            WORKLOADS.add(cls)
+
+    def __init__(self, profile: Profile, options: Mapping[str, Any]) -> None:
+        self.profile = profile
+        self.options: Any = convert(options, self.Options)
+
+    def session(self, rng: Random) -> Session:
+        """One user's requests in a row. All chance must come from `rng`."""
+        raise NotImplementedError
+
+    def did_its_job(self, answer: Answer) -> bool:
+        """Whether this answer shows the feature that the workload is there to exercise."""
+        return True
+
+
+WORKLOADS: Registry[Workload] = Registry("workload", "chaos.workloads")

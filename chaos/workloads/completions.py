@@ -1,0 +1,21 @@
+from random import Random
+
+from chaos.workloads import prompts
+from chaos.workloads.base import COMPLETIONS, Request, Session, Workload
+
+
+class Completions(Workload):
+    name = "completions"
+    summary = "Streamed text completions with logprobs."
+    needs = ("completions",)
+
+    def session(self, rng: Random) -> Session:
+        body = {
+            "prompt": prompts.prompt(rng, self.profile),
+            "max_tokens": prompts.answer_length(rng, self.profile),
+            "temperature": rng.choice((0, 0.7, 1)),
+            **prompts.streamed(),
+        }
+        if "logprobs" in self.profile.features:
+            body["logprobs"] = prompts.top_logprobs(rng, self.profile)
+        yield Request(COMPLETIONS, body)

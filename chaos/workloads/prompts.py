@@ -1,0 +1,63 @@
+"""Prompts of varied length and script, made without a tokenizer."""
+
+from random import Random
+from typing import Any
+
+from chaos.wire import Profile
+from chaos.workloads.markers import new_marker
+
+_VOCABULARY = (
+    "river stone lantern orchard engine winter harbour signal meadow copper window thunder "
+    "garden ladder compass bridge candle valley market feather island mirror railway forest "
+    "kitchen planet letter doctor summer bottle school silver animal travel number season "
+)
+WORDS = _VOCABULARY.split()
+NON_ASCII = (
+    "naïve café",
+    "Größe",
+    "привет мир",
+    "你好世界",
+    "こんにちは",
+    "مرحبا",
+    "🙂🚀",
+    "a\u2028b",
+)
+_TASKS = (
+    "Write a short story about {}.",
+    "Explain {} to a child.",
+    "List some facts about {}.",
+    "Translate into French: {}.",
+    "Write a poem about {}.",
+)
+# A marker, a task and a chat template, in tokens, with room to spare.
+_OVERHEAD = 160
+
+
+def words(rng: Random, count: int) -> str:
+    return " ".join(rng.choices(WORDS, k=count))
+
+
+def prompt(rng: Random, profile: Profile) -> str:
+    """Mostly short, sometimes long, and never more than half of the context."""
+    room = max(1, (profile.context_length // 2 - _OVERHEAD) // 2)
+    topic = words(rng, min(room, 2 + int(rng.expovariate(1 / 25))))
+    if rng.random() < 0.25:
+        topic += " " + rng.choice(NON_ASCII)
+    return f"Reference {new_marker(rng)}. {rng.choice(_TASKS).format(topic)}"
+
+
+def user_says(text: str) -> list[dict[str, Any]]:
+    return [{"role": "user", "content": text}]
+
+
+def answer_length(rng: Random, profile: Profile) -> int:
+    return min(rng.choice((8, 24, 48, 96, 160)), max(1, profile.context_length // 4))
+
+
+def top_logprobs(rng: Random, profile: Profile) -> int:
+    return min(rng.choice((0, 1, 2, 5, 5)), profile.max_logprobs)
+
+
+def streamed() -> dict[str, Any]:
+    """The fields of a stream that ends with its usage, which the checks count against."""
+    return {"stream": True, "stream_options": {"include_usage": True}}
