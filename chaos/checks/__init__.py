@@ -1,0 +1,5 @@
+"""Pure folds from events to findings, and from findings to a verdict."""
+
+from chaos.checks.base import CHECKS, Check
+
+__all__ = ["CHECKS", "Check"]

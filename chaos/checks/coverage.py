@@ -1,0 +1,71 @@
+from collections.abc import Iterator
+
+from chaos.checks.base import Check
+from chaos.checks.history import History
+from chaos.durations import format_duration
+from chaos.events import Event, Sight, TesterError
+
+MOST_LOST = 0.25
+MOST_BLIND = 0.25
+
+
+class Coverage(Check):
+    name = "coverage"
+    summary = "The run did enough, and saw enough, for a pass to mean something."
+
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
+        self._crashes: dict[str, str] = {}
+        self._log_blind_since: float | None = None
+        self._log_blind_for = 0.0
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, TesterError):
+            self._crashes.setdefault(event.part, event.error)
+        if isinstance(event, Sight) and event.source == "log":
+            self._log_blind_for = self._blind_seconds()
+            self._log_blind_since = None if event.seeing else event.at
+
+    def doubts(self) -> Iterator[str]:
+        history, ended = self.history, self.history.ended
+        for part, error in self._crashes.items():
+            yield f"The {part} crashed: {error}"
+        if ended is None:
+            return
+        if ended.ending != "completed":
+            planned = history.scenario.duration
+            of_planned = f" of {format_duration(planned)}" if planned else ""
+            lasted = format_duration(ended.load_seconds)
+            yield f"The run ended after {lasted}{of_planned}: {ended.detail}"
+        if history.load is None:
+            return
+        yield from self._lost_load()
+        if ended.ending == "completed":
+            yield from self._idle_parts()
+        if (blind := self._blind_seconds()) > MOST_BLIND * (history.now - history.load.at):
+            yield f"The server's log could not be read for {format_duration(blind)}."
+
+    def _lost_load(self) -> Iterator[str]:
+        history = self.history
+        lost = {name: n for (outcome, name), n in history.symptoms.items() if outcome == "excused"}
+        lost |= {"shed": history.symptoms["rejected", "shed"], "undelivered": history.undelivered}
+        share = sum(lost.values()) / max(1, history.total() + history.undelivered)
+        if share > MOST_LOST:
+            parts = ", ".join(f"{name}: {count}" for name, count in lost.items() if count)
+            yield f"{share:.0%} of the load tested nothing ({parts}); the limit is {MOST_LOST:.0%}."
+        elif not history.total("ok") + history.symptoms["rejected", "invited"]:
+            yield "No request succeeded."
+
+    def _idle_parts(self) -> Iterator[str]:
+        history = self.history
+        assert history.load is not None
+        reasons = {f"{skip.kind} {skip.name}": f" {skip.reason}" for skip in history.skipped}
+        for part in history.load.named:
+            kind, _, name = part.partition(" ")
+            done = history.faults_fired if kind == "fault" else history.exercised
+            if not done[name]:
+                yield f"The {part} never did its job.{reasons.get(part, '')}"
+
+    def _blind_seconds(self) -> float:
+        since = self._log_blind_since
+        return self._log_blind_for + (0 if since is None else self.history.now - since)

@@ -1,0 +1,190 @@
+"""The state of a run that several checks need, folded once."""
+
+from collections import Counter, deque
+from dataclasses import dataclass
+
+from chaos import events
+from chaos.checks.outages import Outage
+from chaos.events import Outcome, Source
+from chaos.histogram import Histogram
+from chaos.scenario import Scenario
+
+# Enough to cover every request that is still unsettled.
+_REMEMBERED = 32
+# What a fault sets off may show a moment after the fault is over.
+AFTERGLOW = 3.0
+
+
+@dataclass
+class FaultWindow:
+    fired: events.FaultFired
+    ended: float | None = None
+
+    def covers(self, at: float) -> bool:
+        return self.fired.at <= at and (self.ended is None or at <= self.ended + AFTERGLOW)
+
+
+class History:
+    def __init__(self) -> None:
+        self.now = 0.0
+        self.started: events.RunStarted | None = None
+        self.load: events.LoadStarted | None = None
+        self.ended: events.RunEnded | None = None
+        self.listening = False
+        self.up_since: float | None = None
+        self.sight: dict[Source, events.Sight] = {}
+        self.ever_seen: set[Source] = set()
+        self.skipped: list[events.Skipped] = []
+        self.sample: events.ServerSample | None = None
+        self.outages: deque[Outage] = deque(maxlen=_REMEMBERED)
+        self.fault_windows: deque[FaultWindow] = deque(maxlen=_REMEMBERED)
+        self.requests: Counter[tuple[str, Outcome]] = Counter()
+        self.symptoms: Counter[tuple[Outcome, str]] = Counter()
+        self.exercised: Counter[str] = Counter()
+        self.faults_fired: Counter[str] = Counter()
+        self.deaths: Counter[tuple[str, bool]] = Counter()
+        self.cancelled_errors: Counter[str] = Counter()
+        self.chunks = self.undelivered = 0
+        self.last_tally: events.Tally | None = None
+        self.first_token, self.inter_token = Histogram(), Histogram()
+
+    @property
+    def scenario(self) -> Scenario:
+        return self.started.scenario if self.started else Scenario()
+
+    @property
+    def outage(self) -> Outage | None:
+        """The outage that is going on."""
+        return self.outages[-1] if self.outages and self.outages[-1].ended is None else None
+
+    @property
+    def is_serving(self) -> bool:
+        return self.up_since is not None and self.outage is None
+
+    @property
+    def open_faults(self) -> list[events.FaultFired]:
+        return [window.fired for window in self.fault_windows if window.ended is None]
+
+    @property
+    def sees_cancellations(self) -> bool:
+        return bool(self.ever_seen & {"log", "probe"})
+
+    def sees(self, source: Source) -> bool:
+        return source in self.sight and self.sight[source].seeing
+
+    def total(self, outcome: Outcome | None = None) -> int:
+        return sum(n for (_, had), n in self.requests.items() if outcome in (None, had))
+
+    def fault_at(self, at: float) -> events.FaultFired | None:
+        """The newest fault whose effects could show at that time."""
+        return next((w.fired for w in reversed(self.fault_windows) if w.covers(at)), None)
+
+    def outage_at(self, at: float, lead: float = AFTERGLOW) -> Outage | None:
+        """A server falls before the first sign of it: `lead` says by how long."""
+        for outage in reversed(self.outages):
+            if outage.began - lead <= at and (outage.ended is None or at <= outage.ended):
+                return outage
+        return None
+
+    def is_news(self, sign: events.DownSign) -> bool:
+        if not self.listening:
+            return False
+        if outage := self.outage:
+            return outage.kind is None and sign.kind not in outage.signs
+        return sign.at > (self.up_since or 0)
+
+    def observe(self, event: events.Event) -> Outage | None:
+        """Returns the outage whose kind this event settles, if any."""
+        self.now = max(self.now, event.at)
+        match event:
+            case events.RunStarted():
+                self.started = event
+            case events.Listening():
+                self.listening = True
+            case events.LoadStarted():
+                self.load = event
+            case events.Skipped():
+                self.skipped.append(event)
+            case events.Sight():
+                self.sight[event.source] = event
+                if event.seeing:
+                    self.ever_seen.add(event.source)
+            case events.ServerSample():
+                self.sample = event
+            case events.Tally():
+                self._add(event)
+            case events.Logged() if event.incident.kind in ("cancelled_error", "cancel_scope"):
+                self.cancelled_errors[self.cancellation_kind(event)] += event.count
+            case events.FaultFired():
+                self.fault_windows.append(FaultWindow(event))
+            case events.FaultEnded():
+                self._close_window(event)
+            case events.DownSign() if self.is_news(event):
+                self._add_sign(event)
+            case events.Aftermath() if outage := self.outage:
+                outage.aftermath = event
+                outage.kind = outage.kind_from_signs()
+                return self._count(outage) if outage.kind else None
+            case events.ServerUp():
+                self.up_since = event.at
+                return self._end_outage(event.at, event.same_process)
+            case events.RunEnded():
+                self.ended = event
+                return self._end_outage(None, None)
+        return None
+
+    def cancellation_kind(self, logged: events.Logged) -> str:
+        if logged.incident.kind == "cancel_scope":
+            return "cancel_scope"
+        fault = self.fault_at(logged.at)
+        return "injected" if fault and "cut" in fault.excuses else "unplanned"
+
+    def _add(self, tally: events.Tally) -> None:
+        for count in tally.counts:
+            self.requests[count.workload, count.outcome] += count.requests
+            # The names of failures are unbounded, and the findings hold them.
+            if count.outcome != "failed":
+                self.symptoms[count.outcome, count.symptom] += count.requests
+        self.exercised.update(tally.exercised)
+        self.faults_fired.update(tally.socket_faults)
+        self.chunks += tally.chunks
+        self.undelivered += tally.undelivered
+        self.first_token.merge(tally.first_token)
+        self.inter_token.merge(tally.inter_token)
+        self.last_tally = tally
+
+    def _close_window(self, event: events.FaultEnded) -> None:
+        self.faults_fired[event.fault] += event.took_effect
+        for window in self.fault_windows:
+            if window.fired.number == event.number:
+                window.ended = event.at
+
+    def _add_sign(self, sign: events.DownSign) -> None:
+        outage = self.outage
+        if outage is None:
+            outage = Outage(sign.at, on_first_request=self.up_since is None)
+            self.outages.append(outage)
+        outage.signs[sign.kind] = sign
+        outage.began = min(outage.began, sign.at)
+        lethal = [f for f in self.open_faults if f.lethal and f.at <= outage.began]
+        outage.injected_by = lethal[0] if lethal else None
+        nearby = self.fault_at(outage.began)
+        outage.during = nearby.fault if nearby and not nearby.lethal else None
+
+    def _end_outage(self, at: float | None, same_process: bool | None) -> Outage | None:
+        outage = self.outage
+        if outage is None:
+            return None
+        outage.ended = at
+        if outage.kind:
+            return None
+        closely = self.sees("process") or self.sees("log")
+        outage.kind = outage.kind_from_signs() or outage.kind_in_hindsight(same_process, closely)
+        return self._count(outage)
+
+    def _count(self, outage: Outage) -> Outage:
+        if outage.kind == "death":
+            cause = outage.cause
+            label = (cause.known or "other") if cause else "unknown"
+            self.deaths[label, outage.injected_by is not None] += 1
+        return outage

@@ -1,0 +1,116 @@
+"""Runs every check over the events, live or from a journal, and gives the verdict."""
+
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from chaos.checks.base import CHECKS, Check, Finding
+from chaos.checks.history import History
+from chaos.checks.outages import Outage
+from chaos.checks.verdict import Result, Skip, Totals, Verdict
+from chaos.events import OUTCOMES, Event
+from chaos.histogram import Histogram
+from chaos.plugins import describe
+
+Answer = TypeVar("Answer")
+
+
+class Judge:
+    def __init__(self, checks: Iterable[type[Check]] = CHECKS) -> None:
+        self.history = History()
+        self._crashes: dict[str, str] = {}
+        self._checks: list[Check] = []
+        for kind in checks:
+            try:
+                self._checks.append(kind(self.history))
+            except Exception as error:
+                self._crashes[kind.name] = describe(error)
+
+    def observe(self, event: Event) -> Outage | None:
+        """Returns the outage whose kind this event settles, if any."""
+        outage = self.history.observe(event)
+        self._ask_each(lambda check: check.observe(event))
+        if outage:
+            self._ask_each(lambda check: check.observe_outage(outage))
+        return outage
+
+    def findings(self) -> list[Finding]:
+        """The worst first. Two checks may see one cause, which is still one finding."""
+        merged: dict[str, Finding] = {}
+        for check in self._checks:
+            for signature, finding in check.findings.items():
+                if twin := merged.get(signature):
+                    twin.count += finding.count
+                    twin.evidence = twin.evidence or finding.evidence
+                else:
+                    merged[signature] = self._with_waiver(finding)
+        return sorted(merged.values(), key=lambda f: (f.waived, f.severity != "error", f.first_at))
+
+    def verdict(self) -> Verdict:
+        history, findings = self.history, self.findings()
+        started, load = history.started, history.load
+        strict = started is not None and started.strict
+        failing = [f for f in findings if not f.waived and (strict or f.severity == "error")]
+        doubts = [d for _, found in self._ask_each(lambda c: list(c.doubts())) for d in found]
+        skipped = [Skip(skip.kind, skip.name, skip.reason) for skip in history.skipped]
+        for check, reason in self._ask_each(lambda check: check.why_skipped()):
+            if reason:
+                skipped.append(Skip("check", check.name, reason))
+        doubts += [f"The check {name} crashed: {error}" for name, error in self._crashes.items()]
+        result: Result = "fail" if failing else "inconclusive" if doubts else "pass"
+        return Verdict(
+            verdict=result,
+            reasons=[finding.summary for finding in failing] + doubts,
+            findings=findings,
+            totals=self._totals(),
+            scenario=started.scenario_name if started else "",
+            seed=history.scenario.seed,
+            model=load.model if load else None,
+            server_version=load.server_version if load else None,
+            started_at=started.at if started else None,
+            load_seconds=history.ended.load_seconds if history.ended else 0.0,
+            workloads={name: history.exercised[name] for name in (load.workloads if load else ())},
+            faults={name: history.faults_fired[name] for name in (load.faults if load else ())},
+            skipped=skipped,
+            observed=sorted(history.ever_seen),
+            first_token_seconds=_percentiles(history.first_token),
+            inter_token_seconds=_percentiles(history.inter_token),
+        )
+
+    def _ask_each(self, ask: Callable[[Check], Answer]) -> list[tuple[Check, Answer]]:
+        """A check that raises is retired, and the others go on."""
+        answers = []
+        for check in self._checks:
+            if check.name not in self._crashes:
+                try:
+                    answers.append((check, ask(check)))
+                except Exception as error:
+                    self._crashes[check.name] = describe(error)
+        return answers
+
+    def _with_waiver(self, finding: Finding) -> Finding:
+        for waiver in self.history.scenario.waivers:
+            if fnmatchcase(finding.signature, waiver.signature):
+                return replace(finding, waived=True, waiver_reason=waiver.reason)
+        return replace(finding)
+
+    def _totals(self) -> Totals:
+        history = self.history
+        return Totals(
+            requests=history.total(),
+            chunks=history.chunks,
+            **{outcome: history.total(outcome) for outcome in OUTCOMES},
+            undelivered=history.undelivered,
+            engine_deaths=history.deaths.total(),
+            injected_deaths=sum(n for (_, injected), n in history.deaths.items() if injected),
+            cancelled_errors=history.cancelled_errors.total()
+            if history.sees_cancellations
+            else None,
+        )
+
+
+def _percentiles(histogram: Histogram) -> dict[str, float | None]:
+    values = {f"p{percent}": histogram.quantile(percent / 100) for percent in (50, 95, 99)}
+    return {name: value and round(value, 4) for name, value in values.items()}

@@ -1,0 +1,40 @@
+from chaos.checks.base import Check, provoked_by
+from chaos.events import Event, Logged, Severity
+from chaos.text import shorten
+
+NO_LOG = "Pass --server-log FILE, or launch the server with `vllm-chaos soak -- vllm serve ...`."
+
+_SEVERITIES: dict[str, Severity] = {
+    "cancel_scope": "error",
+    # When it harms a request, that request fails the run.
+    "cancelled_error": "warning",
+    "exception": "warning",
+}
+
+
+class LoggedErrors(Check):
+    name = "logged-errors"
+    summary = "The server's log shows no CancelledError, broken cancel scope or other traceback."
+
+    def observe(self, event: Event) -> None:
+        if not isinstance(event, Logged) or event.incident.kind not in _SEVERITIES:
+            return
+        incident, cause = event.incident, event.incident.root_cause
+        fault = self.history.fault_at(event.at)
+        expected = fault is not None and bool(fault.excuses)
+        fallout = incident.aftermath or self.history.outage_at(event.at) is not None
+        if incident.kind != "cancel_scope" and (expected or fallout or incident.warning):
+            return
+        what = f"{cause.type}: {cause.message}".rstrip(": ") if cause else "a traceback"
+        place = f" (at {cause.frame})" if cause and cause.frame else ""
+        self.report(
+            provoked_by(incident.signature, fault.fault if fault else None),
+            _SEVERITIES[incident.kind],
+            f"The server logged {shorten(what.splitlines()[0], 200)}{place}",
+            evidence=[incident.excerpt],
+            count=event.count,
+            advice=cause.advice if cause else None,
+        )
+
+    def why_skipped(self) -> str | None:
+        return None if "log" in self.history.sight else NO_LOG

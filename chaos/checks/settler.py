@@ -1,0 +1,138 @@
+"""Gives every request its one outcome.
+
+A cut stream can be reported before the death that cut it. So a request that went wrong is held
+until the server has been seen alive after it, or an outage or fault explains it.
+"""
+
+from collections import Counter
+
+from chaos.checks.base import MOST_EVIDENCE, provoked_by
+from chaos.checks.history import History
+from chaos.checks.stalls import StallJudge
+from chaos.checks.symptoms import Symptom, symptom_of
+from chaos.events import Count, Outcome, Tally, Trouble
+from chaos.wire import Attempt, Batch
+
+SETTLE_SECONDS = 2.0
+LEFT_HANGING = "aftermath:clients-left-hanging"
+_MOST_TROUBLES_IN_A_TALLY = 50
+_MOST_REMEMBERED_SIGNATURES = 1000
+
+
+class Settler:
+    def __init__(self, history: History) -> None:
+        self.stalls = StallJudge()
+        self._history = history
+        self._held: list[tuple[Attempt, Symptom]] = []
+        self._tally = Tally(at=0)
+        self._counts: Counter[tuple[str, Outcome, str]] = Counter()
+        self._troubles: dict[str, Trouble] = {}
+        self._evidence_given: Counter[str] = Counter()
+
+    @property
+    def holds_any(self) -> bool:
+        return bool(self._held)
+
+    def take(self, batch: Batch) -> None:
+        """The batch's times must already be on the conductor's clock."""
+        tally = self._tally
+        tally.undelivered += batch.undelivered
+        tally.in_flight, tally.lag = batch.in_flight, max(tally.lag, batch.lag)
+        tally.first_token.merge(batch.first_token)
+        tally.inter_token.merge(batch.inter_token)
+        for attempt in batch.attempts:
+            tally.chunks += attempt.chunks
+            if fault := attempt.socket_fault:
+                tally.socket_faults[fault] = tally.socket_faults.get(fault, 0) + 1
+            if attempt.exercised:
+                tally.exercised[attempt.workload] = tally.exercised.get(attempt.workload, 0) + 1
+            symptom = symptom_of(attempt)
+            if symptom.outcome == "ok":
+                self.stalls.note_finished(attempt.started, attempt.ended)
+            if symptom.harm:
+                self._held.append((attempt, symptom))
+            else:
+                self._count(attempt, symptom)
+
+    def settle(self, now: float, alive_at: float, final: bool = False) -> Tally:
+        """`alive_at` is when the server was last seen to produce a token."""
+        held, self._held = self._held, []
+        for attempt, symptom in held:
+            ripe_at = attempt.ended + SETTLE_SECONDS
+            explained = now >= ripe_at and self._explain(attempt, symptom)
+            if final or explained or alive_at >= ripe_at:
+                self._count(
+                    attempt, self._explain(attempt, symptom) or self._blame(attempt, symptom)
+                )
+            else:
+                self._held.append((attempt, symptom))
+        tally = self._tally
+        tally.at = now
+        tally.counts = [Count(*key, requests) for key, requests in self._counts.items()]
+        tally.troubles = list(self._troubles.values())
+        self._tally = Tally(at=0, in_flight=tally.in_flight)
+        self._counts, self._troubles = Counter(), {}
+        return tally
+
+    def _explain(self, attempt: Attempt, symptom: Symptom) -> Symptom | None:
+        """The symptom as a fault or an outage accounts for it."""
+        outage = self._history.outage_at(attempt.ended)
+        if outage and not outage.injected_by:
+            if outage.may_be_the_network:
+                return Symptom("excused", "network")
+            # No summary, since the outage is the one finding.
+            return Symptom("failed", "outage")
+        for window in reversed(self._history.fault_windows):
+            fault = window.fired
+            began_in_time = window.ended is None or attempt.started <= window.ended
+            if began_in_time and window.covers(attempt.ended) and symptom.harm in fault.excuses:
+                return Symptom("excused", fault.fault)
+        if outage and symptom.harm == "stall":
+            summary = "Clients got no error when the server was lost, and waited in vain."
+            return Symptom(
+                "failed", provoked_by(LEFT_HANGING, outage.fault), summary, check="aftermath"
+            )
+        return None
+
+    def _blame(self, attempt: Attempt, symptom: Symptom) -> Symptom:
+        if symptom.outcome != "failed":
+            return symptom
+        if symptom.harm == "stall":
+            symptom = self.stalls.judge(attempt, symptom)
+        nearby = self._history.fault_at(attempt.ended)
+        fault = attempt.socket_fault or (nearby.fault if nearby else None)
+        if symptom.outcome == "failed":
+            return symptom._replace(name=provoked_by(symptom.name, fault))
+        return symptom
+
+    def _count(self, attempt: Attempt, symptom: Symptom) -> None:
+        if symptom.summary:
+            symptom = self._note_trouble(attempt, symptom)
+        self._counts[attempt.workload, symptom.outcome, symptom.name] += 1
+
+    def _note_trouble(self, attempt: Attempt, symptom: Symptom) -> Symptom:
+        if symptom.name not in self._troubles and len(self._troubles) >= _MOST_TROUBLES_IN_A_TALLY:
+            name = f"requests:more-{symptom.severity}s"
+            symptom = symptom._replace(name=name, summary="Requests failed in many more ways.")
+        name = symptom.name
+        trouble = self._troubles.setdefault(
+            name, Trouble(name, symptom.check, symptom.severity, symptom.summary, count=0)
+        )
+        trouble.count += 1
+        given = self._evidence_given
+        if given[name] < MOST_EVIDENCE and (
+            name in given or len(given) < _MOST_REMEMBERED_SIGNATURES
+        ):
+            given[name] += 1
+            trouble.evidence.append(_evidence(attempt))
+        return symptom
+
+
+def _evidence(attempt: Attempt) -> str:
+    course = f"Request {attempt.name} ({attempt.workload}): status {attempt.status or 'none'}, "
+    course += f"{attempt.chunks} chunks in {attempt.ended - attempt.started:.1f} s, {attempt.end}"
+    lines = [f"{course} ({attempt.detail})" if attempt.detail else course]
+    lines += [violation.evidence for violation in attempt.violations]
+    if attempt.error:
+        lines.append(f"{attempt.error.type or 'Error'}: {attempt.error.message}")
+    return "\n".join([*lines, attempt.sent])

@@ -1,0 +1,48 @@
+"""Tells a stuck request from one that waited its turn on a busy server."""
+
+from collections import deque
+
+from chaos.checks.symptoms import Symptom
+from chaos.events import ServerSample
+from chaos.wire import Attempt
+
+# The gauges trail the scheduler, and a sample is taken only once a second.
+_SLACK = 1.0
+_REMEMBERED_SAMPLES = 3600
+# A request waits a step or two on any server. Only a queue that stays can explain a stall.
+_QUEUED_SHARE = 0.5
+
+
+class StallJudge:
+    def __init__(self) -> None:
+        self._samples: deque[ServerSample] = deque(maxlen=_REMEMBERED_SAMPLES)
+        # For each second in which requests finished, when the youngest of them had started.
+        self._finished: deque[tuple[int, float]] = deque(maxlen=_REMEMBERED_SAMPLES)
+
+    def note_sample(self, sample: ServerSample) -> None:
+        self._samples.append(sample)
+
+    def note_finished(self, started: float, ended: float) -> None:
+        second = int(ended)
+        if self._finished and self._finished[-1][0] == second:
+            started = max(started, self._finished.pop()[1])
+        self._finished.append((second, started))
+
+    def judge(self, attempt: Attempt, symptom: Symptom) -> Symptom:
+        """For a missed deadline while the server as a whole went on."""
+        since, until = attempt.last_progress, attempt.ended
+        overtaken = any(started > since and second <= until for second, started in self._finished)
+        if overtaken and not self._was_crowded(since, until):
+            summary = (
+                f"{symptom.summary} while later requests finished, with no queue to explain it."
+            )
+            return symptom._replace(summary=summary, check="stall")
+        summary = "Requests missed their deadline on a busy server. Lower the load, or raise "
+        summary += "--stall-timeout or --first-token-timeout."
+        return Symptom("excused", "stall:overload", summary, severity="warning", check="stall")
+
+    def _was_crowded(self, since: float, until: float) -> bool:
+        samples = [sample for sample in self._samples if since - _SLACK <= sample.at <= until]
+        if len({sample.preemptions for sample in samples} - {None}) > 1:
+            return True
+        return sum(bool(sample.waiting) for sample in samples) > _QUEUED_SHARE * len(samples)

@@ -1,0 +1,54 @@
+"""The verdict, which is also the content of `verdict.json`."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from chaos.checks.base import Finding
+
+Result = Literal["pass", "fail", "inconclusive"]
+EXIT_STATUS: dict[Result, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
+BAD_USAGE = 2
+
+
+class Totals(Struct):
+    requests: int
+    chunks: int
+    ok: int
+    rejected: int
+    abandoned: int
+    excused: int
+    failed: int
+    undelivered: int
+    engine_deaths: int
+    injected_deaths: int
+    # None when there was nowhere to see them.
+    cancelled_errors: int | None
+
+
+class Skip(Struct):
+    kind: str
+    name: str
+    reason: str
+
+
+class Verdict(Struct, kw_only=True):
+    format: int = 1
+    verdict: Result
+    # Why it is not a pass.
+    reasons: list[str]
+    findings: list[Finding]
+    totals: Totals
+    scenario: str
+    seed: int | None
+    model: str | None
+    server_version: str | None
+    started_at: float | None
+    load_seconds: float
+    # How often each workload did its job, and each fault took effect.
+    workloads: dict[str, int]
+    faults: dict[str, int]
+    skipped: list[Skip]
+    observed: list[str]
+    first_token_seconds: dict[str, float | None]
+    inter_token_seconds: dict[str, float | None]
