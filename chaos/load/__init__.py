@@ -1,0 +1,1 @@
+"""The load: Locust users and their socket client. The only package that imports gevent."""

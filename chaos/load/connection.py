@@ -1,0 +1,120 @@
+"""One user's HTTP/1.1 connection, with the socket in reach of faults."""
+
+import ssl
+import struct
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from urllib.parse import quote, urlsplit
+
+from gevent import socket
+
+from chaos import __version__
+from chaos.wire import Endpoint
+
+# vLLM closes idle connections after 5 s. Retiring ours sooner avoids racing it.
+LONGEST_IDLE = 3.0
+
+Socket = socket.socket
+
+
+class Route:
+    """Where requests go and what they all share."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        parts = urlsplit(endpoint.url)
+        secure = parts.scheme == "https"
+        self.host = parts.hostname or ""
+        self.port = parts.port or (443 if secure else 80)
+        self.tls = _tls_context(endpoint) if secure else None
+        self._base_path = quote(parts.path, safe="/%:@!$&'()*+,;=")
+        self._headers = {
+            "host": parts.netloc
+            if parts.netloc.isascii()
+            else parts.netloc.encode("idna").decode(),
+            "user-agent": f"vllm-chaos/{__version__}",
+            "content-type": "application/json",
+            "accept-encoding": "identity",
+            **{name.lower(): value for name, value in endpoint.headers.items()},
+        }
+
+    def head(self, path: str, length: int, headers: Mapping[str, str]) -> bytes:
+        merged = {**self._headers, **{name.lower(): value for name, value in headers.items()}}
+        merged["content-length"] = str(length)
+        lines = [f"POST {self._base_path}{path} HTTP/1.1", *map(": ".join, merged.items())]
+        if any("\r" in line or "\n" in line for line in lines):
+            raise ValueError("A request's path or header holds a line break.")
+        return "\r\n".join([*lines, "", ""]).encode()
+
+
+def _tls_context(endpoint: Endpoint) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=endpoint.ca_file)
+    if endpoint.insecure:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+class Connection:
+    def __init__(self, route: Route, connect_timeout: float) -> None:
+        self.route = route
+        self._connect_timeout = connect_timeout
+        self._socket: Socket | None = None
+        self._idle_since = 0.0
+
+    @property
+    def socket(self) -> Socket:
+        assert self._socket is not None
+        return self._socket
+
+    def open(self, receive_buffer: int | None = None) -> bool:
+        """Make the connection ready for a request. True if it has carried one before."""
+        is_fresh = time.monotonic() - self._idle_since < LONGEST_IDLE
+        if self._socket and is_fresh and not receive_buffer:
+            return True
+        self.close()
+        self._socket = self._connect(receive_buffer)
+        if self.route.tls:
+            self._socket = self.route.tls.wrap_socket(self._socket, server_hostname=self.route.host)
+        return False
+
+    def _connect(self, receive_buffer: int | None) -> Socket:
+        failure = OSError("the host has no address")
+        for family, kind, _, _, address in socket.getaddrinfo(
+            self.route.host, self.route.port, type=socket.SOCK_STREAM
+        ):
+            candidate = self._socket = socket.socket(family, kind)
+            candidate.settimeout(self._connect_timeout)
+            candidate.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if receive_buffer:
+                # Only a buffer set before connecting limits the window that the server sees.
+                candidate.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
+            try:
+                candidate.connect(address)
+            except OSError as error:
+                failure = error
+                self.close()
+            else:
+                return candidate
+        raise failure
+
+    def keep(self) -> None:
+        self._idle_since = time.monotonic()
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+            self._socket = None
+
+    def send_fin(self) -> None:
+        """A bare close would send RST instead whenever unread bytes are waiting."""
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_WR)
+
+    def reset(self) -> None:
+        if self._socket:
+            with suppress(OSError):
+                self._socket.setsockopt(
+                    socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+                )
+        self.close()

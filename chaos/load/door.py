@@ -1,0 +1,146 @@
+"""Ties a run to the life cycle of the `locust` command, which starts the conductor."""
+
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from typing import Any
+
+import gevent
+import msgspec
+from gevent import socket
+from locust import events
+from locust.env import Environment
+from locust.runners import LocalRunner
+
+from chaos import wire
+from chaos.checks.verdict import BAD_USAGE, EXIT_STATUS
+from chaos.load.arguments import add_arguments, options_from
+from chaos.load.link import Link, logger
+from chaos.terminal import survive_hangup
+
+
+class Door:
+    """One Start and Stop is one run, with one conductor."""
+
+    def __init__(self) -> None:
+        self.link: Link | None = None
+        self._conductor: subprocess.Popen[bytes] | None = None
+        self._locust_timer_at: float | None = None
+        self._stopping = False
+
+    def listen(self) -> None:
+        listeners: list[tuple[Any, Any]] = [
+            (events.init_command_line_parser, add_arguments),
+            (events.init, self._on_init),
+            (events.test_start, self._on_start),
+            (events.test_stopping, self._on_stop),
+            (events.quitting, self._on_quit),
+        ]
+        for hook, listener in listeners:
+            hook.add_listener(listener)
+
+    def _on_init(self, environment: Environment, **_: object) -> None:
+        parsed = environment.parsed_options
+        assert parsed is not None
+        if not isinstance(environment.runner, LocalRunner):
+            logger.error(
+                "vllm-chaos runs in one Locust process: no --master, --worker, --processes"
+            )
+            sys.exit(BAD_USAGE)
+        survive_hangup()
+        # Python would raise it in whichever greenlet runs, perhaps the one that awaits the verdict.
+        gevent.signal_handler(signal.SIGINT, gevent.kill, gevent.getcurrent(), KeyboardInterrupt)
+        if not parsed.headless:
+            return
+        # Before Locust starts its timer, so that waiting for the server takes none of the run.
+        link = self._begin(environment)
+        try:
+            ready = link and link.wait_for_plan()
+        except KeyboardInterrupt:
+            ready = None
+            self._finish(environment, ask=True)
+        if not (link and ready and link.plan):
+            self._finish(environment, ask=False)
+            sys.exit(environment.process_exit_code)
+        parsed.num_users = link.plan.users
+        parsed.spawn_rate = parsed.spawn_rate or 100
+
+    def _on_start(self, environment: Environment, **_: object) -> None:
+        assert environment.parsed_options is not None
+        run_time = environment.parsed_options.run_time
+        self._locust_timer_at = time.monotonic() + run_time if run_time else None
+        self._stopping = False
+        link = self.link if environment.parsed_options.headless else self._begin(environment)
+        gevent.spawn(self._stop_locust_after, link, environment)
+
+    def _begin(self, environment: Environment) -> Link | None:
+        parsed = environment.parsed_options
+        assert parsed is not None
+        self.link = self._conductor = None
+        try:
+            options = options_from(parsed, environment.host, _mix_of(environment))
+        except msgspec.ValidationError as error:
+            logger.error("Bad option: %s", error)
+            environment.process_exit_code = BAD_USAGE
+            return None
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._conductor = subprocess.Popen(
+                [sys.executable, "-P", "-m", "chaos.run", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self.link = Link(ours, environment)
+        self.link.send(wire.Begin(options))
+        return self.link
+
+    def _stop_locust_after(self, link: Link | None, environment: Environment) -> None:
+        if link:
+            link.closed.wait()
+        if link is self.link and not self._stopping and environment.runner:
+            assert environment.parsed_options is not None
+            if environment.parsed_options.headless:
+                environment.runner.quit()
+            else:
+                environment.runner.stop()
+
+    def _on_stop(self, environment: Environment, **_: object) -> None:
+        # Locust's timer also counts the waits for the server, so the conductor's clock decides.
+        timer_at, self._locust_timer_at = self._locust_timer_at, None
+        by_timer = timer_at is not None and time.monotonic() >= timer_at - 0.5
+        self._finish(environment, ask=not by_timer)
+
+    def _on_quit(self, environment: Environment, **_: object) -> None:
+        self._finish(environment, ask=True)
+
+    def _finish(self, environment: Environment, ask: bool) -> None:
+        self._stopping = True
+        if not (self.link and self._conductor):
+            return
+        if ask:
+            self.link.send(wire.StopAsked())
+        while not self.link.closed.is_set():
+            try:
+                self.link.closed.wait()
+            except KeyboardInterrupt:
+                self.link.send(wire.StopAsked())
+        status = self._conductor.wait()
+        if status < 0:
+            logger.error("The conductor was killed by signal %d, so there is no verdict.", -status)
+        environment.process_exit_code = EXIT_STATUS["inconclusive"] if status < 0 else status
+
+
+def _mix_of(environment: Environment) -> dict[str, float]:
+    mix: Counter[str] = Counter()
+    for user in environment.user_classes:
+        workloads = getattr(user, "workloads", {})
+        for name, weight in workloads.items():
+            mix[name] += user.weight * weight / sum(workloads.values())
+    return dict(mix)
+
+
+DOOR = Door()
+DOOR.listen()

@@ -1,0 +1,54 @@
+"""What a finished exchange tells the conductor."""
+
+import time
+
+from msgspec.structs import replace
+
+from chaos.load.exchange import Exchange
+from chaos.protocol import Answer
+from chaos.text import printable, shorten
+from chaos.wire import Attempt
+from chaos.workloads import Request, Workload
+from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
+
+_APIS = {CHAT: "chat", COMPLETIONS: "completions", RESPONSES: "responses"}
+_LONGEST_SENT = 3000
+
+
+def observe(
+    exchange: Exchange, workload: Workload, request: Request, encoded: bytes, name: str
+) -> tuple[Attempt, Answer | None]:
+    """The attempt, and the answer if the request succeeded."""
+    response, reader = exchange.response, exchange.response.reader
+    is_whole = exchange.end == "complete" and response.status == 200
+    if is_whole:
+        reader.finish()
+    error, violations = response.error, list(reader.violations)
+    answer = reader.answer() if is_whole and not error and not violations else None
+    if answer and request.verify:
+        violations += request.verify(answer)
+    if violations:
+        answer = None
+    struck_by = exchange.struck_by
+    attempt = Attempt(
+        name=name,
+        workload=workload.name,
+        api=_APIS.get(request.path, "other"),
+        started=exchange.started,
+        last_progress=exchange.last_progress,
+        ended=time.monotonic(),
+        end=exchange.end,
+        detail=printable(exchange.detail),
+        status=response.status,
+        error=error
+        and replace(error, type=printable(error.type), message=printable(error.message)),
+        violations=[replace(found, evidence=printable(found.evidence)) for found in violations],
+        chunks=reader.chunks,
+        socket_fault=struck_by.fault if struck_by else None,
+        invites_refusal=request.invites_refusal,
+        exercised=answer is not None and workload.did_its_job(answer),
+    )
+    if error or violations or exchange.end not in ("complete", "dropped", "interrupted"):
+        sent = encoded[: _LONGEST_SENT + 1].decode()
+        attempt.sent = f"POST {request.path} {shorten(sent, _LONGEST_SENT)}"
+    return attempt, answer

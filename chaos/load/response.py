@@ -1,0 +1,72 @@
+"""HTTP response framing: socket bytes in, body bytes out to a reader."""
+
+import httptools
+
+from chaos.protocol import Reader, ServerError, parse_error
+
+LONGEST_HEAD = 256 * 1024
+LONGEST_ERROR_BODY = 64 * 1024
+
+
+class MalformedResponseError(Exception):
+    pass
+
+
+class Response:
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.status: int | None = None
+        self.received = 0
+        self.complete = False
+        self.reusable = False
+        self._parser = httptools.HttpResponseParser(self)
+        self._has_length = False
+        self._error_body = b""
+        self._now = 0.0
+
+    def feed(self, data: bytes, now: float) -> None:
+        self.received += len(data)
+        self._now = now
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserCallbackError:
+            raise
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            raise MalformedResponseError(f"malformed HTTP: {error}") from None
+        if self.status is None and self.received > LONGEST_HEAD:
+            raise MalformedResponseError(f"malformed HTTP: headers exceed {LONGEST_HEAD} bytes")
+
+    def feed_eof(self) -> None:
+        # httptools never completes a body whose end is the end of the connection.
+        if self.status is not None and not self._has_length:
+            self.complete = True
+
+    def release(self) -> None:
+        """Break the cycle with the parser, so that memory is freed without the collector."""
+        del self._parser
+
+    @property
+    def error(self) -> ServerError | None:
+        if self.status in (None, 200):
+            return self.reader.error
+        return parse_error(self.status or 0, self._error_body)
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name.lower() in (b"content-length", b"transfer-encoding"):
+            self._has_length = True
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        if status >= 200:
+            self.status = status
+
+    def on_body(self, body: bytes) -> None:
+        if self.status == 200:
+            self.reader.feed(body, self._now)
+        else:
+            self._error_body += body[: LONGEST_ERROR_BODY - len(self._error_body)]
+
+    def on_message_complete(self) -> None:
+        if self.status is not None:
+            self.complete = True
+            self.reusable = self._parser.should_keep_alive()

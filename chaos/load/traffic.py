@@ -1,0 +1,146 @@
+"""Runs sessions for Locust's users and collects what they observe."""
+
+import json
+import time
+from itertools import count, pairwise
+from random import Random
+from typing import Any
+
+import gevent
+from locust.env import Environment
+
+from chaos.histogram import Histogram
+from chaos.load import sabotage
+from chaos.load.connection import Connection, Route
+from chaos.load.exchange import Deadlines, Exchange
+from chaos.load.gate import Gate
+from chaos.load.lag import LagMeter
+from chaos.load.observation import observe
+from chaos.load.response import Response
+from chaos.load.table import show_in_table
+from chaos.protocol import Answer, open_reader
+from chaos.wire import Attempt, Batch, Pace, Plan
+from chaos.workloads import Request, Workload
+from chaos.workloads.mix import Mix
+
+# Keeps users from spinning on a server that fails or refuses at once.
+_PAUSE_AFTER_FAILURE = 0.2
+# A reply that shows no tokens on the way may take one more stall timeout for this many.
+_TOKENS_PER_STALL_TIMEOUT = 60
+
+
+class Abandon(BaseException):
+    """Thrown into a user to make it leave its request."""
+
+
+class Traffic:
+    def __init__(self, plan: Plan, environment: Environment, worker: int = 0) -> None:
+        self.gate = Gate(plan.seed)
+        self.lag = LagMeter()
+        self._plan = plan
+        self._environment = environment
+        self._worker = worker
+        self._route = Route(plan.endpoint)
+        self._mix = Mix(plan.workloads, plan.profile, plan.seed)
+        self._session_indexes = count()
+        # Each with the greenlet of its user.
+        self._in_flight: dict[Exchange, Any] = {}
+        self._attempts: list[Attempt] = []
+        self._first_token, self._inter_token = Histogram(), Histogram()
+        self._last_progress = 0.0
+
+    def new_connection(self) -> Connection:
+        return Connection(self._route, self._plan.timeouts.connect)
+
+    def set_pace(self, pace: Pace) -> None:
+        self.gate.set_pace(pace)
+        if pace.abandon_in_flight:
+            for exchange, user in list(self._in_flight.items()):
+                if exchange in self._in_flight:
+                    user.kill(Abandon, block=False)
+
+    def run_session(self, connection: Connection) -> None:
+        self.gate.enter()
+        try:
+            index = next(self._session_indexes)
+            workload, session = self._mix.session(self._worker, index)
+            answer: Answer | None = None
+            for turn in count():
+                try:
+                    request = session.send(answer)
+                except StopIteration:
+                    return
+                if self.gate.is_shut:
+                    return
+                name = f"{self._plan.seed}-{self._worker}-{index}-{turn}"
+                answer = self._send(connection, workload, request, name)
+        finally:
+            self.gate.leave()
+
+    def take_batch(self) -> Batch:
+        flowing = [e.last_progress for e in self._in_flight if e.last_progress > e.started]
+        self._last_progress = max([self._last_progress, *flowing])
+        batch = Batch(
+            sent_at=time.monotonic(),
+            attempts=self._attempts,
+            in_flight=len(self._in_flight),
+            undelivered=self.gate.take_undelivered(),
+            last_progress=self._last_progress,
+            lag=self.lag.take_worst(),
+            pace_number=self.gate.pace.number,
+            first_token=self._first_token,
+            inter_token=self._inter_token,
+        )
+        self._attempts, self._first_token, self._inter_token = [], Histogram(), Histogram()
+        return batch
+
+    def _send(
+        self, connection: Connection, workload: Workload, request: Request, name: str
+    ) -> Answer | None:
+        plan = self._plan
+        body = {"model": plan.profile.model, **plan.extra_body, **request.body}
+        # The standard encoder, because it alone passes lone surrogates, NaN and 2**70 as they are.
+        encoded = json.dumps(body).encode()
+        head = self._route.head(request.path, len(encoded), request.headers)
+        faults = [request.drop] if request.drop else plan.socket_faults
+        exchange = Exchange(
+            connection,
+            Response(open_reader(request.path, body, plan.profile.traits)),
+            self._deadlines(body),
+            self.lag,
+            sabotage.choose(faults, body, Random(name)),
+        )
+        self._in_flight[exchange] = gevent.getcurrent()
+        try:
+            exchange.run(head, encoded)
+        finally:
+            del self._in_flight[exchange]
+            attempt, answer = observe(exchange, workload, request, encoded, name)
+            self._record(attempt, exchange, streamed=bool(body.get("stream")))
+        if answer is None and attempt.end != "dropped" and not request.invites_refusal:
+            gevent.sleep(_PAUSE_AFTER_FAILURE)
+        return answer
+
+    def _deadlines(self, body: dict[str, Any]) -> Deadlines:
+        timeouts = self._plan.timeouts
+        silence = 0.0
+        # Tool parsers hold a whole call back, and a plain reply shows nothing until its end.
+        if not body.get("stream") or body.get("tools") or body.get("include_reasoning") is False:
+            context = self._plan.profile.context_length
+            tokens = min(sabotage.token_budget(body) or context, context)
+            silence = timeouts.stall * tokens / _TOKENS_PER_STALL_TIMEOUT
+        return Deadlines(timeouts.first_token_limit + silence, timeouts.stall + silence)
+
+    def _record(self, attempt: Attempt, exchange: Exchange, streamed: bool) -> None:
+        self._attempts.append(attempt)
+        times = exchange.response.reader.token_times
+        if times:
+            self._last_progress = max(self._last_progress, times[-1])
+        first_token = None
+        # A fault that slows the socket would put our own delay into the server's latencies.
+        if times and streamed and (not exchange.struck_by or attempt.end == "dropped"):
+            first_token = times[0] - attempt.started
+            self._first_token.add(first_token)
+            for earlier, later in pairwise(times):
+                self._inter_token.add(later - earlier)
+        show_in_table(self._environment, attempt, exchange.response.received, first_token)
