@@ -1,0 +1,131 @@
+"""The conductor's own requests to the server: health, models, metrics and trial prompts."""
+
+import json
+import socket
+import ssl
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import anyio
+import httpx
+
+from chaos.protocol import ServerError, parse_error
+from chaos.wire import Endpoint
+from chaos.workloads.base import CHAT, COMPLETIONS
+
+Failure = Literal["refused", "unknown-host", "tls", "unreachable", "timeout", "cut"]
+LONGEST_REPLY = 32 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int | None = None
+    body: bytes = b""
+    failure: Failure | None = None
+    detail: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 200
+
+    @property
+    def error(self) -> ServerError:
+        return parse_error(self.status or 0, self.body)
+
+    def json(self) -> dict[str, Any]:
+        """Empty unless the body is a JSON object."""
+        try:
+            document = json.loads(self.body)
+        except (ValueError, RecursionError):
+            return {}
+        return document if isinstance(document, dict) else {}
+
+    def __str__(self) -> str:
+        if self.failure:
+            return self.detail
+        return f"HTTP {self.status}" + ("" if self.ok else f": {self.error.message}".rstrip(": "))
+
+
+class ServerApi:
+    def __init__(
+        self, endpoint: Endpoint, connect_timeout: float, extra_body: dict[str, Any]
+    ) -> None:
+        self.url = endpoint.url
+        self.model = ""
+        self._extra_body = extra_body
+        self._prompt_path = COMPLETIONS
+        self._client = httpx.AsyncClient(
+            headers=httpx.Headers(endpoint.headers, encoding="utf-8"),
+            verify=False
+            if endpoint.insecure
+            else ssl.create_default_context(cafile=endpoint.ca_file),
+            timeout=httpx.Timeout(None, connect=connect_timeout),
+            # A new connection each time, so that a stale one is never taken for a lost server.
+            limits=httpx.Limits(max_keepalive_connections=0),
+            # The load uses no proxy, and both must see the same server.
+            trust_env=False,
+        )
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def get(self, path: str, timeout: float = 10) -> Reply:
+        return await self._request("GET", path, None, timeout)
+
+    async def post(self, path: str, body: dict[str, Any], timeout: float | None) -> Reply:
+        full = {"model": self.model, **self._extra_body, **body}
+        return await self._request("POST", path, full, timeout)
+
+    async def one_token(self, timeout: float | None) -> Reply:
+        """The plainest request there is. It decides whether the server lives."""
+        for _ in range(2):
+            is_chat = self._prompt_path == CHAT
+            prompt = (
+                {"messages": [{"role": "user", "content": "Hi"}]} if is_chat else {"prompt": "Hi"}
+            )
+            reply = await self.post(self._prompt_path, {**prompt, "max_tokens": 1}, timeout)
+            if reply.status not in (404, 405):
+                break
+            # Some gateways pass on only one of the two.
+            self._prompt_path = COMPLETIONS if is_chat else CHAT
+        return reply
+
+    async def _request(
+        self, method: str, path: str, body: dict[str, Any] | None, timeout: float | None
+    ) -> Reply:
+        try:
+            with anyio.move_on_after(timeout):
+                async with self._client.stream(method, self.url + path, json=body) as response:
+                    content = bytearray()
+                    async for part in response.aiter_bytes():
+                        content += part
+                        if len(content) > LONGEST_REPLY:
+                            return Reply(failure="cut", detail="the reply exceeds 32 MB")
+                    return Reply(response.status_code, bytes(content))
+        except (httpx.RequestError, ssl.SSLError) as error:
+            return _reply_for(error)
+        return Reply(failure="timeout", detail=f"no answer in {timeout:g} s")
+
+
+def _reply_for(error: Exception) -> Reply:
+    causes = _causes(error)
+    for kind, failure in (
+        (ssl.SSLError, "tls"),
+        (socket.gaierror, "unknown-host"),
+        (ConnectionRefusedError, "refused"),
+    ):
+        for cause in causes:
+            if isinstance(cause, kind) and not isinstance(cause, ssl.SSLWantReadError):
+                detail = "connection refused" if failure == "refused" else str(cause)
+                return Reply(failure=failure, detail=detail)  # type: ignore[arg-type]
+    connecting = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+    detail = str(error) or type(error).__name__
+    return Reply(failure="unreachable" if connecting else "cut", detail=detail)
+
+
+def _causes(error: BaseException | None) -> list[BaseException]:
+    if error is None:
+        return []
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    nested = [cause for member in members for cause in _causes(member)]
+    return [error, *nested, *_causes(error.__cause__ or error.__context__)]

@@ -1,0 +1,141 @@
+"""A small process that undoes what the conductor could not, because it was killed.
+
+It reads duties and their withdrawals from standard input, and carries out at end of input those
+that still stand.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+
+import msgspec
+import psutil
+
+from chaos.target.processes import is_alive
+
+STOP_GRACE = 10.0
+
+
+class Duty(msgspec.Struct, tag=True):
+    def carry_out(self) -> None:
+        raise NotImplementedError
+
+
+class SendSignal(Duty):
+    pid: int
+    started: float
+    number: int
+
+    def carry_out(self) -> None:
+        with suppress(psutil.Error):
+            if (process := psutil.Process(self.pid)).create_time() == self.started:
+                process.send_signal(self.number)
+
+
+class RunCommand(Duty):
+    argv: list[str]
+
+    def carry_out(self) -> None:
+        with suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(self.argv, stdin=subprocess.DEVNULL, timeout=60, check=False)
+
+
+class StopSession(Duty):
+    """Ends a process that we started in a session of its own, and all that it started."""
+
+    pid: int
+    started: float
+
+    def carry_out(self) -> None:
+        members = self._members()
+        leaders = [process for process in members if process.pid == self.pid] or members
+        _signal_all(members, signal.SIGCONT)
+        _signal_all(leaders, signal.SIGTERM)
+        _wait_for(leaders, STOP_GRACE)
+        members = list({*members, *self._members()})
+        _signal_all(members, signal.SIGTERM)
+        _wait_for(members, 1)
+        _signal_all(members, signal.SIGKILL)
+        _wait_for(members, STOP_GRACE)
+
+    def _members(self) -> list[psutil.Process]:
+        members = set()
+        with suppress(psutil.Error):
+            leader = psutil.Process(self.pid)
+            if leader.create_time() != self.started:
+                return []
+            members.update(leader.children(recursive=True))
+        for process in psutil.process_iter():
+            with suppress(OSError):
+                if os.getsid(process.pid) == self.pid:
+                    members.add(process)
+        return list(members)
+
+
+def _signal_all(processes: list[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def _wait_for(processes: list[psutil.Process], seconds: float) -> None:
+    # Not psutil.wait_procs, which would reap a child and take its exit status from the owner.
+    deadline = time.monotonic() + seconds
+    while any(map(is_alive, processes)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+Note = tuple[int, SendSignal | RunCommand | StopSession | None]
+
+
+class Guardian:
+    """The conductor's handle on its guardian."""
+
+    def __init__(self) -> None:
+        self._numbers = count()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def entrust(self, duty: Duty) -> Callable[[], None]:
+        """Returns the function that withdraws the duty."""
+        number = next(self._numbers)
+        self._tell(number, duty)
+        return lambda: self._tell(number, None)
+
+    def close(self) -> None:
+        self._process.communicate()
+
+    def _tell(self, number: int, duty: Duty | None) -> None:
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(msgspec.json.encode((number, duty)) + b"\n")
+
+
+def _guard() -> None:
+    for ignored in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ignored, lambda *_: None)
+    duties: dict[int, Duty] = {}
+    for line in sys.stdin.buffer:
+        with suppress(msgspec.DecodeError):
+            number, duty = msgspec.json.decode(line, type=Note)
+            if duty:
+                duties[number] = duty
+            else:
+                duties.pop(number, None)
+    for standing in reversed(duties.values()):
+        standing.carry_out()
+
+
+if __name__ == "__main__":
+    _guard()

@@ -1,0 +1,119 @@
+"""Decides whether the server lives. /health raises suspicion; a one-token request settles it."""
+
+from collections.abc import Callable
+
+import anyio
+
+from chaos import clock
+from chaos.checks.symptoms import is_from_gateway, is_shedding, tells_of_dead_engine
+from chaos.events import SignKind
+from chaos.scenario import Timeouts
+from chaos.target.api import Reply, ServerApi
+from chaos.watch.pulse import Pulse
+from chaos.watch.recorder import Recorder
+
+_TICK = 0.5
+_QUIET_UNDER_LOAD, _QUIET_WHEN_IDLE = 2.0, 30.0
+# One bad answer may be that request's own bad luck.
+_CONFIRMATIONS = 3
+
+
+def sign_in(reply: Reply) -> SignKind | None:
+    """What a failed one-token request says about the server."""
+    if reply.failure == "timeout":
+        return "hang"
+    if reply.failure:
+        return "refused" if reply.failure in ("refused", "cut") else "unreachable"
+    if is_from_gateway(reply.status, reply.error):
+        return "gateway"
+    if (reply.status or 0) >= 500 and not is_shedding(reply.status, reply.error):
+        return "errors"
+    return None
+
+
+class Liveness:
+    def __init__(
+        self,
+        api: ServerApi,
+        recorder: Recorder,
+        pulse: Pulse,
+        timeouts: Timeouts,
+        on_answer: Callable[[float, float], None],
+    ) -> None:
+        """`on_answer` gets the start and end of each one-token request that succeeded."""
+        self._api = api
+        self._recorder = recorder
+        self._history = recorder.history
+        self._pulse = pulse
+        self._timeouts = timeouts
+        self._on_answer = on_answer
+
+    async def run(self) -> None:
+        while True:
+            await anyio.sleep(2 * _TICK)
+            if not self._is_on_duty():
+                continue
+            health = await self._api.get("/health", timeout=2)
+            if health.ok:
+                self._recorder.sight("health", True)
+            unhealthy = not health.ok and self._history.sees("health")
+            busy = self._pulse.in_flight or self._pulse.in_doubt
+            quiet_for = clock.now() - self._pulse.alive_at
+            wanted = self._pulse.wanted_after >= self._pulse.token_at
+            if unhealthy or wanted or quiet_for > (_QUIET_UNDER_LOAD if busy else _QUIET_WHEN_IDLE):
+                await self._examine()
+
+    def _is_on_duty(self) -> bool:
+        """Not while a fault is meant to silence a server that lives on."""
+        silencing = (
+            not fault.lethal and {"stall", "unreachable"} & set(fault.excuses)
+            for fault in self._history.open_faults
+        )
+        return self._history.is_serving and not any(silencing)
+
+    async def _examine(self) -> None:
+        began = clock.now()
+        for _ in range(_CONFIRMATIONS):
+            asked_at = clock.now()
+            reply = await self._ask_for_a_token()
+            if not self._is_on_duty():
+                return
+            kind = sign_in(reply)
+            if kind is None:
+                self._pulse.token_at = clock.now()
+                if reply.ok:
+                    self._on_answer(asked_at, clock.now())
+                return
+            if kind == "hang" or tells_of_dead_engine(reply.error):
+                break
+            await anyio.sleep(_TICK)
+        else:
+            if self._pulse.token_at > asked_at:
+                return
+        assert kind is not None
+        since = max(self._pulse.alive_at, self._history.up_since or 0) + 0.001
+        detail = f"A one-token request got: {reply}."
+        self._recorder.sign(kind, detail, since if kind == "hang" else began)
+
+    async def _ask_for_a_token(self) -> Reply:
+        """Waits for as long as the server works for anyone: a long queue is not a hang."""
+        replies: list[Reply] = []
+        # Without /metrics we cannot see the server working for others, so allow it longer.
+        seen = self._history.sees("metrics")
+        limit = self._timeouts.stall if seen else self._timeouts.first_token_limit
+
+        async def ask() -> None:
+            replies.append(await self._api.one_token(timeout=None))
+            group.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(ask)
+            # Counted in ticks, so that time in which we did not run is left out.
+            silent_for, alive_at = 0.0, self._pulse.alive_at
+            while silent_for < limit and self._is_on_duty():
+                await anyio.sleep(_TICK)
+                silent_for = silent_for + _TICK if self._pulse.alive_at == alive_at else 0.0
+                alive_at = self._pulse.alive_at
+            group.cancel_scope.cancel()
+        silence = f"no answer, and no token for anyone, in {limit:g} s"
+        return replies[0] if replies else Reply(failure="timeout", detail=silence)

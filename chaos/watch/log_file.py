@@ -1,0 +1,69 @@
+"""Follows a log file through rotation and truncation."""
+
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+import anyio
+
+from chaos.errors import UsageError
+from chaos.watch.recorder import Recorder
+
+_READ_SIZE = 1 << 18
+_POLL = 0.2
+_REMEMBERED_BYTES = 256
+
+
+class LogFile:
+    def __init__(self, path: Path) -> None:
+        """Starts at the end: what the server logged before the run is not the run's."""
+        self._path = path
+        try:
+            self._open()
+        except OSError as error:
+            raise UsageError(f"--server-log {path}: {error.strerror}.") from None
+        self._offset = os.fstat(self._file).st_size
+        start = max(0, self._offset - _REMEMBERED_BYTES)
+        self._last_bytes = os.pread(self._file, self._offset - start, start)
+
+    def _open(self) -> None:
+        if not stat.S_ISREG(self._path.stat().st_mode):
+            raise OSError(0, "Not a regular file")
+        self._file = os.open(self._path, os.O_RDONLY)
+        self._offset, self._last_bytes = 0, b""
+
+    def close(self) -> None:
+        os.close(self._file)
+
+    def read(self) -> bytes:
+        """Some new bytes, or nothing. Raises OSError while the path leads to no readable file."""
+        # Size alone would miss a file that was truncated and has already grown past our place.
+        known = len(self._last_bytes)
+        if os.pread(self._file, known, self._offset - known) != self._last_bytes:
+            self._offset, self._last_bytes = 0, b""
+        data = os.pread(self._file, _READ_SIZE, self._offset)
+        self._offset += len(data)
+        self._last_bytes = (self._last_bytes + data)[-_REMEMBERED_BYTES:]
+        if data or os.path.samestat(self._path.stat(), os.fstat(self._file)):
+            return data
+        # After a rotation the server may go on writing to the old file, until the new one grows.
+        if not self._path.stat().st_size:
+            return b""
+        rotated = self._file
+        self._open()
+        os.close(rotated)
+        return self.read()
+
+    async def follow(self, recorder: Recorder, take: Callable[[bytes], None]) -> None:
+        while True:
+            try:
+                data = self.read()
+            except OSError as error:
+                data = b""
+                recorder.sight("log", False, f"{self._path}: {error.strerror}")
+            else:
+                recorder.sight("log", True)
+            if data:
+                take(data)
+            await anyio.sleep(0 if data else _POLL)

@@ -1,0 +1,69 @@
+"""Samples vLLM's own /metrics."""
+
+import math
+import re
+
+import anyio
+from msgspec.structs import astuple
+
+from chaos import clock
+from chaos.events import ServerSample
+from chaos.target.api import ServerApi
+from chaos.watch.pulse import Pulse
+from chaos.watch.recorder import Recorder
+
+_FIELDS = {
+    b"vllm:num_requests_running": "running",
+    b"vllm:num_requests_waiting": "waiting",
+    b"vllm:kv_cache_usage_perc": "kv_usage",
+    b"vllm:gpu_cache_usage_perc": "kv_usage",
+    b"vllm:generation_tokens_total": "generated_tokens",
+    b"vllm:prompt_tokens_total": "prompt_tokens",
+    b"vllm:num_preemptions_total": "preemptions",
+    b"process_start_time_seconds": "started",
+}
+# A general parser would spend most of its time on the histograms, which we do not read.
+_SAMPLE = re.compile(rb"^(%b)(?:\{.*\})? (\S+)" % b"|".join(_FIELDS), re.MULTILINE)
+_INTERVAL = 1.0
+
+
+def parse_metrics(text: bytes, at: float) -> ServerSample:
+    """Sums each figure over engines. Of two names for one figure, the larger sum stands."""
+    sums: dict[bytes, float] = {}
+    for name, spelled in _SAMPLE.findall(text):
+        try:
+            value = float(spelled)
+        except ValueError:
+            continue
+        if math.isfinite(value):
+            sums[name] = sums.get(name, 0) + value
+    return ServerSample(
+        at, **{_FIELDS[name]: sums[name] for name in sorted(sums, key=sums.__getitem__)}
+    )
+
+
+async def sample_metrics(api: ServerApi) -> ServerSample | None:
+    reply = await api.get("/metrics", timeout=5)
+    return parse_metrics(reply.body, clock.now()) if reply.ok else None
+
+
+async def watch_metrics(api: ServerApi, recorder: Recorder, pulse: Pulse) -> None:
+    history = recorder.history
+    while True:
+        if history.is_serving:
+            sample, before = await sample_metrics(api), history.sample
+            if sample and sample.running is not None:
+                recorder.sight("metrics", True)
+                if before and _work(sample) != _work(before):
+                    pulse.engine_worked_at = sample.at
+                # An idle server would otherwise fill the journal with copies.
+                if not before or sample.waiting or astuple(sample)[1:] != astuple(before)[1:]:
+                    recorder.record(sample)
+            elif history.is_serving:
+                recorder.sight("metrics", False, "/metrics shows no vLLM gauges.")
+        await anyio.sleep(_INTERVAL)
+
+
+def _work(sample: ServerSample) -> tuple[float | None, ...]:
+    # A long prefill shows only as KV usage that grows.
+    return sample.generated_tokens, sample.prompt_tokens, sample.kv_usage
