@@ -1,1 +1,16 @@
 """The `vllm-chaos` command."""
+
+import sys
+
+from chaos.errors import UsageError
+from chaos.text import printable
+
+
+def main() -> None:
+    from chaos.cli.app import app
+
+    try:
+        app(prog_name="vllm-chaos")
+    except UsageError as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

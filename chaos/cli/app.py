@@ -1,0 +1,41 @@
+"""The subcommands."""
+
+from typing import Annotated
+
+import typer
+
+from chaos import __version__
+from chaos.cli.init import init
+from chaos.cli.mock import mock
+from chaos.cli.soak import SoakCommand, soak
+from chaos.cli.standin import standin
+from chaos.cli.triage import triage
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command(cls=SoakCommand)(soak)
+app.command()(triage)
+app.command()(init)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(standin)
+app.command()(mock)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"vllm-chaos {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Chaos and soak testing for vLLM."""

@@ -1,0 +1,72 @@
+"""`vllm-chaos soak`."""
+
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from chaos.options import HELP, Options
+
+
+class SoakCommand(TyperCommand):
+    """Sets aside what follows `--`, which would otherwise be read as the scenario."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        ctx.meta["server_command"] = args[cut + 1 :]
+        return super().parse_args(ctx, args[:cut])
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- vllm serve MODEL ...]"]
+
+
+def _option(name: str, metavar: str | None = None, text: str | None = None) -> Any:
+    flag = f"--{name.replace('_', '-')}"
+    return typer.Option(flag, metavar=metavar, help=text or HELP[name], show_default=False)
+
+
+Text = str | None
+_STANDIN = "Launch real vLLM with the stand-in worker, which needs no GPU."
+
+
+def soak(
+    ctx: typer.Context,
+    scenario: Annotated[Text, typer.Argument(help=HELP["scenario"], show_default=False)] = None,
+    url: Annotated[Text, _option("url", "URL", "Attach to the server at this URL.")] = None,
+    server_log: Annotated[Text, _option("server_log", "FILE")] = None,
+    pid: Annotated[int | None, _option("pid", "PID")] = None,
+    standin: Annotated[bool, _option("standin", text=_STANDIN)] = False,
+    duration: Annotated[Text, _option("duration", "TIME", "Time under load: 90s, 72h.")] = None,
+    users: Annotated[int | None, _option("users", "N", "Requests at once.")] = None,
+    rate: Annotated[float | None, _option("rate", "PER_SECOND")] = None,
+    seed: Annotated[int | None, _option("seed", "N")] = None,
+    workloads: Annotated[Text, _option("workloads", "NAME,...")] = None,
+    faults: Annotated[Text, _option("faults", "NAME,...")] = None,
+    out: Annotated[Text, _option("out", "DIR")] = None,
+    strict: Annotated[bool, _option("strict")] = False,
+    allow_disruption: Annotated[bool, _option("allow_disruption")] = False,
+    model: Annotated[Text, _option("model", "NAME")] = None,
+    api_key_env: Annotated[Text, _option("api_key_env", "VARIABLE")] = None,
+    ca_file: Annotated[Text, _option("ca_file", "FILE")] = None,
+    insecure: Annotated[bool, _option("insecure")] = False,
+    header: Annotated[list[str] | None, _option("header", "TEXT")] = None,
+    extra_body: Annotated[Text, _option("extra_body", "JSON")] = None,
+    connect_timeout: Annotated[Text, _option("connect_timeout", "TIME")] = None,
+    stall_timeout: Annotated[Text, _option("stall_timeout", "TIME")] = None,
+    first_token_timeout: Annotated[Text, _option("first_token_timeout", "TIME")] = None,
+    startup_timeout: Annotated[Text, _option("startup_timeout", "TIME")] = None,
+    metrics_port: Annotated[int | None, _option("metrics_port", "PORT")] = None,
+    metrics_host: Annotated[Text, _option("metrics_host", "ADDRESS")] = None,
+) -> None:
+    """Soak a server and give a verdict.
+
+    Attach with --url, or launch the command after `--`. Options override the scenario.
+    Exit status: 0 pass, 1 fail, 2 bad usage or a server that never came up, 3 inconclusive.
+    """
+    # Imported late, so that the other commands start quickly.
+    from chaos.run.entry import run_soak
+
+    # Every parameter above is a field of Options.
+    given = {name: value for name, value in ctx.params.items() if value is not None}
+    given |= {"header": list(header or ()), "server_command": ctx.meta["server_command"]}
+    raise typer.Exit(run_soak(Options(**given)))

@@ -1,0 +1,1 @@
+"""From scenario files and options to validated settings, before anything starts."""

@@ -1,0 +1,71 @@
+"""How to speak to the server: headers, the API key and TLS."""
+
+import re
+import ssl
+from collections.abc import Mapping, Sequence
+
+from chaos.errors import UsageError
+from chaos.scenario import Client
+from chaos.target.address import option_values
+from chaos.text import REDACTED
+from chaos.wire import Endpoint
+
+KEY_VARIABLES = ("VLLM_API_KEY", "OPENAI_API_KEY")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_OURS = ("content-length", "transfer-encoding")
+_SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|password|signature", re.IGNORECASE)
+
+
+def endpoint_for(
+    url: str, client: Client, command: Sequence[str], env: Mapping[str, str]
+) -> Endpoint:
+    key = _api_key(client, command, env)
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    headers |= {name.lower(): value.strip() for name, value in client.headers.items()}
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            raise UsageError("A header's name may hold only letters, digits and hyphens.")
+        if name in _OURS:
+            raise UsageError(f"The header {name} is set by the client itself.")
+        if not value.isprintable():
+            raise UsageError(f"The header {name} holds a line break or another control character.")
+    if client.ca_file:
+        try:
+            ssl.create_default_context(cafile=client.ca_file)
+        except OSError as error:
+            raise UsageError(
+                f"The CA file {client.ca_file} can't be used: {error.strerror}."
+            ) from None
+    return Endpoint(url, headers, client.ca_file, client.insecure)
+
+
+def _api_key(client: Client, command: Sequence[str], env: Mapping[str, str]) -> str:
+    if client.api_key_env:
+        if not env.get(client.api_key_env, "").strip():
+            # Not named in the message, since people paste the key itself here.
+            raise UsageError("The environment variable that --api-key-env names is not set.")
+        return env[client.api_key_env].strip()
+    keys = [*option_values(command, "--api-key"), *(env.get(name, "") for name in KEY_VARIABLES)]
+    return next(filter(None, map(str.strip, keys)), "")
+
+
+def secrets_in(endpoint: Endpoint, command: Sequence[str], env: Mapping[str, str]) -> list[str]:
+    found = [env.get(name, "").strip() for name in (*KEY_VARIABLES, "HF_TOKEN")]
+    found += _keys_in(command)
+    for name, value in endpoint.headers.items():
+        if _SECRET_NAME.search(name):
+            found.append(value.rpartition(" ")[2])
+    return [secret for secret in found if secret]
+
+
+def hide_keys(command: Sequence[str]) -> list[str]:
+    """By position, so that it also hides a key too short for the redactor to look for."""
+    keys = _keys_in(command)
+    return [
+        word.removesuffix(value) + REDACTED if (value := word.split("=", 1)[-1]) in keys else word
+        for word in command
+    ]
+
+
+def _keys_in(command: Sequence[str]) -> list[str]:
+    return option_values(command, "--api-key") + option_values(command, "--hf-token")

@@ -1,0 +1,102 @@
+"""Everything that a run needs to know, validated."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import msgspec
+
+from chaos.config.endpoint import endpoint_for, secrets_in
+from chaos.config.overrides import override
+from chaos.config.scenario_file import is_built_in, load_scenario
+from chaos.durations import format_duration
+from chaos.errors import UsageError
+from chaos.faults import FAULTS, SocketFault
+from chaos.options import Options
+from chaos.scenario import Scenario, to_plain
+from chaos.target import address
+from chaos.target.standin import standin_launch, why_unavailable
+from chaos.text import Redactor
+from chaos.wire import Endpoint
+
+DEFAULT_SCENARIO = "default"
+
+
+@dataclass(frozen=True)
+class Settings:
+    options: Options
+    scenario: Scenario
+    scenario_name: str
+    endpoint: Endpoint
+    # Empty when we attach to a server.
+    command: list[str]
+    env: Mapping[str, str]
+    redactor: Redactor
+    # Whether the user chose them, as opposed to a built-in scenario.
+    names_workloads: bool
+    names_faults: bool
+
+
+def settings_from(options: Options, env: Mapping[str, str] = os.environ) -> Settings:
+    name = options.scenario or DEFAULT_SCENARIO
+    written = load_scenario(name)
+    scenario = override(written, load_scenario(DEFAULT_SCENARIO), options)
+    _check_consistency(scenario)
+    command, env = _launch(options, env)
+    url = address.base_url(options.url) if options.url else address.url_of_command(command)
+    endpoint = endpoint_for(url, scenario.client, command, env)
+    is_own = not is_built_in(name)
+    return Settings(
+        options,
+        scenario,
+        name,
+        endpoint,
+        command,
+        env,
+        Redactor(secrets_in(endpoint, command, env)),
+        names_workloads=options.workloads is not None or (is_own and bool(written.workloads)),
+        names_faults=options.faults is not None or is_own,
+    )
+
+
+def _launch(options: Options, env: Mapping[str, str]) -> tuple[list[str], Mapping[str, str]]:
+    command = list(options.server_command)
+    if not (command or options.standin or options.url):
+        raise UsageError(
+            "Name a server: --url URL to attach to one, `-- vllm serve MODEL ...` to launch one, "
+            "or --standin for real vLLM without a GPU."
+        )
+    if (command or options.standin) and (options.pid is not None or options.server_log):
+        raise UsageError("--pid and --server-log are for --url. A launched server needs neither.")
+    if options.standin:
+        if command and [PurePath(command[0]).name, *command[1:2]] != ["vllm", "serve"]:
+            raise UsageError("With --standin, the command after -- must start with `vllm serve`.")
+        if reason := why_unavailable():
+            raise UsageError(reason)
+        arguments = command[2:]
+        if not (options.url or address.option_values(arguments, "--port")):
+            arguments += ["--port", "{port}"]
+        command, env = standin_launch(arguments, env=env)
+    if any("{port}" in word for word in command):
+        port = str(address.free_port())
+        command = [word.replace("{port}", port) for word in command]
+    return command, env
+
+
+def _check_consistency(scenario: Scenario) -> None:
+    try:
+        msgspec.json.encode(scenario, enc_hook=to_plain)
+    except (UnicodeError, OverflowError) as error:
+        raise UsageError(f"An option holds a value that can't be stored: {error}") from None
+    faults = [FAULTS[choice.name](choice) for choice in scenario.faults]
+    share = sum(fault.plan().share for fault in faults if isinstance(fault, SocketFault))
+    if share > 1.000001:
+        raise UsageError(f"The socket faults' shares add up to {share:g}, which is more than 1.")
+    for choice in scenario.faults:
+        for moment in choice.at:
+            if scenario.duration and moment.seconds_into(scenario.duration) >= scenario.duration:
+                raise UsageError(
+                    f"{choice.name} is due at {moment}, but the run lasts "
+                    f'{format_duration(scenario.duration)}. Try a share of the run: at = "50%".'
+                )

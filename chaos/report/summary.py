@@ -1,0 +1,80 @@
+"""The verdict in the terminal."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.text import Text
+
+from chaos.checks.base import Finding
+from chaos.checks.logged_errors import NO_LOG
+from chaos.checks.verdict import Verdict
+from chaos.durations import format_duration
+from chaos.events import OUTCOMES
+from chaos.report.progress import plain_console
+from chaos.text import printable
+
+_STYLES = {
+    "pass": "bold green",
+    "fail": "bold red",
+    "inconclusive": "bold yellow",
+    "error": "red",
+    "warning": "yellow",
+    "waived": "dim",
+}
+_MOST_FINDINGS_SHOWN = 25
+
+
+def print_verdict(verdict: Verdict, folder: Path) -> None:
+    console = plain_console()
+    console.print()
+    for line in _figures(verdict):
+        console.print(printable(line))
+    for finding in verdict.findings[:_MOST_FINDINGS_SHOWN]:
+        console.print(_finding(finding))
+    if (more := len(verdict.findings) - _MOST_FINDINGS_SHOWN) > 0:
+        console.print(f"\n{more} more findings are in verdict.json.")
+    console.print(Text.assemble("\nVerdict: ", (verdict.verdict.upper(), _STYLES[verdict.verdict])))
+    shown = {finding.summary for finding in verdict.findings}
+    for reason in verdict.reasons:
+        if reason not in shown:
+            console.print(f"  {printable(reason)}")
+    console.print(f"Run folder: {printable(str(folder))}")
+
+
+def _figures(verdict: Verdict) -> Iterator[str]:
+    totals = verdict.totals
+    outcomes = ", ".join(f"{getattr(totals, outcome):,} {outcome}" for outcome in OUTCOMES)
+    yield f"Requests: {totals.requests:,} in {format_duration(verdict.load_seconds)} ({outcomes})"
+    if totals.undelivered:
+        yield f"Arrivals that found no free user: {totals.undelivered:,}"
+    yield f"Chunks checked: {totals.chunks:,}"
+    for label, seconds in (
+        ("First token", verdict.first_token_seconds),
+        ("Between tokens", verdict.inter_token_seconds),
+    ):
+        if known := [
+            f"{name} {format_duration(s)}" for name, s in seconds.items() if s is not None
+        ]:
+            yield f"{label}: {', '.join(known)}"
+    for label, counts in (("Workloads exercised", verdict.workloads), ("Faults", verdict.faults)):
+        if counts:
+            yield f"{label}: " + ", ".join(f"{name} {count:,}" for name, count in counts.items())
+    unplanned = totals.engine_deaths - totals.injected_deaths
+    yield f"Engine deaths: {totals.injected_deaths} injected, {unplanned} unplanned"
+    cancelled = totals.cancelled_errors
+    yield f"CancelledErrors: {f'not observed. {NO_LOG}' if cancelled is None else cancelled}"
+    for skip in verdict.skipped:
+        if skip.reason != NO_LOG:
+            yield f"Skipped the {skip.kind} {skip.name}. {skip.reason}"
+
+
+def _finding(finding: Finding) -> Text:
+    label = "waived" if finding.waived else finding.severity
+    lines = [
+        finding.summary,
+        finding.advice,
+        finding.waiver_reason and f"Waived: {finding.waiver_reason}",
+    ]
+    body = "".join(f"\n  {printable(line)}" for line in lines if line)
+    heading = f" {printable(finding.signature)} (x{finding.count:,})"
+    return Text.assemble("\n", (label.upper(), _STYLES[label]), heading, body)

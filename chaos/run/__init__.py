@@ -1,0 +1,1 @@
+"""The conductor: it runs a soak from the server's start to the verdict."""

@@ -1,0 +1,17 @@
+"""The conductor as Locust starts it, with the number of their shared socket."""
+
+import socket
+import sys
+
+from chaos import wire
+from chaos.run.entry import run_soak
+
+channel = socket.socket(fileno=int(sys.argv[1]))
+channel.setblocking(True)
+inbox = wire.conductor_inbox()
+messages: list[wire.ToConductor] = []
+# Byte by byte, so that whatever follows the first message stays in the socket.
+while not messages and (data := channel.recv(1)):
+    messages = inbox.feed(data)
+if messages and isinstance(messages[0], wire.Begin):
+    sys.exit(run_soak(messages[0].options, channel))

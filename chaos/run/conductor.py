@@ -1,0 +1,184 @@
+"""Sets a run up, ends it however it ends, and writes the verdict."""
+
+import signal
+import socket
+import traceback
+from collections.abc import AsyncIterator
+from contextlib import ExitStack
+from functools import partial
+
+import anyio
+from msgspec.structs import replace
+
+from chaos import __version__, clock
+from chaos.checks.verdict import Verdict
+from chaos.config.endpoint import hide_keys
+from chaos.config.settings import Settings
+from chaos.errors import UsageError
+from chaos.events import Ending, RunEnded, RunStarted, TesterError
+from chaos.plugins import describe
+from chaos.report.exporter import Exporter
+from chaos.report.progress import Progress
+from chaos.run.folder import LogCopy, RunFolder
+from chaos.run.journal import Journal
+from chaos.run.load_link import LoadLink
+from chaos.run.locust_process import start_locust
+from chaos.run.soak import Soak
+from chaos.target.address import require_unused
+from chaos.target.child import Child
+from chaos.target.guardian import Guardian
+from chaos.target.server import LaunchedServer, Server
+from chaos.text import REDACTED
+from chaos.watch.log import LogWatcher
+from chaos.watch.pulse import Pulse
+from chaos.watch.recorder import Recorder, until
+
+
+class Conductor:
+    def __init__(self, settings: Settings, channel: socket.socket | None) -> None:
+        """`channel` leads to the Locust that started us. Without one, we start Locust."""
+        self._settings = settings
+        self._locust_end: socket.socket | None
+        self._channel, self._locust_end = (
+            socket.socketpair() if channel is None else (channel, None)
+        )
+        self._locust: Child | None = None
+        self._course = anyio.CancelScope()
+        self._ending: tuple[Ending, str] | None = None
+
+    async def conduct(self) -> tuple[Verdict, RunFolder]:
+        """Raises UsageError when the run never began."""
+        with ExitStack() as stack:
+            # Held to the very end, so that a second Ctrl-C cannot cut the clean-up short.
+            signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
+            folder = RunFolder(self._settings.options.out)
+            try:
+                with ExitStack() as parts:
+                    self._assemble(folder, parts)
+                    await self._run(signals)
+            except UsageError as error:
+                folder.discard()
+                log = folder.path / "server.log"
+                raise UsageError(
+                    f"{error}\nThe server's log: {log}" if log.exists() else error
+                ) from None
+            verdict = self._recorder.judge.verdict()
+            folder.write_verdict(verdict)
+            return verdict, folder
+
+    def _assemble(self, folder: RunFolder, parts: ExitStack) -> None:
+        settings, options = self._settings, self._settings.options
+        self._journal = Journal(folder.journal, settings.redactor)
+        parts.callback(self._journal.close)
+        recorder = self._recorder = Recorder(self._journal.append)
+        exporter = Exporter(recorder.judge, options.metrics_host, options.metrics_port)
+        parts.callback(exporter.close)
+        guardian = Guardian()
+        parts.callback(guardian.close)
+        if settings.command:
+            if not options.url:
+                require_unused(settings.endpoint.url)
+            self._server: Server = LaunchedServer(settings.command, settings.env, guardian)
+        else:
+            self._server = Server(options.pid)
+        log_copy = LogCopy(folder.path / "server.log", settings.redactor)
+        parts.callback(log_copy.close)
+        self._log, pulse = LogWatcher(recorder, log_copy.write), Pulse()
+        self._link = LoadLink(self._channel, recorder, pulse)
+        self._soak = Soak(settings, self._server, guardian, recorder, self._log, self._link, pulse)
+        self._progress = Progress(
+            recorder.judge, lambda: self._soak.run_clock.elapsed, folder.path, exporter.url
+        )
+        recorder.listeners += [exporter.refresh, self._progress.announce]
+        self._start_locust = partial(
+            start_locust, log=folder.path / "locust.log", guardian=guardian
+        )
+
+    async def _run(self, signals: AsyncIterator[signal.Signals]) -> None:
+        try:
+            async with anyio.create_task_group() as background:
+                background.start_soon(self._stop_on_signal, signals)
+                self._soak.watch_log(background)
+                self._record_start()
+                if self._locust_end:
+                    self._locust = self._start_locust(self._locust_end)
+                    background.start_soon(self._progress.keep_showing)
+                background.start_soon(self._stop_with_load)
+                background.start_soon(self._link.keep_tallying)
+                with self._course:
+                    self._ending = await self._soak.run(background)
+                self._link.set_pace(0, abandon=True)
+                await until(lambda: self._link.is_drained or not self._link.has_reported, 5)
+                background.cancel_scope.cancel()
+        except ExceptionGroup as group:
+            self._note_crash(group)
+        finally:
+            self._progress.close()
+            self._record_end()
+            await self._stop_processes()
+
+    def _note_crash(self, group: ExceptionGroup[Exception]) -> None:
+        error: Exception = group
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, UsageError) and not self._recorder.history.load:
+            raise error
+        traceback.print_exception(error)
+        self._recorder.record(TesterError(clock.now(), "conductor", describe(error)))
+        self._ending = ("broke", "the tester failed.")
+
+    def _stop(self, ending: Ending, detail: str) -> None:
+        self._ending = self._ending or (ending, detail)
+        self._course.cancel()
+
+    async def _stop_on_signal(self, signals: AsyncIterator[signal.Signals]) -> None:
+        async for received in signals:
+            self._stop("stopped", f"it was stopped by {signal.Signals(received).name}.")
+
+    async def _stop_with_load(self) -> None:
+        await self._link.listen(self._on_stop_asked)
+        self._stop("broke", "Locust exited.")
+
+    def _on_stop_asked(self) -> None:
+        history, soak = self._recorder.history, self._soak
+        duration = history.scenario.duration
+        has_run_its_course = duration is None or soak.run_clock.elapsed >= duration
+        if has_run_its_course and history.load and history.is_serving and not soak.time_is_up:
+            soak.time_is_up = True
+        else:
+            self._stop("stopped", "it was stopped from Locust.")
+
+    def _record_start(self) -> None:
+        settings = self._settings
+        client = settings.scenario.client
+        client = replace(client, headers=dict.fromkeys(client.headers, REDACTED))
+        self._recorder.record(
+            RunStarted(
+                clock.now(),
+                __version__,
+                settings.scenario_name,
+                replace(settings.scenario, client=client),
+                settings.endpoint.url,
+                hide_keys(settings.command),
+                settings.options.strict,
+            )
+        )
+
+    def _record_end(self) -> None:
+        self._log.close()
+        self._link.tally(final=True)
+        if self._journal.failure:
+            self._recorder.record(TesterError(clock.now(), "journal", self._journal.failure))
+        ending, detail = self._ending or ("broke", "it never began.")
+        self._recorder.record(RunEnded(clock.now(), ending, detail, self._soak.run_clock.elapsed))
+
+    async def _stop_processes(self) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._soak.api.close()
+            if self._locust:
+                # Locust takes this as its cue to write its table and leave.
+                self._channel.close()
+            await self._server.stop()
+            if locust := self._locust:
+                await until(lambda: locust.exit_status is not None, 5)
+                await locust.stop()

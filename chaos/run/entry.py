@@ -1,0 +1,48 @@
+"""The path that both doors share: from options to an exit status."""
+
+import socket
+import sys
+from contextlib import suppress
+
+import anyio
+
+from chaos import wire
+from chaos.checks.verdict import BAD_USAGE, EXIT_STATUS, Verdict
+from chaos.config.settings import Settings, settings_from
+from chaos.errors import UsageError
+from chaos.options import Options
+from chaos.report.summary import print_verdict
+from chaos.run.conductor import Conductor
+from chaos.run.folder import RunFolder
+from chaos.terminal import survive_hangup
+from chaos.text import Redactor, printable
+
+
+def run_soak(options: Options, channel: socket.socket | None = None) -> int:
+    """`channel` leads to the Locust that started us, if one did."""
+    survive_hangup()
+    redactor = Redactor()
+    try:
+        settings = settings_from(options)
+        redactor = settings.redactor
+        verdict, folder = anyio.run(_conduct, settings, channel)
+    except UsageError as error:
+        message = printable(redactor.text(str(error)))
+        if not _tell_locust(channel, wire.Notice(message, is_error=True)):
+            print(f"Error: {message}", file=sys.stderr)
+        return BAD_USAGE
+    print_verdict(verdict, folder.path)
+    _tell_locust(channel, wire.Notice(f"Verdict: {verdict.verdict}. Run folder: {folder.path}"))
+    return EXIT_STATUS[verdict.verdict]
+
+
+async def _conduct(settings: Settings, channel: socket.socket | None) -> tuple[Verdict, RunFolder]:
+    return await Conductor(settings, channel).conduct()
+
+
+def _tell_locust(channel: socket.socket | None, notice: wire.Notice) -> bool:
+    if channel:
+        with suppress(OSError):
+            channel.sendall(wire.encode(notice))
+            return True
+    return False

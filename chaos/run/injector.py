@@ -1,0 +1,102 @@
+"""Fires scheduled faults, and undoes them on every way out."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+from random import Random
+
+import anyio
+
+from chaos import clock
+from chaos.events import FaultEnded, FaultFired, TesterError
+from chaos.faults import FAULTS, MissedError, Reach, ScheduledFault
+from chaos.plugins import describe
+from chaos.run.run_clock import RunClock
+from chaos.run.schedule import Due
+from chaos.scenario import FaultChoice
+from chaos.watch.recorder import Recorder, until
+
+# A server that has just come back gets this much load before the next fault.
+_BREATHER = 1.0
+_HEAL_LIMIT = 90.0
+
+
+class Injector:
+    def __init__(self, reach: Reach, recorder: Recorder, run_clock: RunClock) -> None:
+        self._reach = reach
+        self._recorder = recorder
+        self._history = recorder.history
+        self._run_clock = run_clock
+        self._numbers = count(1)
+        self._active = 0
+
+    async def follow(self, schedule: Iterator[Due]) -> None:
+        async with anyio.create_task_group() as group:
+            for due in schedule:
+                await self._await_turn(due)
+                if self._run_clock.elapsed < due.expires:
+                    self._active += 1
+                    group.start_soon(self._fire, due.choice)
+                await anyio.lowlevel.checkpoint()
+
+    async def _await_turn(self, due: Due) -> None:
+        history = self._history
+
+        def may_fire() -> bool:
+            rested = history.is_serving and clock.now() > (history.up_since or 0) + _BREATHER
+            dying = any(fault.lethal for fault in history.open_faults)
+            free = due.choice.overlap or not self._active
+            return self._run_clock.elapsed >= due.at and rested and free and not dying
+
+        await until(may_fire)
+
+    async def _fire(self, choice: FaultChoice) -> None:
+        fault = FAULTS[choice.name](choice)
+        assert isinstance(fault, ScheduledFault)
+        number = next(self._numbers)
+        reach = replace(self._reach, rng=Random(f"{self._history.scenario.seed}/firing/{number}"))
+        self._recorder.record(
+            FaultFired(
+                clock.now(), number, fault.name, fault.lethal, fault.orderly, list(fault.excuses)
+            )
+        )
+        detail, took_effect = "The run ended first.", False
+        try:
+            detail, took_effect = await fault.inject(reach), True
+            await self._let_it_work(fault, reach)
+        except MissedError as missed:
+            detail, took_effect = str(missed), False
+        except Exception as error:
+            detail, took_effect = describe(error), False
+            self._recorder.record(TesterError(clock.now(), f"fault {fault.name}", detail))
+        finally:
+            await self._heal(fault, reach)
+            self._recorder.record(FaultEnded(clock.now(), number, fault.name, detail, took_effect))
+            self._active -= 1
+
+    async def _let_it_work(self, fault: ScheduledFault, reach: Reach) -> None:
+        history, lasts = self._history, fault.choice.lasts or fault.lasts
+        if not fault.lethal:
+            await anyio.sleep(lasts)
+            return
+        with self._run_clock.paused():
+            lifetime, timeouts = history.up_since, history.scenario.timeouts
+            patience = timeouts.first_token_limit + timeouts.stall
+            if not await until(lambda: history.outage or history.up_since != lifetime, patience):
+                raise MissedError("The server went on serving.")
+            if lasts:
+                # The server may be unable to return before the fault is undone.
+                await anyio.sleep(lasts)
+                await self._heal(fault, reach)
+            await until(lambda: history.is_serving)
+
+    async def _heal(self, fault: ScheduledFault, reach: Reach) -> None:
+        if fault.is_healed:
+            return
+        fault.is_healed = True
+        try:
+            with anyio.fail_after(_HEAL_LIMIT, shield=True):
+                await fault.heal(reach)
+        except Exception as error:
+            part = f"undoing of {fault.name}"
+            self._recorder.record(TesterError(clock.now(), part, describe(error)))

@@ -1,0 +1,73 @@
+"""Fits the scenario to the server, which gives the plan for the load."""
+
+import anyio
+
+from chaos.config.settings import Settings
+from chaos.faults import Reach
+from chaos.protocol import Traits
+from chaos.run.selection import Selection, select
+from chaos.run.shape import peak_users
+from chaos.target.address import is_local, option_values
+from chaos.target.fit import Fit, find_fit
+from chaos.watch.metrics import sample_metrics
+from chaos.wire import Plan, Profile
+from chaos.workloads.mix import Mix
+
+_ASSUMED_CONTEXT_LENGTH = 2048
+
+
+async def make_plan(
+    settings: Settings, reach: Reach, context_length: int | None
+) -> tuple[Plan, Selection, str | None]:
+    """Also returns the server's version, if it states one."""
+    scenario, api = settings.scenario, reach.api
+    why_protected = await _why_protected(reach)
+    fit = await find_fit(api, scenario.timeouts.first_token_limit)
+    selection = select(settings, fit, reach, why_protected)
+    plan = Plan(
+        endpoint=settings.endpoint,
+        profile=_profile(settings, api.model, context_length or _ASSUMED_CONTEXT_LENGTH, fit),
+        seed=scenario.seed or 0,
+        users=peak_users(scenario),
+        timeouts=scenario.timeouts,
+        workloads=selection.workloads,
+        socket_faults=selection.socket_faults,
+        extra_body=scenario.client.extra_body,
+        plugins=scenario.plugins,
+    )
+    # A workload that cannot be set up says so here, and not from inside Locust.
+    Mix(plan.workloads, plan.profile, plan.seed)
+    version = (await api.get("/version")).json().get("version")
+    return plan, selection, version[:100] if isinstance(version, str) else None
+
+
+def _profile(settings: Settings, model: str, context_length: int, fit: Fit) -> Profile:
+    declared, standin = settings.scenario.server, settings.options.standin
+    mode = "".join(option_values(settings.command, "--logprobs-mode"))
+    unenforced = settings.command and settings.env.get("VLLM_ENFORCE_STRICT_TOOL_CALLING") == "0"
+    return Profile(
+        model=model,
+        context_length=context_length,
+        max_logprobs=fit.max_logprobs,
+        features=frozenset(fit.features),
+        deterministic=declared.deterministic or standin,
+        traits=Traits(
+            raw_logits=declared.raw_logits or mode.endswith("logits"),
+            strict_tools=declared.strict_tools and not unenforced,
+            well_formed_tool_calls=standin,
+        ),
+    )
+
+
+async def _why_protected(reach: Reach) -> str | None:
+    if reach.server.is_launched:
+        return None
+    if not is_local(reach.api.url):
+        return "it is on another host"
+    # Twice, since the gauge may still count our first request.
+    for _ in range(2):
+        sample = await sample_metrics(reach.api)
+        if not (sample and (sample.running or sample.waiting)):
+            return None
+        await anyio.sleep(1)
+    return "it already has other traffic"

@@ -1,0 +1,99 @@
+"""Which of the scenario's workloads and faults can run against this server."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from chaos import clock
+from chaos.config.settings import Settings
+from chaos.errors import UsageError
+from chaos.events import Skipped
+from chaos.faults import FAULTS, Reach, ScheduledFault, SocketFault
+from chaos.scenario import FaultChoice, WorkloadChoice
+from chaos.target.fit import Fit
+from chaos.wire import SocketPlan
+from chaos.workloads import WORKLOADS
+
+_CONSENT = "Pass --allow-disruption if that is acceptable."
+
+
+@dataclass
+class Selection:
+    workloads: list[WorkloadChoice] = field(default_factory=list)
+    socket_faults: list[SocketPlan] = field(default_factory=list)
+    scheduled_faults: list[FaultChoice] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    named: list[str] = field(default_factory=list)
+
+    @property
+    def fault_names(self) -> list[str]:
+        names = [plan.fault for plan in self.socket_faults]
+        return list(dict.fromkeys(names + [choice.name for choice in self.scheduled_faults]))
+
+    def skip(self, kind: Literal["workload", "fault"], name: str, reason: str) -> None:
+        if not any((skip.kind, skip.name) == (kind, name) for skip in self.skipped):
+            self.skipped.append(Skipped(clock.now(), kind, name, reason))
+
+
+def select(settings: Settings, fit: Fit, reach: Reach, why_protected: str | None) -> Selection:
+    """`why_protected` says why nothing that could take the server down may run."""
+    selection = Selection()
+    no_consent = None
+    if why_protected and not settings.options.allow_disruption:
+        no_consent = f"It could take the server down, and {why_protected}. {_CONSENT}"
+    for choice in settings.scenario.workloads:
+        _add_workload(selection, choice, settings, fit, no_consent)
+    if not selection.workloads:
+        reasons = "".join(f"\n  {skip.name}: {skip.reason}" for skip in selection.skipped)
+        raise UsageError(f"None of the workloads can run against this server:{reasons}")
+    for fault_choice in settings.scenario.faults:
+        _add_fault(selection, fault_choice, settings, reach, no_consent)
+    selection.named = list(dict.fromkeys(selection.named))
+    return selection
+
+
+def _add_workload(
+    selection: Selection,
+    choice: WorkloadChoice,
+    settings: Settings,
+    fit: Fit,
+    no_consent: str | None,
+) -> None:
+    kind = WORKLOADS[choice.name]
+    if settings.names_workloads:
+        if kind.disruptive and no_consent:
+            raise UsageError(f"The workload {choice.name} can't run. {no_consent}")
+        selection.named.append(f"workload {choice.name}")
+    missing = [need for need in kind.needs if need not in fit.features]
+    if missing:
+        remedy = fit.lacks.get(missing[0], "")
+        selection.skip("workload", choice.name, f"The server lacks {missing[0]}. {remedy}".strip())
+    elif kind.disruptive and no_consent:
+        selection.skip("workload", choice.name, no_consent)
+    else:
+        selection.workloads.append(choice)
+
+
+def _add_fault(
+    selection: Selection,
+    choice: FaultChoice,
+    settings: Settings,
+    reach: Reach,
+    no_consent: str | None,
+) -> None:
+    fault = FAULTS[choice.name](choice)
+    if settings.names_faults:
+        selection.named.append(f"fault {choice.name}")
+    if isinstance(fault, SocketFault):
+        selection.socket_faults.append(fault.plan())
+        return
+    assert isinstance(fault, ScheduledFault)
+    reason = fault.why_unavailable(reach) or (no_consent if fault.disruptive else None)
+    wanted = settings.names_faults or settings.options.allow_disruption
+    if fault.lethal and not (reason or wanted or reach.server.is_launched):
+        reason = f"Something else would have to restart the server. {_CONSENT}"
+    if reason is None:
+        selection.scheduled_faults.append(choice)
+    elif settings.names_faults:
+        raise UsageError(f"The fault {choice.name} can't run. {reason}")
+    else:
+        selection.skip("fault", choice.name, reason)

@@ -1,0 +1,175 @@
+"""The course of one soak: start, first token, load with faults, and a quiet end."""
+
+from pathlib import Path
+from random import Random
+
+import anyio
+from anyio.abc import TaskGroup
+
+from chaos import clock
+from chaos.config.settings import Settings
+from chaos.errors import UsageError
+from chaos.events import Ending, Event, Listening, LoadStarted, ServerSample
+from chaos.faults import Reach
+from chaos.run.injector import Injector
+from chaos.run.load_link import LoadLink
+from chaos.run.planning import make_plan
+from chaos.run.run_clock import RunClock
+from chaos.run.schedule import schedule
+from chaos.run.selection import Selection
+from chaos.run.shape import level_at
+from chaos.run.startup import await_listing
+from chaos.run.supervisor import Supervisor
+from chaos.target.api import ServerApi
+from chaos.target.fit import choose_model
+from chaos.target.guardian import Guardian
+from chaos.target.server import LaunchedServer, Server
+from chaos.watch.liveness import Liveness
+from chaos.watch.log import LogWatcher
+from chaos.watch.log_file import LogFile
+from chaos.watch.metrics import watch_metrics
+from chaos.watch.processes import watch_processes
+from chaos.watch.pulse import Pulse
+from chaos.watch.recorder import Recorder, until
+
+_PACE_INTERVAL = 0.1
+_LOAD_START_LIMIT = 120.0
+
+
+class Soak:
+    def __init__(
+        self,
+        settings: Settings,
+        server: Server,
+        guardian: Guardian,
+        recorder: Recorder,
+        log: LogWatcher,
+        link: LoadLink,
+        pulse: Pulse,
+    ) -> None:
+        self.run_clock = RunClock()
+        # Ends a run that has no duration, as its duration would.
+        self.time_is_up = False
+        scenario = self._scenario = settings.scenario
+        self.api = ServerApi(
+            settings.endpoint, scenario.timeouts.connect, scenario.client.extra_body
+        )
+        self.supervisor = Supervisor(
+            server, self.api, recorder, log, link, pulse, scenario.timeouts
+        )
+        self._settings = settings
+        self._server = server
+        self._reach = Reach(server, self.api, guardian, Random(scenario.seed))
+        self._recorder = recorder
+        self._history = recorder.history
+        self._log = log
+        self._link = link
+        self._pulse = pulse
+        recorder.listeners.append(self._pass_on_sample)
+
+    def watch_log(self, background: TaskGroup) -> None:
+        if isinstance(self._server, LaunchedServer):
+            background.start_soon(self._server.pump_output, self._log.take)
+        elif path := self._settings.options.server_log:
+            background.start_soon(LogFile(Path(path)).follow, self._recorder, self._log.take)
+        else:
+            return
+        self._recorder.sight("log", True)
+        background.start_soon(self._log.run)
+
+    async def run(self, background: TaskGroup) -> tuple[Ending, str]:
+        """Watchers go into `background`, which outlives this."""
+        self._server.start()
+        listing = await await_listing(self._settings, self._server, self.api, self._log)
+        self.api.model, context_length = choose_model(listing, self._scenario.client.model)
+        self._recorder.record(Listening(clock.now()))
+        if self._server.tree:
+            background.start_soon(watch_processes, self._server, self._recorder)
+        if not await self.supervisor.first_token():
+            return "gave-up", "the server did not survive its first request."
+        on_answer = self._link.settler.stalls.note_finished
+        liveness = Liveness(
+            self.api, self._recorder, self._pulse, self._scenario.timeouts, on_answer
+        )
+        background.start_soon(watch_metrics, self.api, self._recorder, self._pulse)
+        ending: tuple[Ending, str] = ("gave-up", "the server did not come back.")
+
+        async def supervise() -> None:
+            await self.supervisor.keep_serving()
+            group.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(liveness.run)
+            group.start_soon(supervise)
+            selection = await self._start_load(context_length)
+            await self._apply_load(selection)
+            ending = await self._wind_down()
+            group.cancel_scope.cancel()
+        return ending
+
+    async def _start_load(self, context_length: int | None) -> Selection:
+        plan, selection, version = await make_plan(self._settings, self._reach, context_length)
+        for skipped in selection.skipped:
+            self._recorder.record(skipped)
+        self._link.send(plan)
+        if not await until(lambda: self._link.has_reported, _LOAD_START_LIMIT):
+            raise UsageError("Locust did not start. See locust.log in the run folder.")
+        workloads = [choice.name for choice in selection.workloads]
+        self._recorder.record(
+            LoadStarted(
+                clock.now(),
+                self.api.model,
+                version,
+                workloads,
+                selection.fault_names,
+                selection.named,
+            )
+        )
+        return selection
+
+    async def _apply_load(self, selection: Selection) -> None:
+        scenario, run_clock = self._scenario, self.run_clock
+        injector = Injector(self._reach, self._recorder, run_clock)
+        faults = schedule(selection.scheduled_faults, scenario.seed or 0, scenario.duration)
+        # Under Locust's own command, its web UI and keys may change the number of users.
+        leave_to_locust = self._settings.options.from_locust and not scenario.stages
+        run_clock.start()
+        async with anyio.create_task_group() as group:
+            group.start_soon(injector.follow, faults)
+            while not self._is_over():
+                if self._history.is_serving:
+                    users, rate = level_at(scenario, run_clock.elapsed)
+                    self._link.set_pace(None if leave_to_locust else users, rate)
+                await anyio.sleep(_PACE_INTERVAL)
+            group.cancel_scope.cancel()
+        run_clock.stop()
+
+    def _is_over(self) -> bool:
+        duration = self._scenario.duration
+        if any(fault.lethal for fault in self._history.open_faults):
+            return False
+        return self.time_is_up or (duration is not None and self.run_clock.elapsed >= duration)
+
+    async def _wind_down(self) -> tuple[Ending, str]:
+        """Every request may finish or miss its deadline. Then the server must still serve."""
+        history, link = self._history, self._link
+        link.set_pace(0)
+        await until(lambda: link.is_drained, self._scenario.timeouts.first_token_limit + 2)
+        link.set_pace(0, abandon=True)
+        await until(lambda: link.is_drained, 5)
+        ended_at = clock.now()
+        self._pulse.wanted_after = ended_at
+
+        def is_settled() -> bool:
+            if history.outage:
+                return history.outage.aftermath is not None
+            return self._pulse.token_at > ended_at and not link.settler.holds_any
+
+        await until(is_settled)
+        if history.outage and history.outage.kind is None:
+            return "stopped", "the server could not be reached at the end."
+        return "completed", ""
+
+    def _pass_on_sample(self, event: Event, _: object) -> None:
+        if isinstance(event, ServerSample):
+            self._link.settler.stalls.note_sample(event)

@@ -1,0 +1,81 @@
+"""Waits for a server to finish starting, and explains why if it never does."""
+
+import anyio
+
+from chaos import clock
+from chaos.config.endpoint import KEY_VARIABLES
+from chaos.config.settings import Settings
+from chaos.durations import format_duration
+from chaos.errors import UsageError
+from chaos.target.api import Reply, ServerApi
+from chaos.target.server import Server
+from chaos.text import shorten
+from chaos.watch.log import LogWatcher
+
+POLL = 0.2
+# How long a URL may lead nowhere when nothing says that a server is on its way.
+_PATIENCE = 5.0
+_STARTED = b"Application startup complete"
+
+
+async def await_listing(
+    settings: Settings, server: Server, api: ServerApi, log: LogWatcher
+) -> Reply:
+    """The reply of /v1/models, once there is one. Raises UsageError if none will come."""
+    timeouts = settings.scenario.timeouts
+    began = last_hope = clock.now()
+    while True:
+        reply = await api.get("/v1/models")
+        if reply.ok or (reply.status == 404 and settings.scenario.client.model):
+            return reply
+        raise_if_misconfigured(reply, api.url)
+        if server.has_exited or log.died_starting:
+            raise UsageError(await why_start_failed(server, log))
+        if server.is_launched:
+            expected = _STARTED not in log.tail
+        else:
+            expected = bool(timeouts.startup or server.tree or log.tail or reply.status)
+        last_hope = clock.now() if expected else last_hope
+        if clock.now() - last_hope > _PATIENCE:
+            hint = "Check the URL. If the server is still starting, pass --startup-timeout 30m."
+            if server.is_launched:
+                hint = "The server has started, so it listens elsewhere: pass its --url."
+            raise UsageError(f"No server answers at {api.url} ({reply}). {hint}")
+        if clock.now() - began > timeouts.startup_limit:
+            limit = format_duration(timeouts.startup_limit)
+            raise UsageError(
+                f"The server at {api.url} did not come up in {limit} ({reply}). "
+                "Raise --startup-timeout if it needs longer."
+            )
+        await anyio.sleep(POLL)
+
+
+def raise_if_misconfigured(reply: Reply, url: str) -> None:
+    """For replies that no amount of waiting will change."""
+    if reply.failure == "tls":
+        fix = "Pass --ca-file or --insecure." if "CERTIFICATE" in reply.detail else "Try http://."
+        raise UsageError(f"TLS to {url} failed: {reply}. {fix}")
+    if reply.status in (401, 403):
+        raise UsageError(
+            f"{url} refuses the API key, or wants one ({shorten(str(reply), 200)}). Set "
+            f"{' or '.join(KEY_VARIABLES)}, or name another variable with --api-key-env."
+        )
+    if reply.status and 300 <= reply.status < 500 and reply.status not in (408, 429):
+        raise UsageError(
+            f"{url} answers with {shorten(str(reply), 300)}. Check the URL and its base path, "
+            "--model and --extra-body."
+        )
+
+
+async def why_start_failed(server: Server, log: LogWatcher) -> str:
+    await anyio.sleep(2 * POLL)  # Its last words are still in the pipe.
+    status = server.exit_status
+    how = "died" if status is None else f"exited with status {status}"
+    if cause := log.startup_failure():
+        told = f"{cause.type}: {shorten(cause.message, 600)}"
+        return f"The server {how} while starting. {told}" + (
+            f"\n{cause.advice}" if cause.advice else ""
+        )
+    lines = log.tail.decode(errors="replace").strip().splitlines()[-5:]
+    last_words = "".join(f"\n  {shorten(line, 300)}" for line in lines)
+    return f"The server {how} while starting." + (f" Its last output:{last_words}" if lines else "")

@@ -1,0 +1,167 @@
+"""Sees a server through its first token, and through every outage until it serves again."""
+
+import anyio
+
+from chaos import clock
+from chaos.checks.outages import Outage
+from chaos.checks.recovery import ATTEMPTS
+from chaos.durations import format_duration
+from chaos.events import Aftermath, RecoveryFailed, ServerUp
+from chaos.run.load_link import LoadLink
+from chaos.run.startup import POLL, raise_if_misconfigured, why_start_failed
+from chaos.scenario import Timeouts
+from chaos.target.api import Reply, ServerApi
+from chaos.target.processes import title
+from chaos.target.server import Server
+from chaos.watch.liveness import sign_in
+from chaos.watch.log import LogWatcher
+from chaos.watch.metrics import sample_metrics
+from chaos.watch.pulse import Pulse
+from chaos.watch.recorder import Recorder, until
+
+# How long a lost server gets to exit, its log to name a cause, and its children to follow.
+_EXIT_GRACE, _LOG_GRACE, _ORPHAN_GRACE = 30.0, 4.0, 5.0
+_FIRST_TOKEN_TRIES = 3
+
+
+class Supervisor:
+    def __init__(
+        self,
+        server: Server,
+        api: ServerApi,
+        recorder: Recorder,
+        log: LogWatcher,
+        link: LoadLink,
+        pulse: Pulse,
+        timeouts: Timeouts,
+    ) -> None:
+        self._server = server
+        self._api = api
+        self._recorder = recorder
+        self._history = recorder.history
+        self._log = log
+        self._link = link
+        self._pulse = pulse
+        self._timeouts = timeouts
+        self._process_started: float | None = None
+
+    async def first_token(self) -> bool:
+        """False if the server was lost on its first request."""
+        began, failures = clock.now(), 0
+        while not self._history.outage:
+            left = began + self._timeouts.startup_limit - clock.now()
+            reply = await self._ask_unless_lost(max(left, POLL))
+            if reply is None:
+                break
+            if reply.ok:
+                await self._note_up()
+                return True
+            raise_if_misconfigured(reply, self._api.url)
+            kind = sign_in(reply)
+            failures += kind in ("errors", "refused")
+            if failures >= _FIRST_TOKEN_TRIES or left <= POLL:
+                self._recorder.sign(kind or "unreachable", f"The first request got: {reply}.")
+            await anyio.sleep(POLL)
+        await self.take_stock()
+        return False
+
+    async def keep_serving(self) -> None:
+        """Returns only when it gives up."""
+        while True:
+            await until(lambda: self._history.outage)
+            await self.take_stock()
+            if not await self._recover():
+                return
+
+    async def take_stock(self) -> None:
+        """Lets a lost server react by itself first: a quick restart would hide hanging clients."""
+        outage = self._history.outage
+        if outage is None or outage.aftermath:
+            return
+        self._link.set_pace(0)
+        patience = min(_EXIT_GRACE, self._timeouts.stall)
+        left_hanging = not await until(lambda: self._link.is_drained, self._timeouts.stall)
+        waiting = self._pulse.in_flight if left_hanging else 0
+        if self._server.is_launched and outage.signs.keys() != {"hang"}:
+            await until(lambda: self._server.has_exited, outage.began + patience - clock.now())
+        orphans = await self._orphans()
+        await self._await_cause(outage)
+        self._recorder.record(
+            Aftermath(
+                clock.now(),
+                exit_status=self._server.exit_status,
+                clients_waiting=waiting,
+                health_says_ok=await self._health_lies(),
+                orphans=orphans,
+            )
+        )
+        self._link.set_pace(0, abandon=True)
+
+    async def _await_cause(self, outage: Outage) -> None:
+        if self._server.is_launched and self._server.has_exited:
+            await anyio.sleep(POLL)  # Its last words are still in the pipe.
+            self._log.end_lifetime()
+        elif self._history.sees("log"):
+            await until(lambda: outage.signs.keys() & {"log", "stop"}, _LOG_GRACE)
+
+    async def _orphans(self) -> list[str]:
+        tree = self._server.tree
+        if tree is None or not self._server.has_exited:
+            return []
+        await until(lambda: not tree.members(), _ORPHAN_GRACE)
+        return [title(process) for process in tree.members()]
+
+    async def _health_lies(self) -> bool:
+        """Asked on both sides of the token, since a server may be on its way back."""
+        if not (await self._api.get("/health", timeout=2)).ok:
+            return False
+        reply = await self._api.one_token(timeout=self._timeouts.stall)
+        lost = sign_in(reply) in ("errors", "hang")
+        return lost and (await self._api.get("/health", timeout=2)).ok
+
+    async def _recover(self) -> bool:
+        for _ in range(ATTEMPTS):
+            await self._server.stop()
+            if self._server.is_launched:
+                await anyio.sleep(POLL)
+                self._log.end_lifetime()
+                self._log.tail = b""
+            self._server.start()
+            reason = await self._await_token()
+            if reason is None:
+                await self._note_up()
+                return True
+            self._recorder.record(RecoveryFailed(clock.now(), reason))
+        return False
+
+    async def _await_token(self) -> str | None:
+        """Why no token came, or None once one has."""
+        limit, reply = self._timeouts.startup_limit, Reply(failure="timeout", detail="no answer")
+        with anyio.move_on_after(limit):
+            while not (self._server.is_launched and self._server.has_exited):
+                # Asked anew now and then: the connection may lead to a server that was replaced.
+                reply = await self._api.one_token(self._timeouts.first_token_limit)
+                if reply.ok:
+                    return None
+                await anyio.sleep(POLL)
+            return await why_start_failed(self._server, self._log)
+        return f"No token came in {format_duration(limit)} ({reply})."
+
+    async def _ask_unless_lost(self, timeout: float) -> Reply | None:
+        replies = []
+
+        async def ask() -> None:
+            replies.append(await self._api.one_token(timeout))
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(ask)
+            await until(lambda: replies or self._history.outage)
+            group.cancel_scope.cancel()
+        return replies[0] if replies else None
+
+    async def _note_up(self) -> None:
+        sample, before = await sample_metrics(self._api), self._process_started
+        self._process_started = sample.started if sample else None
+        same = before == self._process_started if before and self._process_started else None
+        self._pulse.token_at = clock.now()
+        self._recorder.record(ServerUp(clock.now(), same))
