@@ -41,7 +41,7 @@ class Rules:
         )
 
     def last_resort(self, size: int, start: int) -> list[int]:
-        """One token from anywhere, if any. When the rules contradict each other, the grammar wins."""
+        """One token from anywhere, if any. When the rules conflict, the grammar wins."""
         for test in (self.permit, self._legal, self._grammatical):
             found = list(islice(filter(test, self._possible(size, start % size)), 1))
             if found:

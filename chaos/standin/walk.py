@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import string
 from collections.abc import Iterator
 from random import Random
+from string import ascii_uppercase, digits
 
 from .prose import WORDS
 from .vocabulary import Vocabulary
@@ -18,31 +18,24 @@ class Walk:
         def characters(text: str) -> list[int]:
             return vocabulary.whole(character.encode() for character in text)
 
-        closers, openers = "\"'}])>", "{[(<\\"
         self._end = end
-        self._closers = characters(closers)
-        self._openers = characters(openers)
-        self._marks = characters("".join(sorted(set(string.punctuation) - set(closers + openers))))
+        self._closers = characters("\"'}])>")
         self._words = vocabulary.whole(word.encode() for word in WORDS)
-        self._letters = characters(string.ascii_letters + string.digits)
-        self._blanks = characters(" \n\t")
-        self._other_bytes = vocabulary.whole(bytes([byte]) for byte in range(0x80, 0xF5))
+        # A run of one kind of character is usually ended by a character of another.
+        marks = characters("!#$%&*+,-./:;=?@^`|~")
+        self._turns = [marks, *map(characters, ("{[(<", " ", ascii_uppercase, digits))]
+        self._any_byte = vocabulary.whole(bytes([byte]) for byte in [0x0A, *range(0x20, 0xF5)])
 
     def wishes(self, written: int, bits: int) -> Iterator[int]:
         """Tokens in order of preference; the first that the grammar permits is taken."""
         rng = Random(bits)
-        leaving = [self._end, self._closers, self._marks]
-        staying = [self._words, self._letters]
-        if rng.random() < 0.15:
-            staying.insert(0, self._blanks)
-        if written < _HURRY_AFTER and rng.random() < 0.3:
-            leaving.insert(1, self._openers)
-        if rng.random() < 0.2:  # A closer can be mere text, with the way out behind a mark.
-            leaving = [self._end, self._marks, self._closers]
-        if written >= _HURRY_AFTER:
-            kinds = leaving + staying if rng.random() < 0.8 else [self._end, *staying, *leaving]
+        turns = rng.sample(self._turns, len(self._turns))
+        # Not always first: what looks like a closer can be mere text.
+        turns.insert(0 if rng.random() < 0.8 else len(turns), self._closers)
+        if written >= _HURRY_AFTER or (written and rng.random() < 0.3):
+            kinds = [self._end, *turns, self._words]
         else:
-            kinds = leaving + staying if written and rng.random() < 0.35 else staying + leaving
-        for kind in [*kinds, self._openers, self._other_bytes, self._blanks]:
+            kinds = [self._words, *turns]
+        for kind in [*kinds, self._any_byte, self._end]:
             turn = rng.randrange(len(kind) or 1)
             yield from kind[turn:] + kind[:turn]
