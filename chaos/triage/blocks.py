@@ -15,6 +15,13 @@ _FRAMES = re.compile(
     rb'(?:(?(stamp)%b)(?P=prefix)  (?:File "|  (?! *+[|+])).{1,1000}+(?<!\s)\n)++)'
     % (_STAMP, _STAMP)
 )
+# Without indentation, only what lies between two frames is surely source code.
+_FLAT_FRAMES = re.compile(
+    rb'(?P<stamp>)(?P<prefix>.{0,300}?)File ".*+\n(?P<run>(?:'
+    rb"(?:(?P=prefix)(?![\w.]++[:\n]|terminate )[a-z_].{1,1000}+(?<!\s)\n)?+"
+    rb"(?:(?P=prefix)[~^]{1,1000}+\n)?+"
+    rb'(?P=prefix)File "[^"\n]{1,500}+", line \d++, in \S{1,200}+\n)++)'
+)
 _UNSKETCHED = bytes(set(range(256)) - set(b"acdfghilnruvwxyLE-,"))
 _SKETCHES = [(one, one.translate(None, _UNSKETCHED)) for one in sorted((*NEEDLES, b"Error"))]
 
@@ -54,9 +61,12 @@ class Blocks:
         return piece.removesuffix(b"\r").replace(b"\r\n", b"\n").replace(b"\r", b"\r\n")
 
 
-def frames_after(block: bytes, start: int, margin: str) -> tuple[str, int] | None:
-    """The frames and source lines that follow a frame with the same prefix, and where they end."""
-    found = _FRAMES.match(block, start)
+def frames_after(block: bytes, start: int, first: str) -> tuple[str, int] | None:
+    """The frames and source lines after the frame `first` with its prefix, and where they end."""
+    margin, indented, _ = first.partition('  File "')
+    if not indented:
+        margin = first.partition('File "')[0]
+    found = (_FRAMES if indented else _FLAT_FRAMES).match(block, start)
     if not found:
         return None
     run = b"\n" + found["run"]

@@ -70,7 +70,7 @@ class Triage:
             for line in lines:
                 place = Place(self._line, self._line - self._lone_crs, self._now, line.clock)
                 self._server_of(line.writer.origin).read(line, place)
-            if len(lines) == 1 and '  File "' in lines[0].text:
+            if len(lines) == 1 and lines[0].text.lstrip(" |").startswith('File "'):
                 end = self._read_frames(lines[0], block, start) or end
             self._count_lines(block, start, end)
             start = end
@@ -80,7 +80,7 @@ class Triage:
         trace = self._server.traces.get(first.writer)
         if trace is None or trace.last_line != self._line:
             return None
-        run = frames_after(block, start, margin=first.text.partition('  File "')[0])
+        run = frames_after(block, start, first.text)
         if run is None:
             return None
         text, end = run

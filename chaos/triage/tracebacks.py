@@ -80,7 +80,7 @@ class Trace:
         """Takes many lines at once that are known to be frames and their source."""
         self._stack.add(lines)
         self.excerpt.add(lines)
-        self._after_frame = False
+        self._after_frame = 'File "' in lines[lines.rfind("\n") + 1 :]
 
     def add(self, line: Line, place: Place) -> "Trace | None":
         """Takes a line. Returns a new traceback if the line shows that this one has ended."""

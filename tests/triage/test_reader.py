@@ -38,7 +38,9 @@ def live(*writes, until=12.0):
     return found
 
 
-@pytest.mark.parametrize("wrappings", [(), ("crlf",), ("progress-bar",), ("colour", "cri")])
+@pytest.mark.parametrize(
+    "wrappings", [(), ("crlf",), ("no-indentation",), ("progress-bar",), ("colour", "cri")]
+)
 @pytest.mark.parametrize("size", [1, 61, 1000])
 def test_any_split_of_the_bytes_gives_the_same_incidents(wrappings, size):
     data, triage, found = wrap(LOG, *wrappings).encode(), Triage(), []
