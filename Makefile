@@ -1,0 +1,51 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# vLLM starts in about half the time with its bytecode compiled.
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
+
+.PHONY: soak soak-mock test test-fast test-full lint constraints
+
+soak: $(VENV)/.vllm
+	$(BIN)/vllm-chaos soak smoke --standin $(ARGS)
+
+soak-mock: $(VENV)/.base
+	$(BIN)/vllm-chaos soak smoke $(ARGS) -- $(BIN)/vllm-chaos mock --port {port}
+
+test: $(VENV)/.vllm lint
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not restarts"
+
+test-fast: lint
+	$(BIN)/pytest -n 2 -m "not vllm and not slow"
+
+test-full: $(VENV)/.vllm lint
+	$(BIN)/pytest -n 2 --dist loadgroup
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+constraints: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --all-extras --universal --python-version 3.11 \
+		--no-header --no-annotate pyproject.toml -o constraints.txt
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt uv
+
+$(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) -e .
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	$(INSTALL) -e '.[dev]'
+	@touch $@
+
+$(VENV)/.vllm: $(VENV)/.base
+	@$(BIN)/python scripts/vllm_fits.py $(VENV)
+	@echo "Installing vLLM (about 9 GB the first time)"
+	@$(INSTALL) -e '.[vllm]' || { echo "vLLM could not be installed, for the reason above. 'make soak-mock' and 'make test-fast' need no vLLM."; exit 1; }
+	@touch $@
