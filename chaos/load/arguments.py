@@ -1,11 +1,14 @@
-"""Our options on Locust's command line."""
+"""Our options on Locust's command line and in its web form."""
 
 from argparse import Namespace
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 import msgspec
 from locust.argument_parser import LocustArgumentParser
 
+from chaos.errors import UsageError
 from chaos.options import DEFAULT_URL, HELP, Options
 
 _FIELDS = {field.name: field.type for field in msgspec.structs.fields(Options)}
@@ -17,27 +20,62 @@ _IN_WEB_UI = ("seed", "workloads", "model", "stall_timeout", "strict")
 def add_arguments(parser: LocustArgumentParser) -> None:
     group = parser.add_argument_group("vllm-chaos options")
     for name, text in HELP.items():
-        how: dict[str, Any] = {"help": text, "include_in_web_ui": name in _IN_WEB_UI}
+        how: dict[str, Any] = {"help": text}
         if _FIELDS[name] is bool:
             how["action"] = "store_true"
         elif _FIELDS[name] == list[str]:
             how |= {"action": "append", "default": []}
-        else:
+        elif name not in _IN_WEB_UI:
+            # Form fields stay text, since Locust fails on a number field that was emptied.
             how["type"] = _NUMBERS.get(_FIELDS[name], str)
-        group.add_argument(f"--{name.replace('_', '-')}", **how)
+        action: Any = group.add_argument(f"--{name.replace('_', '-')}", **how)
+        action.include_in_web_ui = name in _IN_WEB_UI
     parser.set_defaults(host=DEFAULT_URL, web_host="127.0.0.1")
 
 
-def options_from(parsed: Namespace, url: str | None, mix: dict[str, float]) -> Options:
-    """Raises msgspec.ValidationError for text in a number field of the web UI."""
-    given = {name: getattr(parsed, name) for name in HELP}
-    given |= {
-        "url": url or DEFAULT_URL,
-        "duration": f"{parsed.run_time}s" if parsed.run_time else None,
-        "users": parsed.num_users or None,
-        "locustfile_mix": mix,
-        "from_locust": True,
-    }
-    # The web UI sends an untouched field as empty text.
-    filled = {name: value for name, value in given.items() if value not in (None, "", "null")}
-    return msgspec.convert(filled, Options, strict=False)
+class Arguments:
+    def __init__(self, parsed: Namespace) -> None:
+        self._parsed = parsed
+        # Locust lets a request set any option, including those that its form does not show.
+        self._fixed = {name: getattr(parsed, name) for name in HELP if name not in _IN_WEB_UI}
+
+    def options(self, url: str | None, mix: dict[str, float]) -> Options:
+        """For the next run. Raises UsageError."""
+        parsed = self._parsed
+        given = self._fixed | {name: getattr(parsed, name) for name in _IN_WEB_UI}
+        given |= {
+            "url": url or DEFAULT_URL,
+            "duration": f"{parsed.run_time}s" if parsed.run_time else None,
+            "users": parsed.num_users or None,
+            "locustfile_mix": mix,
+            "from_locust": True,
+        }
+        if given["out"] and not parsed.headless:
+            given["out"] = _next_folder(given["out"])
+        # The web UI sends an untouched field as empty text.
+        filled = {name: value for name, value in given.items() if value not in (None, "")}
+        if "seed" in filled:
+            filled["seed"] = _whole_number(filled["seed"])
+        try:
+            options = Options(**filled)
+            msgspec.json.encode(options)
+        except UnicodeError:
+            raise UsageError("An option holds text that is not UTF-8.") from None
+        return options
+
+
+def _whole_number(seed: str) -> int:
+    try:
+        return int(seed)
+    except ValueError:
+        raise UsageError(f"--seed: {seed!r} is not a whole number.") from None
+
+
+def _next_folder(out: str) -> str:
+    """Each Start in the web UI is a run of its own: DIR, then DIR-2 and so on."""
+    folder = Path(out).absolute()
+    names = (out if number == 1 else f"{folder}-{number}" for number in count(1))
+    try:
+        return next(name for name in names if not Path(name, "verdict.json").exists())
+    except OSError as error:
+        raise UsageError(f"Can't use {out} for the run: {error.strerror}.") from None

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from urllib.parse import quote, urlsplit
 
+import gevent
 from gevent import socket
 
 from chaos import __version__
@@ -28,10 +29,9 @@ class Route:
         self.port = parts.port or (443 if secure else 80)
         self.tls = _tls_context(endpoint) if secure else None
         self._base_path = quote(parts.path, safe="/%:@!$&'()*+,;=")
+        name = f"[{self.host}]" if ":" in self.host else self.host.encode("idna").decode()
         self._headers = {
-            "host": parts.netloc
-            if parts.netloc.isascii()
-            else parts.netloc.encode("idna").decode(),
+            "host": f"{name}:{parts.port}" if parts.port else name,
             "user-agent": f"vllm-chaos/{__version__}",
             "content-type": "application/json",
             "accept-encoding": "identity",
@@ -61,6 +61,7 @@ class Connection:
         self._connect_timeout = connect_timeout
         self._socket: Socket | None = None
         self._idle_since = 0.0
+        self._is_throttled = False
 
     @property
     def socket(self) -> Socket:
@@ -70,9 +71,10 @@ class Connection:
     def open(self, receive_buffer: int | None = None) -> bool:
         """Make the connection ready for a request. True if it has carried one before."""
         is_fresh = time.monotonic() - self._idle_since < LONGEST_IDLE
-        if self._socket and is_fresh and not receive_buffer:
+        if self._socket and is_fresh and not (receive_buffer or self._is_throttled):
             return True
         self.close()
+        self._is_throttled = bool(receive_buffer)
         self._socket = self._connect(receive_buffer)
         if self.route.tls:
             self._socket = self.route.tls.wrap_socket(self._socket, server_hostname=self.route.host)
@@ -80,19 +82,20 @@ class Connection:
 
     def _connect(self, receive_buffer: int | None) -> Socket:
         failure = OSError("the host has no address")
-        for family, kind, _, _, address in socket.getaddrinfo(
-            self.route.host, self.route.port, type=socket.SOCK_STREAM
-        ):
-            candidate = self._socket = socket.socket(family, kind)
-            candidate.settimeout(self._connect_timeout)
-            candidate.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if receive_buffer:
-                # Only a buffer set before connecting limits the window that the server sees.
-                candidate.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
+        with gevent.Timeout(self._connect_timeout, TimeoutError("the name lookup timed out")):
+            found = socket.getaddrinfo(self.route.host, self.route.port, type=socket.SOCK_STREAM)
+        for family, kind, _, _, address in found:
             try:
+                candidate = self._socket = socket.socket(family, kind)
+                candidate.settimeout(self._connect_timeout)
+                candidate.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                if receive_buffer:
+                    # Only a buffer set before connecting limits the window that the server sees.
+                    candidate.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
                 candidate.connect(address)
             except OSError as error:
-                failure = error
+                # A refusal says more than another address having no route.
+                failure = failure if isinstance(failure, ConnectionRefusedError) else error
                 self.close()
             else:
                 return candidate

@@ -4,11 +4,12 @@ import signal
 import subprocess
 import sys
 import time
+from argparse import Namespace
 from collections import Counter
 from typing import Any
 
 import gevent
-import msgspec
+from flask import request
 from gevent import socket
 from locust import events
 from locust.env import Environment
@@ -16,9 +17,11 @@ from locust.runners import LocalRunner
 
 from chaos import wire
 from chaos.checks.verdict import BAD_USAGE, EXIT_STATUS
-from chaos.load.arguments import add_arguments, options_from
+from chaos.errors import UsageError
+from chaos.load.arguments import Arguments, add_arguments
 from chaos.load.link import Link, logger
 from chaos.terminal import survive_hangup
+from chaos.text import printable
 
 
 class Door:
@@ -29,6 +32,7 @@ class Door:
         self._conductor: subprocess.Popen[bytes] | None = None
         self._locust_timer_at: float | None = None
         self._stopping = False
+        self._arguments: Arguments
 
     def listen(self) -> None:
         listeners: list[tuple[Any, Any]] = [
@@ -49,23 +53,30 @@ class Door:
                 "vllm-chaos runs in one Locust process: no --master, --worker, --processes"
             )
             sys.exit(BAD_USAGE)
+        self._arguments = Arguments(parsed)
         survive_hangup()
         # Python would raise it in whichever greenlet runs, perhaps the one that awaits the verdict.
-        gevent.signal_handler(signal.SIGINT, gevent.kill, gevent.getcurrent(), KeyboardInterrupt)
-        if not parsed.headless:
+        _interrupt_on(signal.SIGINT)
+        if environment.web_ui:
+            environment.web_ui.app.before_request(lambda: _forget_emptied_run_time(parsed))
             return
         # Before Locust starts its timer, so that waiting for the server takes none of the run.
-        link = self._begin(environment)
-        try:
-            ready = link and link.wait_for_plan()
-        except KeyboardInterrupt:
-            ready = None
-            self._finish(environment, ask=True)
-        if not (link and ready and link.plan):
-            self._finish(environment, ask=False)
-            sys.exit(environment.process_exit_code)
-        parsed.num_users = link.plan.users
+        parsed.num_users = self._await_plan(environment).users
         parsed.spawn_rate = parsed.spawn_rate or 100
+
+    def _await_plan(self, environment: Environment) -> wire.Plan:
+        """Exits if the run ends before it has one."""
+        # Locust sets its own handler only later.
+        on_sigterm = _interrupt_on(signal.SIGTERM)
+        try:
+            link = self._begin(environment)
+            if link and link.wait_for_plan() and link.plan:
+                on_sigterm.cancel()
+                return link.plan
+        except KeyboardInterrupt:
+            environment.process_exit_code = EXIT_STATUS["inconclusive"]
+        self._finish(environment, ask=True)
+        sys.exit(environment.process_exit_code)
 
     def _on_start(self, environment: Environment, **_: object) -> None:
         assert environment.parsed_options is not None
@@ -76,13 +87,11 @@ class Door:
         gevent.spawn(self._stop_locust_after, link, environment)
 
     def _begin(self, environment: Environment) -> Link | None:
-        parsed = environment.parsed_options
-        assert parsed is not None
         self.link = self._conductor = None
         try:
-            options = options_from(parsed, environment.host, _mix_of(environment))
-        except msgspec.ValidationError as error:
-            logger.error("Bad option: %s", error)
+            options = self._arguments.options(environment.host, _mix_of(environment))
+        except UsageError as error:
+            logger.error("%s", printable(str(error)))
             environment.process_exit_code = BAD_USAGE
             return None
         ours, theirs = socket.socketpair()
@@ -131,6 +140,16 @@ class Door:
         if status < 0:
             logger.error("The conductor was killed by signal %d, so there is no verdict.", -status)
         environment.process_exit_code = EXIT_STATUS["inconclusive"] if status < 0 else status
+
+
+def _interrupt_on(number: signal.Signals) -> Any:
+    return gevent.signal_handler(number, gevent.kill, gevent.getcurrent(), KeyboardInterrupt)
+
+
+def _forget_emptied_run_time(parsed: Namespace) -> None:
+    """Locust keeps the last run time among its options, though it sets no timer for it."""
+    if request.path.endswith("/swarm") and not request.form.get("run_time"):
+        parsed.run_time = None
 
 
 def _mix_of(environment: Environment) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """One request and its response on a socket, under deadlines and maybe a socket fault."""
 
+import ssl
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -60,10 +61,12 @@ class Exchange:
         except _Over as over:
             self.end, self.detail = over.end, over.detail
         finally:
-            if self.end == "complete" and self.response.reusable:
+            if self.end != "complete":
+                self._connection.reset()
+            elif self.response.reusable:
                 self._connection.keep()
             else:
-                self._connection.reset()
+                self._connection.close()
             self.response.release()
 
     def _try(self, head: bytes, body: bytes) -> bool:
@@ -71,7 +74,7 @@ class Exchange:
         reused = self._connect()
         try:
             # A server may refuse early and close while we still send; its reply tells why.
-            with suppress(BrokenPipeError, ConnectionResetError):
+            with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
                 self._upload(head, body)
             self._download()
         except TimeoutError:
@@ -106,6 +109,7 @@ class Exchange:
         else:
             socket.sendall(head + body[: len(body) // 2])
             self._strike(sabotage)
+            socket.sendall(body[len(body) // 2 :])
 
     def _download(self) -> None:
         socket, response, reader = self._connection.socket, self.response, self.response.reader
@@ -139,6 +143,9 @@ class Exchange:
                 blocked = self._lag.blocked()
                 if self._pending and self._pending.phase == "queued":
                     self._pending = None
+            if len(data) == _READ_SIZE:
+                # recv never yields while bytes wait, so a flood would starve every other user.
+                gevent.sleep(0)
 
     def _take(self, data: bytes) -> None:
         if data:

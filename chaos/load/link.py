@@ -12,6 +12,7 @@ from gevent.pool import Group
 from locust.env import Environment
 
 from chaos import wire
+from chaos.load.table import trim
 from chaos.load.traffic import Traffic
 from chaos.plugins import load_plugins
 
@@ -84,4 +85,5 @@ class Link:
     def _report(self, traffic: Traffic) -> None:
         while True:
             self.send(traffic.take_batch())
+            trim(self._environment.stats)
             gevent.sleep(BATCH_INTERVAL)

@@ -1,9 +1,14 @@
 """Our requests in Locust's statistics table."""
 
 from locust.env import Environment
+from locust.stats import RequestStats
 
 from chaos.checks.symptoms import symptom_of
 from chaos.wire import Attempt
+
+LONGEST_HISTORY = 2000
+# Locust's current rates look back twelve seconds.
+SECONDS_KEPT = 60
 
 
 def show_in_table(
@@ -25,3 +30,14 @@ def show_in_table(
         exception=symptom.name if is_failure else None,
         context={},
     )
+
+
+def trim(stats: RequestStats) -> None:
+    """Locust keeps a chart point and per-second counts for the whole of a run."""
+    if len(stats.history) > LONGEST_HISTORY:
+        del stats.history[1::2]
+    for entry in (stats.total, *stats.entries.values()):
+        for per_second in (entry.num_reqs_per_sec, entry.num_fail_per_sec):
+            if len(per_second) > 2 * SECONDS_KEPT:
+                for second in sorted(per_second)[:-SECONDS_KEPT]:
+                    del per_second[second]

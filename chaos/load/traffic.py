@@ -55,9 +55,13 @@ class Traffic:
     def set_pace(self, pace: Pace) -> None:
         self.gate.set_pace(pace)
         if pace.abandon_in_flight:
-            for exchange, user in list(self._in_flight.items()):
-                if exchange in self._in_flight:
-                    user.kill(Abandon, block=False)
+            for exchange in self._in_flight:
+                gevent.get_hub().loop.run_callback(self._abandon, exchange)
+
+    def _abandon(self, exchange: Exchange) -> None:
+        # Checked at the last moment, or the exception could land outside the request.
+        if exchange in self._in_flight:
+            self._in_flight[exchange].throw(Abandon)
 
     def run_session(self, connection: Connection) -> None:
         self.gate.enter()

@@ -11,6 +11,7 @@ from chaos.load.connection import Connection
 from chaos.load.door import DOOR
 from chaos.load.traffic import Abandon
 from chaos.plugins import describe
+from chaos.text import printable
 
 
 class ChaosUser(User):
@@ -32,7 +33,7 @@ class ChaosUser(User):
             try:
                 traffic.run_session(self._connection)
             except Exception as error:
-                link.send(wire.Crashed(describe(error)))
+                link.send(wire.Crashed(printable(describe(error))))
                 gevent.sleep(1)
             # A session that sends nothing must not keep the event loop to itself.
             gevent.sleep(0)
