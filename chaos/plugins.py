@@ -26,13 +26,16 @@ def load_plugins(files: Iterable[str]) -> None:
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             loader.exec_module(module)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             del sys.modules[name]
             raise UsageError(f"The plugin {file} failed to load: {describe(error)}") from None
 
 
 def describe(error: BaseException) -> str:
     """An exception in one line, with the place in the user's code or ours that raised it."""
+    if isinstance(error, SyntaxError) and error.filename:
+        # Its own text names the place.
+        return f"{type(error).__name__}: {error}"
     package = str(Path(__file__).parent)
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename[:1] != "<"]
     frames = [f for f in frames if not f.filename.startswith(package)] or frames

@@ -24,6 +24,9 @@ class Registry(Generic[Entry]):
         self._discovered = False
 
     def add(self, entry: type[Entry]) -> None:
+        if not entry.__module__.startswith(f"{self._package}."):
+            # The built-in ones first, so that a clash is blamed on the newcomer.
+            self.discover()
         if entry.name in self._entries:
             raise UsageError(f"There is already a {self.kind} named {entry.name!r}.")
         if not getattr(entry, "summary", ""):

@@ -8,10 +8,16 @@ import msgspec
 from msgspec import Struct
 
 from chaos.errors import UsageError, did_you_mean
-from chaos.scenario import from_spelling
+from chaos.scenario import Client, Scenario, Server, Timeouts, from_spelling
 
 Typed = TypeVar("Typed", bound=Struct)
 
+_HOMES: dict[str, type[Struct]] = {
+    "above the first [table]": Scenario,
+    "under [timeouts]": Timeouts,
+    "under [client]": Client,
+    "under [server]": Server,
+}
 _PLAIN_WORDS = {
     "`int`": "a whole number",
     "`float`": "a number",
@@ -19,6 +25,9 @@ _PLAIN_WORDS = {
     "`bool`": "true or false",
     "`object`": "a table",
     "`array`": "a list",
+    "`date`": "a date",
+    "`datetime`": "a date",
+    "`time`": "a time of day",
 }
 
 
@@ -39,6 +48,11 @@ def convert(table: Mapping[str, Any], kind: type[Typed], where: str = "") -> Typ
 
 def unknown_key(key: str, known: tuple[str, ...], where: str) -> UsageError:
     hint = did_you_mean(key, known) if known else "It takes no options."
+    # TOML puts a key into whichever table was opened last, wherever its writer meant it to go.
+    for home, section in _HOMES.items():
+        if key in section.__struct_fields__:
+            lasts = "A fault's own duration is `lasts`. " if "lasts" in known else ""
+            hint = f"{lasts if key == 'duration' else ''}This key belongs {home}."
     return UsageError(f"{f'{where}.{key}'.lstrip('.')}: Unknown key. {hint}")
 
 
@@ -49,6 +63,8 @@ def _in_plain_words(problem: str, kind: type, path: str) -> str:
     problem = problem.replace(" | null", "")
     for term, words in _PLAIN_WORDS.items():
         problem = problem.replace(term, words)
+    if problem.startswith("Expected a list, got a table"):
+        problem += f". Write [[{path.lstrip('.')}]], in double brackets"
     return problem.rstrip(".") + ("" if problem.endswith("?") else ".")
 
 

@@ -54,5 +54,5 @@ class Redactor:
 
     def data(self, data: bytes) -> bytes:
         for secret in self._secrets:
-            data = data.replace(secret.encode(), REDACTED.encode())
+            data = data.replace(secret.encode(errors="surrogateescape"), REDACTED.encode())
         return data

@@ -21,10 +21,10 @@ def init(
     sources[Path("scenario.toml")] = _PACKAGE / "cli" / "example_scenario.toml"
     for name, source in sources.items():
         target = folder / name
-        if target.exists():
-            print(printable(f"Kept {target}, which exists."))
-            continue
         try:
+            if target.exists():
+                print(printable(f"Kept {target}, which exists."))
+                continue
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(source.read_bytes())
         except OSError as error:

@@ -27,8 +27,9 @@ def endpoint_for(
             raise UsageError("A header's name may hold only letters, digits and hyphens.")
         if name in _OURS:
             raise UsageError(f"The header {name} is set by the client itself.")
-        if not value.isprintable():
-            raise UsageError(f"The header {name} holds a line break or another control character.")
+        if not (value.isprintable() and value.isascii()):
+            what = "The API key" if key and key in value else f"The header {name}"
+            raise UsageError(f"{what} holds a line break or a character that is not plain ASCII.")
     if client.ca_file:
         try:
             ssl.create_default_context(cafile=client.ca_file)
@@ -61,10 +62,14 @@ def secrets_in(endpoint: Endpoint, command: Sequence[str], env: Mapping[str, str
 def hide_keys(command: Sequence[str]) -> list[str]:
     """By position, so that it also hides a key too short for the redactor to look for."""
     keys = _keys_in(command)
-    return [
-        word.removesuffix(value) + REDACTED if (value := word.split("=", 1)[-1]) in keys else word
-        for word in command
-    ]
+
+    def hide(word: str) -> str:
+        name, equals, value = word.partition("=")
+        if word in keys:
+            return REDACTED
+        return f"{name}={REDACTED}" if equals and value in keys else word
+
+    return list(map(hide, command))
 
 
 def _keys_in(command: Sequence[str]) -> list[str]:

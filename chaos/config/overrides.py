@@ -12,6 +12,7 @@ from chaos.config.scenario_file import require_shallow
 from chaos.errors import UsageError
 from chaos.faults import FAULTS
 from chaos.options import Options
+from chaos.registry import Registry
 from chaos.scenario import Duration, FaultChoice, Scenario, WorkloadChoice
 from chaos.sections import convert
 from chaos.workloads import WORKLOADS
@@ -83,18 +84,21 @@ def _extra_body(text: str | None) -> dict[str, Any]:
         raise UsageError(f"--extra-body must be a JSON object: {error}") from None
 
 
-def _listed(text: str, option: str) -> list[str]:
+def _listed(text: str, registry: Registry[Any]) -> list[str]:
     names = list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
     if not names:
-        raise UsageError(f"{option} is empty. `vllm-chaos list` shows the choices.")
+        choices = ", ".join(entry.name for entry in registry)
+        raise UsageError(f"--{registry.kind}s is empty. Choose from: {choices}.")
     return names
 
 
 def _workloads(scenario: Scenario, options: Options) -> list[WorkloadChoice]:
     weights: dict[str, Any] = dict(options.locustfile_mix)
     if options.workloads is not None:
-        entries = (entry.partition("=") for entry in _listed(options.workloads, "--workloads"))
-        weights = {name: _number(weight) if equals else None for name, equals, weight in entries}
+        entries = (entry.partition("=") for entry in _listed(options.workloads, WORKLOADS))
+        weights = {
+            name.strip(): _number(text) if equals else None for name, equals, text in entries
+        }
     elif not weights or (options.scenario and scenario.workloads):
         return scenario.workloads
     known = {choice.name: choice for choice in scenario.workloads}
@@ -119,7 +123,7 @@ def _faults(scenario: Scenario, listed: str | None) -> list[FaultChoice]:
     if listed is None:
         return scenario.faults
     choices = []
-    for name in [] if listed.strip() == "none" else _listed(listed, "--faults"):
+    for name in [] if listed.strip() == "none" else _listed(listed, FAULTS):
         planned = [choice for choice in scenario.faults if choice.name == name]
         choices += planned or [FaultChoice(FAULTS[name].name)]
     return choices

@@ -1,6 +1,8 @@
 """Reads and validates scenario files."""
 
 import codecs
+import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,9 @@ from chaos.workloads import WORKLOADS
 BUILT_IN = Path(__file__).parent.parent / "scenarios"
 LARGEST_FILE = 1024 * 1024
 DEEPEST_NESTING = 32
+# tomllib takes quadratic time and memory over a dotted key, so a long one is refused unparsed.
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+"""
+_LONG_KEY = re.compile(rf"(?:^|[{{,])[ \t\[]*+(?:{_KEY_PART}){{{DEEPEST_NESTING + 1}}}", re.M)
 
 
 def built_in_names() -> list[str]:
@@ -31,8 +36,10 @@ def is_built_in(name: str) -> bool:
 def load_scenario(name: str) -> Scenario:
     """`name` is a file or a built-in scenario."""
     path = BUILT_IN / f"{name}.toml" if is_built_in(name) else Path(name)
-    if not path.exists():
-        hint = did_you_mean(name, built_in_names() + [str(p) for p in path.parent.glob("*.toml")])
+    # Unlike Path's methods, these answer False for a name that the system refuses.
+    if not os.path.exists(path):  # noqa: PTH110
+        nearby = path.parent.glob("*.toml") if os.path.isdir(path.parent) else ()  # noqa: PTH112
+        hint = did_you_mean(name, [*built_in_names(), *map(str, nearby)])
         raise UsageError(f"There is no scenario file or built-in scenario {name!r}. {hint}")
     try:
         return _scenario_from(_read_table(path), path.resolve().parent)
@@ -48,7 +55,12 @@ def _read_table(path: Path) -> dict[str, Any]:
             raise UsageError("The file is larger than the limit of 1 MB.")
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-        table = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        if "\0" in text:
+            raise UsageError("It is not UTF-8 text. Save the file as UTF-8.")
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        if _LONG_KEY.search(text):
+            raise _too_deep()
+        table = tomllib.loads(text)
     except OSError as error:
         raise UsageError(f"{error.strerror}.") from None
     except UnicodeDecodeError as error:
@@ -57,11 +69,26 @@ def _read_table(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:
-        raise UsageError(
-            f'Not valid TOML: {error}. Text and durations need quotes: "90s".'
-        ) from None
+        raise UsageError(f"Not valid TOML: {error}. {_toml_fix(str(error))}".strip()) from None
     require_shallow(table)
     return table
+
+
+def _toml_fix(problem: str) -> str:
+    if problem.startswith(("Invalid value", "Expected newline")):
+        return 'Text and durations need straight quotes, as in "90s"; true and false need none.'
+    if problem.startswith(("Cannot overwrite", "Cannot declare")):
+        return "Write each key once, and each fault under its own [[faults]]."
+    if problem.startswith(("Unescaped", "Invalid hex")):
+        return "Put text that holds a backslash in 'single quotes'."
+    return "Write each setting as key = value." if problem.startswith("Expected '='") else ""
+
+
+def _beside(folder: Path, file: str, where: str) -> str:
+    """A scenario's paths are relative to the scenario."""
+    if not file.isprintable():
+        raise UsageError(f"{where}: Put a path that holds a backslash in 'single quotes'.")
+    return str(folder / os.path.expanduser(file))  # noqa: PTH111  (Path's raises for ~nobody)
 
 
 def require_shallow(value: object, depth: int = 0) -> None:
@@ -79,13 +106,13 @@ def _too_deep() -> UsageError:
 def _scenario_from(table: dict[str, Any], folder: Path) -> Scenario:
     workloads, faults = table.pop("workloads", {}), table.pop("faults", [])
     scenario = convert(table, Scenario)
-    plugins = [str(folder / Path(plugin).expanduser()) for plugin in scenario.plugins]
+    plugins = [_beside(folder, plugin, "plugins") for plugin in scenario.plugins]
     load_plugins(plugins)
     if not isinstance(workloads, dict):
         raise UsageError("workloads: Write a [workloads] table of weights, such as chat = 3.")
     if not isinstance(faults, list) or not all(isinstance(entry, dict) for entry in faults):
         raise UsageError("faults: Write a [[faults]] table, in double brackets, for each fault.")
-    ca_file = scenario.client.ca_file and str(folder / Path(scenario.client.ca_file).expanduser())
+    ca_file = scenario.client.ca_file and _beside(folder, scenario.client.ca_file, "client.ca_file")
     return replace(
         scenario,
         plugins=plugins,
@@ -96,10 +123,12 @@ def _scenario_from(table: dict[str, Any], folder: Path) -> Scenario:
 
 
 def _workload(name: str, entry: object, folder: Path) -> WorkloadChoice:
+    where = f"workloads.{name}"
+    if name in Scenario.__struct_fields__ and all(name != known.name for known in WORKLOADS):
+        raise unknown_key(name, (), "workloads")
     table = {**entry, "name": name} if isinstance(entry, dict) else {"name": name, "weight": entry}
     if isinstance(file := table.get("file"), str):
-        table["file"] = str(folder / Path(file).expanduser())
-    where = f"workloads.{name}"
+        table["file"] = _beside(folder, file, f"{where}.file")
     return convert(_with_options(table, WorkloadChoice, WORKLOADS, where), WorkloadChoice, where)
 
 
@@ -129,7 +158,8 @@ def _with_options(
         raise UsageError(f"{where}: {error}") from None
     common = tuple(key for key in choice.__struct_fields__ if key != "options")
     options = {key: value for key, value in table.items() if key not in common}
-    for key in options.keys() - set(kind.__struct_fields__):
-        raise unknown_key(key, common + kind.__struct_fields__, where)
+    for key in options:
+        if key not in kind.__struct_fields__:
+            raise unknown_key(key, common + kind.__struct_fields__, where)
     convert(options, kind, where)
     return {key: table[key] for key in common if key in table} | {"options": options}

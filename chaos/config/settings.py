@@ -1,5 +1,6 @@
 """Everything that a run needs to know, validated."""
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -42,7 +43,10 @@ def settings_from(options: Options, env: Mapping[str, str] = os.environ) -> Sett
     name = options.scenario or DEFAULT_SCENARIO
     written = load_scenario(name)
     scenario = override(written, load_scenario(DEFAULT_SCENARIO), options)
-    _check_consistency(scenario)
+    try:
+        _check_consistency(scenario)
+    except UsageError as error:
+        raise UsageError(f"{name}: {error}" if options.scenario else error) from None
     command, env = _launch(options, env)
     url = address.base_url(options.url) if options.url else address.url_of_command(command)
     endpoint = endpoint_for(url, scenario.client, command, env)
@@ -89,6 +93,12 @@ def _check_consistency(scenario: Scenario) -> None:
         msgspec.json.encode(scenario, enc_hook=to_plain)
     except (UnicodeError, OverflowError) as error:
         raise UsageError(f"An option holds a value that can't be stored: {error}") from None
+    try:
+        json.dumps(scenario.client.extra_body, allow_nan=False)
+    except (TypeError, ValueError):
+        raise UsageError(
+            "The extra body holds a date, nan or inf, which JSON lacks. Put it in quotes."
+        ) from None
     faults = [FAULTS[choice.name](choice) for choice in scenario.faults]
     share = sum(fault.plan().share for fault in faults if isinstance(fault, SocketFault))
     if share > 1.000001:

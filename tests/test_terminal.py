@@ -1,0 +1,23 @@
+import subprocess
+import sys
+
+PROGRAM = """
+import signal, sys
+from chaos.terminal import survive_hangup
+survive_hangup()
+print("é")
+sys.stdin.read()
+signal.raise_signal(signal.SIGHUP)
+print("nobody reads this")
+sys.exit(7)
+"""
+
+
+def test_output_that_is_ascii_or_gone_stops_nothing(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    argv = [sys.executable, "-c", PROGRAM]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"\\xe9\n"
+        process.stdout.close()
+        process.stdin.close()
+        assert process.wait(60) == 7
