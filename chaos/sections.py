@@ -43,7 +43,7 @@ def convert(table: Mapping[str, Any], kind: type[Typed], where: str = "") -> Typ
         if missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
             path, problem = f"{path}.{missing[1]}", "This key is required."
         key = (where + path).lstrip(".")
-        raise UsageError(f"{key}: {_in_plain_words(problem, kind, path)}") from None
+        raise UsageError(f"{key}: {_in_plain_words(problem, kind, path, where)}") from None
 
 
 def unknown_key(key: str, known: tuple[str, ...], where: str) -> UsageError:
@@ -56,14 +56,16 @@ def unknown_key(key: str, known: tuple[str, ...], where: str) -> UsageError:
     return UsageError(f"{f'{where}.{key}'.lstrip('.')}: Unknown key. {hint}")
 
 
-def _in_plain_words(problem: str, kind: type, path: str) -> str:
+def _in_plain_words(problem: str, kind: type, path: str, where: str) -> str:
     if wrong := re.fullmatch(r"Invalid enum value '(.*)'", problem, re.DOTALL):
         choices = [value for value in _leaves(_type_at(kind, path)) if isinstance(value, str)]
         return f"{wrong[1]!r} is not allowed. {did_you_mean(wrong[1], choices)}"
     problem = problem.replace(" | null", "")
     for term, words in _PLAIN_WORDS.items():
         problem = problem.replace(term, words)
-    if problem.startswith("Expected a list, got a table"):
+    if re.fullmatch(r"Expected (a (whole )?number|true or false), got text", problem):
+        problem += "" if where.startswith("--") else ". Write it without quotes"
+    elif problem.startswith("Expected a list, got a table"):
         problem += f". Write [[{path.lstrip('.')}]], in double brackets"
     return problem.rstrip(".") + ("" if problem.endswith("?") else ".")
 

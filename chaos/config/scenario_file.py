@@ -69,12 +69,22 @@ def _read_table(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:
-        raise UsageError(f"Not valid TOML: {error}. {_toml_fix(str(error))}".strip()) from None
+        raise UsageError(
+            f"Not valid TOML: {error}. {_toml_fix(str(error), text)}".strip()
+        ) from None
+    if not table:
+        raise UsageError("It holds no settings. `vllm-chaos init` writes an example.")
     require_shallow(table)
     return table
 
 
-def _toml_fix(problem: str) -> str:
+def _toml_fix(problem: str, text: str) -> str:
+    number = re.search(r"at line (\d+)", problem)
+    line = text.split("\n")[int(number[1]) - 1] if number else ""
+    if line.startswith("```"):
+        return "Remove the lines of backticks."
+    if odd := re.search(r"[^\S \t]|[\u200b\ufeff]", line):
+        return f"The line holds an invisible character (U+{ord(odd[0]):04X}). Type it again."
     if problem.startswith(("Invalid value", "Expected newline")):
         return 'Text and durations need straight quotes, as in "90s"; true and false need none.'
     if problem.startswith(("Cannot overwrite", "Cannot declare")):

@@ -9,7 +9,7 @@ from collections import Counter
 from typing import Any
 
 import gevent
-from flask import request
+from flask import has_request_context, request
 from gevent import socket
 from locust import events
 from locust.env import Environment
@@ -22,6 +22,9 @@ from chaos.load.arguments import Arguments, add_arguments
 from chaos.load.link import Link, logger
 from chaos.terminal import survive_hangup
 from chaos.text import printable
+
+# Locust's timer counts from gevent's cached time, so it fires early by any work done before it.
+_TIMER_SLACK = 10.0
 
 
 class Door:
@@ -57,7 +60,7 @@ class Door:
         survive_hangup()
         # Python would raise it in whichever greenlet runs, perhaps the one that awaits the verdict.
         _interrupt_on(signal.SIGINT)
-        if environment.web_ui:
+        if environment.web_ui and environment.web_ui.app:
             environment.web_ui.app.before_request(lambda: _forget_emptied_run_time(parsed))
             return
         # Before Locust starts its timer, so that waiting for the server takes none of the run.
@@ -119,8 +122,9 @@ class Door:
     def _on_stop(self, environment: Environment, **_: object) -> None:
         # Locust's timer also counts the waits for the server, so the conductor's clock decides.
         timer_at, self._locust_timer_at = self._locust_timer_at, None
-        by_timer = timer_at is not None and time.monotonic() >= timer_at - 0.5
-        self._finish(environment, ask=not by_timer)
+        is_due = timer_at is not None and time.monotonic() >= timer_at - _TIMER_SLACK
+        by_stop_button = has_request_context()
+        self._finish(environment, ask=by_stop_button or not is_due)
 
     def _on_quit(self, environment: Environment, **_: object) -> None:
         self._finish(environment, ask=True)

@@ -31,7 +31,10 @@ MISTAKES = [
     (r'plugins = ["C:\Users"]', "'single quotes'"),
     (r'plugins = ["a\u0000"]', "plugins: Put a path"),
     ('plugins = ["~nobody-here/a.py"]', "is not a file"),
-    ('users = "4"', "users: Expected a whole number, got text."),
+    ('users = "4"', "users: Expected a whole number, got text. Write it without quotes."),
+    ("users =\xa04", "invisible character (U+00A0)"),
+    ("```toml\nusers = 4\n```", "Remove the lines of backticks."),
+    ("# users = 4", "It holds no settings."),
     ("users = 0", "users: Expected a whole number >= 1."),
     ("rate = nan", "rate: Expected a number"),
     ("seed = -1", "seed: Expected a whole number >= 0."),
@@ -110,7 +113,7 @@ def test_deep_nesting_is_refused(tmp_path, shape):
 
 
 def test_the_size_limit(tmp_path):
-    assert load(tmp_path, "#" * LARGEST_FILE).duration is None
+    assert load(tmp_path, "users = 4".ljust(LARGEST_FILE, "#")).users == 4
     assert "limit of 1 MB" in refusal(tmp_path, "#" * (LARGEST_FILE + 1))
 
 

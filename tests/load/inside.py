@@ -1,0 +1,168 @@
+"""The load's side of the tests. Importing Locust patches the process, so it has its own."""
+
+import pickle
+import sys
+import time
+import traceback
+from contextlib import suppress
+from types import SimpleNamespace
+
+from locust.env import Environment  # isort: skip
+import gevent
+from gevent.monkey import get_original
+from locust.argument_parser import default_args_dict, get_parser
+
+from chaos.load import gate as gate_module
+from chaos.load import table
+from chaos.load import traffic as traffic_module
+from chaos.load.arguments import Arguments, add_arguments
+from chaos.load.gate import Gate
+from chaos.load.traffic import Abandon, Traffic
+from chaos.wire import Pace
+from chaos.workloads import Workload
+
+OPEN = Pace(1, users=None)
+traffic_module._PAUSE_AFTER_FAILURE = 0
+
+
+def _traffic(plan):
+    environment = Environment()
+    environment.create_local_runner().greenlet.kill()
+    traffic = Traffic(plan, environment)
+    traffic.set_pace(OPEN)
+    return traffic, environment.stats
+
+
+def _settle():
+    for _ in range(3):
+        gevent.idle()
+
+
+def run(plan, requests=None, sessions=1, meanwhile=None):
+    """One user sends `requests`, or else the plan's workloads. Gives a batch and Locust's rows."""
+    traffic, stats = _traffic(plan)
+    if requests:
+        script = Workload(plan.profile, {})
+        script.name = "script"
+        traffic._mix.session = lambda *_: (script, (request for request in requests))
+    connection = traffic.new_connection()
+    helpers = [gevent.spawn(traffic.lag.run)]
+    if meanwhile:
+        helpers.append(gevent.spawn(globals()[meanwhile], traffic))
+    try:
+        for _ in range(sessions):
+            with suppress(Abandon):
+                gevent.spawn(_session, traffic, connection).get()
+    finally:
+        gevent.killall(helpers)
+        connection.close()
+    rows = {
+        method: (entry.num_requests, entry.num_failures, entry.max_response_time)
+        for (_, method), entry in stats.entries.items()
+    }
+    return traffic.take_batch(), rows | {"total": stats.total.num_requests}
+
+
+def _session(traffic, connection):
+    with suppress(Abandon):
+        traffic.run_session(connection)
+    # Where a stray Abandon would land.
+    _settle()
+
+
+def _await_token(traffic):
+    while not any(e.last_progress > e.started for e in traffic._in_flight):
+        gevent.sleep(0.001)
+
+
+def block_the_loop(traffic):
+    """For longer than the stall timeout. The peer goes on once the second socket arrives."""
+    _await_token(traffic)
+    get_original("time", "sleep")(traffic._plan.timeouts.stall + 0.1)
+    gevent.sleep(0.01)
+    signal = traffic.new_connection()
+    signal.open()
+    signal.close()
+
+
+def abandon_twice(traffic):
+    _await_token(traffic)
+    for number in (2, 3):
+        traffic.set_pace(Pace(number, users=0, abandon_in_flight=True))
+
+
+def admitted_after(steps, users):
+    """A step is a Pace, "leave" or "kill". Gives the number admitted so far after each."""
+    gate, admitted, counts = Gate(1), [], []
+    waiting = [gevent.spawn(lambda: admitted.append(gate.enter())) for _ in range(users)]
+    _settle()
+    for step in steps:
+        if step == "leave":
+            gate.leave()
+        elif step == "kill":
+            next(user for user in waiting if not user.dead).kill()
+        else:
+            gate.set_pace(step)
+        _settle()
+        counts.append(len(admitted))
+    gevent.killall(waiting)
+    return counts
+
+
+def arrivals(seed, rate, count, users):
+    """On a simulated clock: the times of `count` arrivals, the admitted and the undelivered."""
+    gate, admitted, times = Gate(seed), [], [0.0]
+    gate.set_pace(Pace(1, users=None, rate=rate))
+    waiting = [gevent.spawn(lambda: admitted.append(gate.enter())) for _ in range(users)]
+    _settle()
+
+    def wait(seconds):
+        if len(times) > count:
+            raise gevent.GreenletExit
+        times.append(times[-1] + seconds)
+
+    gate._pace_changed = SimpleNamespace(clear=lambda: None, wait=wait)
+    gate_module.time = SimpleNamespace(monotonic=lambda: times[-1])
+    try:
+        gevent.spawn(gate.run_arrivals).get()
+    finally:
+        gate_module.time = time
+    _settle()
+    gevent.killall(waiting)
+    return times, len(admitted), [gate.take_undelivered(), gate.take_undelivered()]
+
+
+def table_sizes_after(seconds):
+    stats = Environment().stats
+    entry = stats.get("chat", "POST")
+    for second in range(seconds):
+        stats.history.append({"time": second})
+        entry.num_reqs_per_sec[second] = stats.total.num_fail_per_sec[second] = 1
+        table.trim(stats)
+    return stats.history, entry.num_reqs_per_sec, stats.total.num_fail_per_sec
+
+
+def parse(argv, posted=None):
+    """Our options, Locust's, and the names of those that Locust has without us."""
+    parser = get_parser(default_config_files=[])
+    add_arguments(parser)
+    parsed = parser.parse_args(argv)
+    arguments = Arguments(parsed)
+    vars(parsed).update(posted or {})
+    return arguments.options(parsed.host, {}), vars(parsed), set(default_args_dict())
+
+
+def serve():
+    while True:
+        name, args, kwargs = pickle.load(sys.stdin.buffer)
+        try:
+            reply = None, globals()[name](*args, **kwargs)
+        except BaseException:
+            reply = traceback.format_exc(), None
+        pickle.dump(reply, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    with suppress(EOFError):
+        serve()

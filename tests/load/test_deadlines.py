@@ -1,0 +1,97 @@
+import select
+import socket
+from contextlib import suppress
+
+import pytest
+
+from tests.load.peer import ENDING, HEAD, TOKEN, ask, chunk, plan_for, serving, symptoms
+
+SHORT = 0.1
+NO_TOKEN, STALL = "stall:no-first-token:completions", "stall:mid-stream:completions"
+
+
+def test_a_handshake_that_never_ends_misses_the_connect_deadline(driver):
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        plan = plan_for(f"https://127.0.0.1:{deaf.getsockname()[1]}", timeouts={"connect": SHORT})
+        [attempt] = driver.run(plan, [ask()])[0].attempts
+    assert attempt.end == "unreachable"
+    assert "timed out" in attempt.detail
+
+
+@pytest.mark.parametrize("prompt_size", [1, 12_000_000])
+def test_a_server_that_never_reads_misses_the_first_token_deadline(driver, prompt_size):
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        plan = plan_for(url, timeouts={"first_token": SHORT})
+        assert symptoms(driver.run(plan, [ask(prompt="a" * prompt_size)])) == [NO_TOKEN]
+
+
+@pytest.mark.parametrize(
+    ("start", "limit", "symptom"), [(b"", "first_token", NO_TOKEN), (TOKEN, "stall", STALL)]
+)
+def test_comments_are_not_progress(driver, start, limit, symptom):
+    def script(peer):
+        line = peer.accept()
+        line.answer(HEAD + start)
+        with suppress(ConnectionError):
+            for _ in range(2000):
+                if select.select([line.socket], [], [], 0.01)[0]:
+                    return
+                line.send(chunk(b": alive\n\n"))
+            line.send(ENDING)
+
+    with serving(script) as peer:
+        result = driver.run(plan_for(peer.url, timeouts={limit: SHORT}), [ask()])
+    assert symptoms(result) == [symptom]
+
+
+def test_a_flood_does_not_pass_for_our_own_blocked_loop(driver):
+    def script(peer):
+        line = peer.accept()
+        line.answer(HEAD + TOKEN)
+        # One byte a chunk keeps the client slower than the server.
+        flood = (chunk(b":") + chunk(b"\n")) * 20_000
+        with suppress(ConnectionError):
+            for _ in range(400):
+                line.send(flood)
+            line.send(ENDING)
+
+    with serving(script) as peer:
+        assert symptoms(driver.run(plan_for(peer.url, timeouts={"stall": SHORT}), [ask()])) == [
+            STALL
+        ]
+
+
+def test_our_own_blocked_loop_is_not_a_stall(driver):
+    def script(peer):
+        line = peer.accept()
+        line.answer(HEAD + TOKEN)
+        peer.accept()
+        line.send(ENDING)
+
+    with serving(script) as peer:
+        plan = plan_for(peer.url, timeouts={"stall": 1})
+        result = driver.run(plan, [ask()], meanwhile="block_the_loop")
+    assert symptoms(result) == ["ok"]
+    assert result[0].lag > 0
+
+
+def test_endless_headers_are_refused(driver):
+    def script(peer):
+        with suppress(ConnectionError):
+            peer.accept().answer(b"HTTP/1.1 200 OK\r\nx: " + b"a" * 2**20)
+
+    with serving(script) as peer:
+        [attempt] = driver.run(plan_for(peer.url), [ask()])[0].attempts
+    assert "headers exceed" in attempt.detail
+
+
+def test_the_end_of_a_run_abandons_a_request_once(driver):
+    def script(peer):
+        line = peer.accept()
+        line.answer(HEAD + TOKEN)
+        return line.ending()
+
+    with serving(script) as peer:
+        result = driver.run(plan_for(peer.url), [ask(), ask()], meanwhile="abandon_twice")
+    assert (symptoms(result), peer.result, result[0].in_flight) == (["end-of-run"], "rst", 0)

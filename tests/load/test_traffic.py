@@ -1,0 +1,108 @@
+import time
+
+import pytest
+
+from chaos.scenario import WorkloadChoice
+from chaos.wire import SocketPlan
+from tests.load.peer import ENDING, HEAD, TOKEN, ask, plan_for, serving, symptoms
+from tests.mock.harness import in_thread
+
+SYMPTOMS = {
+    "bad-json": "chunk-shape:invalid-json:{}",
+    "bad-framing": "sse-framing:stray-line:{}",
+    "changing-id": "stream-id:id-changed:{}",
+    "bad-index": "choice-index:out-of-range:{}",
+    "no-finish-reason": "finish-reason:missing:{}",
+    "double-finish-reason": "finish-reason:repeated:{}",
+    "no-done": "done-marker:missing:{}",
+    "data-after-done": "done-marker:data-after-done:{}",
+    "error-event": "requests:error-event:{}:the-server-had-an-error-while",
+    "cut-stream": "requests:connection-cut:{}",
+    "stall": "stall:mid-stream:{}",
+    "keepalive-stall": "stall:mid-stream:{}",
+    "endless-event": "size-limit:event-too-large:{}",
+    "wrong-usage": "usage:wrong-total:{}",
+    "exceeds-max-tokens": "usage:over-max-tokens:{}",
+    "http-500": "requests:http-500:{}:the-server-had-an-error-while",
+    "uninvited-400": "requests:http-400:{}:object-is-not-subscriptable",
+    "missing-logprobs": "logprobs:missing:{}",
+    "short-logprobs": "logprobs:fewer-than-usage:{}",
+    "nan-logprob": "logprobs:not-finite:{}",
+    "positive-logprob": "logprobs:above-zero:{}",
+}
+QUIRKS = ["crlf", "comments", "tiny-writes", "multi-token-chunks", "close-delimited"]
+
+
+def against(mock, **fields):
+    return plan_for(f"http://127.0.0.1:{mock.port}", **fields)
+
+
+@pytest.mark.parametrize("api", ["chat", "completions"])
+@pytest.mark.parametrize("defect", SYMPTOMS)
+def test_each_defect_gives_its_symptom(driver, defect, api):
+    timeouts = {"stall": 0.1} if "stall" in defect else {}
+    with in_thread(defect=[defect]) as mock:
+        # With this seed both workloads ask for a short answer, which meets max_tokens.
+        plan = against(mock, workloads=[WorkloadChoice(api)], timeouts=timeouts, seed=11)
+        result = driver.run(plan)
+    assert symptoms(result) == [SYMPTOMS[defect].format(api)]
+    assert result[0].attempts[0].sent.startswith("POST /v1/")
+    assert result[1]["POST"][:2] == (1, 1)
+
+
+@pytest.mark.parametrize("quirk", [None, *QUIRKS])
+def test_each_quirk_is_ok(driver, quirk):
+    with in_thread(quirk=[quirk] if quirk else []) as mock:
+        result = driver.run(against(mock), sessions=4)
+    assert symptoms(result) == ["ok"] * 4
+    assert {attempt.api for attempt in result[0].attempts} == {"chat", "completions"}
+
+
+@pytest.mark.parametrize(("key", "symptom"), [("sesame", "ok"), ("barley", "api-key")])
+def test_the_api_key(driver, key, symptom):
+    with in_thread(api_key="sesame") as mock:
+        plan = against(mock, endpoint={"headers": {"authorization": f"Bearer {key}"}})
+        assert symptoms(driver.run(plan)) == [symptom]
+
+
+def test_the_same_seed_gives_the_same_requests_and_faults(driver):
+    def sent(seed):
+        def script(peer):
+            return [peer.accept().answer(refusal)[1] for _ in range(6)]
+
+        with serving(script) as peer:
+            faults = [SocketPlan("trickle", "trickle", ("upload",), share=0.5)]
+            batch, _ = driver.run(plan_for(peer.url, seed=seed, socket_faults=faults), sessions=6)
+        return peer.result, [attempt.socket_fault for attempt in batch.attempts]
+
+    refusal = b"HTTP/1.1 429 Slow\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
+    first = sent(5)
+    assert set(first[1]) == {"trickle", None}
+    assert first == sent(5)
+    assert first[0] != sent(6)[0]
+
+
+def test_the_table_has_the_first_token_and_the_whole_stream(driver):
+    def script(peer):
+        line = peer.accept()
+        line.answer(HEAD)
+        for piece in (TOKEN, ENDING):
+            # The server's slowness is the input here, and only lower bounds are asserted.
+            time.sleep(0.05)
+            line.send(piece)
+
+    with serving(script) as peer:
+        batch, rows = driver.run(plan_for(peer.url), [ask()])
+    assert (rows["TTFT"][:2], rows["POST"][:2], rows["total"]) == ((1, 0), (1, 0), 1)
+    assert rows["TTFT"][2] == round(batch.first_token.seconds * 1000) >= 50
+    assert rows["POST"][2] >= 100
+    assert batch.first_token.seconds + batch.inter_token.seconds <= rows["POST"][2] / 1000
+
+
+def test_the_table_stays_bounded(driver):
+    history, requests, failures = driver.table_sizes_after(10_000)
+    assert len(history) <= 2000
+    assert (history[0], history[-1]) == ({"time": 0}, {"time": 9999})
+    for per_second in (requests, failures):
+        assert len(per_second) <= 120
+        assert set(range(9980, 10_000)) <= set(per_second)
