@@ -1,6 +1,6 @@
 from chaos.checks.base import Check, provoked_by
 from chaos.checks.outages import Outage
-from chaos.checks.settler import LEFT_HANGING
+from chaos.checks.settler import LEFT_HANGING, LEFT_HANGING_SUMMARY
 
 
 class Aftermath(Check):
@@ -14,9 +14,8 @@ class Aftermath(Check):
         # An unplanned hang is already a finding, and these would only restate it.
         if outage.kind != "hang" or outage.injected_by:
             if state.clients_waiting:
-                summary = "Clients got no error when the server was lost, and waited in vain."
                 signature = provoked_by(LEFT_HANGING, fault)
-                self.report(signature, "error", summary, count=state.clients_waiting)
+                self.report(signature, "error", LEFT_HANGING_SUMMARY, count=state.clients_waiting)
             if state.health_says_ok:
                 summary = "/health said 200 though the server could not produce a token."
                 self.report(provoked_by("aftermath:health-lies", fault), "error", summary)

@@ -2,11 +2,14 @@ from collections.abc import Iterator
 
 from chaos.checks.base import Check
 from chaos.checks.history import History
+from chaos.checks.outages import Outage
 from chaos.durations import format_duration
-from chaos.events import Event, Sight, TesterError
+from chaos.events import Event, Sight, Tally, TesterError
 
 MOST_LOST = 0.25
 MOST_BLIND = 0.25
+# A shorter lag is a busy tester, and a longer one a tester that did not run.
+_SHORTEST_PAUSE = 1.0
 
 
 class Coverage(Check):
@@ -17,7 +20,7 @@ class Coverage(Check):
         super().__init__(history)
         self._crashes: dict[str, str] = {}
         self._log_blind_since: float | None = None
-        self._log_blind_for = 0.0
+        self._log_blind_for = self._paused_for = self._unreachable_for = 0.0
 
     def observe(self, event: Event) -> None:
         if isinstance(event, TesterError):
@@ -25,6 +28,12 @@ class Coverage(Check):
         if isinstance(event, Sight) and event.source == "log":
             self._log_blind_for = self._blind_seconds()
             self._log_blind_since = None if event.seeing else event.at
+        if isinstance(event, Tally) and event.lag > _SHORTEST_PAUSE:
+            self._paused_for += event.lag
+
+    def observe_outage(self, outage: Outage) -> None:
+        if outage.kind == "unreachable":
+            self._unreachable_for += (outage.ended or self.history.now) - outage.began
 
     def doubts(self) -> Iterator[str]:
         history, ended = self.history, self.history.ended
@@ -42,8 +51,13 @@ class Coverage(Check):
         yield from self._lost_load()
         if ended.ending == "completed":
             yield from self._idle_parts()
-        if (blind := self._blind_seconds()) > MOST_BLIND * (history.now - history.load.at):
-            yield f"The server's log could not be read for {format_duration(blind)}."
+        for what, seconds in (
+            ("The server's log could not be read", self._blind_seconds()),
+            ("The server could not be reached", self._unreachable_for),
+            ("The load generator was paused or starved of CPU", self._paused_for),
+        ):
+            if seconds > MOST_BLIND * (history.now - history.load.at):
+                yield f"{what} for {format_duration(seconds)}."
 
     def _lost_load(self) -> Iterator[str]:
         history = self.history

@@ -19,6 +19,7 @@ AFTERGLOW = 3.0
 class FaultWindow:
     fired: events.FaultFired
     ended: float | None = None
+    missed: bool = False
 
     def covers(self, at: float) -> bool:
         return self.fired.at <= at and (self.ended is None or at <= self.ended + AFTERGLOW)
@@ -157,7 +158,7 @@ class History:
         self.faults_fired[event.fault] += event.took_effect
         for window in self.fault_windows:
             if window.fired.number == event.number:
-                window.ended = event.at
+                window.ended, window.missed = event.at, not event.took_effect
 
     def _add_sign(self, sign: events.DownSign) -> None:
         outage = self.outage
@@ -166,10 +167,17 @@ class History:
             self.outages.append(outage)
         outage.signs[sign.kind] = sign
         outage.began = min(outage.began, sign.at)
-        lethal = [f for f in self.open_faults if f.lethal and f.at <= outage.began]
-        outage.injected_by = lethal[0] if lethal else None
+        outage.injected_by = self._killer(outage.began)
         nearby = self.fault_at(outage.began)
         outage.during = nearby.fault if nearby and not nearby.lethal else None
+
+    def _killer(self, began: float) -> events.FaultFired | None:
+        """A lethal fault accounts for the end of the lifetime that it struck, and of no other."""
+        for window in self.fault_windows:
+            fault = window.fired
+            if fault.lethal and not window.missed and (self.up_since or 0) <= fault.at <= began:
+                return fault
+        return None
 
     def _end_outage(self, at: float | None, same_process: bool | None) -> Outage | None:
         outage = self.outage
@@ -178,8 +186,9 @@ class History:
         outage.ended = at
         if outage.kind:
             return None
-        closely = self.sees("process") or self.sees("log")
-        outage.kind = outage.kind_from_signs() or outage.kind_in_hindsight(same_process, closely)
+        outage.kind = outage.kind_from_signs() or outage.kind_in_hindsight(
+            same_process, self.sees("process"), self.sees("log")
+        )
         return self._count(outage)
 
     def _count(self, outage: Outage) -> Outage:

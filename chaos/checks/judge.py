@@ -42,7 +42,7 @@ class Judge:
         for check in self._checks:
             for signature, finding in check.findings.items():
                 if twin := merged.get(signature):
-                    twin.count += finding.count
+                    twin.count = max(twin.count, finding.count)
                     twin.evidence = twin.evidence or finding.evidence
                 else:
                     merged[signature] = self._with_waiver(finding)

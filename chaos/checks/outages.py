@@ -34,6 +34,11 @@ class Outage:
     def may_be_the_network(self) -> bool:
         return self.signs.keys() <= {"gateway", "unreachable"}
 
+    @property
+    def _stop_was_requested(self) -> bool:
+        incident = self.signs["stop"].incident
+        return incident is not None and incident.signature == "orderly_stop:requested"
+
     def kind_from_signs(self) -> Kind | None:
         """None while a broken path to a healthy server would look the same."""
         signs, fault = self.signs.keys(), self.injected_by
@@ -41,18 +46,24 @@ class Outage:
             return "death"
         if fault and fault.orderly:
             return "stop"
-        if "stop" in signs and "errors" not in signs and not fault:
+        # vLLM also shuts down by itself when its engine is gone, and fails requests either way.
+        if "stop" in signs and not fault and (self._stop_was_requested or "errors" not in signs):
             return "stop"
-        if "exit" in signs or "errors" in signs:
+        has_exited = self.aftermath is not None and self.aftermath.exit_status is not None
+        if has_exited or "exit" in signs or "errors" in signs:
             return "death"
         if "hang" in signs:
             return "hang"
         return "death" if fault else None
 
-    def kind_in_hindsight(self, same_process: bool | None, watched_closely: bool) -> Kind:
-        """`watched_closely`: the process or its log was in sight, and showed nothing."""
+    def kind_in_hindsight(
+        self, same_process: bool | None, saw_process: bool, saw_log: bool
+    ) -> Kind:
+        """For an outage of which the process and the log, if in sight, showed nothing."""
         if same_process is not None:
             return "unreachable" if same_process else "death"
-        if "refused" in self.signs or ("gateway" in self.signs and not watched_closely):
+        if saw_process:
+            return "unreachable"
+        if "refused" in self.signs or ("gateway" in self.signs and not saw_log):
             return "death"
         return "unreachable"

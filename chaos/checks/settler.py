@@ -4,10 +4,11 @@ A cut stream can be reported before the death that cut it. So a request that wen
 until the server has been seen alive after it, or an outage or fault explains it.
 """
 
-from collections import Counter
+from collections import Counter, deque
 
 from chaos.checks.base import MOST_EVIDENCE, provoked_by
 from chaos.checks.history import History
+from chaos.checks.outages import Outage
 from chaos.checks.stalls import StallJudge
 from chaos.checks.symptoms import Symptom, symptom_of
 from chaos.events import Count, Outcome, Tally, Trouble
@@ -15,6 +16,8 @@ from chaos.wire import Attempt, Batch
 
 SETTLE_SECONDS = 2.0
 LEFT_HANGING = "aftermath:clients-left-hanging"
+LEFT_HANGING_SUMMARY = "Clients got no error when the server was lost, and waited in vain."
+_REMEMBERED_PAUSES = 32
 _MOST_TROUBLES_IN_A_TALLY = 50
 _MOST_REMEMBERED_SIGNATURES = 1000
 
@@ -28,14 +31,20 @@ class Settler:
         self._counts: Counter[tuple[str, Outcome, str]] = Counter()
         self._troubles: dict[str, Trouble] = {}
         self._evidence_given: Counter[str] = Counter()
+        self._pauses: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED_PAUSES)
 
     @property
     def holds_any(self) -> bool:
         return bool(self._held)
 
+    def note_pause(self, began: float, ended: float) -> None:
+        """The conductor did not run. A server whose output nobody reads comes to a halt."""
+        self._pauses.append((began, ended))
+
     def take(self, batch: Batch) -> None:
         """The batch's times must already be on the conductor's clock."""
         tally = self._tally
+        self.stalls.note_progress(batch.last_progress)
         tally.undelivered += batch.undelivered
         tally.in_flight, tally.lag = batch.in_flight, max(tally.lag, batch.lag)
         tally.first_token.merge(batch.first_token)
@@ -58,9 +67,7 @@ class Settler:
         """`alive_at` is when the server was last seen to produce a token."""
         held, self._held = self._held, []
         for attempt, symptom in held:
-            ripe_at = attempt.ended + SETTLE_SECONDS
-            explained = now >= ripe_at and self._explain(attempt, symptom)
-            if final or explained or alive_at >= ripe_at:
+            if final or self._is_ripe(attempt, symptom, now, alive_at):
                 self._count(
                     attempt, self._explain(attempt, symptom) or self._blame(attempt, symptom)
                 )
@@ -74,25 +81,41 @@ class Settler:
         self._counts, self._troubles = Counter(), {}
         return tally
 
+    def _is_ripe(self, attempt: Attempt, symptom: Symptom, now: float, alive_at: float) -> bool:
+        ripe_at = attempt.ended + SETTLE_SECONDS
+        outage = self._history.outage_at(attempt.ended)
+        if now < ripe_at or (outage and outage.kind is None):
+            return False
+        return alive_at >= ripe_at or self._explain(attempt, symptom) is not None
+
     def _explain(self, attempt: Attempt, symptom: Symptom) -> Symptom | None:
         """The symptom as a fault or an outage accounts for it."""
         outage = self._history.outage_at(attempt.ended)
         if outage and not outage.injected_by:
-            if outage.may_be_the_network:
-                return Symptom("excused", "network")
+            if outage.kind == "unreachable" or (not outage.kind and outage.may_be_the_network):
+                # A broken path does not answer with an error of vLLM's.
+                return None if symptom.harm == "error" else Symptom("excused", "network")
+            hanging = outage.kind == "death" and self._left_hanging(attempt, symptom, outage)
             # No summary, since the outage is the one finding.
-            return Symptom("failed", "outage")
+            return hanging or Symptom("failed", "outage")
         for window in reversed(self._history.fault_windows):
             fault = window.fired
             began_in_time = window.ended is None or attempt.started <= window.ended
             if began_in_time and window.covers(attempt.ended) and symptom.harm in fault.excuses:
                 return Symptom("excused", fault.fault)
-        if outage and symptom.harm == "stall":
-            summary = "Clients got no error when the server was lost, and waited in vain."
-            return Symptom(
-                "failed", provoked_by(LEFT_HANGING, outage.fault), summary, check="aftermath"
-            )
-        return None
+        if symptom.harm == "stall" and any(
+            began < attempt.ended and attempt.last_progress < ended for began, ended in self._pauses
+        ):
+            return Symptom("excused", "tester-paused")
+        return self._left_hanging(attempt, symptom, outage) if outage else None
+
+    def _left_hanging(self, attempt: Attempt, symptom: Symptom, outage: Outage) -> Symptom | None:
+        """Not one whose deadline ran out before the lost server could have told it."""
+        waited = attempt.ended - outage.began
+        if symptom.harm != "stall" or waited < self._history.scenario.timeouts.stall / 2:
+            return None
+        signature = provoked_by(LEFT_HANGING, outage.fault)
+        return Symptom("failed", signature, LEFT_HANGING_SUMMARY, check="aftermath")
 
     def _blame(self, attempt: Attempt, symptom: Symptom) -> Symptom:
         if symptom.outcome != "failed":

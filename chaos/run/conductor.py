@@ -24,7 +24,6 @@ from chaos.run.journal import Journal
 from chaos.run.load_link import LoadLink
 from chaos.run.locust_process import start_locust
 from chaos.run.soak import Soak
-from chaos.target.address import require_unused
 from chaos.target.child import Child
 from chaos.target.guardian import Guardian
 from chaos.target.server import LaunchedServer, Server
@@ -76,8 +75,6 @@ class Conductor:
         guardian = Guardian()
         parts.callback(guardian.close)
         if settings.command:
-            if not options.url:
-                require_unused(settings.endpoint.url)
             self._server: Server = LaunchedServer(settings.command, settings.env, guardian)
         else:
             self._server = Server(options.pid)
@@ -180,5 +177,6 @@ class Conductor:
                 self._channel.close()
             await self._server.stop()
             if locust := self._locust:
-                await until(lambda: locust.exit_status is not None, 5)
+                if self._link.has_reported:
+                    await until(lambda: locust.exit_status is not None, 5)
                 await locust.stop()

@@ -45,6 +45,9 @@ class RunFolder:
         self.journal.unlink()
         self._draft.unlink()
         with suppress(OSError):
+            if not (log := self.path / "locust.log").stat().st_size:
+                log.unlink()
+        with suppress(OSError):
             self.path.rmdir()
 
 

@@ -14,6 +14,7 @@ from chaos.plugins import describe
 from chaos.run.run_clock import RunClock
 from chaos.run.schedule import Due
 from chaos.scenario import FaultChoice
+from chaos.watch.pulse import Pulse
 from chaos.watch.recorder import Recorder, until
 
 # A server that has just come back gets this much load before the next fault.
@@ -22,11 +23,12 @@ _HEAL_LIMIT = 90.0
 
 
 class Injector:
-    def __init__(self, reach: Reach, recorder: Recorder, run_clock: RunClock) -> None:
+    def __init__(self, reach: Reach, recorder: Recorder, run_clock: RunClock, pulse: Pulse) -> None:
         self._reach = reach
         self._recorder = recorder
         self._history = recorder.history
         self._run_clock = run_clock
+        self._pulse = pulse
         self._numbers = count(1)
         self._active = 0
 
@@ -48,7 +50,20 @@ class Injector:
             free = due.choice.overlap or not self._active
             return self._run_clock.elapsed >= due.at and rested and free and not dying
 
-        await until(may_fire)
+        while True:
+            await until(may_fire)
+            if await self._gives_a_token() and may_fire():
+                return
+
+    async def _gives_a_token(self) -> bool:
+        """A fault that struck a hung server would take the blame for the hang."""
+        if self._active:
+            return True
+        history, pulse = self._history, self._pulse
+        pulse.wanted_after = clock.now()
+        with self._run_clock.paused():
+            await until(lambda: history.outage or not pulse.is_token_wanted)
+        return history.is_serving
 
     async def _fire(self, choice: FaultChoice) -> None:
         fault = FAULTS[choice.name](choice)

@@ -14,6 +14,7 @@ from chaos.watch.pulse import Pulse
 from chaos.watch.recorder import Recorder
 
 TALLY_INTERVAL = 2.0
+_TICK, _SHORTEST_PAUSE = 0.25, 1.0
 # Lets the estimate of the load's clock follow a drift, in seconds a batch.
 _DRIFT = 1e-4
 
@@ -34,9 +35,13 @@ class LoadLink:
         channel.setblocking(False)
 
     @property
+    def is_current(self) -> bool:
+        """The load has reported since it learned the latest pace."""
+        return self._obeyed == self.pace.number
+
+    @property
     def is_drained(self) -> bool:
-        """The load knows the latest pace, and has nothing in flight."""
-        return self.is_closed or (self._obeyed == self.pace.number and not self._pulse.in_flight)
+        return self.is_closed or (self.is_current and not self._pulse.in_flight)
 
     def send(self, message: wire.ToLoad) -> None:
         self._outbox += wire.encode(message)
@@ -73,9 +78,17 @@ class LoadLink:
                     self._recorder.record(TesterError(clock.now(), "load", message.error))
 
     async def keep_tallying(self) -> None:
+        tallied_at = ticked_at = clock.now()
         while True:
-            await anyio.sleep(TALLY_INTERVAL)
-            self.tally()
+            await anyio.sleep(_TICK)
+            before, ticked_at = ticked_at, clock.now()
+            if ticked_at - before > _SHORTEST_PAUSE:
+                self.settler.note_pause(before, ticked_at)
+                # The news that piled up meanwhile comes first.
+                tallied_at = ticked_at
+            elif ticked_at - tallied_at >= TALLY_INTERVAL:
+                tallied_at = ticked_at
+                self.tally()
 
     def tally(self, final: bool = False) -> None:
         tally = self.settler.settle(clock.now(), self._pulse.alive_at, final)
@@ -95,7 +108,8 @@ class LoadLink:
                     "errors", f"A request got: {attempt.error.message}", attempt.ended
                 )
         if batch.last_progress:
-            self._pulse.token_at = max(self._pulse.token_at, batch.last_progress + self._offset)
+            batch.last_progress += self._offset
+            self._pulse.token_at = max(self._pulse.token_at, batch.last_progress)
         self.settler.take(batch)
         self._pulse.in_flight, self._pulse.in_doubt = batch.in_flight, self.settler.holds_any
         self._obeyed, self.has_reported = batch.pace_number, True

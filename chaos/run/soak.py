@@ -9,7 +9,7 @@ from anyio.abc import TaskGroup
 from chaos import clock
 from chaos.config.settings import Settings
 from chaos.errors import UsageError
-from chaos.events import Ending, Event, Listening, LoadStarted, ServerSample
+from chaos.events import Ending, Event, Listening, LoadStarted, ServerSample, TesterError
 from chaos.faults import Reach
 from chaos.run.injector import Injector
 from chaos.run.load_link import LoadLink
@@ -18,7 +18,7 @@ from chaos.run.run_clock import RunClock
 from chaos.run.schedule import schedule
 from chaos.run.selection import Selection
 from chaos.run.shape import level_at
-from chaos.run.startup import await_listing
+from chaos.run.startup import await_listing, require_vacant
 from chaos.run.supervisor import Supervisor
 from chaos.target.api import ServerApi
 from chaos.target.fit import choose_model
@@ -34,6 +34,7 @@ from chaos.watch.recorder import Recorder, until
 
 _PACE_INTERVAL = 0.1
 _LOAD_START_LIMIT = 120.0
+_LOAD_STOP_LIMIT = 30.0
 
 
 class Soak:
@@ -79,6 +80,8 @@ class Soak:
 
     async def run(self, background: TaskGroup) -> tuple[Ending, str]:
         """Watchers go into `background`, which outlives this."""
+        if self._server.is_launched:
+            await require_vacant(self._settings, self.api)
         self._server.start()
         listing = await await_listing(self._settings, self._server, self.api, self._log)
         self.api.model, context_length = choose_model(listing, self._scenario.client.model)
@@ -129,7 +132,7 @@ class Soak:
 
     async def _apply_load(self, selection: Selection) -> None:
         scenario, run_clock = self._scenario, self.run_clock
-        injector = Injector(self._reach, self._recorder, run_clock)
+        injector = Injector(self._reach, self._recorder, run_clock, self._pulse)
         faults = schedule(selection.scheduled_faults, scenario.seed or 0, scenario.duration)
         # Under Locust's own command, its web UI and keys may change the number of users.
         leave_to_locust = self._settings.options.from_locust and not scenario.stages
@@ -156,14 +159,14 @@ class Soak:
         link.set_pace(0)
         await until(lambda: link.is_drained, self._scenario.timeouts.first_token_limit + 2)
         link.set_pace(0, abandon=True)
-        await until(lambda: link.is_drained, 5)
-        ended_at = clock.now()
-        self._pulse.wanted_after = ended_at
+        if not await until(lambda: link.is_drained, _LOAD_STOP_LIMIT):
+            self._recorder.record(TesterError(clock.now(), "load", "it stopped reporting."))
+        self._pulse.wanted_after = clock.now()
 
         def is_settled() -> bool:
             if history.outage:
                 return history.outage.aftermath is not None
-            return self._pulse.token_at > ended_at and not link.settler.holds_any
+            return not (self._pulse.is_token_wanted or link.settler.holds_any)
 
         await until(is_settled)
         if history.outage and history.outage.kind is None:

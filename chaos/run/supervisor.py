@@ -1,5 +1,7 @@
 """Sees a server through its first token, and through every outage until it serves again."""
 
+from collections.abc import Callable
+
 import anyio
 
 from chaos import clock
@@ -50,7 +52,7 @@ class Supervisor:
         began, failures = clock.now(), 0
         while not self._history.outage:
             left = began + self._timeouts.startup_limit - clock.now()
-            reply = await self._ask_unless_lost(max(left, POLL))
+            reply = await self._ask_unless(lambda: self._history.outage, max(left, POLL))
             if reply is None:
                 break
             if reply.ok:
@@ -60,7 +62,7 @@ class Supervisor:
             kind = sign_in(reply)
             failures += kind in ("errors", "refused")
             if failures >= _FIRST_TOKEN_TRIES or left <= POLL:
-                self._recorder.sign(kind or "unreachable", f"The first request got: {reply}.")
+                self._recorder.sign(kind or "unreachable", f"The first request got: {reply}")
             await anyio.sleep(POLL)
         await self.take_stock()
         return False
@@ -81,7 +83,7 @@ class Supervisor:
         self._link.set_pace(0)
         patience = min(_EXIT_GRACE, self._timeouts.stall)
         left_hanging = not await until(lambda: self._link.is_drained, self._timeouts.stall)
-        waiting = self._pulse.in_flight if left_hanging else 0
+        waiting = self._pulse.in_flight if left_hanging and self._link.is_current else 0
         if self._server.is_launched and outage.signs.keys() != {"hang"}:
             await until(lambda: self._server.has_exited, outage.began + patience - clock.now())
         orphans = await self._orphans()
@@ -120,34 +122,43 @@ class Supervisor:
         return lost and (await self._api.get("/health", timeout=2)).ok
 
     async def _recover(self) -> bool:
+        outage = self._history.outage
+        # A restart would turn a broken path to a healthy server into a death.
+        may_live = self._server.is_launched and outage and outage.kind is None
+        if may_live and await self._await_token(self._timeouts.first_token_limit) is None:
+            await self._note_up()
+            return True
         for _ in range(ATTEMPTS):
             await self._server.stop()
             if self._server.is_launched:
                 await anyio.sleep(POLL)
-                self._log.end_lifetime()
-                self._log.tail = b""
+                self._log.begin_lifetime()
             self._server.start()
-            reason = await self._await_token()
+            reason = await self._await_token(self._timeouts.startup_limit)
             if reason is None:
                 await self._note_up()
                 return True
             self._recorder.record(RecoveryFailed(clock.now(), reason))
         return False
 
-    async def _await_token(self) -> str | None:
+    async def _await_token(self, limit: float) -> str | None:
         """Why no token came, or None once one has."""
-        limit, reply = self._timeouts.startup_limit, Reply(failure="timeout", detail="no answer")
+        reply = Reply(failure="timeout", detail="no answer")
         with anyio.move_on_after(limit):
-            while not (self._server.is_launched and self._server.has_exited):
+            while not self._has_failed_to_start():
                 # Asked anew now and then: the connection may lead to a server that was replaced.
-                reply = await self._api.one_token(self._timeouts.first_token_limit)
+                patience = self._timeouts.first_token_limit
+                reply = await self._ask_unless(self._has_failed_to_start, patience) or reply
                 if reply.ok:
                     return None
                 await anyio.sleep(POLL)
             return await why_start_failed(self._server, self._log)
         return f"No token came in {format_duration(limit)} ({reply})."
 
-    async def _ask_unless_lost(self, timeout: float) -> Reply | None:
+    def _has_failed_to_start(self) -> bool:
+        return self._server.is_launched and (self._server.has_exited or self._log.tells_of_death)
+
+    async def _ask_unless(self, is_lost: Callable[[], object], timeout: float) -> Reply | None:
         replies = []
 
         async def ask() -> None:
@@ -155,7 +166,7 @@ class Supervisor:
 
         async with anyio.create_task_group() as group:
             group.start_soon(ask)
-            await until(lambda: replies or self._history.outage)
+            await until(lambda: replies or is_lost())
             group.cancel_scope.cancel()
         return replies[0] if replies else None
 

@@ -2,13 +2,15 @@
 
 import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import IO
 
 import anyio
+import psutil
 
 from chaos.errors import UsageError
 from chaos.target.guardian import Guardian, StopSession
-from chaos.target.processes import ProcessTree
+from chaos.target.processes import ProcessTree, birth
 
 
 class Child:
@@ -34,7 +36,7 @@ class Child:
         except OSError as error:
             raise UsageError(f"Can't run {argv[0]}: {error.strerror}.") from None
         self.tree = ProcessTree(self._process.pid)
-        self._stop = StopSession(self._process.pid, self.tree.root.create_time())
+        self._stop = StopSession(self._process.pid, birth(self._process.pid))
         self._withdraw = guardian.entrust(self._stop)
 
     @property
@@ -45,5 +47,9 @@ class Child:
     async def stop(self) -> None:
         with anyio.CancelScope(shield=True):
             await anyio.to_thread.run_sync(self._stop.carry_out)
+        # Orphans that had left the session.
+        for straggler in self.tree.members():
+            with suppress(psutil.Error):
+                straggler.kill()
         self._process.poll()
         self._withdraw()

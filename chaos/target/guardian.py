@@ -16,7 +16,7 @@ from itertools import count
 import msgspec
 import psutil
 
-from chaos.target.processes import is_alive
+from chaos.target.processes import birth, is_alive
 
 STOP_GRACE = 10.0
 
@@ -28,12 +28,14 @@ class Duty(msgspec.Struct, tag=True):
 
 class SendSignal(Duty):
     pid: int
+    # What `birth` gave.
     started: float
     number: int
 
     def carry_out(self) -> None:
         with suppress(psutil.Error):
-            if (process := psutil.Process(self.pid)).create_time() == self.started:
+            process = psutil.Process(self.pid)
+            if birth(self.pid) == self.started:
                 process.send_signal(self.number)
 
 
@@ -67,7 +69,7 @@ class StopSession(Duty):
         members = set()
         with suppress(psutil.Error):
             leader = psutil.Process(self.pid)
-            if leader.create_time() != self.started:
+            if birth(self.pid) != self.started:
                 return []
             members.update(leader.children(recursive=True))
         for process in psutil.process_iter():

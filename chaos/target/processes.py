@@ -21,6 +21,12 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
+def birth(pid: int) -> float:
+    """Tells a process from a later one with its pid, even after the system's clock was set."""
+    booted = psutil.boot_time() if psutil.LINUX else 0
+    return round(psutil.Process(pid).create_time() - booted, 2)
+
+
 def title(process: psutil.Process) -> str:
     """Its name as vLLM sets it, or else its program's, with the pid."""
     words = _words(process)

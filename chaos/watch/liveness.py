@@ -58,9 +58,10 @@ class Liveness:
                 self._recorder.sight("health", True)
             unhealthy = not health.ok and self._history.sees("health")
             busy = self._pulse.in_flight or self._pulse.in_doubt
-            quiet_for = clock.now() - self._pulse.alive_at
-            wanted = self._pulse.wanted_after >= self._pulse.token_at
-            if unhealthy or wanted or quiet_for > (_QUIET_UNDER_LOAD if busy else _QUIET_WHEN_IDLE):
+            # Well inside the stall timeout: an answer shows that a silent stream is stuck.
+            limit = min(_QUIET_UNDER_LOAD, self._timeouts.stall / 4) if busy else _QUIET_WHEN_IDLE
+            is_quiet = clock.now() - self._pulse.token_at > limit
+            if unhealthy or is_quiet or self._pulse.is_token_wanted:
                 await self._examine()
 
     def _is_on_duty(self) -> bool:
@@ -72,7 +73,7 @@ class Liveness:
         return self._history.is_serving and not any(silencing)
 
     async def _examine(self) -> None:
-        began = clock.now()
+        failing_since = None
         for _ in range(_CONFIRMATIONS):
             asked_at = clock.now()
             reply = await self._ask_for_a_token()
@@ -84,6 +85,7 @@ class Liveness:
                 if reply.ok:
                     self._on_answer(asked_at, clock.now())
                 return
+            failing_since = failing_since or clock.now()
             if kind == "hang" or tells_of_dead_engine(reply.error):
                 break
             await anyio.sleep(_TICK)
@@ -92,8 +94,10 @@ class Liveness:
                 return
         assert kind is not None
         since = max(self._pulse.alive_at, self._history.up_since or 0) + 0.001
-        detail = f"A one-token request got: {reply}."
-        self._recorder.sign(kind, detail, since if kind == "hang" else began)
+        # An idle server was last seen alive well before the fault that stopped it.
+        since = max([since, *(fault.at for fault in self._history.open_faults if fault.lethal)])
+        detail = f"A one-token request got: {reply}"
+        self._recorder.sign(kind, detail, since if kind == "hang" else failing_since)
 
     async def _ask_for_a_token(self) -> Reply:
         """Waits for as long as the server works for anyone: a long queue is not a hang."""

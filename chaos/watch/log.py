@@ -20,8 +20,8 @@ _MOST_REMEMBERED_SIGNATURES = 1000
 class LogWatcher:
     def __init__(self, recorder: Recorder, keep_copy: Callable[[bytes], None]) -> None:
         self.tail = b""
-        # When a server that had not finished starting logged its death.
-        self.died_starting = False
+        # Whether the server that was started last has logged its death.
+        self.tells_of_death = False
         self._recorder = recorder
         self._keep_copy = keep_copy
         self._triage = Triage()
@@ -44,6 +44,10 @@ class LogWatcher:
         self._note(self._triage.server_restarted())
         self._record_pending()
 
+    def begin_lifetime(self) -> None:
+        self.end_lifetime()
+        self.tail, self.tells_of_death = b"", False
+
     def close(self) -> None:
         self._note(self._triage.close())
         self._record_pending()
@@ -53,9 +57,10 @@ class LogWatcher:
 
     def _note(self, incidents: list[Incident]) -> None:
         for incident in incidents:
+            self.tells_of_death |= incident.kind == "engine_death"
             if not self._recorder.history.listening:
-                self.died_starting |= incident.kind == "engine_death"
-            elif incident.kind == "engine_death":
+                continue
+            if incident.kind == "engine_death":
                 self._recorder.sign(
                     "log", "The log tells of an engine death.", incident.at, incident
                 )

@@ -32,6 +32,7 @@ class LogFile:
             raise OSError(0, "Not a regular file")
         self._file = os.open(self._path, os.O_RDONLY)
         self._offset, self._last_bytes = 0, b""
+        self._lives_elsewhere = False
 
     def close(self) -> None:
         os.close(self._file)
@@ -45,11 +46,17 @@ class LogFile:
         data = os.pread(self._file, _READ_SIZE, self._offset)
         self._offset += len(data)
         self._last_bytes = (self._last_bytes + data)[-_REMEMBERED_BYTES:]
-        if data or os.path.samestat(self._path.stat(), os.fstat(self._file)):
-            return data
+        try:
+            at_path = self._path.stat()
+        except OSError:
+            # A file that was moved or deleted is still in sight if the server writes to it.
+            self._lives_elsewhere |= bool(data)
+            if self._lives_elsewhere:
+                return data
+            raise
         # After a rotation the server may go on writing to the old file, until the new one grows.
-        if not self._path.stat().st_size:
-            return b""
+        if data or os.path.samestat(at_path, os.fstat(self._file)) or not at_path.st_size:
+            return data
         rotated = self._file
         self._open()
         os.close(rotated)

@@ -7,6 +7,7 @@ import anyio
 from msgspec.structs import astuple
 
 from chaos import clock
+from chaos.checks.stalls import shows_work
 from chaos.events import ServerSample
 from chaos.target.api import ServerApi
 from chaos.watch.pulse import Pulse
@@ -24,7 +25,7 @@ _FIELDS = {
 }
 # A general parser would spend most of its time on the histograms, which we do not read.
 _SAMPLE = re.compile(rb"^(%b)(?:\{.*\})? (\S+)" % b"|".join(_FIELDS), re.MULTILINE)
-_INTERVAL = 1.0
+_INTERVAL, _PATIENCE = 1.0, 5.0
 
 
 def parse_metrics(text: bytes, at: float) -> ServerSample:
@@ -43,7 +44,7 @@ def parse_metrics(text: bytes, at: float) -> ServerSample:
 
 
 async def sample_metrics(api: ServerApi) -> ServerSample | None:
-    reply = await api.get("/metrics", timeout=5)
+    reply = await api.get("/metrics", timeout=_PATIENCE)
     return parse_metrics(reply.body, clock.now()) if reply.ok else None
 
 
@@ -51,19 +52,17 @@ async def watch_metrics(api: ServerApi, recorder: Recorder, pulse: Pulse) -> Non
     history = recorder.history
     while True:
         if history.is_serving:
-            sample, before = await sample_metrics(api), history.sample
-            if sample and sample.running is not None:
+            reply = await api.get("/metrics", timeout=_PATIENCE)
+            sample, before = parse_metrics(reply.body, clock.now()), history.sample
+            if reply.ok and sample.running is not None:
                 recorder.sight("metrics", True)
-                if before and _work(sample) != _work(before):
+                if before and shows_work(before, sample):
                     pulse.engine_worked_at = sample.at
                 # An idle server would otherwise fill the journal with copies.
                 if not before or sample.waiting or astuple(sample)[1:] != astuple(before)[1:]:
                     recorder.record(sample)
-            elif history.is_serving:
-                recorder.sight("metrics", False, "/metrics shows no vLLM gauges.")
+            # Not for a server that is going down: that is news for the liveness watcher.
+            elif reply.status and reply.status < 502 and history.is_serving:
+                why = "it shows no vLLM gauges" if reply.ok else f"HTTP {reply.status}"
+                recorder.sight("metrics", False, f"/metrics: {why}.")
         await anyio.sleep(_INTERVAL)
-
-
-def _work(sample: ServerSample) -> tuple[float | None, ...]:
-    # A long prefill shows only as KV usage that grows.
-    return sample.generated_tokens, sample.prompt_tokens, sample.kv_usage

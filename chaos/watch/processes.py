@@ -35,4 +35,6 @@ async def watch_processes(server: Server, recorder: Recorder) -> None:
             recorder.sight("process", bool(vital), "" if vital else "The process of --pid is gone.")
         if gone := [name for process, name in vital.items() if not is_alive(process)]:
             recorder.sign("exit", f"Exited: {', '.join(gone)}.")
+        elif server.is_launched and server.has_exited:
+            recorder.sign("exit", "The server's process exited.")
         await anyio.sleep(_POLL)

@@ -18,3 +18,7 @@ class Pulse:
     @property
     def alive_at(self) -> float:
         return max(self.token_at, self.engine_worked_at)
+
+    @property
+    def is_token_wanted(self) -> bool:
+        return self.wanted_after >= self.token_at

@@ -11,7 +11,7 @@ from chaos.events import DownSign, Event, Sight, SignKind, Source
 from chaos.triage import Incident
 
 Listener = Callable[[Event, Outage | None], None]
-_POLL = 0.05
+_POLL, _LONGEST_TICK = 0.05, 0.2
 
 
 class Recorder:
@@ -43,8 +43,15 @@ class Recorder:
 
 
 async def until(condition: Callable[[], object], timeout: float | None = None) -> bool:
-    """Wait for a condition on the run's state. False if the time ran out."""
-    with anyio.move_on_after(timeout):
-        while not condition():  # noqa: ASYNC110
-            await anyio.sleep(_POLL)
-    return bool(condition())
+    """Wait for a condition on the run's state. False if the time ran out.
+
+    Time in which this process did not run is left out.
+    """
+    waited = 0.0
+    while not condition():
+        if timeout is not None and waited >= timeout:
+            return False
+        before = clock.now()
+        await anyio.sleep(_POLL)
+        waited += min(clock.now() - before, _LONGEST_TICK)
+    return True

@@ -1,0 +1,46 @@
+import pytest
+
+from chaos.events import ServerSample
+from tests.checks.story import Story, attempt
+
+STUCK = ("failed", "stall:mid-stream:chat")
+BUSY = ("excused", "stall:overload")
+FROZEN = ("failed", "stall:server-frozen")
+
+
+def judged(*, overtaken, sample=None):
+    """A stream that got nothing from second 200 to 230."""
+    story = Story()
+    for second in range(195, 240) if sample else ():
+        story.settler.stalls.note_sample(ServerSample(second, running=4, **sample(second)))
+    story.requests(attempt(215, started=210 if overtaken else 190))
+    outcomes = story.requests(attempt(230, "stalled", last_progress=200)).settle(240)
+    (outcome,) = outcomes.keys() - {("ok", "ok")}
+    return outcome
+
+
+@pytest.mark.parametrize(
+    ("overtaken", "sample", "outcome"),
+    [
+        (True, None, STUCK),
+        (True, lambda s: {"generated_tokens": s, "waiting": 0}, STUCK),
+        (True, lambda s: {"generated_tokens": s, "waiting": s % 10 == 0}, STUCK),
+        (True, lambda s: {"generated_tokens": s, "waiting": 9}, BUSY),
+        (True, lambda s: {"generated_tokens": s, "preemptions": s // 20}, BUSY),
+        (False, None, BUSY),
+        (False, lambda s: {"generated_tokens": s}, BUSY),
+        (False, lambda s: {"kv_usage": s / 1000, "waiting": 9}, BUSY),
+        (False, lambda s: {"generated_tokens": 7, "waiting": 9}, FROZEN),
+        (False, lambda s: {"generated_tokens": 7 if 200 < s < 231 else s}, FROZEN),
+    ],
+)
+def test_stuck_overloaded_or_frozen(overtaken, sample, outcome):
+    assert judged(overtaken=overtaken, sample=sample) == outcome
+
+
+def test_tokens_for_our_other_requests_show_that_the_server_is_not_frozen():
+    story = Story()
+    story.settler.stalls.note_sample(ServerSample(199, running=4))
+    for second in range(200, 231):
+        story.requests(last_progress=second)
+    assert story.requests(attempt(230, "stalled", last_progress=200)).settle(240) == {BUSY: 1}

@@ -1,0 +1,93 @@
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from chaos import events
+from chaos.checks.judge import Judge
+from chaos.errors import UsageError
+from chaos.run.folder import LOG_PARTS, LogCopy, RunFolder
+from chaos.run.journal import FORMAT, Journal, read_journal
+from chaos.scenario import FaultChoice, Moment, Waiver
+from chaos.text import Redactor
+from tests.checks.story import CORRUPT, Story, attempt, incident
+
+KEY = "sk-not-a-real-key"
+
+
+def store(path, *told):
+    with closing(Journal(path, Redactor([KEY]))) as journal:
+        return [journal.append(event) for event in told]
+
+
+def test_a_stored_run_is_judged_as_it_was_live(tmp_path):
+    story = Story(faults=[FaultChoice("kill-engine", [Moment("40%")])], waivers=[Waiver("l*", "x")])
+    story.busy().kill(200, 260, exit_status=0).requests(attempt(201, "cut")).settle(270)
+    story.tell(events.Logged(280, incident("cancelled_error", 280), 3), events.ServerSample(281, 2))
+    story.sign(300, "log", incident("engine_death", 300)).back(360)
+    live = story.requests(attempt(400, violations=[CORRUPT])).end()
+    store(tmp_path / "journal", *story.events)
+    judge = Judge()
+    for event in read_journal(tmp_path / "journal"):
+        judge.observe(event)
+    assert judge.verdict() == live
+    assert len(live.findings) == 4
+
+
+def test_secrets_and_lone_surrogates_do_not_reach_the_journal(tmp_path):
+    (kept,) = store(tmp_path / "journal", events.RecoveryFailed(1, f"Bad {KEY} \ud800"))
+    assert kept.reason == "Bad [redacted] \\ud800"
+    assert list(read_journal(tmp_path / "journal")) == [kept]
+
+
+def test_a_journal_that_cannot_be_written_says_so_and_the_run_goes_on(tmp_path):
+    journal = Journal(tmp_path / "journal", Redactor())
+    journal.close()
+    assert journal.append(events.Listening(1)) == events.Listening(1)
+    assert journal.failure
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    store(tmp_path / "journal")
+    with closing(sqlite3.connect(tmp_path / "journal")) as database:
+        database.execute(f"PRAGMA user_version = {FORMAT + 1}")
+    with pytest.raises(UsageError, match="Upgrade vllm-chaos"):
+        list(read_journal(tmp_path / "journal"))
+
+
+@pytest.mark.parametrize("content", [None, b"", b"words " * 100])
+def test_what_is_no_journal_is_refused(tmp_path, content):
+    if content is not None:
+        (tmp_path / "journal").write_bytes(content)
+    with pytest.raises(UsageError, match="not a readable journal"):
+        list(read_journal(tmp_path / "journal"))
+
+
+def test_a_folder_holds_one_run(tmp_path):
+    RunFolder(str(tmp_path)).write_verdict(Story().busy().end())
+    with pytest.raises(UsageError, match="already holds a run"):
+        RunFolder(str(tmp_path))
+    assert json.loads((tmp_path / "verdict.json").read_text())["verdict"] == "pass"
+
+
+def test_a_run_that_never_began_leaves_nothing(tmp_path):
+    folder = RunFolder(str(tmp_path / "run"))
+    (folder.path / "locust.log").touch()
+    folder.discard()
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_log_copy_hides_a_key_that_comes_in_pieces(tmp_path):
+    with closing(LogCopy(tmp_path / "log", Redactor([KEY]))) as copy:
+        for byte in f"a {KEY}\nb {KEY}".encode():
+            copy.write(bytes([byte]))
+    assert (tmp_path / "log").read_text() == "a [redacted]\nb [redacted]"
+
+
+def test_the_log_copy_keeps_only_its_newest_parts(tmp_path):
+    copy = LogCopy(tmp_path / "log", Redactor(), part_bytes=10)
+    for number in range(101):
+        copy.write(b"%04d\n" % number)
+    assert len(list(tmp_path.iterdir())) == LOG_PARTS
+    assert (tmp_path / "log.1").read_text() + (tmp_path / "log").read_text() == "0098\n0099\n0100\n"

@@ -1,0 +1,85 @@
+import anyio
+import pytest
+
+from chaos import clock, events
+from chaos.target.api import Reply
+from chaos.watch.liveness import sign_in
+from chaos.watch.log import LogWatcher
+from chaos.watch.metrics import parse_metrics
+from chaos.watch.recorder import Recorder, until
+
+METRICS = b"""\
+# HELP vllm:num_requests_running Requests that run.
+vllm:num_requests_running{engine="0",model_name="a} 9"} 3.0
+vllm:num_requests_running{engine="1",model_name="a} 9"} 4.0
+vllm:num_requests_waiting 2 1700000000
+vllm:num_requests_waiting_by_reason{reason="capacity"} 50
+vllm:gpu_cache_usage_perc{engine="0"} 0.25
+vllm:kv_cache_usage_perc{engine="0"} 0.25
+vllm:generation_tokens_total{engine="0"} 1.5e+06
+vllm:prompt_tokens_total{engine="0"} NaN
+vllm:num_preemptions_total{engine="0"} many
+process_start_time_seconds 17.5\r
+"""
+
+
+def test_metrics_are_summed_over_engines_and_nonsense_is_left_out():
+    assert parse_metrics(METRICS, 1) == events.ServerSample(
+        1, running=7, waiting=2, kv_usage=0.25, generated_tokens=1.5e6, started=17.5
+    )
+    assert parse_metrics(b"<html>\xff</html>", 1) == events.ServerSample(1)
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind"),
+    [
+        (Reply(200), None),
+        (Reply(401), None),
+        (Reply(429), None),
+        (Reply(503, b'{"error": {"type": "Unavailable", "message": "currently busy"}}'), None),
+        (Reply(500), "errors"),
+        (Reply(502), "gateway"),
+        (Reply(503, b"no healthy upstream"), "gateway"),
+        (Reply(failure="refused"), "refused"),
+        (Reply(failure="unknown-host"), "unreachable"),
+        (Reply(failure="timeout"), "hang"),
+    ],
+)
+def test_what_a_one_token_request_says_about_the_server(reply, kind):
+    assert sign_in(reply) == kind
+
+
+def serving():
+    recorder, recorded = Recorder(), []
+    recorder.record(events.Listening(1))
+    recorder.record(events.ServerUp(2))
+    recorder.listeners.append(lambda event, _: recorded.append(event))
+    return recorder, recorded
+
+
+def test_a_repeated_sign_is_recorded_once():
+    recorder, recorded = serving()
+    for kind in ("exit", "exit", "errors", "exit"):
+        recorder.sign(kind, "")
+    assert [sign.kind for sign in recorded] == ["exit", "errors"]
+
+
+def test_a_flood_of_tracebacks_is_counted_in_few_events():
+    recorder, recorded = serving()
+    log = LogWatcher(recorder, lambda _: None)
+    for number in range(300):
+        name = "".join(chr(ord("a") + int(digit)) for digit in str(number))
+        log.take(
+            b'Traceback (most recent call last):\n  File "x.py", line 1, in f\n    g()\n'
+            b"ValueError: %b\n" % name.encode()
+        )
+    log.close()
+    assert sum(event.count for event in recorded) == 300
+    assert len(recorded) < 25
+
+
+def test_a_wait_does_not_count_time_in_which_we_did_not_run(monkeypatch):
+    hours, answers = iter(range(0, 360_000, 3600)), iter([False, False, False, True])
+    monkeypatch.setattr(clock, "now", lambda: next(hours))
+    assert anyio.run(until, lambda: next(answers), 5)
+    assert not anyio.run(until, lambda: False, 0.1)
