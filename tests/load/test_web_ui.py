@@ -40,7 +40,9 @@ class Page:
 
     def shows(self, **wanted):
         def holds():
-            return wanted.items() <= self.client.get("/stats/requests").json().items()
+            # From the page itself, since Locust caches its statistics for two seconds.
+            text = self.client.get("/").text.partition("window.templateArgs = ")[2]
+            return wanted.items() <= json.JSONDecoder().raw_decode(text)[0].items()
 
         wait_until(holds, what=str(wanted))
 
