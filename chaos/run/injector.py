@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
+from math import isfinite
 from random import Random
 
 import anyio
@@ -31,11 +32,22 @@ class Injector:
         self._pulse = pulse
         self._numbers = count(1)
         self._active = 0
+        self._next: Due | None = None
+
+    @property
+    def is_about_to_fire(self) -> bool:
+        """A fault that was given one time is late, and only a moment's wait is in its way."""
+        due = self._next
+        if due is None or isfinite(due.expires) or self._active:
+            return False
+        return self._history.is_serving and self._run_clock.elapsed >= due.at
 
     async def follow(self, schedule: Iterator[Due]) -> None:
         async with anyio.create_task_group() as group:
             for due in schedule:
+                self._next = due
                 await self._await_turn(due)
+                self._next = None
                 if self._run_clock.elapsed < due.expires:
                     self._active += 1
                     group.start_soon(self._fire, due.choice)

@@ -139,7 +139,7 @@ class Soak:
         run_clock.start()
         async with anyio.create_task_group() as group:
             group.start_soon(injector.follow, faults)
-            while not self._is_over():
+            while injector.is_about_to_fire or not self._is_over():
                 if self._history.is_serving:
                     users, rate = level_at(scenario, run_clock.elapsed)
                     self._link.set_pace(None if leave_to_locust else users, rate)

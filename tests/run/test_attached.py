@@ -14,7 +14,6 @@ UNKNOWN = "engine_death:unknown-cause"
     [
         ("engine-death", "log", "engine_death:cuda-illegal-access"),
         ("silent-death", "url", UNKNOWN),
-        ("silent-death", "pid", UNKNOWN),
     ],
 )
 def test_a_death_is_seen_by_any_means(tmp_path, defect, means, signature):

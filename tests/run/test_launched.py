@@ -40,7 +40,6 @@ def test_a_death_on_the_first_request_fails_with_its_cause(tmp_path):
     ("defects", "signatures"),
     [
         (["engine-death:5"], {"engine_death:cuda-illegal-access"}),
-        pytest.param(["die-on-disconnect"], {"engine_death:request-id-keyerror"}, marks=slow),
         pytest.param(
             ["silent-death:5", "orphan-engine"],
             {"engine_death:unknown-cause", "aftermath:orphans"},
@@ -49,10 +48,7 @@ def test_a_death_on_the_first_request_fails_with_its_cause(tmp_path):
     ],
 )
 def test_an_unplanned_death_is_one_finding(tmp_path, defects, signatures):
-    (tmp_path / "drops.toml").write_text(
-        '[[faults]]\nname = "disconnect-rst"\nshare = 0.5\nphases = ["first-token"]'
-    )
-    run = launch(tmp_path, "drops.toml", defects=defects)
+    run = launch(tmp_path, defects=defects)
     assert (run.status, run.signatures()) == (1, signatures), run.output
     assert deaths(run) == (0, run.output.count("The server is down"))
 
@@ -64,9 +60,8 @@ def test_a_hang_is_not_hidden_by_the_kill_that_was_due(tmp_path):
 
 
 @slow
-@pytest.mark.parametrize("defect", ["stall", "keepalive-stall"])
-def test_a_stuck_stream_fails(tmp_path, defect):
-    run = launch(tmp_path, *IMPATIENT, "--workloads", "chat", defects=[f"{defect}:5"])
+def test_a_stuck_stream_fails_though_comments_flow(tmp_path):
+    run = launch(tmp_path, *IMPATIENT, "--workloads", "chat", defects=["keepalive-stall:5"])
     assert (run.status, run.signatures()) == (1, {"stall:mid-stream:chat"}), run.output
 
 

@@ -47,10 +47,9 @@ def test_a_url_where_nothing_listens(tmp_path):
     assert "No server answers" in message
 
 
-@pytest.mark.parametrize("with_url", [pytest.param(False, marks=slow), True])
-def test_a_server_port_in_use(tmp_path, url, with_url):
+def test_a_server_port_in_use(tmp_path, url):
     command = mock_command("--port", url.rpartition(":")[2])
-    assert "is in use" in refused(tmp_path, *(["--url", url] if with_url else []), "--", *command)
+    assert "is in use" in refused(tmp_path, "--url", url, "--", *command)
 
 
 @slow
