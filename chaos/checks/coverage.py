@@ -9,7 +9,7 @@ from chaos.events import Event, Sight, Tally, TesterError
 MOST_LOST = 0.25
 MOST_BLIND = 0.25
 # A shorter lag is a busy tester, and a longer one a tester that did not run.
-_SHORTEST_PAUSE = 1.0
+_SHORTEST_PAUSE = 3.0
 
 
 class Coverage(Check):

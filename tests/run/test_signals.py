@@ -75,9 +75,9 @@ def test_a_hangup_and_a_closed_output_do_not_stop_a_soak(tmp_path):
 @slow
 @pytest.mark.parametrize("with_load", [False, True])
 def test_a_paused_tester_blames_nothing_on_the_server(tmp_path, with_load):
-    # Long log lines soon fill the pipe that a paused conductor does not read.
-    script = '(mock "$@" --access-log | while read -r line; do printf "%-4000s\\n" "$line"; done)'
-    arguments = (*QUICK, *IMPATIENT, "--duration", "9s", "--", *in_shell(script))
+    # Its tracebacks soon fill the pipe that a paused conductor does not read, which halts it.
+    noisy = mock_command("--defect", "cancelled-error-logged")
+    arguments = (*QUICK, *IMPATIENT, "--users", "32", "--duration", "9s", "--", *noisy)
     with soaking(tmp_path, *arguments) as run:
         run.wait_for("Load on")
         ours = [psutil.Process(run.process.pid)]
@@ -90,4 +90,5 @@ def test_a_paused_tester_blames_nothing_on_the_server(tmp_path, with_load):
             for process in ours:
                 process.resume()
         run.finish()
-    assert (run.signatures(), run.totals["failed"], deaths(run)) == (set(), 0, (0, 0)), run.output
+    assert run.signatures() == {"cancelled_error"}, run.output
+    assert (run.totals["failed"], deaths(run)) == (0, (0, 0))
