@@ -3,14 +3,16 @@
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import Any, TextIO
 
 
 class _Forgiving:
     """A stream that turns into /dev/null at its first failed write."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+    def __init__(self, stream: TextIO | None) -> None:
+        # Python has None for a stream that was closed from the start.
+        self._stream = stream or Path(os.devnull).open("w")  # noqa: SIM115
 
     def write(self, text: str) -> int:
         try:

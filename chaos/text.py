@@ -1,7 +1,7 @@
 """Keeping text from users, models and servers harmless and short."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 # Control characters, bidirectional overrides and lone surrogates; tab and newline stay.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -40,16 +40,16 @@ class Redactor:
             text = text.replace(secret, REDACTED)
         return text
 
-    def values(self, plain: object) -> object:
-        """Redacts the strings in JSON-like data, leaving its keys and tags alone."""
+    def values(self, plain: object, keep: Container[str] = ()) -> object:
+        """Redacts the strings in JSON-like data, but for its keys and the values under `keep`."""
         if isinstance(plain, str):
             return self.text(plain).encode(errors="backslashreplace").decode()
         if isinstance(plain, dict):
             return {
-                key: item if key == "event" else self.values(item) for key, item in plain.items()
+                key: item if key in keep else self.values(item, keep) for key, item in plain.items()
             }
         if isinstance(plain, list | tuple):
-            return [self.values(item) for item in plain]
+            return [self.values(item, keep) for item in plain]
         return plain
 
     def data(self, data: bytes) -> bytes:

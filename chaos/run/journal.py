@@ -14,6 +14,8 @@ from chaos.scenario import from_plain, to_plain
 from chaos.text import Redactor
 
 FORMAT = 1
+# Fields with a fixed vocabulary, which a key that happens to be such a word must not spoil.
+_OUR_OWN_WORDS = frozenset({"event", "kind", "ending", "severity", "source", "excuses", "counts"})
 
 _AnyEvent: Any = Union[tuple(event_types())]  # noqa: UP007
 _decoder = msgspec.json.Decoder(_AnyEvent, dec_hook=from_plain)
@@ -37,7 +39,7 @@ class Journal:
     def append(self, event: Event) -> Event:
         """Returns the event as a reader of the journal will see it, with secrets removed."""
         plain = msgspec.to_builtins(event, enc_hook=to_plain)
-        body = msgspec.json.encode(self._redactor.values(plain)).decode()
+        body = msgspec.json.encode(self._redactor.values(plain, keep=_OUR_OWN_WORDS)).decode()
         try:
             row = (event.at, type(event).__name__, body)
             self._database.execute("INSERT INTO events VALUES (?, ?, ?)", row)

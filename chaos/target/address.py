@@ -15,14 +15,15 @@ _WILDCARDS = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
 def base_url(text: str) -> str:
     """The URL that `/v1/...` and `/health` are appended to."""
     text = text.strip()
+    # First, since the other messages quote the URL.
+    if "@" in text.split("://", 1)[-1].partition("/")[0]:
+        raise UsageError("The URL holds a password. Use --header or --api-key-env instead.")
     try:
         parts = urlsplit(text)
         parts.port  # noqa: B018  (reading it validates it)
         (parts.hostname or "").encode("idna")
     except ValueError as error:
         raise UsageError(f"{text!r} is not a URL: {error}.") from None
-    if parts.username or parts.password:
-        raise UsageError("The URL holds a password. Use --header or --api-key-env instead.")
     if parts.query or parts.fragment:
         raise UsageError("The URL must have no query or fragment.")
     if parts.scheme not in ("http", "https") or not parts.hostname or len(text.split()) > 1:
