@@ -39,6 +39,7 @@ class RunStarted(Event):
     url: str
     server_command: list[str]
     strict: bool
+    preflight: bool = False
 
 
 class Listening(Event):

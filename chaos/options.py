@@ -15,6 +15,7 @@ HELP = {
     "strict": "Warnings fail the run too.",
     "workloads": "Comma-separated workloads, each NAME or NAME=WEIGHT.",
     "faults": "Comma-separated faults, or none.",
+    "plugin": "A Python file with workloads, faults or checks of your own. May be repeated.",
     "model": "The model to ask for. Default: the first that the server lists.",
     "api_key_env": "The variable that holds the API key. Default: VLLM_API_KEY, OPENAI_API_KEY.",
     "ca_file": "Verify the server's certificate against this CA file.",
@@ -59,6 +60,8 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     metrics_port: int | None = None
     metrics_host: str | None = None
     allow_disruption: bool = False
+    preflight: bool = False
+    plugin: list[str] = []
     # The mix of a locustfile's users. It applies unless a scenario or `workloads` names another.
     locustfile_mix: dict[str, float] = {}
     from_locust: bool = False

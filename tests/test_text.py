@@ -20,7 +20,10 @@ def test_the_redactor_takes_the_longest_secret_first_and_spares_short_ones():
     assert redactor.text("sesame-seed EMPTY") == "[redacted] EMPTY"
     assert redactor.data(b"\xff sesame") == b"\xff [redacted]"
     plain = {"event": "sesame", "list": [("sesame\ud800", 1)]}
-    assert redactor.values(plain, keep={"event"}) == {"event": "sesame", "list": [["[redacted]\\ud800", 1]]}
+    assert redactor.values(plain, keep={"event"}) == {
+        "event": "sesame",
+        "list": [["[redacted]\\ud800", 1]],
+    }
 
 
 def test_a_secret_that_is_not_utf8_is_redacted_too():

@@ -62,6 +62,7 @@ class Judge:
         result: Result = "fail" if failing else "inconclusive" if doubts else "pass"
         return Verdict(
             verdict=result,
+            preflight=started is not None and started.preflight,
             reasons=[finding.summary for finding in failing] + doubts,
             findings=findings,
             totals=self._totals(),

@@ -35,6 +35,8 @@ class Skip(Struct):
 class Verdict(Struct, kw_only=True):
     format: int = 1
     verdict: Result
+    # A short trial of the scenario, which says nothing about a release.
+    preflight: bool = False
     # Why it is not a pass.
     reasons: list[str]
     findings: list[Finding]

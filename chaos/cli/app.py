@@ -6,6 +6,7 @@ import typer
 
 from chaos import __version__
 from chaos.cli.init import init
+from chaos.cli.listing import list_parts
 from chaos.cli.mock import mock
 from chaos.cli.soak import SoakCommand, soak
 from chaos.cli.standin import standin
@@ -20,6 +21,7 @@ app = typer.Typer(
 )
 app.command(cls=SoakCommand)(soak)
 app.command()(triage)
+app.command("list")(list_parts)
 app.command()(init)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(standin)
 app.command()(mock)

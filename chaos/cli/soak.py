@@ -26,6 +26,7 @@ def _option(name: str, metavar: str | None = None, text: str | None = None) -> A
 
 
 Text = str | None
+_PREFLIGHT = "Try each workload and watcher, print the fault schedule and its downtime, and exit."
 _STANDIN = "Launch real vLLM with the stand-in worker, which needs no GPU."
 
 
@@ -42,6 +43,8 @@ def soak(
     seed: Annotated[int | None, _option("seed", "N")] = None,
     workloads: Annotated[Text, _option("workloads", "NAME,...")] = None,
     faults: Annotated[Text, _option("faults", "NAME,...")] = None,
+    plugin: Annotated[list[str] | None, _option("plugin", "FILE")] = None,
+    preflight: Annotated[bool, _option("preflight", text=_PREFLIGHT)] = False,
     out: Annotated[Text, _option("out", "DIR")] = None,
     strict: Annotated[bool, _option("strict")] = False,
     allow_disruption: Annotated[bool, _option("allow_disruption")] = False,
@@ -68,5 +71,6 @@ def soak(
 
     # Every parameter above is a field of Options.
     given = {name: value for name, value in ctx.params.items() if value is not None}
-    given |= {"header": list(header or ()), "server_command": ctx.meta["server_command"]}
+    given |= {"header": list(header or ()), "plugin": list(plugin or ())}
+    given |= {"server_command": ctx.meta["server_command"]}
     raise typer.Exit(run_soak(Options(**given)))

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -49,6 +50,7 @@ def override(scenario: Scenario, default: Scenario, options: Options) -> Scenari
         duration=None if open_ended else duration,
         users=scenario.users if scenario.users or scenario.rate else default.users,
         seed=secrets.randbelow(10**9) if scenario.seed is None else scenario.seed,
+        plugins=scenario.plugins + [str(Path(file).resolve()) for file in options.plugin],
         timeouts=timeouts,
         client=client,
         workloads=_workloads(scenario, options) or default.workloads,

@@ -15,6 +15,7 @@ from chaos.durations import format_duration
 from chaos.errors import UsageError
 from chaos.faults import FAULTS, SocketFault
 from chaos.options import Options
+from chaos.plugins import load_plugins
 from chaos.scenario import Scenario, to_plain
 from chaos.target import address
 from chaos.target.standin import standin_launch, why_unavailable
@@ -41,6 +42,8 @@ class Settings:
 
 def settings_from(options: Options, env: Mapping[str, str] = os.environ) -> Settings:
     name = options.scenario or DEFAULT_SCENARIO
+    # First, since the scenario may name what they add.
+    load_plugins(options.plugin)
     written = load_scenario(name)
     scenario = override(written, load_scenario(DEFAULT_SCENARIO), options)
     try:

@@ -1,6 +1,6 @@
 """The verdict in the terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.text import Text
@@ -24,16 +24,20 @@ _STYLES = {
 _MOST_FINDINGS_SHOWN = 25
 
 
-def print_verdict(verdict: Verdict, folder: Path) -> None:
+def print_verdict(verdict: Verdict, folder: Path, outlook: Sequence[str] = ()) -> None:
+    """A preflight shows its `outlook` in place of the figures."""
     console = plain_console()
     console.print()
-    for line in _figures(verdict):
+    for line in outlook or _figures(verdict):
         console.print(printable(line))
     for finding in verdict.findings[:_MOST_FINDINGS_SHOWN]:
         console.print(_finding(finding))
     if (more := len(verdict.findings) - _MOST_FINDINGS_SHOWN) > 0:
         console.print(f"\n{more} more findings are in verdict.json.")
-    console.print(Text.assemble("\nVerdict: ", (verdict.verdict.upper(), _STYLES[verdict.verdict])))
+    title = "Preflight" if verdict.preflight else "Verdict"
+    console.print(
+        Text.assemble(f"\n{title}: ", (verdict.verdict.upper(), _STYLES[verdict.verdict]))
+    )
     shown = {finding.summary for finding in verdict.findings}
     for reason in verdict.reasons:
         if reason not in shown:

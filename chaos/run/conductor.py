@@ -6,6 +6,8 @@ import traceback
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 from msgspec.structs import replace
@@ -33,6 +35,13 @@ from chaos.watch.pulse import Pulse
 from chaos.watch.recorder import Recorder, until
 
 
+class Result(NamedTuple):
+    verdict: Verdict
+    folder: Path
+    # What a preflight found out.
+    outlook: list[str]
+
+
 class Conductor:
     def __init__(self, settings: Settings, channel: socket.socket | None) -> None:
         """`channel` leads to the Locust that started us. Without one, we start Locust."""
@@ -45,7 +54,7 @@ class Conductor:
         self._course = anyio.CancelScope()
         self._ending: tuple[Ending, str] | None = None
 
-    async def conduct(self) -> tuple[Verdict, RunFolder]:
+    async def conduct(self) -> Result:
         """Raises UsageError when the run never began."""
         with ExitStack() as stack:
             # Held to the very end, so that a second Ctrl-C cannot cut the clean-up short.
@@ -63,7 +72,7 @@ class Conductor:
                 ) from None
             verdict = self._recorder.judge.verdict()
             folder.write_verdict(verdict)
-            return verdict, folder
+            return Result(verdict, folder.path, self._soak.outlook)
 
     def _assemble(self, folder: RunFolder, parts: ExitStack) -> None:
         settings, options = self._settings, self._settings.options
@@ -158,6 +167,7 @@ class Conductor:
                 settings.endpoint.url,
                 hide_keys(settings.command),
                 settings.options.strict,
+                settings.options.preflight,
             )
         )
 

@@ -7,13 +7,12 @@ from contextlib import suppress
 import anyio
 
 from chaos import wire
-from chaos.checks.verdict import BAD_USAGE, EXIT_STATUS, Verdict
+from chaos.checks.verdict import BAD_USAGE, EXIT_STATUS
 from chaos.config.settings import Settings, settings_from
 from chaos.errors import UsageError
 from chaos.options import Options
 from chaos.report.summary import print_verdict
-from chaos.run.conductor import Conductor
-from chaos.run.folder import RunFolder
+from chaos.run.conductor import Conductor, Result
 from chaos.terminal import survive_hangup
 from chaos.text import Redactor, printable
 
@@ -25,18 +24,18 @@ def run_soak(options: Options, channel: socket.socket | None = None) -> int:
     try:
         settings = settings_from(options)
         redactor = settings.redactor
-        verdict, folder = anyio.run(_conduct, settings, channel)
+        verdict, folder, outlook = anyio.run(_conduct, settings, channel)
     except UsageError as error:
         message = printable(redactor.text(str(error)))
         if not _tell_locust(channel, wire.Notice(message, is_error=True)):
             print(f"Error: {message}", file=sys.stderr)
         return BAD_USAGE
-    print_verdict(verdict, folder.path)
-    _tell_locust(channel, wire.Notice(f"Verdict: {verdict.verdict}. Run folder: {folder.path}"))
+    print_verdict(verdict, folder, outlook)
+    _tell_locust(channel, wire.Notice(f"Verdict: {verdict.verdict}. Run folder: {folder}"))
     return EXIT_STATUS[verdict.verdict]
 
 
-async def _conduct(settings: Settings, channel: socket.socket | None) -> tuple[Verdict, RunFolder]:
+async def _conduct(settings: Settings, channel: socket.socket | None) -> Result:
     return await Conductor(settings, channel).conduct()
 
 

@@ -11,6 +11,7 @@ from chaos.config.settings import Settings
 from chaos.errors import UsageError
 from chaos.events import Ending, Event, Listening, LoadStarted, ServerSample, TesterError
 from chaos.faults import Reach
+from chaos.run import preflight
 from chaos.run.injector import Injector
 from chaos.run.load_link import LoadLink
 from chaos.run.planning import make_plan
@@ -51,6 +52,7 @@ class Soak:
         self.run_clock = RunClock()
         # Ends a run that has no duration, as its duration would.
         self.time_is_up = False
+        self.outlook: list[str] = []
         scenario = self._scenario = settings.scenario
         self.api = ServerApi(
             settings.endpoint, scenario.timeouts.connect, scenario.client.extra_body
@@ -105,13 +107,18 @@ class Soak:
             group.start_soon(liveness.run)
             group.start_soon(supervise)
             selection = await self._start_load(context_length)
-            await self._apply_load(selection)
-            ending = await self._wind_down()
+            if self._settings.options.preflight:
+                ending = await self._try_out(selection)
+            else:
+                await self._apply_load(selection)
+                ending = await self._wind_down()
             group.cancel_scope.cancel()
         return ending
 
     async def _start_load(self, context_length: int | None) -> Selection:
         plan, selection, version = await make_plan(self._settings, self._reach, context_length)
+        if self._settings.options.preflight:
+            plan, selection.named = preflight.trial_plan(plan), preflight.must_work(selection)
         for skipped in selection.skipped:
             self._recorder.record(skipped)
         self._link.send(plan)
@@ -129,6 +136,15 @@ class Soak:
             )
         )
         return selection
+
+    async def _try_out(self, selection: Selection) -> tuple[Ending, str]:
+        self.run_clock.start()
+        await preflight.try_each_workload(selection, self._link, self._history)
+        self.run_clock.stop()
+        ending = await self._wind_down()
+        self._link.tally()
+        self.outlook = preflight.outlook(selection, self._history, self._server.is_launched)
+        return ending
 
     async def _apply_load(self, selection: Selection) -> None:
         scenario, run_clock = self._scenario, self.run_clock
