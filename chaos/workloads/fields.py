@@ -1,0 +1,48 @@
+"""Groups of request fields that several workloads draw."""
+
+from random import Random
+from typing import Any
+
+from chaos.wire import Profile
+from chaos.workloads import prompts
+from chaos.workloads.base import CHAT, COMPLETIONS
+
+Json = dict[str, Any]
+# The fewest that any tokenizer in use has; the `token-ids` trial confirms it.
+TOKEN_IDS = 4000
+
+
+def text_api(rng: Random, profile: Profile) -> str:
+    paths = {"chat": CHAT, "completions": COMPLETIONS}
+    return rng.choice([path for name, path in paths.items() if name in profile.features] or [CHAT])
+
+
+def asking(path: str, text: str) -> Json:
+    return {"messages": prompts.user_says(text)} if path == CHAT else {"prompt": text}
+
+
+def delivery(rng: Random, streamed: float = 0.7) -> Json:
+    return prompts.streamed() if rng.random() < streamed else {}
+
+
+def logprobs(rng: Random, profile: Profile, path: str, share: float) -> Json:
+    if "logprobs" not in profile.features or rng.random() >= share:
+        return {}
+    count = prompts.top_logprobs(rng, profile)
+    return {"logprobs": True, "top_logprobs": count} if path == CHAT else {"logprobs": count}
+
+
+def randomness(rng: Random, profile: Profile, several: float) -> Json:
+    """Several choices need a temperature above 0."""
+    if "n" in profile.features and rng.random() < several:
+        return {"n": rng.randint(2, 4), "temperature": rng.choice((0.7, 1))}
+    return {"temperature": rng.choice((0, 0.7, 1))}
+
+
+def token_ids(rng: Random, count: int) -> list[int]:
+    """Low ids are favoured: tokenizers keep special tokens and single bytes there."""
+    return [rng.randrange(rng.choice((300, 1300, TOKEN_IDS))) for _ in range(count)]
+
+
+def request_id(rng: Random) -> dict[str, str]:
+    return {"X-Request-Id": f"chaos-{rng.getrandbits(64):016x}"}

@@ -1,0 +1,134 @@
+"""What a record of the user's file asks for, and a store of them that stays on disk."""
+
+import json
+import os
+import tempfile
+import weakref
+from array import array
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from chaos.errors import UsageError
+from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
+from chaos.workloads.fields import Json
+from chaos.workloads.own_file import BadLineError, read_records
+
+LARGEST_FILE = 2 * 1024**3
+MOST_RECORDS = 2_000_000
+_BODY_KEYS = {"messages": CHAT, "prompt": COMPLETIONS, "input": RESPONSES}
+_BATCH_PATHS = (CHAT, COMPLETIONS, RESPONSES, "/v1/embeddings", "/v1/score", "/v1/rerank")
+_REQUEST_FIELDS = {"model", "max_tokens", "stream", "temperature", "n", "stop", "logprobs", "echo"}
+_PROMPT_KEYS = ("prompt", "text", "question", "instruction")
+_USERS = ("human", "user")
+
+
+class Record(NamedTuple):
+    """Either a user's turns, or a whole request."""
+
+    turns: list[str] = []
+    system: str = ""
+    path: str = ""
+    body: Json = {}
+
+
+def understand(value: Any) -> Record | None:
+    """None for a conversation in which the user says nothing. Raises ValueError."""
+    if isinstance(value, str):
+        value = {"prompt": value}
+    if not isinstance(value, dict):
+        raise ValueError("A record must be a string or an object.")
+    if "body" in value:
+        return _batch_entry(value)
+    if "conversations" in value:
+        return _conversation(value["conversations"])
+    is_request = "messages" in value or value.keys() & _REQUEST_FIELDS
+    key = next((key for key in _PROMPT_KEYS if key in value), None)
+    if key and not (is_request and value.keys() & _BODY_KEYS) and not isinstance(value[key], list):
+        if not isinstance(value[key], str) or not value[key].strip():
+            raise ValueError(f'"{key}" must be text, and not empty.')
+        extra = value.get("input")
+        return Record([f"{value[key]}\n\n{extra}" if extra else value[key]])
+    for key, path in _BODY_KEYS.items():
+        if key in value:
+            if not value[key] or not isinstance(value[key], list if path == CHAT else list | str):
+                form = "a list" if path == CHAT else "text or a list"
+                raise ValueError(f'"{key}" must be {form}, and not empty.')
+            return Record(path=path, body=value)
+    known = ", ".join(dict.fromkeys([*_PROMPT_KEYS, *_BODY_KEYS, "body", "conversations"]))
+    raise ValueError(f"The record has none of the keys {known}.")
+
+
+def _batch_entry(entry: Json) -> Record:
+    if entry.get("url") not in _BATCH_PATHS:
+        raise ValueError(f'"url" must be one of {", ".join(_BATCH_PATHS)}.')
+    if entry.get("method", "POST") != "POST" or not isinstance(entry["body"], dict):
+        raise ValueError('A batch entry needs the method "POST" and an object as its "body".')
+    return Record(path=entry["url"], body=entry["body"])
+
+
+def _conversation(messages: Any) -> Record | None:
+    if not isinstance(messages, list) or not all(isinstance(m, dict) for m in messages):
+        raise ValueError('"conversations" must be a list of objects.')
+    said = [(m.get("from", m.get("role")), m.get("value", m.get("content"))) for m in messages]
+    if not all(isinstance(who, str) and isinstance(text, str) for who, text in said):
+        raise ValueError('Each message of "conversations" needs text in "from" and "value".')
+    turns = [text for who, text in said if who.lower() in _USERS and text.strip()]
+    system = "\n".join(text for who, text in said if who.lower() == "system")
+    return Record(turns, system) if turns else None
+
+
+class Records:
+    """A checked copy of the file's records, so that any one can be read at once."""
+
+    def __init__(self, path: Path) -> None:
+        self._copy = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._copy.close)
+        self._ends = array("Q", [0])
+        with path.open("rb") as file:
+            for line, value in read_records(file):
+                self._add(line, value)
+        self._copy.flush()
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __getitem__(self, index: int) -> Record:
+        start, end = self._ends[index], self._ends[index + 1]
+        return Record(*json.loads(os.pread(self._copy.fileno(), end - start, start)))
+
+    def _add(self, line: int, value: Any) -> None:
+        try:
+            record = understand(value)
+            data = json.dumps(record, ensure_ascii=False).encode()
+        except UnicodeError:
+            raise BadLineError(line, "An escape spells half of a character.") from None
+        except ValueError as error:
+            raise BadLineError(line, str(error)) from None
+        if record and len(self) == MOST_RECORDS:
+            raise BadLineError(line, f"The file has more than {MOST_RECORDS:,} records.")
+        if record:
+            self._ends.append(self._ends[-1] + self._copy.write(data))
+
+
+def records_of(file: str) -> Records:
+    path = Path(file)
+    try:
+        status = path.stat()
+        if not path.is_file():
+            raise UsageError(f"{path} is not a regular file.")
+        if status.st_size > LARGEST_FILE:
+            raise UsageError(f"{path} is larger than the limit of 2 GiB.")
+        records = _read_once(path, status.st_mtime_ns, status.st_size)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}.") from None
+    except BadLineError as error:
+        raise UsageError(f"{path}, {error}") from None
+    if not len(records):
+        raise UsageError(f"{path} holds no prompt or request.")
+    return records
+
+
+@lru_cache(maxsize=1)
+def _read_once(path: Path, *_version: int) -> Records:
+    return Records(path)

@@ -1,0 +1,105 @@
+from collections.abc import Callable, Iterator
+from functools import partial
+from random import Random
+from typing import Any
+
+from chaos.protocol import Answer, Violation
+from chaos.workloads import fields, prompts
+from chaos.workloads.base import COMPLETIONS, Request, Session, Workload
+from chaos.workloads.fields import Json, token_ids
+
+_STOPS = (".", "\n", " the", "er", "e a", "é", "世界", "🙂", "river stone", "zq", "never said")
+# Each is also the name of the trial that shows that the server takes it.
+KNOBS: dict[str, Callable[[Random], Any]] = {
+    "top_p": lambda rng: rng.choice((0.1, 0.9, 1)),
+    "top_k": lambda rng: rng.choice((1, 2, 40)),
+    "min_p": lambda rng: rng.choice((0.05, 0.5)),
+    "seed": lambda rng: rng.getrandbits(31),
+    "presence_penalty": lambda rng: rng.choice((-2, 0.5, 2)),
+    "frequency_penalty": lambda rng: rng.choice((-2, 0.5, 2)),
+    "repetition_penalty": lambda rng: rng.choice((0.8, 1.3)),
+    "logit_bias": lambda rng: {str(i): rng.choice((-100, -5, 5)) for i in token_ids(rng, 3)},
+    "allowed_token_ids": lambda rng: sorted(set(token_ids(rng, rng.randint(20, 60)))),
+    "bad_words": lambda rng: rng.sample(prompts.WORDS, 2),
+    "stop_token_ids": lambda rng: token_ids(rng, 3),
+    "include_stop_str_in_output": lambda rng: True,
+    "skip_special_tokens": lambda rng: False,
+    "ignore_eos": lambda rng: True,
+    "min_tokens": lambda rng: rng.randint(1, 8),
+}
+_SHARED_IDS = 4
+
+
+class Sampling(Workload):
+    name = "sampling"
+    summary = "Seeded mixes of sampling options, prompt forms and reused request ids."
+    uses = (*KNOBS, "n", "echo", "prompt_logprobs", "token-ids", "prompt-lists")
+
+    def session(self, rng: Random) -> Session:
+        draw = rng.random()
+        # Another user may have this id in flight, which a server is free to refuse.
+        shared = draw < 0.05
+        headers = fields.request_id(rng) if draw < 0.25 else {}
+        if shared:
+            headers = {"X-Request-Id": f"chaos-shared-{rng.randrange(_SHARED_IDS)}"}
+        for _ in range(rng.randint(2, 3) if headers else 1):
+            path = fields.text_api(rng, self.profile)
+            body = self._body(rng, path)
+            if (yield Request(path, body, headers, shared, partial(_ignored, body))) is None:
+                return
+
+    def did_its_job(self, answer: Answer) -> bool:
+        return any(choice.text or choice.reasoning or choice.tokens for choice in answer.choices)
+
+    def _body(self, rng: Random, path: str) -> Json:
+        profile, features = self.profile, self.profile.features
+        body = {
+            **fields.asking(path, prompts.prompt(rng, profile)),
+            "max_tokens": prompts.answer_length(rng, profile),
+            **fields.delivery(rng, 0.6),
+            **fields.randomness(rng, profile, several=0.25),
+            **fields.logprobs(rng, profile, path, share=0.6),
+        }
+        body |= {k: draw(rng) for k, draw in KNOBS.items() if k in features and rng.random() < 0.15}
+        if "min_tokens" in body:
+            body["min_tokens"] = min(body["min_tokens"], body["max_tokens"])
+        if rng.random() < 0.3:
+            stops = rng.sample(_STOPS, rng.randint(1, 4))
+            body["stop"] = stops if len(stops) > 1 else stops[0]
+        if body.get("stream") and rng.random() < 0.15:
+            body["stream_options"]["continuous_usage_stats"] = True
+        if "prompt_logprobs" in features and not body.get("stream") and rng.random() < 0.25:
+            body["prompt_logprobs"] = prompts.top_logprobs(rng, profile)
+        return body | self._prompt_form(rng) if path == COMPLETIONS else body
+
+    def _prompt_form(self, rng: Random) -> Json:
+        features, form = self.profile.features, {}
+        as_ids = "token-ids" in features and rng.random() < 0.3
+        count = rng.randint(2, 3) if "prompt-lists" in features and rng.random() < 0.2 else 1
+        each: list[Any] = [
+            token_ids(rng, rng.randint(1, 24)) if as_ids else prompts.prompt(rng, self.profile)
+            for _ in range(count)
+        ]
+        form["prompt"] = each if count > 1 else each[0]
+        return form | {"echo": True} if "echo" in features and rng.random() < 0.25 else form
+
+
+def _ignored(body: Json, answer: Answer) -> Iterator[Violation]:
+    """Options whose effect is the same with any model."""
+    stop, prompt = body.get("stop", []), body.get("prompt")
+    stops = [stop] if isinstance(stop, str) else stop
+    may_hold_a_stop = body.keys() & {"echo", "min_tokens", "include_stop_str_in_output"}
+    echoed = [prompt] if isinstance(prompt, str) else prompt or ()
+    for index, choice in enumerate(answer.choices):
+        if not may_hold_a_stop and (passed := [s for s in stops if s in choice.text]):
+            evidence = f"The text goes past the stop {passed[0]!r}: {choice.text[:300]!r}"
+            yield Violation("sampling", "stop-ignored", evidence)
+        if body.get("echo") and isinstance(echoed[0], str):
+            if not choice.text.startswith(echoed[index // body.get("n", 1)]):
+                evidence = f"Choice {index} does not start with its prompt: {choice.text[:300]!r}"
+                yield Violation("sampling", "echo-differs", evidence)
+    ended = all(choice.finish_reason in ("stop", "length") for choice in answer.choices)
+    least = body.get("min_tokens", 0) * len(answer.choices)
+    if ended and answer.usage and answer.usage.completion_tokens < least:
+        evidence = f"{answer.usage.completion_tokens} tokens came where min_tokens makes {least}."
+        yield Violation("sampling", "min-tokens-ignored", evidence)

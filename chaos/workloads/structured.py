@@ -1,0 +1,51 @@
+from collections.abc import Iterator
+from functools import partial
+from random import Random
+
+from chaos.protocol import Answer, Violation
+from chaos.workloads import fields
+from chaos.workloads.base import CHAT, COMPLETIONS, Request, Session, Workload
+from chaos.workloads.budget import answer_budget
+from chaos.workloads.constraints import KINDS, Constraint, random_constraint
+from chaos.workloads.markers import new_marker
+
+
+class Structured(Workload):
+    name = "structured"
+    summary = "Answers bound to a JSON schema, regex, choice or grammar, which they must fit."
+    needs = ("json-schema",)
+    uses = (*KINDS[1:], "schema-bounds", "structured-completions", "n")
+
+    def session(self, rng: Random) -> Session:
+        profile, marker = self.profile, new_marker(rng)
+        kind = rng.choice([kind for kind in KINDS if kind in profile.features])
+        constraint = random_constraint(rng, profile, kind, marker)
+        path = CHAT if "chat" in profile.features else COMPLETIONS
+        if "structured-completions" in profile.features and rng.random() < 0.3:
+            path = COMPLETIONS
+        form = "compact JSON" if constraint.pattern is None else "a short code"
+        body = {
+            **fields.asking(path, f"Reference {marker}. Make up an example, as {form}."),
+            **constraint.fields(profile),
+            "max_tokens": answer_budget(profile, rng.choice((12, 256, 256, 256))),
+            **fields.delivery(rng),
+            **fields.randomness(rng, profile, several=0.15),
+            **fields.logprobs(rng, profile, path, share=0.2),
+        }
+        reasons = path == CHAT and "reasoning" in profile.features
+        yield Request(path, body, verify=partial(_misfits, constraint, reasons))
+
+    def did_its_job(self, answer: Answer) -> bool:
+        return any(choice.finish_reason == "stop" and choice.text for choice in answer.choices)
+
+
+def _misfits(constraint: Constraint, reasons: bool, answer: Answer) -> Iterator[Violation]:
+    for choice in answer.choices:
+        # The grammar starts where the reasoning ends, and a model may stop before that.
+        is_bound = bool(choice.reasoning and choice.text) if reasons or choice.reasoning else True
+        if choice.finish_reason == "stop" and is_bound:
+            if problem := constraint.problem(choice.text):
+                case = "-after-reasoning" if choice.reasoning else ""
+                evidence = f"The answer {choice.text[:300]!r} ended by itself, but {problem}."
+                yield Violation("structured", f"breaks-{constraint.kind}{case}", evidence)
+                return
