@@ -1,6 +1,7 @@
 """/v1/chat/completions."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from secrets import token_hex
 
 from chaos.mock import logprobs
@@ -21,6 +22,12 @@ def render(turns: Sequence[tuple[str, str]], body: Body, options: Options) -> Pr
         "As of transformers v4.44, default chat template is no longer allowed, so you must "
         "provide a chat template if the tokenizer does not define one.",
     )
+    roles = [role for role, _ in turns]
+    if "system-role" in options.without:
+        require("system" not in roles, "System role not supported")
+    if "parallel-results" in options.without:
+        message = "This model only supports single tool-calls at once!"
+        require(("tool", "tool") not in pairwise(roles), message)
     text = "".join(f"{role}\n{content}\n" for role, content in turns)
     return Prompt.of(f"{text}assistant\n", body, options)
 

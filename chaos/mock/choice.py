@@ -21,7 +21,7 @@ class Choice:
         self.finish_reason = ""
         self.stop_reason: str | int | None = None
         self._body = body
-        self._stops = [body.stop] if isinstance(body.stop, str) else body.stop or []
+        self.stops = [body.stop] if isinstance(body.stop, str) else body.stop or []
         self._stop_ids = frozenset(body.stop_token_ids or ())
         self._held_back = ""
         self._script = self._tokens(words, seed)
@@ -37,7 +37,7 @@ class Choice:
                 self.finish_reason, self.stop_reason = "stop", id_of(token.name)
             elif self.count >= self.limit:
                 self.finish_reason = "length"
-            if self._stops and token.kind == "content":
+            if self.stops and token.kind == "content":
                 token = token._replace(text=self._release(token.text))
             taken.append(token)
         return taken
@@ -59,14 +59,14 @@ class Choice:
         text = self._held_back + new
         found = [
             (start, stop)
-            for stop in self._stops
+            for stop in self.stops
             if (start := text.find(stop, max(0, len(self._held_back) - len(stop) + 1))) >= 0
         ]
         if found and self._may_stop():
             start, stop = min(found)
             self.finish_reason, self.stop_reason = "stop", stop
             return text[: start + len(stop) if self._body.include_stop_str_in_output else start]
-        keep = 0 if self.finish_reason else max(map(len, self._stops)) - 1
+        keep = 0 if self.finish_reason else max(map(len, self.stops)) - 1
         cut = max(0, len(text) - keep)
         self._held_back = text[cut:]
         return text[:cut]

@@ -48,6 +48,7 @@ class Engine:
         self.running_sequences = self.waiting_sequences = 0
         self.recent_prompts: deque[str] = deque(maxlen=16)
         self.aborted_prompts: deque[str] = deque(maxlen=256)
+        self.aborted_ids: deque[str] = deque(maxlen=256)
         self.dead = self.hung = False
         self._shut_down = shut_down
         self._interval = options.seconds("token_interval")

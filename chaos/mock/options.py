@@ -7,7 +7,10 @@ from chaos.durations import parse_duration
 from chaos.errors import UsageError, did_you_mean
 
 VLLM_VERSION = "0.35.0"
-FEATURES = ("chat-template", "tools", "responses", "metrics", "structured-outputs")
+FEATURES = (
+    *("chat-template", "tools", "responses", "metrics", "structured-outputs"),
+    *("system-role", "parallel-results"),
+)
 QUIRKS = {
     "crlf": "Event lines end in CRLF.",
     "comments": "A comment comes before every event.",

@@ -14,6 +14,10 @@ CHECKS = {
     "tool-calls": "Tool calls assemble, follow tool_choice and fit a strict schema",
     "responses-events": "Responses events come in order, add up and end once",
     "text-leak": "The response's own tokens account for its text",
+    "contamination": "No answer holds another request's marker",
+    "twins": "A request gets the same answer streamed or not, and again after an abort",
+    "structured": "An answer that ended by itself fits its schema, regex, choice or grammar",
+    "sampling": "Stop strings, min_tokens and echo have their effect",
     "size-limit": "Events, bodies, streams and JSON nesting stay within limits",
 }
 

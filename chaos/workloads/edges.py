@@ -29,7 +29,7 @@ def _nested(depth: int) -> dict[str, Any]:
 
 SCHEMAS: list[Any] = [
     *({}, True, False, "", "{", "[]", closed(), _nested(20)),
-    *({"type": kind} for kind in ("", "nothing", [], None)),
+    *({"type": ""}, {"type": "nothing"}, {"type": []}, {"type": None}),
     *({key: []} for key in ("enum", "anyOf", "allOf", "oneOf")),
     *({"$ref": target} for target in ("", "#", "#/$defs/absent")),
     *({"const": text} for text in TEXTS[:6]),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, BinaryIO
 
-import ijson
+import ijson  # type: ignore[import-untyped]
 
 LONGEST_RECORD = 8 * 1024 * 1024
 DEEPEST_NESTING = 64
@@ -70,7 +70,8 @@ def _parse(line: int, text: str) -> Any:
     except RecursionError:
         raise BadLineError(line, _TOO_DEEP) from None
     except ValueError as error:
-        detail = f"{error.msg}, column {error.colno}" if hasattr(error, "colno") else error  # type: ignore[attr-defined]
+        is_syntax = isinstance(error, json.JSONDecodeError)
+        detail = re.sub(r": line 1 (column \d+).*", r", \1", str(error)) if is_syntax else error
         advice = "Write one JSON value a line, or one JSON array."
         raise BadLineError(line, f"It is not JSON ({detail}). {advice}") from None
     if text.count("[") + text.count("{") > DEEPEST_NESTING and _is_too_deep(value):

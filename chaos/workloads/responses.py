@@ -28,7 +28,7 @@ class Responses(Workload):
     def _text(self, rng: Random) -> Session:
         profile, text = self.profile, prompts.prompt(rng, self.profile)
         parts = [{"role": "user", "content": [{"type": "input_text", "text": text}]}]
-        body = {"input": rng.choice((text, prompts.user_says(text), parts))}
+        body: Json = {"input": rng.choice((text, prompts.user_says(text), parts))}
         body |= self._settings(rng, prompts.answer_length(rng, profile))
         if "system-role" in profile.features and rng.random() < 0.3:
             body["instructions"] = "Answer briefly."

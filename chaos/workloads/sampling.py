@@ -86,18 +86,18 @@ class Sampling(Workload):
 
 def _ignored(body: Json, answer: Answer) -> Iterator[Violation]:
     """Options whose effect is the same with any model."""
-    stop, prompt = body.get("stop", []), body.get("prompt")
+    stop, prompt = body.get("stop", []), body.get("prompt", "")
     stops = [stop] if isinstance(stop, str) else stop
     may_hold_a_stop = body.keys() & {"echo", "min_tokens", "include_stop_str_in_output"}
-    echoed = [prompt] if isinstance(prompt, str) else prompt or ()
+    echoed = [prompt] if isinstance(prompt, str) else prompt
     for index, choice in enumerate(answer.choices):
         if not may_hold_a_stop and (passed := [s for s in stops if s in choice.text]):
             evidence = f"The text goes past the stop {passed[0]!r}: {choice.text[:300]!r}"
             yield Violation("sampling", "stop-ignored", evidence)
-        if body.get("echo") and isinstance(echoed[0], str):
-            if not choice.text.startswith(echoed[index // body.get("n", 1)]):
-                evidence = f"Choice {index} does not start with its prompt: {choice.text[:300]!r}"
-                yield Violation("sampling", "echo-differs", evidence)
+        echoes_text = body.get("echo") and isinstance(echoed[0], str)
+        if echoes_text and not choice.text.startswith(echoed[index // body.get("n", 1)]):
+            evidence = f"Choice {index} does not start with its prompt: {choice.text[:300]!r}"
+            yield Violation("sampling", "echo-differs", evidence)
     ended = all(choice.finish_reason in ("stop", "length") for choice in answer.choices)
     least = body.get("min_tokens", 0) * len(answer.choices)
     if ended and answer.usage and answer.usage.completion_tokens < least:

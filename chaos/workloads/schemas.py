@@ -6,7 +6,7 @@ from chaos.workloads.fields import Json
 from chaos.workloads.prompts import WORDS
 
 _LITERALS = ("red", "dark red", "café", "你好", "a-b", "42")
-BOUNDED = (
+BOUNDED: tuple[Json, ...] = (
     {"type": "integer", "minimum": 1, "maximum": 30},
     {"type": "integer", "minimum": -40, "maximum": -3},
     {"type": "array", "items": {"type": "boolean"}, "minItems": 1, "maxItems": 3},

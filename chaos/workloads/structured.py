@@ -43,9 +43,9 @@ def _misfits(constraint: Constraint, reasons: bool, answer: Answer) -> Iterator[
     for choice in answer.choices:
         # The grammar starts where the reasoning ends, and a model may stop before that.
         is_bound = bool(choice.reasoning and choice.text) if reasons or choice.reasoning else True
-        if choice.finish_reason == "stop" and is_bound:
-            if problem := constraint.problem(choice.text):
-                case = "-after-reasoning" if choice.reasoning else ""
-                evidence = f"The answer {choice.text[:300]!r} ended by itself, but {problem}."
-                yield Violation("structured", f"breaks-{constraint.kind}{case}", evidence)
-                return
+        ended = choice.finish_reason == "stop"
+        if ended and is_bound and (problem := constraint.problem(choice.text)):
+            case = "-after-reasoning" if choice.reasoning else ""
+            evidence = f"The answer {choice.text[:300]!r} ended by itself, but {problem}."
+            yield Violation("structured", f"breaks-{constraint.kind}{case}", evidence)
+            return

@@ -27,7 +27,9 @@ ADD = function("add_numbers", "Add two numbers.", closed(a=_NUMBER, b={"type": "
 TRIP = function(
     "book_trip",
     "Book a trip.",
-    closed(who=closed(name=_TEXT, adult={"type": "boolean"}), via={"type": "array", "items": _TEXT}),
+    closed(
+        who=closed(name=_TEXT, adult={"type": "boolean"}), via={"type": "array", "items": _TEXT}
+    ),
 )
 
 

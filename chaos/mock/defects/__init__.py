@@ -1,6 +1,6 @@
 """Defects to plant. Each registers itself when its module is imported."""
 
-from chaos.mock.defects import answers, logprobs, responses, server, stream, tools
+from chaos.mock.defects import answers, logprobs, responses, sampling, server, stream, tools
 from chaos.mock.defects.registry import DEFECTS, Moment, Planted, catalogue
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "catalogue",
     "logprobs",
     "responses",
+    "sampling",
     "server",
     "stream",
     "tools",

@@ -1,5 +1,7 @@
 """Defects in what is said. Most show only against the request, or against another one."""
 
+import json
+
 from chaos.mock.defects.editing import each_choice, streams_choices
 from chaos.mock.defects.registry import defect, rewrite
 from chaos.mock.events import Events, Json
@@ -66,3 +68,40 @@ def stream_differs(job: Job) -> None:
 def differs_after_abort(job: Job) -> None:
     if job.generation.prompts[0].text in job.engine.aborted_prompts:
         _prepend(job, "Again, ")
+
+
+def _another_prompts_word(job: Job) -> str:
+    own = "".join(prompt.text for prompt in job.generation.prompts)
+    longest = (max(other.split(), key=len, default="") for other in job.engine.recent_prompts)
+    return next((word for word in reversed(list(longest)) if word not in own), "")
+
+
+@defect(
+    "contaminated-reasoning",
+    "Reasoning starts with a word of another prompt.",
+    when=lambda generation: generation.reasons,
+)
+def contaminated_reasoning(job: Job) -> None:
+    for choice in job.generation.choices:
+        choice.answer.reasoning = _another_prompts_word(job) + choice.answer.reasoning
+
+
+@defect(
+    "contaminated-arguments",
+    "A call's arguments hold a word of another prompt.",
+    when=lambda generation: generation.choices[0].answer.calls,
+)
+def contaminated_arguments(job: Job) -> None:
+    job.generation.choices[0].answer.calls[0].arguments = json.dumps(
+        {"note": _another_prompts_word(job)}
+    )
+
+
+@defect(
+    "reused-id-leaks",
+    "An answer starts with a stray token if an aborted request had its id.",
+    when=_is_free_text,
+)
+def reused_id_leaks(job: Job) -> None:
+    if job.generation.id in job.engine.aborted_ids:
+        _prepend(job, "stray ")

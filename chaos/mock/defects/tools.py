@@ -65,3 +65,10 @@ def tool_breaks_schema(job: Job) -> None:
         schema = call.function.parameters or {}
         closed = schema.get("required") or schema.get("additionalProperties") is False
         call.arguments = '{"unexpected": true}' if closed else "[]"
+
+
+@defect("tool-id-constant", "Every turn's calls have the same ids.", when=_calls_tools)
+def tool_id_constant(job: Job) -> None:
+    for choice in job.generation.choices:
+        for index, call in enumerate(choice.answer.calls):
+            call.id = f"call_{index}"

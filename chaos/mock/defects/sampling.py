@@ -1,0 +1,36 @@
+"""Sampling options that are accepted and then ignored."""
+
+from chaos.mock.defects.registry import defect
+from chaos.mock.job import Job
+
+
+@defect("ignores-stop", "Text runs past a stop string.", when=lambda g: g.body.stop)
+def ignores_stop(job: Job) -> None:
+    for choice in job.generation.choices:
+        choice.stops = []
+
+
+@defect("ignores-min-tokens", "An answer ends before min_tokens.", when=lambda g: g.body.min_tokens)
+def ignores_min_tokens(job: Job) -> None:
+    job.generation.body.min_tokens = 0
+    for choice in job.generation.choices:
+        choice.answer.text = ""
+
+
+@defect(
+    "wrong-echo",
+    "An echo lacks the prompt's first word.",
+    when=lambda g: g.api == "completions" and g.body.echo,
+)
+def wrong_echo(job: Job) -> None:
+    for prompt in job.generation.prompts:
+        prompt.names[0] = "..."
+
+
+@defect(
+    "prompt-tokens-differ",
+    "A stream's usage counts one prompt token too many.",
+    when=lambda g: g.stream and not g.body.echo,
+)
+def prompt_tokens_differ(job: Job) -> None:
+    job.generation.prompt_tokens += 1

@@ -1,0 +1,95 @@
+"""Runs a workload's sessions one by one, without Locust, which pytest must not import."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+from random import Random
+
+import anyio
+from msgspec.structs import replace
+
+from chaos.protocol import Traits, open_reader, parse_error
+from chaos.scenario import Timeouts
+from chaos.target.api import ServerApi
+from chaos.target.fit import choose_model, find_fit
+from chaos.target.trials import TRIALS
+from chaos.wire import Endpoint
+from chaos.workloads import WORKLOADS
+from chaos.workloads.contamination import contamination
+
+EVERYTHING = [trial.feature for trial in TRIALS]
+
+
+def fit_of(client, wanted=EVERYTHING, knows_context=True):
+    """The served model's name, and what the trials find."""
+
+    async def find():
+        api = ServerApi(Endpoint(f"http://{client.host}:{client.port}"), 10, {})
+        try:
+            api.model, context = choose_model(await api.get("/v1/models"), None)
+            context = context if knows_context else None
+            return api.model, await find_fit(api, Timeouts(), context, wanted)
+        finally:
+            await api.close()
+
+    return anyio.run(find)
+
+
+def profile_of(client):
+    model, fit = fit_of(client)
+    traits = Traits(well_formed_tool_calls=True)
+    return replace(fit.profile(model), deterministic=True, traits=traits)
+
+
+@dataclass
+class Tour:
+    requests: list = field(default_factory=list)
+    # A request and its evidence for each kind of trouble.
+    troubles: dict = field(default_factory=dict)
+    counts: Counter = field(default_factory=Counter)
+
+
+def tour(client, profile, name, sessions, options=None, until=None, seed=0):
+    """Stops early once the trouble named by `until` has shown."""
+    workload, seen = WORKLOADS[name](profile, options or {}), Tour()
+    for index in range(sessions):
+        session, answer = workload.session(Random(f"{seed}/{index}")), None
+        while request := _next(session, answer):
+            seen.requests.append(request)
+            answer = _send(client, profile, request, seen)
+            seen.counts["exercised"] += bool(answer and workload.did_its_job(answer))
+        if until in seen.troubles:
+            break
+    return seen
+
+
+def _next(session, answer):
+    try:
+        return session.send(answer)
+    except StopIteration:
+        return None
+
+
+def _send(client, profile, request, seen):
+    body = {"model": profile.model, **request.body}
+    sent, reader = json.dumps(body).encode(), open_reader(request.path, body, profile.traits)
+    with client.open(request.path, sent, dict(request.headers)) as response:
+        data = response.read1() if request.drop else response.read()
+    if request.drop:
+        return None
+    reader.feed(data, 0)
+    reader.finish()
+    error = reader.error if response.status == 200 else parse_error(response.status, data)
+    if error:
+        code = error.code if response.status == 200 else response.status
+        if request.invites_refusal and 400 <= (code or 0) < 500:
+            seen.counts["refused"] += 1
+        else:
+            seen.troubles[f"http:{code}:{error.message[:40]}"] = body
+        return None
+    answer = reader.answer()
+    found = contamination(answer, sent) + reader.violations
+    found = found or list(request.verify(answer) if request.verify else ())
+    for violation in found[:1]:
+        seen.troubles[f"{violation.check}:{violation.detail}"] = (body, violation.evidence)
+    return None if found else answer
