@@ -1,0 +1,191 @@
+import io
+import json
+from random import Random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from chaos.config.scenario_file import load_scenario
+from chaos.errors import UsageError
+from chaos.wire import Profile
+from chaos.workloads import own_file, own_records
+from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
+from chaos.workloads.markers import markers_in
+from chaos.workloads.own import Own
+from chaos.workloads.own_file import BadLineError, read_records
+from chaos.workloads.own_records import Record, records_of, understand
+from tests.mock.harness import in_thread
+from tests.workloads.driver import profile_of, tour
+
+seeded = settings(derandomize=True, database=None, max_examples=80, deadline=None)
+HI = [{"role": "user", "content": "Hi"}]
+TEXTS = ["naïve 你好 🙂", "a\u2028b\x85c"]
+SHAREGPT = {
+    "id": "a",
+    "conversations": [
+        {"from": "system", "value": "Be brief."},
+        {"from": "gpt", "value": "Welcome."},
+        {"from": "human", "value": "One?"},
+        {"from": "gpt", "value": "An answer from the file."},
+        {"from": "human", "value": "Two?"},
+    ],
+}
+FORMS = [
+    ("Hi", Record(["Hi"])),
+    ({"prompt": "Hi", "id": 7}, Record(["Hi"])),
+    ({"text": "Hi", "model": "other"}, Record(["Hi"])),
+    ({"instruction": "Add.", "input": "1 2", "output": "3"}, Record(["Add.\n\n1 2"])),
+    ({"prompt": "Hi", "n": 1}, Record(path=COMPLETIONS, body={"prompt": "Hi", "n": 1})),
+    ({"prompt": [1, 2]}, Record(path=COMPLETIONS, body={"prompt": [1, 2]})),
+    ({"messages": HI}, Record(path=CHAT, body={"messages": HI})),
+    ({"input": "Hi"}, Record(path=RESPONSES, body={"input": "Hi"})),
+    ({"url": CHAT, "body": {"messages": HI}}, Record(path=CHAT, body={"messages": HI})),
+    (SHAREGPT, Record(["One?", "Two?"], "Be brief.")),
+    ({"conversations": []}, None),
+]
+
+
+def saved(tmp_path, data):
+    path = tmp_path / "traffic.jsonl"
+    path.write_bytes(data if isinstance(data, bytes) else "\n".join(map(json.dumps, data)).encode())
+    return str(path)
+
+
+def first_request(file, context=8192, **options):
+    profile = Profile("m", context, features=frozenset({"chat"}))
+    return next(Own(profile, {"file": file, **options}).session(Random(0)))
+
+
+@pytest.mark.parametrize(("value", "record"), FORMS)
+def test_each_form_of_record_is_understood(value, record):
+    assert understand(value) == record
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_encodings_line_ends_and_blank_lines_change_nothing(encoding, newline):
+    one, two = (json.dumps({"prompt": text}, ensure_ascii=False) for text in TEXTS)
+    for layout in (f"\n{one}\n \n{two}", f"[\n{one},\n\n{two}\n]\n"):
+        data = layout.replace("\n", newline).encode(encoding)
+        found = [(line, value["prompt"]) for line, value in read_records(io.BytesIO(data))]
+        assert found == [(2, TEXTS[0]), (4, TEXTS[1])]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b'"a"\n\n{"prompt": }\n', r"line 3: It is not JSON \(Expecting value, column 12\)"),
+        (b'"a"\n"caf\xe9"\n', "line 2: It is not UTF-8"),
+        (b'"a"\n"\\ud800"\n', "line 2: An escape spells half"),
+        (b'"a"\n7\n', "line 2: A record must be"),
+        (b'{"promt": "a"}', "line 1: The record has none of the keys prompt"),
+        (b'{"prompt": " "}', 'line 1: "prompt" must be text'),
+        (b'{"messages": "a"}', 'line 1: "messages" must be a list'),
+        (b'{"url": "/shutdown", "body": {}}', 'line 1: "url" must be one of'),
+        (b'[\n"a",\n{"conversations":\n[{"from": "human"}]}]', "line 3: Each message"),
+        (b'[\n"a",\n"b" "c"]', "line 3: It is not JSON"),
+        (b'[\n"a",\n"b"', "line 3: It is not JSON"),
+        (b'"a"\n' + b"[" * 99 + b"]" * 99, "line 2: .* limit of 64 levels"),
+        (b'"a"\n' + b"[" * 99_999, "line 2: .* limit of 64 levels"),
+        (b"[" * 99_999, "line 1: .* limit of 64 levels"),
+        (b"\n \n", "holds no prompt"),
+    ],
+    ids=range(15),
+)
+def test_a_bad_line_is_named(tmp_path, data, message):
+    with pytest.raises(UsageError, match=message):
+        records_of(saved(tmp_path, data))
+
+
+@pytest.mark.parametrize("start", [b'"a"\n"', b'["a",\n"'])
+def test_an_endless_record_is_refused_unread(start):
+    class Endless(io.RawIOBase):
+        served = 0
+
+        def readable(self):
+            return True
+
+        seekable = readable
+
+        def seek(self, offset, whence=0):
+            self.served = offset if whence == 0 else self.served
+            return self.served
+
+        def readinto(self, buffer):
+            assert self.served < 2 * own_file.LONGEST_RECORD
+            buffer[:] = (start[self.served :] + b"x" * len(buffer))[: len(buffer)]
+            self.served += len(buffer)
+            return len(buffer)
+
+    with pytest.raises(BadLineError, match=r"line 2: .* limit of 8,388,608"):
+        list(read_records(io.BufferedReader(Endless())))
+
+
+@pytest.mark.parametrize("limit", ["MOST_RECORDS", "LARGEST_FILE"])
+def test_a_file_past_a_limit_is_refused(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(own_records, limit, 2)
+    with pytest.raises(UsageError, match=r"more than 2 records|larger than the limit"):
+        records_of(saved(tmp_path, ["a", "b", "c"]))
+
+
+@seeded
+@given(st.lists(st.dictionaries(st.text(), st.lists(st.text(), max_size=2))), st.integers(1, 9))
+def test_any_split_gives_the_same_records(values, size):
+    lines = "\n".join(json.dumps(value, ensure_ascii=False) for value in values)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(own_file, "_PIECE", size)
+        for text in (lines, json.dumps(values)):
+            assert [value for _, value in read_records(io.BytesIO(text.encode()))] == values
+
+
+@seeded
+@given(st.sampled_from([b"", b"[", b'["', b"\xff\xfe", b'{"a":']), st.binary(max_size=30))
+def test_garbage_is_a_bad_line_or_a_record(start, rest):
+    try:
+        lines = [line for line, _ in read_records(io.BytesIO(start + rest))]
+    except BadLineError as error:
+        lines = [int(str(error).split()[1].rstrip(":"))]
+    assert all(1 <= line <= 31 for line in lines)
+
+
+def test_the_scenario_is_refused_for_a_bad_file(tmp_path):
+    scenario = tmp_path / "own.toml"
+    scenario.write_text('[workloads.own]\nfile = "traffic.jsonl"\n')
+    with pytest.raises(UsageError, match=r"traffic\.jsonl: No such file"):
+        load_scenario(str(scenario))
+    saved(tmp_path, b'"a"\nb\n')
+    with pytest.raises(UsageError, match=r"traffic\.jsonl, line 2"):
+        load_scenario(str(scenario))
+
+
+def test_a_body_is_sent_as_it_is_to_the_served_model(tmp_path):
+    file = saved(tmp_path, [{"messages": HI, "model": "lora"}])
+    assert first_request(file).body == {"messages": HI}
+    assert first_request(file, keep_model=True).body["model"] == "lora"
+
+
+def test_a_prompt_gets_a_marker_unless_told_otherwise(tmp_path):
+    file = saved(tmp_path, ["Hi"])
+    assert markers_in(first_request(file).body["messages"][0]["content"])
+    assert first_request(file, markers=False).body["messages"] == HI
+
+
+def test_only_what_may_not_fit_may_be_refused(tmp_path):
+    file = saved(tmp_path, ["word " * 500])
+    assert not first_request(file).invites_refusal
+    assert first_request(file, context=512).invites_refusal
+    assert first_request(file, allow_refusals=True).invites_refusal
+
+
+@pytest.mark.parametrize("without", [[], ["system-role"]])
+def test_every_form_runs(tmp_path, without):
+    options = {"file": saved(tmp_path, [value for value, _ in FORMS])}
+    with in_thread(without=without) as mock:
+        seen = tour(mock, profile_of(mock), "own", 50, options)
+    assert seen.troubles == {}
+    assert {request.path for request in seen.requests} == {CHAT, COMPLETIONS, RESPONSES}
+    longest = max((request.body.get("messages", []) for request in seen.requests), key=len)
+    assert longest[-1]["content"] == "Two?"
+    assert "Be brief." in longest[0]["content"]
+    assert "from the file" not in longest[-2]["content"]
