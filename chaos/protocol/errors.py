@@ -54,6 +54,8 @@ def describe_error(value: dict[str, Any]) -> ServerError:
         elif kind in (None, "error"):
             kind = code  # Responses errors have a name where others have a status
     message = fields.get("message") or fields.get("detail") or nested or ""
+    if message is fields and fields.get("message") == "" and isinstance(kind, str):
+        message = kind  # vLLM hides some internal errors' text
     if not isinstance(message, str):
         try:
             message = lenient.dump(message).decode()

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, BinaryIO
 
-import ijson  # type: ignore[import-untyped]
-
 LONGEST_RECORD = 8 * 1024 * 1024
 DEEPEST_NESTING = 64
 _PIECE = 64 * 1024
@@ -87,6 +85,8 @@ def _is_too_deep(value: Any, depth: int = 1) -> bool:
 
 
 def _array_items(pieces: Pieces) -> Iterator[tuple[int, Any]]:
+    import ijson  # type: ignore[import-untyped]
+
     events = ijson.sendable_list()
     parser = ijson.basic_parse_coro(events, use_float=True)
     builder, depth, size, start, line = ijson.ObjectBuilder(), 0, 0, 0, 1

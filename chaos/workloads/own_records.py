@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chaos.errors import UsageError
+from chaos.errors import UsageError, did_you_mean
 from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
 from chaos.workloads.fields import Json
 from chaos.workloads.own_file import BadLineError, read_records
@@ -21,6 +21,8 @@ _BATCH_PATHS = (CHAT, COMPLETIONS, RESPONSES, "/v1/embeddings", "/v1/score", "/v
 _REQUEST_FIELDS = {"model", "max_tokens", "stream", "temperature", "n", "stop", "logprobs", "echo"}
 _PROMPT_KEYS = ("prompt", "text", "question", "instruction")
 _USERS = ("human", "user")
+_SPEAKERS = (*_USERS, "system", "gpt", "assistant", "chatgpt", "bing", "bard", "model")
+_SPEAKERS_FOR_TOOLS = ("tool", "function", "function_call", "function_response", "observation")
 
 
 class Record(NamedTuple):
@@ -73,8 +75,12 @@ def _conversation(messages: Any) -> Record | None:
     said = [(m.get("from", m.get("role")), m.get("value", m.get("content"))) for m in messages]
     if not all(isinstance(who, str) and isinstance(text, str) for who, text in said):
         raise ValueError('Each message of "conversations" needs text in "from" and "value".')
-    turns = [text for who, text in said if who.lower() in _USERS and text.strip()]
-    system = "\n".join(text for who, text in said if who.lower() == "system")
+    said = [(who.strip().lower(), text) for who, text in said]
+    for who, _ in said:
+        if who not in _SPEAKERS + _SPEAKERS_FOR_TOOLS:
+            raise ValueError(f"The speaker {who[:40]!r} is unknown. {did_you_mean(who, _SPEAKERS)}")
+    turns = [text for who, text in said if who in _USERS and text.strip()]
+    system = "\n".join(text for who, text in said if who == "system")
     return Record(turns, system) if turns else None
 
 
@@ -100,7 +106,7 @@ class Records:
     def _add(self, line: int, value: Any) -> None:
         try:
             record = understand(value)
-            data = json.dumps(record, ensure_ascii=False).encode()
+            data = json.dumps(record, ensure_ascii=False, allow_nan=False).encode()
         except UnicodeError:
             raise BadLineError(line, "An escape spells half of a character.") from None
         except ValueError as error:

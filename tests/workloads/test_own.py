@@ -89,9 +89,11 @@ def test_encodings_line_ends_and_blank_lines_change_nothing(encoding, newline):
         (b'"a"\n' + b"[" * 99 + b"]" * 99, "line 2: .* limit of 64 levels"),
         (b'"a"\n' + b"[" * 99_999, "line 2: .* limit of 64 levels"),
         (b"[" * 99_999, "line 1: .* limit of 64 levels"),
+        (b'{"conversations": [{"from": "humn", "value": "a"}]}', "line 1: .* mean 'human'"),
+        (b'{"prompt": "a", "temperature": NaN}', "line 1: Out of range float"),
         (b"\n \n", "holds no prompt"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_a_bad_line_is_named(tmp_path, data, message):
     with pytest.raises(UsageError, match=message):
