@@ -10,6 +10,7 @@ from chaos.text import printable, shorten
 from chaos.wire import Attempt
 from chaos.workloads import Request, Workload
 from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
+from chaos.workloads.contamination import contamination
 
 _APIS = {CHAT: "chat", COMPLETIONS: "completions", RESPONSES: "responses"}
 _LONGEST_SENT = 3000
@@ -24,7 +25,9 @@ def observe(
     if is_whole:
         reader.finish()
     error, violations = response.error, list(reader.violations)
-    answer = reader.answer() if is_whole and not error and not violations else None
+    arrived = reader.answer()
+    violations[:0] = contamination(arrived, encoded)
+    answer = arrived if is_whole and not error and not violations else None
     if answer and request.verify:
         violations += request.verify(answer)
     if violations:

@@ -1,6 +1,7 @@
 """Fits the scenario to the server, which gives the plan for the load."""
 
 import anyio
+from msgspec.structs import replace
 
 from chaos.config.settings import Settings
 from chaos.faults import Reach
@@ -11,9 +12,8 @@ from chaos.target.address import is_local, option_values
 from chaos.target.fit import Fit, find_fit
 from chaos.watch.metrics import sample_metrics
 from chaos.wire import Plan, Profile
+from chaos.workloads import WORKLOADS
 from chaos.workloads.mix import Mix
-
-_ASSUMED_CONTEXT_LENGTH = 2048
 
 
 async def make_plan(
@@ -22,11 +22,14 @@ async def make_plan(
     """Also returns the server's version, if it states one."""
     scenario, api = settings.scenario, reach.api
     why_protected = await _why_protected(reach)
-    fit = await find_fit(api, scenario.timeouts.first_token_limit)
+    kinds = [WORKLOADS[choice.name] for choice in scenario.workloads]
+    wanted = [name for kind in kinds for name in (*kind.needs, *kind.uses, *kind.adapts_to)]
+    fit = await find_fit(api, scenario.timeouts, context_length, wanted)
     selection = select(settings, fit, reach, why_protected)
+    _skip_parts(selection, fit)
     plan = Plan(
         endpoint=settings.endpoint,
-        profile=_profile(settings, api.model, context_length or _ASSUMED_CONTEXT_LENGTH, fit),
+        profile=_profile(settings, api.model, fit),
         seed=scenario.seed or 0,
         users=peak_users(scenario),
         timeouts=scenario.timeouts,
@@ -41,18 +44,29 @@ async def make_plan(
     return plan, selection, version[:100] if isinstance(version, str) else None
 
 
-def _profile(settings: Settings, model: str, context_length: int, fit: Fit) -> Profile:
+def _skip_parts(selection: Selection, fit: Fit) -> None:
+    """Says what each workload leaves out, with one line for the lacks that share a remedy."""
+    for choice in selection.workloads:
+        by_remedy: dict[str, list[str]] = {}
+        for feature in WORKLOADS[choice.name].uses:
+            if feature in fit.lacks:
+                by_remedy.setdefault(fit.lacks[feature], []).append(feature)
+        for remedy, features in by_remedy.items():
+            selection.skip("workload", f"{choice.name} with {', '.join(features)}", remedy)
+
+
+def _profile(settings: Settings, model: str, fit: Fit) -> Profile:
     declared, standin = settings.scenario.server, settings.options.standin
     mode = "".join(option_values(settings.command, "--logprobs-mode"))
     unenforced = settings.command and settings.env.get("VLLM_ENFORCE_STRICT_TOOL_CALLING") == "0"
-    return Profile(
-        model=model,
-        context_length=context_length,
-        max_logprobs=fit.max_logprobs,
-        features=frozenset(fit.features),
+    # Where the whole command is known and asks for no logits, sending them is a defect.
+    may_hide_mode = not settings.command or option_values(settings.command, "--config")
+    seems_raw = fit.raw_logits and bool(may_hide_mode)
+    return replace(
+        fit.profile(model),
         deterministic=declared.deterministic or standin,
         traits=Traits(
-            raw_logits=declared.raw_logits or mode.endswith("logits"),
+            raw_logits=declared.raw_logits or mode.endswith("logits") or seems_raw,
             strict_tools=declared.strict_tools and not unenforced,
             well_formed_tool_calls=standin,
         ),

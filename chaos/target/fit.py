@@ -1,30 +1,25 @@
 """Finds out what the server supports by asking it."""
 
 import re
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import anyio
 
 from chaos.errors import UsageError, did_you_mean
+from chaos.protocol import Answer, open_reader
+from chaos.scenario import Timeouts
 from chaos.target.api import Reply, ServerApi
+from chaos.target.trials import TRIALS, Trial, leaves_room
 from chaos.text import shorten
+from chaos.wire import Profile
 from chaos.workloads.base import CHAT, COMPLETIONS
+from chaos.workloads.fields import Json
 
-_HELLO = [{"role": "user", "content": "Hi"}]
+ASSUMED_CONTEXT_LENGTH = 2048
 _MOST_LOGPROBS = 20
-
-
-@dataclass(frozen=True)
-class Trial:
-    feature: str
-    path: str
-    body: dict[str, Any]
-    remedy: str
-
-
-TRIALS = (
-    Trial("completions", COMPLETIONS, {"prompt": "Hi", "max_tokens": 1}, "Expose /v1/completions."),
-    Trial("chat", CHAT, {"messages": _HELLO, "max_tokens": 1}, "Start vLLM with --chat-template."),
-)
+_POLL = 0.2
+_STATED_LENGTH = re.compile(r"(?:context length is|max_model_len=(?:\w+=)?) ?(\d{2,8})\b")
 
 
 @dataclass
@@ -33,13 +28,28 @@ class Fit:
     # For each missing feature, what the server said and what would enable it.
     lacks: dict[str, str] = field(default_factory=dict)
     max_logprobs: int = 0
+    context_length: int = ASSUMED_CONTEXT_LENGTH
+    raw_logits: bool = False
 
-    def note(self, trial: Trial, reply: Reply) -> None:
-        # Only a refusal shows a lack. A server that fails here has a defect for the load to show.
+    def profile(self, model: str) -> Profile:
+        return Profile(model, self.context_length, self.max_logprobs, frozenset(self.features))
+
+    def note(self, trial: Trial, reply: Reply, answer: Answer) -> None:
+        lack = f"{trial.remedy} (It said {shorten(str(reply), 160)})"
         if reply.status and (400 <= reply.status < 429 or reply.status == 501):
-            self.lacks[trial.feature] = f"{trial.remedy} (It said {shorten(str(reply), 160)})"
+            present = False
+        elif not reply.ok:
+            # A server that fails here has a defect for the load to show, not a lack.
+            present = not trial.shows or bool(trial.remedy and reply.failure != "timeout")
+        elif trial.feature == "tools" and not leaves_room(self.profile(""), answer):
+            present, lack = False, "Raise vLLM's --max-model-len: a tool leaves no room to answer."
         else:
+            present = not trial.shows or any(map(trial.shows, answer.choices))
+            lack = f"{trial.remedy} (Its answer showed no sign of it.)"
+        if present:
             self.features.add(trial.feature)
+        else:
+            self.lacks[trial.feature] = lack
 
 
 def choose_model(listing: Reply, wanted: str | None) -> tuple[str, int | None]:
@@ -59,26 +69,80 @@ def choose_model(listing: Reply, wanted: str | None) -> tuple[str, int | None]:
     return model, length if isinstance(length, int) and length > 0 else None
 
 
-async def find_fit(api: ServerApi, timeout: float) -> Fit:
-    fit = Fit()
-    for trial in TRIALS:
-        fit.note(trial, await api.post(trial.path, trial.body, timeout))
-    await _find_logprobs(api, fit, timeout)
+async def find_fit(
+    api: ServerApi, timeouts: Timeouts, context_length: int | None, wanted: Iterable[str] = ()
+) -> Fit:
+    """Tries chat, completions and logprobs, and the `wanted` features with what they rest on."""
+    fit, due = Fit(), _with_prerequisites(wanted)
+    fit.context_length = context_length or await _find_context_length(api, timeouts)
+    for trial in (trial for trial in TRIALS if trial.feature in due):
+        if missing := next((need for need in trial.needs if need not in fit.features), None):
+            fit.lacks[trial.feature] = fit.lacks[missing]
+            continue
+        path, body = trial.request(fit.profile(api.model))
+        reply = await _ask(api, path, body, timeouts)
+        reader = open_reader(path, body)
+        reader.feed(reply.body, 0)
+        reader.finish()
+        fit.note(trial, reply, reader.answer())
+    await _find_logprobs(api, fit, timeouts)
     return fit
 
 
-async def _find_logprobs(api: ServerApi, fit: Fit, timeout: float) -> None:
+def _with_prerequisites(wanted: Iterable[str]) -> set[str]:
+    due = {"chat", "completions", *wanted}
+    if len(due) > 2:
+        due |= {"reasoning", "unparsed-reasoning"}  # They decide every longer answer's budget.
+    for trial in reversed(TRIALS):
+        if trial.feature in due:
+            due |= {*trial.needs, *trial.after}
+    return due
+
+
+async def _ask(api: ServerApi, path: str, body: Json, timeouts: Timeouts) -> Reply:
+    """A lost server is the supervisor's to report and restart. Its silence says nothing here."""
+    for _ in range(2):
+        reply = await api.post(path, body, timeouts.first_token_limit)
+        if reply.status and (reply.status < 429 or reply.status == 501):
+            break
+        with anyio.move_on_after(timeouts.startup_limit):
+            while not (await api.one_token(timeouts.first_token_limit)).ok:  # noqa: ASYNC110
+                await anyio.sleep(_POLL)
+    return reply
+
+
+async def _find_context_length(api: ServerApi, timeouts: Timeouts) -> int:
+    """A gateway may hide the length in /v1/models, but pass on the refusal that states it."""
+    trial = Trial("", CHAT, {"max_tokens": 2**24, "stop": [" ", "\n", "e"]})
+    reply = await api.post(*trial.request(Profile(api.model)), timeouts.stall)
+    stated = None if reply.ok else _STATED_LENGTH.search(reply.error.message)
+    return int(stated[1]) if stated else ASSUMED_CONTEXT_LENGTH
+
+
+async def _find_logprobs(api: ServerApi, fit: Fit, timeouts: Timeouts) -> None:
     count = _MOST_LOGPROBS
+    trial = Trial("logprobs", COMPLETIONS, {}, "Raise vLLM's --max-logprobs.")
     while True:
-        if "completions" in fit.features:
-            path, body = COMPLETIONS, {"prompt": "Hi", "logprobs": count}
-        else:
-            path, body = CHAT, {"messages": _HELLO, "logprobs": True, "top_logprobs": count}
-        trial = Trial("logprobs", path, {**body, "max_tokens": 1}, "Raise vLLM's --max-logprobs.")
-        reply = await api.post(trial.path, trial.body, timeout)
+        trial = replace(trial, body={"logprobs": count})
+        if "completions" not in fit.features:
+            trial = replace(trial, path=CHAT, body={"logprobs": True, "top_logprobs": count})
+        reply = await _ask(api, *trial.request(fit.profile(api.model)), timeouts)
         if reply.status not in (400, 422) or count == 0:
-            fit.note(trial, reply)
-            fit.max_logprobs = count
+            fit.note(trial, reply, Answer())
+            fit.max_logprobs, fit.raw_logits = count, _has_logits(reply)
             return
         stated = re.search(r"max(?:imum)? allowed: (\d{1,2})\b", reply.error.message)
         count = min(int(stated[1]), count - 1) if stated else count // 4
+
+
+def _has_logits(reply: Reply) -> bool:
+    """One positive logprob is a defect. Several for one token are logits."""
+    try:
+        logprobs = reply.json()["choices"][0]["logprobs"]
+        if logprobs.get("content"):
+            values = [each["logprob"] for each in logprobs["content"][0]["top_logprobs"]]
+        else:
+            values = list(logprobs["top_logprobs"][0].values())
+        return sum(bool(value > 0) for value in values) > 1
+    except (LookupError, TypeError, AttributeError):
+        return False

@@ -40,6 +40,10 @@ class Workload:
     summary: str
     # Features of the server that it needs; see `Profile.features`.
     needs: ClassVar[tuple[str, ...]] = ()
+    # Features that it can do without. Each is tried, and the user is told of those that lack.
+    uses: ClassVar[tuple[str, ...]] = ()
+    # The same, for features whose lack costs nothing worth telling.
+    adapts_to: ClassVar[tuple[str, ...]] = ()
     # It could take a server down, so a shared or remote one gets it only on request.
     disruptive: ClassVar[bool] = False
 

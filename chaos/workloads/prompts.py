@@ -29,6 +29,8 @@ _TASKS = (
     "Translate into French: {}.",
     "Write a poem about {}.",
 )
+# One token each in any tokenizer, so that a prompt's length is known.
+_SHORT_WORDS = ("the", "and", "of", "to", "in", "is", "it", "on", "as", "at", "by", "we", "or")
 # A marker, a task and a chat template, in tokens, with room to spare.
 _OVERHEAD = 160
 
@@ -37,8 +39,19 @@ def words(rng: Random, count: int) -> str:
     return " ".join(rng.choices(WORDS, k=count))
 
 
+def filler(rng: Random, tokens: int) -> str:
+    return " ".join(rng.choices(_SHORT_WORDS, k=tokens))
+
+
+def repeat_order(rng: Random, word: str) -> str:
+    return f"Repeat this word {rng.randint(2, 4)} times: {word}"
+
+
 def prompt(rng: Random, profile: Profile) -> str:
     """Mostly short, sometimes long, and never more than half of the context."""
+    # An answer that holds a marker shows it if it reaches the wrong client.
+    if rng.random() < 0.2:
+        return repeat_order(rng, new_marker(rng))
     room = max(1, (profile.context_length // 2 - _OVERHEAD) // 2)
     topic = words(rng, min(room, 2 + int(rng.expovariate(1 / 25))))
     if rng.random() < 0.25:

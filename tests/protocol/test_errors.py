@@ -18,6 +18,7 @@ FLAT = b'{"object": "error", "message": "no", "type": "BadRequestError", "code":
         (b"<html><style>p{}</style>\n<h1>Bad &amp; gone</h1></html>", "", "Bad & gone"),
         (b"Internal Server Error\xff", "", "Internal Server Error\ufffd"),
         (b"", "", ""),
+        (b'{"error": {"message": "", "type": "Internal"}}', "Internal", "Internal"),
     ],
 )
 def test_error_bodies(body, kind, message):
