@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import anyio
 
+from chaos.checks.symptoms import is_shedding
 from chaos.errors import UsageError, did_you_mean
 from chaos.protocol import Answer, open_reader
 from chaos.scenario import Timeouts
@@ -13,6 +14,7 @@ from chaos.target.api import Reply, ServerApi
 from chaos.target.trials import TRIALS, Trial, leaves_room
 from chaos.text import shorten
 from chaos.wire import Profile
+from chaos.workloads import WORKLOADS
 from chaos.workloads.base import CHAT, COMPLETIONS
 from chaos.workloads.fields import Json
 
@@ -30,9 +32,20 @@ class Fit:
     max_logprobs: int = 0
     context_length: int = ASSUMED_CONTEXT_LENGTH
     raw_logits: bool = False
+    # The server went down on one trial twice, and each further one could cost a restart.
+    gave_up: bool = False
 
     def profile(self, model: str) -> Profile:
         return Profile(model, self.context_length, self.max_logprobs, frozenset(self.features))
+
+    def leave_untried(self, feature: str) -> None:
+        """The run has failed by now. Its workloads still run, in their plainest form."""
+        if any(feature in kind.needs for kind in WORKLOADS):
+            self.features.add(feature)
+        else:
+            self.lacks[feature] = (
+                "It was not tried, since the server went down on an earlier trial."
+            )
 
     def note(self, trial: Trial, reply: Reply, answer: Answer) -> None:
         lack = f"{trial.remedy} (It said {shorten(str(reply), 160)})"
@@ -79,8 +92,11 @@ async def find_fit(
         if missing := next((need for need in trial.needs if need not in fit.features), None):
             fit.lacks[trial.feature] = fit.lacks[missing]
             continue
+        if fit.gave_up:
+            fit.leave_untried(trial.feature)
+            continue
         path, body = trial.request(fit.profile(api.model))
-        reply = await _ask(api, path, body, timeouts)
+        reply = await _ask(api, fit, path, body, timeouts)
         reader = open_reader(path, body)
         reader.feed(reply.body, 0)
         reader.finish()
@@ -99,16 +115,25 @@ def _with_prerequisites(wanted: Iterable[str]) -> set[str]:
     return due
 
 
-async def _ask(api: ServerApi, path: str, body: Json, timeouts: Timeouts) -> Reply:
-    """A lost server is the supervisor's to report and restart. Its silence says nothing here."""
+async def _ask(api: ServerApi, fit: Fit, path: str, body: Json, timeouts: Timeouts) -> Reply:
+    outages = 0
     for _ in range(2):
         reply = await api.post(path, body, timeouts.first_token_limit)
         if reply.status and (reply.status < 429 or reply.status == 501):
-            break
-        with anyio.move_on_after(timeouts.startup_limit):
-            while not (await api.one_token(timeouts.first_token_limit)).ok:  # noqa: ASYNC110
-                await anyio.sleep(_POLL)
+            return reply
+        outages += await _wait_out_outage(api, timeouts)
+    fit.gave_up |= outages == 2
     return reply
+
+
+async def _wait_out_outage(api: ServerApi, timeouts: Timeouts) -> bool:
+    """False if there is none. Reporting it and restarting the server are the supervisor's job."""
+    was_down = False
+    with anyio.move_on_after(timeouts.startup_limit):
+        while not (reply := await api.one_token(timeouts.first_token_limit)).ok:
+            was_down |= not is_shedding(reply.status, reply.error)
+            await anyio.sleep(_POLL)
+    return was_down
 
 
 async def _find_context_length(api: ServerApi, timeouts: Timeouts) -> int:
@@ -126,7 +151,7 @@ async def _find_logprobs(api: ServerApi, fit: Fit, timeouts: Timeouts) -> None:
         trial = replace(trial, body={"logprobs": count})
         if "completions" not in fit.features:
             trial = replace(trial, path=CHAT, body={"logprobs": True, "top_logprobs": count})
-        reply = await _ask(api, *trial.request(fit.profile(api.model)), timeouts)
+        reply = await _ask(api, fit, *trial.request(fit.profile(api.model)), timeouts)
         if reply.status not in (400, 422) or count == 0:
             fit.note(trial, reply, Answer())
             fit.max_logprobs, fit.raw_logits = count, _has_logits(reply)

@@ -53,3 +53,4 @@ def test_a_server_that_dies_in_a_trial_fails_the_run_with_the_cause(tmp_path):
     run = run_with(tmp_path, "structured", "--defect", "engine-death", duration="1s")
     assert run.status == 1, run.output
     assert "illegal memory access" in run.output
+    assert "It was not tried, since the server went down" in run.output
