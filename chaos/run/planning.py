@@ -25,6 +25,10 @@ async def make_plan(
     kinds = [WORKLOADS[choice.name] for choice in scenario.workloads]
     wanted = [name for kind in kinds for name in (*kind.needs, *kind.uses, *kind.adapts_to)]
     fit = await find_fit(api, scenario.timeouts, context_length, wanted)
+    if settings.options.standin and "strict" in fit.features:
+        # It may have declined the trial's tool, but it never writes a broken call.
+        fit.features.add("strict-auto")
+        fit.lacks.pop("strict-auto", None)
     selection = select(settings, fit, reach, why_protected)
     _skip_parts(selection, fit)
     plan = Plan(

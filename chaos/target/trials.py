@@ -142,8 +142,8 @@ def _structured() -> Iterator[Trial]:
     any_object = Constraint("json-object").fields
     yield Trial("json-object", None, any_object, _BACKEND, (), lambda c: "{" in c.text, 16)
     # With a reasoning parser, a grammar waits for an end of reasoning that plain text never has.
-    remedy, needs = "Start vLLM without --reasoning-parser.", ("completions", "json-schema")
-    fitting = Constraint("json-schema", schema).fields
+    remedy, needs = "Start vLLM without --reasoning-parser.", ("completions", "choice")
+    fitting = Constraint("choice", [_PROOF]).fields
     yield Trial("structured-completions", COMPLETIONS, fitting, remedy, needs, _has_proof, 64)
 
 

@@ -24,6 +24,7 @@ KNOBS: dict[str, Callable[[Random], Any]] = {
     "stop_token_ids": lambda rng: token_ids(rng, 3),
     "include_stop_str_in_output": lambda rng: True,
     "skip_special_tokens": lambda rng: False,
+    "stream_interval": lambda rng: rng.randint(2, 9),
     "ignore_eos": lambda rng: True,
     "min_tokens": lambda rng: rng.randint(1, 8),
 }

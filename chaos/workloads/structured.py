@@ -33,19 +33,22 @@ class Structured(Workload):
             **fields.logprobs(rng, profile, path, share=0.2),
         }
         reasons = path == CHAT and "reasoning" in profile.features
-        yield Request(path, body, verify=partial(_misfits, constraint, reasons))
+        yield Request(path, body, verify=partial(_misfits, constraint, reasons, "stream" in body))
 
     def did_its_job(self, answer: Answer) -> bool:
         return any(choice.finish_reason == "stop" and choice.text for choice in answer.choices)
 
 
-def _misfits(constraint: Constraint, reasons: bool, answer: Answer) -> Iterator[Violation]:
+def _misfits(
+    constraint: Constraint, reasons: bool, streamed: bool, answer: Answer
+) -> Iterator[Violation]:
     for choice in answer.choices:
         # The grammar starts where the reasoning ends, and a model may stop before that.
         is_bound = bool(choice.reasoning and choice.text) if reasons or choice.reasoning else True
         ended = choice.finish_reason == "stop"
         if ended and is_bound and (problem := constraint.problem(choice.text)):
-            case = "-after-reasoning" if choice.reasoning else ""
+            after = "-after-streamed-reasoning" if streamed else "-after-reasoning"
+            case = after if choice.reasoning else ""
             evidence = f"The answer {choice.text[:300]!r} ended by itself, but {problem}."
             yield Violation("structured", f"breaks-{constraint.kind}{case}", evidence)
             return

@@ -52,8 +52,8 @@ def tool_mode(rng: Random, profile: Profile, api: str = "") -> tuple[str, bool]:
     forced = [mode for mode in ("required", "named") if f"{api}{mode}-tool" in profile.features]
     mode = rng.choice(["auto"] * 5 + forced * 2 + ["none"])
     # Where no grammar backs `strict` under `auto`, a broken call is the model's doing.
-    holds = "strict-auto" in profile.features or profile.traits.well_formed_tool_calls
-    return mode, "strict" in profile.features and (holds or mode != "auto") and rng.random() < 0.4
+    needed = "strict-auto" if mode == "auto" else "strict"
+    return mode, needed in profile.features and rng.random() < 0.4
 
 
 def for_chat(functions: Sequence[Json], mode: str = "auto", strict: bool = False) -> Json:

@@ -20,17 +20,23 @@ _OPEN_ENDS = ("<", "</", "<t", "[", "[T", "{", "(", "\\", "#", "*", "|", "é", "
 class Twins(Workload):
     name = "twins"
     summary = "One request sent twice, streamed and not or again after an abort, and compared."
-    adapts_to = ("tools", "tool-results", "required-tool", "named-tool", "seed", "n", "token-ids")
+    adapts_to = (
+        *("tools", "tool-results", "required-tool", "named-tool"),
+        *("seed", "n", "token-ids", "stream_interval"),
+    )
 
     def session(self, rng: Random) -> Session:
         path = fields.text_api(rng, self.profile)
         body = self._body(rng, path)
         streamed = body | prompts.streamed()
+        if "stream_interval" in self.profile.features and rng.random() < 0.3:
+            # Parsers meet several tokens at once, as they do when the server is busy.
+            streamed["stream_interval"] = rng.randint(2, 9)
         if rng.random() < 0.6:
             if first := (yield Request(path, body)):
                 yield Request(path, streamed, verify=partial(self._compare, "stream", body, first))
             return
-        body = rng.choice((body, streamed))
+        # Neither twin is streamed here, so a defect of streaming is not blamed on the abort.
         if not (first := (yield Request(path, body))):
             return
         headers = fields.request_id(rng) if rng.random() < 0.6 else {}
@@ -88,6 +94,7 @@ class Twins(Workload):
 
 def _case(body: Json, reasons: bool) -> str:
     circumstances = {
+        "-with-tools-and-reasoning": "tools" in body and reasons,
         "-with-tools": "tools" in body,
         "-with-reasoning": reasons,
         "-after-token-ids": isinstance(body.get("prompt"), list),
