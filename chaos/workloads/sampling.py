@@ -71,18 +71,23 @@ class Sampling(Workload):
             body["stream_options"]["continuous_usage_stats"] = True
         if "prompt_logprobs" in features and not body.get("stream") and rng.random() < 0.25:
             body["prompt_logprobs"] = prompts.top_logprobs(rng, profile)
-        return body | self._prompt_form(rng) if path == COMPLETIONS else body
+        if path != COMPLETIONS:
+            return body
+        # An echo with logprobs scores the prompt too.
+        can_echo = "echo" in features and ("logprobs" not in body or "prompt_logprobs" in features)
+        if can_echo and rng.random() < 0.25:
+            body["echo"] = True
+        return body | {"prompt": self._prompt(rng)}
 
-    def _prompt_form(self, rng: Random) -> Json:
-        features, form = self.profile.features, {}
+    def _prompt(self, rng: Random) -> object:
+        features = self.profile.features
         as_ids = "token-ids" in features and rng.random() < 0.3
         count = rng.randint(2, 3) if "prompt-lists" in features and rng.random() < 0.2 else 1
         each: list[Any] = [
             token_ids(rng, rng.randint(1, 24)) if as_ids else prompts.prompt(rng, self.profile)
             for _ in range(count)
         ]
-        form["prompt"] = each if count > 1 else each[0]
-        return form | {"echo": True} if "echo" in features and rng.random() < 0.25 else form
+        return each if count > 1 else each[0]
 
 
 def _ignored(body: Json, answer: Answer) -> Iterator[Violation]:
@@ -92,7 +97,11 @@ def _ignored(body: Json, answer: Answer) -> Iterator[Violation]:
     may_hold_a_stop = body.keys() & {"echo", "min_tokens", "include_stop_str_in_output"}
     echoed = [prompt] if isinstance(prompt, str) else prompt
     for index, choice in enumerate(answer.choices):
-        if not may_hold_a_stop and (passed := [s for s in stops if s in choice.text]):
+        # Some reasoning parsers spell the text anew from its tokens, with the stop in it.
+        passed = (
+            [] if may_hold_a_stop or choice.reasoning else [s for s in stops if s in choice.text]
+        )
+        if passed:
             evidence = f"The text goes past the stop {passed[0]!r}: {choice.text[:300]!r}"
             yield Violation("sampling", "stop-ignored", evidence)
         echoes_text = body.get("echo") and isinstance(echoed[0], str)
