@@ -93,6 +93,8 @@ class Aftermath(Event):
 
 class RecoveryFailed(Event):
     reason: str
+    # It had finished starting, and died of its first request.
+    died_serving: bool = False
 
 
 class ServerUp(Event):

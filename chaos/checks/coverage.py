@@ -2,9 +2,8 @@ from collections.abc import Iterator
 
 from chaos.checks.base import Check
 from chaos.checks.history import History
-from chaos.checks.outages import Outage
 from chaos.durations import format_duration
-from chaos.events import Event, Sight, Tally, TesterError
+from chaos.events import Event, RunEnded, ServerUp, Sight, Tally, TesterError
 
 MOST_LOST = 0.25
 MOST_BLIND = 0.25
@@ -20,7 +19,7 @@ class Coverage(Check):
         super().__init__(history)
         self._crashes: dict[str, str] = {}
         self._log_blind_since: float | None = None
-        self._log_blind_for = self._paused_for = self._unreachable_for = 0.0
+        self._log_blind_for = self._paused_for = self._down_for = 0.0
 
     def observe(self, event: Event) -> None:
         if isinstance(event, TesterError):
@@ -30,10 +29,11 @@ class Coverage(Check):
             self._log_blind_since = None if event.seeing else event.at
         if isinstance(event, Tally) and event.lag > _SHORTEST_PAUSE:
             self._paused_for += event.lag
-
-    def observe_outage(self, outage: Outage) -> None:
-        if outage.kind == "unreachable":
-            self._unreachable_for += (outage.ended or self.history.now) - outage.began
+        if isinstance(event, ServerUp | RunEnded) and self.history.outages:
+            outage = self.history.outages[-1]
+            # The run's clock stands still for the downtime that a fault causes.
+            if not outage.injected_by and outage.ended in (None, event.at):
+                self._down_for += event.at - outage.began
 
     def doubts(self) -> Iterator[str]:
         history, ended = self.history, self.history.ended
@@ -51,9 +51,11 @@ class Coverage(Check):
         yield from self._lost_load()
         if ended.ending == "completed":
             yield from self._idle_parts()
+            if history.outage:
+                yield "The server was down when the run ended."
         for what, seconds in (
             ("The server's log could not be read", self._blind_seconds()),
-            ("The server could not be reached", self._unreachable_for),
+            ("The server was down or could not be reached", self._down_for),
             ("The load generator was paused or starved of CPU", self._paused_for),
         ):
             if seconds > MOST_BLIND * (history.now - history.load.at):

@@ -126,6 +126,8 @@ class History:
                 outage.aftermath = event
                 outage.kind = outage.kind_from_signs()
                 return self._count(outage) if outage.kind else None
+            case events.RecoveryFailed(died_serving=True):
+                self.deaths["unknown", False] += 1
             case events.ServerUp():
                 self.up_since = event.at
                 return self._end_outage(event.at, event.same_process)

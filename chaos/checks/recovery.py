@@ -20,10 +20,13 @@ class Recovery(Check):
             return
         self._reasons.append(event.reason)
         fault = self.history.outage.fault if self.history.outage else None
-        if len(self._reasons) < ATTEMPTS:
+        if event.died_serving:
+            signature = provoked_by("engine_death:after-restart", fault)
+            self.report(signature, "error", event.reason, check="engine-death")
+        elif len(self._reasons) < ATTEMPTS:
             signature = provoked_by("recovery:attempt-failed", fault)
             self.report(signature, "warning", f"A recovery failed: {event.reason}")
-        else:
+        if len(self._reasons) >= ATTEMPTS:
             summary = f"The server did not come back in {ATTEMPTS} attempts: {event.reason}"
             signature = provoked_by("recovery:gave-up", fault)
             self.report(signature, "error", summary, evidence=self._reasons)

@@ -52,9 +52,9 @@ class StallJudge:
         """For a missed deadline that no outage accounts for."""
         since, until = attempt.last_progress, attempt.ended
         overtaken = any(started > since and second <= until for second, started in self._finished)
-        if overtaken and not self._was_crowded(since, until):
+        if overtaken and not self._had_to_wait(attempt):
             summary = (
-                f"{symptom.summary} while later requests finished, with no queue to explain it."
+                f"{symptom.summary} while later requests finished, though nothing held it back."
             )
             return symptom._replace(summary=summary, check="stall")
         if self._was_frozen(since, until):
@@ -72,8 +72,12 @@ class StallJudge:
         longest = max(min(ended, until) - max(began, since) for began, ended in silences)
         return longest >= _FROZEN_SHARE * (until - since)
 
-    def _was_crowded(self, since: float, until: float) -> bool:
-        samples = [sample for sample in self._samples if since - _SLACK <= sample.at <= until]
-        if len({sample.preemptions for sample in samples} - {None}) > 1:
-            return True
-        return sum(bool(sample.waiting) for sample in samples) > _QUEUED_SHARE * len(samples)
+    def _had_to_wait(self, attempt: Attempt) -> bool:
+        since, until = attempt.last_progress, attempt.ended
+        samples = [sample for sample in self._samples if since - 2 * _SLACK <= sample.at <= until]
+        preemptions = {sample.preemptions for sample in samples} - {None}
+        # A queue delays a first token. A stream that runs goes back to it only by preemption.
+        if preemptions and attempt.end == "stalled":
+            return len(preemptions) > 1
+        queued = sum(bool(sample.waiting) for sample in samples)
+        return len(preemptions) > 1 or queued > _QUEUED_SHARE * len(samples)

@@ -18,6 +18,7 @@ from chaos.sections import convert, unknown_key
 from chaos.workloads import WORKLOADS
 
 BUILT_IN = Path(__file__).parent.parent / "scenarios"
+DEFAULT_SCENARIO = "default"
 LARGEST_FILE = 1024 * 1024
 DEEPEST_NESTING = 32
 # tomllib takes quadratic time and memory over a dotted key, so a long one is refused unparsed.

@@ -10,7 +10,7 @@ import msgspec
 
 from chaos.config.endpoint import endpoint_for, secrets_in
 from chaos.config.overrides import override
-from chaos.config.scenario_file import is_built_in, load_scenario
+from chaos.config.scenario_file import DEFAULT_SCENARIO, is_built_in, load_scenario
 from chaos.durations import format_duration
 from chaos.errors import UsageError
 from chaos.faults import FAULTS, SocketFault
@@ -21,8 +21,6 @@ from chaos.target import address
 from chaos.target.standin import standin_launch, why_unavailable
 from chaos.text import Redactor
 from chaos.wire import Endpoint
-
-DEFAULT_SCENARIO = "default"
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,12 @@ from locust.runners import LocalRunner
 
 from chaos import wire
 from chaos.checks.verdict import BAD_USAGE, EXIT_STATUS
+from chaos.config.scenario_file import DEFAULT_SCENARIO, load_scenario
+from chaos.config.shape import peak_users
 from chaos.errors import UsageError
 from chaos.load.arguments import Arguments, add_arguments
 from chaos.load.link import Link, logger
+from chaos.plugins import load_plugins
 from chaos.terminal import survive_hangup
 from chaos.text import printable
 
@@ -62,6 +65,7 @@ class Door:
         _interrupt_on(signal.SIGINT)
         if environment.web_ui and environment.web_ui.app:
             environment.web_ui.app.before_request(lambda: _forget_emptied_run_time(parsed))
+            parsed.num_users = parsed.num_users or _users_of_scenario(parsed)
             return
         # Before Locust starts its timer, so that waiting for the server takes none of the run.
         parsed.num_users = self._await_plan(environment).users
@@ -154,6 +158,17 @@ def _forget_emptied_run_time(parsed: Namespace) -> None:
     """Locust keeps the last run time among its options, though it sets no timer for it."""
     if request.path.endswith("/swarm") and not request.form.get("run_time"):
         parsed.run_time = None
+
+
+def _users_of_scenario(parsed: Namespace) -> int | None:
+    """To fill in the form, which would otherwise offer one user."""
+    try:
+        load_plugins(parsed.plugin)
+        scenario = load_scenario(parsed.scenario or DEFAULT_SCENARIO)
+    except UsageError as error:
+        logger.error("%s", printable(str(error)))
+        sys.exit(BAD_USAGE)
+    return peak_users(scenario)
 
 
 def _mix_of(environment: Environment) -> dict[str, float]:

@@ -24,7 +24,7 @@ def show_in_table(
     environment.events.request.fire(
         request_type=row,
         name=name,
-        response_time=(attempt.ended - attempt.started) * 1000,
+        response_time=round((attempt.ended - attempt.started) * 1000),
         response_length=size,
         # Locust keeps a row for each distinct text, so it gets the symptom's name alone.
         exception=symptom.name if is_failure else None,

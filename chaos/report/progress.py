@@ -14,6 +14,7 @@ from chaos import clock, events
 from chaos.checks.judge import Judge
 from chaos.checks.logged_errors import NO_LOG
 from chaos.checks.outages import Outage
+from chaos.checks.recovery import ATTEMPTS
 from chaos.durations import format_duration
 from chaos.text import printable, shorten
 
@@ -122,6 +123,9 @@ class Progress:
                 yield f"Fault {event.fault} {how}: {event.detail}"
             case events.DownSign() if history.outage and len(history.outage.signs) == 1:
                 yield f"The server is down; load is held. {event.detail}"
+            case events.Aftermath() if history.started and not history.started.server_command:
+                limit = format_duration(ATTEMPTS * history.scenario.timeouts.startup_limit)
+                yield f"Its own supervisor must bring the server back. Waiting up to {limit}."
             case events.ServerUp() if history.outages:
                 down_for = event.at - history.outages[-1].began
                 yield f"The server is back after {format_duration(down_for)}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from textwrap import indent
 
 from rich.text import Text
 
@@ -39,6 +40,9 @@ def print_verdict(verdict: Verdict, folder: Path, outlook: Sequence[str] = ()) -
         Text.assemble(f"\n{title}: ", (verdict.verdict.upper(), _STYLES[verdict.verdict]))
     )
     shown = {finding.summary for finding in verdict.findings}
+    if verdict.verdict == "fail":
+        failing = sum(reason in shown for reason in verdict.reasons)
+        console.print(f"  Because of {failing} finding{'s' * (failing != 1)} above.")
     for reason in verdict.reasons:
         if reason not in shown:
             console.print(f"  {printable(reason)}")
@@ -79,6 +83,6 @@ def _finding(finding: Finding) -> Text:
         finding.advice,
         finding.waiver_reason and f"Waived: {finding.waiver_reason}",
     ]
-    body = "".join(f"\n  {printable(line)}" for line in lines if line)
+    body = "".join(f"\n{indent(printable(line), '  ')}" for line in lines if line)
     heading = f" {printable(finding.signature)} (x{finding.count:,})"
     return Text.assemble("\n", (label.upper(), _STYLES[label]), heading, body)

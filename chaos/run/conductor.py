@@ -17,7 +17,7 @@ from chaos.checks.verdict import Verdict
 from chaos.config.endpoint import hide_keys
 from chaos.config.settings import Settings
 from chaos.errors import UsageError
-from chaos.events import Ending, RunEnded, RunStarted, TesterError
+from chaos.events import Ending, RunEnded, RunStarted, Skipped, TesterError
 from chaos.plugins import describe
 from chaos.report.exporter import Exporter
 from chaos.report.progress import Progress
@@ -174,6 +174,9 @@ class Conductor:
     def _record_end(self) -> None:
         self._log.close()
         self._link.tally(final=True)
+        if self._settings.options.server_log and self._recorder.history.load and not self._log.tail:
+            reason = "The file of --server-log did not grow during the run. Is it the right one?"
+            self._recorder.record(Skipped(clock.now(), "check", "logged-errors", reason))
         if self._journal.failure:
             self._recorder.record(TesterError(clock.now(), "journal", self._journal.failure))
         ending, detail = self._ending or ("broke", "it never began.")

@@ -4,10 +4,10 @@ import anyio
 from msgspec.structs import replace
 
 from chaos.config.settings import Settings
+from chaos.config.shape import peak_users
 from chaos.faults import Reach
 from chaos.protocol import Traits
 from chaos.run.selection import Selection, select
-from chaos.run.shape import peak_users
 from chaos.target.address import is_local, option_values
 from chaos.target.fit import Fit, find_fit
 from chaos.watch.metrics import sample_metrics

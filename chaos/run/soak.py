@@ -8,6 +8,7 @@ from anyio.abc import TaskGroup
 
 from chaos import clock
 from chaos.config.settings import Settings
+from chaos.config.shape import level_at
 from chaos.errors import UsageError
 from chaos.events import Ending, Event, Listening, LoadStarted, ServerSample, TesterError
 from chaos.faults import Reach
@@ -18,7 +19,6 @@ from chaos.run.planning import make_plan
 from chaos.run.run_clock import RunClock
 from chaos.run.schedule import schedule
 from chaos.run.selection import Selection
-from chaos.run.shape import level_at
 from chaos.run.startup import await_listing, require_vacant
 from chaos.run.supervisor import Supervisor
 from chaos.target.api import ServerApi

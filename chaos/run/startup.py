@@ -82,15 +82,13 @@ def raise_if_misconfigured(reply: Reply, url: str) -> None:
         )
 
 
-async def why_start_failed(server: Server, log: LogWatcher) -> str:
+async def why_start_failed(server: Server, log: LogWatcher, when: str = "while starting") -> str:
     await anyio.sleep(2 * POLL)  # Its last words are still in the pipe.
     status = server.exit_status
     how = "died" if status is None else f"exited with status {status}"
     if cause := log.startup_failure():
         told = f"{cause.type}: {shorten(cause.message, 600)}"
-        return f"The server {how} while starting. {told}" + (
-            f"\n{cause.advice}" if cause.advice else ""
-        )
+        return f"The server {how} {when}. {told}" + (f"\n{cause.advice}" if cause.advice else "")
     lines = log.tail.decode(errors="replace").strip().splitlines()[-5:]
     last_words = "".join(f"\n  {shorten(line, 300)}" for line in lines)
-    return f"The server {how} while starting." + (f" Its last output:{last_words}" if lines else "")
+    return f"The server {how} {when}." + (f" Its last output:{last_words}" if lines else "")

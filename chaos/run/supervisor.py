@@ -134,26 +134,34 @@ class Supervisor:
                 await anyio.sleep(POLL)
                 self._log.begin_lifetime()
             self._server.start()
-            reason = await self._await_token(self._timeouts.startup_limit)
-            if reason is None:
+            failure = await self._await_token(self._timeouts.startup_limit)
+            if failure is None:
                 await self._note_up()
                 return True
-            self._recorder.record(RecoveryFailed(clock.now(), reason))
+            self._recorder.record(failure)
         return False
 
-    async def _await_token(self, limit: float) -> str | None:
+    async def _await_token(self, limit: float) -> RecoveryFailed | None:
         """Why no token came, or None once one has."""
         reply = Reply(failure="timeout", detail="no answer")
+        has_started = False
         with anyio.move_on_after(limit):
             while not self._has_failed_to_start():
+                if self._server.is_launched and not has_started:
+                    status = (await self._api.get("/v1/models")).status
+                    has_started = status is not None and status < 500
+                    await anyio.sleep(0 if has_started else POLL)
+                    continue
                 # Asked anew now and then: the connection may lead to a server that was replaced.
                 patience = self._timeouts.first_token_limit
                 reply = await self._ask_unless(self._has_failed_to_start, patience) or reply
                 if reply.ok:
                     return None
                 await anyio.sleep(POLL)
-            return await why_start_failed(self._server, self._log)
-        return f"No token came in {format_duration(limit)} ({reply})."
+            when = "on its first request after a restart" if has_started else "while starting"
+            reason = await why_start_failed(self._server, self._log, when)
+            return RecoveryFailed(clock.now(), reason, died_serving=has_started)
+        return RecoveryFailed(clock.now(), f"No token came in {format_duration(limit)} ({reply}).")
 
     def _has_failed_to_start(self) -> bool:
         return self._server.is_launched and (self._server.has_exited or self._log.tells_of_death)

@@ -2,7 +2,8 @@ from itertools import permutations
 
 import pytest
 
-from chaos.events import Logged, RecoveryFailed
+from chaos.events import Aftermath, Logged, RecoveryFailed
+from chaos.scenario import Waiver
 from tests.checks.story import Story, deaths, found, incident
 
 DEATH = incident("engine_death", 200)
@@ -149,3 +150,18 @@ def test_logged_errors_outside_and_inside_a_kill(kind, at, expected):
     verdict = Story().kill(200, 260).tell(Logged(at, incident(kind, at), count=4)).end()
     assert found(verdict) == expected
     assert verdict.totals.cancelled_errors == (0 if kind == "exception" else 4)
+
+
+def test_waiving_a_death_does_not_pass_a_server_that_stayed_down():
+    story = Story(waivers=[Waiver("engine_death:*", "Known.")]).busy()
+    verdict = story.sign(990, "exit").tell(Aftermath(995)).end()
+    assert (verdict.verdict, verdict.reasons) == (
+        "inconclusive",
+        ["The server was down when the run ended."],
+    )
+
+
+def test_long_unplanned_downtime_spoils_a_pass_and_injected_downtime_does_not():
+    waived = Story(waivers=[Waiver("engine_death:*", "Known.")]).busy().sign(200, "exit").back(800)
+    assert waived.end().verdict == "inconclusive"
+    assert Story().busy().kill(200, back_at=800).end().verdict == "pass"

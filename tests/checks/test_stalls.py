@@ -26,6 +26,7 @@ def judged(*, overtaken, sample=None):
         (True, lambda s: {"generated_tokens": s, "waiting": 0}, STUCK),
         (True, lambda s: {"generated_tokens": s, "waiting": s % 10 == 0}, STUCK),
         (True, lambda s: {"generated_tokens": s, "waiting": 9}, BUSY),
+        (True, lambda s: {"generated_tokens": s, "waiting": 9, "preemptions": 3}, STUCK),
         (True, lambda s: {"generated_tokens": s, "preemptions": s // 20}, BUSY),
         (False, None, BUSY),
         (False, lambda s: {"generated_tokens": s}, BUSY),

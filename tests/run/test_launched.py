@@ -112,8 +112,12 @@ def test_three_failed_recoveries_end_the_run(tmp_path):
     )
     (tmp_path / "kill.toml").write_text('[[faults]]\nname = "kill-engine"\nat = "1s"')
     run = soak(tmp_path, "kill.toml", *QUICK, "--duration", "1h", "--", *command)
-    assert run.signatures("error") == {"recovery:gave-up@kill-engine"}, run.output
-    assert (run.status, deaths(run)) == (1, (1, 0))
+    assert run.signatures("error") == {
+        "engine_death:after-restart@kill-engine",
+        "recovery:gave-up@kill-engine",
+    }, run.output
+    assert (run.status, deaths(run)) == (1, (1, 1))
+    assert "on its first request after a restart. TypeError" in run.output
     assert "3 attempts: The server exited with status 1 while starting. OutOfMem" in run.output
 
 
