@@ -84,7 +84,9 @@ class Twins(Workload):
     def _compare(self, how: str, body: Json, first: Answer, second: Answer) -> Iterator[Violation]:
         found = structural_differences(first, second)
         reasons = "messages" in body and "reasoning" in self.profile.features
-        if self.profile.deterministic:
+        # Reasoning that a stop string ends is unfinished markup, which a parser may call text.
+        unfinished = "stop" in body and any(c.reasoning and not c.text for c in second.choices)
+        if self.profile.deterministic and not unfinished:
             found = chain(found, differences(first, second, parsed=reasons or "tools" in body))
         for what, one, other in found:
             evidence = f"First {shorten(repr(one), 400)}, then {shorten(repr(other), 400)}."

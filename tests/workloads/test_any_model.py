@@ -168,3 +168,10 @@ def test_a_models_own_marker_is_no_contamination_whole_or_garbled():
 def test_a_difference_between_twins_is_named(first, second, name):
     found = differences(Answer([first]), Answer([second]), parsed=True)
     assert next(found, [None])[0] == name
+
+
+@pytest.mark.parametrize(("body", "count"), [({"stop": ["e t"]}, 0), ({}, 1)])
+def test_twins_whose_reasoning_a_stop_string_ended_may_differ(body, count):
+    twins = WORKLOADS["twins"](Profile("m", features=ALL, deterministic=True), {})
+    whole, streamed = Answer([Choice("<think>On")]), Answer([Choice("", "On")])
+    assert len(list(twins._compare("stream", {"messages": [], **body}, whole, streamed))) == count
