@@ -53,6 +53,8 @@ class LoadStarted(Event):
     faults: list[str]
     # What the user asked for by name: the run is inconclusive unless each does its job.
     named: list[str]
+    # The faults that excuse only some workloads' requests, and those workloads.
+    excuses_only: dict[str, list[str]] = {}
 
 
 class Skipped(Event):
@@ -111,6 +113,23 @@ class ServerSample(Event):
     prompt_tokens: float | None = None
     preemptions: float | None = None
     started: float | None = None
+
+
+class OpenSession(Struct):
+    request_id: str
+    age: float
+    calls: int
+    # The last fault that struck one of its calls, if any.
+    fault: str
+
+
+class ToolLedger(Event):
+    """What is new in the tool server's ledger."""
+
+    calls: int = 0
+    # Sessions of ours that outlasted a quiet point, and the oldest of them.
+    left_open: int = 0
+    oldest: list[OpenSession] = []
 
 
 class FaultFired(Event):

@@ -100,6 +100,8 @@ class Settler:
             return hanging or Symptom("failed", "outage")
         for window in reversed(self._history.fault_windows):
             fault = window.fired
+            if not self._reaches(fault.fault, attempt.workload):
+                continue
             began_in_time = window.ended is None or attempt.started <= window.ended
             if began_in_time and window.covers(attempt.ended) and symptom.harm in fault.excuses:
                 return Symptom("excused", fault.fault)
@@ -116,6 +118,10 @@ class Settler:
             return None
         signature = provoked_by(LEFT_HANGING, outage.fault)
         return Symptom("failed", signature, LEFT_HANGING_SUMMARY, check="aftermath")
+
+    def _reaches(self, fault: str, workload: str) -> bool:
+        load = self._history.load
+        return load is None or workload in load.excuses_only.get(fault, [workload])
 
     def _blame(self, attempt: Attempt, symptom: Symptom) -> Symptom:
         if symptom.outcome != "failed":

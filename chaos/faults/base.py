@@ -70,6 +70,8 @@ class ScheduledFault(Fault):
     orderly = False
     # The harm that any request may suffer while it lasts.
     excuses: tuple[Harm, ...] = ()
+    # If it names workloads, only their requests are excused.
+    excuses_only: ClassVar[tuple[str, ...]] = ()
     # Seconds between `inject` and `heal`, unless the scenario says otherwise.
     lasts: float = Duration(0)
     # It could take a server down, so a shared or remote one gets it only on request.

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 from random import Random
+from typing import TypeVar
 
 from chaos.target.api import ServerApi
 from chaos.target.guardian import Guardian
 from chaos.target.server import Server
+
+Handle = TypeVar("Handle")
 
 
 @dataclass(frozen=True)
@@ -16,3 +19,8 @@ class Reach:
     guardian: Guardian
     # Seeded for each firing.
     rng: Random
+    # What runs beside the server for some workload, such as a tool server.
+    companions: tuple[object, ...] = ()
+
+    def find(self, kind: type[Handle]) -> Handle | None:
+        return next((one for one in self.companions if isinstance(one, kind)), None)

@@ -21,6 +21,7 @@ from chaos.events import Ending, RunEnded, RunStarted, Skipped, TesterError
 from chaos.plugins import describe
 from chaos.report.exporter import Exporter
 from chaos.report.progress import Progress
+from chaos.run.companions import Companions
 from chaos.run.folder import LogCopy, RunFolder
 from chaos.run.journal import Journal
 from chaos.run.load_link import LoadLink
@@ -83,6 +84,8 @@ class Conductor:
         parts.callback(exporter.close)
         guardian = Guardian()
         parts.callback(guardian.close)
+        companions = self._companions = Companions(settings, recorder, guardian, parts)
+        settings = self._settings = companions.settings
         if settings.command:
             self._server: Server = LaunchedServer(settings.command, settings.env, guardian)
         else:
@@ -91,7 +94,17 @@ class Conductor:
         parts.callback(log_copy.close)
         self._log, pulse = LogWatcher(recorder, log_copy.write), Pulse()
         self._link = LoadLink(self._channel, recorder, pulse)
-        self._soak = Soak(settings, self._server, guardian, recorder, self._log, self._link, pulse)
+        self._other_load = companions.take_over(self._locust_end) if self._locust_end else None
+        self._soak = (self._other_load or Soak)(
+            settings,
+            self._server,
+            guardian,
+            recorder,
+            self._log,
+            self._link,
+            pulse,
+            companions.handles,
+        )
         self._progress = Progress(
             recorder.judge, lambda: self._soak.run_clock.elapsed, folder.path, exporter.url
         )
@@ -107,12 +120,15 @@ class Conductor:
                 self._soak.watch_log(background)
                 self._record_start()
                 if self._locust_end:
-                    self._locust = self._start_locust(self._locust_end)
+                    if not self._other_load:
+                        self._locust = self._start_locust(self._locust_end)
                     background.start_soon(self._progress.keep_showing)
                 background.start_soon(self._stop_with_load)
                 background.start_soon(self._link.keep_tallying)
                 with self._course:
+                    await self._companions.start(background, self._link)
                     self._ending = await self._soak.run(background)
+                    await self._companions.settle()
                 self._link.set_pace(0, abandon=True)
                 await until(lambda: self._link.is_drained or not self._link.has_reported, 5)
                 background.cancel_scope.cancel()
@@ -189,6 +205,7 @@ class Conductor:
                 # Locust takes this as its cue to write its table and leave.
                 self._channel.close()
             await self._server.stop()
+            await self._companions.stop()
             if locust := self._locust:
                 if self._link.has_reported:
                     await until(lambda: locust.exit_status is not None, 5)

@@ -23,6 +23,7 @@ class Selection:
     scheduled_faults: list[FaultChoice] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     named: list[str] = field(default_factory=list)
+    excuses_only: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def fault_names(self) -> list[str]:
@@ -93,6 +94,8 @@ def _add_fault(
         reason = f"Something else would have to restart the server. {_CONSENT}"
     if reason is None:
         selection.scheduled_faults.append(choice)
+        if fault.excuses_only:
+            selection.excuses_only[choice.name] = list(fault.excuses_only)
     elif settings.names_faults:
         raise UsageError(f"The fault {choice.name} can't run. {reason}")
     else:

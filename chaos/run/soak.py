@@ -48,6 +48,7 @@ class Soak:
         log: LogWatcher,
         link: LoadLink,
         pulse: Pulse,
+        companions: tuple[object, ...] = (),
     ) -> None:
         self.run_clock = RunClock()
         # Ends a run that has no duration, as its duration would.
@@ -62,7 +63,7 @@ class Soak:
         )
         self._settings = settings
         self._server = server
-        self._reach = Reach(server, self.api, guardian, Random(scenario.seed))
+        self._reach = Reach(server, self.api, guardian, Random(scenario.seed), companions)
         self._recorder = recorder
         self._history = recorder.history
         self._log = log
@@ -133,6 +134,7 @@ class Soak:
                 workloads,
                 selection.fault_names,
                 selection.named,
+                selection.excuses_only,
             )
         )
         return selection

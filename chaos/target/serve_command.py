@@ -1,0 +1,41 @@
+"""Takes a command that starts vLLM apart."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+
+_CLI_MODULE = "vllm.entrypoints.cli.main"
+_SERVER_MODULE = "vllm.entrypoints.openai.api_server"
+
+
+def split_serve(command: Sequence[str]) -> tuple[list[str], list[str]] | None:
+    """What starts vLLM, and the model and options that follow. None for any other command."""
+    words = list(command)
+    for place, word in enumerate(words):
+        if word == _SERVER_MODULE:
+            return words[: place + 1], words[place + 1 :]
+        is_cli = word == _CLI_MODULE or PurePath(word).name == "vllm"
+        if is_cli and words[place + 1 : place + 2] == ["serve"]:
+            return words[: place + 2], words[place + 2 :]
+    return None
+
+
+def python_of(starter: Sequence[str], path: str | None) -> list[str] | None:
+    """The words that run the Python in which `starter`, from `split_serve`, runs vLLM."""
+    if "-m" in starter[1:] and PurePath(starter[0]).name.startswith("python"):
+        return list(starter[: starter.index("-m")])
+    script = shutil.which(starter[0], path=path) if len(starter) == 2 else None
+    if script is None:
+        return None
+    try:
+        with Path(script).open("rb") as file:
+            first_line = os.fsdecode(file.readline(4096))
+        if first_line.startswith("#!") and "python" in first_line:
+            return shlex.split(first_line[2:])
+    except (OSError, ValueError):
+        return None
+    # Installers write a shell preamble when the interpreter's path is long or has a space.
+    neighbour = Path(script).resolve().with_name("python")
+    return [str(neighbour)] if neighbour.exists() else None

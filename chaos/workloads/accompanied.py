@@ -1,0 +1,10 @@
+from typing import ClassVar
+
+from chaos.workloads.base import Workload
+
+
+class Accompanied(Workload):
+    """A workload that needs more of the conductor than to have its requests sent."""
+
+    # A subclass of `chaos.run.companions.Companion`, as "module:Class".
+    companion: ClassVar[str]
