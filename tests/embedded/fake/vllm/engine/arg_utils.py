@@ -1,0 +1,4 @@
+class AsyncEngineArgs:
+    @staticmethod
+    def from_cli_args(args):
+        return args

@@ -1,0 +1,64 @@
+import ast
+import sys
+from random import Random
+
+import pytest
+from msgspec.structs import replace
+
+from chaos.checks.symptoms import symptom_of
+from chaos.embedded.attempts import attempt_of
+from chaos.embedded.companion import DRIVER
+from chaos.embedded.reports import Called
+from chaos.wire import Profile
+from chaos.workloads.threads import Call, Threads
+
+CALL = Call("a", "Hi", max_tokens=4, temperature=0, delay=0, linger=0)
+WHOLE = Called("a", 1, 3, [2, 3], left=False, is_dead=False, tokens=4, finished=True)
+
+
+def rounds(seed):
+    workload = Threads(Profile("model"), {})
+    return [workload.round(Random(f"{seed}/{index}"), 4) for index in range(50)]
+
+
+def test_rounds_follow_from_the_seed_and_vary():
+    calls = [call for one in rounds(1) for call in one]
+
+    assert rounds(1) == rounds(1) != rounds(2)
+    assert {len(one) for one in rounds(1)} == {1, 2, 3, 4}
+    assert {call.leave for call in calls} == {None, "cancel", "close"}
+    assert len({call.id for call in calls}) == len(calls)
+
+
+@pytest.mark.parametrize(
+    ("change", "outcome", "name"),
+    [
+        ({}, "ok", "ok"),
+        ({"left": True, "finished": False}, "abandoned", "cancel-call"),
+        ({"finished": False}, "failed", "finish-reason:missing:generate"),
+        ({"tokens": 5}, "failed", "usage:over-limit:generate"),
+        ({"foreign_id": "b"}, "failed", "stream-id:of-another-request:generate"),
+        (
+            {"error": ("CancelledError", "")},
+            "failed",
+            "requests:CancelledError:no-message:generate",
+        ),
+    ],
+)
+def test_each_report_has_its_outcome(change, outcome, name):
+    assert symptom_of(attempt_of(CALL, replace(WHOLE, **change)))[:2] == (outcome, name)
+
+
+def test_only_the_error_of_a_dead_engine_can_be_excused():
+    raised = replace(WHOLE, error=("KeyError", "'a'"))
+
+    assert symptom_of(attempt_of(CALL, raised)).harm is None
+    assert symptom_of(attempt_of(CALL, replace(raised, is_dead=True))).harm == "error"
+
+
+def test_the_driver_suits_an_old_python_that_has_only_vllm():
+    nodes = list(ast.walk(ast.parse(DRIVER.read_text(), feature_version=(3, 9))))
+    modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    modules += [one.name for node in nodes if isinstance(node, ast.Import) for one in node.names]
+
+    assert {name.partition(".")[0] for name in modules} - sys.stdlib_module_names == {"vllm"}
