@@ -9,6 +9,7 @@ HELP = {
     "scenario": "A scenario's TOML file, or the name of a built-in one.",
     "server_log": "The server's log file, for root causes and CancelledErrors.",
     "pid": "The server's process id (or its supervisor's), to watch it and for process faults.",
+    "tool_server": "The `vllm-chaos tool-server` that the server uses, for the mcp workload.",
     "rate": "Start sessions at random at this rate, whatever the server does; users cap them.",
     "seed": "Decides every request and the fault schedule. Default: a new one.",
     "out": "The run folder. Default: a new one under runs/.",
@@ -39,6 +40,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     standin: bool = False
     server_log: str | None = None
     pid: int | None = None
+    tool_server: str | None = None
     duration: str | None = None
     users: int | None = None
     rate: float | None = None

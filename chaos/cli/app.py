@@ -10,6 +10,7 @@ from chaos.cli.listing import list_parts
 from chaos.cli.mock import mock
 from chaos.cli.soak import SoakCommand, soak
 from chaos.cli.standin import standin
+from chaos.cli.tool_server import tool_server
 from chaos.cli.triage import triage
 
 app = typer.Typer(
@@ -25,6 +26,7 @@ app.command("list")(list_parts)
 app.command()(init)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(standin)
 app.command()(mock)
+app.command()(tool_server)
 
 
 def _show_version(wanted: bool) -> None:

@@ -36,6 +36,7 @@ def soak(
     url: Annotated[Text, _option("url", "URL", "Attach to the server at this URL.")] = None,
     server_log: Annotated[Text, _option("server_log", "FILE")] = None,
     pid: Annotated[int | None, _option("pid", "PID")] = None,
+    tool_server: Annotated[Text, _option("tool_server", "URL")] = None,
     standin: Annotated[bool, _option("standin", text=_STANDIN)] = False,
     duration: Annotated[Text, _option("duration", "TIME", "Time under load: 90s, 72h.")] = None,
     users: Annotated[int | None, _option("users", "N", "Requests at once.")] = None,

@@ -1,0 +1,56 @@
+from collections.abc import Iterator
+
+from chaos.checks.base import Check, provoked_by
+from chaos.checks.history import History
+from chaos.events import Event, ToolLedger
+
+NO_LEDGER = (
+    "Run `vllm-chaos tool-server`, and give its address as --tool-server to both vLLM and the soak."
+)
+NO_CALLS = (
+    "No call reached the tool server. vLLM needs --tool-server with its address, and either "
+    "gpt-oss, or a tool parser and VLLM_USE_EXPERIMENTAL_PARSER_CONTEXT=1."
+)
+
+
+class ToolSessions(Check):
+    name = "tool-sessions"
+    summary = "The server closes each MCP session once its request has ended."
+
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
+        self._has_ledger = False
+        self._calls = 0
+
+    def observe(self, event: Event) -> None:
+        if not isinstance(event, ToolLedger):
+            return
+        self._has_ledger = True
+        self._calls += event.calls
+        # Only the oldest are listed, and the last of them stands for the rest.
+        unlisted = event.left_open - len(event.oldest)
+        for session in event.oldest:
+            self.report(
+                provoked_by("tool-sessions:left-open", session.fault),
+                "error",
+                "MCP sessions stayed open after their requests had ended.",
+                evidence=[
+                    f"The session of request {session.request_id} was still open after "
+                    f"{session.age:.0f} s. Calls in it: {session.calls}."
+                ],
+                count=1 + (unlisted if session is event.oldest[-1] else 0),
+                advice="Each holds a connection and tasks in the API server until it restarts.",
+            )
+
+    def doubts(self) -> Iterator[str]:
+        load, ended = self.history.load, self.history.ended
+        was_named = load is not None and "workload mcp" in load.named
+        never_called = self._is_in_use() and self._has_ledger and not self._calls
+        if was_named and never_called and ended and ended.ending == "completed":
+            yield NO_CALLS
+
+    def why_skipped(self) -> str | None:
+        return NO_LEDGER if self._is_in_use() and not self._has_ledger else None
+
+    def _is_in_use(self) -> bool:
+        return self.history.load is not None and "mcp" in self.history.load.workloads
