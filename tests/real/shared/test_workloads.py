@@ -20,9 +20,19 @@ def confirmed_signatures():
     return [signature for row in rows for signature in re.findall("`(.*?)`", row)]
 
 
-def test_the_trials_find_what_the_stand_in_offers(vllm_url):
+def unconfirmed(run):
+    known = confirmed_signatures()
+    return {s for s in run.signatures() if not any(fnmatchcase(s, each) for each in known)}
+
+
+@pytest.fixture
+def client(vllm_url):
     address = urlsplit(vllm_url)
-    _, fit = fit_of(Client(address.port, address.hostname), knows_context=False)
+    return Client(address.port, address.hostname)
+
+
+def test_the_trials_find_what_the_stand_in_offers(client):
+    _, fit = fit_of(client, knows_context=False)
     expected = {"reasoning", "unparsed-reasoning", "responses-reasoning", "guided-fields"}
     assert set(fit.lacks) == expected
     assert (fit.max_logprobs, fit.raw_logits) == (20, False)
@@ -38,9 +48,18 @@ def test_all_workloads_find_only_confirmed_defects(vllm_url, tmp_path):
     options = ["--workloads", MIX, "--duration", "25s", "--seed", "1", "--allow-disruption"]
     run = soak(tmp_path, "all.toml", "--url", vllm_url, *options, timeout=300)
 
-    known = confirmed_signatures()
-    unknown = {s for s in run.signatures() if not any(fnmatchcase(s, each) for each in known)}
-    assert unknown == set(), run.output
+    assert unconfirmed(run) == set(), run.output
     assert "never did its job" not in run.output
     assert run.totals["engine_deaths"] == 0
     assert min(run.totals["ok"], run.totals["rejected"], run.totals["abandoned"]) > 0
+
+
+def test_pressure_forces_preemption_which_changes_no_answer(vllm_url, client, tmp_path):
+    before = client.metric("num_preemptions_total")
+    (tmp_path / "same.toml").write_text("[server]\ndeterministic = true\n")
+    options = ["--workloads", "pressure=2,twins", "--users", "48", "--duration", "12s"]
+    options += ["--seed", "1", "--allow-disruption"]
+    run = soak(tmp_path, "same.toml", "--url", vllm_url, *options, timeout=300)
+
+    assert unconfirmed(run) == set(), run.output
+    assert client.metric("num_preemptions_total") > before
