@@ -25,6 +25,7 @@ SignKind = Literal[
     "unreachable",  # the network does not carry us there
     "hang",  # it takes requests and produces nothing
 ]
+Drop = Literal["stream", "plain"]
 Ending = Literal["completed", "stopped", "gave-up", "broke"]
 
 
@@ -40,6 +41,7 @@ class RunStarted(Event):
     server_command: list[str]
     strict: bool
     preflight: bool = False
+    direct_url: str | None = None
 
 
 class Listening(Event):
@@ -82,6 +84,8 @@ class DownSign(Event):
     kind: SignKind
     detail: str
     incident: Incident | None = None
+    # `at` is when the trouble began, which may be well before we knew.
+    noticed_at: float | None = None
 
 
 class Aftermath(Event):
@@ -149,6 +153,30 @@ class FaultEnded(Event):
     # What it hit, or why it hit nothing.
     detail: str
     took_effect: bool
+
+
+class Resumed(Event):
+    """The first token after a fault that the server lived through."""
+
+    fault: str
+    after: float
+
+
+class HealthyWhileSilent(Event):
+    fault: str
+    silent_for: float
+
+
+class QuietPoint(Event):
+    """The server's state with no load on it, or after one long request was dropped."""
+
+    state: Literal["idle", "busy", "kv-held", "shared"]
+    waited: float = 0.0
+    # Generated meanwhile.
+    tokens: float = 0.0
+    sample: ServerSample | None = None
+    drop: Drop | None = None
+    aborts_directly: bool = False
 
 
 class Count(Struct, array_like=True):

@@ -7,6 +7,7 @@ DEFAULT_METRICS_PORT = 9646
 
 HELP = {
     "scenario": "A scenario's TOML file, or the name of a built-in one.",
+    "direct_url": "vLLM's own URL, for watching, when the load goes through a gateway.",
     "server_log": "The server's log file, for root causes and CancelledErrors.",
     "pid": "The server's process id (or its supervisor's), to watch it and for process faults.",
     "tool_server": "The `vllm-chaos tool-server` that the server uses, for the mcp workload.",
@@ -38,6 +39,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     url: str | None = None
     server_command: list[str] = []
     standin: bool = False
+    direct_url: str | None = None
     server_log: str | None = None
     pid: int | None = None
     tool_server: str | None = None

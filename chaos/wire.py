@@ -42,6 +42,8 @@ class Endpoint(Struct, frozen=True):
     headers: dict[str, str] = {}
     ca_file: str | None = None
     insecure: bool = False
+    # vLLM itself, for watching, when `url` is a gateway.
+    direct_url: str | None = None
 
 
 class Profile(Struct, frozen=True):
@@ -77,6 +79,14 @@ class Attempt(Struct, omit_defaults=True):
     sent: str = ""
 
 
+class Button(Struct, frozen=True):
+    """A fault that Locust's web UI offers."""
+
+    fault: str
+    summary: str
+    lethal: bool
+
+
 class Message(Struct, tag=True, omit_defaults=True):
     pass
 
@@ -91,6 +101,8 @@ class Batch(Message):
     sent_at: float
     attempts: list[Attempt] = []
     in_flight: int = 0
+    # Those in flight that a fault has slowed, so that they may not yet know of their end.
+    slowed: int = 0
     undelivered: int = 0
     last_progress: float = 0.0
     lag: float = 0.0
@@ -102,6 +114,15 @@ class Batch(Message):
 
 class StopAsked(Message):
     pass
+
+
+class FireAsked(Message):
+    fault: str
+
+
+class OrderDone(Message):
+    number: int
+    struck: int
 
 
 class Crashed(Message):
@@ -120,6 +141,16 @@ class Plan(Message):
     socket_faults: list[SocketPlan] = []
     extra_body: dict[str, object] = {}
     plugins: list[str] = []
+    buttons: list[Button] = []
+
+
+class Order(Message):
+    """Do this to every open request."""
+
+    number: int
+    fault: str
+    act: Act
+    seconds: float
 
 
 class Pace(Message):
@@ -138,8 +169,8 @@ class Notice(Message):
     is_error: bool = False
 
 
-ToConductor = Begin | Batch | StopAsked | Crashed
-ToLoad = Plan | Pace | Notice
+ToConductor = Begin | Batch | StopAsked | FireAsked | OrderDone | Crashed
+ToLoad = Plan | Pace | Order | Notice
 Incoming = TypeVar("Incoming")
 
 _encoder = msgspec.json.Encoder(enc_hook=to_plain)

@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from chaos.checks.base import CHECKS, Check, Finding
+from chaos.checks.figures import RecoveryTable
 from chaos.checks.history import History
 from chaos.checks.outages import Outage
 from chaos.checks.verdict import Result, Skip, Totals, Verdict
@@ -22,6 +23,7 @@ class Judge:
         self.history = History()
         self._crashes: dict[str, str] = {}
         self._checks: list[Check] = []
+        self._recovery = RecoveryTable(self.history)
         for kind in checks:
             try:
                 self._checks.append(kind(self.history))
@@ -31,6 +33,7 @@ class Judge:
     def observe(self, event: Event) -> Outage | None:
         """Returns the outage whose kind this event settles, if any."""
         outage = self.history.observe(event)
+        self._recovery.observe(event)
         self._ask_each(lambda check: check.observe(event))
         if outage:
             self._ask_each(lambda check: check.observe_outage(outage))
@@ -73,7 +76,8 @@ class Judge:
             started_at=started.at if started else None,
             load_seconds=history.ended.load_seconds if history.ended else 0.0,
             workloads={name: history.exercised[name] for name in (load.workloads if load else ())},
-            faults={name: history.faults_fired[name] for name in (load.faults if load else ())},
+            faults=dict.fromkeys(load.faults if load else (), 0) | history.faults_fired,
+            recovery=self._recovery.rows(),
             skipped=skipped,
             observed=sorted(history.ever_seen),
             first_token_seconds=_percentiles(history.first_token),

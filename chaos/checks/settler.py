@@ -126,6 +126,10 @@ class Settler:
     def _blame(self, attempt: Attempt, symptom: Symptom) -> Symptom:
         if symptom.outcome != "failed":
             return symptom
+        started = self._history.started
+        if symptom.harm == "unreachable" and started and started.direct_url:
+            # vLLM itself was seen to serve.
+            return Symptom("excused", "gateway")
         if symptom.harm == "stall":
             symptom = self.stalls.judge(attempt, symptom)
         nearby = self._history.fault_at(attempt.ended)

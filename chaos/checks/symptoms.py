@@ -43,7 +43,7 @@ def symptom_of(attempt: Attempt) -> Symptom:
         case "complete":
             return Symptom("ok", "ok")
         case "dropped" | "interrupted":
-            return Symptom("abandoned", attempt.socket_fault or "end-of-run")
+            return Symptom("abandoned", _who_left(attempt))
         case "unreachable":
             return Symptom("excused", "network", harm="unreachable")
         case "refused":
@@ -56,6 +56,12 @@ def symptom_of(attempt: Attempt) -> Symptom:
         case _:
             summary = f"The connection ended before the response did ({attempt.detail})."
             return Symptom("failed", f"requests:connection-cut:{api}", summary, "cut")
+
+
+def _who_left(attempt: Attempt) -> str:
+    if attempt.end == "dropped":
+        return attempt.socket_fault or "workload"
+    return attempt.detail or "end-of-run"
 
 
 def is_shedding(status: int | None, error: ServerError) -> bool:

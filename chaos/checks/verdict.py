@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from chaos.checks.base import Finding
+from chaos.checks.figures import RecoveryFigures
 
 Result = Literal["pass", "fail", "inconclusive"]
 EXIT_STATUS: dict[Result, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -50,6 +51,7 @@ class Verdict(Struct, kw_only=True):
     # How often each workload did its job, and each fault took effect.
     workloads: dict[str, int]
     faults: dict[str, int]
+    recovery: list[RecoveryFigures]
     skipped: list[Skip]
     observed: list[str]
     first_token_seconds: dict[str, float | None]

@@ -34,6 +34,7 @@ def soak(
     ctx: typer.Context,
     scenario: Annotated[Text, typer.Argument(help=HELP["scenario"], show_default=False)] = None,
     url: Annotated[Text, _option("url", "URL", "Attach to the server at this URL.")] = None,
+    direct_url: Annotated[Text, _option("direct_url", "URL")] = None,
     server_log: Annotated[Text, _option("server_log", "FILE")] = None,
     pid: Annotated[int | None, _option("pid", "PID")] = None,
     tool_server: Annotated[Text, _option("tool_server", "URL")] = None,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 import msgspec
+from msgspec.structs import replace
 
 from chaos.config.endpoint import endpoint_for, secrets_in
 from chaos.config.overrides import override
@@ -51,6 +52,8 @@ def settings_from(options: Options, env: Mapping[str, str] = os.environ) -> Sett
     command, env = _launch(options, env)
     url = address.base_url(options.url) if options.url else address.url_of_command(command)
     endpoint = endpoint_for(url, scenario.client, command, env)
+    if options.direct_url:
+        endpoint = replace(endpoint, direct_url=address.base_url(options.direct_url))
     is_own = not is_built_in(name)
     return Settings(
         options,

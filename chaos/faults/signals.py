@@ -5,9 +5,11 @@ from typing import ClassVar
 
 import psutil
 
+from chaos.events import Harm
 from chaos.faults.base import MissedError, ScheduledFault
 from chaos.faults.reach import Reach
-from chaos.target.processes import Role, title
+from chaos.target.guardian import SendSignal
+from chaos.target.processes import Role, birth, title
 
 _ROLE_NAMES = {"api": "API server", "engine": "EngineCore", "worker": "worker"}
 
@@ -50,3 +52,24 @@ class LethalSignal(ProcessFault):
         hit = f"{self.number.name} to {title(victim)}"
         victim.send_signal(self.number)
         return hit
+
+
+class Freeze(ProcessFault):
+    """Requests may miss their deadlines meanwhile, but none may get an error."""
+
+    excuses: tuple[Harm, ...] = ("stall",)
+    lasts = 15.0
+    _thaw: SendSignal | None = None
+
+    async def inject(self, reach: Reach) -> str:
+        victim = self.pick(reach)
+        self._thaw = SendSignal(victim.pid, birth(victim.pid), signal.SIGCONT)
+        # Before the stop, so that there is no moment at which our death would leave it frozen.
+        self._withdraw = reach.guardian.entrust(self._thaw)
+        victim.send_signal(signal.SIGSTOP)
+        return f"SIGSTOP to {title(victim)}"
+
+    async def heal(self, reach: Reach) -> None:
+        if self._thaw:
+            self._thaw.carry_out()
+            self._withdraw()

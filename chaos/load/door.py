@@ -21,6 +21,7 @@ from chaos.config.scenario_file import DEFAULT_SCENARIO, load_scenario
 from chaos.config.shape import peak_users
 from chaos.errors import UsageError
 from chaos.load.arguments import Arguments, add_arguments
+from chaos.load.fault_panel import add_fault_panel
 from chaos.load.link import Link, logger
 from chaos.plugins import load_plugins
 from chaos.terminal import survive_hangup
@@ -65,6 +66,7 @@ class Door:
         _interrupt_on(signal.SIGINT)
         if environment.web_ui and environment.web_ui.app:
             environment.web_ui.app.before_request(lambda: _forget_emptied_run_time(parsed))
+            add_fault_panel(environment.web_ui, parsed.web_base_path, lambda: self.link)
             parsed.num_users = parsed.num_users or _users_of_scenario(parsed)
             return
         # Before Locust starts its timer, so that waiting for the server takes none of the run.

@@ -47,11 +47,16 @@ class Exchange:
         self.detail = ""
         # The socket fault, once it has acted.
         self.struck_by: Sabotage | None = None
+        self.was_slowed = False
         self._connection = connection
         self._deadlines = deadlines
         self._lag = lag
         self._pending = sabotage
-        self._slow_until = 0.0
+        self._slow_until = self._deaf_until = 0.0
+
+    def stop_reading(self, seconds: float) -> None:
+        """From the next read on."""
+        self._deaf_until, self.was_slowed = time.monotonic() + seconds, True
 
     def run(self, head: bytes, body: bytes) -> None:
         try:
@@ -100,7 +105,7 @@ class Exchange:
         if not sabotage or sabotage.phase != "upload":
             socket.sendall(head + body)
         elif sabotage.act == "trickle":
-            self._pending, self.struck_by = None, sabotage
+            self._pending, self.struck_by, self.was_slowed = None, sabotage, True
             socket.sendall(head)
             size = len(body) // _TRICKLE_PIECES + 1
             for start in range(0, len(body), size):
@@ -117,6 +122,9 @@ class Exchange:
         tokens, limit, blocked = 0, self._deadlines.first_token, self._lag.blocked()
         while not response.complete:
             now = time.monotonic()
+            if now < self._deaf_until:
+                gevent.sleep(self._deaf_until - now)
+                waiting_since = now = time.monotonic()
             wait = waiting_since + limit + self._lag.blocked() - blocked - now
             if wait <= 0:
                 raise _Over("stalled" if tokens else "no-first-token", f"waited {limit:g} s")
@@ -160,9 +168,9 @@ class Exchange:
     def _strike(self, sabotage: Sabotage) -> None:
         self._pending, self.struck_by = None, sabotage
         if sabotage.act == "slow-read":
-            self._slow_until = time.monotonic() + sabotage.seconds
+            self._slow_until, self.was_slowed = time.monotonic() + sabotage.seconds, True
         elif sabotage.act == "stop-reading":
-            gevent.sleep(sabotage.seconds)
+            self.stop_reading(sabotage.seconds)
         else:
             if sabotage.act != "rst":
                 self._leave_by_fin(_FIN_LINGER if sabotage.act == "fin" else _HALF_CLOSE_LINGER)

@@ -1,7 +1,6 @@
 """The load's end of the socket to the conductor."""
 
 import logging
-import resource
 from contextlib import suppress
 
 import gevent
@@ -12,22 +11,13 @@ from gevent.pool import Group
 from locust.env import Environment
 
 from chaos import wire
+from chaos.limits import raise_open_file_limit
 from chaos.load.table import trim
 from chaos.load.traffic import Traffic
 from chaos.plugins import load_plugins
 
 BATCH_INTERVAL = 0.25
 logger = logging.getLogger("vllm-chaos")
-
-
-def _raise_open_file_limit() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    # macOS reports no hard limit, yet refuses anything above 10,240.
-    for wanted in (hard, 10_240):
-        with suppress(ValueError, OSError):
-            if wanted > soft:
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-                return
 
 
 class Link:
@@ -42,7 +32,7 @@ class Link:
         self._environment = environment
         self._sending = Semaphore()
         self._background = Group()
-        _raise_open_file_limit()
+        raise_open_file_limit()
         gevent.spawn(self._listen)
 
     def wait_for_plan(self) -> Traffic | None:
@@ -79,7 +69,9 @@ class Link:
             self._background.spawn(self.traffic.gate.run_arrivals)
             self._background.spawn(self._report, self.traffic)
             self._planned_or_closed.set()
-        elif self.traffic:
+        elif self.traffic and isinstance(message, wire.Order):
+            self.send(wire.OrderDone(message.number, self.traffic.strike_all(message)))
+        elif self.traffic and isinstance(message, wire.Pace):
             self.traffic.set_pace(message)
 
     def _report(self, traffic: Traffic) -> None:

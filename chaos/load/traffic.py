@@ -19,7 +19,7 @@ from chaos.load.observation import observe
 from chaos.load.response import Response
 from chaos.load.table import show_in_table
 from chaos.protocol import Answer, open_reader
-from chaos.wire import Attempt, Batch, Pace, Plan
+from chaos.wire import Attempt, Batch, Order, Pace, Plan
 from chaos.workloads import Request, Workload
 from chaos.workloads.mix import Mix
 
@@ -55,12 +55,25 @@ class Traffic:
     def set_pace(self, pace: Pace) -> None:
         self.gate.set_pace(pace)
         if pace.abandon_in_flight:
-            for exchange in self._in_flight:
-                gevent.get_hub().loop.run_callback(self._abandon, exchange)
+            self._abandon_all("")
 
-    def _abandon(self, exchange: Exchange) -> None:
+    def strike_all(self, order: Order) -> int:
+        """How many requests it struck."""
+        if order.act == "stop-reading":
+            for exchange in self._in_flight:
+                exchange.stop_reading(order.seconds)
+        else:
+            self._abandon_all(order.fault)
+        return len(self._in_flight)
+
+    def _abandon_all(self, reason: str) -> None:
+        for exchange in self._in_flight:
+            gevent.get_hub().loop.run_callback(self._abandon, exchange, reason)
+
+    def _abandon(self, exchange: Exchange, reason: str) -> None:
         # Checked at the last moment, or the exception could land outside the request.
         if exchange in self._in_flight:
+            exchange.detail = reason
             self._in_flight[exchange].throw(Abandon)
 
     def run_session(self, connection: Connection) -> None:
@@ -88,6 +101,7 @@ class Traffic:
             sent_at=time.monotonic(),
             attempts=self._attempts,
             in_flight=len(self._in_flight),
+            slowed=sum(exchange.was_slowed for exchange in self._in_flight),
             undelivered=self.gate.take_undelivered(),
             last_progress=self._last_progress,
             lag=self.lag.take_worst(),
@@ -142,7 +156,7 @@ class Traffic:
             self._last_progress = max(self._last_progress, times[-1])
         first_token = None
         # A fault that slows the socket would put our own delay into the server's latencies.
-        if times and streamed and (not exchange.struck_by or attempt.end == "dropped"):
+        if times and streamed and not exchange.was_slowed:
             first_token = times[0] - attempt.started
             self._first_token.add(first_token)
             for earlier, later in pairwise(times):

@@ -88,7 +88,8 @@ def metrics_of(judge: Judge) -> Iterator[Metric]:
             for kind in ("unplanned", "injected", "cancel_scope")
         },
     )
-    faults: Series = {(f.name,): history.faults_fired[f.name] for f in history.scenario.faults}
+    faults: Series = {(choice.name,): 0 for choice in history.scenario.faults}
+    faults |= {(name,): count for name, count in history.faults_fired.items()}
     yield _counter("faults", "Faults that took effect.", ["fault"], faults)
     yield _counter("chunks", "Stream events that were checked.", [], {(): history.chunks})
     yield _counter(

@@ -7,6 +7,7 @@ from textwrap import indent
 from rich.text import Text
 
 from chaos.checks.base import Finding
+from chaos.checks.figures import RecoveryFigures, Spread
 from chaos.checks.logged_errors import NO_LOG
 from chaos.checks.verdict import Verdict
 from chaos.durations import format_duration
@@ -71,9 +72,23 @@ def _figures(verdict: Verdict) -> Iterator[str]:
     yield f"Engine deaths: {totals.injected_deaths} injected, {unplanned} unplanned"
     cancelled = totals.cancelled_errors
     yield f"CancelledErrors: {f'not observed. {NO_LOG}' if cancelled is None else cancelled}"
+    yield from _recovery(verdict.recovery)
     for skip in verdict.skipped:
         if skip.reason != NO_LOG:
             yield f"Skipped the {skip.kind} {skip.name}. {skip.reason}"
+
+
+def _recovery(rows: list[RecoveryFigures]) -> Iterator[str]:
+    def worst(spread: Spread) -> str:
+        return "-" if spread.worst is None else format_duration(spread.worst)
+
+    table = [("Recovery (worst)", "fired", "detected", "next token", "excused", "harmed")]
+    for row in rows:
+        times = worst(row.seconds_to_detect), worst(row.seconds_to_token)
+        table.append((f"  {row.fault}", str(row.fired), *times, str(row.excused), str(row.harmed)))
+    width = max(len(cells[0]) for cells in table)
+    for name, *cells in table if rows else ():
+        yield name.ljust(width) + "".join(cell.rjust(12) for cell in cells)
 
 
 def _finding(finding: Finding) -> Text:

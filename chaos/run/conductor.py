@@ -184,6 +184,7 @@ class Conductor:
                 hide_keys(settings.command),
                 settings.options.strict,
                 settings.options.preflight,
+                settings.endpoint.direct_url,
             )
         )
 

@@ -1,6 +1,8 @@
 """Fires scheduled faults, and undoes them on every way out."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from itertools import count
 from math import isfinite
@@ -9,7 +11,7 @@ from random import Random
 import anyio
 
 from chaos import clock
-from chaos.events import FaultEnded, FaultFired, TesterError
+from chaos.events import FaultEnded, FaultFired, Resumed, TesterError
 from chaos.faults import FAULTS, MissedError, Reach, ScheduledFault
 from chaos.plugins import describe
 from chaos.run.run_clock import RunClock
@@ -32,6 +34,7 @@ class Injector:
         self._pulse = pulse
         self._numbers = count(1)
         self._active = 0
+        self._is_held = False
         self._next: Due | None = None
 
     @property
@@ -53,13 +56,31 @@ class Injector:
                     group.start_soon(self._fire, due.choice)
                 await anyio.lowlevel.checkpoint()
 
+    async def serve_buttons(self, asked: deque[str], choices: Mapping[str, FaultChoice]) -> None:
+        async with anyio.create_task_group() as group:
+            while await until(lambda: asked):
+                if choice := choices.get(asked.popleft()):
+                    await self._await_turn(Due(0, choice))
+                    self._active += 1
+                    group.start_soon(self._fire, choice)
+
+    @asynccontextmanager
+    async def holding_fire(self) -> AsyncIterator[None]:
+        """Waits for the faults that are active, and lets no other begin."""
+        self._is_held = True
+        try:
+            await until(lambda: not self._active)
+            yield
+        finally:
+            self._is_held = False
+
     async def _await_turn(self, due: Due) -> None:
         history = self._history
 
         def may_fire() -> bool:
             rested = history.is_serving and clock.now() > (history.up_since or 0) + _BREATHER
             dying = any(fault.lethal for fault in history.open_faults)
-            free = due.choice.overlap or not self._active
+            free = (due.choice.overlap or not self._active) and not self._is_held
             return self._run_clock.elapsed >= due.at and rested and free and not dying
 
         while True:
@@ -100,6 +121,15 @@ class Injector:
             await self._heal(fault, reach)
             self._recorder.record(FaultEnded(clock.now(), number, fault.name, detail, took_effect))
             self._active -= 1
+        if took_effect and not fault.lethal:
+            await self._time_the_next_token(fault.name)
+
+    async def _time_the_next_token(self, fault: str) -> None:
+        history, pulse = self._history, self._pulse
+        healed_at = pulse.wanted_after = clock.now()
+        await until(lambda: history.outage or pulse.token_at > healed_at)
+        if history.is_serving:
+            self._recorder.record(Resumed(clock.now(), fault, pulse.token_at - healed_at))
 
     async def _let_it_work(self, fault: ScheduledFault, reach: Reach) -> None:
         history, lasts = self._history, fault.choice.lasts or fault.lasts

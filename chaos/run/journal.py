@@ -15,7 +15,9 @@ from chaos.text import Redactor
 
 FORMAT = 1
 # Fields with a fixed vocabulary, which a key that happens to be such a word must not spoil.
-_OUR_OWN_WORDS = frozenset({"event", "kind", "ending", "severity", "source", "excuses", "counts"})
+_OUR_OWN_WORDS = frozenset(
+    {"event", "kind", "ending", "severity", "source", "excuses", "counts", "state", "drop"}
+)
 
 _AnyEvent: Any = Union[tuple(event_types())]  # noqa: UP007
 _decoder = msgspec.json.Decoder(_AnyEvent, dec_hook=from_plain)

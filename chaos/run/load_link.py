@@ -1,6 +1,7 @@
 """The conductor's end of the socket to the load."""
 
 import socket
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from chaos import clock, wire
 from chaos.checks.settler import Settler
 from chaos.checks.symptoms import tells_of_dead_engine
 from chaos.events import TesterError
+from chaos.faults.orders import LoadOrders
 from chaos.watch.pulse import Pulse
 from chaos.watch.recorder import Recorder
 
@@ -17,12 +19,18 @@ TALLY_INTERVAL = 2.0
 _TICK, _SHORTEST_PAUSE = 0.25, 1.0
 # Lets the estimate of the load's clock follow a drift, in seconds a batch.
 _DRIFT = 1e-4
+_MOST_ASKED = 10
 
 
 class LoadLink:
     def __init__(self, channel: socket.socket, recorder: Recorder, pulse: Pulse) -> None:
         self.settler = Settler(recorder.history)
         self.pace = wire.Pace(number=0, users=0)
+        self.orders = LoadOrders(self.send)
+        # Faults whose button was pressed in the web UI.
+        self.asked_faults: deque[str] = deque(maxlen=_MOST_ASKED)
+        # Requests in flight that wait for the server.
+        self.waiting = 0
         self.has_reported = False
         self.is_closed = False
         self._channel = channel
@@ -42,6 +50,11 @@ class LoadLink:
     @property
     def is_drained(self) -> bool:
         return self.is_closed or (self.is_current and not self._pulse.in_flight)
+
+    @property
+    def is_answered(self) -> bool:
+        """Drained, but for requests that we ourselves are slow with."""
+        return self.is_closed or (self.is_current and not self.waiting)
 
     def send(self, message: wire.ToLoad) -> None:
         self._outbox += wire.encode(message)
@@ -71,6 +84,10 @@ class LoadLink:
             for message in inbox.feed(data):
                 if isinstance(message, wire.Batch):
                     self._take(message)
+                elif isinstance(message, wire.OrderDone):
+                    self.orders.note_done(message)
+                elif isinstance(message, wire.FireAsked):
+                    self.asked_faults.append(message.fault)
                 elif isinstance(message, wire.StopAsked):
                     on_stop_asked()
                 elif isinstance(message, wire.Crashed) and self._crashes < 3:
@@ -112,6 +129,7 @@ class LoadLink:
             self._pulse.token_at = max(self._pulse.token_at, batch.last_progress)
         self.settler.take(batch)
         self._pulse.in_flight, self._pulse.in_doubt = batch.in_flight, self.settler.holds_any
+        self.waiting = batch.in_flight - batch.slowed
         self._obeyed, self.has_reported = batch.pace_number, True
 
     def _flush(self) -> None:

@@ -41,6 +41,7 @@ async def make_plan(
         socket_faults=selection.socket_faults,
         extra_body=scenario.client.extra_body,
         plugins=scenario.plugins,
+        buttons=selection.buttons,
     )
     # A workload that cannot be set up says so here, and not from inside Locust.
     Mix(plan.workloads, plan.profile, plan.seed)

@@ -1,5 +1,6 @@
 """Which of the scenario's workloads and faults can run against this server."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -10,7 +11,7 @@ from chaos.events import Skipped
 from chaos.faults import FAULTS, Reach, ScheduledFault, SocketFault
 from chaos.scenario import FaultChoice, WorkloadChoice
 from chaos.target.fit import Fit
-from chaos.wire import SocketPlan
+from chaos.wire import Button, SocketPlan
 from chaos.workloads import WORKLOADS
 
 _CONSENT = "Pass --allow-disruption if that is acceptable."
@@ -24,11 +25,25 @@ class Selection:
     skipped: list[Skipped] = field(default_factory=list)
     named: list[str] = field(default_factory=list)
     excuses_only: dict[str, list[str]] = field(default_factory=dict)
+    # What the web UI may fire, by name.
+    on_demand: dict[str, FaultChoice] = field(default_factory=dict)
 
     @property
     def fault_names(self) -> list[str]:
         names = [plan.fault for plan in self.socket_faults]
         return list(dict.fromkeys(names + [choice.name for choice in self.scheduled_faults]))
+
+    @property
+    def drops_requests(self) -> bool:
+        acts = {getattr(FAULTS[name], "act", None) for name in self.fault_names}
+        return bool(acts & {"fin", "rst", "half-close"})
+
+    @property
+    def buttons(self) -> list[Button]:
+        faults = (FAULTS[name](choice) for name, choice in self.on_demand.items())
+        return [
+            Button(f.name, f.summary, f.lethal) for f in faults if isinstance(f, ScheduledFault)
+        ]
 
     def skip(self, kind: Literal["workload", "fault"], name: str, reason: str) -> None:
         if not any((skip.kind, skip.name) == (kind, name) for skip in self.skipped):
@@ -49,7 +64,22 @@ def select(settings: Settings, fit: Fit, reach: Reach, why_protected: str | None
     for fault_choice in settings.scenario.faults:
         _add_fault(selection, fault_choice, settings, reach, no_consent)
     selection.named = list(dict.fromkeys(selection.named))
+    if settings.options.from_locust:
+        selection.on_demand = _on_demand(selection, reach, no_consent)
     return selection
+
+
+def _on_demand(
+    selection: Selection, reach: Reach, no_consent: str | None
+) -> dict[str, FaultChoice]:
+    """The scenario's scheduled faults, and every other that can run with its default options."""
+    choices = {choice.name: choice for choice in selection.scheduled_faults}
+    for kind in FAULTS:
+        if issubclass(kind, ScheduledFault) and not (kind.disruptive and no_consent):
+            with suppress(UsageError):
+                if not kind(choice := FaultChoice(kind.name)).why_unavailable(reach):
+                    choices.setdefault(kind.name, choice)
+    return dict(sorted(choices.items()))
 
 
 def _add_workload(

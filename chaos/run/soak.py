@@ -31,6 +31,7 @@ from chaos.watch.log_file import LogFile
 from chaos.watch.metrics import watch_metrics
 from chaos.watch.processes import watch_processes
 from chaos.watch.pulse import Pulse
+from chaos.watch.quiet import QuietProof
 from chaos.watch.recorder import Recorder, until
 
 _PACE_INTERVAL = 0.1
@@ -54,6 +55,8 @@ class Soak:
         # Ends a run that has no duration, as its duration would.
         self.time_is_up = False
         self.outlook: list[str] = []
+        self._quiet: QuietProof | None = None
+        self._drops_requests = False
         scenario = self._scenario = settings.scenario
         self.api = ServerApi(
             settings.endpoint, scenario.timeouts.connect, scenario.client.extra_body
@@ -63,7 +66,9 @@ class Soak:
         )
         self._settings = settings
         self._server = server
-        self._reach = Reach(server, self.api, guardian, Random(scenario.seed), companions)
+        self._reach = Reach(
+            server, self.api, guardian, Random(scenario.seed), (link.orders, *companions)
+        )
         self._recorder = recorder
         self._history = recorder.history
         self._log = log
@@ -120,6 +125,10 @@ class Soak:
         plan, selection, version = await make_plan(self._settings, self._reach, context_length)
         if self._settings.options.preflight:
             plan, selection.named = preflight.trial_plan(plan), preflight.must_work(selection)
+        length, is_ours = plan.profile.context_length, self._server.is_launched
+        self._drops_requests = selection.drops_requests and not self._settings.options.preflight
+        self._quiet = QuietProof(self.api, self._recorder, length, is_ours)
+        await self._quiet.take_baseline()
         for skipped in selection.skipped:
             self._recorder.record(skipped)
         self._link.send(plan)
@@ -157,10 +166,17 @@ class Soak:
         run_clock.start()
         async with anyio.create_task_group() as group:
             group.start_soon(injector.follow, faults)
+            group.start_soon(injector.serve_buttons, self._link.asked_faults, selection.on_demand)
+            was_idle = False
             while injector.is_about_to_fire or not self._is_over():
                 if self._history.is_serving:
                     users, rate = level_at(scenario, run_clock.elapsed)
                     self._link.set_pace(None if leave_to_locust else users, rate)
+                    if not users and not was_idle:
+                        with run_clock.paused():
+                            async with injector.holding_fire():
+                                await self._come_to_rest()
+                    was_idle = not users
                 await anyio.sleep(_PACE_INTERVAL)
             group.cancel_scope.cancel()
         run_clock.stop()
@@ -171,14 +187,22 @@ class Soak:
             return False
         return self.time_is_up or (duration is not None and self.run_clock.elapsed >= duration)
 
-    async def _wind_down(self) -> tuple[Ending, str]:
-        """Every request may finish or miss its deadline. Then the server must still serve."""
+    async def _come_to_rest(self) -> None:
+        """Every request may finish or miss its deadline. Then the server must go idle."""
         history, link = self._history, self._link
         link.set_pace(0)
         await until(lambda: link.is_drained, self._scenario.timeouts.first_token_limit + 2)
         link.set_pace(0, abandon=True)
         if not await until(lambda: link.is_drained, _LOAD_STOP_LIMIT):
             self._recorder.record(TesterError(clock.now(), "load", "it stopped reporting."))
+        elif history.is_serving and self._quiet:
+            # Only where the run drops requests anyway: `--faults none` means none.
+            await self._quiet.prove(with_drops=self._drops_requests)
+
+    async def _wind_down(self) -> tuple[Ending, str]:
+        """The server must still serve at the end."""
+        history, link = self._history, self._link
+        await self._come_to_rest()
         self._pulse.wanted_after = clock.now()
 
         def is_settled() -> bool:

@@ -42,6 +42,8 @@ async def await_listing(
     while True:
         reply = await api.get("/v1/models")
         if reply.ok or (reply.status == 404 and settings.scenario.client.model):
+            if api.has_direct_url and (direct := await api.get("/health")).failure:
+                raise UsageError(f"No server answers at --direct-url {api.direct_url} ({direct}).")
             return reply
         raise_if_misconfigured(reply, api.url)
         if server.has_exited or log.tells_of_death:

@@ -58,7 +58,7 @@ class Supervisor:
             if reply.ok:
                 await self._note_up()
                 return True
-            raise_if_misconfigured(reply, self._api.url)
+            raise_if_misconfigured(reply, self._api.direct_url)
             kind = sign_in(reply)
             failures += kind in ("errors", "refused")
             if failures >= _FIRST_TOKEN_TRIES or left <= POLL:
@@ -82,8 +82,8 @@ class Supervisor:
             return
         self._link.set_pace(0)
         patience = min(_EXIT_GRACE, self._timeouts.stall)
-        left_hanging = not await until(lambda: self._link.is_drained, self._timeouts.stall)
-        waiting = self._pulse.in_flight if left_hanging and self._link.is_current else 0
+        left_hanging = not await until(lambda: self._link.is_answered, self._timeouts.stall)
+        waiting = self._link.waiting if left_hanging and self._link.is_current else 0
         if self._server.is_launched and outage.signs.keys() != {"hang"}:
             await until(lambda: self._server.has_exited, outage.began + patience - clock.now())
         orphans = await self._orphans()

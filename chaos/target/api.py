@@ -51,6 +51,8 @@ class ServerApi:
         self, endpoint: Endpoint, connect_timeout: float, extra_body: dict[str, Any]
     ) -> None:
         self.url = endpoint.url
+        self.direct_url = endpoint.direct_url or endpoint.url
+        self.has_direct_url = endpoint.direct_url is not None
         self.model = ""
         self._extra_body = extra_body
         self._prompt_path = COMPLETIONS
@@ -70,32 +72,44 @@ class ServerApi:
         await self._client.aclose()
 
     async def get(self, path: str, timeout: float = 10) -> Reply:
-        return await self._request("GET", path, None, timeout)
+        """Only the API itself is asked through a gateway. The rest is for watching vLLM."""
+        base = self.url if path.startswith("/v1/") else self.direct_url
+        return await self._request("GET", base + path, None, timeout)
 
-    async def post(self, path: str, body: dict[str, Any], timeout: float | None) -> Reply:
+    async def post(
+        self, path: str, body: dict[str, Any], timeout: float | None, direct: bool = False
+    ) -> Reply:
         full = {"model": self.model, **self._extra_body, **body}
-        return await self._request("POST", path, full, timeout)
+        return await self._request(
+            "POST", (self.direct_url if direct else self.url) + path, full, timeout
+        )
 
     async def one_token(self, timeout: float | None) -> Reply:
         """The plainest request there is. It decides whether the server lives."""
         for _ in range(2):
-            is_chat = self._prompt_path == CHAT
-            prompt = (
-                {"messages": [{"role": "user", "content": "Hi"}]} if is_chat else {"prompt": "Hi"}
-            )
-            reply = await self.post(self._prompt_path, {**prompt, "max_tokens": 1}, timeout)
+            reply = await self._greet({"max_tokens": 1}, timeout, direct=True)
             if reply.status not in (404, 405):
                 break
             # Some gateways pass on only one of the two.
-            self._prompt_path = COMPLETIONS if is_chat else CHAT
+            self._prompt_path = COMPLETIONS if self._prompt_path == CHAT else CHAT
         return reply
 
+    async def long_answer(self, tokens: int, stream: bool, direct: bool) -> Reply:
+        """Cancelling it drops the connection."""
+        fields = {"max_tokens": tokens, "ignore_eos": True, "stream": stream}
+        return await self._greet(fields, None, direct)
+
+    async def _greet(self, fields: dict[str, Any], timeout: float | None, direct: bool) -> Reply:
+        is_chat = self._prompt_path == CHAT
+        prompt = {"messages": [{"role": "user", "content": "Hi"}]} if is_chat else {"prompt": "Hi"}
+        return await self.post(self._prompt_path, prompt | fields, timeout, direct)
+
     async def _request(
-        self, method: str, path: str, body: dict[str, Any] | None, timeout: float | None
+        self, method: str, url: str, body: dict[str, Any] | None, timeout: float | None
     ) -> Reply:
         try:
             with anyio.move_on_after(timeout):
-                async with self._client.stream(method, self.url + path, json=body) as response:
+                async with self._client.stream(method, url, json=body) as response:
                     content = bytearray()
                     async for part in response.aiter_bytes():
                         content += part

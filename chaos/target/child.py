@@ -52,4 +52,8 @@ class Child:
             with suppress(psutil.Error):
                 straggler.kill()
         self._process.poll()
+        self.release()
+
+    def release(self) -> None:
+        """Whatever it has left running may outlive us."""
         self._withdraw()

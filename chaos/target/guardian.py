@@ -135,7 +135,8 @@ def _guard() -> None:
                 duties[number] = duty
             else:
                 duties.pop(number, None)
-    for standing in reversed(duties.values()):
+    # Newest first, but a frozen process does not wait for a slow command.
+    for standing in sorted(reversed(duties.values()), key=lambda d: not isinstance(d, SendSignal)):
         standing.carry_out()
 
 

@@ -6,7 +6,7 @@ import anyio
 
 from chaos import clock
 from chaos.checks.symptoms import is_from_gateway, is_shedding, tells_of_dead_engine
-from chaos.events import SignKind
+from chaos.events import FaultFired, HealthyWhileSilent, SignKind
 from chaos.scenario import Timeouts
 from chaos.target.api import Reply, ServerApi
 from chaos.watch.pulse import Pulse
@@ -16,6 +16,7 @@ _TICK = 0.5
 _QUIET_UNDER_LOAD, _QUIET_WHEN_IDLE = 2.0, 30.0
 # One bad answer may be that request's own bad luck.
 _CONFIRMATIONS = 3
+_HEALTH_SHOULD_KNOW = 10.0
 
 
 def sign_in(reply: Reply) -> SignKind | None:
@@ -47,11 +48,13 @@ class Liveness:
         self._pulse = pulse
         self._timeouts = timeouts
         self._on_answer = on_answer
+        self._asked_during: FaultFired | None = None
 
     async def run(self) -> None:
         while True:
             await anyio.sleep(2 * _TICK)
             if not self._is_on_duty():
+                await self._ask_a_silenced_server()
                 continue
             health = await self._api.get("/health", timeout=2)
             if health.ok:
@@ -65,12 +68,34 @@ class Liveness:
                 await self._examine()
 
     def _is_on_duty(self) -> bool:
-        """Not while a fault is meant to silence a server that lives on."""
-        silencing = (
-            not fault.lethal and {"stall", "unreachable"} & set(fault.excuses)
-            for fault in self._history.open_faults
-        )
-        return self._history.is_serving and not any(silencing)
+        return self._history.is_serving and not self._silencing_fault()
+
+    def _silencing_fault(self) -> FaultFired | None:
+        """One that is meant to silence a server that lives on."""
+        partial = self._history.load.excuses_only if self._history.load else {}
+        for fault in self._history.open_faults:
+            silences = {"stall", "unreachable"} & set(fault.excuses)
+            if silences and not fault.lethal and fault.fault not in partial:
+                return fault
+        return None
+
+    async def _ask_a_silenced_server(self) -> None:
+        fault = self._silencing_fault()
+        if not fault or fault is self._asked_during or "unreachable" in fault.excuses:
+            return
+        # A slow reader goes on getting tokens that were made long ago.
+        pulse = self._pulse
+        worked_at = pulse.engine_worked_at if self._history.sees("metrics") else pulse.alive_at
+        silent_for = clock.now() - max(fault.at, worked_at)
+        if silent_for >= _HEALTH_SHOULD_KNOW:
+            self._asked_during = fault
+            is_silent = (await self._api.one_token(timeout=1)).failure == "timeout"
+            if (
+                is_silent
+                and (await self._api.get("/health", timeout=1)).ok
+                and fault is self._silencing_fault()
+            ):
+                self._recorder.record(HealthyWhileSilent(clock.now(), fault.fault, silent_for))
 
     async def _examine(self) -> None:
         failing_since = None

@@ -32,7 +32,7 @@ class Recorder:
         self, kind: SignKind, detail: str, at: float | None = None, incident: Incident | None = None
     ) -> None:
         """A sign that the server is lost. Repeats are dropped."""
-        sign = DownSign(at or clock.now(), kind, detail, incident)
+        sign = DownSign(at or clock.now(), kind, detail, incident, noticed_at=clock.now())
         if self.history.is_news(sign):
             self.record(sign)
 

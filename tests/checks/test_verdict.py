@@ -85,7 +85,7 @@ def test_a_crashing_check_is_a_doubt_and_the_others_go_on(method):
 def test_without_a_log_cancellations_are_not_zero():
     verdict = Story(sees=()).busy().end()
     assert verdict.totals.cancelled_errors is None
-    assert ["--server-log" in skip.reason for skip in verdict.skipped] == [True]
+    assert "--server-log" in {skip.name: skip.reason for skip in verdict.skipped}["logged-errors"]
 
 
 def test_findings_and_evidence_are_bounded_and_no_failure_is_lost():

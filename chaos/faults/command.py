@@ -1,0 +1,80 @@
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from typing import Annotated
+
+import anyio
+from msgspec import Meta
+
+from chaos.events import Harm
+from chaos.faults.base import MissedError, ScheduledFault
+from chaos.faults.reach import Reach
+from chaos.scenario import Duration, FaultChoice
+from chaos.target.child import Child
+from chaos.target.guardian import RunCommand
+from chaos.text import shorten
+
+_LAST_OUTPUT = 400
+
+
+class Command(ScheduledFault):
+    name = "command"
+    summary = "Run your own `inject` command, and `undo` when it has lasted."
+
+    class Options(ScheduledFault.Options, frozen=True):
+        inject: Annotated[list[str], Meta(min_length=1)]
+        undo: list[str] = []
+        lethal: bool = False
+        excuses: tuple[Harm, ...] | None = None
+        timeout: Duration = Duration(60)
+
+    _withdraw: Callable[[], None] | None = None
+
+    def __init__(self, choice: FaultChoice) -> None:
+        super().__init__(choice)
+        self.lethal = self.options.lethal
+        usual: tuple[Harm, ...] = ("error", "cut", "unreachable") if self.lethal else ()
+        self.excuses = usual if self.options.excuses is None else self.options.excuses
+        self.lasts = 10.0 if self.options.undo else 0.0
+
+    def why_unavailable(self, reach: Reach) -> str | None:
+        for argv in filter(None, (self.options.inject, self.options.undo)):
+            if any("\0" in word for word in argv) or not shutil.which(argv[0]):
+                return f"There is no program {argv[0]!r}. Give each argument as its own item."
+        return None
+
+    async def inject(self, reach: Reach) -> str:
+        if self.options.undo:
+            self._withdraw = reach.guardian.entrust(RunCommand(self.options.undo))
+        if failure := await self._run(self.options.inject, reach):
+            raise MissedError(failure)
+        return shlex.join(self.options.inject)
+
+    async def heal(self, reach: Reach) -> None:
+        if self._withdraw:
+            # Also after a failed `inject`, which may have done half of its work.
+            failure = await self._run(self.options.undo, reach)
+            self._withdraw()
+            if failure:
+                raise subprocess.SubprocessError(failure)
+
+    async def _run(self, argv: list[str], reach: Reach) -> str | None:
+        """What went wrong, if anything."""
+        with tempfile.TemporaryFile() as output:
+            child = Child(argv, reach.guardian, output)
+            try:
+                with anyio.move_on_after(self.options.timeout):
+                    while child.exit_status is None:  # noqa: ASYNC110
+                        await anyio.sleep(0.02)
+            finally:
+                status = child.exit_status
+                # What a finished command left running, such as a restarted server, is not ours.
+                await child.stop() if status is None else child.release()
+            output.seek(max(0, output.seek(0, 2) - _LAST_OUTPUT))
+            said = " ".join(output.read().decode(errors="replace").split())
+        if status == 0:
+            return None
+        how = "timed out" if status is None else f"exited with status {status}"
+        return f"{shorten(shlex.join(argv), 200)} {how}. {said}".strip()

@@ -1,0 +1,147 @@
+"""At a quiet point, shows that the server has let go of every request, and lets go of a new one.
+
+Waiting for idleness alone would prove little: a short request that was never aborted soon ends by
+itself. So one long request is dropped on purpose.
+"""
+
+import anyio
+
+from chaos import clock
+from chaos.events import Drop, QuietPoint, ServerSample
+from chaos.target.api import ServerApi
+from chaos.watch.metrics import sample_metrics
+from chaos.watch.recorder import Recorder
+
+_LOOK = 0.2
+_LONGEST_ANSWER = 4096
+_START_LIMIT = 5.0
+# With several engines, one token would refresh the gauges of only one.
+_REFRESHING_TOKENS = 8
+# A server that is this fast may finish the long request before it can notice the drop.
+_NOTICE = 1.0
+
+
+class _Trail:
+    # How often new prompts came in while we sent none.
+    arrivals = 0
+    is_generating = False
+
+
+class QuietProof:
+    def __init__(
+        self, api: ServerApi, recorder: Recorder, context_length: int, is_ours: bool
+    ) -> None:
+        """`is_ours`: we launched the server, so nobody else is expected to use it."""
+        self._api = api
+        self._recorder = recorder
+        self._history = recorder.history
+        self._budget = min(_LONGEST_ANSWER, context_length - 64)
+        self._is_ours = is_ours
+        self._idle_kv = 0.0
+        self._is_shared = False
+
+    async def take_baseline(self) -> None:
+        """Before any load."""
+        sample = await sample_metrics(self._api)
+        if sample and sample.running is not None:
+            self._idle_kv = 1.0
+            sample, _ = await self._await_rest(0, limit=5)
+            self._is_shared = sample is None or _load(sample) > 0
+            self._idle_kv = (sample and sample.kv_usage) or 0.0
+
+    async def prove(self, with_drops: bool) -> None:
+        """Nothing of the load may be in flight."""
+        lifetime = self._history.up_since
+        if not self._history.sees("metrics"):
+            return
+        if self._is_shared:
+            self._recorder.record(QuietPoint(clock.now(), "shared"))
+            return
+        point = await self._judge_rest(0)
+        points = [point]
+        drops: tuple[Drop, ...] = ("stream", "plain") if with_drops else ()
+        for drop in drops:
+            if point is None or point.state != "idle":
+                break
+            point = await self._drop(drop, direct=False)
+            if point and point.state == "busy" and self._api.has_direct_url:
+                control = await self._drop(drop, direct=True)
+                point.aborts_directly = control is not None and control.state == "idle"
+            points.append(point)
+        # A server that was lost meanwhile has a finding of its own.
+        if self._history.is_serving and self._history.up_since == lifetime:
+            for point in filter(None, points):
+                self._recorder.record(point)
+
+    async def _drop(self, drop: Drop, direct: bool) -> QuietPoint | None:
+        """None if the long request was never seen running, which proves nothing."""
+        before = await sample_metrics(self._api)
+        if before is None:
+            return None
+        running = None
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._api.long_answer, self._budget, drop == "stream", direct)
+            with anyio.move_on_after(_START_LIMIT):
+                while not (running and (running.running or 0) > (before.running or 0)):
+                    await anyio.sleep(_LOOK / 4)
+                    running = await sample_metrics(self._api)
+            group.cancel_scope.cancel()
+        if not (running and (running.running or 0) > (before.running or 0)):
+            return None
+        point = await self._judge_rest(_load(before))
+        if point:
+            point.drop = drop
+            ran_to_its_end = point.tokens >= 0.9 * self._budget - _between(before, running)
+            if point.state == "idle" and ran_to_its_end and point.waited > _NOTICE + 2 * _LOOK:
+                point.state = "busy"
+        return point
+
+    async def _judge_rest(self, load: float) -> QuietPoint | None:
+        began, first = clock.now(), await sample_metrics(self._api)
+        last, trail = await self._await_rest(load, self._history.scenario.timeouts.idle)
+        if first is None or last is None:
+            return None
+        point = QuietPoint(clock.now(), "idle", clock.now() - began, _between(first, last), last)
+        if trail is None:
+            return point
+        if not self._is_ours and trail.arrivals > 1:
+            point.state = "shared"
+        elif _load(last) > load or trail.is_generating:
+            point.state = "busy"
+        else:
+            point.state = "kv-held"
+        return point
+
+    async def _await_rest(
+        self, load: float, limit: float
+    ) -> tuple[ServerSample | None, _Trail | None]:
+        """The last sample, and what kept the server from rest if it never came to it."""
+        deadline, trail, tokens = clock.now() + limit, _Trail(), 1
+        while True:
+            # The gauges can stand still after a mass abort, until the engine takes another step.
+            async with anyio.create_task_group() as group:
+                for _ in range(tokens):
+                    group.start_soon(self._api.one_token, limit)
+            await anyio.sleep(_LOOK / 4)
+            before = await sample_metrics(self._api)
+            await anyio.sleep(_LOOK)
+            after = await sample_metrics(self._api)
+            if before is None or after is None or not self._history.is_serving:
+                return None, trail
+            trail.is_generating = _between(before, after) > 0
+            trail.arrivals += after.prompt_tokens != before.prompt_tokens
+            # With another request left running, only the count can tell.
+            is_still = not trail.is_generating and (after.kv_usage or 0) <= self._idle_kv
+            if _load(after) <= load and (load or is_still):
+                return after, None
+            if clock.now() > deadline:
+                return after, trail
+            tokens = _REFRESHING_TOKENS if clock.now() > deadline - limit / 2 else 1
+
+
+def _load(sample: ServerSample) -> float:
+    return (sample.running or 0) + (sample.waiting or 0)
+
+
+def _between(earlier: ServerSample, later: ServerSample) -> float:
+    return (later.generated_tokens or 0) - (earlier.generated_tokens or 0)
