@@ -1,0 +1,18 @@
+from chaos import clock
+from chaos.events import CausePlanted
+from chaos.faults.probed import ProbeFault
+from chaos.faults.reach import Reach
+
+
+class CancelOutputHandler(ProbeFault):
+    name = "cancel-output-handler"
+    summary = "Cancel the task that hands the engine's output to every request."
+    role = "api"
+    lethal = True
+    excuses = ("error", "cut", "unreachable")
+
+    async def strike(self, reach: Reach) -> str:
+        line = reach.rng.choice(await self.connect(reach, "api"))
+        reach.record(CausePlanted(clock.now(), self.name))
+        await line.ask("cancel-output-handler")
+        return f"the output handler in pid {line.pid}"

@@ -1,0 +1,14 @@
+from chaos import clock
+from chaos.events import CausePlanted
+from chaos.faults.reach import Reach
+from chaos.faults.steps import StepError
+
+
+class GpuIllegalAccess(StepError):
+    name = "gpu-illegal-access"
+    summary = "Make a kernel in the worker write to unmapped GPU memory. Needs a GPU."
+    role = "gpu-worker"
+
+    async def strike(self, reach: Reach) -> str:
+        reach.record(CausePlanted(clock.now(), self.name, "illegal memory access"))
+        return await self.order_step(reach, "illegal-access")

@@ -1,0 +1,19 @@
+from typing import Annotated
+
+from msgspec import Meta
+
+from chaos.faults.probed import ExceptionName
+from chaos.faults.reach import Reach
+from chaos.faults.steps import StepError
+
+
+class RaiseInStep(StepError):
+    name = "raise-in-step"
+    summary = "Raise any named exception in the engine step."
+
+    class Options(StepError.Options, frozen=True):
+        exception: ExceptionName = "RuntimeError"
+        message: Annotated[str, Meta(max_length=200, pattern=r"^[^\r\n]*\Z")] = ""
+
+    async def strike(self, reach: Reach) -> str:
+        return await self.raise_in_step(reach, [self.options.exception], self.options.message)

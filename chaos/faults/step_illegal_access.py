@@ -1,0 +1,11 @@
+from chaos.faults.reach import Reach
+from chaos.faults.steps import StepError
+
+
+class StepIllegalAccess(StepError):
+    name = "step-illegal-access"
+    summary = "Raise CUDA's illegal-memory-access error in the engine step. Needs no GPU."
+
+    async def strike(self, reach: Reach) -> str:
+        message = "CUDA error: an illegal memory access was encountered"
+        return await self.raise_in_step(reach, ["torch.AcceleratorError", "RuntimeError"], message)

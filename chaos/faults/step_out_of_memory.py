@@ -1,0 +1,11 @@
+from chaos.faults.reach import Reach
+from chaos.faults.steps import StepError
+
+
+class StepOutOfMemory(StepError):
+    name = "step-out-of-memory"
+    summary = "Raise CUDA's out-of-memory error in the engine step. Needs no GPU."
+
+    async def strike(self, reach: Reach) -> str:
+        exceptions = ["torch.cuda.OutOfMemoryError", "RuntimeError"]
+        return await self.raise_in_step(reach, exceptions, "CUDA out of memory")
