@@ -179,6 +179,37 @@ class QuietPoint(Event):
     aborts_directly: bool = False
 
 
+class CausePlanted(Event):
+    """A fault is about to raise an error inside the server. If that dies, its log must say why."""
+
+    fault: str
+    # What the cause must contain.
+    text: str = ""
+
+
+class VictimFate(Event):
+    """What became of the one request that a task fault struck."""
+
+    fault: str
+    streamed: bool
+    # None if it was still waiting.
+    client_got: str | None
+    # The server no longer holds it or generates for it.
+    released: bool
+    # None with no probe in the workers.
+    tokens_after: int | None = None
+
+
+class ProbeSample(Event):
+    """All API servers together. The lag and the CancelledErrors are since the last sample."""
+
+    tasks: int = 0
+    lag: float = 0.0
+    injected: int = 0
+    unplanned: int = 0
+    last_escape: str = ""
+
+
 class Count(Struct, array_like=True):
     workload: str
     outcome: Outcome

@@ -11,6 +11,7 @@ HELP = {
     "server_log": "The server's log file, for root causes and CancelledErrors.",
     "pid": "The server's process id (or its supervisor's), to watch it and for process faults.",
     "tool_server": "The `vllm-chaos tool-server` that the server uses, for the mcp workload.",
+    "probe_dir": "The directory of the server's probe, for task and step faults. See probe-env.",
     "rate": "Start sessions at random at this rate, whatever the server does; users cap them.",
     "seed": "Decides every request and the fault schedule. Default: a new one.",
     "out": "The run folder. Default: a new one under runs/.",
@@ -43,6 +44,8 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     server_log: str | None = None
     pid: int | None = None
     tool_server: str | None = None
+    probe_dir: str | None = None
+    no_probe: bool = False
     duration: str | None = None
     users: int | None = None
     rate: float | None = None

@@ -4,6 +4,7 @@ from collections import Counter, deque
 from dataclasses import dataclass
 
 from chaos import events
+from chaos.checks.cancellations import Cancellations, is_injected
 from chaos.checks.outages import Outage
 from chaos.events import Outcome, Source
 from chaos.histogram import Histogram
@@ -44,7 +45,9 @@ class History:
         self.exercised: Counter[str] = Counter()
         self.faults_fired: Counter[str] = Counter()
         self.deaths: Counter[tuple[str, bool]] = Counter()
-        self.cancelled_errors: Counter[str] = Counter()
+        self._cancellations = Cancellations()
+        self.cancelled_errors = self._cancellations.by_kind
+        self.probe_sample: events.ProbeSample | None = None
         self.chunks = self.undelivered = 0
         self.last_tally: events.Tally | None = None
         self.first_token, self.inter_token = Histogram(), Histogram()
@@ -115,7 +118,9 @@ class History:
             case events.Tally():
                 self._add(event)
             case events.Logged() if event.incident.kind in ("cancelled_error", "cancel_scope"):
-                self.cancelled_errors[self.cancellation_kind(event)] += event.count
+                self._cancellations.add("log", self.cancellation_kind(event), event.count)
+            case events.ProbeSample():
+                self._add_escapes(event)
             case events.FaultFired():
                 self.fault_windows.append(FaultWindow(event))
             case events.FaultEnded():
@@ -139,8 +144,17 @@ class History:
     def cancellation_kind(self, logged: events.Logged) -> str:
         if logged.incident.kind == "cancel_scope":
             return "cancel_scope"
-        fault = self.fault_at(logged.at)
+        return "injected" if is_injected(logged.incident) else self._unmarked_kind(logged.at)
+
+    def _unmarked_kind(self, at: float) -> str:
+        fault = self.fault_at(at)
         return "injected" if fault and "cut" in fault.excuses else "unplanned"
+
+    def _add_escapes(self, sample: events.ProbeSample) -> None:
+        self.probe_sample = sample
+        self._cancellations.add("probe", "injected", sample.injected)
+        if not self.outage_at(sample.at):  # A server that goes down cancels its tasks.
+            self._cancellations.add("probe", self._unmarked_kind(sample.at), sample.unplanned)
 
     def _add(self, tally: events.Tally) -> None:
         for count in tally.counts:
@@ -177,7 +191,8 @@ class History:
         """A lethal fault accounts for the end of the lifetime that it struck, and of no other."""
         for window in self.fault_windows:
             fault = window.fired
-            if fault.lethal and not window.missed and (self.up_since or 0) <= fault.at <= began:
+            struck = fault.lethal and not window.missed and window.covers(began)
+            if struck and (self.up_since or 0) <= fault.at:
                 return fault
         return None
 

@@ -1,4 +1,5 @@
 from chaos.checks.base import Check, provoked_by
+from chaos.checks.cancellations import is_injected
 from chaos.events import Event, Logged, Severity
 from chaos.text import shorten
 
@@ -21,7 +22,7 @@ class LoggedErrors(Check):
             return
         incident, cause = event.incident, event.incident.root_cause
         fault = self.history.fault_at(event.at)
-        expected = fault is not None and bool(fault.excuses)
+        expected = is_injected(incident) or (fault is not None and bool(fault.excuses))
         fallout = incident.aftermath or self.history.outage_at(event.at) is not None
         if incident.kind != "cancel_scope" and (expected or fallout or incident.warning):
             return

@@ -27,6 +27,7 @@ def _option(name: str, metavar: str | None = None, text: str | None = None) -> A
 
 Text = str | None
 _PREFLIGHT = "Try each workload and watcher, print the fault schedule and its downtime, and exit."
+_NO_PROBE = "Keep the probe out of a launched server."
 _STANDIN = "Launch real vLLM with the stand-in worker, which needs no GPU."
 
 
@@ -38,6 +39,8 @@ def soak(
     server_log: Annotated[Text, _option("server_log", "FILE")] = None,
     pid: Annotated[int | None, _option("pid", "PID")] = None,
     tool_server: Annotated[Text, _option("tool_server", "URL")] = None,
+    probe_dir: Annotated[Text, _option("probe_dir", "DIR")] = None,
+    no_probe: Annotated[bool, _option("no_probe", text=_NO_PROBE)] = False,
     standin: Annotated[bool, _option("standin", text=_STANDIN)] = False,
     duration: Annotated[Text, _option("duration", "TIME", "Time under load: 90s, 72h.")] = None,
     users: Annotated[int | None, _option("users", "N", "Requests at once.")] = None,

@@ -66,6 +66,8 @@ class ScheduledFault(Fault):
 
     # The server is lost, and the fault lasts until it serves again.
     lethal = False
+    # A lethal fault that the server may also live through, for as long as it `lasts`.
+    survivable = False
     # It asks the server to stop, so what follows is no crash.
     orderly = False
     # The harm that any request may suffer while it lasts.

@@ -1,10 +1,10 @@
 from chaos import clock
 from chaos.events import CausePlanted
 from chaos.faults.reach import Reach
-from chaos.faults.steps import StepError
+from chaos.faults.steps import LethalStepFault
 
 
-class GpuIllegalAccess(StepError):
+class GpuIllegalAccess(LethalStepFault):
     name = "gpu-illegal-access"
     summary = "Make a kernel in the worker write to unmapped GPU memory. Needs a GPU."
     role = "gpu-worker"

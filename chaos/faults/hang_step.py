@@ -1,3 +1,4 @@
+from chaos.events import Harm
 from chaos.faults.reach import Reach
 from chaos.faults.steps import StepFault
 from chaos.scenario import Duration, FaultChoice
@@ -6,7 +7,7 @@ from chaos.scenario import Duration, FaultChoice
 class HangStep(StepFault):
     name = "hang-step"
     summary = "Hang the engine step for a while or for good, as a stuck kernel or collective does."
-    excuses = ("stall",)
+    excuses: tuple[Harm, ...] = ("stall",)
     lasts = Duration(10)
 
     class Options(StepFault.Options, frozen=True):
@@ -15,7 +16,11 @@ class HangStep(StepFault):
     def __init__(self, choice: FaultChoice) -> None:
         super().__init__(choice)
         if self.options.permanent:
-            self.lethal, self.lasts, self.excuses = True, 0, ("error", "cut", "unreachable")
+            self.lethal, self.lasts, self.excuses = (
+                True,
+                Duration(0),
+                ("error", "cut", "unreachable"),
+            )
 
     async def strike(self, reach: Reach) -> str:
         return await self.order_step(reach, "delay", seconds=None)

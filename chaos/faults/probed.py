@@ -8,7 +8,7 @@ from msgspec import Meta
 from chaos.faults.base import MissedError, ScheduledFault
 from chaos.faults.reach import Reach
 from chaos.scenario import FaultChoice
-from chaos.target.probe import Line, ProbeError, Role
+from chaos.target.probe import Line, Probe, ProbeError, Role
 
 ExceptionName = Annotated[str, Meta(pattern=r"^\w+(\.\w+)*$", max_length=200)]
 _PROCESSES: dict[Role, str] = {"api": "API server", "worker": "worker", "gpu-worker": "worker"}
@@ -24,7 +24,7 @@ class ProbeFault(ScheduledFault):
         self._lines = AsyncExitStack()
 
     def why_unavailable(self, reach: Reach) -> str | None:
-        probe = reach.probe
+        probe = reach.find(Probe)
         if probe is None:
             return "It needs the probe: launch the server without --no-probe, or pass --probe-dir."
         if probe.sockets(self.role):
@@ -49,7 +49,8 @@ class ProbeFault(ScheduledFault):
         await self._lines.aclose()
 
     async def connect(self, reach: Reach, role: Role) -> list[Line]:
-        lines = await reach.probe.lines(role, self._lines) if reach.probe else []
+        probe = reach.find(Probe)
+        lines = await probe.lines(role, self._lines) if probe else []
         if not lines and role == self.role:
             raise MissedError(f"The probe answers in no {_PROCESSES[role]}.")
         return lines

@@ -4,14 +4,14 @@ from msgspec import Meta
 
 from chaos.faults.probed import ExceptionName
 from chaos.faults.reach import Reach
-from chaos.faults.steps import StepError
+from chaos.faults.steps import LethalStepFault
 
 
-class RaiseInStep(StepError):
+class RaiseInStep(LethalStepFault):
     name = "raise-in-step"
     summary = "Raise any named exception in the engine step."
 
-    class Options(StepError.Options, frozen=True):
+    class Options(LethalStepFault.Options, frozen=True):
         exception: ExceptionName = "RuntimeError"
         message: Annotated[str, Meta(max_length=200, pattern=r"^[^\r\n]*\Z")] = ""
 

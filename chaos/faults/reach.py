@@ -1,9 +1,11 @@
 """What a scheduled fault can act on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 from typing import TypeVar
 
+from chaos.events import Event
 from chaos.target.api import ServerApi
 from chaos.target.guardian import Guardian
 from chaos.target.server import Server
@@ -21,6 +23,8 @@ class Reach:
     rng: Random
     # What runs beside the server for some workload, such as a tool server.
     companions: tuple[object, ...] = ()
+    # For what a fault finds out, so that a check can judge it.
+    record: Callable[[Event], None] = lambda _: None
 
     def find(self, kind: type[Handle]) -> Handle | None:
         return next((one for one in self.companions if isinstance(one, kind)), None)

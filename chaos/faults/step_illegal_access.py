@@ -1,8 +1,8 @@
 from chaos.faults.reach import Reach
-from chaos.faults.steps import StepError
+from chaos.faults.steps import LethalStepFault
 
 
-class StepIllegalAccess(StepError):
+class StepIllegalAccess(LethalStepFault):
     name = "step-illegal-access"
     summary = "Raise CUDA's illegal-memory-access error in the engine step. Needs no GPU."
 

@@ -1,8 +1,8 @@
 from chaos.faults.reach import Reach
-from chaos.faults.steps import StepError
+from chaos.faults.steps import LethalStepFault
 
 
-class StepOutOfMemory(StepError):
+class StepOutOfMemory(LethalStepFault):
     name = "step-out-of-memory"
     summary = "Raise CUDA's out-of-memory error in the engine step. Needs no GPU."
 

@@ -1,6 +1,6 @@
 """Faults that strike the engine step, in every worker of one engine."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import anyio
 
@@ -18,7 +18,7 @@ _STEP_LIMIT = 60.0
 class StepFault(ProbeFault):
     role: ClassVar[Role] = "worker"
 
-    async def order_step(self, reach: Reach, order: str, **fields: object) -> str:
+    async def order_step(self, reach: Reach, order: str, **fields: Any) -> str:
         """Returns the workers that were hit, once a step has been."""
         engines: dict[int, list[Line]] = {}
         for line in await self.connect(reach, self.role):
@@ -52,7 +52,7 @@ class StepFault(ProbeFault):
         return False
 
 
-class StepError(StepFault):
+class LethalStepFault(StepFault):
     """As for any death, and the log must name the exception."""
 
     lethal = True

@@ -69,8 +69,9 @@ class VictimFault(ProbeFault):
         return f"a {kind} request of its own, which got: {outcome.client_got or 'nothing'}"
 
     async def _send(self, reach: Reach) -> None:
-        fields = {"max_tokens": self._budget, "ignore_eos": True, "stream": self.streamed}
-        self._reply = await reach.api.generate(fields, None, {"X-Request-Id": self._marker})
+        self._reply = await reach.api.long_answer(
+            self._budget, self.streamed, direct=True, headers={"X-Request-Id": self._marker}
+        )
 
     async def _look(self) -> Sighting:
         seen = Sighting()

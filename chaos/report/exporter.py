@@ -81,7 +81,8 @@ def metrics_of(judge: Judge) -> Iterator[Metric]:
     )
     yield _counter(
         "cancelled_errors",
-        "CancelledErrors in the server. Meaningless while vllm_chaos_observing is 0 for the log.",
+        "CancelledErrors in the server. Meaningless while vllm_chaos_observing is 0 for the log "
+        "and the probe.",
         ["kind"],
         {
             (kind,): history.cancelled_errors[kind]
@@ -98,6 +99,10 @@ def metrics_of(judge: Judge) -> Iterator[Metric]:
     seeing: Series = {(source,): history.sees(source) for source in SOURCES}
     yield _gauge("observing", "1 while this source of evidence can be read.", ["source"], seeing)
     yield _gauge("server_up", "1 while the server produces tokens.", [], {(): history.is_serving})
+    if (probed := history.probe_sample) and history.sees("probe"):
+        yield _gauge("server_tasks", "Live asyncio tasks in the server.", [], {(): probed.tasks})
+        text = "The worst event-loop lag in an API server, of late."
+        yield _gauge("server_loop_lag_seconds", text, [], {(): probed.lag})
     in_flight = history.last_tally.in_flight if history.last_tally else 0
     yield _gauge("requests_in_flight", "Requests that are open.", [], {(): in_flight})
     so_far: Series = {(result,): result == verdict.verdict for result in EXIT_STATUS}

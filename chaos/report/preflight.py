@@ -14,6 +14,7 @@ _REMEDIES: dict[Source, str] = {
     "process": "Pass --pid, or launch the server.",
     "health": "/health does not answer with 200.",
     "metrics": "/metrics shows no vLLM gauges.",
+    "probe": "Launch vLLM without --no-probe, or pass --probe-dir.",
 }
 
 

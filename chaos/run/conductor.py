@@ -29,6 +29,7 @@ from chaos.run.locust_process import start_locust
 from chaos.run.soak import Soak
 from chaos.target.child import Child
 from chaos.target.guardian import Guardian
+from chaos.target.probe import open_probe, probe_environment
 from chaos.target.server import LaunchedServer, Server
 from chaos.text import REDACTED
 from chaos.watch.log import LogWatcher
@@ -86,8 +87,11 @@ class Conductor:
         parts.callback(guardian.close)
         companions = self._companions = Companions(settings, recorder, guardian, parts)
         settings = self._settings = companions.settings
+        probe = open_probe(options, bool(settings.command), guardian, parts)
         if settings.command:
-            self._server: Server = LaunchedServer(settings.command, settings.env, guardian)
+            probing = probe_environment(probe.directory, settings.env) if probe else {}
+            env = {**settings.env, **probing}
+            self._server: Server = LaunchedServer(settings.command, env, guardian)
         else:
             self._server = Server(options.pid)
         log_copy = LogCopy(folder.path / "server.log", settings.redactor)
@@ -103,7 +107,7 @@ class Conductor:
             self._log,
             self._link,
             pulse,
-            companions.handles,
+            (*companions.handles, probe),
         )
         self._progress = Progress(
             recorder.judge, lambda: self._soak.run_clock.elapsed, folder.path, exporter.url

@@ -136,6 +136,11 @@ class Injector:
         if not fault.lethal:
             await anyio.sleep(lasts)
             return
+        if fault.survivable:
+            if not await until(lambda: history.outage, lasts):
+                return
+            await self._heal(fault, reach)
+            lasts = 0
         with self._run_clock.paused():
             lifetime, timeouts = history.up_since, history.scenario.timeouts
             patience = timeouts.first_token_limit + timeouts.stall

@@ -24,11 +24,13 @@ from chaos.run.supervisor import Supervisor
 from chaos.target.api import ServerApi
 from chaos.target.fit import choose_model
 from chaos.target.guardian import Guardian
+from chaos.target.probe import Probe
 from chaos.target.server import LaunchedServer, Server
 from chaos.watch.liveness import Liveness
 from chaos.watch.log import LogWatcher
 from chaos.watch.log_file import LogFile
 from chaos.watch.metrics import watch_metrics
+from chaos.watch.probe import ProbeWatcher
 from chaos.watch.processes import watch_processes
 from chaos.watch.pulse import Pulse
 from chaos.watch.quiet import QuietProof
@@ -67,7 +69,12 @@ class Soak:
         self._settings = settings
         self._server = server
         self._reach = Reach(
-            server, self.api, guardian, Random(scenario.seed), (link.orders, *companions)
+            server,
+            self.api,
+            guardian,
+            Random(scenario.seed),
+            (link.orders, *companions),
+            recorder.record,
         )
         self._recorder = recorder
         self._history = recorder.history
@@ -103,6 +110,8 @@ class Soak:
             self.api, self._recorder, self._pulse, self._scenario.timeouts, on_answer
         )
         background.start_soon(watch_metrics, self.api, self._recorder, self._pulse)
+        if probe := self._reach.find(Probe):
+            background.start_soon(ProbeWatcher(probe, self._recorder).run)
         ending: tuple[Ending, str] = ("gave-up", "the server did not come back.")
 
         async def supervise() -> None:

@@ -14,6 +14,7 @@ from chaos.wire import Endpoint
 from chaos.workloads.base import CHAT, COMPLETIONS
 
 Failure = Literal["refused", "unknown-host", "tls", "unreachable", "timeout", "cut"]
+Headers = dict[str, str] | None
 LONGEST_REPLY = 32 * 1024 * 1024
 
 
@@ -77,11 +78,16 @@ class ServerApi:
         return await self._request("GET", base + path, None, timeout)
 
     async def post(
-        self, path: str, body: dict[str, Any], timeout: float | None, direct: bool = False
+        self,
+        path: str,
+        body: dict[str, Any],
+        timeout: float | None,
+        direct: bool = False,
+        headers: Headers = None,
     ) -> Reply:
         full = {"model": self.model, **self._extra_body, **body}
         return await self._request(
-            "POST", (self.direct_url if direct else self.url) + path, full, timeout
+            "POST", (self.direct_url if direct else self.url) + path, full, timeout, headers
         )
 
     async def one_token(self, timeout: float | None) -> Reply:
@@ -94,22 +100,31 @@ class ServerApi:
             self._prompt_path = COMPLETIONS if self._prompt_path == CHAT else CHAT
         return reply
 
-    async def long_answer(self, tokens: int, stream: bool, direct: bool) -> Reply:
+    async def long_answer(
+        self, tokens: int, stream: bool, direct: bool, headers: Headers = None
+    ) -> Reply:
         """Cancelling it drops the connection."""
         fields = {"max_tokens": tokens, "ignore_eos": True, "stream": stream}
-        return await self._greet(fields, None, direct)
+        return await self._greet(fields, None, direct, headers)
 
-    async def _greet(self, fields: dict[str, Any], timeout: float | None, direct: bool) -> Reply:
+    async def _greet(
+        self, fields: dict[str, Any], timeout: float | None, direct: bool, headers: Headers = None
+    ) -> Reply:
         is_chat = self._prompt_path == CHAT
         prompt = {"messages": [{"role": "user", "content": "Hi"}]} if is_chat else {"prompt": "Hi"}
-        return await self.post(self._prompt_path, prompt | fields, timeout, direct)
+        return await self.post(self._prompt_path, prompt | fields, timeout, direct, headers)
 
     async def _request(
-        self, method: str, url: str, body: dict[str, Any] | None, timeout: float | None
+        self,
+        method: str,
+        url: str,
+        body: dict[str, Any] | None,
+        timeout: float | None,
+        headers: Headers = None,
     ) -> Reply:
         try:
             with anyio.move_on_after(timeout):
-                async with self._client.stream(method, url, json=body) as response:
+                async with self._client.stream(method, url, json=body, headers=headers) as response:
                     content = bytearray()
                     async for part in response.aiter_bytes():
                         content += part
