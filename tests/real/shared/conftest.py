@@ -1,6 +1,7 @@
 """One real vLLM for every test in this package. None of them may take it down."""
 
 import os
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import httpx
 import pytest
 
 from chaos.target.address import free_port
-from tests.harness import CLI, started, wait_until
+from chaos.target.probe import probe_environment
+from tests.harness import CLI, clean_env, started, wait_until
 
 START_TIMEOUT = 400
 SMALL_KV_CACHE = ["--num-gpu-blocks-override", "256"]
@@ -19,6 +21,7 @@ class Vllm:
     url: str
     pid: int | None = None
     log: Path | None = None
+    probe_dir: Path | None = None
 
 
 def is_healthy(url):
@@ -29,17 +32,25 @@ def is_healthy(url):
 
 
 @pytest.fixture(scope="package")
-def vllm(tmp_path_factory):
+def probe_dir():
+    # Not under pytest's folders, whose names can be too long for a socket.
+    with tempfile.TemporaryDirectory() as name:
+        yield Path(name)
+
+
+@pytest.fixture(scope="package")
+def vllm(tmp_path_factory, probe_dir):
     if url := os.environ.get("VLLM_CHAOS_TEST_URL"):
         yield Vllm(url)
         return
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     command = [*CLI, "standin", "--port", port, *SMALL_KV_CACHE]
-    with started(command, tmp_path_factory.mktemp("vllm")) as run:
+    env = clean_env(**probe_environment(probe_dir, os.environ))
+    with started(command, tmp_path_factory.mktemp("vllm"), env) as run:
         wait_until(lambda: run.process.poll() is not None or is_healthy(url), START_TIMEOUT)
         assert run.process.poll() is None, run.output
-        yield Vllm(url, run.process.pid, run.output_file)
+        yield Vllm(url, run.process.pid, run.output_file, probe_dir)
 
 
 @pytest.fixture
