@@ -8,7 +8,7 @@ class HangStep(StepFault):
     name = "hang-step"
     summary = "Hang the engine step for a while or for good, as a stuck kernel or collective does."
     excuses: tuple[Harm, ...] = ("stall",)
-    lasts = Duration(10)
+    lasts = Duration(15)
 
     class Options(StepFault.Options, frozen=True):
         permanent: bool = False

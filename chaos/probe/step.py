@@ -23,11 +23,15 @@ class Strike:
         self.has_landed = Event()
 
 
+class Count:
+    tokens = 0
+
+
 class Step:
     def __init__(self) -> None:
         # The listener's threads change these, so a step reads copies.
         self._strikes: dict[ExitStack, Strike] = {}
-        self._tokens: dict[str, int] = {}
+        self._tokens: dict[str, Count] = {}
         self._device: Any = None
 
     def listen(self, directory: str, device: Any) -> None:
@@ -35,7 +39,7 @@ class Step:
         orders: dict[str, Callable[..., Any]] = {
             "engine": self._engine,
             "expect": self._expect,
-            "tokens": lambda _, marker: self._tokens[marker],
+            "tokens": lambda _, marker: self._tokens[marker].tokens,
             "raise": self._raise,
             "delay": self._delay,
             "landed": lambda undo: self._strikes[undo].has_landed.wait(_STRIKE_WAIT),
@@ -56,10 +60,8 @@ class Step:
                     strike.act()
 
     def _count(self, scheduled: dict[str, int]) -> None:
-        for marker, so_far in list(self._tokens.items()):
-            fresh = sum(count for request_id, count in scheduled.items() if marker in request_id)
-            if fresh and marker in self._tokens:
-                self._tokens[marker] = so_far + fresh
+        for marker, count in list(self._tokens.items()):
+            count.tokens += sum(n for request_id, n in scheduled.items() if marker in request_id)
 
     def _engine(self, _: ExitStack) -> int:
         """The same for all workers of one engine: they are its children, or it is the worker."""
@@ -67,7 +69,7 @@ class Step:
 
     def _expect(self, undo: ExitStack, marker: str) -> None:
         """Counts the tokens that are scheduled for requests with this in their id."""
-        self._tokens[marker] = 0
+        self._tokens[marker] = Count()
         undo.callback(self._tokens.pop, marker, None)
 
     def _raise(self, undo: ExitStack, exceptions: list[str], message: str) -> None:

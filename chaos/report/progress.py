@@ -109,13 +109,13 @@ class Progress:
                 yield self._whereabouts
                 command = shorten(shlex.join(event.server_command), 400)
                 yield f"Launching {command}" if command else f"Attaching to {event.url}"
-                if "log" not in history.sight:
-                    yield f"CancelledErrors: not observed. {NO_LOG}"
             case events.Skipped():
                 yield f"Skipping the {event.kind} {event.name}. {event.reason}"
             case events.LoadStarted():
                 faults = ", ".join(event.faults) or "none"
                 yield f"Load on {event.model}: {', '.join(event.workloads)}. Faults: {faults}"
+                if not history.sees_cancellations:
+                    yield f"CancelledErrors: not observed. {NO_LOG}"
             case events.FaultFired():
                 yield f"Fault {event.fault}"
             case events.FaultEnded():

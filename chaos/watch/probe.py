@@ -1,6 +1,6 @@
 """Samples the probe in every API server."""
 
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import anyio
@@ -40,7 +40,11 @@ class ProbeWatcher:
 
     async def look(self) -> None:
         paths, sample = self._probe.sockets("api"), ProbeSample(clock.now())
-        self._known = {path: self._known[path] for path in paths if path in self._known}
+        if self._known.keys() - paths:
+            # A restart. Connecting removes the sockets that the old workers left behind.
+            async with AsyncExitStack() as stack:
+                await self._probe.lines("worker", stack)
+            self._known = {path: self._known[path] for path in paths if path in self._known}
         answers = 0
         for path in paths:
             with suppress(ProbeError, msgspec.ValidationError):

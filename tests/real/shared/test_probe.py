@@ -24,7 +24,7 @@ def test_each_harmless_fault_takes_effect_and_harms_nobody_else(vllm, tmp_path):
     faults = (f'[[faults]]\n{text}\nat = "{at}s"\n' for at, text in enumerate(FAULTS, 1))
     (tmp_path / "probe.toml").write_text("".join(faults))
     sight = ["--url", vllm.url, "--server-log", vllm.log, "--probe-dir", vllm.probe_dir]
-    load = ["--workloads", "chat", "--users", "4", "--duration", "30s", "--seed", "1"]
+    load = ["--workloads", "chat", "--users", "4", "--duration", "32s", "--seed", "1"]
     run = soak(tmp_path, "probe.toml", *sight, *load, "--allow-disruption", timeout=300)
 
     assert run.status == 0, run.output
@@ -32,8 +32,10 @@ def test_each_harmless_fault_takes_effect_and_harms_nobody_else(vllm, tmp_path):
     assert [e.took_effect for e in events if isinstance(e, FaultEnded)] == [True] * len(FAULTS)
     fates = [event for event in events if isinstance(event, VictimFate)]
     assert [fate.client_got for fate in fates if fate.client_got in (None, "HTTP 200")] == []
+    # Whether this one shows is up to the server's garbage collector.
+    certain = run.signatures() - {"task:streamed-not-aborted@raise-in-send"}
     # A defect of vLLM 0.35.0, which streamed requests do not have.
-    assert run.signatures() == {"task:non-streamed-not-aborted@cancel-request-task"}, run.output
+    assert certain == {"task:non-streamed-not-aborted@cancel-request-task"}, run.output
     assert fates[-1].tokens_after > 0
     assert max(event.lag for event in events if isinstance(event, ProbeSample)) > 1
     totals = run.totals
