@@ -22,8 +22,10 @@ class FaultWindow:
     ended: float | None = None
     missed: bool = False
 
-    def covers(self, at: float) -> bool:
-        return self.fired.at <= at and (self.ended is None or at <= self.ended + AFTERGLOW)
+    def covers(self, at: float, since: float = 0.0) -> bool:
+        if self.ended is not None and (since > self.ended or at > self.ended + AFTERGLOW):
+            return False
+        return self.fired.at <= at
 
 
 class History:
@@ -79,9 +81,9 @@ class History:
     def total(self, outcome: Outcome | None = None) -> int:
         return sum(n for (_, had), n in self.requests.items() if outcome in (None, had))
 
-    def fault_at(self, at: float) -> events.FaultFired | None:
-        """The newest fault whose effects could show at that time."""
-        return next((w.fired for w in reversed(self.fault_windows) if w.covers(at)), None)
+    def fault_at(self, at: float, since: float = 0.0) -> events.FaultFired | None:
+        """The newest fault whose effects could show at that time, in something begun `since`."""
+        return next((w.fired for w in reversed(self.fault_windows) if w.covers(at, since)), None)
 
     def outage_at(self, at: float, lead: float = AFTERGLOW) -> Outage | None:
         """A server falls before the first sign of it: `lead` says by how long."""

@@ -102,8 +102,7 @@ class Settler:
             fault = window.fired
             if not self._reaches(fault.fault, attempt.workload):
                 continue
-            began_in_time = window.ended is None or attempt.started <= window.ended
-            if began_in_time and window.covers(attempt.ended) and symptom.harm in fault.excuses:
+            if window.covers(attempt.ended, attempt.started) and symptom.harm in fault.excuses:
                 return Symptom("excused", fault.fault)
         if symptom.harm == "stall" and any(
             began < attempt.ended and attempt.last_progress < ended for began, ended in self._pauses
@@ -132,7 +131,7 @@ class Settler:
             return Symptom("excused", "gateway")
         if symptom.harm == "stall":
             symptom = self.stalls.judge(attempt, symptom)
-        nearby = self._history.fault_at(attempt.ended)
+        nearby = self._history.fault_at(attempt.ended, since=attempt.started)
         fault = attempt.socket_fault or (nearby.fault if nearby else None)
         if symptom.outcome == "failed":
             return symptom._replace(name=provoked_by(symptom.name, fault))

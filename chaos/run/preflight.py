@@ -57,5 +57,6 @@ def _firings(selection: Selection, history: History) -> Iterator[Firing]:
     for due in schedule(selection.scheduled_faults, scenario.seed or 0, span):
         fault = FAULTS[due.choice.name](due.choice)
         assert isinstance(fault, ScheduledFault)
-        pause = (due.choice.lasts or fault.lasts) if "stall" in fault.excuses else 0
-        yield Firing(due.at, fault.name, fault.lethal, 0 if fault.lethal else pause)
+        silences = "stall" in fault.excuses and not (fault.lethal or fault.excuses_only)
+        pause = (due.choice.lasts or fault.lasts) if silences else 0
+        yield Firing(due.at, fault.name, fault.lethal, pause)

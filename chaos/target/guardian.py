@@ -136,7 +136,8 @@ def _guard() -> None:
             else:
                 duties.pop(number, None)
     # Newest first, but a frozen process does not wait for a slow command.
-    for standing in sorted(reversed(duties.values()), key=lambda d: not isinstance(d, SendSignal)):
+    newest_first = list(duties.values())[::-1]
+    for standing in sorted(newest_first, key=lambda duty: not isinstance(duty, SendSignal)):
         standing.carry_out()
 
 
