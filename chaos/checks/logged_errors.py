@@ -24,7 +24,8 @@ class LoggedErrors(Check):
         fault = self.history.fault_at(event.at)
         expected = is_injected(incident) or (fault is not None and bool(fault.excuses))
         fallout = incident.aftermath or self.history.outage_at(event.at) is not None
-        if incident.kind != "cancel_scope" and (expected or fallout or incident.warning):
+        harmless = incident.warning or incident.handled
+        if incident.kind != "cancel_scope" and (expected or fallout or harmless):
             return
         what = f"{cause.type}: {cause.message}".rstrip(": ") if cause else "a traceback"
         place = f" (at {cause.frame})" if cause and cause.frame else ""

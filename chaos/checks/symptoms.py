@@ -53,6 +53,10 @@ def symptom_of(attempt: Attempt) -> Symptom:
             return Symptom("failed", f"stall:mid-stream:{api}", "A stream stopped", "stall")
         case "no-first-token":
             return Symptom("failed", f"stall:no-first-token:{api}", "No token came", "stall")
+        case _ if attempt.invites_refusal and attempt.last_progress <= attempt.started:
+            summary = "Invalid input should get a 4xx, but the connection was cut."
+            name = f"invalid-input:connection-cut:{api}"
+            return Symptom("failed", name, summary, "cut", "warning")
         case _:
             summary = f"The connection ended before the response did ({attempt.detail})."
             return Symptom("failed", f"requests:connection-cut:{api}", summary, "cut")

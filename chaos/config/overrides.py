@@ -107,6 +107,7 @@ def _workloads(scenario: Scenario, options: Options) -> list[WorkloadChoice]:
     choices = []
     for name, weight in weights.items():
         choice = known.get(name) or WorkloadChoice(WORKLOADS[name].name)
+        convert(choice.options, WORKLOADS[name].Options, f"--workloads {name}")
         weight = choice.weight if weight is None else weight
         table = {"name": name, "weight": weight, "options": choice.options}
         choices.append(convert(table, WorkloadChoice, f"--workloads {name}"))

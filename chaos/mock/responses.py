@@ -23,12 +23,14 @@ def accept(
     body.n, body.stream_options = 1, None
     body.response_format = body.text.format if body.text else None
     items = [Item(role="user", content=body.input)] if isinstance(body.input, str) else body.input
-    for tool in body.tools or ():
+    # Like vLLM without a tool server, it accepts the code interpreter and never calls it.
+    functions = [tool for tool in body.tools or () if tool.get("type") != "code_interpreter"]
+    for tool in functions:
         require(tool.get("type") == "function", "Only function tools are supported.", "tools")
     asked = body.tool_choice or "auto"
     toolbox = Toolbox(
-        convert(body.tools or [], list[Function], "tools"),
-        "none" if asked == "auto" and not body.tools else asked,
+        convert(functions, list[Function], "tools"),
+        "none" if asked == "auto" and not functions else asked,
         parallel=body.parallel_tool_calls is not False,
         has_result=items[-1].type == "function_call_output",
     )

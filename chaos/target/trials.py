@@ -109,6 +109,8 @@ def _responses() -> Iterator[Trial]:
     effort = {"input": "What is 17 times 23?", "reasoning": {"effort": "low"}}
     remedy = "Serve a reasoning model with its --reasoning-parser."
     yield Trial("responses-reasoning", RESPONSES, effort, remedy, needs, lambda c: c.reasoning, 64)
+    built_in = {"tools": [{"type": "code_interpreter", "container": {"type": "auto"}}]}
+    yield Trial("built-in-tools", RESPONSES, built_in, "Start vLLM with --tool-server.", needs)
     yield Trial("responses-tools", RESPONSES, clock, _PARSER, (*needs, "tools"))
     needs = ("responses-tools",)
     history = {"input": _HELLO + toolbox.responses_exchange(_CALLS[:1], Random(0))}

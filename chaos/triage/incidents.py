@@ -33,6 +33,7 @@ class Incident(Struct, frozen=True):
     starting: bool = False  # The engine died before it was ready.
     aftermath: bool = False  # Raised while the server was going down, so probably a consequence.
     warning: bool = False  # vLLM logged it as a warning, and went on.
+    handled: bool = False  # vLLM refused a request, or passed on a call that it could not parse.
 
 
 def signature(kind: Kind, cause: RootCause) -> str:

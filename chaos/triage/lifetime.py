@@ -205,4 +205,15 @@ def _incident(trace: Trace, reading: Reading, *, aftermath: bool) -> Incident:
         cancelled_as_context=reading.cancelled_as_context,
         aftermath=aftermath,
         warning=trace.warning,
+        handled=_is_handled(trace),
     )
+
+
+def _is_handled(trace: Trace) -> bool:
+    if not trace.chain:
+        return False
+    last = trace.chain[-1]
+    # A stack starts at the frame that caught the exception.
+    caught_in = last.stack.lstrip().partition("\n")[0]
+    unparsed = last.type == "JSONDecodeError" and caught_in.endswith(" in extract_tool_calls")
+    return unparsed or last.type == "VLLMValidationError"

@@ -17,7 +17,7 @@ _MOST_CALLS = 3
 class Mcp(Accompanied):
     name = "mcp"
     summary = "Responses whose built-in tool calls go to an MCP server, streamed and not."
-    needs = ("responses",)
+    needs = ("responses", "built-in-tools")
     companion = "chaos.toolserver.companion:ToolCompanion"
 
     class Options(Accompanied.Options, frozen=True):

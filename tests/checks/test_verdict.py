@@ -101,3 +101,19 @@ def test_findings_and_evidence_are_bounded_and_no_failure_is_lost():
     assert sum(finding.count for finding in findings) == 3000
     assert max(len(finding.evidence) for finding in findings) == MOST_EVIDENCE
     assert max(len(text) for f in findings for text in f.evidence) == LONGEST_EVIDENCE
+
+
+def test_a_traceback_that_vllm_handled_is_no_finding():
+    story = Story().busy()
+    story.tell(events.Logged(200, incident("exception", 200, "exception:refusal", handled=True)))
+    story.tell(events.Logged(201, incident("exception", 201, "exception:bug")))
+    assert found(story.end()) == {"exception:bug": "warning"}
+
+
+def test_a_cut_is_only_a_warning_for_invalid_input_that_got_no_token():
+    before = attempt(200, "cut", started=199, last_progress=199, invites_refusal=True)
+    after = attempt(200, "cut", started=198, last_progress=199, invites_refusal=True)
+    assert found(Story().busy().requests(before, after).end()) == {
+        "invalid-input:connection-cut:chat": "warning",
+        "requests:connection-cut:chat": "error",
+    }

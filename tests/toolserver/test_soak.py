@@ -14,7 +14,6 @@ SCENARIO = """
 users = 2
 workloads = { chat = 1, mcp = 1 }
 timeouts = { idle = "1s" }
-waivers = [{ signature = "requests:http-400:responses:*", reason = "The mock has no such tool." }]
 """
 
 

@@ -15,7 +15,8 @@ def test_smoke_survives_an_engine_kill_on_real_vllm(tmp_path):
     assert run.status == 0, run.output
     totals = run.totals
     assert totals["engine_deaths"] == totals["injected_deaths"] == 1
-    assert totals["failed"] == totals["cancelled_errors"] == 0
+    assert totals["cancelled_errors"] == 0
+    assert totals["failed"] == sum(f["count"] for f in run.verdict["findings"] if f["waived"])
     assert min(totals["ok"], totals["abandoned"], totals["excused"]) > 0
     assert all(run.verdict["workloads"].values())
     # A defect of vLLM 0.35.0, which must show without failing the run.
