@@ -44,8 +44,8 @@ class LoadLink:
 
     @property
     def is_current(self) -> bool:
-        """The load has reported since it learned the latest pace."""
-        return self._obeyed == self.pace.number
+        """The load has reported since it learned the latest pace, or has not begun."""
+        return self._obeyed == self.pace.number or not self.has_reported
 
     @property
     def is_drained(self) -> bool:

@@ -24,6 +24,8 @@ from chaos.watch.recorder import Recorder, until
 # How long a lost server gets to exit, its log to name a cause, and its children to follow.
 _EXIT_GRACE, _LOG_GRACE, _ORPHAN_GRACE = 30.0, 4.0, 5.0
 _FIRST_TOKEN_TRIES = 3
+# Tokens that were on their way when the server was lost arrive within this time.
+_LAST_TOKENS = 2.0
 
 
 class Supervisor:
@@ -82,7 +84,7 @@ class Supervisor:
             return
         self._link.set_pace(0)
         patience = min(_EXIT_GRACE, self._timeouts.stall)
-        left_hanging = not await until(lambda: self._link.is_answered, self._timeouts.stall)
+        left_hanging = await self._leaves_clients_hanging()
         waiting = self._link.waiting if left_hanging and self._link.is_current else 0
         if self._server.is_launched and outage.signs.keys() != {"hang"}:
             await until(lambda: self._server.has_exited, outage.began + patience - clock.now())
@@ -98,6 +100,15 @@ class Supervisor:
             )
         )
         self._link.set_pace(0, abandon=True)
+
+    async def _leaves_clients_hanging(self) -> bool:
+        """A server that drains its requests before it stops may take its time."""
+        while True:
+            token_at = self._pulse.token_at
+            if await until(lambda: self._link.is_answered, self._timeouts.stall):
+                return False
+            if self._pulse.token_at - token_at < _LAST_TOKENS:
+                return True
 
     async def _await_cause(self, outage: Outage) -> None:
         if self._server.is_launched and self._server.has_exited:
