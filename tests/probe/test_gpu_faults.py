@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.harness import wait_until
+from tests.harness import mock_command, soak, wait_until
 from tests.probe.harness import fault, toy_server
 
 pytestmark = pytest.mark.anyio
@@ -50,3 +50,24 @@ async def test_gpu_memory_is_taken_and_given_back(gpu_toy):
     async with gpu_toy.struck_by(fault("gpu-memory-hog", of_free=0.5)):
         assert free_memory() < 0.6 * before
     wait_until(lambda: free_memory() > 0.9 * before, timeout=120)
+
+
+SURVIVABLE = """
+from chaos.faults import FAULTS
+
+class Squeeze(FAULTS["kill-engine"]):
+    name, summary, survivable, lasts = "squeeze", "May or may not kill.", True, 1
+
+    async def inject(self, reach):
+        return await super().inject(reach) if {kills} else "nothing vital"
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kills", [False, True])
+def test_a_survivable_fault_does_its_job_whether_or_not_the_server_dies(tmp_path, kills):
+    (tmp_path / "squeeze.py").write_text(SURVIVABLE.format(kills=kills))
+    options = ["--plugin", "squeeze.py", "--faults", "squeeze", "--duration", "4s"]
+    run = soak(tmp_path, *options, "--", *mock_command())
+    assert run.status == 0, run.output
+    assert run.totals["engine_deaths"] == run.totals["injected_deaths"] == kills

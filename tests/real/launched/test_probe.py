@@ -1,4 +1,4 @@
-"""The task and step faults that lose the server, under the mp executor and two API servers."""
+"""The task and step faults that lose the server."""
 
 import pytest
 
@@ -7,7 +7,6 @@ from chaos.run.journal import read_journal
 from tests.harness import soak
 
 pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
-SERVER = ["vllm", "serve", "--distributed-executor-backend", "mp", "--api-server-count", "2"]
 FAULTS = [
     'name = "step-illegal-access"',
     'name = "step-out-of-memory"',
@@ -20,8 +19,8 @@ FAULTS = [
 def test_each_lethal_fault_takes_effect_and_is_judged(tmp_path):
     faults = (f'[[faults]]\n{text}\nat = "{2 * at}s"\n' for at, text in enumerate(FAULTS, 1))
     (tmp_path / "probe.toml").write_text("".join(faults))
-    load = ["--workloads", "chat", "--users", "4", "--duration", "14s", "--stall-timeout", "10s"]
-    run = soak(tmp_path, "probe.toml", *load, "--standin", "--", *SERVER, timeout=2400)
+    load = ["--workloads", "chat", "--users", "4", "--duration", "14s", "--stall-timeout", "8s"]
+    run = soak(tmp_path, "probe.toml", *load, "--standin", timeout=2400)
 
     assert list(run.verdict["faults"].values()) == [1] * len(FAULTS), run.output
     assert run.totals["engine_deaths"] == run.totals["injected_deaths"] == len(FAULTS) - 1
@@ -40,3 +39,15 @@ def test_each_lethal_fault_takes_effect_and_is_judged(tmp_path):
     }, run.output
     without_cause = {each for each in run.signatures() if each.startswith("root-cause")}
     assert without_cause == {"root-cause:missing@cancel-output-handler"}
+
+
+def test_it_reaches_worker_processes_and_several_api_servers(tmp_path):
+    faults = ["--faults", "cancel-request-task,step-illegal-access"]
+    load = ["--workloads", "chat", "--users", "4", "--duration", "16s"]
+    server = ["vllm", "serve", "--distributed-executor-backend", "mp", "--api-server-count", "2"]
+    run = soak(tmp_path, *faults, *load, "--standin", "--", *server, timeout=1200)
+
+    assert run.status == 0, run.output
+    assert run.totals["injected_deaths"] == 1
+    assert "task:non-streamed-not-aborted@cancel-request-task" in run.signatures()
+    assert not any(each.startswith("root-cause") for each in run.signatures())
