@@ -14,7 +14,7 @@ _ENGINE_LOOP = re.compile(
 )
 _WORKER_LOOP = re.compile(
     r", in (?:worker_busy_loop|worker_main|_run_worker_process|execute_method"
-    r"|process_(?:in|out)put_sockets?)\b"
+    r"|_execute_worker_rpc|process_(?:in|out)put_sockets?)\b"
 )
 _MODEL_STEP = re.compile(
     r", in (?:execute_model\w*|sample_tokens|start_worker_execution_loop|execute_dummy_batch"

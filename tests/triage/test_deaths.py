@@ -276,3 +276,10 @@ def test_engines_that_fail_to_start_together_are_one_death():
     )
     assert only(start).starting
     assert len(deaths(start * 3)) == 3
+
+
+@pytest.mark.parametrize("loop", ["worker_busy_loop", "_execute_worker_rpc"])
+def test_a_workers_failed_step_outranks_the_error_that_it_sets_off(loop):
+    frames = (f"vllm/v1/executor/multiproc_executor.py:{loop}", *MODEL)
+    log = logged("WorkerProc hit an exception.\n" + traceback(CUDA, frames), "")
+    assert only(log + engine_crash("KeyError: 'r1'", ())).root_cause.known == "cuda-illegal-access"

@@ -34,6 +34,10 @@ class Runner:
         # None for a request whose prompt is not all in yet.
         self._contexts: dict[str, array[int] | None] = {}
 
+    @property
+    def awaits_sampling(self) -> bool:
+        return bool(self._contexts)
+
     def update(self, step: Any) -> None:
         for request_id in (*step.finished_req_ids, *(step.preempted_req_ids or ())):
             self.running.pop(request_id, None)

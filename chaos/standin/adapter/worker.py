@@ -81,6 +81,8 @@ class StandinWorker(WorkerBase):  # type: ignore[misc]
         return None
 
     def sample_tokens(self, grammar_output: Any) -> Any:
+        if not self.runner.awaits_sampling:
+            return None  # The step failed. As on a GPU, this makes the engine raise its error.
         return PendingOutput(self.runner.sample(grammar_output), self.pacing.busy_until)
 
     def execute_dummy_batch(self) -> None:
