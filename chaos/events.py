@@ -33,6 +33,15 @@ class Event(Struct, tag=True, tag_field="event", omit_defaults=True):
     at: float
 
 
+class Baseline(Struct):
+    """What an earlier run found."""
+
+    run: str
+    requests: int
+    counts: dict[str, int]
+    faults: dict[str, int]
+
+
 class RunStarted(Event):
     version: str
     scenario_name: str
@@ -42,6 +51,7 @@ class RunStarted(Event):
     strict: bool
     preflight: bool = False
     direct_url: str | None = None
+    baseline: Baseline | None = None
 
 
 class Listening(Event):
@@ -95,6 +105,8 @@ class Aftermath(Event):
     clients_waiting: int = 0
     health_says_ok: bool = False
     orphans: list[str] = []
+    # After a hang: where its stacks were saved, or why they were not.
+    stacks: str | None = None
 
 
 class RecoveryFailed(Event):

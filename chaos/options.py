@@ -9,6 +9,7 @@ HELP = {
     "scenario": "A scenario's TOML file, or the name of a built-in one.",
     "direct_url": "vLLM's own URL, for watching, when the load goes through a gateway.",
     "server_log": "The server's log file, for root causes and CancelledErrors.",
+    "server_log_command": "A command that prints the log, such as 'kubectl logs -f POD'.",
     "pid": "The server's process id (or its supervisor's), to watch it and for process faults.",
     "tool_server": "The `vllm-chaos tool-server` that the server uses, for the mcp workload.",
     "probe_dir": "The directory of the server's probe, for task and step faults. See probe-env.",
@@ -16,6 +17,9 @@ HELP = {
     "seed": "Decides every request and the fault schedule. Default: a new one.",
     "out": "The run folder. Default: a new one under runs/.",
     "strict": "Warnings fail the run too.",
+    "fail_fast": "Stop at the first finding that fails the run.",
+    "baseline": "An earlier run's folder. Errors that it had as often become warnings.",
+    "on_exit": "A command to run however the run ends.",
     "workloads": "Comma-separated workloads, each NAME or NAME=WEIGHT.",
     "faults": "Comma-separated faults, or none.",
     "plugin": "A Python file with workloads, faults or checks of your own. May be repeated.",
@@ -42,6 +46,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     standin: bool = False
     direct_url: str | None = None
     server_log: str | None = None
+    server_log_command: str | None = None
     pid: int | None = None
     tool_server: str | None = None
     probe_dir: str | None = None
@@ -52,6 +57,9 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     seed: int | None = None
     out: str | None = None
     strict: bool = False
+    fail_fast: bool = False
+    baseline: str | None = None
+    on_exit: str | None = None
     workloads: str | None = None
     faults: str | None = None
     model: str | None = None

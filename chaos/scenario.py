@@ -11,6 +11,7 @@ Users = Annotated[int, Meta(ge=1, le=MOST_USERS)]
 Rate = Annotated[float, Meta(gt=0, le=100_000)]
 Share = Annotated[float, Meta(gt=0, le=1)]
 Weight = Annotated[float, Meta(gt=0, le=1e6)]
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Text = Annotated[str, Meta(min_length=1)]
 
 
@@ -99,6 +100,20 @@ class Waiver(Section, frozen=True):
     reason: Text
 
 
+class Gate(Section, frozen=True):
+    """The limits of a release."""
+
+    unplanned_deaths: Annotated[int, Meta(ge=0)] = 0
+    failure_rate: Annotated[float, Meta(ge=0, le=1)] | None = None
+    cancelled_errors_per_million: Amount | None = None
+    first_token: Duration | None = None
+    inter_token: Duration | None = None
+    percentile: Annotated[float, Meta(gt=0, lt=100)] = 99.0
+    recovery: Duration | None = None
+    leak_mb_per_hour: Amount | None = None
+    fail_fast: bool = False
+
+
 class Scenario(Section, frozen=True):
     description: str = ""
     duration: Duration | None = None
@@ -110,6 +125,8 @@ class Scenario(Section, frozen=True):
     faults: list[FaultChoice] = []
     stages: list[Stage] = []
     waivers: list[Waiver] = []
+    on_exit: list[str] = []
+    gate: Gate = field(default_factory=Gate)
     timeouts: Timeouts = field(default_factory=Timeouts)
     client: Client = field(default_factory=Client)
     server: Server = field(default_factory=Server)

@@ -29,6 +29,8 @@ class Finding(Struct):
     advice: str | None = None
     waived: bool = False
     waiver_reason: str | None = None
+    # Why an error counts only as a warning.
+    allowance: str | None = None
     bundle: str | None = None
 
 

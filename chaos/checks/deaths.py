@@ -13,12 +13,13 @@ class Deaths(Check):
         evidence = ["\n".join(sign.detail for sign in outage.signs.values())]
         evidence += [sign.incident.excerpt for sign in outage.signs.values() if sign.incident]
         signature, summary = self._describe(outage)
+        stacks = outage.aftermath.stacks if outage.aftermath else None
         self.report(
             provoked_by(signature, outage.during),
             "warning" if outage.kind == "unreachable" else "error",
             summary,
             evidence=evidence,
-            advice=outage.cause.advice if outage.cause else None,
+            advice=outage.cause.advice if outage.cause else stacks,
         )
 
     def _describe(self, outage: Outage) -> tuple[str, str]:

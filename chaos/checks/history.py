@@ -162,7 +162,7 @@ class History:
         for count in tally.counts:
             self.requests[count.workload, count.outcome] += count.requests
             # The names of failures are unbounded, and the findings hold them.
-            if count.outcome != "failed":
+            if count.outcome != "failed" or count.symptom == "outage":
                 self.symptoms[count.outcome, count.symptom] += count.requests
         self.exercised.update(tally.exercised)
         self.faults_fired.update(tally.socket_faults)

@@ -6,10 +6,12 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from chaos.checks.allowances import apply_allowances
 from chaos.checks.base import CHECKS, Check, Finding
 from chaos.checks.figures import RecoveryTable
 from chaos.checks.history import History
 from chaos.checks.outages import Outage
+from chaos.checks.strength import StrengthMeter
 from chaos.checks.verdict import Result, Skip, Totals, Verdict
 from chaos.events import OUTCOMES, Event
 from chaos.histogram import Histogram
@@ -24,6 +26,7 @@ class Judge:
         self._crashes: dict[str, str] = {}
         self._checks: list[Check] = []
         self._recovery = RecoveryTable(self.history)
+        self._strength = StrengthMeter(self.history)
         for kind in checks:
             try:
                 self._checks.append(kind(self.history))
@@ -34,6 +37,7 @@ class Judge:
         """Returns the outage whose kind this event settles, if any."""
         outage = self.history.observe(event)
         self._recovery.observe(event)
+        self._strength.tick()
         self._ask_each(lambda check: check.observe(event))
         if outage:
             self._ask_each(lambda check: check.observe_outage(outage))
@@ -49,13 +53,20 @@ class Judge:
                     twin.evidence = twin.evidence or finding.evidence
                 else:
                     merged[signature] = self._with_waiver(finding)
-        return sorted(merged.values(), key=lambda f: (f.waived, f.severity != "error", f.first_at))
+        findings = list(merged.values())
+        findings += map(self._with_waiver, apply_allowances(findings, self.history))
+        return sorted(findings, key=lambda f: (f.waived, f.severity != "error", f.first_at))
+
+    def failing(self, findings: list[Finding]) -> list[Finding]:
+        strict = self.history.started is not None and self.history.started.strict
+        # --strict does not take back what the gate or the baseline has allowed.
+        counted = (f for f in findings if not (f.waived or f.allowance))
+        return [finding for finding in counted if strict or finding.severity == "error"]
 
     def verdict(self) -> Verdict:
         history, findings = self.history, self.findings()
         started, load = history.started, history.load
-        strict = started is not None and started.strict
-        failing = [f for f in findings if not f.waived and (strict or f.severity == "error")]
+        failing = self.failing(findings)
         doubts = [d for _, found in self._ask_each(lambda c: list(c.doubts())) for d in found]
         skipped = [Skip(skip.kind, skip.name, skip.reason) for skip in history.skipped]
         for check, reason in self._ask_each(lambda check: check.why_skipped()):
@@ -78,6 +89,7 @@ class Judge:
             workloads={name: history.exercised[name] for name in (load.workloads if load else ())},
             faults=dict.fromkeys(load.faults if load else (), 0) | history.faults_fired,
             recovery=self._recovery.rows(),
+            strength=self._strength.read(),
             skipped=skipped,
             observed=sorted(history.ever_seen),
             first_token_seconds=_percentiles(history.first_token),

@@ -3,7 +3,7 @@ from chaos.checks.cancellations import is_injected
 from chaos.events import Event, Logged, Severity
 from chaos.text import shorten
 
-NO_LOG = "Pass --server-log FILE, or launch the server with `vllm-chaos soak -- vllm serve ...`."
+NO_LOG = "Pass --server-log FILE or --server-log-command, or let `vllm-chaos soak` launch it."
 
 _SEVERITIES: dict[str, Severity] = {
     "cancel_scope": "error",

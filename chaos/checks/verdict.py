@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from chaos.checks.base import Finding
 from chaos.checks.figures import RecoveryFigures
+from chaos.checks.strength import Strength
 
 Result = Literal["pass", "fail", "inconclusive"]
 EXIT_STATUS: dict[Result, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -52,6 +53,7 @@ class Verdict(Struct, kw_only=True):
     workloads: dict[str, int]
     faults: dict[str, int]
     recovery: list[RecoveryFigures]
+    strength: Strength
     skipped: list[Skip]
     observed: list[str]
     first_token_seconds: dict[str, float | None]

@@ -51,6 +51,7 @@ def override(scenario: Scenario, default: Scenario, options: Options) -> Scenari
         users=scenario.users if scenario.users or scenario.rate else default.users,
         seed=secrets.randbelow(10**9) if scenario.seed is None else scenario.seed,
         plugins=scenario.plugins + [str(Path(file).resolve()) for file in options.plugin],
+        gate=replace(scenario.gate, fail_fast=scenario.gate.fail_fast or options.fail_fast),
         timeouts=timeouts,
         client=client,
         workloads=_workloads(scenario, options) or default.workloads,

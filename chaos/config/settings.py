@@ -9,11 +9,14 @@ from pathlib import PurePath
 import msgspec
 from msgspec.structs import replace
 
+from chaos.config.baseline import load_baseline
+from chaos.config.commands import require_program, split_command
 from chaos.config.endpoint import endpoint_for, secrets_in
 from chaos.config.overrides import override
 from chaos.config.scenario_file import DEFAULT_SCENARIO, is_built_in, load_scenario
 from chaos.durations import format_duration
 from chaos.errors import UsageError
+from chaos.events import Baseline
 from chaos.faults import FAULTS, SocketFault
 from chaos.options import Options
 from chaos.plugins import load_plugins
@@ -37,6 +40,8 @@ class Settings:
     # Whether the user chose them, as opposed to a built-in scenario.
     names_workloads: bool
     names_faults: bool
+    log_command: list[str]
+    baseline: Baseline | None
 
 
 def settings_from(options: Options, env: Mapping[str, str] = os.environ) -> Settings:
@@ -65,6 +70,8 @@ def settings_from(options: Options, env: Mapping[str, str] = os.environ) -> Sett
         Redactor(secrets_in(endpoint, command, env)),
         names_workloads=options.workloads is not None or (is_own and bool(written.workloads)),
         names_faults=options.faults is not None or is_own,
+        log_command=split_command(options.server_log_command, "--server-log-command"),
+        baseline=load_baseline(options.baseline) if options.baseline else None,
     )
 
 
@@ -75,7 +82,10 @@ def _launch(options: Options, env: Mapping[str, str]) -> tuple[list[str], Mappin
             "Name a server: --url URL to attach to one, `-- vllm serve MODEL ...` to launch one, "
             "or --standin for real vLLM without a GPU."
         )
-    if (command or options.standin) and (options.pid is not None or options.server_log):
+    if options.server_log and options.server_log_command:
+        raise UsageError("Give --server-log or --server-log-command, not both.")
+    names_a_log = options.server_log or options.server_log_command
+    if (command or options.standin) and (options.pid is not None or names_a_log):
         raise UsageError("--pid and --server-log are for --url. A launched server needs neither.")
     if options.standin:
         if command and [PurePath(command[0]).name, *command[1:2]] != ["vllm", "serve"]:
@@ -103,6 +113,8 @@ def _check_consistency(scenario: Scenario) -> None:
         raise UsageError(
             "The extra body holds a date, nan or inf, which JSON lacks. Put it in quotes."
         ) from None
+    if scenario.on_exit:
+        require_program(scenario.on_exit, "on_exit")
     faults = [FAULTS[choice.name](choice) for choice in scenario.faults]
     share = sum(fault.plan().share for fault in faults if isinstance(fault, SocketFault))
     if share > 1.000001:

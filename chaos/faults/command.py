@@ -1,5 +1,4 @@
 import shlex
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from chaos.events import Harm
 from chaos.faults.base import MissedError, ScheduledFault
 from chaos.faults.reach import Reach
 from chaos.scenario import Duration, FaultChoice
-from chaos.target.child import Child
+from chaos.target.child import Child, can_run
 from chaos.target.guardian import RunCommand
 from chaos.text import shorten
 
@@ -41,7 +40,7 @@ class Command(ScheduledFault):
 
     def why_unavailable(self, reach: Reach) -> str | None:
         for argv in filter(None, (self.options.inject, self.options.undo)):
-            if any("\0" in word for word in argv) or not shutil.which(argv[0]):
+            if not can_run(argv):
                 return f"There is no program {argv[0]!r}. Give each argument as its own item."
         return None
 

@@ -1,6 +1,7 @@
 """The verdict in the terminal."""
 
 from collections.abc import Iterator, Sequence
+from math import ceil
 from pathlib import Path
 from textwrap import indent
 
@@ -9,6 +10,7 @@ from rich.text import Text
 from chaos.checks.base import Finding
 from chaos.checks.figures import RecoveryFigures, Spread
 from chaos.checks.logged_errors import NO_LOG
+from chaos.checks.strength import Strength
 from chaos.checks.verdict import Verdict
 from chaos.durations import format_duration
 from chaos.events import OUTCOMES
@@ -40,6 +42,9 @@ def print_verdict(verdict: Verdict, folder: Path, outlook: Sequence[str] = ()) -
     console.print(
         Text.assemble(f"\n{title}: ", (verdict.verdict.upper(), _STYLES[verdict.verdict]))
     )
+    if verdict.verdict == "pass" and not verdict.preflight:
+        for line in _strength(verdict.strength):
+            console.print(f"  {line}")
     shown = {finding.summary for finding in verdict.findings}
     if verdict.verdict == "fail":
         failing = sum(reason in shown for reason in verdict.reasons)
@@ -78,6 +83,19 @@ def _figures(verdict: Verdict) -> Iterator[str]:
             yield f"Skipped the {skip.kind} {skip.name}. {skip.reason}"
 
 
+def _strength(strength: Strength) -> Iterator[str]:
+    if (bound := strength.deaths_per_million_under) is not None:
+        rounded = f"{bound:.2g}" if bound < 10 else f"{ceil(bound):,}"
+        yield (
+            f"No unplanned death in {strength.requests:,} requests and {strength.hours:.3g} hours: "
+            f"under {rounded} per million requests, at 95% confidence."
+        )
+    yield (
+        f"Longest server lifetime: {format_duration(strength.longest_lifetime_seconds)}. "
+        f"Faults excused requests for {strength.share_of_time_excused:.1%} of the time."
+    )
+
+
 def _recovery(rows: list[RecoveryFigures]) -> Iterator[str]:
     def worst(spread: Spread) -> str:
         return "-" if spread.worst is None else format_duration(spread.worst)
@@ -96,6 +114,7 @@ def _finding(finding: Finding) -> Text:
     lines = [
         finding.summary,
         finding.advice,
+        finding.allowance,
         finding.waiver_reason and f"Waived: {finding.waiver_reason}",
     ]
     body = "".join(f"\n{indent(printable(line), '  ')}" for line in lines if line)

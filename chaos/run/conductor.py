@@ -35,6 +35,7 @@ from chaos.text import REDACTED
 from chaos.watch.log import LogWatcher
 from chaos.watch.pulse import Pulse
 from chaos.watch.recorder import Recorder, until
+from chaos.watch.stacks import StackSaver
 
 
 class Result(NamedTuple):
@@ -112,7 +113,8 @@ class Conductor:
         self._progress = Progress(
             recorder.judge, lambda: self._soak.run_clock.elapsed, folder.path, exporter.url
         )
-        recorder.listeners += [exporter.refresh, self._progress.announce]
+        recorder.listeners += [exporter.refresh, self._progress.announce, self._fail_fast]
+        self._soak.supervisor.stacks = StackSaver(self._server, folder.path, settings.redactor)
         self._start_locust = partial(
             start_locust, log=folder.path / "locust.log", guardian=guardian
         )
@@ -121,7 +123,7 @@ class Conductor:
         try:
             async with anyio.create_task_group() as background:
                 background.start_soon(self._stop_on_signal, signals)
-                self._soak.watch_log(background)
+                await self._soak.watch_log(background)
                 self._record_start()
                 if self._locust_end:
                     if not self._other_load:
@@ -157,6 +159,11 @@ class Conductor:
         self._ending = self._ending or (ending, detail)
         self._course.cancel()
 
+    def _fail_fast(self, *_: object) -> None:
+        judge = self._recorder.judge
+        if judge.history.scenario.gate.fail_fast and judge.failing(judge.findings()):
+            self._stop("stopped", "it was to stop at its first failure.")
+
     async def _stop_on_signal(self, signals: AsyncIterator[signal.Signals]) -> None:
         async for received in signals:
             self._stop("stopped", f"it was stopped by {signal.Signals(received).name}.")
@@ -189,14 +196,16 @@ class Conductor:
                 settings.options.strict,
                 settings.options.preflight,
                 settings.endpoint.direct_url,
+                settings.baseline,
             )
         )
 
     def _record_end(self) -> None:
         self._log.close()
         self._link.tally(final=True)
-        if self._settings.options.server_log and self._recorder.history.load and not self._log.tail:
-            reason = "The file of --server-log did not grow during the run. Is it the right one?"
+        is_given = self._settings.options.server_log or self._settings.log_command
+        if is_given and self._recorder.history.load and not self._log.tail:
+            reason = "The log did not grow during the run. Is it the right one?"
             self._recorder.record(Skipped(clock.now(), "check", "logged-errors", reason))
         if self._journal.failure:
             self._recorder.record(TesterError(clock.now(), "journal", self._journal.failure))

@@ -8,11 +8,13 @@ import anyio
 
 from chaos import wire
 from chaos.checks.verdict import BAD_USAGE, EXIT_STATUS
+from chaos.config.commands import split_command
 from chaos.config.settings import Settings, settings_from
 from chaos.errors import UsageError
 from chaos.options import Options
 from chaos.report.summary import print_verdict
 from chaos.run.conductor import Conductor, Result
+from chaos.run.exit_hook import ExitHook
 from chaos.terminal import survive_hangup
 from chaos.text import Redactor, printable
 
@@ -20,18 +22,24 @@ from chaos.text import Redactor, printable
 def run_soak(options: Options, channel: socket.socket | None = None) -> int:
     """`channel` leads to the Locust that started us, if one did."""
     survive_hangup()
-    redactor = Redactor()
+    redactor, hook = Redactor(), ExitHook()
+    # A preflight must not free the GPUs that the real run is about to use.
+    arm = (lambda _: None) if options.preflight else hook.arm
     try:
+        arm(split_command(options.on_exit, "--on-exit"))
         settings = settings_from(options)
+        arm(settings.scenario.on_exit)
         redactor = settings.redactor
         verdict, folder, outlook = anyio.run(_conduct, settings, channel)
     except UsageError as error:
         message = printable(redactor.text(str(error)))
         if not _tell_locust(channel, wire.Notice(message, is_error=True)):
             print(f"Error: {message}", file=sys.stderr)
+        hook.run("error", BAD_USAGE, None)
         return BAD_USAGE
     print_verdict(verdict, folder, outlook)
     _tell_locust(channel, wire.Notice(f"Verdict: {verdict.verdict}. Run folder: {folder}"))
+    hook.run(verdict.verdict, EXIT_STATUS[verdict.verdict], folder)
     return EXIT_STATUS[verdict.verdict]
 
 

@@ -28,6 +28,7 @@ from chaos.target.probe import Probe
 from chaos.target.server import LaunchedServer, Server
 from chaos.watch.liveness import Liveness
 from chaos.watch.log import LogWatcher
+from chaos.watch.log_command import LogCommand
 from chaos.watch.log_file import LogFile
 from chaos.watch.metrics import watch_metrics
 from chaos.watch.probe import ProbeWatcher
@@ -83,11 +84,14 @@ class Soak:
         self._pulse = pulse
         recorder.listeners.append(self._pass_on_sample)
 
-    def watch_log(self, background: TaskGroup) -> None:
+    async def watch_log(self, background: TaskGroup) -> None:
         if isinstance(self._server, LaunchedServer):
             background.start_soon(self._server.pump_output, self._log.take)
         elif path := self._settings.options.server_log:
             background.start_soon(LogFile(Path(path)).follow, self._recorder, self._log.take)
+        elif argv := self._settings.log_command:
+            command = LogCommand(argv, self._reach.guardian, self._recorder)
+            await background.start(command.follow, self._log.take)
         else:
             return
         self._recorder.sight("log", True)

@@ -20,6 +20,7 @@ from chaos.watch.log import LogWatcher
 from chaos.watch.metrics import sample_metrics
 from chaos.watch.pulse import Pulse
 from chaos.watch.recorder import Recorder, until
+from chaos.watch.stacks import StackSaver
 
 # How long a lost server gets to exit, its log to name a cause, and its children to follow.
 _EXIT_GRACE, _LOG_GRACE, _ORPHAN_GRACE = 30.0, 4.0, 5.0
@@ -39,6 +40,7 @@ class Supervisor:
         pulse: Pulse,
         timeouts: Timeouts,
     ) -> None:
+        self.stacks: StackSaver | None = None
         self._server = server
         self._api = api
         self._recorder = recorder
@@ -83,6 +85,8 @@ class Supervisor:
         if outage is None or outage.aftermath:
             return
         self._link.set_pace(0)
+        # First, while the requests that it hangs on are still there.
+        stacks = await self.stacks.save() if self.stacks and "hang" in outage.signs else None
         patience = min(_EXIT_GRACE, self._timeouts.stall)
         left_hanging = await self._leaves_clients_hanging()
         waiting = self._link.waiting if left_hanging and self._link.is_current else 0
@@ -97,6 +101,7 @@ class Supervisor:
                 clients_waiting=waiting,
                 health_says_ok=await self._health_lies(),
                 orphans=orphans,
+                stacks=stacks,
             )
         )
         self._link.set_pace(0, abandon=True)
@@ -114,7 +119,7 @@ class Supervisor:
         if self._server.is_launched and self._server.has_exited:
             await anyio.sleep(POLL)  # Its last words are still in the pipe.
             self._log.end_lifetime()
-        elif self._history.sees("log"):
+        elif "log" in self._history.ever_seen:
             await until(lambda: outage.signs.keys() & {"log", "stop"}, _LOG_GRACE)
 
     async def _orphans(self) -> list[str]:

@@ -1,5 +1,6 @@
 """A process that we start, and that ends with us even if we are killed."""
 
+import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +12,10 @@ import psutil
 from chaos.errors import UsageError
 from chaos.target.guardian import Guardian, StopSession
 from chaos.target.processes import ProcessTree, birth
+
+
+def can_run(argv: Sequence[str]) -> bool:
+    return bool(argv) and not any("\0" in word for word in argv) and bool(shutil.which(argv[0]))
 
 
 class Child:

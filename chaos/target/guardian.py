@@ -41,10 +41,17 @@ class SendSignal(Duty):
 
 class RunCommand(Duty):
     argv: list[str]
+    variables: dict[str, str] = {}
 
     def carry_out(self) -> None:
         with suppress(OSError, subprocess.TimeoutExpired):
-            subprocess.run(self.argv, stdin=subprocess.DEVNULL, timeout=60, check=False)
+            subprocess.run(
+                self.argv,
+                env=os.environ | self.variables,
+                stdin=subprocess.DEVNULL,
+                timeout=60,
+                check=False,
+            )
 
 
 class StopSession(Duty):

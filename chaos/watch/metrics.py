@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import partial
 
 import anyio
 from msgspec.structs import astuple
@@ -12,6 +13,7 @@ from chaos.events import ServerSample
 from chaos.target.api import ServerApi
 from chaos.watch.pulse import Pulse
 from chaos.watch.recorder import Recorder
+from chaos.watch.restarts import RestartDetector
 
 _FIELDS = {
     b"vllm:num_requests_running": "running",
@@ -49,13 +51,20 @@ async def sample_metrics(api: ServerApi) -> ServerSample | None:
 
 
 async def watch_metrics(api: ServerApi, recorder: Recorder, pulse: Pulse) -> None:
-    history = recorder.history
+    history, restarts = recorder.history, RestartDetector(partial(sample_metrics, api))
+    lifetime = history.up_since
     while True:
+        if history.up_since != lifetime:
+            lifetime = history.up_since
+            restarts.forget()
         if history.is_serving:
             reply = await api.get("/metrics", timeout=_PATIENCE)
             sample, before = parse_metrics(reply.body, clock.now()), history.sample
             if reply.ok and sample.running is not None:
                 recorder.sight("metrics", True)
+                seen_at = await restarts.last_seen_before_restart(sample)
+                if seen_at and not history.sees("process") and history.up_since == lifetime:
+                    recorder.sign("exit", "/metrics shows that it was restarted.", seen_at)
                 if before and shows_work(before, sample):
                     pulse.engine_worked_at = sample.at
                 # An idle server would otherwise fill the journal with copies.

@@ -1,0 +1,86 @@
+from collections.abc import Iterator
+
+from chaos.checks.base import Check, provoked_by
+from chaos.checks.history import History
+from chaos.durations import format_duration
+from chaos.events import Event, RunEnded, ServerUp, Tally
+from chaos.histogram import Histogram
+
+
+class Gate(Check):
+    name = "gate"
+    summary = "The scenario's limits on CancelledErrors, latency and recovery time hold."
+
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
+        self._first_token, self._inter_token = Histogram(), Histogram()
+        self._disturbed_until = 0.0
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, Tally):
+            self._note_latencies(event)
+        elif isinstance(event, ServerUp):
+            self._judge_recovery(event)
+        elif isinstance(event, RunEnded):
+            # A rate or a percentile of the first few requests would say little.
+            self._judge_cancellations()
+            self._judge_latencies()
+
+    def doubts(self) -> Iterator[str]:
+        history, gate = self.history, self.history.scenario.gate
+        if not (history.ended and history.load):
+            return
+        if gate.cancelled_errors_per_million is not None and not history.sees_cancellations:
+            yield "The gate limits CancelledErrors, but they were not observed. Pass --server-log."
+        for key, limit, histogram in self._latencies():
+            if limit and not any(histogram.counts):
+                yield f"The gate limits {key}, but no stream was timed outside a fault."
+
+    def _note_latencies(self, tally: Tally) -> None:
+        history = self.history
+        slowing = any(
+            window.covers(tally.at) and (window.fired.lethal or "stall" in window.fired.excuses)
+            for window in history.fault_windows
+        )
+        if slowing or history.outage:
+            # A request reports its times when it ends, which may be well after the fault.
+            self._disturbed_until = tally.at + history.scenario.timeouts.stall
+        elif tally.at > self._disturbed_until:
+            self._first_token.merge(tally.first_token)
+            self._inter_token.merge(tally.inter_token)
+
+    def _latencies(self) -> list[tuple[str, float | None, Histogram]]:
+        gate = self.history.scenario.gate
+        return [
+            ("first_token", gate.first_token, self._first_token),
+            ("inter_token", gate.inter_token, self._inter_token),
+        ]
+
+    def _judge_latencies(self) -> None:
+        percentile = self.history.scenario.gate.percentile
+        for key, limit, histogram in self._latencies():
+            seconds = histogram.quantile(percentile / 100)
+            if limit and seconds and seconds > limit:
+                name = key.replace("_", "-")
+                was = f"The p{percentile:g} {name} time was {format_duration(seconds)}"
+                self.report(
+                    f"gate:{name}", "error", f"{was}; the limit is {format_duration(limit)}."
+                )
+
+    def _judge_recovery(self, up: ServerUp) -> None:
+        limit = self.history.scenario.gate.recovery
+        outage = self.history.outages[-1] if self.history.outages else None
+        if limit and outage and outage.ended == up.at and outage.kind != "unreachable":
+            took = up.at - (outage.injected_by.at if outage.injected_by else outage.began)
+            if took > limit:
+                was = f"The server took {format_duration(took)} to come back"
+                summary = f"{was}; the limit is {format_duration(limit)}."
+                self.report(provoked_by("gate:recovery", outage.fault), "error", summary)
+
+    def _judge_cancellations(self) -> None:
+        history, limit = self.history, self.history.scenario.gate.cancelled_errors_per_million
+        count = history.cancelled_errors.total() - history.cancelled_errors["injected"]
+        rate = 1e6 * count / max(1, history.total())
+        if limit is not None and rate > limit:
+            summary = f"{rate:,.1f} CancelledErrors per million requests; the limit is {limit:g}."
+            self.report("gate:cancelled-errors", "error", summary, count=count)

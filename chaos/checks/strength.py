@@ -1,0 +1,53 @@
+"""How much a pass shows."""
+
+from math import log
+
+from msgspec import Struct
+
+from chaos.checks.history import History
+
+CONFIDENCE = 0.95
+
+
+class Strength(Struct):
+    # Requests that reached the server and were not excused.
+    requests: int
+    hours: float
+    longest_lifetime_seconds: float
+    share_of_time_excused: float
+    # An upper bound at 95% confidence. None after an unplanned death, or with no requests.
+    deaths_per_million_under: float | None
+
+
+class StrengthMeter:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._ticked_at = self._lifetime = self._longest = self._excused = 0.0
+        self._was_serving = self._was_excusing = False
+
+    def tick(self) -> None:
+        """After every event."""
+        history = self._history
+        if history.load is None:
+            return
+        passed = history.now - (self._ticked_at or history.now)
+        self._lifetime = self._lifetime + passed if self._was_serving else 0.0
+        self._longest = max(self._longest, self._lifetime)
+        self._excused += passed * self._was_excusing
+        self._ticked_at, self._was_serving = history.now, history.is_serving
+        self._was_excusing = any(fault.excuses for fault in history.open_faults)
+
+    def read(self) -> Strength:
+        history = self._history
+        tested = history.total() - history.total("excused") - history.symptoms["rejected", "shed"]
+        span = history.now - history.load.at if history.load else 0.0
+        unplanned = any(count for (_, injected), count in history.deaths.items() if not injected)
+        return Strength(
+            requests=tested,
+            hours=(history.ended.load_seconds if history.ended else span) / 3600,
+            longest_lifetime_seconds=self._longest,
+            share_of_time_excused=self._excused / span if span else 0.0,
+            deaths_per_million_under=(
+                None if unplanned or not tested else min(1.0, -log(1 - CONFIDENCE) / tested) * 1e6
+            ),
+        )

@@ -1,0 +1,56 @@
+"""Reads what `--baseline` needs from an earlier run."""
+
+import codecs
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from chaos.errors import UsageError
+from chaos.events import Baseline
+
+LARGEST_FILE = 64 * 1024 * 1024
+_FORMAT = 1
+_Count = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class _Finding(Struct):
+    signature: str
+    count: _Count
+
+
+class _Totals(Struct):
+    requests: _Count
+
+
+class _Format(Struct):
+    format: int
+
+
+class _Verdict(Struct):
+    findings: list[_Finding]
+    totals: _Totals
+    faults: dict[str, _Count] = {}
+    preflight: bool = False
+
+
+def load_baseline(run: str) -> Baseline:
+    """`run` is a run folder, or its verdict.json."""
+    path = Path(run, "verdict.json") if Path(run).is_dir() else Path(run)
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE + 1).removeprefix(codecs.BOM_UTF8)
+        if len(data) > LARGEST_FILE:
+            raise UsageError(f"--baseline: {path} is larger than the limit of 64 MB.")
+        if (found := msgspec.json.decode(data, type=_Format).format) > _FORMAT:
+            raise UsageError(f"--baseline: {path} has format {found}. Upgrade vllm-chaos.")
+        verdict = msgspec.json.decode(data, type=_Verdict)
+    except OSError as error:
+        raise UsageError(f"--baseline: can't read {path}: {error.strerror}.") from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UsageError(f"--baseline: {path} is not a run's verdict: {error}.") from None
+    if verdict.preflight:
+        raise UsageError(f"--baseline: {run} is a preflight, which is too short to compare with.")
+    counts = {finding.signature: finding.count for finding in verdict.findings}
+    return Baseline(run, verdict.totals.requests, counts, verdict.faults)
