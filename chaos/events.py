@@ -222,6 +222,25 @@ class ProbeSample(Event):
     last_escape: str = ""
 
 
+class Usage(Struct, omit_defaults=True):
+    """What the processes of one role hold together. Memory is in bytes; None is unknown."""
+
+    processes: int | None = None
+    memory: int | None = None
+    descriptors: int | None = None
+    sockets: int | None = None
+    threads: int | None = None
+    gpu_memory: int | None = None
+
+
+class ResourceSample(Event):
+    used: dict[str, Usage]
+    # How much more each role can take before it meets a limit.
+    room: dict[str, Usage] = {}
+    # The figures are those of /metrics, for the one API server that started at this time.
+    api_started: float | None = None
+
+
 class Count(Struct, array_like=True):
     workload: str
     outcome: Outcome

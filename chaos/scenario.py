@@ -71,6 +71,11 @@ class Server(Section, frozen=True):
     strict_tools: bool = True
 
 
+class Leaks(Section, frozen=True):
+    warm_up: Duration = Duration(120)
+    interval: Duration = Duration(5)
+
+
 class WorkloadChoice(Section, frozen=True):
     name: str
     weight: Weight = 1.0
@@ -130,6 +135,7 @@ class Scenario(Section, frozen=True):
     timeouts: Timeouts = field(default_factory=Timeouts)
     client: Client = field(default_factory=Client)
     server: Server = field(default_factory=Server)
+    leaks: Leaks = field(default_factory=Leaks)
 
 
 def to_plain(value: object) -> float | str:

@@ -19,6 +19,7 @@ from chaos.target.api import Reply, ServerApi
 from chaos.target.fit import Fit
 from chaos.watch.processes import watch_processes
 from chaos.watch.recorder import until
+from chaos.watch.resources import watch_resources
 from chaos.wire import Endpoint
 
 
@@ -58,6 +59,7 @@ class EmbeddedSoak(Soak):
         engine = await self._await_engine()
         self._recorder.record(Listening(clock.now()))
         background.start_soon(watch_processes, self._server, self._recorder)
+        background.start_soon(watch_resources, self._server, _EngineApi(self._load), self._recorder)
         if not await self.supervisor.first_token():
             return "gave-up", "the engine was lost before its first call."
         selection = select(self._settings, Fit(), self._reach, None)

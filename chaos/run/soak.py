@@ -36,6 +36,7 @@ from chaos.watch.processes import watch_processes
 from chaos.watch.pulse import Pulse
 from chaos.watch.quiet import QuietProof
 from chaos.watch.recorder import Recorder, until
+from chaos.watch.resources import watch_resources
 
 _PACE_INTERVAL = 0.1
 _LOAD_START_LIMIT = 120.0
@@ -114,6 +115,7 @@ class Soak:
             self.api, self._recorder, self._pulse, self._scenario.timeouts, on_answer
         )
         background.start_soon(watch_metrics, self.api, self._recorder, self._pulse)
+        background.start_soon(watch_resources, self._server, self.api, self._recorder)
         if probe := self._reach.find(Probe):
             background.start_soon(ProbeWatcher(probe, self._recorder).run)
         ending: tuple[Ending, str] = ("gave-up", "the server did not come back.")

@@ -1,0 +1,78 @@
+"""What the server's processes hold, by role, and how much more they may take."""
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from msgspec.structs import astuple
+
+from chaos.events import Usage
+from chaos.target.memory_limit import memory_room
+from chaos.target.nvml import GpuShare
+from chaos.target.processes import ProcessTree, Role
+
+# The kernel drops and reloads mapped files as it likes, so they say nothing about a leak.
+_HELD_MEMORY = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s+(\d+) kB", re.MULTILINE)
+_ROLES: tuple[Role, ...] = ("api", "engine", "worker")
+
+
+def measure(
+    tree: ProcessTree, gpus: Mapping[int, GpuShare]
+) -> tuple[dict[str, Usage], dict[str, Usage]]:
+    """By role: the sum of what its processes use, and the least room that one of them has."""
+    roles = {process: role for role in _ROLES for process in tree.with_role(role)}
+    used: dict[str, list[Usage]] = {}
+    room: dict[str, list[Usage]] = {}
+    for process in tree.members():
+        role, gpu = roles.get(process, "other"), gpus.get(process.pid)
+        with suppress(psutil.Error):
+            usage = _usage(process, gpu)
+            used.setdefault(role, []).append(usage)
+            room.setdefault(role, []).append(_room(process, usage, gpu))
+    return (
+        {
+            role: Usage(*(sum(f) if f else None for f in _known(each)))
+            for role, each in used.items()
+        },
+        {role: Usage(*(min(f, default=None) for f in _known(each))) for role, each in room.items()},
+    )
+
+
+def _known(usages: list[Usage]) -> Iterable[list[int]]:
+    for figures in zip(*map(astuple, usages), strict=True):
+        yield [figure for figure in figures if figure is not None]
+
+
+def _usage(process: psutil.Process, gpu: GpuShare | None) -> Usage:
+    usage = Usage(1, _memory(process), threads=process.num_threads(), gpu_memory=gpu and gpu.used)
+    # Another user's process shows its memory, but not its descriptors.
+    with suppress(psutil.AccessDenied, OSError):
+        usage.descriptors = process.num_fds()
+        usage.sockets = sum(map(_is_socket, Path(f"/proc/{process.pid}/fd").iterdir()))
+    return usage
+
+
+def _memory(process: psutil.Process) -> int:
+    with suppress(OSError):
+        if held := _HELD_MEMORY.findall(Path(f"/proc/{process.pid}/status").read_bytes()):
+            return 1024 * sum(map(int, held))
+    return process.memory_info().rss
+
+
+def _is_socket(descriptor: Path) -> bool:
+    try:
+        return descriptor.readlink().name.startswith("socket:")
+    except FileNotFoundError:
+        return False
+
+
+def _room(process: psutil.Process, usage: Usage, gpu: GpuShare | None) -> Usage:
+    room = Usage(memory=memory_room(process.pid), gpu_memory=gpu and gpu.free)
+    if psutil.LINUX and usage.descriptors is not None:
+        with suppress(psutil.Error):
+            limit, _ = process.rlimit(psutil.RLIMIT_NOFILE)
+            if limit != psutil.RLIM_INFINITY:
+                room.descriptors = room.sockets = max(0, limit - usage.descriptors)
+    return room
