@@ -144,3 +144,16 @@ def invalid_kills(engine: Engine) -> None:
     frame = "vllm/v1/worker/gpu_input_batch.py:361 add_request self.top_k_cpu[index] = top_k"
     engine.crash("OverflowError: Python int too large to convert to C long", frame)
     raise server_error()
+
+
+_leaked: list[object] = []
+
+
+@defect("memory-leak", "A request leaks 2 KB of memory.", spares_probes=False)
+def memory_leak(_: Job) -> None:
+    _leaked.append(os.urandom(2000))
+
+
+@defect("fd-leak", "A request leaks a file descriptor.")
+def fd_leak(_: Job) -> None:
+    os.open(os.devnull, os.O_RDONLY)
