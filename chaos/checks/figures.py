@@ -51,6 +51,8 @@ class RecoveryTable:
                     noticed = min(sign.noticed_at or sign.at for sign in outage.signs.values())
                     self._detect[fault.fault].add(noticed - fault.at)
                     self._token[fault.fault].add(event.at - fault.at)
+            case events.Aftermath() if (lost := self._history.outage) and lost.injected_by:
+                self._harmed[lost.injected_by.fault] += event.clients_waiting
             case events.Tally():
                 for count in event.counts:
                     name = count.symptom.rpartition("@")[2]

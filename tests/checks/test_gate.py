@@ -122,3 +122,12 @@ def test_a_pass_states_its_strength():
     assert strength.deaths_per_million_under == pytest.approx(998.6, abs=0.1)
     assert strength.longest_lifetime_seconds == pytest.approx(720)
     assert strength.share_of_time_excused == pytest.approx(0.1)
+
+
+def test_recovery_figures():
+    story = Story().busy().kill(200, back_at=260, clients_waiting=2)
+    story.requests(attempt(201, "cut"), attempt(202, "cut"), attempt(203, "cut"))
+    (row,) = story.kill(400, back_at=420, number=2).end().recovery
+    assert (row.fault, row.fired, row.excused, row.harmed) == ("kill-engine", 2, 3, 2)
+    assert (row.seconds_to_token.mean, row.seconds_to_token.worst) == (40, 60)
+    assert row.seconds_to_detect.worst == pytest.approx(0.1)
