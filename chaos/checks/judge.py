@@ -10,6 +10,7 @@ from chaos.checks.allowances import apply_allowances
 from chaos.checks.base import CHECKS, Check, Finding
 from chaos.checks.figures import RecoveryTable
 from chaos.checks.history import History
+from chaos.checks.leaks import Leaks
 from chaos.checks.outages import Outage
 from chaos.checks.strength import StrengthMeter
 from chaos.checks.verdict import Result, Skip, Totals, Verdict
@@ -90,6 +91,7 @@ class Judge:
             faults=dict.fromkeys(load.faults if load else (), 0) | history.faults_fired,
             recovery=self._recovery.rows(),
             strength=self._strength.read(),
+            trends=next((check.trends for check in self._checks if isinstance(check, Leaks)), []),
             skipped=skipped,
             observed=sorted(history.ever_seen),
             first_token_seconds=_percentiles(history.first_token),

@@ -7,6 +7,7 @@ from msgspec import Struct
 from chaos.checks.base import Finding
 from chaos.checks.figures import RecoveryFigures
 from chaos.checks.strength import Strength
+from chaos.checks.trends import Trend
 
 Result = Literal["pass", "fail", "inconclusive"]
 EXIT_STATUS: dict[Result, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -54,6 +55,7 @@ class Verdict(Struct, kw_only=True):
     faults: dict[str, int]
     recovery: list[RecoveryFigures]
     strength: Strength
+    trends: list[Trend]
     skipped: list[Skip]
     observed: list[str]
     first_token_seconds: dict[str, float | None]

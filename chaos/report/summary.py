@@ -11,6 +11,7 @@ from chaos.checks.base import Finding
 from chaos.checks.figures import RecoveryFigures, Spread
 from chaos.checks.logged_errors import NO_LOG
 from chaos.checks.strength import Strength
+from chaos.checks.trend_words import overview
 from chaos.checks.verdict import Verdict
 from chaos.durations import format_duration
 from chaos.events import OUTCOMES
@@ -77,6 +78,8 @@ def _figures(verdict: Verdict) -> Iterator[str]:
     yield f"Engine deaths: {totals.injected_deaths} injected, {unplanned} unplanned"
     cancelled = totals.cancelled_errors
     yield f"CancelledErrors: {f'not observed. {NO_LOG}' if cancelled is None else cancelled}"
+    if verdict.trends:
+        yield overview(verdict.trends)
     yield from _recovery(verdict.recovery)
     for skip in verdict.skipped:
         if skip.reason != NO_LOG:

@@ -1,0 +1,147 @@
+"""Leaks and drift: what grows steadily through a server's lifetime."""
+
+from msgspec.structs import asdict
+
+from chaos import events
+from chaos.checks.base import Check
+from chaos.checks.history import History
+from chaos.checks.series import Odometer
+from chaos.checks.trend_words import deciding, describe
+from chaos.checks.trends import MB, Lifetime, Trend
+from chaos.durations import format_duration
+from chaos.histogram import Histogram
+
+# In sampling intervals: the shortest series to fit, and the time between fits and latency samples.
+_SHORTEST, _REFIT, _LATENCY_WINDOW = 60, 12, 2
+_FEWEST_LATENCIES = 20
+_MOST_LIFETIMES = 5
+_NO_FIGURES = (
+    "The server's processes were out of reach, and /metrics gave no process figures. "
+    "Launch the server, or give --pid."
+)
+_ADVICE = "A cache that is still filling looks the same. If in doubt, run for longer."
+
+
+class Leaks(Check):
+    name = "leaks"
+    summary = "Memory, descriptors, threads, tasks, idle KV usage and latency do not keep growing."
+
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
+        # Those of the longest lifetime come first.
+        self.trends: list[Trend] = []
+        self._lifetime: Lifetime | None = None
+        self._longest: dict[int, tuple[float, list[Trend]]] = {}
+        self._fitted_at = self._latencies_since = 0.0
+        self._latencies: dict[str, Histogram] = {}
+        self._has_figures = False
+        self._odometer = Odometer()
+
+    def observe(self, event: events.Event) -> None:
+        self._has_figures |= isinstance(event, events.ResourceSample)
+        if isinstance(event, events.Tally):
+            self._odometer.note(event.at, self.history.total())
+        if self._begins_lifetime(event):
+            self._fit()
+            self._lifetime = Lifetime(self._lifetime.number + 1 if self._lifetime else 1, event.at)
+            self._latencies = {}
+        lifetime, settings = self._lifetime, self.history.scenario.leaks
+        if lifetime is None:
+            return
+        if isinstance(event, events.ResourceSample):
+            lifetime.api_started = event.api_started
+        is_calm = self.history.is_serving and not self.history.fault_at(event.at)
+        if is_calm and event.at >= lifetime.began + settings.warm_up:
+            self._take(event, lifetime)
+        if self.history.ended or event.at >= self._fitted_at + _REFIT * settings.interval:
+            self._fit()
+
+    def why_skipped(self) -> str | None:
+        if not self._has_figures:
+            return _NO_FIGURES
+        if any(trend.figure == "memory" for trend in self.trends):
+            return None
+        settings = self.history.scenario.leaks
+        needed = format_duration(settings.warm_up + _SHORTEST * settings.interval)
+        return f"Not enough data: a trend needs over {needed} of load on one server lifetime."
+
+    def _begins_lifetime(self, event: events.Event) -> bool:
+        if self._lifetime is None:
+            return isinstance(event, events.LoadStarted)
+        if isinstance(event, events.ResourceSample):
+            known = self._lifetime.api_started
+            return event.api_started != known and (known is not None or bool(self._lifetime.series))
+        return isinstance(event, events.ServerUp) and not event.same_process
+
+    def _take(self, event: events.Event, lifetime: Lifetime) -> None:
+        def add(figure: str, role: str, value: float | None, room: float | None = None) -> None:
+            if value is not None:
+                lifetime.series[figure, role].add(
+                    event.at, self._odometer.at(event.at), value, room
+                )
+
+        match event:
+            case events.ResourceSample():
+                for role, used in event.used.items():
+                    rooms = asdict(event.room.get(role, events.Usage()))
+                    for figure, value in asdict(used).items():
+                        add(figure.replace("_", "-"), role, value, rooms[figure])
+            case events.ProbeSample():
+                add("tasks", "server", event.tasks)
+            case events.QuietPoint(state="idle" | "kv-held", drop=None) if event.sample:
+                usage = event.sample.kv_usage
+                add("idle-kv", "server", usage, max(0.0, 1 - (usage or 0)))
+            case events.Tally():
+                lifetime.in_flight.add(event.at, 0, event.in_flight)
+                for name, histogram in self._full_latencies(event).items():
+                    add(f"{name}-p50", "server", histogram.quantile(0.5))
+                    add(f"{name}-p95", "server", histogram.quantile(0.95))
+
+    def _full_latencies(self, tally: events.Tally) -> dict[str, Histogram]:
+        """Tallies are pooled until there are enough for a percentile."""
+        pools = self._latencies
+        pools.setdefault("first-token", Histogram()).merge(tally.first_token)
+        pools.setdefault("inter-token", Histogram()).merge(tally.inter_token)
+        window = _LATENCY_WINDOW * self.history.scenario.leaks.interval
+        if tally.at < self._latencies_since + window:
+            return {}
+        self._latencies_since = tally.at
+        full = [name for name, pool in pools.items() if sum(pool.counts) >= _FEWEST_LATENCIES]
+        return {name: pools.pop(name) for name in full}
+
+    def _fit(self) -> None:
+        self._fitted_at = self.history.now
+        if lifetime := self._lifetime:
+            trends = lifetime.trends(_SHORTEST * self.history.scenario.leaks.interval)
+            self._longest[lifetime.number] = lifetime.in_flight.seconds, trends
+            ranked = sorted(self._longest.items(), key=lambda entry: -entry[1][0])
+            self._longest = dict(ranked[:_MOST_LIFETIMES])
+            self.trends = [trend for _, trends in self._longest.values() for trend in trends]
+            self._report_afresh()
+
+    def _report_afresh(self) -> None:
+        """What has levelled off since the last fit is withdrawn."""
+        before, self.findings = self.findings, {}
+        growing = {(t.figure, t.role): t for t in deciding(self.trends) if t.shape == "growing"}
+        for (figure, role), trend in growing.items():
+            if figure == "descriptors" and ("sockets", role) in growing:
+                continue
+            is_drift, allowance = trend.unit == "seconds", self._allowance(trend)
+            signature = f"drift:{figure}" if is_drift else f"leak:{figure}:{role}"
+            self.report(
+                signature,
+                "warning" if is_drift or trend.load_grew or allowance else "error",
+                describe(trend),
+                advice=_ADVICE if trend.unit == "bytes" else None,
+            )
+            finding = self.findings[signature]
+            finding.allowance = allowance
+            finding.first_at = before.get(signature, finding).first_at
+
+    def _allowance(self, trend: Trend) -> str | None:
+        if self.history.ended is None:
+            return "It may yet level off, so it is a warning until the run ends."
+        limit = self.history.scenario.gate.leak_mb_per_hour
+        if trend.unit == "bytes" and limit is not None and trend.per_hour < limit * MB:
+            return f"The gate allows {limit:g} MB an hour."
+        return None

@@ -1,0 +1,34 @@
+import sys
+
+import pytest
+
+from tests.harness import mock_command, soak
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
+
+SCENARIO = """
+duration = "15s"
+users = 8
+seed = 1
+workloads = { completions = 1 }
+leaks = { warm_up = "3s", interval = "100ms" }
+"""
+
+
+def soaked(folder, *options):
+    (folder / "leaks.toml").write_text(SCENARIO)
+    return soak(folder, "leaks.toml", "--", *mock_command("--token-interval", "0", *options))
+
+
+def test_planted_leaks_are_found(tmp_path):
+    run = soaked(tmp_path, "--defect", "memory-leak", "--defect", "fd-leak:20")
+    assert run.signatures("error") == {"leak:memory:api", "leak:descriptors:api"}
+    slopes = {t["figure"]: t["per_request"] for t in run.verdict["trends"] if t["role"] == "api"}
+    assert slopes["memory"] == pytest.approx(2000, rel=0.3)
+    assert slopes["descriptors"] == pytest.approx(1 / 20, rel=0.3)
+
+
+def test_a_sound_server_has_trends_and_no_leak(tmp_path):
+    run = soaked(tmp_path)
+    assert (run.status, run.signatures("error")) == (0, set())
+    assert "no steady growth" in run.output
