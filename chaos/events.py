@@ -29,7 +29,12 @@ Drop = Literal["stream", "plain"]
 Ending = Literal["completed", "stopped", "gave-up", "broke"]
 
 
-class Event(Struct, tag=True, tag_field="event", omit_defaults=True):
+class _OfReplica(Struct, kw_only=True):
+    # Each server of a run has a whole series of events of its own, from RunStarted on.
+    replica: int = 0
+
+
+class Event(_OfReplica, tag=True, tag_field="event", omit_defaults=True):
     at: float
 
 
@@ -52,6 +57,12 @@ class RunStarted(Event):
     preflight: bool = False
     direct_url: str | None = None
     baseline: Baseline | None = None
+
+
+class RunResumed(Event):
+    """The run goes on after a gap. Listening, ServerUp and LoadStarted follow as at its start."""
+
+    gap_since: float
 
 
 class Listening(Event):
@@ -259,6 +270,15 @@ class Trouble(Struct, omit_defaults=True):
     evidence: list[str] = []
 
 
+class Effort(Struct, omit_defaults=True):
+    """What the load's own processes were doing since the last tally."""
+
+    workers: int = 0
+    cpu_seconds: float = 0.0
+    # The largest share of a core that one of them used.
+    busiest: float = 0.0
+
+
 class Tally(Event):
     """The requests that were settled since the last tally."""
 
@@ -273,6 +293,15 @@ class Tally(Event):
     exercised: dict[str, int] = {}
     first_token: Histogram = field(default_factory=Histogram)
     inter_token: Histogram = field(default_factory=Histogram)
+    # The run's clock.
+    load_seconds: float = 0.0
+    effort: Effort = field(default_factory=Effort)
+
+
+class BundleSaved(Event):
+    signature: str
+    # Inside the run folder.
+    path: str
 
 
 class TesterError(Event):

@@ -106,6 +106,8 @@ class Batch(Message):
     undelivered: int = 0
     last_progress: float = 0.0
     lag: float = 0.0
+    # The process's own, since its last batch.
+    cpu_seconds: float = 0.0
     # The number of the newest Pace that the load has obeyed.
     pace_number: int = 0
     first_token: Histogram = field(default_factory=Histogram)

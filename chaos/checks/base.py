@@ -32,6 +32,8 @@ class Finding(Struct):
     # Why an error counts only as a warning.
     allowance: str | None = None
     bundle: str | None = None
+    # The server's URL, in a run with several.
+    replica: str | None = None
 
 
 class Check:
@@ -87,6 +89,10 @@ class Check:
         finding.last_at = now
         fresh = (shorten(text, LONGEST_EVIDENCE) for text in evidence if text)
         finding.evidence = list(dict.fromkeys([*finding.evidence, *fresh]))[:MOST_EVIDENCE]
+
+
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda f: (f.waived, f.severity != "error", f.first_at))
 
 
 def provoked_by(signature: str, fault: str | None) -> str:

@@ -29,6 +29,7 @@ class RecoveryFigures(Struct):
     excused: int
     # Requests that failed while it lasted, in ways that it does not excuse.
     harmed: int
+    replica: str | None = None
 
 
 class RecoveryTable:

@@ -51,6 +51,9 @@ class History:
         self.cancelled_errors = self._cancellations.by_kind
         self.probe_sample: events.ProbeSample | None = None
         self.chunks = self.undelivered = 0
+        self.load_seconds = self.load_cpu_seconds = 0.0
+        # The first bundle of each signature.
+        self.bundles: dict[str, str] = {}
         self.last_tally: events.Tally | None = None
         self.first_token, self.inter_token = Histogram(), Histogram()
 
@@ -123,6 +126,8 @@ class History:
                 self._cancellations.add("log", self.cancellation_kind(event), event.count)
             case events.ProbeSample():
                 self._add_escapes(event)
+            case events.BundleSaved():
+                self.bundles.setdefault(event.signature, event.path)
             case events.FaultFired():
                 self.fault_windows.append(FaultWindow(event))
             case events.FaultEnded():
@@ -139,7 +144,7 @@ class History:
                 self.up_since = event.at
                 return self._end_outage(event.at, event.same_process)
             case events.RunEnded():
-                self.ended = event
+                self.ended, self.load_seconds = event, event.load_seconds
                 return self._end_outage(None, None)
         return None
 
@@ -170,6 +175,8 @@ class History:
         self.undelivered += tally.undelivered
         self.first_token.merge(tally.first_token)
         self.inter_token.merge(tally.inter_token)
+        self.load_seconds = max(self.load_seconds, tally.load_seconds)
+        self.load_cpu_seconds += tally.effort.cpu_seconds
         self.last_tally = tally
 
     def _close_window(self, event: events.FaultEnded) -> None:

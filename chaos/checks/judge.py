@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from chaos.checks.allowances import apply_allowances
-from chaos.checks.base import CHECKS, Check, Finding
+from chaos.checks.base import CHECKS, Check, Finding, worst_first
 from chaos.checks.figures import RecoveryTable
 from chaos.checks.history import History
 from chaos.checks.leaks import Leaks
@@ -56,7 +56,9 @@ class Judge:
                     merged[signature] = self._with_waiver(finding)
         findings = list(merged.values())
         findings += map(self._with_waiver, apply_allowances(findings, self.history))
-        return sorted(findings, key=lambda f: (f.waived, f.severity != "error", f.first_at))
+        for finding in findings:
+            finding.bundle = self.history.bundles.get(finding.signature)
+        return worst_first(findings)
 
     def failing(self, findings: list[Finding]) -> list[Finding]:
         strict = self.history.started is not None and self.history.started.strict
@@ -86,7 +88,7 @@ class Judge:
             model=load.model if load else None,
             server_version=load.server_version if load else None,
             started_at=started.at if started else None,
-            load_seconds=history.ended.load_seconds if history.ended else 0.0,
+            load_seconds=history.load_seconds,
             workloads={name: history.exercised[name] for name in (load.workloads if load else ())},
             faults=dict.fromkeys(load.faults if load else (), 0) | history.faults_fired,
             recovery=self._recovery.rows(),
@@ -94,8 +96,8 @@ class Judge:
             trends=next((check.trends for check in self._checks if isinstance(check, Leaks)), []),
             skipped=skipped,
             observed=sorted(history.ever_seen),
-            first_token_seconds=_percentiles(history.first_token),
-            inter_token_seconds=_percentiles(history.inter_token),
+            first_token_seconds=percentiles(history.first_token),
+            inter_token_seconds=percentiles(history.inter_token),
         )
 
     def _ask_each(self, ask: Callable[[Check], Answer]) -> list[tuple[Check, Answer]]:
@@ -130,6 +132,6 @@ class Judge:
         )
 
 
-def _percentiles(histogram: Histogram) -> dict[str, float | None]:
+def percentiles(histogram: Histogram) -> dict[str, float | None]:
     values = {f"p{percent}": histogram.quantile(percent / 100) for percent in (50, 95, 99)}
     return {name: value and round(value, 4) for name, value in values.items()}

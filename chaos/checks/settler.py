@@ -46,6 +46,8 @@ class Settler:
         tally = self._tally
         self.stalls.note_progress(batch.last_progress)
         tally.undelivered += batch.undelivered
+        tally.effort.workers = 1
+        tally.effort.cpu_seconds += batch.cpu_seconds
         tally.in_flight, tally.lag = batch.in_flight, max(tally.lag, batch.lag)
         tally.first_token.merge(batch.first_token)
         tally.inter_token.merge(batch.inter_token)

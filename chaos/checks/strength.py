@@ -1,6 +1,7 @@
 """How much a pass shows."""
 
 from math import log
+from statistics import fmean
 
 from msgspec import Struct
 
@@ -47,7 +48,22 @@ class StrengthMeter:
             hours=(history.ended.load_seconds if history.ended else span) / 3600,
             longest_lifetime_seconds=self._longest,
             share_of_time_excused=self._excused / span if span else 0.0,
-            deaths_per_million_under=(
-                None if unplanned or not tested else min(1.0, -log(1 - CONFIDENCE) / tested) * 1e6
-            ),
+            deaths_per_million_under=None if unplanned else _bound(tested),
         )
+
+
+def combined(parts: list[Strength]) -> Strength:
+    """Of servers that ran side by side."""
+    tested = sum(part.requests for part in parts)
+    unplanned = any(part.requests and part.deaths_per_million_under is None for part in parts)
+    return Strength(
+        requests=tested,
+        hours=max(part.hours for part in parts),
+        longest_lifetime_seconds=max(part.longest_lifetime_seconds for part in parts),
+        share_of_time_excused=fmean(part.share_of_time_excused for part in parts),
+        deaths_per_million_under=None if unplanned else _bound(tested),
+    )
+
+
+def _bound(tested: int) -> float | None:
+    return min(1.0, -log(1 - CONFIDENCE) / tested) * 1e6 if tested else None

@@ -55,6 +55,7 @@ class Trend(Struct):
     load_grew: bool
     # From /metrics, which covers the API server alone.
     from_metrics: bool
+    replica: str | None = None
 
 
 class Lifetime:

@@ -35,6 +35,12 @@ class Skip(Struct):
     reason: str
 
 
+class Replica(Struct):
+    url: str
+    verdict: Result
+    totals: Totals
+
+
 class Verdict(Struct, kw_only=True):
     format: int = 1
     verdict: Result
@@ -60,3 +66,5 @@ class Verdict(Struct, kw_only=True):
     observed: list[str]
     first_token_seconds: dict[str, float | None]
     inter_token_seconds: dict[str, float | None]
+    # Empty in a run with one server.
+    replicas: list[Replica] = []

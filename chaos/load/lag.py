@@ -12,6 +12,7 @@ class LagMeter:
         self._blocked = 0.0
         self._worst = 0.0
         self._due = time.monotonic() + _TICK
+        self._cpu_seconds = time.process_time()
 
     def run(self) -> None:
         while True:
@@ -24,6 +25,10 @@ class LagMeter:
         """Seconds in total, including a block that has only just ended."""
         late = time.monotonic() - self._due
         return self._blocked + (late if late > _TICK else 0.0)
+
+    def take_cpu_seconds(self) -> float:
+        before, self._cpu_seconds = self._cpu_seconds, time.process_time()
+        return self._cpu_seconds - before
 
     def take_worst(self) -> float:
         worst, self._worst = self._worst, 0.0

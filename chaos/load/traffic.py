@@ -105,6 +105,7 @@ class Traffic:
             undelivered=self.gate.take_undelivered(),
             last_progress=self._last_progress,
             lag=self.lag.take_worst(),
+            cpu_seconds=self.lag.take_cpu_seconds(),
             pace_number=self.gate.pace.number,
             first_token=self._first_token,
             inter_token=self._inter_token,

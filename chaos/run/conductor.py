@@ -13,6 +13,7 @@ import anyio
 from msgspec.structs import replace
 
 from chaos import __version__, clock
+from chaos.checks.court import Court
 from chaos.checks.verdict import Verdict
 from chaos.config.endpoint import hide_keys
 from chaos.config.settings import Settings
@@ -63,6 +64,7 @@ class Conductor:
             # Held to the very end, so that a second Ctrl-C cannot cut the clean-up short.
             signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
             folder = RunFolder(self._settings.options.out)
+            stack.callback(folder.unlock)
             try:
                 with ExitStack() as parts:
                     self._assemble(folder, parts)
@@ -73,7 +75,7 @@ class Conductor:
                 raise UsageError(
                     f"{error}\nThe server's log: {log}" if log.exists() else error
                 ) from None
-            verdict = self._recorder.judge.verdict()
+            verdict = self._court.verdict()
             folder.write_verdict(verdict)
             return Result(verdict, folder.path, self._soak.outlook)
 
@@ -81,7 +83,8 @@ class Conductor:
         settings, options = self._settings, self._settings.options
         self._journal = Journal(folder.journal, settings.redactor)
         parts.callback(self._journal.close)
-        recorder = self._recorder = Recorder(self._journal.append)
+        self._court = Court()
+        recorder = self._recorder = Recorder(self._journal.append, self._court)
         exporter = Exporter(recorder.judge, options.metrics_host, options.metrics_port)
         parts.callback(exporter.close)
         guardian = Guardian()
@@ -110,6 +113,7 @@ class Conductor:
             pulse,
             (*companions.handles, probe),
         )
+        self._link.load_seconds = lambda: self._soak.run_clock.elapsed
         self._progress = Progress(
             recorder.judge, lambda: self._soak.run_clock.elapsed, folder.path, exporter.url
         )

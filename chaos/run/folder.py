@@ -1,5 +1,7 @@
 """The run folder."""
 
+import fcntl
+import os
 import time
 from contextlib import suppress
 from itertools import count, pairwise
@@ -24,6 +26,8 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             self.journal = self.path / "journal.sqlite"
             self.journal.touch(exist_ok=False)
+            self._lock = os.open(self.path, os.O_RDONLY)
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
             # Claims the room now, so that a disk that fills up cannot cost us the verdict.
             self._draft = self.path / ".verdict.json"
             self._draft.write_bytes(bytes(_VERDICT_ROOM))
@@ -33,6 +37,9 @@ class RunFolder:
                     f"{self.path} already holds a run. Choose another --out."
                 ) from None
             raise UsageError(f"Can't use {error.filename} for the run: {error.strerror}.") from None
+
+    def unlock(self) -> None:
+        os.close(self._lock)
 
     def write_verdict(self, verdict: Verdict) -> None:
         with self._draft.open("r+b") as file:
@@ -49,6 +56,18 @@ class RunFolder:
                 log.unlink()
         with suppress(OSError):
             self.path.rmdir()
+
+
+def is_running(folder: Path) -> bool:
+    """Whether a conductor holds it. The lock dies with its process."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False
 
 
 def _new_folder() -> Path:

@@ -33,6 +33,7 @@ class LoadLink:
         self.waiting = 0
         self.has_reported = False
         self.is_closed = False
+        self.load_seconds: Callable[[], float] = lambda: 0.0
         self._channel = channel
         self._recorder = recorder
         self._pulse = pulse
@@ -109,6 +110,7 @@ class LoadLink:
 
     def tally(self, final: bool = False) -> None:
         tally = self.settler.settle(clock.now(), self._pulse.alive_at, final)
+        tally.load_seconds = round(self.load_seconds(), 3)
         self._pulse.in_doubt = self.settler.holds_any
         if self.has_reported:
             self._recorder.record(tally)

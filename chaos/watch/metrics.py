@@ -3,6 +3,7 @@
 import math
 import re
 from functools import partial
+from typing import Any
 
 import anyio
 from msgspec.structs import astuple
@@ -40,9 +41,10 @@ def parse_metrics(text: bytes, at: float) -> ServerSample:
             continue
         if math.isfinite(value):
             sums[name] = sums.get(name, 0) + value
-    return ServerSample(
-        at, **{_FIELDS[name]: sums[name] for name in sorted(sums, key=sums.__getitem__)}
-    )
+    fields: dict[str, Any] = {
+        _FIELDS[name]: sums[name] for name in sorted(sums, key=sums.__getitem__)
+    }
+    return ServerSample(at, **fields)
 
 
 async def sample_metrics(api: ServerApi) -> ServerSample | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import anyio
 
 from chaos import clock
-from chaos.checks.judge import Judge
+from chaos.checks.court import Court
 from chaos.checks.outages import Outage
 from chaos.events import DownSign, Event, Sight, SignKind, Source
 from chaos.triage import Incident
@@ -15,14 +15,23 @@ _POLL, _LONGEST_TICK = 0.05, 0.2
 
 
 class Recorder:
-    def __init__(self, store: Callable[[Event], Event] = lambda event: event) -> None:
+    """That of one server."""
+
+    def __init__(
+        self,
+        store: Callable[[Event], Event] = lambda event: event,
+        court: Court | None = None,
+        replica: int = 0,
+    ) -> None:
         """`store` keeps an event and returns it as kept, which is what gets judged."""
-        self.judge = Judge()
+        self.replica = replica
+        self.judge = (court or Court()).judge(replica)
         self.history = self.judge.history
         self.listeners: list[Listener] = []
         self._store = store
 
     def record(self, event: Event) -> None:
+        event.replica = self.replica
         event = self._store(event)
         outage = self.judge.observe(event)
         for listener in self.listeners:

@@ -1,0 +1,108 @@
+"""One verdict for a run, from a judge for each of its servers."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import TypeVar
+
+from msgspec.structs import asdict, replace
+
+from chaos.checks import strength
+from chaos.checks.base import CHECKS, Check, Finding, worst_first
+from chaos.checks.figures import RecoveryFigures
+from chaos.checks.judge import Judge, percentiles
+from chaos.checks.outages import Outage
+from chaos.checks.trends import Trend
+from chaos.checks.verdict import Replica, Result, Totals, Verdict
+from chaos.events import Event
+from chaos.histogram import Histogram
+
+Row = TypeVar("Row", Finding, RecoveryFigures, Trend)
+_WORST_FIRST: tuple[Result, ...] = ("fail", "inconclusive", "pass")
+
+
+class Court:
+    def __init__(self, checks: Iterable[type[Check]] = CHECKS) -> None:
+        self._checks = list(checks)
+        # By replica. Most runs have one.
+        self.judges = [Judge(self._checks)]
+
+    def judge(self, replica: int) -> Judge:
+        while len(self.judges) <= replica:
+            self.judges.append(Judge(self._checks))
+        return self.judges[replica]
+
+    def observe(self, event: Event) -> Outage | None:
+        return self.judge(event.replica).observe(event)
+
+    def findings(self) -> list[Finding]:
+        return worst_first(self._by_replica([judge.findings() for judge in self.judges]))
+
+    def verdict(self) -> Verdict:
+        parts = [judge.verdict() for judge in self.judges]
+        if len(parts) == 1:
+            return parts[0]
+        histories = [judge.history for judge in self.judges]
+        return replace(
+            parts[0],
+            verdict=min((part.verdict for part in parts), key=_WORST_FIRST.index),
+            reasons=self._reasons(parts),
+            findings=self.findings(),
+            totals=_sum_of([part.totals for part in parts]),
+            load_seconds=max(part.load_seconds for part in parts),
+            workloads=_counts(part.workloads for part in parts),
+            faults=_counts(part.faults for part in parts),
+            recovery=self._by_replica([part.recovery for part in parts]),
+            strength=strength.combined([part.strength for part in parts]),
+            trends=self._by_replica([part.trends for part in parts]),
+            skipped=list({repr(skip): skip for part in parts for skip in part.skipped}.values()),
+            observed=sorted({source for part in parts for source in part.observed}),
+            first_token_seconds=percentiles(_merged(one.first_token for one in histories)),
+            inter_token_seconds=percentiles(_merged(one.inter_token for one in histories)),
+            replicas=[
+                Replica(url, part.verdict, part.totals)
+                for url, part in zip(self._urls(), parts, strict=True)
+            ],
+        )
+
+    def _urls(self) -> list[str]:
+        starts = [judge.history.started for judge in self.judges]
+        return [started.url if started else "" for started in starts]
+
+    def _by_replica(self, rows: list[list[Row]]) -> list[Row]:
+        if len(rows) == 1:
+            return rows[0]
+        pairs = zip(self._urls(), rows, strict=True)
+        return [replace(row, replica=url) for url, own in pairs for row in own]
+
+    def _reasons(self, parts: list[Verdict]) -> list[str]:
+        """A doubt that only some servers raise says which. A finding says so itself."""
+        reasons = []
+        for url, part in zip(self._urls(), parts, strict=True):
+            summaries = {finding.summary for finding in part.findings}
+            for reason in part.reasons:
+                is_general = all(reason in other.reasons for other in parts)
+                if reason in summaries or (is_general and reason not in reasons):
+                    reasons.append(reason)
+                elif not is_general:
+                    reasons.append(f"{url}: {reason}")
+        return reasons
+
+
+def _sum_of(parts: list[Totals]) -> Totals:
+    seen = [part.cancelled_errors for part in parts if part.cancelled_errors is not None]
+    sums = _counts({name: count or 0 for name, count in asdict(part).items()} for part in parts)
+    return replace(Totals(**sums), cancelled_errors=sum(seen) if seen else None)
+
+
+def _counts(parts: Iterable[dict[str, int]]) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for part in parts:
+        total.update(part)
+    return dict(total)
+
+
+def _merged(histograms: Iterable[Histogram]) -> Histogram:
+    total = Histogram()
+    for histogram in histograms:
+        total.merge(histogram)
+    return total
