@@ -1,29 +1,20 @@
 """What the terminal shows while a soak runs."""
 
-import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import anyio
 from rich.console import Console
 from rich.live import Live
-from rich.text import Text
 
-from chaos import clock, events
-from chaos.checks.judge import Judge
-from chaos.checks.logged_errors import NO_LOG
+from chaos import events
+from chaos.checks.court import Court
 from chaos.checks.outages import Outage
-from chaos.checks.recovery import ATTEMPTS
-from chaos.durations import format_duration
-from chaos.text import printable, shorten
-
-_OUTAGE_NAMES = {
-    "death": "Engine death",
-    "hang": "Hang",
-    "stop": "Shutdown",
-    "unreachable": "Lost connection",
-}
+from chaos.report.news import event_lines, outage_line
+from chaos.report.status import Status
+from chaos.report.words import label_of
+from chaos.text import printable
 
 
 def plain_console() -> Console:
@@ -33,11 +24,11 @@ def plain_console() -> Console:
 
 class Progress:
     def __init__(
-        self, judge: Judge, elapsed: Callable[[], float], folder: Path, metrics_url: str
+        self, court: Court, elapsed: Callable[[], float], folder: Path, metrics_url: str
     ) -> None:
-        self._judge = judge
-        self._history = judge.history
+        self._court = court
         self._elapsed = elapsed
+        self._status = Status(court, elapsed)
         self._whereabouts = f"Run folder {folder}, metrics at {metrics_url}"
         self._console = plain_console()
         self._live = Live(
@@ -47,92 +38,48 @@ class Progress:
             redirect_stdout=False,
             redirect_stderr=False,
         )
-        self._announced: set[str] = set()
+        # A resumed run already has some.
+        self._announced = {
+            (replica, finding.signature)
+            for replica, judge in enumerate(court.judges)
+            for finding in judge.findings()
+        }
 
     def announce(self, event: events.Event, outage: Outage | None) -> None:
-        lines = [*([_outage_line(outage)] if outage else []), *self._event_lines(event)]
-        for finding in self._judge.findings():
-            if finding.signature not in self._announced:
-                self._announced.add(finding.signature)
-                label = "waived" if finding.waived else finding.severity
-                lines.append(f"New {label} finding {finding.signature}: {finding.summary}")
+        """For every event of every replica, once the court has seen it."""
+        judge = self._court.judge(event.replica)
+        started = judge.history.started
+        if isinstance(event, events.Tally):
+            self._status.note(event)
+        elif isinstance(event, events.RunStarted | events.RunResumed) and not event.replica:
+            name = started.scenario_name if started else ""
+            self._say(f"Scenario {name}, seed {judge.history.scenario.seed}")
+            self._say(self._whereabouts)
+        lines = [*([outage_line(outage)] if outage else []), *event_lines(event, judge.history)]
+        for finding in judge.findings():
+            if (event.replica, finding.signature) not in self._announced:
+                self._announced.add((event.replica, finding.signature))
+                lines.append(
+                    f"New {label_of(finding)} finding {finding.signature}: {finding.summary}"
+                )
+        where = f"[{started.url}] " if started and len(self._court.judges) > 1 else ""
         for line in lines:
-            self._say(line)
+            self._say(where + line)
 
     async def keep_showing(self) -> None:
-        """One line that is redrawn on a terminal; elsewhere a line now and then."""
+        """A panel that is redrawn on a terminal; elsewhere a line now and then."""
         if self._console.is_interactive:
             self._live.start()
         while True:
             if self._live.is_started:
-                self._live.update(Text(self._status(), overflow="ellipsis"), refresh=True)
-                await anyio.sleep(0.5)
+                self._live.update(self._status.panel(), refresh=True)
+                await anyio.sleep(1)
             else:
                 await anyio.sleep(10 if self._elapsed() < 600 else 60)
-                self._say(self._status())
+                self._say(self._status.line())
 
     def close(self) -> None:
         self._live.stop()
 
     def _say(self, line: str) -> None:
         self._console.print(f"{time.strftime('%H:%M:%S')} {printable(line)}")
-
-    def _status(self) -> str:
-        history = self._history
-        if history.load is None:
-            waited = clock.now() - (history.started.at if history.started else clock.now())
-            return f"Waiting for the server's first token ({format_duration(round(waited))})"
-        duration = history.scenario.duration
-        parts = [
-            format_duration(round(self._elapsed()))
-            + (f" of {format_duration(duration)}" if duration else ""),
-            ", ".join(
-                f"{history.total(o):,} {o}"
-                for o in events.OUTCOMES
-                if o == "ok" or history.total(o)
-            ),
-            f"deaths {history.deaths.total()}",
-            f"findings {len(self._announced)}",
-        ]
-        if history.outage:
-            down_for = round(clock.now() - history.outage.began)
-            parts.append(f"server down for {format_duration(down_for)}")
-        else:
-            parts += [fault.fault for fault in history.open_faults]
-        return " | ".join(parts)
-
-    def _event_lines(self, event: events.Event) -> Iterator[str]:
-        history = self._history
-        match event:
-            case events.RunStarted():
-                yield f"Scenario {event.scenario_name}, seed {event.scenario.seed}"
-                yield self._whereabouts
-                command = shorten(shlex.join(event.server_command), 400)
-                yield f"Launching {command}" if command else f"Attaching to {event.url}"
-            case events.Skipped():
-                yield f"Skipping the {event.kind} {event.name}. {event.reason}"
-            case events.LoadStarted():
-                faults = ", ".join(event.faults) or "none"
-                yield f"Load on {event.model}: {', '.join(event.workloads)}. Faults: {faults}"
-                if not history.sees_cancellations:
-                    yield f"CancelledErrors: not observed. {NO_LOG}"
-            case events.FaultFired():
-                yield f"Fault {event.fault}"
-            case events.FaultEnded():
-                how = "is over" if event.took_effect else "missed"
-                yield f"Fault {event.fault} {how}: {event.detail}"
-            case events.DownSign() if history.outage and len(history.outage.signs) == 1:
-                yield f"The server is down; load is held. {event.detail}"
-            case events.Aftermath() if history.started and not history.started.server_command:
-                limit = format_duration(ATTEMPTS * history.scenario.timeouts.startup_limit)
-                yield f"Its own supervisor must bring the server back. Waiting up to {limit}."
-            case events.ServerUp() if history.outages:
-                down_for = event.at - history.outages[-1].began
-                yield f"The server is back after {format_duration(down_for)}"
-            case events.Sight() if event.reason and not event.seeing:
-                yield f"Not observing the {event.source}: {event.reason}"
-
-
-def _outage_line(outage: Outage) -> str:
-    origin = f"injected by {outage.fault}" if outage.injected_by else "unplanned"
-    return f"{_OUTAGE_NAMES[outage.kind or 'unreachable']} ({origin})"

@@ -115,7 +115,7 @@ class Conductor:
         )
         self._link.load_seconds = lambda: self._soak.run_clock.elapsed
         self._progress = Progress(
-            recorder.judge, lambda: self._soak.run_clock.elapsed, folder.path, exporter.url
+            self._court, lambda: self._soak.run_clock.elapsed, folder.path, exporter.url
         )
         recorder.listeners += [exporter.refresh, self._progress.announce, self._fail_fast]
         self._soak.supervisor.stacks = StackSaver(self._server, folder.path, settings.redactor)

@@ -2,7 +2,7 @@
 
 from chaos import events
 from chaos.checks import CHECKS
-from chaos.checks.judge import Judge
+from chaos.checks.court import Court
 from chaos.checks.settler import Settler
 from chaos.protocol import ServerError, Violation
 from chaos.scenario import Duration, Scenario, WorkloadChoice
@@ -31,7 +31,8 @@ def incident(kind, at, signature=None, **fields):
 
 class Story:
     def __init__(self, *, strict=False, sees=("log", "process"), named=(), checks=CHECKS, **fields):
-        self.judge, self.events = Judge(checks), []
+        self.court, self.events = Court(checks), []
+        self.judge = self.court.judge(0)
         self.history = self.judge.history
         self.settler = Settler(self.history)
         scenario = Scenario(duration=Duration(900), workloads=[WorkloadChoice("chat")], **fields)

@@ -1,0 +1,130 @@
+"""Where a run stands: as a panel for a terminal, or as one line for a log."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
+
+from rich.console import Group, RenderableType
+from rich.progress_bar import ProgressBar
+from rich.rule import Rule
+from rich.table import Table
+from rich.text import Text
+
+from chaos import clock
+from chaos.checks.base import Finding
+from chaos.checks.court import Court
+from chaos.checks.history import History
+from chaos.durations import format_duration
+from chaos.events import OUTCOMES, Tally
+from chaos.report.words import STYLES, counted, label_of, one_line
+
+_TALLIES_IN_A_RATE = 6
+_MOST_FINDINGS, _MOST_REPLICAS = 5, 8
+
+
+class Status:
+    def __init__(self, court: Court, elapsed: Callable[[], float]) -> None:
+        self._court = court
+        self._elapsed = elapsed
+        self._tallies: dict[int, deque[Tally]] = defaultdict(
+            lambda: deque(maxlen=_TALLIES_IN_A_RATE)
+        )
+
+    def note(self, tally: Tally) -> None:
+        self._tallies[tally.replica].append(tally)
+
+    def line(self) -> str:
+        histories = self._histories
+        if waiting := self._waiting():
+            return waiting
+        parts = [self._time(), self._load(), _outcomes(histories), _deaths(histories)]
+        parts += [_count(self._court.findings()), self._trouble()]
+        return " | ".join(filter(None, parts))
+
+    def panel(self) -> RenderableType:
+        histories, findings = self._histories, self._court.findings()
+        if waiting := self._waiting():
+            return Text(waiting)
+        trouble = self._trouble()
+        rows = [
+            ("Time", self._time(), ""),
+            ("Load", self._load(), ""),
+            ("Outcomes", f"{_outcomes(histories)}; {_deaths(histories)}", ""),
+            ("Fault", trouble or "none active", "bold magenta" if trouble else ""),
+        ]
+        for history in histories[:_MOST_REPLICAS] if len(histories) > 1 else ():
+            rows.append(("Replica", f"{_url(history)}: {_outcomes([history])}", ""))
+        rows.append(("Findings", _count(findings), ""))
+        for finding in findings[:_MOST_FINDINGS]:
+            where = f" on {finding.replica}" if finding.replica else ""
+            text = f"{label_of(finding)} x{finding.count:,} {finding.signature}{where}"
+            rows.append(("", text, STYLES[label_of(finding)]))
+        grid = Table.grid(padding=(0, 2), expand=True)
+        grid.add_column(style="bold", no_wrap=True)
+        grid.add_column(no_wrap=True, overflow="ellipsis", ratio=1)
+        for name, text, style in rows:
+            grid.add_row(name, Text(one_line(text), style))
+        duration = histories[0].scenario.duration
+        bar = Table.grid(expand=True)
+        bar.add_row(ProgressBar(duration, self._elapsed()) if duration else Rule(style="dim"))
+        return Group(bar, grid)
+
+    @property
+    def _histories(self) -> list[History]:
+        return [judge.history for judge in self._court.judges]
+
+    def _waiting(self) -> str | None:
+        if any(history.load for history in self._histories):
+            return None
+        started = self._histories[0].started
+        waited = round(clock.now() - started.at) if started else 0
+        return f"Waiting for the server's first token ({format_duration(waited)})"
+
+    def _time(self) -> str:
+        elapsed, duration = round(self._elapsed()), self._histories[0].scenario.duration
+        if not duration:
+            return f"{format_duration(elapsed)}, until stopped"
+        left = format_duration(max(0, round(duration) - elapsed))
+        return f"{format_duration(elapsed)} of {format_duration(duration)}, {left} left"
+
+    def _load(self) -> str:
+        requests = chunks = 0.0
+        for first, *later in self._tallies.values():
+            if later and (seconds := later[-1].at - first.at) > 0:
+                requests += sum(c.requests for tally in later for c in tally.counts) / seconds
+                chunks += sum(tally.chunks for tally in later) / seconds
+        in_flight = sum(tallies[-1].in_flight for tallies in self._tallies.values())
+        return f"{in_flight:,} in flight, {requests:,.1f} requests/s, {chunks:,.0f} chunks/s"
+
+    def _trouble(self) -> str:
+        histories, parts = self._histories, []
+        for history in histories:
+            where = f" ({_url(history)})" if len(histories) > 1 else ""
+            parts += [f"{fault.fault}{where}" for fault in history.open_faults]
+            if outage := history.outage:
+                down_for = format_duration(round(clock.now() - outage.began))
+                parts.append(f"server down for {down_for}{where}")
+        return ", ".join(parts)
+
+
+def _url(history: History) -> str:
+    return history.started.url if history.started else ""
+
+
+def _outcomes(histories: list[History]) -> str:
+    counts = {outcome: sum(history.total(outcome) for history in histories) for outcome in OUTCOMES}
+    return ", ".join(f"{n:,} {outcome}" for outcome, n in counts.items() if n or outcome == "ok")
+
+
+def _deaths(histories: list[History]) -> str:
+    deaths = [(key[1], count) for history in histories for key, count in history.deaths.items()]
+    unplanned = sum(count for injected, count in deaths if not injected)
+    text = counted(sum(count for _, count in deaths), "death")
+    return f"{text} ({unplanned} unplanned)" if deaths else text
+
+
+def _count(findings: list[Finding]) -> str:
+    counts = Counter(map(label_of, findings))
+    parts = [
+        f"{n} waived" if label == "waived" else counted(n, label) for label, n in counts.items()
+    ]
+    return ", ".join(parts) or "no findings"
