@@ -8,7 +8,7 @@ from chaos.errors import UsageError
 from chaos.scenario import Section
 from chaos.wire import Profile
 from chaos.workloads import fields, prompts
-from chaos.workloads.base import CHAT, COMPLETIONS, Request, Session, Workload
+from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES, Request, Session, Workload
 from chaos.workloads.budget import answer_budget, has_room, most_tokens
 from chaos.workloads.fields import Json
 from chaos.workloads.markers import new_marker
@@ -17,12 +17,13 @@ from chaos.workloads.toolbox import can_be_sent_back
 
 _LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 _TEMPLATE_TOKENS = 100
+_FEATURES = {CHAT: "chat", COMPLETIONS: "completions", RESPONSES: "responses"}
 
 
 class Own(Workload):
     name = "own"
     summary = "Your prompts or requests, from JSON Lines, an OpenAI batch file or ShareGPT JSON."
-    adapts_to = ("system-role",)
+    adapts_to = ("system-role", "responses")
 
     class Options(Section, frozen=True):
         file: str = ""
@@ -39,6 +40,13 @@ class Own(Workload):
     def __init__(self, profile: Profile, options: Mapping[str, Any]) -> None:
         super().__init__(profile, options)
         self._records = records_of(self.options.file)
+        for path, line in self._records.first_lines.items():
+            is_lacking = path in _FEATURES and _FEATURES[path] not in profile.features
+            if is_lacking and not self.options.allow_refusals:
+                raise UsageError(
+                    f"{self.options.file}, line {line}: It is a request for {path}, which this "
+                    "server refuses. Take such records out, or set allow_refusals = true."
+                )
 
     def session(self, rng: Random) -> Session:
         record = self._records[rng.randrange(len(self._records))]

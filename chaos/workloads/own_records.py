@@ -20,6 +20,7 @@ _BODY_KEYS = {"messages": CHAT, "prompt": COMPLETIONS, "input": RESPONSES}
 _BATCH_PATHS = (CHAT, COMPLETIONS, RESPONSES, "/v1/embeddings", "/v1/score", "/v1/rerank")
 _REQUEST_FIELDS = {"model", "max_tokens", "stream", "temperature", "n", "stop", "logprobs", "echo"}
 _PROMPT_KEYS = ("prompt", "text", "question", "instruction")
+_CONVERSATION_KEYS = ("conversations", "conversation")
 _USERS = ("human", "user")
 _SPEAKERS = (*_USERS, "system", "gpt", "assistant", "chatgpt", "bing", "bard", "model")
 _SPEAKERS_FOR_TOOLS = ("tool", "function", "function_call", "function_response", "observation")
@@ -42,23 +43,47 @@ def understand(value: Any) -> Record | None:
         raise ValueError("A record must be a string or an object.")
     if "body" in value:
         return _batch_entry(value)
-    if "conversations" in value:
-        return _conversation(value["conversations"])
-    is_request = "messages" in value or value.keys() & _REQUEST_FIELDS
-    key = next((key for key in _PROMPT_KEYS if key in value), None)
-    if key and not (is_request and value.keys() & _BODY_KEYS) and not isinstance(value[key], list):
+    system = value["system"] if isinstance(value.get("system"), str) else ""
+    if key := _conversation_key(value):
+        return _conversation(key, value[key], system)
+    if key := _prompt_key(value):
         if not isinstance(value[key], str) or not value[key].strip():
             raise ValueError(f'"{key}" must be text, and not empty.')
         extra = value.get("input")
-        return Record([f"{value[key]}\n\n{extra}" if extra else value[key]])
+        return Record([f"{value[key]}\n\n{extra}" if extra else value[key]], system)
     for key, path in _BODY_KEYS.items():
         if key in value:
-            if not value[key] or not isinstance(value[key], list if path == CHAT else list | str):
-                form = "a list" if path == CHAT else "text or a list"
-                raise ValueError(f'"{key}" must be {form}, and not empty.')
+            _check_body_part(key, value[key])
             return Record(path=path, body=value)
-    known = ", ".join(dict.fromkeys([*_PROMPT_KEYS, *_BODY_KEYS, "body", "conversations"]))
+    known = ", ".join(dict.fromkeys([*_PROMPT_KEYS, *_BODY_KEYS, "body", *_CONVERSATION_KEYS]))
     raise ValueError(f"The record has none of the keys {known}.")
+
+
+def _conversation_key(value: Json) -> str | None:
+    prompt = value.get("prompt")
+    # Training sets keep messages under "prompt", where no API takes them.
+    holds_messages = isinstance(prompt, list) and any(isinstance(each, dict) for each in prompt)
+    fallback = "prompt" if holds_messages and "messages" not in value else None
+    return next((key for key in _CONVERSATION_KEYS if key in value), fallback)
+
+
+def _prompt_key(value: Json) -> str | None:
+    """None for a whole request, since "prompt" and "text" are fields of the APIs too."""
+    key = next((key for key in _PROMPT_KEYS if key in value), None)
+    if key is None or "messages" in value or isinstance(value[key], list):
+        return None
+    if key == "prompt" and value.keys() & _REQUEST_FIELDS:
+        return None
+    return None if key == "text" and isinstance(value[key], dict) and "input" in value else key
+
+
+def _check_body_part(key: str, part: Any) -> None:
+    """A server's 400 for a mistake in the file would be held against the server."""
+    if not part or not isinstance(part, list if key == "messages" else list | str):
+        form = "a list" if key == "messages" else "text or a list"
+        raise ValueError(f'"{key}" must be {form}, and not empty.')
+    if key == "messages" and not all(isinstance(m, dict) and m.get("role") for m in part):
+        raise ValueError('Each of "messages" must be an object with a "role".')
 
 
 def _batch_entry(entry: Json) -> Record:
@@ -69,18 +94,18 @@ def _batch_entry(entry: Json) -> Record:
     return Record(path=entry["url"], body=entry["body"])
 
 
-def _conversation(messages: Any) -> Record | None:
+def _conversation(key: str, messages: Any, system: str) -> Record | None:
     if not isinstance(messages, list) or not all(isinstance(m, dict) for m in messages):
-        raise ValueError('"conversations" must be a list of objects.')
+        raise ValueError(f'"{key}" must be a list of objects.')
     said = [(m.get("from", m.get("role")), m.get("value", m.get("content"))) for m in messages]
     if not all(isinstance(who, str) and isinstance(text, str) for who, text in said):
-        raise ValueError('Each message of "conversations" needs text in "from" and "value".')
+        raise ValueError(f'Each message of "{key}" needs text in "from" and "value".')
     said = [(who.strip().lower(), text) for who, text in said]
     for who, _ in said:
         if who not in _SPEAKERS + _SPEAKERS_FOR_TOOLS:
             raise ValueError(f"The speaker {who[:40]!r} is unknown. {did_you_mean(who, _SPEAKERS)}")
     turns = [text for who, text in said if who in _USERS and text.strip()]
-    system = "\n".join(text for who, text in said if who == "system")
+    system = "\n".join(text for who, text in said if who == "system") or system
     return Record(turns, system) if turns else None
 
 
@@ -91,6 +116,8 @@ class Records:
         self._copy = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._copy.close)
         self._ends = array("Q", [0])
+        # For each path that whole requests go to, the line of the first.
+        self.first_lines: dict[str, int] = {}
         with path.open("rb") as file:
             for line, value in read_records(file):
                 self._add(line, value)
@@ -114,6 +141,7 @@ class Records:
         if record and len(self) == MOST_RECORDS:
             raise BadLineError(line, f"The file has more than {MOST_RECORDS:,} records.")
         if record:
+            self.first_lines.setdefault(record.path, line)
             self._ends.append(self._ends[-1] + self._copy.write(data))
 
 

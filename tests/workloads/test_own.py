@@ -43,6 +43,11 @@ FORMS = [
     ({"url": CHAT, "body": {"messages": HI}}, Record(path=CHAT, body={"messages": HI})),
     (SHAREGPT, Record(["One?", "Two?"], "Be brief.")),
     ({"conversations": []}, None),
+    ({"instruction": "Add.", "input": "1 2", "model": "other"}, Record(["Add.\n\n1 2"])),
+    ({"question": "Hi", "system": "Be kind."}, Record(["Hi"], "Be kind.")),
+    ({"conversation": HI, "system": "Be kind."}, Record(["Hi"], "Be kind.")),
+    ({"prompt": HI, "answer": "3"}, Record(["Hi"])),
+    ({"input": "Hi", "text": {}}, Record(path=RESPONSES, body={"input": "Hi", "text": {}})),
 ]
 
 
@@ -82,6 +87,7 @@ def test_encodings_line_ends_and_blank_lines_change_nothing(encoding, newline):
         (b'{"promt": "a"}', "line 1: The record has none of the keys prompt"),
         (b'{"prompt": " "}', 'line 1: "prompt" must be text'),
         (b'{"messages": "a"}', 'line 1: "messages" must be a list'),
+        (b'{"messages": ["a"]}', 'line 1: Each of "messages" must be an object'),
         (b'{"url": "/shutdown", "body": {}}', 'line 1: "url" must be one of'),
         (b'[\n"a",\n{"conversations":\n[{"from": "human"}]}]', "line 3: Each message"),
         (b'[\n"a",\n"b" "c"]', "line 3: It is not JSON"),
@@ -93,7 +99,7 @@ def test_encodings_line_ends_and_blank_lines_change_nothing(encoding, newline):
         (b'{"prompt": "a", "temperature": NaN}', "line 1: Out of range float"),
         (b"\n \n", "holds no prompt"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_bad_line_is_named(tmp_path, data, message):
     with pytest.raises(UsageError, match=message):
@@ -167,6 +173,13 @@ def test_a_body_is_sent_as_it_is_to_the_served_model(tmp_path):
     assert first_request(file, keep_model=True).body["model"] == "lora"
 
 
+def test_a_request_for_an_api_that_the_server_lacks_is_the_files_mistake(tmp_path):
+    file = saved(tmp_path, ["Hi", {"input": "Hi"}, {"input": "Ho"}])
+    with pytest.raises(UsageError, match="line 2: It is a request for /v1/responses"):
+        first_request(file)
+    assert first_request(file, allow_refusals=True).invites_refusal
+
+
 def test_a_prompt_gets_a_marker_unless_told_otherwise(tmp_path):
     file = saved(tmp_path, ["Hi"])
     assert markers_in(first_request(file).body["messages"][0]["content"])
@@ -184,7 +197,7 @@ def test_only_what_may_not_fit_may_be_refused(tmp_path):
 def test_every_form_runs(tmp_path, without):
     options = {"file": saved(tmp_path, [value for value, _ in FORMS])}
     with in_thread(without=without) as mock:
-        seen = tour(mock, profile_of(mock), "own", 50, options)
+        seen = tour(mock, profile_of(mock), "own", 70, options)
     assert seen.troubles == {}
     assert {request.path for request in seen.requests} == {CHAT, COMPLETIONS, RESPONSES}
     longest = max((request.body.get("messages", []) for request in seen.requests), key=len)
