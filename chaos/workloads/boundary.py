@@ -72,6 +72,9 @@ class Boundary(Workload):
         body = fields.asking(path, text) | {"max_tokens": 8} | fields.delivery(rng, 0.5)
         kinds = (self._field, self._constraint, self._tool, self._full_context)
         (kind,) = rng.choices(kinds, (70, 20, 8 * (path == CHAT), 2))
+        if kind == self._full_context and path == CHAT:
+            yield from self._full_chat(rng, body)
+            return
         if kind == self._field and "responses" in self.profile.features and rng.random() < 0.2:
             path, body = RESPONSES, {"input": text, "max_output_tokens": 8, "store": False}
             body["stream"] = rng.random() < 0.5
@@ -98,8 +101,18 @@ class Boundary(Workload):
         offer = toolbox.for_chat([{"name": None} | function], mode)
         return offer | {"tools": offer["tools"] * rng.choice((1, 1, 1, 0, 2))}
 
-    def _full_context(self, rng: Random, path: str) -> Json:
-        length = min(self.profile.context_length, _LONGEST_PROMPT) + rng.choice((-9, -8, -1, 0, 1))
-        if path == COMPLETIONS:
-            return {"prompt": fields.token_ids(rng, length)}
-        return fields.asking(path, prompts.filler(rng, length))
+    def _full_context(self, rng: Random, _: str) -> Json:
+        return {"prompt": fields.token_ids(rng, self._near_the_limit(rng))}
+
+    def _full_chat(self, rng: Random, body: Json) -> Session:
+        """A prompt of one token first, whose usage tells what the chat template adds."""
+        short = yield Request(CHAT, body | fields.asking(CHAT, prompts.filler(rng, 1)))
+        if short and short.usage:
+            length = self._near_the_limit(rng) - (short.usage.prompt_tokens - 1)
+            full = fields.asking(CHAT, prompts.filler(rng, length))
+            yield Request(CHAT, body | full, invites_refusal=True)
+
+    def _near_the_limit(self, rng: Random) -> int:
+        return min(self.profile.context_length, _LONGEST_PROMPT) + rng.choice(
+            (-9, -8, -7, -1, 0, 1)
+        )

@@ -72,6 +72,8 @@ class Tools(Workload):
 
 def _reused_ids(messages: list[Json], answer: Answer) -> Iterator[Violation]:
     earlier = {call["id"] for message in messages for call in message.get("tool_calls", ())}
-    if again := earlier & {call.id for choice in answer.choices for call in choice.tool_calls}:
+    calls = [call for choice in answer.choices for call in choice.tool_calls]
+    # Kimi's ids, such as "functions.get_time:0", are the model's own words.
+    if again := earlier & {call.id for call in calls if f"{call.name}:" not in call.id}:
         evidence = f"A new call has the id {min(again)[:100]!r} of an earlier turn's call."
         yield Violation("tool-calls", "id-from-earlier-turn", evidence)

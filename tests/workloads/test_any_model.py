@@ -93,6 +93,14 @@ def test_a_model_that_declines_is_asked_again():
     assert not second_turns(lambda _: Choice(" ", finish_reason="stop"))
 
 
+@pytest.mark.parametrize(("id", "count"), [("call-1", 1), ("functions.{}:0", 0)])
+def test_an_id_that_the_model_wrote_may_come_again(id, count):
+    turn = second_turns(lambda name: calling("{}", id=id.format(name))(name))[0]
+    [made] = turn.body["messages"][-2]["tool_calls"]
+    again = calling("{}", id=made["id"])(made["function"]["name"])
+    assert len(list(turn.verify(Answer([again])))) == count
+
+
 def test_tools_cover_every_mode():
     bodies = [request.body for request in firsts("tools")]
     modes = {b["tool_choice"] if isinstance(b["tool_choice"], str) else "named" for b in bodies}
@@ -114,10 +122,20 @@ def test_sampling_sends_only_the_options_that_the_server_took():
 def test_no_boundary_value_multiplies_work():
     for request in firsts("boundary", 2000, context=512):
         body = request.body
-        assert request.invites_refusal
+        assert request.invites_refusal or len(body["messages"][0]["content"]) <= 3
         assert not isinstance(body.get("n"), int) or body["n"] < 20
         assert -1 not in [body.get(f"{kind}logprobs") for kind in ("", "top_", "prompt_")]
     assert max(map(len, edges.TEXTS)) < 10_000
+
+
+def test_a_full_chat_lands_on_both_sides_of_the_limit_whatever_the_template_adds():
+    totals = set()
+    for seed in range(3000):
+        talk = session("boundary", seed, context=512)
+        if not next(talk).invites_refusal:
+            body = talk.send(Answer([], Usage(41, 8))).body
+            totals.add(40 + len(body["messages"][0]["content"].split()) + body["max_tokens"])
+    assert {511, 512, 513} <= totals
 
 
 def test_only_an_answer_that_ended_by_itself_must_fit():
