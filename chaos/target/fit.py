@@ -8,7 +8,7 @@ import anyio
 
 from chaos.checks.symptoms import is_shedding
 from chaos.errors import UsageError, did_you_mean
-from chaos.protocol import Answer, open_reader
+from chaos.protocol import Answer, Choice, open_reader
 from chaos.scenario import Timeouts
 from chaos.target.api import Reply, ServerApi
 from chaos.target.trials import TRIALS, Trial, leaves_room
@@ -21,6 +21,9 @@ from chaos.workloads.fields import Json
 ASSUMED_CONTEXT_LENGTH = 2048
 _MOST_LOGPROBS = 20
 _POLL = 0.2
+_STILL_REASONING = (
+    "The model reasoned until the trial's tokens ran out. Shorten its reasoning with --extra-body."
+)
 _STATED_LENGTH = re.compile(r"(?:context length is|max_model_len=(?:\w+=)?) ?(\d{2,8})\b")
 
 
@@ -59,10 +62,17 @@ class Fit:
         else:
             present = not trial.shows or any(map(trial.shows, answer.choices))
             lack = f"{trial.remedy} (Its answer showed no sign of it.)"
+            if any(map(_is_still_reasoning, answer.choices)):
+                lack = _STILL_REASONING
         if present:
             self.features.add(trial.feature)
         else:
             self.lacks[trial.feature] = lack
+
+
+def _is_still_reasoning(choice: Choice) -> bool:
+    said_more = choice.text or choice.tool_calls
+    return bool(choice.reasoning) and choice.finish_reason == "length" and not said_more
 
 
 def choose_model(listing: Reply, wanted: str | None) -> tuple[str, int | None]:
@@ -107,6 +117,10 @@ async def find_fit(
 
 def _with_prerequisites(wanted: Iterable[str]) -> set[str]:
     due = {"chat", "completions", *wanted}
+    known = {"logprobs", *(trial.feature for trial in TRIALS)}
+    if unknown := min(due - known, default=None):
+        hint = did_you_mean(unknown, known)
+        raise UsageError(f"A workload asks for the feature {unknown!r}, which is unknown. {hint}")
     if len(due) > 2:
         due |= {"reasoning", "unparsed-reasoning"}  # They decide every longer answer's budget.
     for trial in reversed(TRIALS):

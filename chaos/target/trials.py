@@ -64,7 +64,8 @@ def _basics() -> Iterator[Trial]:
     yield Trial("system-role", CHAT, system, _TEMPLATE, ("chat",))
     riddle = {"messages": prompts.user_says("What is 17 times 23?")}
     yield Trial("reasoning", CHAT, riddle, "", ("chat",), lambda c: c.reasoning, 64)
-    yield Trial("unparsed-reasoning", CHAT, riddle, "", ("chat",), lambda c: "<think" in c.text, 4)
+    easy = {"messages": prompts.user_says("Repeat this word 2 times: fig")}
+    yield Trial("unparsed-reasoning", CHAT, easy, "", ("chat",), _thinks_aloud, 48)
 
 
 def _sampling() -> Iterator[Trial]:
@@ -147,6 +148,11 @@ def _structured() -> Iterator[Trial]:
     remedy, needs = "Start vLLM without --reasoning-parser.", ("completions", "choice")
     fitting = Constraint("choice", [_PROOF]).fields
     yield Trial("structured-completions", COMPLETIONS, fitting, remedy, needs, _has_proof, 64)
+
+
+def _thinks_aloud(choice: Choice) -> bool:
+    """A chat template may open the reasoning itself, and then only the length gives it away."""
+    return "think>" in choice.text or (bool(choice.text) and choice.finish_reason == "length")
 
 
 def _has_proof(choice: Choice) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, ClassVar
 
+from chaos.errors import UsageError
 from chaos.protocol import Answer, Violation
 from chaos.registry import Registry
 from chaos.scenario import Section
@@ -51,6 +52,9 @@ class Workload:
         pass
 
     def __init_subclass__(cls) -> None:
+        for field_name in ("needs", "uses", "adapts_to"):
+            if isinstance(text := getattr(cls, field_name), str):
+                raise UsageError(f"{cls.__name__}.{field_name} must be a tuple: ({text!r},).")
         if "name" in vars(cls):
             WORKLOADS.add(cls)
 

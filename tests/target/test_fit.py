@@ -2,11 +2,12 @@ import json
 
 import pytest
 
+from chaos.errors import UsageError
 from chaos.protocol import Answer, Choice
 from chaos.target.api import Reply
 from chaos.target.fit import Fit, _has_logits
 from chaos.target.trials import TRIALS
-from chaos.workloads import WORKLOADS
+from chaos.workloads import WORKLOADS, Workload
 from tests.mock.harness import in_thread
 from tests.workloads.driver import fit_of
 
@@ -57,6 +58,19 @@ def test_a_lack_names_its_remedy(without, feature, flag):
     assert {"completions", "regex"} <= fit.features
 
 
+def test_a_misspelt_feature_is_not_taken_for_a_lack():
+    with pytest.raises(UsageError, match="Did you mean 'tools'"):
+        fit_with(["tool"])
+    with pytest.raises(UsageError, match=r"Mine.needs must be a tuple: \('chat',\)"):
+        type("Mine", (Workload,), {"needs": "chat"})
+
+
+def test_endless_reasoning_is_not_blamed_on_a_backend():
+    fit = Fit()
+    fit.note(BY_NAME["regex"], Reply(200), Answer([Choice("", "Hm", finish_reason="length")]))
+    assert "reasoned until" in fit.lacks["regex"]
+
+
 def test_the_old_structured_fields_are_told_by_the_answer():
     features = fit_with(without=["structured-outputs"]).features
     assert {"guided-fields", "regex", "choice", "grammar", "json"} <= features
@@ -86,7 +100,9 @@ def test_tools_need_room_in_the_context():
     [
         (Choice(reasoning="Let me see"), {"reasoning"}),
         (Choice("<think>\nLet me"), {"unparsed-reasoning"}),
-        (Choice("391"), set()),
+        (Choice("Okay, the user wants", finish_reason="length"), {"unparsed-reasoning"}),
+        (Choice("Easy.</think>fig fig", finish_reason="stop"), {"unparsed-reasoning"}),
+        (Choice("fig fig", finish_reason="stop"), set()),
     ],
 )
 def test_reasoning_is_told_by_the_answer(choice, features):
