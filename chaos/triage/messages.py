@@ -18,6 +18,14 @@ _SIGNALS = {
 }
 _THROWN = re.compile(r"terminate called after throwing an instance of '([^']{1,100})'")
 _WATCHDOG = re.compile(r"terminated with exception: (?:\[[^\]]*+\] )*(.*)|(Watchdog caught .*)")
+_LAST_WORDS = {
+    "GPUFault": re.compile(r"Memory access fault by GPU|HW Exception by GPU"),
+    "CUDAError": re.compile(r"Failed: Cuda error |CUDA error \("),
+    "HeapCorruption": re.compile(r"double free |corrupted |(?:free|malloc)\(\): "),
+}
+# Linux's numbers. SIGKILL and SIGTERM come from outside, so they say nothing of a cause.
+_CRASH_SIGNALS = {"4": "SIGILL", "6": "SIGABRT", "7": "SIGBUS", "8": "SIGFPE", "11": "SIGSEGV"}
+_EXIT_CODE = re.compile(r"exit code: -(\d+)")
 _NO_HEARTBEAT = re.compile(r"TimeoutError\('(No heartbeat[^']*)")
 _REQUEST_IDS = re.compile(
     r"\breq_id=(?P<one>[^,)]+)|\breq_ids=\[(?P<list>[^\]]*+)"
@@ -36,6 +44,11 @@ def cause_in(message: str) -> RootCause | None:
         return root_cause("TimeoutError", silent[1])
     if message.startswith("LLVM ERROR: "):
         return root_cause("LLVMError", message.partition(": ")[2])
+    for name, last_words in _LAST_WORDS.items():
+        if last_words.match(message):
+            return root_cause(name, message)
+    if (code := _EXIT_CODE.search(message)) and code[1] in _CRASH_SIGNALS:
+        return root_cause(_CRASH_SIGNALS[code[1]], message)
     if named := re.match(r"\*\*\* (SIG[A-Z]+)", message):
         return root_cause(named[1], message)
     for words, name in _SIGNALS.items():

@@ -11,7 +11,9 @@ from chaos.triage.records import parse_record
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _DATE_TIME = rf"\d{{4}}-\d\d-\d\d[T ]{_TIME}(?:Z|[+-]\d\d:?\d\d)?"
 _LEVEL = r"DEBUG|INFO|WARNING|ERROR|CRITICAL"
-_PROCESS = r"\((?P<process>[\w:.-]{1,60}(?: rank=\d+)?) pid=(?P<pid>\d+)(?:, ip=[^)]{1,45})?\) ?"
+# Such as "VllmWorker rank=0" and "VllmWorker TP0 EP0". Ray leaves it out until an actor has one.
+_NAME = r"(?:[\w:.=-]{1,60}+ ){0,5}"
+_PROCESS = rf"\((?P<process>{_NAME})pid=(?P<pid>\d+)(?:, ip=[^)]{{1,45}})?\) ?"
 _VLLM_HEADER = (
     rf"(?P<level>{_LEVEL}) +(?:\d{{4}}-)?(?P<clock>\d\d-\d\d \d\d:\d\d:\d\d)(?:[.,]\d+)? "
     r"\[?(?P<logger>[^\s\]]{1,200}:\d+)\] ?"
@@ -33,7 +35,7 @@ _PREFIX = re.compile(
 )
 # A supervisor's tag can be anything. It ends where something that we know begins.
 _AFTER_TAG = re.compile(
-    rf"""[^'"]{{1,200}}?(?=\([\w:.-]+(?: rank=\d+)? pid=\d|\[rank\d+\]:|\{{"|"""
+    rf"""[^'"]{{1,200}}?(?=\({_NAME}pid=\d|\[rank\d+\]:|\{{"|"""
     rf"""(?<!LLVM )(?:{_LEVEL})(?: +[\d-]+ {_TIME} \S+\]|: +\S)|"""
     r"""(?P<python>(?:  \+ Exception Group |(?<!Group ))Traceback \(most recent call last\):$|"""
     r"""(?:\+ )?Exception Group Traceback \(most recent call last\):$|"""
@@ -93,7 +95,7 @@ class Prefixes:
             text = text[found.end() :]
             match found.lastgroup:
                 case "pid":
-                    process, pid = found["process"], found["pid"]
+                    process, pid = found["process"].rstrip(), found["pid"]
                 case "logger":
                     level, logger, clock = found["level"], found["logger"], _seconds(found["clock"])
                     break

@@ -14,6 +14,7 @@ from tests.triage.logs import (
     KILLED,
     MODEL,
     READY,
+    REQUEST,
     SIGTERM,
     WORKER,
     engine_crash,
@@ -33,6 +34,17 @@ V0_LOOP = ("vllm/engine/async_llm_engine.py:run_engine_loop",)
 V0_DEAD = "vllm.engine.async_llm_engine.AsyncEngineDeadError: Background loop has errored already."
 RPC_TIMEOUT = "TimeoutError: RPC call to execute_model timed out."
 
+# The one line that native code prints before it ends the process, and the cause that it is.
+LAST_WORDS = {
+    "Memory access fault by GPU node-2 (Agent handle: 0x1) on address 0x7f.": "rocm-memory-fault",
+    "HW Exception by GPU node-2 (Agent handle: 0x1) reason :GPU Hang": "GPUFault",
+    "Failed: Cuda error /src/custom_all_reduce.cuh:9 'invalid argument'": "custom-all-reduce",
+    "CUDA error (/src/flash.h:9): an illegal memory access was encountered": "cuda-illegal-access",
+    "double free or corruption (!prev)": "heap-corruption",
+    "free(): invalid pointer": "heap-corruption",
+    "Worker proc VllmWorker-0 died unexpectedly (exit code: -11), shutting down": "segfault",
+    "Aborted                 (core dumped) vllm serve": "aborted",
+}
 # Each is the only sign of the death in its log.
 MARKERS = (
     "Engine background task failed",
@@ -63,6 +75,7 @@ MARKERS = (
     "*** SIGSEGV received at time=1 on cpu 2 ***",
     "Segmentation fault (core dumped)",
     "LLVM ERROR: out of registers",
+    *LAST_WORDS,
     DEAD,
 )
 
@@ -137,6 +150,26 @@ def test_an_excerpt_may_start_inside_an_orderly_stop():
     stopped = logged("[shutdown] API server: engine client stopped", level="INFO")
     assert kinds(handler_failure() + stopped) == ["orderly_stop"]
     assert kinds(KILLED + handler_failure() + stopped) == ["engine_death"]
+
+
+@pytest.mark.parametrize(("words", "name"), LAST_WORDS.items())
+def test_the_last_words_of_native_code_are_the_cause(words, name):
+    found = cause(f"{ACCESS}{words}\n{KILLED}{handler_failure()}")
+    assert (found.known or found.type) == name
+
+
+def test_a_worker_that_was_killed_has_no_cause():
+    assert cause(logged("Worker proc VllmWorker-0 died unexpectedly (exit code: -9), x")) is None
+
+
+@pytest.mark.parametrize("tag", ["VllmWorker TP{0} pid=1{0}", "W DP0 TP{0} pid=1{0}", "pid=1{0}"])
+def test_ranks_that_fail_at_once_are_kept_apart(tag):
+    ranks = traceback(CUDA, WORKER + MODEL), traceback("EOFError", WORKER + REQUEST)
+    lines = (logged(text, tag.format(rank)).splitlines(True) for rank, text in enumerate(ranks))
+    mixed = "".join(one + other for one, other in zip(*lines, strict=True))
+    found = cause(mixed + engine_crash(RPC_TIMEOUT, ()))
+    assert f"{found.type}: {found.message}" == CUDA
+    assert found.frame.endswith(" in execute_model")
 
 
 def test_a_worker_that_vllm_ends_is_not_a_death():
