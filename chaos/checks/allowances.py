@@ -12,6 +12,8 @@ AS_OFTEN = 1.25
 _SIGNIFICANCE = 0.05
 _LARGEST_EXACT_COUNT = 200
 _FAILURE_CHECKS = ("requests", "stall")
+# Deaths, hangs, contamination and the user's own limits. And a leak counts once however fast it is.
+_BEYOND_BASELINES = ("engine-death", "recovery", "stall", "contamination", "gate", "leaks")
 
 
 def apply_allowances(findings: list[Finding], history: History) -> list[Finding]:
@@ -20,9 +22,9 @@ def apply_allowances(findings: list[Finding], history: History) -> list[Finding]
     _allow_deaths(errors, history)
     if baseline := history.started and history.started.baseline:
         for finding in errors:
-            if not _is_grave(finding) and _was_as_frequent(finding, baseline, history):
+            if _may_be_known(finding) and _was_as_frequent(finding, baseline, history):
                 _soften(finding, f"The baseline {baseline.run} had this as often.")
-    return _allow_failures(findings, history)
+    return _allow_failures(errors, history)
 
 
 def _soften(finding: Finding, why: str) -> None:
@@ -37,18 +39,17 @@ def _allow_deaths(errors: list[Finding], history: History) -> None:
             _soften(finding, f"The gate allows {allowed} unplanned deaths.")
 
 
-def _allow_failures(findings: list[Finding], history: History) -> list[Finding]:
-    """Corrupt output is never within a failure rate."""
+def _allow_failures(errors: list[Finding], history: History) -> list[Finding]:
+    """Corrupt output is never within a failure rate. What a baseline softened counts toward it."""
     limit = history.scenario.gate.failure_rate
     if limit is None:
         return []
-    of_requests = [finding for finding in findings if finding.check in _FAILURE_CHECKS]
-    errors = [f for f in of_requests if f.severity == "error" and not f.waived]
-    failed = sum(finding.count for finding in errors) + history.symptoms["failed", "outage"]
+    failures = [finding for finding in errors if finding.check in _FAILURE_CHECKS]
+    failed = sum(finding.count for finding in failures) + history.symptoms["failed", "outage"]
     rate = failed / max(1, history.total())
     # Until the end, one early failure would be a high rate, and would stop a fail-fast run.
     if history.ended is None or rate <= limit:
-        for finding in errors:
+        for finding in failures:
             _soften(finding, f"The gate allows {limit:.4%} of requests to fail.")
         return []
     summary = f"{rate:.4%} of requests failed; the limit is {limit:.4%}."
@@ -57,10 +58,8 @@ def _allow_failures(findings: list[Finding], history: History) -> list[Finding]:
     ]
 
 
-def _is_grave(finding: Finding) -> bool:
-    """Deaths, hangs and contamination, and the user's own limits."""
-    grave_checks = ("engine-death", "recovery", "stall", "contamination", "gate")
-    return finding.check in grave_checks or "left-hanging" in finding.signature
+def _may_be_known(finding: Finding) -> bool:
+    return finding.check not in _BEYOND_BASELINES and "left-hanging" not in finding.signature
 
 
 def _was_as_frequent(finding: Finding, baseline: Baseline, history: History) -> bool:

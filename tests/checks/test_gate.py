@@ -3,7 +3,9 @@ from math import comb
 import pytest
 
 from chaos import events
-from chaos.checks.allowances import binomial_at_most
+from chaos.checks.allowances import apply_allowances, binomial_at_most
+from chaos.checks.base import Finding
+from chaos.checks.leaks import Leaks
 from chaos.histogram import Histogram
 from chaos.protocol import Violation
 from chaos.scenario import Duration, Gate
@@ -98,6 +100,21 @@ def test_a_baseline_softens_what_it_had_as_often(before, now, severity):
     story = failing(now)
     story.history.started.baseline = events.Baseline("old", 1000, {HTTP_500: before}, {})
     assert found(story.end()) == {HTTP_500: severity}
+
+
+def test_what_a_baseline_softens_still_counts_toward_the_failure_rate():
+    story = failing(100, failure_rate=0.01)
+    story.history.started.baseline = events.Baseline("old", 1000, {HTTP_500: 100}, {})
+    assert found(story.end()) == {HTTP_500: "warning", "gate:failure-rate": "error"}
+
+
+def test_a_baseline_never_softens_a_leak_whose_count_says_nothing_of_its_size():
+    story = Story().busy()
+    story.history.started.baseline = events.Baseline("old", 100, {"leak:memory:api": 1}, {})
+    story.end()
+    leak = Finding("leak:memory:api", Leaks.name, "error", "It grows.", 1, 200, 900)
+    apply_allowances([leak], story.history)
+    assert leak.severity == "error"
 
 
 def test_a_baseline_never_softens_deaths_hangs_or_contamination():
