@@ -22,7 +22,9 @@ class LoggedErrors(Check):
             return
         incident, cause = event.incident, event.incident.root_cause
         fault = self.history.fault_at(event.at)
-        expected = is_injected(incident) or (fault is not None and bool(fault.excuses))
+        # A fault that only holds the server up excuses no exception.
+        breaks_requests = fault is not None and bool({"error", "cut"} & set(fault.excuses))
+        expected = is_injected(incident) or breaks_requests
         fallout = incident.aftermath or self.history.outage_at(event.at) is not None
         harmless = incident.warning or incident.handled
         if incident.kind != "cancel_scope" and (expected or fallout or harmless):

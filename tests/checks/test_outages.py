@@ -152,6 +152,16 @@ def test_logged_errors_outside_and_inside_a_kill(kind, at, expected):
     assert verdict.totals.cancelled_errors == (0 if kind == "exception" else 4)
 
 
+@pytest.mark.parametrize(
+    ("excuses", "expected"),
+    [(["stall"], {"exception:KeyError@fault": "warning"}), (["error", "stall"], {})],
+)
+def test_a_pause_excuses_no_logged_exception(excuses, expected):
+    story = Story().fire(200, name="fault", lethal=False, excuses=excuses)
+    story.tell(Logged(201, incident("exception", 201))).heal(210, name="fault")
+    assert found(story.end()) == expected
+
+
 def test_waiving_a_death_does_not_pass_a_server_that_stayed_down():
     story = Story(waivers=[Waiver("engine_death:*", "Known.")]).busy()
     verdict = story.sign(990, "exit").tell(Aftermath(995)).end()
