@@ -132,7 +132,13 @@ class Liveness:
         limit = self._timeouts.stall if seen else self._timeouts.first_token_limit
 
         async def ask() -> None:
-            replies.append(await self._api.one_token(timeout=None))
+            alive_at = self._pulse.alive_at
+            reply = await self._api.one_token(timeout=None)
+            # A hung engine's queue fills up too, so a full one proves nothing until it moves.
+            while self._tells_of_a_full_queue(reply) and self._pulse.alive_at == alive_at:
+                await anyio.sleep(_TICK)
+                reply = await self._api.one_token(timeout=None)
+            replies.append(reply)
             group.cancel_scope.cancel()
 
         async with anyio.create_task_group() as group:
@@ -146,3 +152,9 @@ class Liveness:
             group.cancel_scope.cancel()
         silence = f"no answer, and no token for anyone, in {limit:g} s"
         return replies[0] if replies else Reply(failure="timeout", detail=silence)
+
+    def _tells_of_a_full_queue(self, reply: Reply) -> bool:
+        """Not a gateway's rate limit, which says nothing of the engine."""
+        sample = self._history.sample if self._history.sees("metrics") else None
+        has_requests = sample is not None and bool(sample.running or sample.waiting)
+        return has_requests and reply.status == 503 and is_shedding(reply.status, reply.error)

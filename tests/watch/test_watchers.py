@@ -2,10 +2,13 @@ import anyio
 import pytest
 
 from chaos import clock, events
+from chaos.scenario import Duration, Timeouts
 from chaos.target.api import Reply
-from chaos.watch.liveness import sign_in
+from chaos.watch import liveness
+from chaos.watch.liveness import Liveness, sign_in
 from chaos.watch.log import LogWatcher
 from chaos.watch.metrics import parse_metrics
+from chaos.watch.pulse import Pulse
 from chaos.watch.recorder import Recorder, until
 
 METRICS = b"""\
@@ -55,6 +58,45 @@ def serving():
     recorder.record(events.ServerUp(2))
     recorder.listeners.append(lambda event, _: recorded.append(event))
     return recorder, recorded
+
+
+class SheddingServer:
+    """Refuses every request, whether or not its engine works."""
+
+    def __init__(self, status, pulse, is_working):
+        self.status, self.pulse, self.is_working = status, pulse, is_working
+        self.refusals = 0
+
+    async def get(self, path, timeout):
+        return Reply(200)
+
+    async def one_token(self, timeout):
+        self.refusals += 1
+        if self.is_working:
+            self.pulse.engine_worked_at = clock.now()
+        self.pulse.wanted_after = clock.now() + 60
+        return Reply(self.status, b'{"error": {"type": "Busy", "message": "queue is full"}}')
+
+
+@pytest.mark.parametrize(
+    ("status", "is_working", "signs"), [(503, False, ["hang"]), (503, True, []), (429, False, [])]
+)
+def test_a_full_queue_that_does_not_move_is_a_hang(monkeypatch, status, is_working, signs):
+    monkeypatch.setattr(liveness, "_TICK", 0.001)
+    (recorder, recorded), pulse = serving(), Pulse()
+    recorder.sight("metrics", True)
+    recorder.record(events.ServerSample(3, running=2, waiting=1))
+    api = SheddingServer(status, pulse, is_working)
+    watcher = Liveness(api, recorder, pulse, Timeouts(stall=Duration(0.02)), print)
+
+    async def watch():
+        async with anyio.create_task_group() as group:
+            group.start_soon(watcher.run)
+            await until(lambda: recorder.history.outage or api.refusals > 60, 30)
+            group.cancel_scope.cancel()
+
+    anyio.run(watch)
+    assert [event.kind for event in recorded if isinstance(event, events.DownSign)] == signs
 
 
 def test_a_repeated_sign_is_recorded_once():
