@@ -7,7 +7,7 @@ itself. So one long request is dropped on purpose.
 import anyio
 
 from chaos import clock
-from chaos.events import Drop, QuietPoint, ServerSample
+from chaos.events import Drop, QuietPoint, ServerSample, Skipped
 from chaos.target.api import ServerApi
 from chaos.watch.metrics import sample_metrics
 from chaos.watch.recorder import Recorder
@@ -19,6 +19,10 @@ _START_LIMIT = 5.0
 _REFRESHING_TOKENS = 8
 # A server that is this fast may finish the long request before it can notice the drop.
 _NOTICE = 1.0
+_UNPROVEN = (
+    "A long request ended before it could be dropped, so only idleness was checked. "
+    "The server must honour ignore_eos, and take over a second for the answer."
+)
 
 
 class _Trail:
@@ -39,6 +43,7 @@ class QuietProof:
         self._is_ours = is_ours
         self._idle_kv = 0.0
         self._is_shared = False
+        self._has_tried_a_drop = False
 
     async def take_baseline(self) -> None:
         """Before any load."""
@@ -72,27 +77,37 @@ class QuietProof:
         if self._history.is_serving and self._history.up_since == lifetime:
             for point in filter(None, points):
                 self._recorder.record(point)
+            if len(points) > 1 and not self._has_tried_a_drop:
+                self._has_tried_a_drop = True
+                if points[1] is None:
+                    self._recorder.record(Skipped(clock.now(), "check", "abort", _UNPROVEN))
 
     async def _drop(self, drop: Drop, direct: bool) -> QuietPoint | None:
-        """None if the long request was never seen running, which proves nothing."""
+        """None if the long request never ran, or ended too soon. That proves nothing."""
         before = await sample_metrics(self._api)
         if before is None:
             return None
-        running = None
-        async with anyio.create_task_group() as group:
-            group.start_soon(self._api.long_answer, self._budget, drop == "stream", direct)
-            with anyio.move_on_after(_START_LIMIT):
-                while not (running and (running.running or 0) > (before.running or 0)):
-                    await anyio.sleep(_LOOK / 4)
-                    running = await sample_metrics(self._api)
+        is_running = False
+
+        async def ask() -> None:
+            await self._api.long_answer(self._budget, drop == "stream", direct)
             group.cancel_scope.cancel()
-        if not (running and (running.running or 0) > (before.running or 0)):
-            return None
-        point = await self._judge_rest(_load(before))
-        if point:
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(ask)
+            with anyio.move_on_after(_START_LIMIT):
+                while not is_running:
+                    await anyio.sleep(_LOOK / 4)
+                    now = await sample_metrics(self._api)
+                    is_running = now is not None and (now.running or 0) > (before.running or 0)
+            group.cancel_scope.cancel()
+        point = await self._judge_rest(_load(before)) if is_running else None
+        if point and point.sample:
             point.drop = drop
-            ran_to_its_end = point.tokens >= 0.9 * self._budget - _between(before, running)
-            if point.state == "idle" and ran_to_its_end and point.waited > _NOTICE + 2 * _LOOK:
+            ran_to_its_end = _between(before, point.sample) >= 0.9 * self._budget
+            if point.state == "idle" and ran_to_its_end:
+                if point.waited <= _NOTICE + 2 * _LOOK:
+                    return None
                 point.state = "busy"
         return point
 

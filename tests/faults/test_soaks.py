@@ -139,6 +139,15 @@ def test_a_server_that_does_not_let_go_is_caught(tmp_path, defect, signature):
     assert run.signatures("error") == {signature}, run.output
 
 
+@pytest.mark.slow
+def test_a_server_too_fast_to_drop_a_request_on_is_not_called_proven(tmp_path):
+    options = ["--max-model-len", "512", "--token-interval", "0"]
+    run = launch(tmp_path, scenario(tmp_path, SHORT_IDLE), defects=["no-abort"], options=options)
+
+    assert run.status == 0, run.output
+    assert "only idleness was checked" in str(run.verdict["skipped"])
+
+
 @contextmanager
 def swallowing_gateway(port):
     """Reads each response to its end, whether or not the client is still there."""
