@@ -1,6 +1,7 @@
 """Latencies in fixed buckets, so that any number of them takes the same room."""
 
 from bisect import bisect_left
+from itertools import compress
 
 from msgspec import Struct, field
 
@@ -9,6 +10,7 @@ BOUNDS = (
     *(round(step * 10**power, 4) for power in range(-3, 3) for step in (1, 1.5, 2, 3, 4, 5, 7.5)),
     1000.0,
 )
+_POSITIONS = tuple(range(len(BOUNDS) + 1))
 
 
 class Histogram(Struct):
@@ -20,9 +22,10 @@ class Histogram(Struct):
         self.seconds += seconds
 
     def merge(self, other: "Histogram") -> None:
-        self.counts = [
-            ours + theirs for ours, theirs in zip(self.counts, other.counts, strict=True)
-        ]
+        # Most buckets are empty, and a week's report merges millions of histograms.
+        ours, theirs = self.counts, other.counts
+        for position in compress(_POSITIONS, theirs):
+            ours[position] += theirs[position]
         self.seconds += other.seconds
 
     def quantile(self, share: float) -> float | None:

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from dataclasses import dataclass
+from math import inf
 
 from chaos import events
 from chaos.checks.cancellations import Cancellations, is_injected
@@ -42,6 +43,8 @@ class History:
         self.sample: events.ServerSample | None = None
         self.outages: deque[Outage] = deque(maxlen=_REMEMBERED)
         self.fault_windows: deque[FaultWindow] = deque(maxlen=_REMEMBERED)
+        self._faults_over_at = -inf
+        self._total = 0
         self.requests: Counter[tuple[str, Outcome]] = Counter()
         self.symptoms: Counter[tuple[Outcome, str]] = Counter()
         self.exercised: Counter[str] = Counter()
@@ -82,10 +85,14 @@ class History:
         return source in self.sight and self.sight[source].seeing
 
     def total(self, outcome: Outcome | None = None) -> int:
-        return sum(n for (_, had), n in self.requests.items() if outcome in (None, had))
+        if outcome is None:
+            return self._total
+        return sum(n for (_, had), n in self.requests.items() if had == outcome)
 
     def fault_at(self, at: float, since: float = 0.0) -> events.FaultFired | None:
         """The newest fault whose effects could show at that time, in something begun `since`."""
+        if at > self._faults_over_at:
+            return None
         return next((w.fired for w in reversed(self.fault_windows) if w.covers(at, since)), None)
 
     def outage_at(self, at: float, lead: float = AFTERGLOW) -> Outage | None:
@@ -106,6 +113,10 @@ class History:
         """Returns the outage whose kind this event settles, if any."""
         self.now = max(self.now, event.at)
         match event:
+            case events.ServerSample():
+                self.sample = event
+            case events.Tally():
+                self._add(event)
             case events.RunStarted():
                 self.started = event
             case events.Listening():
@@ -118,10 +129,6 @@ class History:
                 self.sight[event.source] = event
                 if event.seeing:
                     self.ever_seen.add(event.source)
-            case events.ServerSample():
-                self.sample = event
-            case events.Tally():
-                self._add(event)
             case events.Logged() if event.incident.kind in ("cancelled_error", "cancel_scope"):
                 self._cancellations.add("log", self.cancellation_kind(event), event.count)
             case events.ProbeSample():
@@ -130,6 +137,7 @@ class History:
                 self.bundles.setdefault(event.signature, event.path)
             case events.FaultFired():
                 self.fault_windows.append(FaultWindow(event))
+                self._faults_over_at = inf
             case events.FaultEnded():
                 self._close_window(event)
             case events.DownSign() if self.is_news(event):
@@ -165,6 +173,7 @@ class History:
 
     def _add(self, tally: events.Tally) -> None:
         for count in tally.counts:
+            self._total += count.requests
             self.requests[count.workload, count.outcome] += count.requests
             # The names of failures are unbounded, and the findings hold them.
             if count.outcome != "failed" or count.symptom == "outage":
@@ -184,6 +193,8 @@ class History:
         for window in self.fault_windows:
             if window.fired.number == event.number:
                 window.ended, window.missed = event.at, not event.took_effect
+        if not self.open_faults:
+            self._faults_over_at = self.now + AFTERGLOW
 
     def _add_sign(self, sign: events.DownSign) -> None:
         outage = self.outage

@@ -33,16 +33,29 @@ class Judge:
                 self._checks.append(kind(self.history))
             except Exception as error:
                 self._crashes[kind.name] = describe(error)
+        self._observers = [c for c in self._checks if type(c).observe is not Check.observe]
 
     def observe(self, event: Event) -> Outage | None:
         """Returns the outage whose kind this event settles, if any."""
         outage = self.history.observe(event)
         self._recovery.observe(event)
         self._strength.tick()
-        self._ask_each(lambda check: check.observe(event))
+        # As _ask_each, spelled out: a week has a million events.
+        for check in self._observers:
+            if check.name not in self._crashes:
+                try:
+                    check.observe(event)
+                except Exception as error:
+                    self._crashes[check.name] = describe(error)
         if outage:
             self._ask_each(lambda check: check.observe_outage(outage))
         return outage
+
+    def adopt(self, findings: Iterable[Finding]) -> None:
+        """Findings whose check is not at hand. Waivers and the gate apply to them as to any."""
+        holder = Check(self.history)
+        holder.name, holder.findings = "adopted", {found.signature: found for found in findings}
+        self._checks.append(holder)
 
     def findings(self) -> list[Finding]:
         """The worst first. Two checks may see one cause, which is still one finding."""
