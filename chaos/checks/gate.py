@@ -1,10 +1,11 @@
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 from chaos.checks.base import Check, provoked_by
 from chaos.checks.history import History
 from chaos.durations import format_duration
 from chaos.events import Event, RunEnded, ServerUp, Tally
-from chaos.histogram import Histogram
+from chaos.histogram import BOUNDS, Histogram
 
 
 class Gate(Check):
@@ -35,6 +36,10 @@ class Gate(Check):
         for key, limit, histogram in self._latencies():
             if limit and not any(histogram.counts):
                 yield f"The gate limits {key}, but no stream was timed outside a fault."
+            elif limit and self._exceeds(histogram, limit) is None:
+                above = bisect_left(BOUNDS, limit)
+                near = " or ".join(f"{bound:g}s" for bound in BOUNDS[max(0, above - 1) : above + 1])
+                yield f"The {key} time is too near the gate's limit to tell. Set it to {near}."
 
     def _note_latencies(self, tally: Tally) -> None:
         history = self.history
@@ -56,11 +61,19 @@ class Gate(Check):
             ("inter_token", gate.inter_token, self._inter_token),
         ]
 
+    def _exceeds(self, histogram: Histogram, limit: float) -> bool | None:
+        """None if the percentile lies in the bucket that the limit divides."""
+        counts = histogram.counts
+        rank = self.history.scenario.gate.percentile * sum(counts) / 100
+        if sum(counts[: bisect_right(BOUNDS, limit)]) >= rank:
+            return False
+        return True if sum(counts[: bisect_left(BOUNDS, limit) + 1]) < rank else None
+
     def _judge_latencies(self) -> None:
         percentile = self.history.scenario.gate.percentile
         for key, limit, histogram in self._latencies():
             seconds = histogram.quantile(percentile / 100)
-            if limit and seconds and seconds > limit:
+            if limit and seconds and self._exceeds(histogram, limit):
                 name = key.replace("_", "-")
                 was = f"The p{percentile:g} {name} time was {format_duration(seconds)}"
                 self.report(

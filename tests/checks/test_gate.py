@@ -6,6 +6,7 @@ from chaos import events
 from chaos.checks.allowances import apply_allowances, binomial_at_most
 from chaos.checks.base import Finding
 from chaos.checks.leaks import Leaks
+from chaos.durations import parse_duration
 from chaos.histogram import Histogram
 from chaos.protocol import Violation
 from chaos.scenario import Duration, Gate
@@ -75,6 +76,17 @@ def test_latency_leaves_out_what_a_fault_caused():
 
     slow = timed(Story(gate=Gate(first_token=Duration(1))).busy(), 150, 9)
     assert found(slow.end()) == {"gate:first-token": "error"}
+
+
+@pytest.mark.parametrize(
+    ("limit", "result"),
+    [("300ms", "pass"), ("350ms", "pass"), ("250ms", "inconclusive"), ("200ms", "fail")],
+)
+def test_a_latency_limit_inside_the_percentiles_bucket_decides_nothing(limit, result):
+    story = Story(gate=Gate(first_token=Duration(parse_duration(limit)))).busy()
+    verdict = timed(story, 150, 0.21).end()
+    assert verdict.verdict == result
+    assert ("0.2s or 0.3s" in str(verdict.reasons)) == (result == "inconclusive")
 
 
 def test_recovery_time():
