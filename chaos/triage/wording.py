@@ -114,7 +114,9 @@ NEEDLES = (
     b"Failed: Cuda error",
     b"CUDA error (",
     b"corrupt",
-    b"(): ",
+    b"free(): invalid",
+    b"free(): double",
+    b"what(): ",
     b"SchedulerOutput(",
     # journald's JSON hides coloured text in a list of numbers.
     b'MESSAGE":[',
