@@ -57,6 +57,8 @@ class RunStarted(Event):
     preflight: bool = False
     direct_url: str | None = None
     baseline: Baseline | None = None
+    # `vllm-chaos watch`: no load, no faults and no verdict.
+    watching: bool = False
 
 
 class RunResumed(Event):

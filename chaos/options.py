@@ -4,6 +4,7 @@ from msgspec import Struct
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_METRICS_PORT = 9646
+GRAFANA_TOKEN = "GRAFANA_TOKEN"
 
 HELP = {
     "scenario": "A scenario's TOML file, or the name of a built-in one.",
@@ -35,6 +36,7 @@ HELP = {
     "startup_timeout": "The longest wait for a starting server's first token. Default: 30m.",
     "metrics_port": f"The exporter's port; 0 picks a free one. Default: {DEFAULT_METRICS_PORT}.",
     "metrics_host": "The exporter's address. Default: 127.0.0.1.",
+    "grafana_url": f"Post faults to this Grafana as annotations. The token is in {GRAFANA_TOKEN}.",
     "allow_disruption": "Permit what could take down a server that is remote or has other users.",
 }
 
@@ -74,6 +76,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     startup_timeout: str | None = None
     metrics_port: int | None = None
     metrics_host: str | None = None
+    grafana_url: str | None = None
     allow_disruption: bool = False
     preflight: bool = False
     plugin: list[str] = []

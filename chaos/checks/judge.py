@@ -11,6 +11,7 @@ from chaos.checks.base import CHECKS, Check, Finding, worst_first
 from chaos.checks.figures import RecoveryTable
 from chaos.checks.history import History
 from chaos.checks.leaks import Leaks
+from chaos.checks.meters import Meters
 from chaos.checks.outages import Outage
 from chaos.checks.strength import StrengthMeter
 from chaos.checks.verdict import Result, Skip, Totals, Verdict
@@ -19,11 +20,13 @@ from chaos.histogram import Histogram
 from chaos.plugins import describe
 
 Answer = TypeVar("Answer")
+Kind = TypeVar("Kind", bound=Check)
 
 
 class Judge:
     def __init__(self, checks: Iterable[type[Check]] = CHECKS) -> None:
         self.history = History()
+        self.meters = Meters(self.history)
         self._crashes: dict[str, str] = {}
         self._checks: list[Check] = []
         self._recovery = RecoveryTable(self.history)
@@ -39,6 +42,7 @@ class Judge:
         """Returns the outage whose kind this event settles, if any."""
         outage = self.history.observe(event)
         self._recovery.observe(event)
+        self.meters.observe(event, outage)
         self._strength.tick()
         # As _ask_each, spelled out: a week has a million events.
         for check in self._observers:
@@ -56,6 +60,9 @@ class Judge:
         holder = Check(self.history)
         holder.name, holder.findings = "adopted", {found.signature: found for found in findings}
         self._checks.append(holder)
+
+    def check(self, kind: type[Kind]) -> Kind | None:
+        return next((check for check in self._checks if isinstance(check, kind)), None)
 
     def findings(self) -> list[Finding]:
         """The worst first. Two checks may see one cause, which is still one finding."""
@@ -106,7 +113,7 @@ class Judge:
             faults=dict.fromkeys(load.faults if load else (), 0) | history.faults_fired,
             recovery=self._recovery.rows(),
             strength=self._strength.read(),
-            trends=next((check.trends for check in self._checks if isinstance(check, Leaks)), []),
+            trends=leaks.trends if (leaks := self.check(Leaks)) else [],
             skipped=skipped,
             observed=sorted(history.ever_seen),
             first_token_seconds=percentiles(history.first_token),

@@ -1,6 +1,6 @@
 """Leaks and drift: what grows steadily through a server's lifetime."""
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from chaos import events
 from chaos.checks.base import Check
@@ -30,6 +30,8 @@ class Leaks(Check):
         super().__init__(history)
         # Those of the longest lifetime come first.
         self.trends: list[Trend] = []
+        # Those of the present lifetime, however short.
+        self.current: list[Trend] = []
         self._lifetime: Lifetime | None = None
         self._longest: dict[int, tuple[float, list[Trend]]] = {}
         self._fitted_at = self._latencies_since = 0.0
@@ -44,7 +46,7 @@ class Leaks(Check):
         if self._begins_lifetime(event):
             self._fit()
             self._lifetime = Lifetime(self._lifetime.number + 1 if self._lifetime else 1, event.at)
-            self._latencies = {}
+            self._latencies, self.current = {}, []
         lifetime, settings = self._lifetime, self.history.scenario.leaks
         if lifetime is None:
             return
@@ -65,6 +67,10 @@ class Leaks(Check):
         needed = format_duration(settings.warm_up + _SHORTEST * settings.interval)
         return f"Not enough data: a trend needs over {needed} of load on one server lifetime."
 
+    @property
+    def _is_watch(self) -> bool:
+        return self.history.started is not None and self.history.started.watching
+
     def _begins_lifetime(self, event: events.Event) -> bool:
         if self._lifetime is None:
             return isinstance(event, events.LoadStarted)
@@ -74,11 +80,12 @@ class Leaks(Check):
         return isinstance(event, events.ServerUp) and not event.same_process
 
     def _take(self, event: events.Event, lifetime: Lifetime) -> None:
+        # A watch makes no requests, so there growth is measured against time.
+        progress = event.at - lifetime.began if self._is_watch else self._odometer.at(event.at)
+
         def add(figure: str, role: str, value: float | None, room: float | None = None) -> None:
             if value is not None:
-                lifetime.series[figure, role].add(
-                    event.at, self._odometer.at(event.at), value, room
-                )
+                lifetime.series[figure, role].add(event.at, progress, value, room)
 
         match event:
             case events.ResourceSample():
@@ -113,6 +120,9 @@ class Leaks(Check):
         self._fitted_at = self.history.now
         if lifetime := self._lifetime:
             trends = lifetime.trends(_SHORTEST * self.history.scenario.leaks.interval)
+            if self._is_watch:
+                trends = [replace(trend, per_request=0.0) for trend in trends]
+            self.current = trends
             self._longest[lifetime.number] = lifetime.in_flight.seconds, trends
             ranked = sorted(self._longest.items(), key=lambda entry: -entry[1][0])
             self._longest = dict(ranked[:_MOST_LIFETIMES])

@@ -42,7 +42,7 @@ def describe(trend: Trend) -> str:
             trend.last,
         )
     )
-    per_request = "" if trend.unit == "seconds" else f", or {each} a request"
+    per_request = f", or {each} a request" if trend.per_request and trend.unit != "seconds" else ""
     text = (
         f"T{subject(trend)[1:]} grew steadily for {format_duration(trend.until - trend.since)}, "
         f"to {last}: {hourly} an hour ({low} to {high}){per_request}."

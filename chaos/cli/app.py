@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from chaos import __version__
+from chaos.cli.grafana import grafana
 from chaos.cli.init import init
 from chaos.cli.listing import list_parts
 from chaos.cli.mock import mock
@@ -29,6 +30,7 @@ app.command("probe-env")(probe_env)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(standin)
 app.command()(mock)
 app.command()(tool_server)
+app.add_typer(grafana, name="grafana")
 
 
 def _show_version(wanted: bool) -> None:

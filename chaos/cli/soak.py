@@ -69,6 +69,7 @@ def soak(
     startup_timeout: Annotated[Text, _option("startup_timeout", "TIME")] = None,
     metrics_port: Annotated[int | None, _option("metrics_port", "PORT")] = None,
     metrics_host: Annotated[Text, _option("metrics_host", "ADDRESS")] = None,
+    grafana_url: Annotated[Text, _option("grafana_url", "URL")] = None,
 ) -> None:
     """Soak a server and give a verdict.
 

@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Mapping, Sequence
 
 from chaos.errors import UsageError
+from chaos.options import GRAFANA_TOKEN
 from chaos.scenario import Client
 from chaos.target.address import option_values
 from chaos.text import REDACTED
@@ -51,7 +52,7 @@ def _api_key(client: Client, command: Sequence[str], env: Mapping[str, str]) -> 
 
 
 def secrets_in(endpoint: Endpoint, command: Sequence[str], env: Mapping[str, str]) -> list[str]:
-    found = [env.get(name, "").strip() for name in (*KEY_VARIABLES, "HF_TOKEN")]
+    found = [env.get(name, "").strip() for name in (*KEY_VARIABLES, "HF_TOKEN", GRAFANA_TOKEN)]
     found += _keys_in(command)
     for name, value in endpoint.headers.items():
         if _SECRET_NAME.search(name):

@@ -3,7 +3,7 @@
 import signal
 import socket
 import traceback
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from chaos.config.settings import Settings
 from chaos.errors import UsageError
 from chaos.events import Ending, RunEnded, RunStarted, Skipped, TesterError
 from chaos.plugins import describe
-from chaos.report.exporter import Exporter
+from chaos.report.outlets import Outlets
 from chaos.report.progress import Progress
 from chaos.run.companions import Companions
 from chaos.run.folder import LogCopy, RunFolder
@@ -44,6 +44,8 @@ class Result(NamedTuple):
     folder: Path
     # What a preflight found out.
     outlook: list[str]
+    # To be called last: it waits for Prometheus to scrape the final verdict.
+    linger: Callable[[], None]
 
 
 class Conductor:
@@ -77,7 +79,7 @@ class Conductor:
                 ) from None
             verdict = self._court.verdict()
             folder.write_verdict(verdict)
-            return Result(verdict, folder.path, self._soak.outlook)
+            return Result(verdict, folder.path, self._soak.outlook, self._outlets.linger)
 
     def _assemble(self, folder: RunFolder, parts: ExitStack) -> None:
         settings, options = self._settings, self._settings.options
@@ -85,8 +87,7 @@ class Conductor:
         parts.callback(self._journal.close)
         self._court = Court()
         recorder = self._recorder = Recorder(self._journal.append, self._court)
-        exporter = Exporter(recorder.judge, options.metrics_host, options.metrics_port)
-        parts.callback(exporter.close)
+        outlets = self._outlets = Outlets(self._court, folder.path.resolve().name, options, parts)
         guardian = Guardian()
         parts.callback(guardian.close)
         companions = self._companions = Companions(settings, recorder, guardian, parts)
@@ -115,9 +116,9 @@ class Conductor:
         )
         self._link.load_seconds = lambda: self._soak.run_clock.elapsed
         self._progress = Progress(
-            self._court, lambda: self._soak.run_clock.elapsed, folder.path, exporter.url
+            self._court, lambda: self._soak.run_clock.elapsed, folder.path, outlets.url
         )
-        recorder.listeners += [exporter.refresh, self._progress.announce, self._fail_fast]
+        recorder.listeners += [outlets.observe, self._progress.announce, self._fail_fast]
         self._soak.supervisor.stacks = StackSaver(self._server, folder.path, settings.redactor)
         self._start_locust = partial(
             start_locust, log=folder.path / "locust.log", guardian=guardian

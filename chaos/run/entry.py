@@ -30,7 +30,7 @@ def run_soak(options: Options, channel: socket.socket | None = None) -> int:
         settings = settings_from(options)
         arm(settings.scenario.on_exit)
         redactor = settings.redactor
-        verdict, folder, outlook = anyio.run(_conduct, settings, channel)
+        verdict, folder, outlook, linger = anyio.run(_conduct, settings, channel)
     except UsageError as error:
         message = printable(redactor.text(str(error)))
         if not _tell_locust(channel, wire.Notice(message, is_error=True)):
@@ -40,6 +40,7 @@ def run_soak(options: Options, channel: socket.socket | None = None) -> int:
     print_verdict(verdict, folder, outlook)
     _tell_locust(channel, wire.Notice(f"Verdict: {verdict.verdict}. Run folder: {folder}"))
     hook.run(verdict.verdict, EXIT_STATUS[verdict.verdict], folder)
+    linger()
     return EXIT_STATUS[verdict.verdict]
 
 
