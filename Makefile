@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # vLLM starts in about half the time with its bytecode compiled.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
 
-.PHONY: soak soak-mock test test-fast test-full lint constraints
+.PHONY: soak soak-mock test test-fast test-full lint constraints dashboards
 
 soak: $(VENV)/.vllm
 	$(BIN)/vllm-chaos soak smoke --standin $(ARGS)
@@ -12,13 +12,13 @@ soak: $(VENV)/.vllm
 soak-mock: $(VENV)/.base
 	$(BIN)/vllm-chaos soak smoke $(ARGS) -- $(BIN)/vllm-chaos mock --port {port}
 
-test: $(VENV)/.vllm lint
+test: $(VENV)/.vllm $(BIN)/promtool lint
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not restarts"
 
 test-fast: lint
 	$(BIN)/pytest -n 2 -m "not vllm and not slow"
 
-test-full: $(VENV)/.vllm lint
+test-full: $(VENV)/.vllm $(BIN)/promtool lint
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: $(VENV)/.dev
@@ -30,6 +30,12 @@ lint: $(VENV)/.dev
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --all-extras --universal --python-version 3.11 \
 		--no-header --no-annotate pyproject.toml -o constraints.txt
+
+dashboards: $(VENV)/.dev
+	$(BIN)/python -m dashboards.source
+
+$(BIN)/promtool: | $(BIN)/uv
+	$(BIN)/python scripts/get_prometheus.py $(BIN)
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'

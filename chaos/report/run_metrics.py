@@ -46,7 +46,9 @@ def metrics_of(court: Court, folder_name: str, more_faults: Collection[str] = ()
         results = {result: result == earned for result in EXIT_STATUS}
         sheet.gauge("verdict", "1 for the verdict earned so far.", results, "verdict")
     sheet.counter("conductor_cpu_seconds", "CPU time of the conductor.", time.process_time())
-    resident = psutil.Process().memory_info().rss
+    conductor = psutil.Process()
+    sheet.gauge("conductor_start_time_seconds", "When it started.", conductor.create_time())
+    resident = conductor.memory_info().rss
     sheet.gauge("conductor_memory_bytes", "Resident memory of the conductor.", resident)
     for number, judge in enumerate(court.judges):
         describe_replica(sheet.within(replica=str(number)), judge, more_faults)

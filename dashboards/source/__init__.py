@@ -1,0 +1,1 @@
+"""The code behind dashboards/*.json. `make dashboards` writes them anew."""
