@@ -70,8 +70,9 @@ def prometheus(folder, jobs):
     }
     (folder / "prometheus.yml").write_text(json.dumps(config))
     address = f"127.0.0.1:{free_port()}"
+    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data"]
     with (
-        started([program("prometheus"), f"--web.listen-address={address}"], folder) as run,
+        started([program("prometheus"), *flags, f"--web.listen-address={address}"], folder) as run,
         httpx.Client(base_url=f"http://{address}", trust_env=False, timeout=60) as client,
     ):
         server = Prometheus(client)
