@@ -57,6 +57,8 @@ class RunStarted(Event):
     preflight: bool = False
     direct_url: str | None = None
     baseline: Baseline | None = None
+    # The arguments of `vllm-chaos soak` that would run it again, but for the seed.
+    soak_words: list[str] = []
     # `vllm-chaos watch`: no load, no faults and no verdict.
     watching: bool = False
 

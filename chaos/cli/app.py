@@ -10,6 +10,7 @@ from chaos.cli.init import init
 from chaos.cli.listing import list_parts
 from chaos.cli.mock import mock
 from chaos.cli.probe_env import probe_env
+from chaos.cli.report import report
 from chaos.cli.soak import SoakCommand, soak
 from chaos.cli.standin import standin
 from chaos.cli.tool_server import tool_server
@@ -24,6 +25,7 @@ app = typer.Typer(
 )
 app.command(cls=SoakCommand)(soak)
 app.command()(triage)
+app.command()(report)
 app.command("list")(list_parts)
 app.command()(init)
 app.command("probe-env")(probe_env)

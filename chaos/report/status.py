@@ -15,7 +15,7 @@ from chaos.checks.court import Court
 from chaos.checks.history import History
 from chaos.durations import format_duration
 from chaos.events import OUTCOMES, Tally
-from chaos.report.words import STYLES, counted, label_of, one_line
+from chaos.report.words import STYLES, counted, label_of, on_replica, one_line
 
 _TALLIES_IN_A_RATE = 6
 _MOST_FINDINGS, _MOST_REPLICAS = 5, 8
@@ -55,7 +55,7 @@ class Status:
             rows.append(("Replica", f"{_url(history)}: {_outcomes([history])}", ""))
         rows.append(("Findings", _count(findings), ""))
         for finding in findings[:_MOST_FINDINGS]:
-            where = f" on {finding.replica}" if finding.replica else ""
+            where = on_replica(finding.replica)
             text = f"{label_of(finding)} x{finding.count:,} {finding.signature}{where}"
             rows.append(("", text, STYLES[label_of(finding)]))
         grid = Table.grid(padding=(0, 2), expand=True)

@@ -1,31 +1,28 @@
 """The verdict in the terminal."""
 
 from collections.abc import Iterator, Sequence
-from math import ceil
 from pathlib import Path
 from textwrap import indent
 
 from rich.text import Text
 
 from chaos.checks.base import Finding
-from chaos.checks.figures import RecoveryFigures, Spread
+from chaos.checks.figures import RecoveryFigures
 from chaos.checks.logged_errors import NO_LOG
-from chaos.checks.strength import Strength
 from chaos.checks.trend_words import overview
 from chaos.checks.verdict import Verdict
 from chaos.durations import format_duration
-from chaos.events import OUTCOMES
 from chaos.report.progress import plain_console
+from chaos.report.words import (
+    STYLES,
+    label_of,
+    on_replica,
+    outcomes_of,
+    seconds_or_dash,
+    strength_lines,
+)
 from chaos.text import printable
 
-_STYLES = {
-    "pass": "bold green",
-    "fail": "bold red",
-    "inconclusive": "bold yellow",
-    "error": "red",
-    "warning": "yellow",
-    "waived": "dim",
-}
 _MOST_FINDINGS_SHOWN = 25
 
 
@@ -40,11 +37,9 @@ def print_verdict(verdict: Verdict, folder: Path, outlook: Sequence[str] = ()) -
     if (more := len(verdict.findings) - _MOST_FINDINGS_SHOWN) > 0:
         console.print(f"\n{more} more findings are in verdict.json.")
     title = "Preflight" if verdict.preflight else "Verdict"
-    console.print(
-        Text.assemble(f"\n{title}: ", (verdict.verdict.upper(), _STYLES[verdict.verdict]))
-    )
+    console.print(Text.assemble(f"\n{title}: ", (verdict.verdict.upper(), STYLES[verdict.verdict])))
     if verdict.verdict == "pass" and not verdict.preflight:
-        for line in _strength(verdict.strength):
+        for line in strength_lines(verdict.strength):
             console.print(f"  {line}")
     shown = {finding.summary for finding in verdict.findings}
     if verdict.verdict == "fail":
@@ -58,8 +53,10 @@ def print_verdict(verdict: Verdict, folder: Path, outlook: Sequence[str] = ()) -
 
 def _figures(verdict: Verdict) -> Iterator[str]:
     totals = verdict.totals
-    outcomes = ", ".join(f"{getattr(totals, outcome):,} {outcome}" for outcome in OUTCOMES)
+    outcomes = outcomes_of(totals)
     yield f"Requests: {totals.requests:,} in {format_duration(verdict.load_seconds)} ({outcomes})"
+    for replica in verdict.replicas:
+        yield f"Replica {replica.url}: {replica.verdict} ({outcomes_of(replica.totals)})"
     if totals.undelivered:
         yield f"Arrivals that found no free user: {totals.undelivered:,}"
     yield f"Chunks checked: {totals.chunks:,}"
@@ -86,34 +83,28 @@ def _figures(verdict: Verdict) -> Iterator[str]:
             yield f"Skipped the {skip.kind} {skip.name}. {skip.reason}"
 
 
-def _strength(strength: Strength) -> Iterator[str]:
-    if (bound := strength.deaths_per_million_under) is not None:
-        rounded = f"{bound:.2g}" if bound < 10 else f"{ceil(bound):,}"
-        yield (
-            f"No unplanned death in {strength.requests:,} requests and {strength.hours:.3g} hours: "
-            f"under {rounded} per million requests, at 95% confidence."
-        )
-    yield (
-        f"Longest server lifetime: {format_duration(strength.longest_lifetime_seconds)}. "
-        f"Faults excused requests for {strength.share_of_time_excused:.1%} of the time."
-    )
-
-
 def _recovery(rows: list[RecoveryFigures]) -> Iterator[str]:
-    def worst(spread: Spread) -> str:
-        return "-" if spread.worst is None else format_duration(spread.worst)
-
-    table = [("Recovery (worst)", "fired", "detected", "next token", "excused", "harmed")]
+    table: list[tuple[str, ...]] = [
+        ("Recovery (worst)", "fired", "detected", "next token", "excused", "harmed")
+    ]
     for row in rows:
-        times = worst(row.seconds_to_detect), worst(row.seconds_to_token)
-        table.append((f"  {row.fault}", str(row.fired), *times, str(row.excused), str(row.harmed)))
+        times = map(seconds_or_dash, (row.seconds_to_detect.worst, row.seconds_to_token.worst))
+        table.append(
+            (
+                f"  {row.fault}{on_replica(row.replica)}",
+                str(row.fired),
+                *times,
+                str(row.excused),
+                str(row.harmed),
+            )
+        )
     width = max(len(cells[0]) for cells in table)
     for name, *cells in table if rows else ():
         yield name.ljust(width) + "".join(cell.rjust(12) for cell in cells)
 
 
 def _finding(finding: Finding) -> Text:
-    label = "waived" if finding.waived else finding.severity
+    label = label_of(finding)
     lines = [
         finding.summary,
         finding.advice,
@@ -121,5 +112,5 @@ def _finding(finding: Finding) -> Text:
         finding.waiver_reason and f"Waived: {finding.waiver_reason}",
     ]
     body = "".join(f"\n{indent(printable(line), '  ')}" for line in lines if line)
-    heading = f" {printable(finding.signature)} (x{finding.count:,})"
-    return Text.assemble("\n", (label.upper(), _STYLES[label]), heading, body)
+    heading = f" {printable(finding.signature + on_replica(finding.replica))} (x{finding.count:,})"
+    return Text.assemble("\n", (label.upper(), STYLES[label]), heading, body)

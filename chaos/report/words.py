@@ -1,7 +1,15 @@
 """The words that every form of the report shares."""
 
+import time
+from collections.abc import Iterator
+from math import ceil
+
 from chaos.checks.base import Finding
-from chaos.text import printable
+from chaos.checks.strength import Strength
+from chaos.checks.verdict import Totals
+from chaos.durations import format_duration
+from chaos.events import OUTCOMES
+from chaos.text import printable, shorten
 
 # For rich.
 STYLES = {
@@ -22,5 +30,39 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def on_replica(url: str | None) -> str:
+    return f" on {url}" if url else ""
+
+
 def one_line(text: str) -> str:
     return " ".join(printable(text).split())
+
+
+def clipped(text: str, limit: int) -> str:
+    return shorten(printable(text), limit)
+
+
+def utc(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(at))
+
+
+def seconds_or_dash(seconds: float | None) -> str:
+    return "-" if seconds is None else format_duration(seconds)
+
+
+def strength_lines(strength: Strength) -> Iterator[str]:
+    """What a pass shows."""
+    if (bound := strength.deaths_per_million_under) is not None:
+        rounded = f"{bound:.2g}" if bound < 10 else f"{ceil(bound):,}"
+        yield (
+            f"No unplanned death in {strength.requests:,} requests and {strength.hours:.3g} hours: "
+            f"under {rounded} per million requests, at 95% confidence."
+        )
+    yield (
+        f"Longest server lifetime: {format_duration(strength.longest_lifetime_seconds)}. "
+        f"Faults excused requests for {strength.share_of_time_excused:.1%} of the time."
+    )
+
+
+def outcomes_of(totals: Totals) -> str:
+    return ", ".join(f"{getattr(totals, outcome):,} {outcome}" for outcome in OUTCOMES)

@@ -20,11 +20,13 @@ from chaos.config.settings import Settings
 from chaos.errors import UsageError
 from chaos.events import Ending, RunEnded, RunStarted, Skipped, TesterError
 from chaos.plugins import describe
+from chaos.report.commands import soak_words
+from chaos.report.files import write_after_run
 from chaos.report.outlets import Outlets
 from chaos.report.progress import Progress
 from chaos.run.companions import Companions
 from chaos.run.folder import LogCopy, RunFolder
-from chaos.run.journal import Journal
+from chaos.run.journal import Journal, read_journal
 from chaos.run.load_link import LoadLink
 from chaos.run.locust_process import start_locust
 from chaos.run.soak import Soak
@@ -79,6 +81,7 @@ class Conductor:
                 ) from None
             verdict = self._court.verdict()
             folder.write_verdict(verdict)
+            write_after_run(folder.path, verdict, read_journal(folder.journal))
             return Result(verdict, folder.path, self._soak.outlook, self._outlets.linger)
 
     def _assemble(self, folder: RunFolder, parts: ExitStack) -> None:
@@ -202,6 +205,7 @@ class Conductor:
                 settings.options.preflight,
                 settings.endpoint.direct_url,
                 settings.baseline,
+                soak_words(settings.options, hide_keys(settings.options.server_command)),
             )
         )
 

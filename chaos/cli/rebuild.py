@@ -1,0 +1,66 @@
+"""What `vllm-chaos report` does."""
+
+import time
+from pathlib import Path
+
+import msgspec
+
+from chaos.checks.verdict import EXIT_STATUS
+from chaos.cli.new_terms import Terms
+from chaos.cli.stored_run import JOURNAL, VERDICT, folder_of, open_run
+from chaos.errors import UsageError
+from chaos.report.files import FORMS, write_whole
+from chaos.report.hindsight import judge_stored, new_court
+from chaos.report.model import Report
+from chaos.report.summary import print_verdict
+from chaos.report.timeline import Timeline
+from chaos.run.folder import is_running
+from chaos.text import printable
+
+
+def rebuild(run: str, terms: Terms, out: str | None, wait: bool) -> int:
+    """Returns the exit status."""
+    folder = folder_of(run)
+    while wait and is_running(folder):
+        time.sleep(0.5)
+    while True:
+        was_running = is_running(folder)
+        report, is_own = _judge(folder, terms)
+        target = Path(out) if out else folder if is_own else folder / "rejudged"
+        _write(report, target, is_own)
+        # Had it ended meanwhile, its final report might just have been replaced by this one.
+        if not was_running or is_running(folder):
+            break
+    print_verdict(report.verdict, folder)
+    for line in *report.notes, f"Report: {target / 'report.html'}":
+        print(printable(line))
+    return EXIT_STATUS[report.verdict.verdict]
+
+
+def _judge(folder: Path, terms: Terms) -> tuple[Report, bool]:
+    """Also whether the verdict can stand as the run's own."""
+    stored, court = open_run(folder), new_court()
+    timeline = Timeline(court)
+    verdict, notes = judge_stored(stored, court, timeline, terms.plugins, terms.amend)
+    own = None if stored.is_running else stored.own_verdict
+    has_ended = own is not None and own.load_seconds == verdict.load_seconds
+    is_own = not terms.are_new and not (own and has_ended and own.verdict != verdict.verdict)
+    if not is_own:
+        how = "on other terms" if terms.are_new else "with the checks that are loaded now"
+        was = f" The run's own verdict was {own.verdict.upper()}." if own else ""
+        notes.insert(0, f"Judged again {how}.{was}")
+    return Report(verdict, court, timeline, folder, list(map(printable, notes))), is_own
+
+
+def _write(report: Report, target: Path, is_own: bool) -> None:
+    try:
+        target.mkdir(parents=True, exist_ok=True)
+        if not (target / JOURNAL).exists():
+            verdict = msgspec.json.format(msgspec.json.encode(report.verdict))
+            write_whole(target / VERDICT, verdict.decode() + "\n")
+        elif not (is_own and target.samefile(report.folder)):
+            raise UsageError(f"{target} holds a run with its own report. Choose another --out.")
+        for name, render in FORMS.items():
+            write_whole(target / name, render(report))
+    except OSError as error:
+        raise UsageError(f"Can't write to {target}: {error.strerror}. Try --out DIR.") from None

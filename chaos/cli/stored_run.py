@@ -1,0 +1,45 @@
+"""Opens a run folder for `report` and `compare`."""
+
+from pathlib import Path
+
+import msgspec
+
+from chaos.checks.verdict import Verdict
+from chaos.config.baseline import LARGEST_FILE
+from chaos.errors import UsageError
+from chaos.report.hindsight import StoredRun
+from chaos.run.folder import is_running
+from chaos.run.journal import read_journal
+
+JOURNAL, VERDICT = "journal.sqlite", "verdict.json"
+
+
+def folder_of(run: str) -> Path:
+    """`run` is a run folder, or a file in one."""
+    path = Path(run)
+    try:
+        folder = path.parent if path.is_file() else path
+        if (folder / JOURNAL).is_file():
+            return folder
+        if not path.exists():
+            raise UsageError(f"There is no run folder {run}.")
+        inside = sorted(folder.glob(f"*/{JOURNAL}"))
+    except OSError as error:
+        raise UsageError(f"Can't read {run}: {error.strerror}.") from None
+    hint = f" Did you mean {inside[-1].parent}?" if inside else ""
+    raise UsageError(f"{run} is not a run folder: it has no {JOURNAL}.{hint}")
+
+
+def open_run(folder: Path) -> StoredRun:
+    # In this order: a run that ends meanwhile is then taken for live, and never for killed.
+    running = is_running(folder)
+    return StoredRun(read_journal(folder / JOURNAL), running, _own_verdict(folder / VERDICT))
+
+
+def _own_verdict(path: Path) -> Verdict | None:
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE).removeprefix(b"\xef\xbb\xbf")
+        return msgspec.json.decode(data, type=Verdict)
+    except (OSError, msgspec.DecodeError, UnicodeError, RecursionError):
+        return None

@@ -1,0 +1,54 @@
+"""Writes the three forms of a report."""
+
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from chaos.checks.court import Court
+from chaos.checks.verdict import Verdict
+from chaos.events import Event, ProbeSample, ServerSample
+from chaos.plugins import describe
+from chaos.report.junit import render_junit
+from chaos.report.markdown import render_markdown
+from chaos.report.model import Report
+from chaos.report.timeline import Timeline
+from chaos.report.web_page import render_html
+from chaos.text import printable
+
+FORMS = {"junit.xml": render_junit, "summary.md": render_markdown, "report.html": render_html}
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A reader sees the old file or the new, never a part."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+        draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_after_run(folder: Path, verdict: Verdict, journal: Iterable[Event]) -> None:
+    """Never raises: the verdict is already given, and the exit status must follow from it."""
+    court, failures = Court(checks=()), {}
+    report = Report(verdict, court, Timeline(court), folder)
+    try:
+        for event in journal:
+            if not isinstance(event, ServerSample | ProbeSample):
+                court.observe(event)
+                report.timeline.observe(event)
+    except Exception as error:
+        failures["the whole timeline"] = error
+    for name, render in FORMS.items():
+        try:
+            write_whole(folder / name, render(report))
+        except Exception as error:
+            failures[name] = error
+            # One written while the run went on would be taken for the last word.
+            with suppress(OSError):
+                (folder / name).unlink()
+    for name, failure in failures.items():
+        print(printable(f"Could not write {name}: {describe(failure)}"), file=sys.stderr)

@@ -1,0 +1,128 @@
+"""Judges a run from its journal: one that is over, still going, or was killed."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from chaos.checks import CHECKS
+from chaos.checks.base import Finding
+from chaos.checks.court import Court
+from chaos.checks.leaks import Leaks
+from chaos.checks.verdict import Replica, Verdict
+from chaos.durations import format_duration
+from chaos.errors import UsageError
+from chaos.events import Event, RunEnded, RunStarted
+
+_GATE_DOUBT = "The gate limits"
+
+
+class Observer(Protocol):
+    def observe(self, event: Event) -> None: ...
+
+
+class _LeaksInHindsight(Leaks):
+    """A fit a minute is for a live warning. Only the last fit of a lifetime decides."""
+
+    _next_fit_at = 0.0
+
+    def observe(self, event: Event) -> None:
+        if event.at < self._next_fit_at:
+            self._fitted_at = max(self._fitted_at, event.at)
+        elif (age := self.history.load_seconds) > 3600:
+            self._fitted_at, self._next_fit_at = 0.0, event.at + age / 20
+        super().observe(event)
+
+
+def new_court() -> Court:
+    return Court(_LeaksInHindsight if check is Leaks else check for check in CHECKS)
+
+
+@dataclass
+class StoredRun:
+    events: Iterable[Event]
+    is_running: bool = False
+    # From its verdict.json.
+    own_verdict: Verdict | None = None
+
+
+def judge_stored(
+    run: StoredRun,
+    court: Court,
+    observer: Observer,
+    plugins: Sequence[str] = (),
+    amend: Callable[[RunStarted], RunStarted] | None = None,
+) -> tuple[Verdict, list[str]]:
+    """The verdict, and notes on it. `plugins` are the loaded ones; `amend` sets new limits."""
+    for event in run.events:
+        if amend and isinstance(event, RunStarted):
+            event = amend(event)
+        court.observe(event)
+        observer.observe(event)
+    started = court.judge(0).history.started
+    if started is None:
+        raise UsageError("Its journal holds no run.")
+    is_over = all(judge.history.ended for judge in court.judges)
+    # The verdict.json of a live run is from before it was resumed.
+    own = None if run.is_running else run.own_verdict
+    loaded = {PurePath(file).name for file in plugins}
+    missing = [file for file in started.scenario.plugins if PurePath(file).name not in loaded]
+    doubts, notes = [], []
+    if run.is_running and not is_over:
+        lasted = format_duration(max(judge.history.load_seconds for judge in court.judges))
+        doubts.append(f"The run is still going: {lasted} of load so far.")
+    elif not is_over:
+        _end(court)
+    if own:
+        _adopt_findings(court, own, all_of_them=bool(missing) or not is_over)
+    if missing:
+        names = ", ".join(PurePath(file).name for file in missing)
+        if own and is_over:
+            notes.append(f"What any checks in {names} found is copied from the run's verdict.")
+            summaries = {finding.summary for finding in own.findings}
+            doubts += [r for r in own.reasons if r not in summaries and _GATE_DOUBT not in r]
+        else:
+            doubts.append(f"Any checks in {names} have not judged it. Pass each with --plugin.")
+    return _with_doubts(court.verdict(), doubts), notes
+
+
+def _end(court: Court) -> None:
+    """So that the checks which wait for the end have their say."""
+    for replica, judge in enumerate(court.judges):
+        history = judge.history
+        if history.ended is None:
+            detail = "its journal stops there, so it was killed or could not write."
+            court.observe(
+                RunEnded(history.now, "broke", detail, history.load_seconds, replica=replica)
+            )
+
+
+def _adopt_findings(court: Court, own: Verdict, all_of_them: bool) -> None:
+    """Those of the run's own verdict that a missing check, or a missing end, may have cost."""
+    known = {check.name for check in CHECKS}
+    for judge in court.judges:
+        url = judge.history.started.url if judge.history.started else None
+        found = {finding.signature for finding in judge.findings()}
+        judge.adopt(
+            _as_reported(finding)
+            for finding in own.findings
+            if finding.replica in (None, url)
+            and finding.signature not in found
+            and (finding.check not in known or (all_of_them and finding.check != "gate"))
+        )
+
+
+def _as_reported(finding: Finding) -> Finding:
+    severity = "error" if finding.allowance else finding.severity
+    return replace(finding, severity=severity, allowance=None, waived=False, waiver_reason=None)
+
+
+def _with_doubts(verdict: Verdict, doubts: list[str]) -> Verdict:
+    if doubts:
+        verdict.reasons += [doubt for doubt in doubts if doubt not in verdict.reasons]
+        parts: list[Verdict | Replica] = [verdict, *verdict.replicas]
+        for part in parts:
+            part.verdict = "fail" if part.verdict == "fail" else "inconclusive"
+    return verdict

@@ -1,0 +1,63 @@
+"""`summary.md`, for a CI page."""
+
+import re
+from collections.abc import Iterator
+
+from chaos.report import tables
+from chaos.report.model import Entry, Report
+from chaos.report.words import counted, on_replica, one_line
+
+_MOST_FINDINGS, _MOST_ROWS = 20, 40
+_HARMLESS = re.compile(r"(?:[A-Za-z0-9 ,()%'/-]|[.:;](?= |$)|(?<=\d)\.(?=\d))*")
+
+
+def render_markdown(report: Report) -> str:
+    return "\n\n".join(_blocks(report)) + "\n"
+
+
+def _blocks(report: Report) -> Iterator[str]:
+    verdict = report.verdict
+    yield f"## vllm-chaos: {report.title}"
+    yield f"Soak of {_text(report.subject)}"
+    yield " ".join(report.why)
+    if remarks := [*report.notes, *report.doubts]:
+        yield "\n".join(f"- {_code(remark)}" for remark in remarks)
+    names, values, _ = zip(*report.figures, strict=True)
+    yield _table(tables.Table("", list(names), [list(values)], has_figures=False))
+    if report.entries:
+        yield "### Findings"
+        yield "\n".join(map(_finding, report.entries[:_MOST_FINDINGS]))
+    if (more := len(verdict.findings) - _MOST_FINDINGS) > 0:
+        yield f"{counted(more, 'more finding')}: see `report.html`."
+    for table in tables.replicas(verdict), tables.recovery(verdict), tables.skipped(verdict):
+        if table.rows:
+            yield f"### {table.title}"
+            yield _table(table)
+    yield f"To run it again: {_code(report.command)}"
+
+
+def _finding(entry: Entry) -> str:
+    name = _code(entry.signature + on_replica(entry.finding.replica))
+    lines = [f"- **{entry.label}** {name} ×{entry.finding.count:,}: {_text(entry.summary)}"]
+    shown = ("Root cause", "Allowed", "Waived")
+    lines += [f"  - {name}: {_text(text)}" for name, text in entry.details if name in shown]
+    lines += [f"  - Replay: {_code(entry.replay)}"] if entry.replay else []
+    return "\n".join(lines)
+
+
+def _table(table: tables.Table) -> str:
+    rule = ["---"] + ["---:" if table.has_figures else "---"] * (len(table.headings) - 1)
+    rows = [[_text(cell).replace("|", r"\|") for cell in row] for row in table.rows[:_MOST_ROWS]]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (table.headings, rule, *rows))
+
+
+def _text(text: str) -> str:
+    """Backslashes don't stop a CI page from making links, mentions and emoji. A code span does."""
+    return text if _HARMLESS.fullmatch(text) else _code(text)
+
+
+def _code(text: str) -> str:
+    text = one_line(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " * ("`" in text or not text)
+    return f"{fence}{padding}{text}{padding}{fence}"

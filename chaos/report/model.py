@@ -1,0 +1,194 @@
+"""What a report says, whatever its form. Its size is bounded here."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from chaos.checks.base import Finding
+from chaos.checks.court import Court
+from chaos.checks.verdict import Verdict
+from chaos.durations import format_duration
+from chaos.events import RunStarted
+from chaos.report.commands import replay_command, soak_command
+from chaos.report.timeline import Timeline
+from chaos.report.words import clipped, counted, label_of, seconds_or_dash, strength_lines, utc
+
+MOST_FINDINGS, _MOST_DOUBTS = 300, 30
+# In characters. Escaping can make a text five times as long.
+_ALL_EVIDENCE, _LONGEST_TEXT, _LONGEST_NAME, _LONGEST_COMMAND = 500_000, 500, 200, 4000
+
+
+@dataclass
+class Entry:
+    """A finding as it is shown."""
+
+    finding: Finding
+    label: str
+    signature: str
+    summary: str
+    fails: bool
+    details: list[tuple[str, str]]
+    evidence: list[str]
+    # None without a bundle. The run's own command then stands in.
+    replay: str | None
+
+
+@dataclass
+class Report:
+    verdict: Verdict
+    # Only its histories are used, so it need not have any checks.
+    court: Court
+    timeline: Timeline
+    folder: Path
+    # How this verdict came about, if it is not simply the run's own.
+    notes: Sequence[str] = ()
+
+    @property
+    def started(self) -> RunStarted:
+        started = self.court.judge(0).history.started
+        assert started is not None
+        return started
+
+    @property
+    def ended_at(self) -> float:
+        return max(judge.history.now for judge in self.court.judges)
+
+    @property
+    def title(self) -> str:
+        return f"{'Preflight: ' * self.verdict.preflight}{self.verdict.verdict.upper()}"
+
+    @property
+    def subject(self) -> str:
+        verdict = self.verdict
+        version = f" on vLLM {verdict.server_version}" if verdict.server_version else ""
+        what = f"{verdict.model or 'No model'}{version}, scenario {verdict.scenario}"
+        return clipped(what, _LONGEST_TEXT)
+
+    @cached_property
+    def failing(self) -> list[Finding]:
+        return self.court.judge(0).failing(self.verdict.findings)
+
+    @property
+    def why(self) -> list[str]:
+        """A headline, and what backs it."""
+        if self.verdict.verdict == "fail":
+            count = len(self.failing)
+            return [f"{counted(count, 'finding')} fail{'s' * (count == 1)} this run."]
+        if self.verdict.verdict == "inconclusive":
+            return ["Nothing failed, but a pass would mean little."]
+        if self.verdict.preflight:
+            return ["The scenario can run. A preflight says nothing about a release."]
+        return ["Nothing failed.", *strength_lines(self.verdict.strength)]
+
+    @property
+    def doubts(self) -> list[str]:
+        summaries = {finding.summary for finding in self.failing}
+        doubts = [reason for reason in self.verdict.reasons if reason not in summaries]
+        return [clipped(doubt, _LONGEST_TEXT) for doubt in doubts[:_MOST_DOUBTS]]
+
+    @cached_property
+    def command(self) -> str:
+        return clipped(soak_command(self.started), _LONGEST_COMMAND)
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """Those that fail the run come first, and deaths and hangs first among them."""
+        failing = set(map(id, self.failing))
+        findings = sorted(
+            self.verdict.findings, key=lambda f: (id(f) not in failing, f.check != "engine-death")
+        )
+        entries: list[Entry] = []
+        room = _ALL_EVIDENCE
+        for finding in findings[:MOST_FINDINGS]:
+            # Each leaves room for those after it, and gets at least an even share.
+            share = max(room // 10, room // (min(len(findings), MOST_FINDINGS) - len(entries)))
+            each = share // max(1, len(finding.evidence))
+            evidence = [clipped(text, each) for text in finding.evidence] if each > 1 else []
+            room -= sum(map(len, evidence))
+            entries.append(self._entry(finding, id(finding) in failing, evidence))
+        return entries
+
+    @property
+    def headlines(self) -> list[tuple[int, str, int]]:
+        """What fails the run, each summary once: its first entry's number, and its count."""
+        lines: dict[str, tuple[int, str, int]] = {}
+        for number, entry in enumerate(self.entries, 1):
+            if entry.fails:
+                first, text, count = lines.get(entry.summary, (number, entry.summary, 0))
+                lines[text] = first, text, count + entry.finding.count
+        return list(lines.values())
+
+    @property
+    def figures(self) -> list[tuple[str, str, str]]:
+        """Each with its name and a remark."""
+        verdict, totals = self.verdict, self.verdict.totals
+        cancelled, planned = totals.cancelled_errors, self.started.scenario.duration
+        share = f"{100 * totals.failed / totals.requests:.2g}% of all" if totals.failed else ""
+        figures = [
+            (
+                "Under load",
+                format_duration(verdict.load_seconds),
+                f"of {format_duration(planned)}" if planned else "",
+            ),
+            ("Requests", f"{totals.requests:,}", f"{counted(totals.chunks, 'chunk')} checked"),
+            ("Failed", f"{totals.failed:,}", share.replace("1e+02", "100")),
+            (
+                "Unplanned deaths",
+                f"{totals.engine_deaths - totals.injected_deaths:,}",
+                f"{totals.injected_deaths:,} injected",
+            ),
+            ("CancelledErrors", "not observed" if cancelled is None else f"{cancelled:,}", ""),
+        ]
+        for name, seconds in (
+            ("First token", verdict.first_token_seconds),
+            ("Between tokens", verdict.inter_token_seconds),
+        ):
+            median = f"p50 {seconds_or_dash(seconds['p50'])}"
+            figures.append((f"{name}, p99", seconds_or_dash(seconds["p99"]), median))
+        return figures
+
+    @property
+    def facts(self) -> Iterator[tuple[str, str]]:
+        started, verdict = self.started, self.verdict
+        for name, value in (
+            ("Model", verdict.model),
+            ("vLLM", verdict.server_version or "unknown"),
+            ("vllm-chaos", started.version),
+            ("Server", ", ".join(replica.url for replica in verdict.replicas) or started.url),
+            ("Scenario", verdict.scenario),
+            ("Seed", verdict.seed),
+            ("Started", utc(started.at)),
+            ("Last event", utc(self.ended_at)),
+            ("Observed", ", ".join(verdict.observed) or "only the responses"),
+            ("Run folder", self.folder),
+        ):
+            if value is not None:
+                yield name, clipped(str(value), _LONGEST_COMMAND)
+
+    def _entry(self, finding: Finding, fails: bool, evidence: list[str]) -> Entry:
+        name, _, fault = finding.signature.rpartition("@")
+        fault = fault if fault in self.verdict.faults else ""
+        cause = self.timeline.causes.get(name if fault else finding.signature)
+        details = [
+            ("Root cause", cause and f"{cause.type}: {cause.message}".rstrip(": ")),
+            ("Raised at", cause and cause.frame),
+            ("Provoked by", fault),
+            ("Replica", finding.replica),
+            ("Advice", finding.advice),
+            ("Allowed", finding.allowance),
+            ("Waived", finding.waiver_reason),
+        ]
+        starts = (judge.history.started for judge in self.court.judges)
+        started = next((s for s in starts if s and s.url == finding.replica), self.started)
+        replay = finding.bundle and replay_command(started, self.folder / finding.bundle)
+        return Entry(
+            finding,
+            label_of(finding),
+            clipped(finding.signature, _LONGEST_NAME),
+            clipped(finding.summary, _LONGEST_TEXT),
+            fails,
+            [(name, clipped(text, _LONGEST_TEXT)) for name, text in details if text],
+            evidence,
+            clipped(replay, _LONGEST_COMMAND) if replay else None,
+        )

@@ -1,0 +1,207 @@
+// Draws the timeline: a lane of faults and outages, then charts that share one time axis.
+(() => {
+  const data = JSON.parse(document.getElementById("chart-data").textContent);
+  const holder = document.getElementById("charts");
+  const pointed = document.getElementById("pointed");
+  const hint = pointed.textContent;
+  const css = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+  const markColors = Object.fromEntries(
+    ["fault", "injected", "unplanned", "gap"].map((kind) => [kind, css(kind)]),
+  );
+  const COLORS = {
+    ok: "#1c8a48", rejected: "#b07d10", abandoned: "#8a94a3", excused: "#7c5cc4", failed: "#d92d35",
+    "first token p50": "#1f5fbf", "first token p99": "#8db4ee",
+    "between tokens p50": "#0d7f7a", "between tokens p99": "#7fcfc6",
+  };
+  const PALETTE = ["#1f5fbf", "#0d7f7a", "#b0529b", "#8a94a3", "#b07d10", "#4b3f9e"];
+  const STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800]
+    .concat([1, 2, 3, 6, 12, 24, 48, 168, 720].map((hours) => hours * 3600));
+  const SHORTEST_VIEW = 4;
+  const plots = [];
+  let view = [0, data.end];
+
+  const short = (value) =>
+    value.toLocaleString("en-US", { maximumSignificantDigits: value >= 1000 ? 5 : 3 });
+  const FORMATS = {
+    seconds: (value) => (value < 1 ? `${short(value * 1000)} ms` : `${short(value)} s`),
+    bytes: (value) => (value < 1e9 ? `${short(value / 1e6)} MB` : `${short(value / 1e9)} GB`),
+  };
+
+  function duration(seconds) {
+    let left = Math.round(seconds);
+    const parts = Object.entries({ d: 86400, h: 3600, m: 60, s: 1 }).map(([unit, size]) => {
+      const count = Math.floor(left / size);
+      left -= count * size;
+      return count > 0 ? count + unit : "";
+    });
+    return parts.join("") || "0s";
+  }
+
+  function show(from, to) {
+    const width = Math.min(Math.max(to - from, SHORTEST_VIEW), data.end);
+    const min = Math.max(0, Math.min((from + to - width) / 2, data.end - width));
+    view = [min, min + width];
+    for (const plot of plots) plot.setScale("x", { min: view[0], max: view[1] });
+    for (const button of document.querySelectorAll(".toolbar button")) {
+      button.disabled = width >= data.end;
+    }
+    holder.dataset.view = view.map(Math.round).join(" ");
+  }
+
+  function drawMarks(plot, isLane) {
+    const { ctx, bbox } = plot;
+    const pixel = devicePixelRatio;
+    ctx.save();
+    ctx.beginPath();
+    ctx.rect(bbox.left, bbox.top, bbox.width, bbox.height);
+    ctx.clip();
+    ctx.globalAlpha = isLane ? 1 : 0.13;
+    for (const [kind, color] of Object.entries(markColors)) {
+      ctx.fillStyle = color;
+      for (const mark of data.marks) {
+        if (mark.kind !== kind || mark.ended < view[0] || mark.began > view[1]) continue;
+        const left = plot.valToPos(mark.began, "x", true);
+        const width = plot.valToPos(mark.ended, "x", true) - left;
+        const least = (kind === "fault" ? 1 : 3) * pixel;
+        if (isLane) {
+          const row = bbox.height / 2;
+          const top = bbox.top + (kind === "fault" ? 0 : row);
+          ctx.fillRect(left, top + pixel, Math.max(width, least), row - 2 * pixel);
+        } else if (kind !== "fault" || width >= 2 * pixel) {
+          // Hundreds of hairlines would hide the data.
+          ctx.fillRect(left, bbox.top, Math.max(width, least), bbox.height);
+        }
+      }
+    }
+    ctx.restore();
+  }
+
+  function describe(plot) {
+    const { left } = plot.cursor;
+    if (!(left >= 0)) return hint;
+    const [from, at, to] = [-4, 0, 4].map((slack) => plot.posToVal(left + slack, "x"));
+    const near = data.marks.filter((mark) => mark.began <= to && mark.ended >= from);
+    near.sort((a, b) => (a.kind === "fault") - (b.kind === "fault"));
+    const clock = new Date((data.began + at) * 1000).toISOString().slice(5, 19).replace("T", " ");
+    const labels = near.slice(0, 2).map((m) => `${m.label} for ${duration(m.ended - m.began)}`);
+    return [`${duration(at)} (${clock} UTC)`, ...labels].join(" · ");
+  }
+
+  function line({ name }, index, panel, format) {
+    const color = COLORS[name] ?? PALETTE[index % PALETTE.length];
+    // One failure among thousands of requests must still show.
+    const failures = (plot, column) => plot.data[column].flatMap((rate, at) => (rate ? [at] : []));
+    return {
+      label: name,
+      stroke: color,
+      width: 1.5,
+      // Memory is sampled less often than the rest.
+      ...(panel.unit === "bytes" && { gaps: longGaps }),
+      points: name === "failed"
+        ? { show: true, filter: failures, size: 5, fill: color }
+        : { show: false },
+      ...(name === "failed" && { paths: () => null }),
+      value: (plot, value) => (value == null ? "" : format(value)),
+    };
+  }
+
+  function longGaps(plot, column, from, to, gaps) {
+    const down = data.marks.filter((mark) => mark.kind !== "fault");
+    const time = (position) => plot.posToVal(position, "x", true);
+    return gaps.filter(([a, b]) => down.some((m) => m.began < time(b) && m.ended > time(a)));
+  }
+
+  function addPlot(element, panel, hasTimeAxis) {
+    const format = FORMATS[panel?.unit] ?? short;
+    const isLog = panel?.unit === "seconds";
+    const axis = {
+      stroke: css("muted"),
+      font: `11.5px ${css("sans")}`,
+      grid: { stroke: "#eceef3", width: 1 },
+      ticks: { show: false },
+    };
+    const series = panel?.series ?? [{ name: "", values: data.times.map(() => null) }];
+    const options = {
+      width: holder.clientWidth,
+      height: panel ? 92 + 18 * hasTimeAxis : 28,
+      padding: [panel ? 8 : 4, 16, panel && !hasTimeAxis ? 8 : 0, 0],
+      legend: { show: Boolean(panel), markers: { fill: (plot, at) => plot.series[at].stroke() } },
+      cursor: {
+        y: false,
+        sync: { key: "time" },
+        drag: { x: true, y: false, setScale: false },
+        bind: { dblclick: () => () => show(0, data.end) },
+      },
+      scales: {
+        x: { time: false, range: () => view },
+        y: isLog ? { distr: 3 } : { range: (plot, min, max) => [0, max * 1.1 || 1] },
+      },
+      axes: [
+        {
+          ...axis,
+          incrs: STEPS,
+          space: 90,
+          size: hasTimeAxis ? 26 : 0,
+          values: (plot, ticks) => ticks.map((tick) => (hasTimeAxis ? duration(tick) : "")),
+        },
+        {
+          ...axis,
+          size: 62,
+          space: 24,
+          grid: { ...axis.grid, show: Boolean(panel), ...(isLog && { filter: decades }) },
+          ...(isLog && { filter: decades }),
+          values: (plot, ticks) => ticks.map((tick) => (panel && tick != null ? format(tick) : "")),
+        },
+      ],
+      series: [{}, ...series.map((one, index) => (panel ? line(one, index, panel, format) : {}))],
+      hooks: {
+        drawClear: [(plot) => drawMarks(plot, !panel)],
+        setCursor: [(plot) => panel || (pointed.textContent = describe(plot))],
+        setSelect: [zoomToSelection],
+      },
+    };
+    plots.push(new uPlot(options, [data.times, ...series.map((one) => one.values)], element));
+  }
+
+  function decades(plot, ticks) {
+    return ticks.map((tick) => (Math.abs(Math.log10(tick) % 1) < 1e-9 ? tick : null));
+  }
+
+  function zoomToSelection(plot) {
+    const { left, width } = plot.select;
+    const [from, to] = [left, left + width].map((position) => plot.posToVal(position, "x"));
+    for (const other of plots) other.setSelect({ left: 0, width: 0, top: 0, height: 0 }, false);
+    if (width > 3) show(from, to);
+  }
+
+  function add(parent, tag, properties) {
+    return parent.appendChild(Object.assign(document.createElement(tag), properties));
+  }
+
+  addPlot(add(holder, "div", { className: "panel" }), null, false);
+  const last = data.panels.findLast((panel) => panel.series.length);
+  for (const panel of data.panels) {
+    const element = add(holder, "div", { className: "panel" });
+    const unit = panel.unit in FORMATS ? "" : `, ${panel.unit}`;
+    add(element, "h3", { textContent: panel.title + unit });
+    if (panel.series.length) addPlot(element, panel, panel === last);
+    else add(element, "p", { className: "muted", textContent: "Not observed." });
+  }
+  show(0, data.end);
+
+  document.getElementById("zoom-reset").onclick = () => show(0, data.end);
+  document.getElementById("zoom-out").onclick = () => {
+    const width = view[1] - view[0];
+    show(view[0] - width, view[1] + width);
+  };
+  for (const link of document.querySelectorAll("a[data-at]")) {
+    const [at, reach] = [Number(link.dataset.at), Math.max(30, data.end / 100)];
+    link.onclick = () => show(at - reach, at + reach);
+  }
+  for (const link of document.querySelectorAll("a[href^='#finding-']")) {
+    link.onclick = () => void (document.querySelector(link.hash).open = true);
+  }
+  new ResizeObserver(() => {
+    for (const plot of plots) plot.setSize({ width: holder.clientWidth, height: plot.height });
+  }).observe(holder);
+})();

@@ -1,0 +1,141 @@
+"""The tables of a report, as text."""
+
+from typing import NamedTuple
+
+from msgspec.structs import asdict
+
+from chaos.checks.figures import Spread
+from chaos.checks.trend_words import amount, deciding, subject
+from chaos.checks.trends import Trend
+from chaos.checks.verdict import Verdict
+from chaos.durations import format_duration
+from chaos.events import OUTCOMES
+from chaos.report.model import Report
+from chaos.report.words import clipped, on_replica
+from chaos.scenario import Duration, Gate
+
+_MOST_ROWS, _LONGEST_CELL = 200, 300
+
+
+class Table(NamedTuple):
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+    # Whether the columns after the first are figures, to be set flush right.
+    has_figures: bool = True
+
+
+def _table(
+    title: str, headings: list[str], rows: list[list[object]], figures: bool = True
+) -> Table:
+    def cell(value: object) -> str:
+        return f"{value:,}" if isinstance(value, int) else clipped(str(value), _LONGEST_CELL)
+
+    return Table(title, headings, [list(map(cell, row)) for row in rows[:_MOST_ROWS]], figures)
+
+
+def replicas(verdict: Verdict) -> Table:
+    return _table(
+        "Replicas",
+        ["Replica", "Verdict", *map(str.capitalize, OUTCOMES), "Unplanned deaths"],
+        [
+            [
+                f"{number}: {replica.url}",
+                replica.verdict,
+                *(getattr(replica.totals, outcome) for outcome in OUTCOMES),
+                replica.totals.engine_deaths - replica.totals.injected_deaths,
+            ]
+            for number, replica in enumerate(verdict.replicas, 1)
+        ],
+    )
+
+
+def recovery(verdict: Verdict) -> Table:
+    def times(spread: Spread) -> str:
+        if spread.mean is None or spread.worst is None:
+            return "-"
+        worst = f" (worst {format_duration(spread.worst)})" if spread.count > 1 else ""
+        return format_duration(spread.mean) + worst
+
+    return _table(
+        "Recovery",
+        ["Fault", "Fired", "Detected in", "Next token in", "Requests excused", "Requests harmed"],
+        [
+            [
+                row.fault + on_replica(row.replica),
+                row.fired,
+                times(row.seconds_to_detect),
+                times(row.seconds_to_token),
+                row.excused,
+                row.harmed,
+            ]
+            for row in verdict.recovery
+        ],
+    )
+
+
+def deciding_trends(verdict: Verdict) -> list[Trend]:
+    urls = dict.fromkeys(trend.replica for trend in verdict.trends)
+    return [t for url in urls for t in deciding([t for t in verdict.trends if t.replica == url])]
+
+
+def trend_name(trend: Trend) -> str:
+    name = subject(trend).removeprefix("the ")
+    return name[0].upper() + name[1:]
+
+
+def trends(verdict: Verdict) -> Table:
+    """Memory, and whatever else grows."""
+    return _table(
+        "Trends",
+        ["Series", "Shape", "Over", "Last", "Change an hour", "99.8% interval"],
+        [
+            [
+                trend_name(trend) + on_replica(trend.replica),
+                trend.shape.replace("-", " "),
+                format_duration(trend.until - trend.since),
+                amount(trend.last, trend.unit),
+                amount(trend.per_hour, trend.unit),
+                " to ".join(
+                    amount(end, trend.unit) for end in (trend.per_hour_low, trend.per_hour_high)
+                ),
+            ]
+            for trend in deciding_trends(verdict)
+            if trend.unit == "bytes" or trend.shape != "no-trend"
+        ],
+    )
+
+
+def workloads(report: Report) -> Table:
+    histories = [judge.history for judge in report.court.judges]
+    return _table(
+        "Workloads",
+        ["Workload", "Did its job", *map(str.capitalize, OUTCOMES)],
+        [
+            [name, done, *(sum(h.requests[name, end] for h in histories) for end in OUTCOMES)]
+            for name, done in report.verdict.workloads.items()
+        ],
+    )
+
+
+def faults(verdict: Verdict) -> Table:
+    rows: list[list[object]] = [[name, n or "never"] for name, n in verdict.faults.items()]
+    return _table("Faults", ["Fault", "Took effect"], rows)
+
+
+def skipped(verdict: Verdict) -> Table:
+    rows: list[list[object]] = [[f"{s.kind} {s.name}", s.reason] for s in verdict.skipped]
+    return _table("Skipped", ["Part", "Why"], rows, figures=False)
+
+
+def limits(report: Report) -> Table:
+    started, usual = report.started, asdict(Gate())
+    rows: list[list[object]] = [
+        [key, format_duration(value) if isinstance(value, Duration) else str(value)]
+        for key, value in asdict(started.scenario.gate).items()
+        if value != usual[key]
+    ]
+    rows += [["strict", "Warnings fail the run"]] if started.strict else []
+    rows += [["baseline", started.baseline.run]] if started.baseline else []
+    rows += [[f"waiver {waiver.signature}", waiver.reason] for waiver in started.scenario.waivers]
+    return _table("Gate and waivers", ["Setting", "Value"], rows, figures=False)
