@@ -2,9 +2,15 @@
 
 import time
 
-_EPOCH_AT_MONOTONIC_ZERO = time.time() - time.monotonic()
+_epoch_at_monotonic_zero = time.time() - time.monotonic()
 
 
 def now() -> float:
     """Unix time that never steps, whatever happens to the system's clock."""
-    return _EPOCH_AT_MONOTONIC_ZERO + time.monotonic()
+    return _epoch_at_monotonic_zero + time.monotonic()
+
+
+def not_before(at: float) -> None:
+    """For a run that is resumed on a host whose clock is behind."""
+    global _epoch_at_monotonic_zero
+    _epoch_at_monotonic_zero += max(0.0, at - now())

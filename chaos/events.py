@@ -67,6 +67,18 @@ class RunResumed(Event):
     """The run goes on after a gap. Listening, ServerUp and LoadStarted follow as at its start."""
 
     gap_since: float
+    load_seconds: float = 0.0
+
+
+class WorkersAwaited(Event):
+    workers: int
+    address: str
+
+
+class WorkerChanged(Event):
+    worker: int
+    host: str
+    state: Literal["joined", "missing", "back", "gone"]
 
 
 class Listening(Event):
@@ -172,6 +184,8 @@ class FaultFired(Event):
     # It asks the server to stop, so what follows is no crash.
     orderly: bool = False
     excuses: list[Harm] = []
+    # Its place in the schedule, unless someone pressed its button.
+    place: int | None = None
 
 
 class FaultEnded(Event):
@@ -281,6 +295,8 @@ class Effort(Struct, omit_defaults=True):
     cpu_seconds: float = 0.0
     # The largest share of a core that one of them used.
     busiest: float = 0.0
+    # The load that absent workers did not send, as seconds of the whole load.
+    lost_seconds: float = 0.0
 
 
 class Tally(Event):

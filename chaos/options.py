@@ -1,10 +1,18 @@
 """A run's options as the user typed them, the same from `vllm-chaos soak` and from Locust."""
 
+from typing import Any
+
 from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from chaos.errors import UsageError
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_METRICS_PORT = 9646
 GRAFANA_TOKEN = "GRAFANA_TOKEN"
+DEFAULT_MASTER_PORT = 5557
+TOKEN_VARIABLE = "VLLM_CHAOS_WORKER_TOKEN"
+MOST_REPLICAS = 32
 
 HELP = {
     "scenario": "A scenario's TOML file, or the name of a built-in one.",
@@ -17,6 +25,7 @@ HELP = {
     "rate": "Start sessions at random at this rate, whatever the server does; users cap them.",
     "seed": "Decides every request and the fault schedule. Default: a new one.",
     "out": "The run folder. Default: a new one under runs/.",
+    "resume": "Carry on the run in --out, or start it if there is none.",
     "strict": "Warnings fail the run too.",
     "fail_fast": "Stop at the first finding that fails the run.",
     "baseline": "An earlier run's folder. Errors that it had as often become warnings.",
@@ -26,6 +35,7 @@ HELP = {
     "plugin": "A Python file with workloads, faults or checks of your own. May be repeated.",
     "model": "The model to ask for. Default: the first that the server lists.",
     "api_key_env": "The variable that holds the API key. Default: VLLM_API_KEY, OPENAI_API_KEY.",
+    "api_key_file": "A file that holds the API key. It is read again after a 401.",
     "ca_file": "Verify the server's certificate against this CA file.",
     "insecure": "Do not verify the server's certificate.",
     "header": "An extra request header, 'Name: value'. May be repeated.",
@@ -39,6 +49,20 @@ HELP = {
     "grafana_url": f"Post faults to this Grafana as annotations. The token is in {GRAFANA_TOKEN}.",
     "allow_disruption": "Permit what could take down a server that is remote or has other users.",
 }
+
+
+class ServerOptions(Struct, frozen=True, omit_defaults=True):
+    """Those that are given once for each server."""
+
+    url: str | None = None
+    direct_url: str | None = None
+    server_log: str | None = None
+    server_log_command: str | None = None
+    pid: int | None = None
+    probe_dir: str | None = None
+
+
+PER_SERVER = ServerOptions.__struct_fields__
 
 
 class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -58,6 +82,10 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     rate: float | None = None
     seed: int | None = None
     out: str | None = None
+    resume: bool = False
+    workers: int | None = None
+    remote_workers: int | None = None
+    master_address: str | None = None
     strict: bool = False
     fail_fast: bool = False
     baseline: str | None = None
@@ -66,6 +94,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     faults: str | None = None
     model: str | None = None
     api_key_env: str | None = None
+    api_key_file: str | None = None
     ca_file: str | None = None
     insecure: bool = False
     header: list[str] = []
@@ -83,3 +112,28 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The mix of a locustfile's users. It applies unless a scenario or `workloads` names another.
     locustfile_mix: dict[str, float] = {}
     from_locust: bool = False
+    # The servers after the first, whose own options are the fields above.
+    more_servers: list[ServerOptions] = []
+
+    def for_each_server(self) -> "list[Options]":
+        return [self, *(replace(self, **asdict(server)) for server in self.more_servers)]
+
+
+def options_from(given: dict[str, Any]) -> Options:
+    """Each of PER_SERVER is a list here, and a URL may be several with commas between."""
+    lists = {name: list(given.get(name) or ()) for name in PER_SERVER}
+    lists["url"] = [url for urls in lists["url"] for url in urls.split(",") if url.strip()]
+    count = max(1, len(lists["url"]))
+    if count > MOST_REPLICAS:
+        raise UsageError(f"{count} servers were named, and the limit is {MOST_REPLICAS}.")
+    for name, values in lists.items():
+        if len(values) not in (0, count):
+            raise UsageError(
+                f"Give --{name.replace('_', '-')} once for each URL, in the same order: "
+                f"it is there {len(values)} times, for {count}."
+            )
+    first, *more = (
+        ServerOptions(**{name: values[index] for name, values in lists.items() if values})
+        for index in range(count)
+    )
+    return Options(**given | asdict(first), more_servers=more)

@@ -57,6 +57,7 @@ class Timeouts(Section, frozen=True):
 class Client(Section, frozen=True):
     model: Text | None = None
     api_key_env: Text | None = None
+    api_key_file: Text | None = None
     ca_file: Text | None = None
     insecure: bool = False
     headers: dict[str, str] = {}

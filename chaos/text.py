@@ -32,8 +32,12 @@ class Redactor:
     SHORTEST_SECRET = 6
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self._secrets: list[str] = []
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[str]) -> None:
         kept = {secret for secret in secrets if len(secret) >= self.SHORTEST_SECRET}
-        self._secrets = sorted(kept, key=len, reverse=True)
+        self._secrets = sorted({*self._secrets, *kept}, key=len, reverse=True)
 
     def text(self, text: str) -> str:
         for secret in self._secrets:

@@ -14,6 +14,8 @@ Act = Literal["fin", "rst", "half-close", "slow-read", "stop-reading", "trickle"
 Phase = Literal[
     "upload", "submit", "queued", "first-token", "token", "tool-call", "before-end", "waiting"
 ]
+# A process of ours that stands still for longer than this has paused.
+LONGEST_BLINK = 2.0
 End = Literal[
     "complete",  # the whole response arrived
     "dropped",  # a socket fault left on purpose
@@ -75,8 +77,15 @@ class Attempt(Struct, omit_defaults=True):
     socket_fault: str | None = None
     invites_refusal: bool = False
     exercised: bool = False
+    # How long our own process did not run while the request was open.
+    blind_for: float = 0.0
     # The start of the request, kept only when something went wrong.
     sent: str = ""
+
+    @property
+    def is_stale(self) -> bool:
+        """What it met may have happened long before we noticed."""
+        return self.blind_for > LONGEST_BLINK
 
 
 class Button(Struct, frozen=True):
@@ -87,7 +96,13 @@ class Button(Struct, frozen=True):
     lethal: bool
 
 
-class Message(Struct, tag=True, omit_defaults=True):
+class _Addressed(Struct, kw_only=True):
+    replica: int = 0
+    # Its sender or receiver among Locust's workers. None is all of them, or the local runner.
+    worker: int | None = None
+
+
+class Message(_Addressed, tag=True, omit_defaults=True):
     pass
 
 
@@ -101,6 +116,10 @@ class Batch(Message):
     sent_at: float
     attempts: list[Attempt] = []
     in_flight: int = 0
+    # The same by workload, to account for them if this worker is lost.
+    open: dict[str, int] = {}
+    # How many of Locust's users this process has.
+    users: int = 0
     # Those in flight that a fault has slowed, so that they may not yet know of their end.
     slowed: int = 0
     undelivered: int = 0
@@ -122,8 +141,29 @@ class FireAsked(Message):
     fault: str
 
 
-class OrderDone(Message):
+class Roll(Message):
+    """Locust's workers by number, from its master. One that is in neither group is gone."""
+
+    present: dict[int, str]
+    missing: dict[int, str]
+    # How many they should have between them; 0 during a ramp.
+    users: int
+
+
+class Gathering(Message):
+    """The master waits for this many workers before the load starts."""
+
+    workers: int
+    address: str
+
+
+class Reply(Message):
+    """To the Question of that number."""
+
     number: int
+
+
+class OrderDone(Reply):
     struck: int
 
 
@@ -144,12 +184,25 @@ class Plan(Message):
     extra_body: dict[str, object] = {}
     plugins: list[str] = []
     buttons: list[Button] = []
+    # Added to each worker's number, so that a resumed run sends new requests.
+    first_worker: int = 0
 
 
-class Order(Message):
-    """Do this to every open request."""
+class NewHeaders(Message):
+    """The API key has changed."""
+
+    headers: dict[str, str]
+
+
+class Question(Message):
+    """Every worker gives a Reply."""
 
     number: int
+
+
+class Order(Question):
+    """Do this to every open request."""
+
     fault: str
     act: Act
     seconds: float
@@ -171,8 +224,9 @@ class Notice(Message):
     is_error: bool = False
 
 
-ToConductor = Begin | Batch | StopAsked | FireAsked | OrderDone | Crashed
-ToLoad = Plan | Pace | Order | Notice
+ToConductor = Begin | Batch | StopAsked | FireAsked | Roll | Gathering | OrderDone | Crashed
+AnyQuestion = Order
+ToLoad = Plan | Pace | NewHeaders | AnyQuestion | Notice
 Incoming = TypeVar("Incoming")
 
 _encoder = msgspec.json.Encoder(enc_hook=to_plain)
@@ -187,10 +241,13 @@ class Inbox(Generic[Incoming]):
 
     def __init__(self, decoder: "msgspec.json.Decoder[Incoming]") -> None:
         self._decoder = decoder
-        self._partial = b""
+        self._partial = bytearray()
 
     def feed(self, data: bytes) -> list[Incoming]:
-        *lines, self._partial = (self._partial + data).split(b"\n")
+        self._partial += data
+        if b"\n" not in data:
+            return []
+        *lines, self._partial = self._partial.split(b"\n")
         return [self._decoder.decode(line) for line in lines]
 
 

@@ -54,6 +54,9 @@ class Court:
             recovery=self._by_replica([part.recovery for part in parts]),
             strength=strength.combined([part.strength for part in parts]),
             trends=self._by_replica([part.trends for part in parts]),
+            continuity=replace(
+                parts[0].continuity, requests_lost=sum(p.continuity.requests_lost for p in parts)
+            ),
             skipped=list({repr(skip): skip for part in parts for skip in part.skipped}.values()),
             observed=sorted({source for part in parts for source in part.observed}),
             first_token_seconds=percentiles(_merged(one.first_token for one in histories)),

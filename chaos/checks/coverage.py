@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from chaos.checks.base import Check
 from chaos.checks.history import History
 from chaos.durations import format_duration
-from chaos.events import Event, RunEnded, ServerUp, Sight, Tally, TesterError
+from chaos.events import Event, RunEnded, RunResumed, ServerUp, Sight, Tally, TesterError
 
 MOST_LOST = 0.25
 MOST_BLIND = 0.25
@@ -28,7 +28,10 @@ class Coverage(Check):
             self._log_blind_for = self._blind_seconds()
             self._log_blind_since = None if event.seeing else event.at
         if isinstance(event, Tally) and event.lag > _SHORTEST_PAUSE:
-            self._paused_for += event.lag
+            self._paused_for += event.lag / max(1, event.effort.workers)
+        if isinstance(event, RunResumed) and self._log_blind_since is not None:
+            self._log_blind_for += event.gap_since - self._log_blind_since
+            self._log_blind_since = None
         if isinstance(event, ServerUp | RunEnded) and self.history.outages:
             outage = self.history.outages[-1]
             # The run's clock stands still for the downtime that a fault causes.
@@ -58,7 +61,7 @@ class Coverage(Check):
             ("The server was down or could not be reached", self._down_for),
             ("The load generator was paused or starved of CPU", self._paused_for),
         ):
-            if seconds > MOST_BLIND * (history.now - history.load.at):
+            if seconds > MOST_BLIND * history.watched_seconds:
                 yield f"{what} for {format_duration(seconds)}."
 
     def _lost_load(self) -> Iterator[str]:

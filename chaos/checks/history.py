@@ -4,6 +4,8 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from math import inf
 
+from msgspec.structs import replace
+
 from chaos import events
 from chaos.checks.cancellations import Cancellations, is_injected
 from chaos.checks.outages import Outage
@@ -55,6 +57,10 @@ class History:
         self.probe_sample: events.ProbeSample | None = None
         self.chunks = self.undelivered = 0
         self.load_seconds = self.load_cpu_seconds = 0.0
+        # Time in which no conductor ran, and how often one took over.
+        self.gap_seconds, self.resumes = 0.0, 0
+        # The number of the newest fault, and the schedule's place after the last that ended.
+        self.last_fault = self.next_place = 0
         # The first bundle of each signature.
         self.bundles: dict[str, str] = {}
         self.last_tally: events.Tally | None = None
@@ -76,6 +82,11 @@ class History:
     @property
     def open_faults(self) -> list[events.FaultFired]:
         return [window.fired for window in self.fault_windows if window.ended is None]
+
+    @property
+    def watched_seconds(self) -> float:
+        """Since the load began, but for the gaps."""
+        return self.now - self.load.at - self.gap_seconds if self.load else 0.0
 
     @property
     def sees_cancellations(self) -> bool:
@@ -122,9 +133,12 @@ class History:
             case events.Listening():
                 self.listening = True
             case events.LoadStarted():
-                self.load = event
+                self.load = replace(event, at=self.load.at) if self.load else event
+            case events.RunResumed():
+                return self._resume(event)
             case events.Skipped():
-                self.skipped.append(event)
+                others = [s for s in self.skipped if (s.kind, s.name) != (event.kind, event.name)]
+                self.skipped = [*others, event]
             case events.Sight():
                 self.sight[event.source] = event
                 if event.seeing:
@@ -137,6 +151,7 @@ class History:
                 self.bundles.setdefault(event.signature, event.path)
             case events.FaultFired():
                 self.fault_windows.append(FaultWindow(event))
+                self.last_fault = event.number
                 self._faults_over_at = inf
             case events.FaultEnded():
                 self._close_window(event)
@@ -193,8 +208,23 @@ class History:
         for window in self.fault_windows:
             if window.fired.number == event.number:
                 window.ended, window.missed = event.at, not event.took_effect
+                if window.fired.place is not None:
+                    self.next_place = max(self.next_place, window.fired.place + 1)
         if not self.open_faults:
             self._faults_over_at = self.now + AFTERGLOW
+
+    def _resume(self, event: events.RunResumed) -> Outage | None:
+        """Counts stay. Whatever was known of the server's state is out of date."""
+        settled = self._end_outage(event.gap_since, None)
+        for window in self.fault_windows:
+            window.ended = window.ended or event.gap_since
+        self.outages.clear()
+        self.sight.clear()
+        self.listening, self.up_since, self.ended, self.sample = False, None, None, None
+        self.resumes, self.load_seconds = self.resumes + 1, event.load_seconds
+        self.gap_seconds += event.at - event.gap_since if self.load else 0.0
+        self._faults_over_at = event.gap_since + AFTERGLOW
+        return settled
 
     def _add_sign(self, sign: events.DownSign) -> None:
         outage = self.outage

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from chaos.checks.allowances import apply_allowances
 from chaos.checks.base import CHECKS, Check, Finding, worst_first
+from chaos.checks.continuity import ContinuityMeter
 from chaos.checks.figures import RecoveryTable
 from chaos.checks.history import History
 from chaos.checks.leaks import Leaks
@@ -31,6 +32,7 @@ class Judge:
         self._checks: list[Check] = []
         self._recovery = RecoveryTable(self.history)
         self._strength = StrengthMeter(self.history)
+        self._continuity = ContinuityMeter(self.history)
         for kind in checks:
             try:
                 self._checks.append(kind(self.history))
@@ -44,6 +46,7 @@ class Judge:
         self._recovery.observe(event)
         self.meters.observe(event, outage)
         self._strength.tick()
+        self._continuity.observe(event)
         # As _ask_each, spelled out: a week has a million events.
         for check in self._observers:
             if check.name not in self._crashes:
@@ -95,6 +98,7 @@ class Judge:
         for check, reason in self._ask_each(lambda check: check.why_skipped()):
             if reason:
                 skipped.append(Skip("check", check.name, reason))
+        doubts += self._continuity.doubts()
         doubts += [f"The check {name} crashed: {error}" for name, error in self._crashes.items()]
         result: Result = "fail" if failing else "inconclusive" if doubts else "pass"
         return Verdict(
@@ -114,6 +118,7 @@ class Judge:
             recovery=self._recovery.rows(),
             strength=self._strength.read(),
             trends=leaks.trends if (leaks := self.check(Leaks)) else [],
+            continuity=self._continuity.read(),
             skipped=skipped,
             observed=sorted(history.ever_seen),
             first_token_seconds=percentiles(history.first_token),

@@ -5,8 +5,9 @@ until the server has been seen alive after it, or an outage or fault explains it
 """
 
 from collections import Counter, deque
+from collections.abc import Mapping
 
-from chaos.checks.base import MOST_EVIDENCE, provoked_by
+from chaos.checks.base import MOST_EVIDENCE, MOST_SIGNATURES, provoked_by
 from chaos.checks.history import History
 from chaos.checks.outages import Outage
 from chaos.checks.stalls import StallJudge
@@ -15,11 +16,11 @@ from chaos.events import Count, Outcome, Tally, Trouble
 from chaos.wire import Attempt, Batch
 
 SETTLE_SECONDS = 2.0
+WORKER_LOST = "worker-lost"
 LEFT_HANGING = "aftermath:clients-left-hanging"
 LEFT_HANGING_SUMMARY = "Clients got no error when the server was lost, and waited in vain."
 _REMEMBERED_PAUSES = 32
 _MOST_TROUBLES_IN_A_TALLY = 50
-_MOST_REMEMBERED_SIGNATURES = 1000
 
 
 class Settler:
@@ -46,8 +47,6 @@ class Settler:
         tally = self._tally
         self.stalls.note_progress(batch.last_progress)
         tally.undelivered += batch.undelivered
-        tally.effort.workers = 1
-        tally.effort.cpu_seconds += batch.cpu_seconds
         tally.in_flight, tally.lag = batch.in_flight, max(tally.lag, batch.lag)
         tally.first_token.merge(batch.first_token)
         tally.inter_token.merge(batch.inter_token)
@@ -64,6 +63,11 @@ class Settler:
                 self._held.append((attempt, symptom))
             else:
                 self._count(attempt, symptom)
+
+    def write_off(self, lost: Mapping[str, int]) -> None:
+        """Requests, by workload, whose worker vanished. Nobody saw how they ended."""
+        for workload, requests in lost.items():
+            self._counts[workload, "excused", WORKER_LOST] += requests
 
     def settle(self, now: float, alive_at: float, final: bool = False) -> Tally:
         """`alive_at` is when the server was last seen to produce a token."""
@@ -93,6 +97,9 @@ class Settler:
     def _explain(self, attempt: Attempt, symptom: Symptom) -> Symptom | None:
         """The symptom as a fault or an outage accounts for it."""
         outage = self._history.outage_at(attempt.ended)
+        if attempt.is_stale and symptom.harm != "stall":
+            # Its deadlines leave the pause out, but nothing dates an error or a cut.
+            return Symptom("excused", "tester-paused")
         if outage and not outage.injected_by:
             if outage.kind == "unreachable" or (not outage.kind and outage.may_be_the_network):
                 # A broken path does not answer with an error of vLLM's.
@@ -145,7 +152,10 @@ class Settler:
         self._counts[attempt.workload, symptom.outcome, symptom.name] += 1
 
     def _note_trouble(self, attempt: Attempt, symptom: Symptom) -> Symptom:
-        if symptom.name not in self._troubles and len(self._troubles) >= _MOST_TROUBLES_IN_A_TALLY:
+        given = self._evidence_given
+        is_tally_full = len(self._troubles) >= _MOST_TROUBLES_IN_A_TALLY
+        is_run_full = len(given) >= MOST_SIGNATURES and symptom.name not in given
+        if symptom.name not in self._troubles and (is_tally_full or is_run_full):
             name = f"requests:more-{symptom.severity}s"
             symptom = symptom._replace(name=name, summary="Requests failed in many more ways.")
         name = symptom.name
@@ -153,10 +163,7 @@ class Settler:
             name, Trouble(name, symptom.check, symptom.severity, symptom.summary, count=0)
         )
         trouble.count += 1
-        given = self._evidence_given
-        if given[name] < MOST_EVIDENCE and (
-            name in given or len(given) < _MOST_REMEMBERED_SIGNATURES
-        ):
+        if given[name] < MOST_EVIDENCE:
             given[name] += 1
             trouble.evidence.append(_evidence(attempt))
         return symptom

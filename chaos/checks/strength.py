@@ -25,12 +25,15 @@ class StrengthMeter:
         self._history = history
         self._ticked_at = self._lifetime = self._longest = self._excused = 0.0
         self._was_serving = self._was_excusing = False
+        self._resumes = 0
 
     def tick(self) -> None:
         """After every event."""
         history = self._history
         if history.load is None:
             return
+        if history.resumes != self._resumes:
+            self._resumes, self._ticked_at, self._was_serving = history.resumes, 0.0, False
         passed = history.now - (self._ticked_at or history.now)
         self._lifetime = self._lifetime + passed if self._was_serving else 0.0
         self._longest = max(self._longest, self._lifetime)
@@ -41,7 +44,7 @@ class StrengthMeter:
     def read(self) -> Strength:
         history = self._history
         tested = history.total() - history.total("excused") - history.symptoms["rejected", "shed"]
-        span = history.now - history.load.at if history.load else 0.0
+        span = history.watched_seconds
         unplanned = any(count for (_, injected), count in history.deaths.items() if not injected)
         return Strength(
             requests=tested,

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from chaos.checks.base import Finding
+from chaos.checks.continuity import Continuity
 from chaos.checks.figures import RecoveryFigures
 from chaos.checks.strength import Strength
 from chaos.checks.trends import Trend
@@ -62,6 +63,7 @@ class Verdict(Struct, kw_only=True):
     recovery: list[RecoveryFigures]
     strength: Strength
     trends: list[Trend]
+    continuity: Continuity
     skipped: list[Skip]
     observed: list[str]
     first_token_seconds: dict[str, float | None]

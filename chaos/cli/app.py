@@ -15,6 +15,7 @@ from chaos.cli.soak import SoakCommand, soak
 from chaos.cli.standin import standin
 from chaos.cli.tool_server import tool_server
 from chaos.cli.triage import triage
+from chaos.cli.worker import worker
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -24,6 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command(cls=SoakCommand)(soak)
+app.command()(worker)
 app.command()(triage)
 app.command()(report)
 app.command("list")(list_parts)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from chaos.options import HELP, Options
+from chaos.options import DEFAULT_MASTER_PORT, HELP, options_from
 
 
 class SoakCommand(TyperCommand):
@@ -26,6 +26,11 @@ def _option(name: str, metavar: str | None = None, text: str | None = None) -> A
 
 
 Text = str | None
+Texts = list[str] | None
+_URL = "Attach to the server at this URL. Repeat it, and the five options below, for replicas."
+_WORKERS = "Send the load from this many processes on this host. Default: 1."
+_REMOTE = "Wait for this many `vllm-chaos worker`s before the load starts. More may join later."
+_MASTER = f"Where those workers connect. Default: 127.0.0.1:{DEFAULT_MASTER_PORT}."
 _PREFLIGHT = "Try each workload and watcher, print the fault schedule and its downtime, and exit."
 _NO_PROBE = "Keep the probe out of a launched server."
 _STANDIN = "Launch real vLLM with the stand-in worker, which needs no GPU."
@@ -34,24 +39,28 @@ _STANDIN = "Launch real vLLM with the stand-in worker, which needs no GPU."
 def soak(
     ctx: typer.Context,
     scenario: Annotated[Text, typer.Argument(help=HELP["scenario"], show_default=False)] = None,
-    url: Annotated[Text, _option("url", "URL", "Attach to the server at this URL.")] = None,
-    direct_url: Annotated[Text, _option("direct_url", "URL")] = None,
-    server_log: Annotated[Text, _option("server_log", "FILE")] = None,
-    server_log_command: Annotated[Text, _option("server_log_command", "COMMAND")] = None,
-    pid: Annotated[int | None, _option("pid", "PID")] = None,
+    url: Annotated[Texts, _option("url", "URL", _URL)] = None,
+    direct_url: Annotated[Texts, _option("direct_url", "URL")] = None,
+    server_log: Annotated[Texts, _option("server_log", "FILE")] = None,
+    server_log_command: Annotated[Texts, _option("server_log_command", "COMMAND")] = None,
+    pid: Annotated[list[int] | None, _option("pid", "PID")] = None,
+    probe_dir: Annotated[Texts, _option("probe_dir", "DIR")] = None,
     tool_server: Annotated[Text, _option("tool_server", "URL")] = None,
-    probe_dir: Annotated[Text, _option("probe_dir", "DIR")] = None,
     no_probe: Annotated[bool, _option("no_probe", text=_NO_PROBE)] = False,
     standin: Annotated[bool, _option("standin", text=_STANDIN)] = False,
     duration: Annotated[Text, _option("duration", "TIME", "Time under load: 90s, 72h.")] = None,
     users: Annotated[int | None, _option("users", "N", "Requests at once.")] = None,
     rate: Annotated[float | None, _option("rate", "PER_SECOND")] = None,
+    workers: Annotated[int | None, _option("workers", "N", _WORKERS)] = None,
+    remote_workers: Annotated[int | None, _option("remote_workers", "N", _REMOTE)] = None,
+    master_address: Annotated[Text, _option("master_address", "HOST:PORT", _MASTER)] = None,
     seed: Annotated[int | None, _option("seed", "N")] = None,
     workloads: Annotated[Text, _option("workloads", "NAME,...")] = None,
     faults: Annotated[Text, _option("faults", "NAME,...")] = None,
     plugin: Annotated[list[str] | None, _option("plugin", "FILE")] = None,
     preflight: Annotated[bool, _option("preflight", text=_PREFLIGHT)] = False,
     out: Annotated[Text, _option("out", "DIR")] = None,
+    resume: Annotated[bool, _option("resume")] = False,
     strict: Annotated[bool, _option("strict")] = False,
     fail_fast: Annotated[bool, _option("fail_fast")] = False,
     baseline: Annotated[Text, _option("baseline", "RUN")] = None,
@@ -59,6 +68,7 @@ def soak(
     allow_disruption: Annotated[bool, _option("allow_disruption")] = False,
     model: Annotated[Text, _option("model", "NAME")] = None,
     api_key_env: Annotated[Text, _option("api_key_env", "VARIABLE")] = None,
+    api_key_file: Annotated[Text, _option("api_key_file", "FILE")] = None,
     ca_file: Annotated[Text, _option("ca_file", "FILE")] = None,
     insecure: Annotated[bool, _option("insecure")] = False,
     header: Annotated[list[str] | None, _option("header", "TEXT")] = None,
@@ -83,4 +93,4 @@ def soak(
     given = {name: value for name, value in ctx.params.items() if value is not None}
     given |= {"header": list(header or ()), "plugin": list(plugin or ())}
     given |= {"server_command": ctx.meta["server_command"]}
-    raise typer.Exit(run_soak(Options(**given)))
+    raise typer.Exit(run_soak(options_from(given)))

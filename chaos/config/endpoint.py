@@ -1,8 +1,10 @@
 """How to speak to the server: headers, the API key and TLS."""
 
+import codecs
 import re
 import ssl
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from chaos.errors import UsageError
 from chaos.options import GRAFANA_TOKEN
@@ -13,6 +15,7 @@ from chaos.wire import Endpoint
 
 KEY_VARIABLES = ("VLLM_API_KEY", "OPENAI_API_KEY")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_LONGEST_KEY = 16_384
 _OURS = ("content-length", "transfer-encoding")
 _SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|password|signature", re.IGNORECASE)
 
@@ -42,6 +45,10 @@ def endpoint_for(
 
 
 def _api_key(client: Client, command: Sequence[str], env: Mapping[str, str]) -> str:
+    if client.api_key_file:
+        if client.api_key_env:
+            raise UsageError("Give --api-key-file or --api-key-env, not both.")
+        return _key_in(client.api_key_file)
     if client.api_key_env:
         if not env.get(client.api_key_env, "").strip():
             # Not named in the message, since people paste the key itself here.
@@ -49,6 +56,21 @@ def _api_key(client: Client, command: Sequence[str], env: Mapping[str, str]) -> 
         return env[client.api_key_env].strip()
     keys = [*option_values(command, "--api-key"), *(env.get(name, "") for name in KEY_VARIABLES)]
     return next(filter(None, map(str.strip, keys)), "")
+
+
+def _key_in(name: str) -> str:
+    try:
+        with Path(name).open("rb") as file:
+            data = file.read(_LONGEST_KEY + 1)
+    except (OSError, ValueError) as error:
+        # Not named, for the same reason as the variable above.
+        why = getattr(error, "strerror", error)
+        raise UsageError(f"The file that --api-key-file names can't be read: {why}.") from None
+    is_wide = data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    key = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace").strip()
+    if not key or len(data) > _LONGEST_KEY:
+        raise UsageError(f"{name} must hold one API key of at most {_LONGEST_KEY} bytes.")
+    return key
 
 
 def secrets_in(endpoint: Endpoint, command: Sequence[str], env: Mapping[str, str]) -> list[str]:

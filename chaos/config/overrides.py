@@ -33,7 +33,12 @@ def override(scenario: Scenario, default: Scenario, options: Options) -> Scenari
         startup="startup_timeout",
     )
     client = _set(
-        scenario.client, options, model="model", api_key_env="api_key_env", ca_file="ca_file"
+        scenario.client,
+        options,
+        model="model",
+        api_key_env="api_key_env",
+        api_key_file="api_key_file",
+        ca_file="ca_file",
     )
     client = replace(
         client,

@@ -1,5 +1,6 @@
 """Everything that a run needs to know, validated."""
 
+import dataclasses
 import json
 import os
 from collections.abc import Mapping
@@ -13,7 +14,10 @@ from chaos.config.baseline import load_baseline
 from chaos.config.commands import require_program, split_command
 from chaos.config.endpoint import endpoint_for, secrets_in
 from chaos.config.overrides import override
+from chaos.config.resumed import Earlier, resumed_options, resumed_scenario
 from chaos.config.scenario_file import DEFAULT_SCENARIO, is_built_in, load_scenario
+from chaos.config.shape import peak_users
+from chaos.config.workers import Workforce, workforce_for
 from chaos.durations import format_duration
 from chaos.errors import UsageError
 from chaos.events import Baseline
@@ -42,14 +46,41 @@ class Settings:
     names_faults: bool
     log_command: list[str]
     baseline: Baseline | None
+    workforce: Workforce
+    # How many servers share the run's users and rate.
+    replicas: int = 1
 
 
-def settings_from(options: Options, env: Mapping[str, str] = os.environ) -> Settings:
+def settings_of_each(options: Options, earlier: Earlier | None = None) -> list[Settings]:
+    """One for each server. `earlier` is the run to resume."""
+    options = resumed_options(options, earlier) if earlier else options
+    first, *more = options.for_each_server()
+    settings = settings_from(first, earlier=earlier)
+    if more and (settings.command or options.tool_server):
+        raise UsageError("Several URLs are for servers that run already, with no --tool-server.")
+    if (users := peak_users(settings.scenario)) < 1 + len(more):
+        raise UsageError(f"{1 + len(more)} servers need at least as many users, not {users}.")
+    servers = [settings]
+    for own in more:
+        other = settings_from(replace(own, seed=settings.scenario.seed), earlier=earlier)
+        if other.endpoint.url in [known.endpoint.url for known in servers]:
+            raise UsageError(f"{other.endpoint.url} is named twice.")
+        servers.append(dataclasses.replace(other, redactor=settings.redactor))
+    return [dataclasses.replace(one, replicas=len(servers)) for one in servers]
+
+
+def settings_from(
+    options: Options, env: Mapping[str, str] = os.environ, earlier: Earlier | None = None
+) -> Settings:
     name = options.scenario or DEFAULT_SCENARIO
     # First, since the scenario may name what they add.
     load_plugins(options.plugin)
     written = load_scenario(name)
-    scenario = override(written, load_scenario(DEFAULT_SCENARIO), options)
+    if earlier:
+        stored = earlier.starts[0].scenario
+        scenario = resumed_scenario(stored, written if options.scenario else None, options)
+    else:
+        scenario = override(written, load_scenario(DEFAULT_SCENARIO), options)
     try:
         _check_consistency(scenario)
     except UsageError as error:
@@ -60,6 +91,10 @@ def settings_from(options: Options, env: Mapping[str, str] = os.environ) -> Sett
     if options.direct_url:
         endpoint = replace(endpoint, direct_url=address.base_url(options.direct_url))
     is_own = not is_built_in(name)
+    names_workloads = options.workloads is not None or (is_own and bool(written.workloads))
+    names_faults = options.faults is not None or is_own
+    if earlier and earlier.load:
+        names_workloads, names_faults = earlier.names("workload"), earlier.names("fault")
     return Settings(
         options,
         scenario,
@@ -68,10 +103,11 @@ def settings_from(options: Options, env: Mapping[str, str] = os.environ) -> Sett
         command,
         env,
         Redactor(secrets_in(endpoint, command, env)),
-        names_workloads=options.workloads is not None or (is_own and bool(written.workloads)),
-        names_faults=options.faults is not None or is_own,
+        names_workloads=names_workloads,
+        names_faults=names_faults,
         log_command=split_command(options.server_log_command, "--server-log-command"),
         baseline=load_baseline(options.baseline) if options.baseline else None,
+        workforce=workforce_for(options),
     )
 
 

@@ -17,6 +17,11 @@ class Level(NamedTuple):
     users: int
     rate: float | None
 
+    def share(self, replica: int, replicas: int) -> "Level":
+        """No server goes without load while another has some."""
+        users = len(range(replica, self.users, replicas)) or min(self.users, 1)
+        return Level(users, self.rate and self.rate / replicas)
+
 
 def peak_users(scenario: Scenario) -> int:
     return max(level.users for level in [_base(scenario), *_targets(scenario)])

@@ -1,3 +1,4 @@
+import os
 import shlex
 import subprocess
 import tempfile
@@ -46,7 +47,9 @@ class Command(ScheduledFault):
 
     async def inject(self, reach: Reach) -> str:
         if self.options.undo:
-            self._withdraw = reach.guardian.entrust(RunCommand(self.options.undo))
+            self._withdraw = reach.guardian.entrust(
+                RunCommand(self.options.undo, _variables(reach))
+            )
         if failure := await self._run(self.options.inject, reach):
             raise MissedError(failure)
         return shlex.join(self.options.inject)
@@ -62,7 +65,7 @@ class Command(ScheduledFault):
     async def _run(self, argv: list[str], reach: Reach) -> str | None:
         """What went wrong, if anything."""
         with tempfile.TemporaryFile() as output:
-            child = Child(argv, reach.guardian, output)
+            child = Child(argv, reach.guardian, output, os.environ | _variables(reach))
             try:
                 with anyio.move_on_after(self.options.timeout):
                     while child.exit_status is None:  # noqa: ASYNC110
@@ -77,3 +80,8 @@ class Command(ScheduledFault):
             return None
         how = "timed out" if status is None else f"exited with status {status}"
         return f"{shorten(shlex.join(argv), 200)} {how}. {said}".strip()
+
+
+def _variables(reach: Reach) -> dict[str, str]:
+    """With several servers, the commands run once for each."""
+    return {"VLLM_CHAOS_URL": reach.api.url}

@@ -1,41 +1,26 @@
 """Faults that the load carries out on all of its open requests at once."""
 
-from collections.abc import Callable
-from itertools import count
+from collections.abc import Awaitable, Callable
 from typing import ClassVar
 
 import anyio
 
 from chaos.faults.base import MissedError, ScheduledFault
 from chaos.faults.reach import Reach
-from chaos.wire import Act, Order, OrderDone
+from chaos.wire import Act, Order, OrderDone, Reply
 
 _PATIENCE = 10.0
 _RETRY = 0.1
 
 
 class LoadOrders:
-    def __init__(self, send: Callable[[Order], None]) -> None:
-        self._send = send
-        self._numbers = count(1)
-        self._waiting: dict[int, anyio.Event] = {}
-        self._struck: dict[int, int] = {}
+    def __init__(self, ask: Callable[[Order], Awaitable[list[Reply]]]) -> None:
+        self._ask = ask
 
     async def give(self, fault: str, act: Act, seconds: float) -> int:
         """How many requests it struck."""
-        order = Order(next(self._numbers), fault, act, seconds)
-        done = self._waiting[order.number] = anyio.Event()
-        try:
-            self._send(order)
-            await done.wait()
-            return self._struck.pop(order.number)
-        finally:
-            del self._waiting[order.number]
-
-    def note_done(self, reply: OrderDone) -> None:
-        if done := self._waiting.get(reply.number):
-            self._struck[reply.number] = reply.struck
-            done.set()
+        replies = await self._ask(Order(0, fault, act, seconds))
+        return sum(reply.struck for reply in replies if isinstance(reply, OrderDone))
 
 
 class MassFault(ScheduledFault):

@@ -1,5 +1,8 @@
 """Our options on Locust's command line and in its web form."""
 
+import os
+import secrets
+import sys
 from argparse import Namespace
 from itertools import count
 from pathlib import Path
@@ -9,12 +12,17 @@ import msgspec
 from locust.argument_parser import LocustArgumentParser
 
 from chaos.errors import UsageError
-from chaos.options import DEFAULT_URL, HELP, Options
+from chaos.options import DEFAULT_URL, HELP, PER_SERVER, TOKEN_VARIABLE, Options, options_from
+from chaos.target.address import free_port
 
 _FIELDS = {field.name: field.type for field in msgspec.structs.fields(Options)}
 _NUMBERS: dict[Any, type] = {int | None: int, float | None: float}
 # Whoever reaches the web UI could otherwise name files to run or read, and processes to signal.
 _IN_WEB_UI = ("seed", "workloads", "model", "stall_timeout", "strict")
+# Settled before Locust forks, so that two runs on one host share neither port nor worker.
+_FLAGS = {word.partition("=")[0] for word in sys.argv}
+_FORKS_ITS_WORKERS = "--processes" in _FLAGS and "--worker" not in _FLAGS
+_PRIVATE_PORT, _PRIVATE_TOKEN = free_port() if _FORKS_ITS_WORKERS else 0, secrets.token_hex()
 
 
 def add_arguments(parser: LocustArgumentParser) -> None:
@@ -23,6 +31,8 @@ def add_arguments(parser: LocustArgumentParser) -> None:
         how: dict[str, Any] = {"help": text}
         if _FIELDS[name] is bool:
             how["action"] = "store_true"
+        elif name in PER_SERVER:
+            how |= {"action": "append", "type": _NUMBERS.get(_FIELDS[name], str)}
         elif _FIELDS[name] == list[str]:
             how |= {"action": "append", "default": []}
         elif name not in _IN_WEB_UI:
@@ -30,7 +40,14 @@ def add_arguments(parser: LocustArgumentParser) -> None:
             how["type"] = _NUMBERS.get(_FIELDS[name], str)
         action: Any = group.add_argument(f"--{name.replace('_', '-')}", **how)
         action.include_in_web_ui = name in _IN_WEB_UI
-    parser.set_defaults(host=DEFAULT_URL, web_host="127.0.0.1")
+    parser.set_defaults(host=DEFAULT_URL, web_host="127.0.0.1", master_bind_host="127.0.0.1")
+    if _FORKS_ITS_WORKERS:
+        parser.set_defaults(master_bind_port=_PRIVATE_PORT, master_port=_PRIVATE_PORT)
+
+
+def worker_token() -> str:
+    """What a worker must show to the master that the `locust` command runs."""
+    return os.environ.get(TOKEN_VARIABLE) or (_PRIVATE_TOKEN if _FORKS_ITS_WORKERS else "")
 
 
 class Arguments:
@@ -44,7 +61,7 @@ class Arguments:
         parsed = self._parsed
         given = self._fixed | {name: getattr(parsed, name) for name in _IN_WEB_UI}
         given |= {
-            "url": url or DEFAULT_URL,
+            "url": [url or DEFAULT_URL],
             "duration": f"{parsed.run_time}s" if parsed.run_time else None,
             "users": parsed.num_users or None,
             "locustfile_mix": mix,
@@ -57,7 +74,7 @@ class Arguments:
         if "seed" in filled:
             filled["seed"] = _whole_number(filled["seed"])
         try:
-            options = Options(**filled)
+            options = options_from(filled)
             msgspec.json.encode(options)
         except UnicodeError:
             raise UsageError("An option holds text that is not UTF-8.") from None

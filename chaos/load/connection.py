@@ -35,8 +35,11 @@ class Route:
             "user-agent": f"vllm-chaos/{__version__}",
             "content-type": "application/json",
             "accept-encoding": "identity",
-            **{name.lower(): value for name, value in endpoint.headers.items()},
         }
+        self.add_headers(endpoint.headers)
+
+    def add_headers(self, headers: Mapping[str, str]) -> None:
+        self._headers |= {name.lower(): value for name, value in headers.items()}
 
     def head(self, path: str, length: int, headers: Mapping[str, str]) -> bytes:
         merged = {**self._headers, **{name.lower(): value for name, value in headers.items()}}

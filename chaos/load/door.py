@@ -6,6 +6,7 @@ import sys
 import time
 from argparse import Namespace
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import gevent
@@ -13,22 +14,27 @@ from flask import has_request_context, request
 from gevent import socket
 from locust import events
 from locust.env import Environment
-from locust.runners import LocalRunner
+from locust.runners import MasterRunner, WorkerRunner
 
 from chaos import wire
 from chaos.checks.verdict import BAD_USAGE, EXIT_STATUS
 from chaos.config.scenario_file import DEFAULT_SCENARIO, load_scenario
 from chaos.config.shape import peak_users
 from chaos.errors import UsageError
-from chaos.load.arguments import Arguments, add_arguments
+from chaos.load.arguments import Arguments, add_arguments, worker_token
+from chaos.load.cluster.relay import Relay
+from chaos.load.cluster.worker import Worker
 from chaos.load.fault_panel import add_fault_panel
 from chaos.load.link import Link, logger
+from chaos.load.sender import Sender
 from chaos.plugins import load_plugins
 from chaos.terminal import survive_hangup
 from chaos.text import printable
 
 # Locust's timer counts from gevent's cached time, so it fires early by any work done before it.
 _TIMER_SLACK = 10.0
+# As long as Locust's own workers wait for a silent master.
+_WORKER_PATIENCE = 60.0
 
 
 class Door:
@@ -36,10 +42,20 @@ class Door:
 
     def __init__(self) -> None:
         self.link: Link | None = None
+        # What this process's users send through.
+        self.sender: Sender | None = None
+        self._relay: Relay | None = None
         self._conductor: subprocess.Popen[bytes] | None = None
         self._locust_timer_at: float | None = None
         self._stopping = False
         self._arguments: Arguments
+
+    def set_sender(self, sender: Sender | None) -> None:
+        self.sender = sender
+
+    def new_sender(self, environment: Environment, link: Link) -> Sender:
+        self.sender = Sender(environment, link.send)
+        return self.sender
 
     def listen(self) -> None:
         listeners: list[tuple[Any, Any]] = [
@@ -55,13 +71,13 @@ class Door:
     def _on_init(self, environment: Environment, **_: object) -> None:
         parsed = environment.parsed_options
         assert parsed is not None
-        if not isinstance(environment.runner, LocalRunner):
-            logger.error(
-                "vllm-chaos runs in one Locust process: no --master, --worker, --processes"
-            )
-            sys.exit(BAD_USAGE)
-        self._arguments = Arguments(parsed)
         survive_hangup()
+        if isinstance(environment.runner, WorkerRunner):
+            Worker(environment.runner, worker_token(), _WORKER_PATIENCE, self.set_sender)
+            return
+        if isinstance(environment.runner, MasterRunner):
+            self._relay = Relay(environment.runner, worker_token())
+        self._arguments = Arguments(parsed)
         # Python would raise it in whichever greenlet runs, perhaps the one that awaits the verdict.
         _interrupt_on(signal.SIGINT)
         if environment.web_ui and environment.web_ui.app:
@@ -79,16 +95,26 @@ class Door:
         on_sigterm = _interrupt_on(signal.SIGTERM)
         try:
             link = self._begin(environment)
-            if link and link.wait_for_plan() and link.plan:
+            if link and (plan := link.wait_for_plan()) and self._gather_workers(environment):
                 on_sigterm.cancel()
-                return link.plan
+                return plan
         except KeyboardInterrupt:
             environment.process_exit_code = EXIT_STATUS["inconclusive"]
         self._finish(environment, ask=True)
         sys.exit(environment.process_exit_code)
 
+    def _gather_workers(self, environment: Environment) -> bool:
+        """Locust's own wait would go on after the conductor has given up."""
+        parsed = environment.parsed_options
+        assert parsed is not None
+        return not self._relay or self._relay.gather(
+            parsed.expect_workers, parsed.expect_workers_max_wait or None
+        )
+
     def _on_start(self, environment: Environment, **_: object) -> None:
         assert environment.parsed_options is not None
+        if isinstance(environment.runner, WorkerRunner):
+            return
         run_time = environment.parsed_options.run_time
         self._locust_timer_at = time.monotonic() + run_time if run_time else None
         self._stopping = False
@@ -96,7 +122,7 @@ class Door:
         gevent.spawn(self._stop_locust_after, link, environment)
 
     def _begin(self, environment: Environment) -> Link | None:
-        self.link = self._conductor = None
+        self.link = self._conductor = self.sender = None
         try:
             options = self._arguments.options(environment.host, _mix_of(environment))
         except UsageError as error:
@@ -111,7 +137,8 @@ class Door:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        self.link = Link(ours, environment)
+        make_load = self._relay.open if self._relay else partial(self.new_sender, environment)
+        self.link = Link(ours, make_load)
         self.link.send(wire.Begin(options))
         return self.link
 

@@ -1,4 +1,4 @@
-"""Lets users start sessions at the pace that the conductor sets."""
+"""Lets users start sessions at the pace that the conductor sets for each server."""
 
 import time
 from collections import deque
@@ -15,11 +15,12 @@ class Gate:
     An arrival that finds every user busy is counted as undelivered, and is not made up for.
     """
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int | str) -> None:
         self.pace = Pace(number=0, users=0)
+        self.active = 0
+        self.lobby = Lobby()
+        self.lobby.add(self)
         self._rng = Random(f"{seed}/arrivals")
-        self._waiting: deque[Event] = deque()
-        self._active = 0
         self._undelivered = 0
         self._pace_changed = Event()
 
@@ -27,27 +28,18 @@ class Gate:
     def is_shut(self) -> bool:
         return self.pace.users == 0
 
+    @property
+    def has_room(self) -> bool:
+        return self.pace.users is None or self.active < self.pace.users
+
     def set_pace(self, pace: Pace) -> None:
         self.pace = pace
         self._pace_changed.set()
-        self._fill()
-
-    def enter(self) -> None:
-        admitted = Event()
-        self._waiting.append(admitted)
-        try:
-            self._fill()
-            admitted.wait()
-        except BaseException:
-            if admitted.is_set():
-                self.leave()
-            else:
-                self._waiting.remove(admitted)
-            raise
+        self.lobby.fill()
 
     def leave(self) -> None:
-        self._active -= 1
-        self._fill()
+        self.active -= 1
+        self.lobby.fill()
 
     def take_undelivered(self) -> int:
         count, self._undelivered = self._undelivered, 0
@@ -63,16 +55,49 @@ class Gate:
             if self._pace_changed.wait(max(0.0, due - time.monotonic()) if rate else None):
                 # Poisson arrivals have no memory, so drawing anew at a new rate is exact.
                 due = time.monotonic()
-            elif not self._admit_one():
+            elif not (self.has_room and self.lobby.admit_to(self)):
                 self._undelivered += 1
 
-    def _fill(self) -> None:
-        while self.pace.rate is None and self._admit_one():
-            pass
 
-    def _admit_one(self) -> bool:
-        if not self._waiting or (self.pace.users is not None and self._active >= self.pace.users):
+class Lobby:
+    """Where a process's free users wait for any of its gates."""
+
+    def __init__(self) -> None:
+        self._gates: list[Gate] = []
+        self._waiting: deque[tuple[Event, list[Gate]]] = deque()
+
+    def add(self, gate: Gate) -> None:
+        gate.lobby = self
+        self._gates.append(gate)
+
+    def enter(self) -> Gate:
+        """The gate that let us in, which we must leave again."""
+        admitted = Event()
+        gates: list[Gate] = []
+        self._waiting.append((admitted, gates))
+        try:
+            self.fill()
+            admitted.wait()
+            return gates[0]
+        except BaseException:
+            if gates:
+                gates[0].leave()
+            else:
+                self._waiting.remove((admitted, gates))
+            raise
+
+    def fill(self) -> None:
+        while self._waiting:
+            roomy = [gate for gate in self._gates if gate.pace.rate is None and gate.has_room]
+            if not roomy:
+                return
+            self.admit_to(min(roomy, key=lambda gate: gate.active))
+
+    def admit_to(self, gate: Gate) -> bool:
+        if not self._waiting:
             return False
-        self._active += 1
-        self._waiting.popleft().set()
+        gate.active += 1
+        admitted, gates = self._waiting.popleft()
+        gates.append(gate)
+        admitted.set()
         return True

@@ -9,6 +9,8 @@ from chaos.wire import Attempt
 LONGEST_HISTORY = 2000
 # Locust's current rates look back twelve seconds.
 SECONDS_KEPT = 60
+MOST_ERROR_TEXTS = 100
+_error_texts: set[str] = set()
 
 
 def show_in_table(
@@ -26,10 +28,16 @@ def show_in_table(
         name=name,
         response_time=round((attempt.ended - attempt.started) * 1000),
         response_length=size,
-        # Locust keeps a row for each distinct text, so it gets the symptom's name alone.
-        exception=symptom.name if is_failure else None,
+        exception=_error_text(symptom.name) if is_failure else None,
         context={},
     )
+
+
+def _error_text(name: str) -> str:
+    """Locust keeps a row for each distinct text for good, on its master too."""
+    if len(_error_texts) < MOST_ERROR_TEXTS:
+        _error_texts.add(name)
+    return name if name in _error_texts else "other failures (see the verdict)"
 
 
 def trim(stats: RequestStats) -> None:

@@ -2,6 +2,8 @@
 
 import json
 import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from itertools import count, pairwise
 from random import Random
 from typing import Any
@@ -34,23 +36,37 @@ class Abandon(BaseException):
 
 
 class Traffic:
-    def __init__(self, plan: Plan, environment: Environment, worker: int = 0) -> None:
-        self.gate = Gate(plan.seed)
-        self.lag = LagMeter()
+    """One process's share of the load on one server."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        environment: Environment,
+        worker: int,
+        lag: LagMeter,
+        indexes: Iterator[int],
+    ) -> None:
+        """A session follows from the seed, `worker` and the next of `indexes`."""
+        self.gate = Gate(f"{plan.seed}/{worker}/{plan.replica}")
+        self.lag = lag
         self._plan = plan
         self._environment = environment
         self._worker = worker
         self._route = Route(plan.endpoint)
         self._mix = Mix(plan.workloads, plan.profile, plan.seed)
-        self._session_indexes = count()
+        self._session_indexes = indexes
         # Each with the greenlet of its user.
         self._in_flight: dict[Exchange, Any] = {}
+        self._open: Counter[str] = Counter()
         self._attempts: list[Attempt] = []
         self._first_token, self._inter_token = Histogram(), Histogram()
         self._last_progress = 0.0
 
     def new_connection(self) -> Connection:
         return Connection(self._route, self._plan.timeouts.connect)
+
+    def set_headers(self, headers: Mapping[str, str]) -> None:
+        self._route.add_headers(headers)
 
     def set_pace(self, pace: Pace) -> None:
         self.gate.set_pace(pace)
@@ -77,22 +93,18 @@ class Traffic:
             self._in_flight[exchange].throw(Abandon)
 
     def run_session(self, connection: Connection) -> None:
-        self.gate.enter()
-        try:
-            index = next(self._session_indexes)
-            workload, session = self._mix.session(self._worker, index)
-            answer: Answer | None = None
-            for turn in count():
-                try:
-                    request = session.send(answer)
-                except StopIteration:
-                    return
-                if self.gate.is_shut:
-                    return
-                name = f"{self._plan.seed}-{self._worker}-{index}-{turn}"
-                answer = self._send(connection, workload, request, name)
-        finally:
-            self.gate.leave()
+        index = next(self._session_indexes)
+        workload, session = self._mix.session(self._worker, index)
+        answer: Answer | None = None
+        for turn in count():
+            try:
+                request = session.send(answer)
+            except StopIteration:
+                return
+            if self.gate.is_shut:
+                return
+            name = f"{self._plan.seed}-{self._worker}-{index}-{turn}"
+            answer = self._send(connection, workload, request, name)
 
     def take_batch(self) -> Batch:
         flowing = [e.last_progress for e in self._in_flight if e.last_progress > e.started]
@@ -104,8 +116,8 @@ class Traffic:
             slowed=sum(exchange.was_slowed for exchange in self._in_flight),
             undelivered=self.gate.take_undelivered(),
             last_progress=self._last_progress,
-            lag=self.lag.take_worst(),
-            cpu_seconds=self.lag.take_cpu_seconds(),
+            open=dict(+self._open),
+            replica=self._plan.replica,
             pace_number=self.gate.pace.number,
             first_token=self._first_token,
             inter_token=self._inter_token,
@@ -130,11 +142,15 @@ class Traffic:
             sabotage.choose(faults, body, Random(name)),
         )
         self._in_flight[exchange] = gevent.getcurrent()
+        self._open[workload.name] += 1
+        blocked = self.lag.blocked()
         try:
             exchange.run(head, encoded)
         finally:
             del self._in_flight[exchange]
+            self._open[workload.name] -= 1
             attempt, answer = observe(exchange, workload, request, encoded, name)
+            attempt.blind_for = max(0.0, self.lag.blocked() - blocked)
             self._record(attempt, exchange, streamed=bool(body.get("stream")))
         if answer is None and attempt.end != "dropped" and not request.invites_refusal:
             gevent.sleep(_PAUSE_AFTER_FAILURE)

@@ -5,11 +5,12 @@ from typing import ClassVar
 
 import gevent
 from locust import User, task
+from locust.env import Environment
 
 from chaos import wire
 from chaos.load.connection import Connection
 from chaos.load.door import DOOR
-from chaos.load.traffic import Abandon
+from chaos.load.traffic import Abandon, Traffic
 from chaos.plugins import describe
 from chaos.text import printable
 
@@ -19,25 +20,30 @@ class ChaosUser(User):
 
     abstract = True
     workloads: ClassVar[dict[str, float]] = {}
-    _connection: Connection | None = None
+
+    def __init__(self, environment: Environment) -> None:
+        super().__init__(environment)
+        self._connections: dict[Traffic, Connection] = {}
 
     @task
     def run_session(self) -> None:
         with suppress(Abandon):
-            link = DOOR.link
-            traffic = link.wait_for_plan() if link else None
-            if not (link and traffic):
-                gevent.sleep(1)
+            sender = DOOR.sender
+            if sender is None:
+                gevent.sleep(0.1)
                 return
-            self._connection = self._connection or traffic.new_connection()
             try:
-                traffic.run_session(self._connection)
+                sender.run_session(self._connections)
             except Exception as error:
-                link.send(wire.Crashed(printable(describe(error))))
+                sender.send(wire.Crashed(printable(describe(error))))
                 gevent.sleep(1)
             # A session that sends nothing must not keep the event loop to itself.
             gevent.sleep(0)
 
     def on_stop(self) -> None:
-        if self._connection:
-            self._connection.close()
+        for connection in self._connections.values():
+            connection.close()
+
+
+class SoakUser(ChaosUser):
+    """For `vllm-chaos soak` and `vllm-chaos worker`, where the conductor chooses the workloads."""

@@ -26,6 +26,11 @@ def event_lines(event: events.Event, history: History) -> Iterator[str]:
             yield f"Launching {command}" if command else f"Attaching to {event.url}"
         case events.RunResumed():
             yield f"Resuming after a gap of {format_duration(event.at - event.gap_since)}"
+        case events.WorkersAwaited():
+            yield f"Workers to wait for at {event.address}: {event.workers}"
+        case events.WorkerChanged():
+            state = "joined" if event.state == "joined" else f"is {event.state}"
+            yield f"Worker {event.worker} on {event.host} {state}"
         case events.Skipped():
             yield f"Skipping the {event.kind} {event.name}. {event.reason}"
         case events.LoadStarted():

@@ -75,6 +75,7 @@ def _figures(verdict: Verdict) -> Iterator[str]:
     yield f"Engine deaths: {totals.injected_deaths} injected, {unplanned} unplanned"
     cancelled = totals.cancelled_errors
     yield f"CancelledErrors: {f'not observed. {NO_LOG}' if cancelled is None else cancelled}"
+    yield from verdict.continuity.lines()
     if verdict.trends:
         yield overview(verdict.trends)
     yield from _recovery(verdict.recovery)

@@ -5,40 +5,30 @@ import socket
 import traceback
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import anyio
-from msgspec.structs import replace
+from anyio.abc import TaskGroup
 
-from chaos import __version__, clock
-from chaos.checks.court import Court
+from chaos import clock
 from chaos.checks.verdict import Verdict
-from chaos.config.endpoint import hide_keys
 from chaos.config.settings import Settings
 from chaos.errors import UsageError
-from chaos.events import Ending, RunEnded, RunStarted, Skipped, TesterError
+from chaos.events import Ending, TesterError
 from chaos.plugins import describe
-from chaos.report.commands import soak_words
 from chaos.report.files import write_after_run
 from chaos.report.outlets import Outlets
 from chaos.report.progress import Progress
-from chaos.run.companions import Companions
-from chaos.run.folder import LogCopy, RunFolder
+from chaos.run.folder import RunFolder
 from chaos.run.journal import Journal, read_journal
-from chaos.run.load_link import LoadLink
+from chaos.run.lane import Lane
+from chaos.run.load_channel import LoadChannel
 from chaos.run.locust_process import start_locust
-from chaos.run.soak import Soak
+from chaos.run.resume import Past, read_past
 from chaos.target.child import Child
 from chaos.target.guardian import Guardian
-from chaos.target.probe import open_probe, probe_environment
-from chaos.target.server import LaunchedServer, Server
-from chaos.text import REDACTED
-from chaos.watch.log import LogWatcher
-from chaos.watch.pulse import Pulse
 from chaos.watch.recorder import Recorder, until
-from chaos.watch.stacks import StackSaver
 
 
 class Result(NamedTuple):
@@ -51,125 +41,142 @@ class Result(NamedTuple):
 
 
 class Conductor:
-    def __init__(self, settings: Settings, channel: socket.socket | None) -> None:
+    def __init__(self, servers: list[Settings], channel: socket.socket | None) -> None:
         """`channel` leads to the Locust that started us. Without one, we start Locust."""
-        self._settings = settings
+        self._servers, self._settings = servers, servers[0]
         self._locust_end: socket.socket | None
-        self._channel, self._locust_end = (
-            socket.socketpair() if channel is None else (channel, None)
-        )
+        self._socket, self._locust_end = socket.socketpair() if channel is None else (channel, None)
         self._locust: Child | None = None
+        self._lanes: list[Lane] = []
+        self._linger: Callable[[], None] = lambda: None
         self._course = anyio.CancelScope()
         self._ending: tuple[Ending, str] | None = None
 
     async def conduct(self) -> Result:
-        """Raises UsageError when the run never began."""
+        """Raises UsageError when the load never began."""
+        options = self._settings.options
         with ExitStack() as stack:
             # Held to the very end, so that a second Ctrl-C cannot cut the clean-up short.
             signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
-            folder = RunFolder(self._settings.options.out)
+            folder = self._folder = RunFolder(options.out, may_exist=options.resume)
             stack.callback(folder.unlock)
-            try:
-                with ExitStack() as parts:
-                    self._assemble(folder, parts)
-                    await self._run(signals)
-            except UsageError as error:
-                folder.discard()
-                log = folder.path / "server.log"
-                raise UsageError(
-                    f"{error}\nThe server's log: {log}" if log.exists() else error
-                ) from None
-            verdict = self._court.verdict()
-            folder.write_verdict(verdict)
-            write_after_run(folder.path, verdict, read_journal(folder.journal))
-            return Result(verdict, folder.path, self._soak.outlook, self._outlets.linger)
+            past = read_past(folder.journal)
+            self._court = past.court
+            if past.is_over:
+                for end in past.ends:
+                    self._court.observe(end)
+            else:
+                await self._carry_out(past, signals)
+            return self._conclude()
 
-    def _assemble(self, folder: RunFolder, parts: ExitStack) -> None:
-        settings, options = self._settings, self._settings.options
-        self._journal = Journal(folder.journal, settings.redactor)
+    async def _carry_out(self, past: Past, signals: AsyncIterator[signal.Signals]) -> None:
+        folder, is_resumed = self._folder, past.has_begun
+        try:
+            with ExitStack() as parts:
+                self._assemble(past, parts)
+                await self._run(signals)
+        except UsageError as error:
+            if not is_resumed:
+                folder.discard()
+            elif self._court.judges[0].history.ended:
+                self._conclude()
+            log = folder.server_log(0)
+            hint = f"\nThe server's log: {log}" if log.exists() and len(self._servers) == 1 else ""
+            raise UsageError(f"{error}{hint}") from None
+
+    def _conclude(self) -> Result:
+        verdict = self._court.verdict()
+        self._folder.write_verdict(verdict)
+        write_after_run(self._folder.path, verdict, read_journal(self._folder.journal))
+        outlook = [line for lane in self._lanes for line in lane.soak.outlook]
+        return Result(verdict, self._folder.path, outlook, self._linger)
+
+    def _assemble(self, past: Past, parts: ExitStack) -> None:
+        folder, options, court = self._folder, self._settings.options, self._court
+        self._journal = Journal(folder.journal, self._settings.redactor)
         parts.callback(self._journal.close)
-        self._court = Court()
-        recorder = self._recorder = Recorder(self._journal.append, self._court)
-        outlets = self._outlets = Outlets(self._court, folder.path.resolve().name, options, parts)
-        guardian = Guardian()
+        for end in past.ends:
+            court.judge(end.replica).history.load_seconds = end.load_seconds
+        clock.not_before(max(judge.history.now for judge in court.judges))
+        recorders = [Recorder(self._journal.append, court, n) for n in range(len(self._servers))]
+        outlets = Outlets(court, folder.path.resolve().name, options, parts)
+        self._linger = outlets.linger
+        guardian = self._guardian = Guardian()
         parts.callback(guardian.close)
-        companions = self._companions = Companions(settings, recorder, guardian, parts)
-        settings = self._settings = companions.settings
-        probe = open_probe(options, bool(settings.command), guardian, parts)
-        if settings.command:
-            probing = probe_environment(probe.directory, settings.env) if probe else {}
-            env = {**settings.env, **probing}
-            self._server: Server = LaunchedServer(settings.command, env, guardian)
-        else:
-            self._server = Server(options.pid)
-        log_copy = LogCopy(folder.path / "server.log", settings.redactor)
-        parts.callback(log_copy.close)
-        self._log, pulse = LogWatcher(recorder, log_copy.write), Pulse()
-        self._link = LoadLink(self._channel, recorder, pulse)
-        self._other_load = companions.take_over(self._locust_end) if self._locust_end else None
-        self._soak = (self._other_load or Soak)(
-            settings,
-            self._server,
-            guardian,
-            recorder,
-            self._log,
-            self._link,
-            pulse,
-            (*companions.handles, probe),
-        )
-        self._link.load_seconds = lambda: self._soak.run_clock.elapsed
-        self._progress = Progress(
-            self._court, lambda: self._soak.run_clock.elapsed, folder.path, outlets.url
-        )
-        recorder.listeners += [outlets.observe, self._progress.announce, self._fail_fast]
-        self._soak.supervisor.stacks = StackSaver(self._server, folder.path, settings.redactor)
-        self._start_locust = partial(
-            start_locust, log=folder.path / "locust.log", guardian=guardian
-        )
+        channel = self._channel = LoadChannel(self._socket, recorders[0].record)
+        for settings, recorder in zip(self._servers, recorders, strict=True):
+            lane = Lane(settings, recorder, channel, self._locust_end, folder, guardian, parts)
+            lane.soak.may_load = self._are_all_ready
+            self._lanes.append(lane)
+        self._progress = Progress(court, self._elapsed, folder.path, outlets.url)
+        for recorder in recorders:
+            recorder.listeners += [outlets.observe, self._progress.announce, self._fail_fast]
 
     async def _run(self, signals: AsyncIterator[signal.Signals]) -> None:
+        self._journal.reopen()
+        self._folder.withdraw_verdict()
+        links = [lane.link for lane in self._lanes]
         try:
             async with anyio.create_task_group() as background:
                 background.start_soon(self._stop_on_signal, signals)
-                await self._soak.watch_log(background)
-                self._record_start()
-                if self._locust_end:
-                    if not self._other_load:
-                        self._locust = self._start_locust(self._locust_end)
-                    background.start_soon(self._progress.keep_showing)
-                background.start_soon(self._stop_with_load)
-                background.start_soon(self._link.keep_tallying)
+                for lane in self._lanes:
+                    await lane.begin(background)
+                self._start_load(background)
                 with self._course:
-                    await self._companions.start(background, self._link)
-                    self._ending = await self._soak.run(background)
-                    await self._companions.settle()
-                self._link.set_pace(0, abandon=True)
-                await until(lambda: self._link.is_drained or not self._link.has_reported, 5)
+                    async with anyio.create_task_group() as courses:
+                        for lane in self._lanes:
+                            courses.start_soon(lane.run, background)
+                for link in links:
+                    link.set_pace(0, abandon=True)
+                await until(lambda: all(link.is_drained for link in links), 5)
                 background.cancel_scope.cancel()
         except ExceptionGroup as group:
             self._note_crash(group)
         finally:
             self._progress.close()
-            self._record_end()
+            if self._journal.failure:
+                self._note_error("journal", self._journal.failure)
+            for lane in self._lanes:
+                lane.record_end(self._ending or ("broke", "it never began."))
             await self._stop_processes()
+
+    def _start_load(self, background: TaskGroup) -> None:
+        if self._locust_end:
+            if self._lanes[0].needs_locust:
+                log, workforce = self._folder.path / "locust.log", self._settings.workforce
+                self._locust = start_locust(self._locust_end, workforce, log, self._guardian)
+            background.start_soon(self._progress.keep_showing)
+        background.start_soon(self._stop_with_load)
+
+    def _elapsed(self) -> float:
+        return max(lane.soak.run_clock.elapsed for lane in self._lanes)
+
+    def _are_all_ready(self) -> bool:
+        """No server gets load before each has started, so a wrong URL is still only an error."""
+        return all(lane.soak.is_ready or lane.ending for lane in self._lanes)
 
     def _note_crash(self, group: ExceptionGroup[Exception]) -> None:
         error: Exception = group
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
-        if isinstance(error, UsageError) and not self._recorder.history.load:
+        if isinstance(error, UsageError) and not any(lane.soak.has_begun for lane in self._lanes):
+            self._ending = ("broke", "it could not be resumed.")
             raise error
         traceback.print_exception(error)
-        self._recorder.record(TesterError(clock.now(), "conductor", describe(error)))
+        self._note_error("conductor", describe(error))
         self._ending = ("broke", "the tester failed.")
+
+    def _note_error(self, part: str, error: str) -> None:
+        self._lanes[0].recorder.record(TesterError(clock.now(), part, error))
 
     def _stop(self, ending: Ending, detail: str) -> None:
         self._ending = self._ending or (ending, detail)
         self._course.cancel()
 
     def _fail_fast(self, *_: object) -> None:
-        judge = self._recorder.judge
-        if judge.history.scenario.gate.fail_fast and judge.failing(judge.findings()):
+        if self._settings.scenario.gate.fail_fast and any(
+            judge.failing(judge.findings()) for judge in self._court.judges
+        ):
             self._stop("stopped", "it was to stop at its first failure.")
 
     async def _stop_on_signal(self, signals: AsyncIterator[signal.Signals]) -> None:
@@ -177,59 +184,25 @@ class Conductor:
             self._stop("stopped", f"it was stopped by {signal.Signals(received).name}.")
 
     async def _stop_with_load(self) -> None:
-        await self._link.listen(self._on_stop_asked)
+        await self._channel.listen(self._on_stop_asked)
         self._stop("broke", "Locust exited.")
 
     def _on_stop_asked(self) -> None:
-        history, soak = self._recorder.history, self._soak
-        duration = history.scenario.duration
-        has_run_its_course = duration is None or soak.run_clock.elapsed >= duration
-        if has_run_its_course and history.load and history.is_serving and not soak.time_is_up:
-            soak.time_is_up = True
+        soaks = [lane.soak for lane in self._lanes if not lane.ending]
+        if all(soak.may_end_now for soak in soaks):
+            for soak in soaks:
+                soak.time_is_up = True
         else:
             self._stop("stopped", "it was stopped from Locust.")
 
-    def _record_start(self) -> None:
-        settings = self._settings
-        client = settings.scenario.client
-        client = replace(client, headers=dict.fromkeys(client.headers, REDACTED))
-        self._recorder.record(
-            RunStarted(
-                clock.now(),
-                __version__,
-                settings.scenario_name,
-                replace(settings.scenario, client=client),
-                settings.endpoint.url,
-                hide_keys(settings.command),
-                settings.options.strict,
-                settings.options.preflight,
-                settings.endpoint.direct_url,
-                settings.baseline,
-                soak_words(settings.options, hide_keys(settings.options.server_command)),
-            )
-        )
-
-    def _record_end(self) -> None:
-        self._log.close()
-        self._link.tally(final=True)
-        is_given = self._settings.options.server_log or self._settings.log_command
-        if is_given and self._recorder.history.load and not self._log.tail:
-            reason = "The log did not grow during the run. Is it the right one?"
-            self._recorder.record(Skipped(clock.now(), "check", "logged-errors", reason))
-        if self._journal.failure:
-            self._recorder.record(TesterError(clock.now(), "journal", self._journal.failure))
-        ending, detail = self._ending or ("broke", "it never began.")
-        self._recorder.record(RunEnded(clock.now(), ending, detail, self._soak.run_clock.elapsed))
-
     async def _stop_processes(self) -> None:
         with anyio.CancelScope(shield=True):
-            await self._soak.api.close()
             if self._locust:
                 # Locust takes this as its cue to write its table and leave.
-                self._channel.close()
-            await self._server.stop()
-            await self._companions.stop()
+                self._socket.close()
+            for lane in self._lanes:
+                await lane.stop()
             if locust := self._locust:
-                if self._link.has_reported:
+                if self._channel.awaited or self._lanes[0].link.has_reported:
                     await until(lambda: locust.exit_status is not None, 5)
                 await locust.stop()

@@ -9,12 +9,13 @@ import anyio
 from chaos import wire
 from chaos.checks.verdict import BAD_USAGE, EXIT_STATUS
 from chaos.config.commands import split_command
-from chaos.config.settings import Settings, settings_from
+from chaos.config.settings import Settings, settings_of_each
 from chaos.errors import UsageError
 from chaos.options import Options
 from chaos.report.summary import print_verdict
 from chaos.run.conductor import Conductor, Result
 from chaos.run.exit_hook import ExitHook
+from chaos.run.resume import earlier_run
 from chaos.terminal import survive_hangup
 from chaos.text import Redactor, printable
 
@@ -27,10 +28,13 @@ def run_soak(options: Options, channel: socket.socket | None = None) -> int:
     arm = (lambda _: None) if options.preflight else hook.arm
     try:
         arm(split_command(options.on_exit, "--on-exit"))
-        settings = settings_from(options)
-        arm(settings.scenario.on_exit)
-        redactor = settings.redactor
-        verdict, folder, outlook, linger = anyio.run(_conduct, settings, channel)
+        if options.resume and not options.out:
+            raise UsageError("--resume needs the run's folder: --out DIR.")
+        earlier = earlier_run(options.out) if options.resume and options.out else None
+        servers = settings_of_each(options, earlier)
+        arm(servers[0].scenario.on_exit)
+        redactor = servers[0].redactor
+        verdict, folder, outlook, linger = anyio.run(_conduct, servers, channel)
     except UsageError as error:
         message = printable(redactor.text(str(error)))
         if not _tell_locust(channel, wire.Notice(message, is_error=True)):
@@ -44,8 +48,8 @@ def run_soak(options: Options, channel: socket.socket | None = None) -> int:
     return EXIT_STATUS[verdict.verdict]
 
 
-async def _conduct(settings: Settings, channel: socket.socket | None) -> Result:
-    return await Conductor(settings, channel).conduct()
+async def _conduct(servers: list[Settings], channel: socket.socket | None) -> Result:
+    return await Conductor(servers, channel).conduct()
 
 
 def _tell_locust(channel: socket.socket | None, notice: wire.Notice) -> bool:

@@ -4,48 +4,76 @@ import fcntl
 import os
 import time
 from contextlib import suppress
-from itertools import count, pairwise
+from itertools import count
 from pathlib import Path
 
 import msgspec
 
 from chaos.checks.verdict import Verdict
 from chaos.errors import UsageError
-from chaos.text import Redactor
 
-LOG_PART_BYTES = 64 * 1024 * 1024
-LOG_PARTS = 4
-_LONGEST_LINE = 1024 * 1024
 _VERDICT_ROOM = 1024 * 1024
+# `is_running` holds the lock for an instant.
+_LOCK_TRIES = 5
 
 
 class RunFolder:
-    def __init__(self, out: str | None) -> None:
+    """Locked until `unlock`."""
+
+    def __init__(self, out: str | None, may_exist: bool = False) -> None:
         try:
             self.path = Path(out) if out else _new_folder()
             self.path.mkdir(parents=True, exist_ok=True)
             self.journal = self.path / "journal.sqlite"
-            self.journal.touch(exist_ok=False)
-            self._lock = os.open(self.path, os.O_RDONLY)
-            fcntl.flock(self._lock, fcntl.LOCK_EX)
-            # Claims the room now, so that a disk that fills up cannot cost us the verdict.
             self._draft = self.path / ".verdict.json"
+            self._lock = os.open(self.path, os.O_RDONLY)
+        except OSError as error:
+            raise _unusable(error) from None
+        try:
+            self._claim(may_exist)
+        except BaseException:
+            self.unlock()
+            raise
+
+    def _claim(self, may_exist: bool) -> None:
+        if not any(_lock(self._lock) for _ in range(_LOCK_TRIES)):
+            raise UsageError(f"A soak is running in {self.path}. Choose another --out.")
+        if self.journal.exists() and not may_exist:
+            raise UsageError(
+                f"{self.path} already holds a run. Choose another --out, or pass --resume."
+            )
+        try:
+            self.journal.touch()
+            # Claims the room now, so that a disk that fills up cannot cost us the verdict.
             self._draft.write_bytes(bytes(_VERDICT_ROOM))
         except OSError as error:
-            if isinstance(error, FileExistsError) and self.path.is_dir():
-                raise UsageError(
-                    f"{self.path} already holds a run. Choose another --out."
-                ) from None
-            raise UsageError(f"Can't use {error.filename} for the run: {error.strerror}.") from None
+            raise _unusable(error) from None
 
     def unlock(self) -> None:
+        self._draft.unlink(missing_ok=True)
         os.close(self._lock)
 
+    def server_log(self, replica: int) -> Path:
+        return self.path / (f"server-{replica + 1}.log" if replica else "server.log")
+
+    def withdraw_verdict(self) -> None:
+        """Nobody must take that of a stopped run for the final one."""
+        (self.path / "verdict.json").unlink(missing_ok=True)
+
     def write_verdict(self, verdict: Verdict) -> None:
-        with self._draft.open("r+b") as file:
-            file.write(msgspec.json.format(msgspec.json.encode(verdict)) + b"\n")
-            file.truncate()
+        content = _encoded(verdict)
+        try:
+            self._fill_draft(content)
+        except OSError:
+            # It outgrew its room on a full disk. The journal has the evidence too.
+            bare = [msgspec.structs.replace(one, evidence=[]) for one in verdict.findings]
+            self._fill_draft(_encoded(msgspec.structs.replace(verdict, findings=bare)))
         self._draft.replace(self.path / "verdict.json")
+
+    def _fill_draft(self, content: bytes) -> None:
+        with self._draft.open("r+b") as file:
+            file.write(content)
+            file.truncate()
 
     def discard(self) -> None:
         """For a run that never began: the same --out can be used again. Logs stay."""
@@ -65,9 +93,30 @@ def is_running(folder: Path) -> bool:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
+    except OSError:
+        pass  # The file system has no locks.
     finally:
         os.close(descriptor)
     return False
+
+
+def _lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        time.sleep(0.05)
+        return False
+    except OSError:
+        pass  # The file system has no locks.
+    return True
+
+
+def _encoded(verdict: Verdict) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(verdict)) + b"\n"
+
+
+def _unusable(error: OSError) -> UsageError:
+    return UsageError(f"Can't use {error.filename or 'the folder'} for the run: {error.strerror}.")
 
 
 def _new_folder() -> Path:
@@ -79,41 +128,3 @@ def _new_folder() -> Path:
             path.mkdir()
             break
     return path
-
-
-class LogCopy:
-    """The server's log without secrets, in a few parts of bounded size."""
-
-    def __init__(self, path: Path, redactor: Redactor, part_bytes: int = LOG_PART_BYTES) -> None:
-        self.path = path
-        self._redactor = redactor
-        self._part_bytes = part_bytes
-        self._unfinished_line = b""
-
-    def write(self, data: bytes) -> None:
-        # Whole lines only, or a secret could slip through in two halves.
-        data = self._unfinished_line + data
-        cut = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-        cut = len(data) if len(data) - cut > _LONGEST_LINE else cut
-        self._unfinished_line = data[cut:]
-        self._append(data[:cut])
-
-    def close(self) -> None:
-        self._append(self._unfinished_line)
-
-    def _append(self, data: bytes) -> None:
-        if not data:
-            return
-        # The copy is a convenience. Incidents reach the journal whether or not it can be written.
-        with suppress(OSError):
-            with self.path.open("ab") as file:
-                file.write(self._redactor.data(data))
-                is_full = file.tell() >= self._part_bytes
-            if is_full:
-                self._rotate()
-
-    def _rotate(self) -> None:
-        parts = [self.path, *(Path(f"{self.path}.{n}") for n in range(1, LOG_PARTS))]
-        for newer, older in reversed(list(pairwise(parts))):
-            if newer.exists():
-                newer.replace(older)

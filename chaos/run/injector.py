@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from itertools import count
+from itertools import count, islice
 from math import isfinite
 from random import Random
 
@@ -32,7 +32,7 @@ class Injector:
         self._history = recorder.history
         self._run_clock = run_clock
         self._pulse = pulse
-        self._numbers = count(1)
+        self._numbers = count(self._history.last_fault + 1)
         self._active = 0
         self._is_held = False
         self._next: Due | None = None
@@ -47,13 +47,14 @@ class Injector:
 
     async def follow(self, schedule: Iterator[Due]) -> None:
         async with anyio.create_task_group() as group:
-            for due in schedule:
+            # A resumed run goes on from the first fault that was not seen through.
+            for place, due in islice(enumerate(schedule), self._history.next_place, None):
                 self._next = due
                 await self._await_turn(due)
                 self._next = None
                 if self._run_clock.elapsed < due.expires:
                     self._active += 1
-                    group.start_soon(self._fire, due.choice)
+                    group.start_soon(self._fire, due.choice, place)
                 await anyio.lowlevel.checkpoint()
 
     async def serve_buttons(self, asked: deque[str], choices: Mapping[str, FaultChoice]) -> None:
@@ -98,16 +99,13 @@ class Injector:
             await until(lambda: history.outage or not pulse.is_token_wanted)
         return history.is_serving
 
-    async def _fire(self, choice: FaultChoice) -> None:
+    async def _fire(self, choice: FaultChoice, place: int | None = None) -> None:
         fault = FAULTS[choice.name](choice)
         assert isinstance(fault, ScheduledFault)
         number = next(self._numbers)
         reach = replace(self._reach, rng=Random(f"{self._history.scenario.seed}/firing/{number}"))
-        self._recorder.record(
-            FaultFired(
-                clock.now(), number, fault.name, fault.lethal, fault.orderly, list(fault.excuses)
-            )
-        )
+        traits = fault.lethal, fault.orderly, list(fault.excuses)
+        self._recorder.record(FaultFired(clock.now(), number, fault.name, *traits, place))
         detail, took_effect = "The run ended first.", False
         try:
             detail, took_effect = await fault.inject(reach), True

@@ -1,8 +1,9 @@
 """The journal: every event of a run, in SQLite."""
 
 import sqlite3
+import zlib
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Union
 
@@ -10,10 +11,13 @@ import msgspec
 
 from chaos.errors import UsageError
 from chaos.events import Event, event_types
+from chaos.run.log_copy import make_room
 from chaos.scenario import from_plain, to_plain
 from chaos.text import Redactor
 
 FORMAT = 1
+# A longer body is stored as a zlib blob. Those of a sound run are nearly all shorter.
+_LONGEST_PLAIN = 2000
 # Fields with a fixed vocabulary, which a key that happens to be such a word must not spoil.
 _OUR_OWN_WORDS = frozenset(
     {"event", "kind", "ending", "severity", "source", "excuses", "counts", "state", "drop"}
@@ -25,33 +29,52 @@ _decoder = msgspec.json.Decoder(_AnyEvent, dec_hook=from_plain)
 
 class Journal:
     def __init__(self, path: Path, redactor: Redactor) -> None:
-        # Why events are no longer being stored, if so.
+        # Why some events could not be stored, if so.
         self.failure: str | None = None
         self._redactor = redactor
-        self._database = sqlite3.connect(path, isolation_level=None)
-        self._database.executescript(
-            f"""
-            PRAGMA journal_mode = WAL;
-            PRAGMA synchronous = NORMAL;
-            PRAGMA user_version = {FORMAT};
-            CREATE TABLE events (at REAL NOT NULL, kind TEXT NOT NULL, body TEXT NOT NULL);
-            """
-        )
+        self._folder = path.parent
+        try:
+            self._database = sqlite3.connect(path, isolation_level=None)
+            self._database.executescript(
+                f"""
+                PRAGMA journal_mode = WAL;
+                PRAGMA synchronous = NORMAL;
+                PRAGMA journal_size_limit = 8000000;
+                CREATE TABLE IF NOT EXISTS events
+                    (at REAL NOT NULL, kind TEXT NOT NULL, body NOT NULL);
+                PRAGMA user_version = {FORMAT};
+                """
+            )
+        except sqlite3.Error as error:
+            raise UsageError(f"Can't write {path}: {error}.") from None
 
     def append(self, event: Event) -> Event:
         """Returns the event as a reader of the journal will see it, with secrets removed."""
         plain = msgspec.to_builtins(event, enc_hook=to_plain)
-        body = msgspec.json.encode(self._redactor.values(plain, keep=_OUR_OWN_WORDS)).decode()
-        try:
-            row = (event.at, type(event).__name__, body)
-            self._database.execute("INSERT INTO events VALUES (?, ?, ?)", row)
-        except sqlite3.Error as error:
-            self.failure = str(error)
+        body = msgspec.json.encode(self._redactor.values(plain, keep=_OUR_OWN_WORDS))
+        packed = zlib.compress(body) if len(body) > _LONGEST_PLAIN else body.decode()
+        row = (event.at, type(event).__name__, packed)
+        if self._insert(row):
+            make_room(self._folder, keep=0)
+            self.failure = self._insert(row) or self.failure
         stored: Event = _decoder.decode(body)
         return stored
 
+    def reopen(self) -> None:
+        """Takes back the end of a run that goes on."""
+        with suppress(sqlite3.Error):
+            self._database.execute("DELETE FROM events WHERE kind = 'RunEnded'")
+
     def close(self) -> None:
         self._database.close()
+
+    def _insert(self, row: tuple[float, str, str | bytes]) -> str | None:
+        """Why it failed, if it did."""
+        try:
+            self._database.execute("INSERT INTO events VALUES (?, ?, ?)", row)
+        except sqlite3.Error as error:
+            return str(error)
+        return None
 
 
 def read_journal(path: Path) -> Iterator[Event]:
@@ -64,6 +87,6 @@ def read_journal(path: Path) -> Iterator[Event]:
                     "Upgrade vllm-chaos."
                 )
             for (body,) in database.execute("SELECT body FROM events ORDER BY rowid"):
-                yield _decoder.decode(body)
-    except (sqlite3.Error, msgspec.DecodeError) as error:
+                yield _decoder.decode(zlib.decompress(body) if isinstance(body, bytes) else body)
+    except (sqlite3.Error, msgspec.DecodeError, zlib.error, TypeError) as error:
         raise UsageError(f"{path} is not a readable journal: {error}.") from None

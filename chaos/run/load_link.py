@@ -1,99 +1,95 @@
-"""The conductor's end of the socket to the load."""
+"""The load on one server, as the conductor steers it and hears of it."""
 
-import socket
-from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from itertools import count
 
 import anyio
+from msgspec.structs import replace
 
 from chaos import clock, wire
 from chaos.checks.settler import Settler
 from chaos.checks.symptoms import tells_of_dead_engine
-from chaos.events import TesterError
+from chaos.durations import format_duration
+from chaos.errors import UsageError
 from chaos.faults.orders import LoadOrders
+from chaos.run.load_channel import LoadChannel
+from chaos.run.roster import Roster
 from chaos.watch.pulse import Pulse
-from chaos.watch.recorder import Recorder
+from chaos.watch.recorder import Recorder, until
 
 TALLY_INTERVAL = 2.0
 _TICK, _SHORTEST_PAUSE = 0.25, 1.0
-# Lets the estimate of the load's clock follow a drift, in seconds a batch.
-_DRIFT = 1e-4
-_MOST_ASKED = 10
+_START_LIMIT, _REPLY_LIMIT = 120.0, 10.0
 
 
 class LoadLink:
-    def __init__(self, channel: socket.socket, recorder: Recorder, pulse: Pulse) -> None:
+    def __init__(self, channel: LoadChannel, recorder: Recorder, pulse: Pulse) -> None:
         self.settler = Settler(recorder.history)
         self.pace = wire.Pace(number=0, users=0)
-        self.orders = LoadOrders(self.send)
-        # Faults whose button was pressed in the web UI.
-        self.asked_faults: deque[str] = deque(maxlen=_MOST_ASKED)
-        # Requests in flight that wait for the server.
-        self.waiting = 0
+        self.orders = LoadOrders(self.ask)
+        self.channel = channel
+        self.roster = Roster()
         self.has_reported = False
-        self.is_closed = False
         self.load_seconds: Callable[[], float] = lambda: 0.0
-        self._channel = channel
+        self.on_refused_key: Callable[[], object] = lambda: None
         self._recorder = recorder
         self._pulse = pulse
-        self._obeyed = 0
-        self._offset = float("inf")
-        self._outbox = b""
-        self._crashes = 0
-        channel.setblocking(False)
+        # What each worker was last told.
+        self._told: dict[int | None, wire.Pace] = {}
+        self._question_numbers = count(1)
+        self._replies: dict[int, dict[int | None, wire.Reply]] = {}
+        channel.takers[recorder.replica] = self._take
+
+    @property
+    def waiting(self) -> int:
+        """Requests in flight that wait for the server."""
+        return sum(batch.in_flight - batch.slowed for batch in self.roster.present.values())
 
     @property
     def is_current(self) -> bool:
-        """The load has reported since it learned the latest pace, or has not begun."""
-        return self._obeyed == self.pace.number or not self.has_reported
+        """Every worker has reported since it learned the latest pace."""
+        return all(b.pace_number == self.pace.number for b in self.roster.present.values())
 
     @property
     def is_drained(self) -> bool:
-        return self.is_closed or (self.is_current and not self._pulse.in_flight)
+        return self.channel.is_closed or (self.is_current and not self._pulse.in_flight)
 
     @property
     def is_answered(self) -> bool:
         """Drained, but for requests that we ourselves are slow with."""
-        return self.is_closed or (self.is_current and not self.waiting)
+        return self.channel.is_closed or (self.is_current and not self.waiting)
 
     def send(self, message: wire.ToLoad) -> None:
-        self._outbox += wire.encode(message)
-        self._flush()
+        message.replica = self._recorder.replica
+        self.channel.send(message)
 
     def set_pace(self, users: int | None, rate: float | None = None, abandon: bool = False) -> None:
         if abandon or (users, rate) != (self.pace.users, self.pace.rate):
             self.pace = wire.Pace(self.pace.number + 1, users, rate, abandon)
-            self.send(self.pace)
+            self._share_pace()
 
-    async def listen(self, on_stop_asked: Callable[[], None]) -> None:
-        """Returns when the load has closed the socket."""
-        inbox = wire.conductor_inbox()
-        while True:
-            with anyio.move_on_after(0.05 if self._outbox else None):
-                await anyio.wait_readable(self._channel)
-            self._flush()
-            try:
-                data = self._channel.recv(1 << 20)
-            except BlockingIOError:
-                continue
-            except ConnectionError:
-                data = b""
-            if not data:
-                self.is_closed = True
-                return
-            for message in inbox.feed(data):
-                if isinstance(message, wire.Batch):
-                    self._take(message)
-                elif isinstance(message, wire.OrderDone):
-                    self.orders.note_done(message)
-                elif isinstance(message, wire.FireAsked):
-                    self.asked_faults.append(message.fault)
-                elif isinstance(message, wire.StopAsked):
-                    on_stop_asked()
-                elif isinstance(message, wire.Crashed) and self._crashes < 3:
-                    self._crashes += 1
-                    self._recorder.record(TesterError(clock.now(), "load", message.error))
+    async def await_first_report(self, patience_for_workers: float) -> None:
+        channel = self.channel
+        await until(lambda: self.has_reported or channel.awaited, _START_LIMIT)
+        if channel.awaited and not await until(lambda: self.has_reported, patience_for_workers):
+            raise UsageError(
+                f"Fewer than {channel.awaited.workers} workers came to {channel.awaited.address} "
+                f"in {format_duration(patience_for_workers)}. Raise --startup-timeout if need be."
+            )
+        if not self.has_reported:
+            raise UsageError("Locust did not start. See locust.log in the run folder.")
+
+    async def ask(self, question: wire.AnyQuestion) -> list[wire.Reply]:
+        """The reply of every worker that gives one in time. The question gets its number here."""
+        number = question.number = next(self._question_numbers)
+        replies = self._replies[number] = {}
+        asked = set(self.roster.present)
+        try:
+            self.send(question)
+            await until(lambda: asked & self.roster.present.keys() <= replies.keys(), _REPLY_LIMIT)
+            return list(replies.values())
+        finally:
+            del self._replies[number]
 
     async def keep_tallying(self) -> None:
         tallied_at = ticked_at = clock.now()
@@ -104,36 +100,53 @@ class LoadLink:
                 self.settler.note_pause(before, ticked_at)
                 # The news that piled up meanwhile comes first.
                 tallied_at = ticked_at
-            elif ticked_at - tallied_at >= TALLY_INTERVAL:
+                continue
+            self.roster.tick(ticked_at - before, is_loading=self.pace.users != 0)
+            if ticked_at - tallied_at >= TALLY_INTERVAL:
                 tallied_at = ticked_at
                 self.tally()
 
     def tally(self, final: bool = False) -> None:
+        effort = self.roster.take_effort()
+        if self._recorder.replica:
+            effort.cpu_seconds = 0.0  # The same processes serve every replica.
+        if final:
+            self.settler.write_off(self.roster.write_off())
         tally = self.settler.settle(clock.now(), self._pulse.alive_at, final)
-        tally.load_seconds = round(self.load_seconds(), 3)
+        tally.load_seconds, tally.effort = round(self.load_seconds(), 3), effort
+        tally.in_flight = 0 if final else self._pulse.in_flight
         self._pulse.in_doubt = self.settler.holds_any
         if self.has_reported:
             self._recorder.record(tally)
 
-    def _take(self, batch: wire.Batch) -> None:
-        # The batch that travelled fastest gives the best estimate of the load's clock.
-        self._offset = min(self._offset + _DRIFT, clock.now() - batch.sent_at)
+    def _take(self, message: wire.ToConductor) -> None:
+        if isinstance(message, wire.Batch):
+            self._take_batch(message)
+        elif isinstance(message, wire.Roll):
+            self.settler.write_off(self.roster.call(message))
+        elif isinstance(message, wire.Reply) and message.number in self._replies:
+            self._replies[message.number][message.worker] = message
+        self._pulse.in_flight = sum(batch.in_flight for batch in self.roster.present.values())
+        self._share_pace()
+
+    def _take_batch(self, batch: wire.Batch) -> None:
+        self.roster.take(batch, clock.now())
         for attempt in batch.attempts:
-            attempt.started += self._offset
-            attempt.last_progress += self._offset
-            attempt.ended += self._offset
-            if attempt.error and tells_of_dead_engine(attempt.error):
+            if attempt.status == 401:
+                self.on_refused_key()
+            if attempt.error and tells_of_dead_engine(attempt.error) and not attempt.is_stale:
                 self._recorder.sign(
                     "errors", f"A request got: {attempt.error.message}", attempt.ended
                 )
-        if batch.last_progress:
-            batch.last_progress += self._offset
-            self._pulse.token_at = max(self._pulse.token_at, batch.last_progress)
+        self._pulse.token_at = max(self._pulse.token_at, batch.last_progress)
         self.settler.take(batch)
-        self._pulse.in_flight, self._pulse.in_doubt = batch.in_flight, self.settler.holds_any
-        self.waiting = batch.in_flight - batch.slowed
-        self._obeyed, self.has_reported = batch.pace_number, True
+        self._pulse.in_doubt, self.has_reported = self.settler.holds_any, True
 
-    def _flush(self) -> None:
-        with suppress(OSError):
-            self._outbox = self._outbox[self._channel.send(self._outbox) :]
+    def _share_pace(self) -> None:
+        told, self._told = self._told, {}
+        for worker, (users, rate) in self.roster.shares(self.pace).items():
+            pace = replace(self.pace, users=users, rate=rate, worker=worker)
+            pace.replica = self._recorder.replica
+            self._told[worker] = pace
+            if pace != told.get(worker):
+                self.send(pace)

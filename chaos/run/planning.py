@@ -32,7 +32,7 @@ async def make_plan(
     selection = select(settings, fit, reach, why_protected)
     _skip_parts(selection, fit)
     plan = Plan(
-        endpoint=settings.endpoint,
+        endpoint=replace(settings.endpoint, headers=api.headers),
         profile=_profile(settings, api.model, fit),
         seed=scenario.seed or 0,
         users=peak_users(scenario),

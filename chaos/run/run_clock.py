@@ -9,8 +9,8 @@ from chaos import clock
 class RunClock:
     """Stands still before the load starts, and while a fault of ours has the server down."""
 
-    def __init__(self) -> None:
-        self._banked = 0.0
+    def __init__(self, elapsed: float = 0.0) -> None:
+        self._banked = elapsed
         self._since = 0.0
         self._holds = 1
 

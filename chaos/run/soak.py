@@ -1,5 +1,6 @@
 """The course of one soak: start, first token, load with faults, and a quiet end."""
 
+from collections.abc import Callable
 from pathlib import Path
 from random import Random
 
@@ -39,7 +40,8 @@ from chaos.watch.recorder import Recorder, until
 from chaos.watch.resources import watch_resources
 
 _PACE_INTERVAL = 0.1
-_LOAD_START_LIMIT = 120.0
+# Each resumption numbers its workers apart from those before.
+_WORKERS_A_SITTING = 100_000
 _LOAD_STOP_LIMIT = 30.0
 
 
@@ -55,7 +57,9 @@ class Soak:
         pulse: Pulse,
         companions: tuple[object, ...] = (),
     ) -> None:
-        self.run_clock = RunClock()
+        self.run_clock = RunClock(recorder.history.load_seconds)
+        self.is_ready = self.has_begun = False
+        self.may_load: Callable[[], bool] = lambda: True
         # Ends a run that has no duration, as its duration would.
         self.time_is_up = False
         self.outlook: list[str] = []
@@ -85,6 +89,14 @@ class Soak:
         self._pulse = pulse
         recorder.listeners.append(self._pass_on_sample)
 
+    @property
+    def may_end_now(self) -> bool:
+        """It has run its course, or has none, and nobody has asked it to end before."""
+        duration = self._scenario.duration
+        has_run_its_course = duration is None or self.run_clock.elapsed >= duration
+        is_under_way = self.has_begun and self._history.is_serving and not self.time_is_up
+        return has_run_its_course and is_under_way
+
     async def watch_log(self, background: TaskGroup) -> None:
         if isinstance(self._server, LaunchedServer):
             background.start_soon(self._server.pump_output, self._log.take)
@@ -94,6 +106,8 @@ class Soak:
             command = LogCommand(argv, self._reach.guardian, self._recorder)
             await background.start(command.follow, self._log.take)
         else:
+            if "log" in self._history.ever_seen:
+                self._recorder.sight("log", False, "The run was resumed without it.")
             return
         self._recorder.sight("log", True)
         background.start_soon(self._log.run)
@@ -144,11 +158,14 @@ class Soak:
         self._drops_requests = selection.drops_requests and not self._settings.options.preflight
         self._quiet = QuietProof(self.api, self._recorder, length, is_ours)
         await self._quiet.take_baseline()
+        self._require_same_build(version)
         for skipped in selection.skipped:
             self._recorder.record(skipped)
+        self.is_ready = True
+        await until(self.may_load)
+        plan.first_worker = self._history.resumes * _WORKERS_A_SITTING
         self._link.send(plan)
-        if not await until(lambda: self._link.has_reported, _LOAD_START_LIMIT):
-            raise UsageError("Locust did not start. See locust.log in the run folder.")
+        await self._link.await_first_report(self._scenario.timeouts.startup_limit)
         workloads = [choice.name for choice in selection.workloads]
         self._recorder.record(
             LoadStarted(
@@ -163,7 +180,16 @@ class Soak:
         )
         return selection
 
+    def _require_same_build(self, version: str | None) -> None:
+        load = self._history.load
+        if load and (load.model, load.server_version) != (self.api.model, version):
+            raise UsageError(
+                f"The run was of {load.model} on version {load.server_version}, and this server "
+                f"has {self.api.model} on version {version}. Start a new run."
+            )
+
     async def _try_out(self, selection: Selection) -> tuple[Ending, str]:
+        self.has_begun = True
         self.run_clock.start()
         await preflight.try_each_workload(selection, self._link, self._history)
         self.run_clock.stop()
@@ -178,15 +204,17 @@ class Soak:
         faults = schedule(selection.scheduled_faults, scenario.seed or 0, scenario.duration)
         # Under Locust's own command, its web UI and keys may change the number of users.
         leave_to_locust = self._settings.options.from_locust and not scenario.stages
+        replicas, self.has_begun = self._settings.replicas, True
+        replica, asked = self._recorder.replica, self._link.channel.asked_faults
         run_clock.start()
         async with anyio.create_task_group() as group:
             group.start_soon(injector.follow, faults)
-            group.start_soon(injector.serve_buttons, self._link.asked_faults, selection.on_demand)
+            group.start_soon(injector.serve_buttons, asked, selection.on_demand)
             was_idle = False
             while injector.is_about_to_fire or not self._is_over():
                 if self._history.is_serving:
-                    users, rate = level_at(scenario, run_clock.elapsed)
-                    self._link.set_pace(None if leave_to_locust else users, rate)
+                    users, rate = level_at(scenario, run_clock.elapsed).share(replica, replicas)
+                    self._link.set_pace(None if leave_to_locust and replicas == 1 else users, rate)
                     if not users and not was_idle:
                         with run_clock.paused():
                             async with injector.holding_fire():
@@ -210,7 +238,8 @@ class Soak:
         link.set_pace(0, abandon=True)
         if not await until(lambda: link.is_drained, _LOAD_STOP_LIMIT):
             self._recorder.record(TesterError(clock.now(), "load", "it stopped reporting."))
-        elif history.is_serving and self._quiet:
+        # A worker that is missing may still hold requests.
+        elif history.is_serving and self._quiet and not link.roster.misses_any:
             # Only where the run drops requests anyway: `--faults none` means none.
             await self._quiet.prove(with_drops=self._drops_requests)
 

@@ -3,6 +3,7 @@
 import json
 import socket
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -55,6 +56,9 @@ class ServerApi:
         self.direct_url = endpoint.direct_url or endpoint.url
         self.has_direct_url = endpoint.direct_url is not None
         self.model = ""
+        # Called after a 401. True if it has set a new key.
+        self.on_refused_key: Callable[[], bool] = lambda: False
+        self.headers = endpoint.headers
         self._extra_body = extra_body
         self._prompt_path = COMPLETIONS
         self._client = httpx.AsyncClient(
@@ -68,6 +72,10 @@ class ServerApi:
             # The load uses no proxy, and both must see the same server.
             trust_env=False,
         )
+
+    def set_headers(self, headers: dict[str, str]) -> None:
+        self.headers = headers
+        self._client.headers.update(headers)
 
     async def close(self) -> None:
         await self._client.aclose()
@@ -121,6 +129,20 @@ class ServerApi:
         body: dict[str, Any] | None,
         timeout: float | None,
         headers: Headers = None,
+    ) -> Reply:
+        key = self.headers
+        reply = await self._exchange(method, url, body, timeout, headers)
+        if reply.status == 401 and (self.on_refused_key() or self.headers is not key):
+            return await self._exchange(method, url, body, timeout, headers)
+        return reply
+
+    async def _exchange(
+        self,
+        method: str,
+        url: str,
+        body: dict[str, Any] | None,
+        timeout: float | None,
+        headers: Headers,
     ) -> Reply:
         try:
             with anyio.move_on_after(timeout):

@@ -22,7 +22,6 @@ class StackSaver:
         self._server = server
         self._folder = folder
         self._redactor = redactor
-        self._saved = 0
 
     async def save(self) -> str:
         """A sentence on where the stacks are, or on why there are none."""
@@ -32,11 +31,14 @@ class StackSaver:
             return "With --pid and py-spy, the stacks of a hung server are saved."
         if program is None:
             return "With py-spy installed, the stacks of a hung server are saved."
-        if self._saved >= MOST_FILES:
+        # Counted on disk, since other servers and earlier sittings of the run save theirs here.
+        saved = len(list(self._folder.glob("stacks-*.txt")))
+        if saved >= MOST_FILES:
             return f"Stacks are saved for the first {MOST_FILES} hangs only."
-        self._saved += 1
+        file = self._folder / f"stacks-{saved + 1}.txt"
+        with suppress(OSError):
+            file.touch()
         dumps = {name: await _dump(program, process.pid) for process, name in processes.items()}
-        file = self._folder / f"stacks-{self._saved}.txt"
         with suppress(OSError):
             text = "\n".join(f"== {name}\n{dump}" for name, (_, dump) in dumps.items())
             file.write_text(self._redactor.text(text))

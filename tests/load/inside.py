@@ -5,18 +5,21 @@ import sys
 import time
 import traceback
 from contextlib import suppress
+from itertools import count
 from types import SimpleNamespace
 
 from locust.env import Environment  # isort: skip
 import gevent
 from gevent.monkey import get_original
 from locust.argument_parser import default_args_dict, get_parser
+from msgspec.structs import replace
 
 from chaos.load import gate as gate_module
 from chaos.load import table
 from chaos.load import traffic as traffic_module
 from chaos.load.arguments import Arguments, add_arguments
 from chaos.load.gate import Gate
+from chaos.load.lag import LagMeter
 from chaos.load.traffic import Abandon, Traffic
 from chaos.wire import Pace
 from chaos.workloads import Workload
@@ -28,7 +31,7 @@ traffic_module._PAUSE_AFTER_FAILURE = 0
 def _traffic(plan):
     environment = Environment()
     environment.create_local_runner().greenlet.kill()
-    traffic = Traffic(plan, environment)
+    traffic = Traffic(plan, environment, 0, LagMeter(), count())
     traffic.set_pace(OPEN)
     return traffic, environment.stats
 
@@ -60,7 +63,9 @@ def run(plan, requests=None, sessions=1, meanwhile=None):
         method: (entry.num_requests, entry.num_failures, entry.max_response_time)
         for (_, method), entry in stats.entries.items()
     }
-    return traffic.take_batch(), rows | {"total": stats.total.num_requests}
+    return replace(traffic.take_batch(), lag=traffic.lag.take_worst()), rows | {
+        "total": stats.total.num_requests
+    }
 
 
 def _session(traffic, connection):
@@ -94,7 +99,7 @@ def abandon_twice(traffic):
 def admitted_after(steps, users):
     """A step is a Pace, "leave" or "kill". Gives the number admitted so far after each."""
     gate, admitted, counts = Gate(1), [], []
-    waiting = [gevent.spawn(lambda: admitted.append(gate.enter())) for _ in range(users)]
+    waiting = [gevent.spawn(lambda: admitted.append(gate.lobby.enter())) for _ in range(users)]
     _settle()
     for step in steps:
         if step == "leave":
@@ -113,7 +118,7 @@ def arrivals(seed, rate, count, users):
     """On a simulated clock: the times of `count` arrivals, the admitted and the undelivered."""
     gate, admitted, times = Gate(seed), [], [0.0]
     gate.set_pace(Pace(1, users=None, rate=rate))
-    waiting = [gevent.spawn(lambda: admitted.append(gate.enter())) for _ in range(users)]
+    waiting = [gevent.spawn(lambda: admitted.append(gate.lobby.enter())) for _ in range(users)]
     _settle()
 
     def wait(seconds):

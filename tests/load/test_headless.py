@@ -146,12 +146,3 @@ def test_the_log_and_the_pid_are_watched(tmp_path):
             run.finish()
     assert (run.status, run.totals["engine_deaths"]) == (1, 1), run.output
     assert run.totals["cancelled_errors"] > 0
-
-
-@pytest.mark.slow
-def test_a_distributed_run_is_refused(tmp_path):
-    options = ["--master", "--master-bind-host", "127.0.0.1", "--master-bind-port", 0]
-    with in_thread() as mock, headless(tmp_path, url_of(mock), *options) as run:
-        run.finish()
-    assert run.status == 2
-    assert "one Locust process" in run.output

@@ -18,7 +18,7 @@ UNKNOWN = "engine_death:unknown-cause"
 )
 def test_a_death_is_seen_by_any_means(tmp_path, defect, means, signature):
     with attachable(tmp_path, "--defect", f"{defect}:5") as mock:
-        run = soak(tmp_path, *QUICK, *mock.options(means))
+        run = soak(tmp_path, *QUICK, "--workloads", "chat", *mock.options(means))
     assert (run.status, run.signatures(), deaths(run)) == (1, {signature}, (0, 1)), run.output
     assert run.totals["cancelled_errors"] == (0 if means == "log" else None)
 

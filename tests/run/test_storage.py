@@ -7,8 +7,9 @@ import pytest
 from chaos import events
 from chaos.checks.judge import Judge
 from chaos.errors import UsageError
-from chaos.run.folder import LOG_PARTS, LogCopy, RunFolder
+from chaos.run.folder import RunFolder, is_running
 from chaos.run.journal import FORMAT, Journal, read_journal
+from chaos.run.log_copy import LOG_PARTS, LogCopy
 from chaos.scenario import FaultChoice, Moment, Waiver
 from chaos.text import Redactor
 from tests.checks.story import CORRUPT, Story, attempt, incident
@@ -65,7 +66,13 @@ def test_what_is_no_journal_is_refused(tmp_path, content):
 
 
 def test_a_folder_holds_one_run(tmp_path):
-    RunFolder(str(tmp_path)).write_verdict(Story().busy().end())
+    folder = RunFolder(str(tmp_path))
+    folder.write_verdict(Story().busy().end())
+    assert is_running(tmp_path)
+    with pytest.raises(UsageError, match="A soak is running"):
+        RunFolder(str(tmp_path), may_exist=True)
+    folder.unlock()
+    assert not is_running(tmp_path)
     with pytest.raises(UsageError, match="already holds a run"):
         RunFolder(str(tmp_path))
     assert json.loads((tmp_path / "verdict.json").read_text())["verdict"] == "pass"

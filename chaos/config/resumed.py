@@ -1,0 +1,59 @@
+"""The settings of a run that is resumed: its own, and the way to the server anew."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from chaos.config.overrides import override
+from chaos.errors import UsageError
+from chaos.events import LoadStarted, RunStarted
+from chaos.options import Options, ServerOptions
+from chaos.plugins import load_plugins
+from chaos.scenario import Client, Scenario
+
+_KEPT = ("duration", "users", "rate", "seed", "workloads", "faults")
+
+
+class Earlier(NamedTuple):
+    # One for each server.
+    starts: list[RunStarted]
+    load: LoadStarted | None
+
+    def names(self, kind: str) -> bool:
+        return any(part.startswith(f"{kind} ") for part in (self.load.named if self.load else ()))
+
+
+def resumed_options(options: Options, earlier: Earlier) -> Options:
+    first, *more = earlier.starts
+    if first.preflight:
+        raise UsageError(f"{options.out} holds a preflight, which can't be resumed.")
+    if options.scenario not in (None, first.scenario_name):
+        raise UsageError(f"The run in {options.out} has the scenario {first.scenario_name}.")
+    if not (options.url or options.server_command or options.standin):
+        if first.server_command:
+            raise UsageError("The run launched its server. Give its command, or --standin, again.")
+        servers = [ServerOptions(start.url, start.direct_url) for start in more]
+        return replace(options, url=first.url, direct_url=first.direct_url, more_servers=servers)
+    if len(options.more_servers) != len(more):
+        raise UsageError(f"The run in {options.out} has {len(earlier.starts)} servers.")
+    return options
+
+
+def resumed_scenario(stored: Scenario, written: Scenario | None, options: Options) -> Scenario:
+    """`written` is the scenario file as it is now, which has the secrets that the journal lacks."""
+    load_plugins(stored.plugins)
+    client = written.client if written else replace(stored.client, headers={})
+    base = replace(stored, client=client, on_exit=(written or stored).on_exit)
+    given = override(base, base, replace(options, locustfile_mix={}, from_locust=False, plugin=[]))
+    for key in _KEPT:
+        if getattr(options, key) is not None and getattr(given, key) != getattr(stored, key):
+            raise UsageError(
+                f"--{key} differs from that of the run in {options.out}. Leave it out."
+            )
+    _require_headers(stored.client, given.client)
+    return replace(base, client=given.client)
+
+
+def _require_headers(stored: Client, given: Client) -> None:
+    if lacking := sorted(stored.headers.keys() - given.headers.keys()):
+        raise UsageError(f"Header values are not stored. Give {', '.join(lacking)} again.")

@@ -1,0 +1,101 @@
+"""One process's part in one run: it obeys the conductor, sends the load and reports."""
+
+from collections.abc import Callable
+from itertools import count
+
+import gevent
+from gevent.pool import Group
+from locust.env import Environment
+from msgspec.structs import replace
+
+from chaos import wire
+from chaos.limits import raise_open_file_limit
+from chaos.load.connection import Connection
+from chaos.load.gate import Lobby
+from chaos.load.lag import LagMeter
+from chaos.load.table import trim
+from chaos.load.traffic import Traffic
+from chaos.plugins import load_plugins
+
+BATCH_INTERVAL = 0.25
+Send = Callable[[wire.Message], None]
+
+
+class Sender:
+    def __init__(self, environment: Environment, send: Send, worker: int = 0) -> None:
+        self.send = send
+        self._environment = environment
+        self._worker = worker
+        self._lobby = Lobby()
+        self._lag = LagMeter()
+        self._session_indexes = count()
+        # By replica.
+        self._traffic: dict[int, Traffic] = {}
+        self._paces: dict[int, wire.Pace] = {}
+        self._is_held = False
+        self._background = Group()
+        self._background.spawn(self._lag.run)
+        self._background.spawn(self._keep_reporting)
+        raise_open_file_limit()
+
+    def obey(self, message: wire.ToLoad) -> None:
+        traffic = self._traffic.get(message.replica)
+        if traffic is None:
+            if isinstance(message, wire.Plan):
+                self._begin(message)
+        elif isinstance(message, wire.Pace):
+            self._paces[message.replica] = message
+            if not self._is_held:
+                traffic.set_pace(message)
+        elif isinstance(message, wire.NewHeaders):
+            traffic.set_headers(message.headers)
+        elif isinstance(message, wire.Order):
+            struck = traffic.strike_all(message)
+            self.send(wire.OrderDone(message.number, struck, replica=message.replica))
+
+    def run_session(self, connections: dict[Traffic, Connection]) -> None:
+        """For a user, who keeps a connection to each server."""
+        gate = self._lobby.enter()
+        try:
+            traffic = next(one for one in self._traffic.values() if one.gate is gate)
+            if traffic not in connections:
+                connections[traffic] = traffic.new_connection()
+            traffic.run_session(connections[traffic])
+        finally:
+            gate.leave()
+
+    def hold(self, is_held: bool) -> None:
+        """While held, it sends nothing to the servers or the conductor."""
+        if is_held != self._is_held:
+            self._is_held = is_held
+            for replica, pace in self._paces.items():
+                halt = replace(pace, users=0, abandon_in_flight=True)
+                self._traffic[replica].set_pace(halt if is_held else pace)
+
+    def close(self) -> None:
+        self.hold(True)
+        self._background.kill()
+
+    def report(self) -> None:
+        lag, cpu_seconds = self._lag.take_worst(), self._lag.take_cpu_seconds()
+        runner = self._environment.runner
+        for traffic in list(self._traffic.values()):
+            batch = traffic.take_batch()
+            batch.lag, batch.cpu_seconds = lag, cpu_seconds
+            batch.users = runner.user_count if runner else 0
+            self.send(batch)
+
+    def _begin(self, plan: wire.Plan) -> None:
+        load_plugins(plan.plugins)
+        worker = plan.first_worker + self._worker
+        traffic = Traffic(plan, self._environment, worker, self._lag, self._session_indexes)
+        self._traffic[plan.replica] = traffic
+        self._lobby.add(traffic.gate)
+        self._background.spawn(traffic.gate.run_arrivals)
+
+    def _keep_reporting(self) -> None:
+        while True:
+            if not self._is_held:
+                self.report()
+            trim(self._environment.stats)
+            gevent.sleep(BATCH_INTERVAL)

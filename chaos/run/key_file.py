@@ -1,0 +1,37 @@
+"""An API key that is rotated while the run goes on."""
+
+from contextlib import suppress
+
+from chaos import clock, wire
+from chaos.config.endpoint import endpoint_for, secrets_in
+from chaos.config.settings import Settings
+from chaos.errors import UsageError
+from chaos.run.load_link import LoadLink
+from chaos.target.api import ServerApi
+
+_LEAST_INTERVAL = 0.5
+
+
+class KeyFile:
+    def __init__(self, settings: Settings, api: ServerApi, link: LoadLink) -> None:
+        self._settings = settings
+        self._api = api
+        self._link = link
+        self._headers = settings.endpoint.headers
+        self._read_at = 0.0
+
+    def reread(self) -> bool:
+        """Whether it held a new key. One that is being rewritten is left for the next 401."""
+        settings = self._settings
+        if clock.now() < self._read_at + _LEAST_INTERVAL:
+            return False
+        self._read_at = clock.now()
+        with suppress(UsageError):
+            endpoint = endpoint_for(self._api.url, settings.scenario.client, [], {})
+            if endpoint.headers != self._headers:
+                self._headers = endpoint.headers
+                settings.redactor.add(secrets_in(endpoint, [], {}))
+                self._api.set_headers(endpoint.headers)
+                self._link.send(wire.NewHeaders(endpoint.headers))
+                return True
+        return False

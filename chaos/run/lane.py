@@ -1,0 +1,117 @@
+"""All that a run has for one of its servers, from its first event to its last."""
+
+import socket
+from contextlib import ExitStack
+
+from anyio.abc import TaskGroup
+from msgspec.structs import replace
+
+from chaos import __version__, clock
+from chaos.config.endpoint import hide_keys
+from chaos.config.settings import Settings
+from chaos.events import Ending, RunEnded, RunResumed, RunStarted, Skipped
+from chaos.report.commands import soak_words
+from chaos.run.companions import Companions
+from chaos.run.folder import RunFolder
+from chaos.run.key_file import KeyFile
+from chaos.run.load_channel import LoadChannel
+from chaos.run.load_link import LoadLink
+from chaos.run.log_copy import LogCopy
+from chaos.run.soak import Soak
+from chaos.target.guardian import Guardian
+from chaos.target.probe import open_probe, probe_environment
+from chaos.target.server import LaunchedServer, Server
+from chaos.text import REDACTED
+from chaos.watch.log import LogWatcher
+from chaos.watch.pulse import Pulse
+from chaos.watch.recorder import Recorder
+from chaos.watch.stacks import StackSaver
+
+
+class Lane:
+    def __init__(
+        self,
+        settings: Settings,
+        recorder: Recorder,
+        channel: LoadChannel,
+        locust_end: socket.socket | None,
+        folder: RunFolder,
+        guardian: Guardian,
+        parts: ExitStack,
+    ) -> None:
+        """A workload's companion may take `locust_end`, to be the load in Locust's place."""
+        self.recorder = recorder
+        self.ending: tuple[Ending, str] | None = None
+        companions = self._companions = Companions(settings, recorder, guardian, parts)
+        settings = self.settings = companions.settings
+        probe = open_probe(settings.options, bool(settings.command), guardian, parts)
+        if settings.command:
+            probing = probe_environment(probe.directory, settings.env) if probe else {}
+            env = {**settings.env, **probing}
+            self.server: Server = LaunchedServer(settings.command, env, guardian)
+        else:
+            self.server = Server(settings.options.pid)
+        log_copy = LogCopy(folder.server_log(recorder.replica), settings.redactor)
+        parts.callback(log_copy.close)
+        self.log, pulse = LogWatcher(recorder, log_copy.write), Pulse()
+        link = self.link = LoadLink(channel, recorder, pulse)
+        other_load = companions.take_over(locust_end) if locust_end else None
+        self.needs_locust = other_load is None
+        handles = (*companions.handles, probe)
+        soak = self.soak = (other_load or Soak)(
+            settings, self.server, guardian, recorder, self.log, link, pulse, handles
+        )
+        link.load_seconds = lambda: soak.run_clock.elapsed
+        soak.supervisor.stacks = StackSaver(self.server, folder.path, settings.redactor)
+        if settings.scenario.client.api_key_file:
+            soak.api.on_refused_key = link.on_refused_key = KeyFile(settings, soak.api, link).reread
+
+    async def begin(self, background: TaskGroup) -> None:
+        history = self.recorder.history
+        if history.started:
+            self.recorder.record(RunResumed(clock.now(), history.now, history.load_seconds))
+        await self.soak.watch_log(background)
+        if not history.started:
+            self._record_start()
+        background.start_soon(self.link.keep_tallying)
+
+    async def run(self, background: TaskGroup) -> None:
+        await self._companions.start(background, self.link)
+        self.ending = await self.soak.run(background)
+        await self._companions.settle()
+
+    def record_end(self, ending: tuple[Ending, str]) -> None:
+        """`ending` is the run's, for a server whose own course did not come to one."""
+        self.log.close()
+        self.link.tally(final=True)
+        is_given = self.settings.options.server_log or self.settings.log_command
+        if is_given and self.link.has_reported and not self.log.tail:
+            reason = "The log did not grow during the run. Is it the right one?"
+            self.recorder.record(Skipped(clock.now(), "check", "logged-errors", reason))
+        how, detail = self.ending or ending
+        self.recorder.record(RunEnded(clock.now(), how, detail, self.soak.run_clock.elapsed))
+
+    async def stop(self) -> None:
+        await self.soak.api.close()
+        await self.server.stop()
+        await self._companions.stop()
+
+    def _record_start(self) -> None:
+        settings = self.settings
+        client = settings.scenario.client
+        client = replace(client, headers=dict.fromkeys(client.headers, REDACTED))
+        self.recorder.record(
+            RunStarted(
+                clock.now(),
+                __version__,
+                settings.scenario_name,
+                replace(settings.scenario, client=client),
+                settings.endpoint.url,
+                hide_keys(settings.command),
+                settings.options.strict,
+                settings.options.preflight,
+                settings.endpoint.direct_url,
+                settings.baseline,
+                soak_words(settings.options, hide_keys(settings.options.server_command)),
+            )
+        )

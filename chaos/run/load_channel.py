@@ -1,0 +1,90 @@
+"""The conductor's end of the socket to Locust, which all of a run's servers share."""
+
+import socket
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+
+from chaos import clock, wire
+from chaos.events import Event, TesterError, WorkerChanged, WorkersAwaited
+
+Taker = Callable[[wire.ToConductor], None]
+_MOST_ASKED, _MOST_CRASHES = 10, 3
+
+
+class LoadChannel:
+    def __init__(self, channel: socket.socket, record: Callable[[Event], None]) -> None:
+        # By replica. Each gets the messages about its server, and every Roll.
+        self.takers: dict[int, Taker] = {}
+        # Faults whose button was pressed in the web UI. Any server that is ready may get one.
+        self.asked_faults: deque[str] = deque(maxlen=_MOST_ASKED)
+        self.is_closed = False
+        self.awaited: wire.Gathering | None = None
+        self._channel = channel
+        self._record = record
+        self._roll = wire.Roll({}, {}, 0)
+        self._outbox = b""
+        self._crashes = 0
+        channel.setblocking(False)
+
+    def send(self, message: wire.ToLoad) -> None:
+        self._outbox += wire.encode(message)
+        self._flush()
+
+    async def listen(self, on_stop_asked: Callable[[], None]) -> None:
+        """Returns when Locust has closed the socket."""
+        inbox = wire.conductor_inbox()
+        while True:
+            with anyio.move_on_after(0.05 if self._outbox else 1):
+                await anyio.wait_readable(self._channel)
+            self._flush()
+            try:
+                data = self._channel.recv(1 << 18)
+            except BlockingIOError:
+                continue
+            except ConnectionError:
+                data = b""
+            if not data:
+                self.is_closed = True
+                return
+            for message in inbox.feed(data):
+                if isinstance(message, wire.StopAsked):
+                    on_stop_asked()
+                else:
+                    self._take(message)
+
+    def _take(self, message: wire.ToConductor) -> None:
+        match message:
+            case wire.FireAsked():
+                self.asked_faults.append(message.fault)
+            case wire.Gathering():
+                self.awaited = message
+                self._record(WorkersAwaited(clock.now(), message.workers, message.address))
+            case wire.Crashed():
+                self._crashes += 1
+                if self._crashes <= _MOST_CRASHES:
+                    self._record(TesterError(clock.now(), "load", message.error))
+            case wire.Roll():
+                self._note_changes(message)
+                for take in self.takers.values():
+                    take(message)
+            case _:
+                self.takers[message.replica](message)
+
+    def _note_changes(self, roll: wire.Roll) -> None:
+        before, self._roll, now = self._roll, roll, clock.now()
+        for number, host in (before.present | before.missing | roll.present).items():
+            if number in roll.present and number not in before.present:
+                is_back = number in before.missing
+                self._record(WorkerChanged(now, number, host, "back" if is_back else "joined"))
+            elif number in roll.missing and number not in before.missing:
+                self._record(WorkerChanged(now, number, host, "missing"))
+            elif number not in roll.present and number not in roll.missing:
+                self._record(WorkerChanged(now, number, host, "gone"))
+
+    def _flush(self) -> None:
+        if self._outbox:
+            with suppress(OSError):
+                self._outbox = self._outbox[self._channel.send(self._outbox) :]

@@ -1,0 +1,117 @@
+"""The processes that send one server's load: their clocks, their shares, and what they hold."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from chaos import wire
+from chaos.events import Effort
+
+# Lets the estimate of a worker's clock follow a drift, in seconds a batch.
+_DRIFT = 1e-4
+# A worker that has not reported for this long is not sending either.
+_SILENCE = 1.5
+
+
+@dataclass
+class _Member:
+    latest: wire.Batch = field(default_factory=lambda: wire.Batch(0))
+    offset: float = float("inf")
+    silent_for: float = 0.0
+    is_missing: bool = False
+    cpu_seconds: float = 0.0
+
+
+class Roster:
+    def __init__(self) -> None:
+        # By worker; the local runner is None.
+        self._members: dict[int | None, _Member] = {}
+        self._wanted_users = 0
+        self._seconds = self._lost_seconds = 0.0
+
+    @property
+    def present(self) -> dict[int | None, wire.Batch]:
+        """With the latest batch of each."""
+        return {n: member.latest for n, member in self._members.items() if not member.is_missing}
+
+    @property
+    def misses_any(self) -> bool:
+        return any(member.is_missing for member in self._members.values())
+
+    def take(self, batch: wire.Batch, now: float) -> None:
+        """Puts the batch's times on our clock."""
+        member = self._members.setdefault(batch.worker, _Member())
+        # The batch that travelled fastest gives the best estimate of the worker's clock.
+        offset = member.offset = min(member.offset + _DRIFT, now - batch.sent_at)
+        member.latest, member.silent_for = batch, 0.0
+        member.cpu_seconds += batch.cpu_seconds
+        for attempt in batch.attempts:
+            attempt.started += offset
+            attempt.last_progress += offset
+            attempt.ended += offset
+        if batch.last_progress:
+            batch.last_progress += offset
+
+    def offset(self, worker: int | None) -> float:
+        """What to add to that worker's times."""
+        return self._members[worker].offset
+
+    def call(self, roll: wire.Roll) -> Counter[str]:
+        """Returns the requests, by workload, that went down with workers that are gone."""
+        self._wanted_users = roll.users
+        lost: Counter[str] = Counter()
+        for number, member in list(self._members.items()):
+            member.is_missing = number in roll.missing
+            if number not in roll.present and not member.is_missing:
+                lost.update(self._members.pop(number).latest.open)
+        return lost
+
+    def write_off(self) -> Counter[str]:
+        """At the end: the requests that never came to one."""
+        members, self._members = self._members, {}
+        return sum((Counter(member.latest.open) for member in members.values()), Counter())
+
+    def shares(self, pace: wire.Pace) -> dict[int | None, tuple[int | None, float | None]]:
+        """Users and rate for each worker, in proportion to the users that Locust gave it."""
+        sizes = {number: batch.users for number, batch in self.present.items()}
+        if None in sizes:
+            return {None: (pace.users, pace.rate)}
+        limits = sizes if pace.users is None else apportion(pace.users, sizes)
+        shares: dict[int | None, tuple[int | None, float | None]] = {}
+        for number in self._members:
+            if limit := limits.get(number, 0):
+                rate = pace.rate and pace.rate * limit / sum(limits.values())
+                shares[number] = (pace.users and limit, rate)
+            else:
+                shares[number] = (0, None)
+        return shares
+
+    def tick(self, seconds: float, is_loading: bool) -> None:
+        self._seconds += seconds
+        members = self._members.values()
+        for member in members:
+            member.silent_for += seconds
+        if is_loading and self._wanted_users:
+            sending = sum(one.latest.users for one in members if one.silent_for < _SILENCE)
+            self._lost_seconds += seconds * max(0.0, 1 - sending / self._wanted_users)
+
+    def take_effort(self) -> Effort:
+        used = [member.cpu_seconds for member in self._members.values()]
+        busiest = min(1.0, max(used, default=0) / self._seconds) if self._seconds else 0.0
+        effort = Effort(
+            len(self.present), round(sum(used), 4), round(busiest, 3), round(self._lost_seconds, 3)
+        )
+        for member in self._members.values():
+            member.cpu_seconds = 0.0
+        self._seconds = self._lost_seconds = 0.0
+        return effort
+
+
+def apportion(total: int, sizes: dict[int | None, int]) -> dict[int | None, int]:
+    """Whole numbers that add up to `total`, by largest remainder."""
+    whole = sum(sizes.values())
+    if not whole:
+        return {}
+    parts = {key: divmod(total * size, whole) for key, size in sizes.items()}
+    left = total - sum(part for part, _ in parts.values())
+    lucky = sorted(parts, key=lambda key: -parts[key][1])[:left]
+    return {key: part + (key in lucky) for key, (part, _) in parts.items()}
