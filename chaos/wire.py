@@ -76,6 +76,7 @@ class Attempt(Struct, omit_defaults=True):
     chunks: int = 0
     socket_fault: str | None = None
     invites_refusal: bool = False
+    is_invalid: bool = False
     exercised: bool = False
     # How long our own process did not run while the request was open.
     blind_for: float = 0.0

@@ -53,7 +53,7 @@ def symptom_of(attempt: Attempt) -> Symptom:
             return Symptom("failed", f"stall:mid-stream:{api}", "A stream stopped", "stall")
         case "no-first-token":
             return Symptom("failed", f"stall:no-first-token:{api}", "No token came", "stall")
-        case _ if attempt.invites_refusal and attempt.last_progress <= attempt.started:
+        case _ if attempt.is_invalid and attempt.last_progress <= attempt.started:
             summary = "Invalid input should get a 4xx, but the connection was cut."
             name = f"invalid-input:connection-cut:{api}"
             return Symptom("failed", name, summary, "cut", "warning")
@@ -95,7 +95,7 @@ def _of_error(attempt: Attempt, error: ServerError) -> Symptom:
     what = "an error event in a 200 stream" if in_stream else f"HTTP {code}"
     said = f"{what}: {shorten(error.message, 160)}"
     name = f"{how}:{attempt.api}:{slug(error.message)}"
-    if attempt.invites_refusal:
+    if attempt.is_invalid:
         summary = f"Invalid input should get a 4xx, but got {said}"
         return Symptom("failed", f"invalid-input:{name}", summary, "error", "warning")
     return Symptom("failed", f"requests:{name}", f"A valid request got {said}", "error")

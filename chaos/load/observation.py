@@ -49,6 +49,7 @@ def observe(
         chunks=reader.chunks,
         socket_fault=struck_by.fault if struck_by else None,
         invites_refusal=request.invites_refusal,
+        is_invalid=request.is_invalid,
         exercised=answer is not None and workload.did_its_job(answer),
     )
     if error or violations or exchange.end not in ("complete", "dropped", "interrupted"):

@@ -28,6 +28,8 @@ class Request:
     verify: Callable[[Answer], Iterable[Violation]] | None = None
     # A disconnect that is part of the workload, in place of the scenario's socket faults.
     drop: SocketPlan | None = None
+    # It is wrong on purpose, so a 500 or a cut in place of the refusal is only a warning.
+    is_invalid: bool = False
 
 
 # Yields requests one by one, and is sent each one's answer, or None unless it succeeded.

@@ -78,7 +78,7 @@ class Boundary(Workload):
         if kind == self._field and "responses" in self.profile.features and rng.random() < 0.2:
             path, body = RESPONSES, {"input": text, "max_output_tokens": 8, "store": False}
             body["stream"] = rng.random() < 0.5
-        yield Request(path, body | kind(rng, path), invites_refusal=True)
+        yield Request(path, body | kind(rng, path), invites_refusal=True, is_invalid=True)
 
     def _field(self, rng: Random, path: str) -> Json:
         name, values = rng.choice(list(FIELDS[path].items()))
@@ -110,7 +110,7 @@ class Boundary(Workload):
         if short and short.usage:
             length = self._near_the_limit(rng) - (short.usage.prompt_tokens - 1)
             full = fields.asking(CHAT, prompts.filler(rng, length))
-            yield Request(CHAT, body | full, invites_refusal=True)
+            yield Request(CHAT, body | full, invites_refusal=True, is_invalid=True)
 
     def _near_the_limit(self, rng: Random) -> int:
         return min(self.profile.context_length, _LONGEST_PROMPT) + rng.choice(

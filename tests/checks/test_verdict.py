@@ -111,8 +111,8 @@ def test_a_traceback_that_vllm_handled_is_no_finding():
 
 
 def test_a_cut_is_only_a_warning_for_invalid_input_that_got_no_token():
-    before = attempt(200, "cut", started=199, last_progress=199, invites_refusal=True)
-    after = attempt(200, "cut", started=198, last_progress=199, invites_refusal=True)
+    before = attempt(200, "cut", started=199, last_progress=199, is_invalid=True)
+    after = attempt(200, "cut", started=198, last_progress=199, is_invalid=True)
     assert found(Story().busy().requests(before, after).end()) == {
         "invalid-input:connection-cut:chat": "warning",
         "requests:connection-cut:chat": "error",
