@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from scripts.vllm_fits import why_not
-from tests.harness import ROOT, started
+from tests.harness import ROOT, clean_env, started
+from tests.metrics.fake_grafana import TOKEN, fake_grafana
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
 
@@ -47,6 +48,11 @@ def test_an_installed_package_soaks_through_both_doors(source, tmp_path):
     assert not {"torch", "vllm"} & installed
 
     command = bin_folder / "vllm-chaos"
+    with fake_grafana() as grafana:
+        push = [command, "grafana", "push", "--url", grafana.url]
+        with started(push, tmp_path, clean_env(GRAFANA_TOKEN=TOKEN, PYTHONPATH="")) as pushing:
+            assert (pushing.finish().status, len(grafana.dashboards)) == (0, 3), pushing.output
+
     mock = [command, "mock", "--token-interval", "2ms", "--port"]
     soak = [command, "soak", "smoke", "--duration", "5s", "--out", "run", "--metrics-port", "0"]
     with started([*soak, "--", *mock, "{port}"], tmp_path) as soaking:

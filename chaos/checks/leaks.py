@@ -81,7 +81,8 @@ class Leaks(Check):
 
     def _take(self, event: events.Event, lifetime: Lifetime) -> None:
         # A watch makes no requests, so there growth is measured against time.
-        progress = event.at - lifetime.began if self._is_watch else self._odometer.at(event.at)
+        intervals = (event.at - lifetime.began) / (self.history.scenario.leaks.interval or 1)
+        progress = intervals if self._is_watch else self._odometer.at(event.at)
 
         def add(figure: str, role: str, value: float | None, room: float | None = None) -> None:
             if value is not None:
@@ -122,6 +123,7 @@ class Leaks(Check):
             trends = lifetime.trends(_SHORTEST * self.history.scenario.leaks.interval)
             if self._is_watch:
                 trends = [replace(trend, per_request=0.0) for trend in trends]
+                self._longest = {}  # Only the server that runs now is of interest.
             self.current = trends
             self._longest[lifetime.number] = lifetime.in_flight.seconds, trends
             ranked = sorted(self._longest.items(), key=lambda entry: -entry[1][0])

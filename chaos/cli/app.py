@@ -15,6 +15,7 @@ from chaos.cli.soak import SoakCommand, soak
 from chaos.cli.standin import standin
 from chaos.cli.tool_server import tool_server
 from chaos.cli.triage import triage
+from chaos.cli.watch import watch
 from chaos.cli.worker import worker
 
 app = typer.Typer(
@@ -26,6 +27,7 @@ app = typer.Typer(
 )
 app.command(cls=SoakCommand)(soak)
 app.command()(worker)
+app.command()(watch)
 app.command()(triage)
 app.command()(report)
 app.command("list")(list_parts)

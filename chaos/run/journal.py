@@ -90,3 +90,10 @@ def read_journal(path: Path) -> Iterator[Event]:
                 yield _decoder.decode(zlib.decompress(body) if isinstance(body, bytes) else body)
     except (sqlite3.Error, msgspec.DecodeError, zlib.error, TypeError) as error:
         raise UsageError(f"{path} is not a readable journal: {error}.") from None
+
+
+def redacted(event: Event, redactor: Redactor) -> Event:
+    """As a journal would give it back, for a course that keeps none."""
+    plain = redactor.values(msgspec.to_builtins(event, enc_hook=to_plain), keep=_OUR_OWN_WORDS)
+    kept: Event = _decoder.decode(msgspec.json.encode(plain))
+    return kept

@@ -1,6 +1,7 @@
 """Sees a server through its first token, and through every outage until it serves again."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 import anyio
 
@@ -9,7 +10,6 @@ from chaos.checks.outages import Outage
 from chaos.checks.recovery import ATTEMPTS
 from chaos.durations import format_duration
 from chaos.events import Aftermath, RecoveryFailed, ServerUp
-from chaos.run.load_link import LoadLink
 from chaos.run.startup import POLL, raise_if_misconfigured, why_start_failed
 from chaos.scenario import Timeouts
 from chaos.target.api import Reply, ServerApi
@@ -29,6 +29,18 @@ _FIRST_TOKEN_TRIES = 3
 _LAST_TOKENS = 2.0
 
 
+class Load(Protocol):
+    waiting: int
+
+    @property
+    def is_current(self) -> bool: ...
+
+    @property
+    def is_answered(self) -> bool: ...
+
+    def set_pace(self, users: int | None, *, abandon: bool = False) -> None: ...
+
+
 class Supervisor:
     def __init__(
         self,
@@ -36,7 +48,7 @@ class Supervisor:
         api: ServerApi,
         recorder: Recorder,
         log: LogWatcher,
-        link: LoadLink,
+        link: Load,
         pulse: Pulse,
         timeouts: Timeouts,
     ) -> None:
@@ -60,7 +72,7 @@ class Supervisor:
             if reply is None:
                 break
             if reply.ok:
-                await self._note_up()
+                await self.note_up()
                 return True
             raise_if_misconfigured(reply, self._api.direct_url)
             kind = sign_in(reply)
@@ -142,7 +154,7 @@ class Supervisor:
         # A restart would turn a broken path to a healthy server into a death.
         may_live = self._server.is_launched and outage and outage.kind is None
         if may_live and await self._await_token(self._timeouts.first_token_limit) is None:
-            await self._note_up()
+            await self.note_up()
             return True
         for _ in range(ATTEMPTS):
             await self._server.stop()
@@ -152,7 +164,7 @@ class Supervisor:
             self._server.start()
             failure = await self._await_token(self._timeouts.startup_limit)
             if failure is None:
-                await self._note_up()
+                await self.note_up()
                 return True
             self._recorder.record(failure)
         return False
@@ -194,7 +206,7 @@ class Supervisor:
             group.cancel_scope.cancel()
         return replies[0] if replies else None
 
-    async def _note_up(self) -> None:
+    async def note_up(self) -> None:
         sample, before = await sample_metrics(self._api), self._process_started
         self._process_started = sample.started if sample else None
         same = before == self._process_started if before and self._process_started else None

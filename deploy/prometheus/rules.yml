@@ -45,8 +45,15 @@ groups:
           summary: vLLM gave no token while /health said 200.
           description: "Run {{ $labels.run }}, replica {{ $labels.replica }}. A liveness probe on /health will not restart it."
 
+      # The second half is for a watch whose server never came up.
       - alert: VllmDown
-        expr: vllm_chaos_server_down{injected="false"} == 1
+        expr: |
+          vllm_chaos_server_down{injected="false"} == 1
+          or ignoring (injected) (
+            vllm_chaos_server_up == 0
+            and on (instance, run) vllm_chaos_run_info{mode="watch"}
+            and on (instance, run) time() - vllm_chaos_run_start_time_seconds > 1800
+          )
         for: 2m
         labels:
           severity: critical

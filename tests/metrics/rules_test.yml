@@ -80,6 +80,19 @@ tests:
           - {labels: '{alertname="VllmHungButHealthy",run="long"}', value: 1}
           - {labels: '{alertname="VllmDown",run="long"}', value: 1}
 
+  - name: a watch gives a server that never came up half an hour
+    interval: 1m
+    input_series:
+      - {series: 'vllm_chaos_server_up{run="w",replica="0"}', values: 0x40}
+      - {series: 'vllm_chaos_run_info{run="w",mode="watch"}', values: 1x40}
+      - {series: 'vllm_chaos_run_start_time_seconds{run="w"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: VllmDown, eval_time: 29m}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples: [{labels: '{alertname="VllmDown"}', value: 1}]
+
   - name: growth that lasts is a leak, but not growth that levels off, nor drift
     interval: 1m
     input_series:

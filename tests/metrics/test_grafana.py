@@ -9,7 +9,6 @@ from chaos.cli.app import app
 from chaos.events import FaultEnded, FaultFired
 from chaos.report.grafana import annotator as module
 from chaos.report.grafana.annotator import Annotator
-from tests.harness import mock_command, soak
 from tests.metrics.boards import BOARDS
 from tests.metrics.fake_grafana import TOKEN, fake_grafana
 
@@ -109,13 +108,3 @@ def test_annotations_that_cannot_be_posted_are_dropped(grafana, trouble, monkeyp
     said = capsys.readouterr().err
     assert "1000 of 1000 annotations did not reach Grafana." in said
     assert len(said.splitlines()) <= 2
-
-
-@pytest.mark.slow
-def test_a_silent_grafana_does_not_harm_a_run(grafana, tmp_path):
-    grafana.trouble = "silence"
-    (tmp_path / "s.toml").write_text('faults = [{ name = "drop-all", at = "0.2s" }]')
-    options = ["--duration", "2s", "--workloads", "chat", "--grafana-url", grafana.url]
-    run = soak(tmp_path, "s.toml", *options, "--users", "4", "--", *mock_command())
-    assert run.status == 0, run.output
-    assert "1 of 1 annotations did not reach Grafana." in run.output

@@ -13,7 +13,7 @@ from tests.metrics.prometheus import prometheus
 from tests.metrics.scraping import scrape
 
 SCENARIO = """
-duration = "9s"
+duration = "7s"
 users = 4
 workloads = { chat = 1 }
 faults = [{ name = "kill-engine", at = "2s" }]
