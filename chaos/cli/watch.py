@@ -24,6 +24,7 @@ def watch(
     probe_dir: Annotated[Text, _option("probe_dir", "DIR", _PROBE)] = None,
     model: Annotated[Text, _option("model", "NAME")] = None,
     api_key_env: Annotated[Text, _option("api_key_env", "VARIABLE")] = None,
+    api_key_file: Annotated[Text, _option("api_key_file", "FILE")] = None,
     ca_file: Annotated[Text, _option("ca_file", "FILE")] = None,
     insecure: Annotated[bool, _option("insecure")] = False,
     header: Annotated[list[str] | None, _option("header", "TEXT")] = None,

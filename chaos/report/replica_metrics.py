@@ -55,14 +55,10 @@ def _load(sheet: Sheet, judge: Judge) -> None:
     sheet.counter("undelivered", "Arrivals that found no free user.", history.undelivered)
     sheet.histogram("first_token_seconds", "Time to a stream's first token.", history.first_token)
     sheet.histogram("inter_token_seconds", "Time between a stream's tokens.", history.inter_token)
-    sheet.counter("load_cpu_seconds", "CPU time of the load's processes.", history.load_cpu_seconds)
     sheet.gauge("load_expected", "1 while requests should be flowing.", _expects_load(history))
     if history.started and history.started.watching:
         return
     sheet.gauge("requests_in_flight", "Open requests.", recent[-1].in_flight if recent else 0)
-    sheet.gauge("load_workers", "Load processes.", recent[-1].effort.workers if recent else 0)
-    busiest = max((tally.effort.busiest for tally in recent), default=None)
-    sheet.gauge("load_busiest_cpu_ratio", "The most of a core that a load process took.", busiest)
     lag = max((tally.lag for tally in recent), default=None)
     sheet.gauge("schedule_lag_seconds", "The furthest that the load ran behind, of late.", lag)
 

@@ -45,6 +45,7 @@ def metrics_of(court: Court, folder_name: str, more_faults: Collection[str] = ()
         earned = court.verdict().verdict
         results = {result: result == earned for result in EXIT_STATUS}
         sheet.gauge("verdict", "1 for the verdict earned so far.", results, "verdict")
+        _load_processes(sheet, court)
     sheet.counter("conductor_cpu_seconds", "CPU time of the conductor.", time.process_time())
     conductor = psutil.Process()
     sheet.gauge("conductor_start_time_seconds", "When it started.", conductor.create_time())
@@ -53,3 +54,13 @@ def metrics_of(court: Court, folder_name: str, more_faults: Collection[str] = ()
     for number, judge in enumerate(court.judges):
         describe_replica(sheet.within(replica=str(number)), judge, more_faults)
     return sheet.families()
+
+
+def _load_processes(sheet: Sheet, court: Court) -> None:
+    """The same ones serve every replica."""
+    used = sum(judge.history.load_cpu_seconds for judge in court.judges)
+    sheet.counter("load_cpu_seconds", "CPU time of the load's processes.", used)
+    efforts = [tally.effort for tally in court.judges[0].meters.recent_tallies]
+    sheet.gauge("load_workers", "Load processes.", efforts[-1].workers if efforts else 0)
+    busiest = max((effort.busiest for effort in efforts), default=None)
+    sheet.gauge("load_busiest_cpu_ratio", "The most of a core that one took, of late.", busiest)

@@ -50,8 +50,7 @@ class Journal:
 
     def append(self, event: Event) -> Event:
         """Returns the event as a reader of the journal will see it, with secrets removed."""
-        plain = msgspec.to_builtins(event, enc_hook=to_plain)
-        body = msgspec.json.encode(self._redactor.values(plain, keep=_OUR_OWN_WORDS))
+        body = _encoded(event, self._redactor)
         packed = zlib.compress(body) if len(body) > _LONGEST_PLAIN else body.decode()
         row = (event.at, type(event).__name__, packed)
         if self._insert(row):
@@ -94,6 +93,10 @@ def read_journal(path: Path) -> Iterator[Event]:
 
 def redacted(event: Event, redactor: Redactor) -> Event:
     """As a journal would give it back, for a course that keeps none."""
-    plain = redactor.values(msgspec.to_builtins(event, enc_hook=to_plain), keep=_OUR_OWN_WORDS)
-    kept: Event = _decoder.decode(msgspec.json.encode(plain))
+    kept: Event = _decoder.decode(_encoded(event, redactor))
     return kept
+
+
+def _encoded(event: Event, redactor: Redactor) -> bytes:
+    plain = msgspec.to_builtins(event, enc_hook=to_plain)
+    return msgspec.json.encode(redactor.values(plain, keep=_OUR_OWN_WORDS))

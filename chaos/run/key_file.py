@@ -1,22 +1,24 @@
 """An API key that is rotated while the run goes on."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from chaos import clock, wire
 from chaos.config.endpoint import endpoint_for, secrets_in
 from chaos.config.settings import Settings
 from chaos.errors import UsageError
-from chaos.run.load_link import LoadLink
 from chaos.target.api import ServerApi
 
 _LEAST_INTERVAL = 0.5
 
 
 class KeyFile:
-    def __init__(self, settings: Settings, api: ServerApi, link: LoadLink) -> None:
+    def __init__(
+        self, settings: Settings, api: ServerApi, tell_load: Callable[[wire.NewHeaders], None]
+    ) -> None:
         self._settings = settings
         self._api = api
-        self._link = link
+        self._tell_load = tell_load
         self._headers = settings.endpoint.headers
         self._read_at = 0.0
 
@@ -32,6 +34,6 @@ class KeyFile:
                 self._headers = endpoint.headers
                 settings.redactor.add(secrets_in(endpoint, [], {}))
                 self._api.set_headers(endpoint.headers)
-                self._link.send(wire.NewHeaders(endpoint.headers))
+                self._tell_load(wire.NewHeaders(endpoint.headers))
                 return True
         return False

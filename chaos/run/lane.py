@@ -64,7 +64,8 @@ class Lane:
         link.load_seconds = lambda: soak.run_clock.elapsed
         soak.supervisor.stacks = StackSaver(self.server, folder.path, settings.redactor)
         if settings.scenario.client.api_key_file:
-            soak.api.on_refused_key = link.on_refused_key = KeyFile(settings, soak.api, link).reread
+            key_file = KeyFile(settings, soak.api, link.send)
+            soak.api.on_refused_key = link.on_refused_key = key_file.reread
 
     async def begin(self, background: TaskGroup) -> None:
         history = self.recorder.history

@@ -30,7 +30,8 @@ _LAST_TOKENS = 2.0
 
 
 class Load(Protocol):
-    waiting: int
+    @property
+    def waiting(self) -> int: ...
 
     @property
     def is_current(self) -> bool: ...

@@ -14,6 +14,7 @@ from chaos import clock
 from chaos.config.settings import Settings
 from chaos.errors import UsageError
 from chaos.events import Listening, LoadStarted
+from chaos.run.key_file import KeyFile
 from chaos.run.startup import raise_if_misconfigured
 from chaos.run.supervisor import Supervisor
 from chaos.scenario import Duration
@@ -53,6 +54,8 @@ class Vigil:
         self.api = ServerApi(
             settings.endpoint, scenario.timeouts.connect, scenario.client.extra_body
         )
+        if scenario.client.api_key_file:
+            self.api.on_refused_key = KeyFile(settings, self.api, lambda _: None).reread
         self.log = LogWatcher(recorder, keep_copy=lambda _: None)
         self._settings = settings
         self._recorder = recorder

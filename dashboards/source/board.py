@@ -49,6 +49,11 @@ def board(
     built = builder.build()
     for number, part in enumerate(built.panels or (), 1):
         part.id_val = number
+    # The SDK would tuck these away in a menu.
+    for control in (*(built.links or ()), *(built.annotations.list_val or ())):
+        vars(control)["placement"] = None
+    for each in built.templating.list_val or ():
+        each.refresh = each.refresh or model.VariableRefresh.ON_DASHBOARD_LOAD
     return built
 
 

@@ -180,8 +180,8 @@ def _load() -> Panels:
 def _tester() -> Panels:
     cpu = {
         "conductor": rate(of_run("conductor_cpu_seconds_total")),
-        "load": rate(ours("load_cpu_seconds_total")),
-        "busiest load process": f"max({ours('load_busiest_cpu_ratio')})",
+        "load": rate(of_run("load_cpu_seconds_total")),
+        "busiest load process": f"max({of_run('load_busiest_cpu_ratio')})",
     }
     return [
         graph(
