@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from chaos import __version__
+from chaos.cli.compare import compare
 from chaos.cli.grafana import grafana
 from chaos.cli.init import init
 from chaos.cli.listing import list_parts
@@ -30,6 +31,7 @@ app.command()(worker)
 app.command()(watch)
 app.command()(triage)
 app.command()(report)
+app.command()(compare)
 app.command("list")(list_parts)
 app.command()(init)
 app.command("probe-env")(probe_env)

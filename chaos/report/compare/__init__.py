@@ -1,0 +1,1 @@
+"""Sets one run against another. docs/reports.md gives the method."""

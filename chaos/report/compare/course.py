@@ -1,0 +1,135 @@
+"""A run cut into blocks of time, from which its figures get their uncertainty."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from chaos import events
+from chaos.checks.court import Court
+from chaos.checks.verdict import Verdict
+from chaos.histogram import Histogram
+from chaos.report.hindsight import StoredRun, judge_stored, new_court
+
+# What is counted, and of what.
+Key = tuple[str, str | int]
+Counts = dict[Key, float]
+REQUESTS: Key = ("total", "requests")
+LATENCIES = ("first_token", "inter_token")
+_MOST_READINGS, _BLOCKS = 64, 12
+
+
+class Course:
+    """Reads the running totals now and then. When the readings are full, every other one goes."""
+
+    def __init__(self, court: Court) -> None:
+        self._court = court
+        self._readings: list[Counts] = []
+        self._tallies, self._stride = 0, 1
+        self._begun: Counter[str] = Counter()
+        self._calm_seconds = self._calm_chunks = 0.0
+        self._calm_latencies = {name: Histogram() for name in LATENCIES}
+        self._tallied_at: dict[int, float] = {}
+        self._disturbed_until: dict[int, float] = {}
+
+    def observe(self, event: events.Event) -> None:
+        if isinstance(event, events.Tally):
+            self._note_if_calm(event)
+            self._tallies += 1
+            if self._tallies % (self._stride * len(self._court.judges)) == 0:
+                self._readings.append(self._read(self._court.verdict()))
+            if len(self._readings) == _MOST_READINGS:
+                self._readings, self._stride = self._readings[1::2], 2 * self._stride
+        elif isinstance(event, events.FaultFired):
+            self._begun[event.fault] += 1
+        elif isinstance(event, events.RunResumed):
+            self._tallied_at.pop(event.replica, None)
+
+    def readings(self, verdict: Verdict) -> list[Counts]:
+        return [{}, *self._readings, self._read(verdict)]
+
+    def _note_if_calm(self, tally: events.Tally) -> None:
+        """Speed is compared where no fault or outage slowed the server, as the gate has it."""
+        replica, history = tally.replica, self._court.judge(tally.replica).history
+        since, self._tallied_at[replica] = self._tallied_at.get(replica), tally.at
+        fault = history.fault_at(tally.at)
+        if history.outage or (fault and (fault.lethal or "stall" in fault.excuses)):
+            self._disturbed_until[replica] = tally.at + history.scenario.timeouts.stall
+        elif (
+            since and history.load and since >= self._disturbed_until.get(replica, history.load.at)
+        ):
+            self._calm_seconds += tally.at - since
+            self._calm_chunks += tally.chunks
+            for name, histogram in self._calm_latencies.items():
+                histogram.merge(getattr(tally, name))
+
+    def _read(self, verdict: Verdict) -> Counts:
+        totals = verdict.totals
+        histories = [judge.history for judge in self._court.judges]
+        counts: Counts = {
+            REQUESTS: verdict.strength.requests,
+            ("total", "failed"): totals.failed,
+            ("total", "deaths"): totals.engine_deaths - totals.injected_deaths,
+            ("total", "cancelled"): sum(
+                history.cancelled_errors.total() - history.cancelled_errors["injected"]
+                for history in histories
+            ),
+            ("calm", "seconds"): self._calm_seconds,
+            ("calm", "chunks"): self._calm_chunks,
+            **{("fired", fault): count for fault, count in verdict.faults.items()},
+            **{("begun", fault): count for fault, count in self._begun.items()},
+        }
+
+        def add(key: Key, amount: float) -> None:
+            counts[key] = counts.get(key, 0) + amount
+
+        for finding in verdict.findings:
+            add(("finding", finding.signature), finding.count)
+        for row in verdict.recovery:
+            times = row.seconds_to_token
+            add(("recoveries", row.fault), times.count)
+            add(("recovery seconds", row.fault), times.count * (times.mean or 0))
+        for name, histogram in self._calm_latencies.items():
+            counts[name, "seconds"], samples = histogram.seconds, sum(histogram.counts)
+            counts[name, "samples"] = samples
+            # By position in BOUNDS, the samples above that bound.
+            for position, within in enumerate(accumulate(histogram.counts)):
+                counts[name, position] = samples - within
+        return counts
+
+
+class Block(NamedTuple):
+    amount: float
+    exposure: float
+
+
+@dataclass
+class Side:
+    """One of the two runs."""
+
+    name: str
+    verdict: Verdict
+    started: events.RunStarted
+    readings: list[Counts]
+
+    def rises(self, key: Key) -> list[float]:
+        return [b.get(key, 0) - a.get(key, 0) for a, b in pairwise(self.readings)]
+
+    def blocks(self, amount: Key, exposure: Key) -> list[Block]:
+        """A dozen at most, so that each is long. Time without either is left out."""
+        fine = list(filter(any, zip(self.rises(amount), self.rises(exposure), strict=True)))
+        count = min(_BLOCKS, len(fine))
+        cuts = [len(fine) * index // count for index in range(count + 1)] if fine else []
+        return [
+            Block(*map(sum, zip(*fine[start:end], strict=True))) for start, end in pairwise(cuts)
+        ]
+
+
+def read_side(name: str, run: StoredRun, plugins: Sequence[str] = ()) -> Side:
+    court = new_court()
+    course = Course(court)
+    verdict, _ = judge_stored(run, court, course, plugins)
+    started = court.judge(0).history.started
+    assert started is not None
+    return Side(name, verdict, started, course.readings(verdict))

@@ -1,0 +1,180 @@
+"""Changes in rates, speed, recovery and leak slopes."""
+
+from collections.abc import Iterator
+from math import inf, isfinite
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from chaos.checks.allowances import AS_OFTEN
+from chaos.checks.rates import Estimate, difference, rate_over_blocks, ratio_over_blocks
+from chaos.checks.trends import FIGURES, Trend, Unit
+from chaos.histogram import BOUNDS, Histogram
+from chaos.report.compare.course import LATENCIES, REQUESTS, Side
+from chaos.report.tables import deciding_trends, trend_name
+
+Direction = Literal["worse", "better", "same", "unknown"]
+_LATENCY_NAMES = {"first_token": "First token", "inter_token": "Between tokens"}
+_LEAST_RECOVERY_CHANGE = 1.0
+
+
+class Change(Struct):
+    name: str
+    unit: Unit
+    # None where it was not observed.
+    old: float | None
+    new: float | None
+    difference: Estimate | None
+    direction: Direction
+    regression: bool = False
+
+
+def direction_of(change: Estimate, least: float) -> Direction:
+    """Worse is higher, by more than `least` even at the near end of the interval."""
+    if change.low > least:
+        return "worse"
+    if change.high < -least:
+        return "better"
+    return "same" if isfinite(change.low) and isfinite(change.high) else "unknown"
+
+
+def _change(
+    name: str,
+    unit: Unit,
+    old: Estimate | None,
+    new: Estimate | None,
+    tolerance: float,
+    least: float = 0.0,
+    *,
+    in_buckets: bool = False,
+    decides: bool = True,
+) -> Change:
+    if old is None or new is None:
+        values = (None if side is None else side.value for side in (old, new))
+        return Change(name, unit, next(values), next(values), None, "unknown")
+    change = difference(old, new)
+    if in_buckets:
+        # Where a percentile lies within its bucket is not chance, so the doubts add up in full.
+        change = change._replace(low=new.low - old.high, high=new.high - old.low)
+    direction = direction_of(change, max(least, tolerance * abs(old.value)))
+    is_regression = decides and direction == "worse"
+    return Change(name, unit, old.value, new.value, change, direction, is_regression)
+
+
+def _scaled(estimate: Estimate | None, factor: float) -> Estimate | None:
+    return Estimate(*(factor * value for value in estimate)) if estimate else None
+
+
+def rate_changes(old: Side, new: Side) -> Iterator[Change]:
+    """Failures and deaths make a regression through their findings, which know the waivers."""
+    cancels = any(f.signature.startswith("cancel") and not f.waived for f in new.verdict.findings)
+    for key, name in (
+        ("failed", "Failed requests"),
+        ("deaths", "Unplanned deaths"),
+        ("cancelled", "Unplanned CancelledErrors"),
+    ):
+        before, after = (
+            None
+            if key == "cancelled" and side.verdict.totals.cancelled_errors is None
+            else _scaled(rate_over_blocks(side.blocks(("total", key), REQUESTS)), 1e6)
+            for side in (old, new)
+        )
+        decides = key == "cancelled" and cancels
+        yield _change(f"{name} a million", "count", before, after, AS_OFTEN - 1, decides=decides)
+
+
+def speed_changes(old: Side, new: Side, tolerance: float, decides: bool) -> Iterator[Change]:
+    before, after = (
+        ratio_over_blocks(side.blocks(("calm", "chunks"), ("calm", "seconds")))
+        for side in (old, new)
+    )
+    change = _change("Chunks a second, per server", "count", before, after, tolerance)
+    opposites: dict[Direction, Direction] = {"worse": "better", "better": "worse"}
+    direction = opposites.get(change.direction, change.direction)
+    yield replace(change, direction=direction, regression=decides and direction == "worse")
+    for key in LATENCIES:
+        least = FIGURES[f"{key.replace('_', '-')}-p50"].least_growth
+        for percent in None, 95, 99:
+            before, after = (_latency(side, key, percent) for side in (old, new))
+            name = f"{_LATENCY_NAMES[key]}, {f'p{percent}' if percent else 'mean'}"
+            yield _change(
+                name,
+                "seconds",
+                before,
+                after,
+                tolerance,
+                least,
+                in_buckets=percent is not None,
+                decides=decides,
+            )
+
+
+def _latency(side: Side, key: str, percent: int | None) -> Estimate | None:
+    """A percentile is surely above a bound when the share of samples above that surely is."""
+    samples, totals = (key, "samples"), side.readings[-1]
+    if percent is None:
+        return ratio_over_blocks(side.blocks((key, "seconds"), samples))
+    above = [totals[samples], *(totals[key, position] for position in range(len(BOUNDS) + 1))]
+    histogram = Histogram([round(above[n] - above[n + 1]) for n in range(len(BOUNDS) + 1)])
+    if (value := histogram.quantile(percent / 100)) is None:
+        return None
+    low, high, tail = 0.0, inf, 1 - percent / 100
+    for position, bound in enumerate(BOUNDS):
+        if share := rate_over_blocks(side.blocks((key, position), samples)):
+            low = bound if share.low > tail else low
+            high = min(high, bound) if share.high < tail else high
+    return Estimate(value, low, high)
+
+
+def recovery_changes(old: Side, new: Side, tolerance: float) -> Iterator[Change]:
+    for fault in dict.fromkeys(row.fault for side in (old, new) for row in side.verdict.recovery):
+        before, after = (
+            ratio_over_blocks(side.blocks(("recovery seconds", fault), ("recoveries", fault)))
+            for side in (old, new)
+        )
+        if before or after:
+            name = f"Recovery from {fault}"
+            yield _change(name, "seconds", before, after, tolerance, _LEAST_RECOVERY_CHANGE)
+
+
+def steepest_trends(side: Side) -> dict[str, Trend]:
+    """By the signature that each would have as a finding. Of several replicas, the worst."""
+    trends = sorted(deciding_trends(side.verdict), key=lambda t: (t.shape == "growing", t.per_hour))
+    return {
+        f"drift:{t.figure}" if t.unit == "seconds" else f"leak:{t.figure}:{t.role}": t
+        for t in trends
+    }
+
+
+def slope_of(trend: Trend | None, side: Side) -> Estimate | None:
+    """Per thousand requests, so that a faster server does not seem to leak more."""
+    if trend is None:
+        return None
+    strength = side.verdict.strength
+    if trend.per_request:
+        hourly = trend.per_hour / trend.per_request
+    else:
+        hourly = strength.requests / strength.hours if strength.hours else 0.0
+    slope = Estimate(trend.per_hour, trend.per_hour_low, trend.per_hour_high)
+    return _scaled(slope, 1000 / hourly) if hourly else None
+
+
+def slope_changes(old: Side, new: Side) -> Iterator[Change]:
+    """Memory, and whatever else grows. Only what the new run calls a leak can be a regression."""
+    before, after = steepest_trends(old), steepest_trends(new)
+    leaks = {f.signature for f in new.verdict.findings if f.check == "leaks" and not f.waived}
+    for signature, trend in sorted((before | after).items()):
+        pair = before.get(signature), after.get(signature)
+        grows = any(one and one.shape == "growing" for one in pair)
+        if grows or trend.unit == "bytes":
+            change = _change(
+                f"{trend_name(trend)}, per 1,000 requests",
+                trend.unit,
+                slope_of(pair[0], old),
+                slope_of(pair[1], new),
+                AS_OFTEN - 1,
+                decides=signature in leaks and trend.unit != "seconds" and not trend.load_grew,
+            )
+            # Caches fill at their own pace in each run.
+            yield change if grows or not change.difference else replace(change, direction="same")

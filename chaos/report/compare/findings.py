@@ -1,0 +1,146 @@
+"""What became of each finding."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import PurePath
+from typing import Literal
+
+from msgspec import Struct
+
+from chaos.checks.allowances import AS_OFTEN
+from chaos.checks.base import Finding
+from chaos.checks.rates import chances_still_needed, difference, fault_of, rate_over_blocks
+from chaos.durations import format_duration
+from chaos.report.compare.course import REQUESTS, Key, Side
+from chaos.report.compare.figures import direction_of, slope_of, steepest_trends
+from chaos.report.words import counted, label_of
+
+Status = Literal["new", "more often", "as before", "less often", "not seen", "fixed"]
+_ORDER: tuple[Status, ...] = ("new", "more often", "as before", "less often", "not seen", "fixed")
+
+
+class Fate(Struct):
+    signature: str
+    status: Status
+    label: str
+    summary: str
+    old_count: int
+    new_count: int
+    remark: str = ""
+    regression: bool = False
+
+
+def fates(old: Side, new: Side, strict: bool) -> list[Fate]:
+    return sorted(
+        _each(old, new, strict), key=lambda fate: (not fate.regression, _ORDER.index(fate.status))
+    )
+
+
+def _each(old: Side, new: Side, strict: bool) -> Iterator[Fate]:
+    # Replicas are pooled, since their URLs may differ from run to run. The worst speaks for all.
+    (before, old_counts), (after, new_counts) = _by_signature(old), _by_signature(new)
+    for signature, finding in (before | after).items():
+        counts = old_counts[signature], new_counts[signature]
+        fate = Fate(signature, "as before", label_of(finding), finding.summary, *counts)
+        if signature not in after:
+            fate.status, fate.remark = _whether_fixed(finding, old, new)
+            yield fate
+            continue
+        trend = "same" if finding.check == "leaks" else _trend_of(signature, old, new)
+        is_error = finding.severity == "error" or strict or new.started.strict
+        if signature not in before:
+            fate.status = "new"
+            if finding.check != "leaks" and _still_needed(signature, new, old):
+                fate.remark = "The old run was too short to rule it out."
+        elif trend in ("worse", "better"):
+            fate.status = "more often" if trend == "worse" else "less often"
+        is_new = fate.status == "new" and is_error and not finding.allowance
+        has_grown = trend == "worse" and (is_error or bool(finding.allowance))
+        fate.regression = not finding.waived and (is_new or has_grown)
+        yield fate
+
+
+def _by_signature(side: Side) -> tuple[dict[str, Finding], Counter[str]]:
+    worst: dict[str, Finding] = {}
+    counts: Counter[str] = Counter()
+    for finding in side.verdict.findings:
+        worst.setdefault(finding.signature, finding)
+        counts[finding.signature] += finding.count
+    return worst, counts
+
+
+def _chances(signature: str, side: Side) -> Key:
+    fault = fault_of(signature, side.verdict.faults)
+    return ("fired", fault) if fault else REQUESTS
+
+
+def _trend_of(signature: str, old: Side, new: Side) -> str:
+    blocks = (side.blocks(("finding", signature), _chances(signature, new)) for side in (old, new))
+    before, after = map(rate_over_blocks, blocks)
+    if before is None or after is None:
+        return "unknown"
+    return direction_of(difference(before, after), (AS_OFTEN - 1) * min(before.value, after.value))
+
+
+def _occasions(signature: str, side: Side) -> int:
+    """How many separate times it showed. A burst of 500 failures is no rate of 500 a run."""
+    rises = side.rises(("finding", signature))
+    fault = fault_of(signature, side.verdict.faults)
+    if fault and ("begun", fault) in side.readings[-1]:
+        pairs = zip(rises, side.readings[1:], strict=True)
+        return len({reading.get(("begun", fault)) for rise, reading in pairs if rise > 0})
+    pairs_of_rises = zip(rises, side.rises(_chances(signature, side)), strict=True)
+    shown = [rise > 0 for rise, chances in pairs_of_rises if rise or chances]
+    if sum(shown) > 1 and 2 * sum(shown) >= len(shown):
+        return round(sum(rises))
+    return sum(is_shown for is_shown, _ in groupby(shown))
+
+
+def _still_needed(signature: str, having: Side, lacking: Side) -> int:
+    chances = _chances(signature, having)
+    had, clean = (round(side.readings[-1].get(chances, 0)) for side in (having, lacking))
+    return chances_still_needed(max(1, _occasions(signature, having)), had, clean)
+
+
+def _whether_fixed(finding: Finding, old: Side, new: Side) -> tuple[Status, str]:
+    signature = finding.signature
+    if reason := _why_it_could_not_show(finding, old, new):
+        return "not seen", reason
+    if finding.check == "leaks":
+        before, after = (
+            slope_of(steepest_trends(side).get(signature), side) for side in (old, new)
+        )
+        if before and after and after.high < before.low:
+            return "fixed", ""
+        return "not seen", "The new run's trend does not rule out the old slope. Run for longer."
+    if not (needed := _still_needed(signature, old, new)):
+        return "fixed", ""
+    if fault := fault_of(signature, old.verdict.faults):
+        more = f"{counted(needed, 'more firing')} of {fault}"
+    else:
+        more, done = counted(needed, "more request"), new.verdict.strength.requests
+        if done:
+            more += f" (about {format_duration(needed * new.verdict.load_seconds / done)})"
+    return "not seen", f"Ruling out the old rate takes {more}."
+
+
+def _why_it_could_not_show(finding: Finding, old: Side, new: Side) -> str | None:
+    was, now = old.started.scenario, new.started.scenario
+    for skip in new.verdict.skipped:
+        if (skip.kind, skip.name) == ("check", finding.check):
+            return f"The new run skipped its check. {skip.reason}"
+    if finding.check == "gate" and was.gate != now.gate:
+        return "The new run had another gate."
+    plugins = {PurePath(file).name for file in now.plugins}
+    lacking = [
+        *(
+            name
+            for name, n in old.verdict.workloads.items()
+            if n and name not in new.verdict.workloads
+        ),
+        *(PurePath(file).name for file in was.plugins if PurePath(file).name not in plugins),
+    ]
+    if finding.check in ("escapes", "root-cause") or finding.signature.startswith("cancel"):
+        lacking += sorted({"log", "probe"} & {*old.verdict.observed} - {*new.verdict.observed})
+    return f"The new run went without {', '.join(lacking)}." if lacking else None

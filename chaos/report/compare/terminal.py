@@ -1,0 +1,78 @@
+"""A comparison in the terminal."""
+
+from math import isfinite
+
+from rich.text import Text
+
+from chaos.checks.trend_words import amount
+from chaos.checks.trends import Unit
+from chaos.durations import format_duration
+from chaos.report.compare.comparison import Comparison
+from chaos.report.compare.figures import Change
+from chaos.report.compare.findings import Fate
+from chaos.report.progress import plain_console
+from chaos.report.words import STYLES, clipped, counted, one_line
+
+_MOST_FINDINGS_SHOWN = 40
+_RESULTS = {"regression": "fail", "no regression": "pass", "inconclusive": "inconclusive"}
+
+
+def print_comparison(comparison: Comparison) -> None:
+    console = plain_console()
+    for label, run in ("Old", comparison.old), ("New", comparison.new):
+        server = (
+            f"{run.model} on vLLM {run.server_version or 'unknown'}" if run.model else "no load"
+        )
+        load = f"{counted(run.requests, 'request')} in {format_duration(run.load_seconds)}"
+        console.print(one_line(f"{label}: {run.run} ({run.verdict}), {server}, {load}"))
+    for warning in comparison.warnings:
+        console.print(Text.assemble(("Warning: ", STYLES["warning"]), one_line(warning)))
+    console.print()
+    for fate in comparison.findings[:_MOST_FINDINGS_SHOWN]:
+        console.print(_fate(fate))
+    if (more := len(comparison.findings) - _MOST_FINDINGS_SHOWN) > 0:
+        console.print(f"--json lists {counted(more, 'more finding')}.")
+    console.print("" if comparison.findings else "Neither run has a finding.\n")
+    rows = [("", "old", "new", "change (99% interval)", ""), *map(_row, comparison.changes)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *figures, word in rows:
+        cells = [name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), ""]
+        console.print(Text.assemble("  ".join(cells), (word, STYLES["fail"] * word.isupper())))
+    result = comparison.result
+    console.print(Text.assemble("\nResult: ", (result.upper(), STYLES[_RESULTS[result]])))
+
+
+def _fate(fate: Fate) -> Text:
+    style = STYLES["fail"] if fate.regression else STYLES["pass"] * (fate.status == "fixed")
+    heading = f" {fate.label} {one_line(fate.signature)} (x{fate.old_count:,} before, "
+    heading += f"x{fate.new_count:,} now){': a regression' * fate.regression}"
+    lines = (f"\n  {clipped(one_line(line), 500)}" for line in (fate.summary, fate.remark) if line)
+    return Text.assemble((fate.status.upper(), style), heading, *lines)
+
+
+def _row(change: Change) -> tuple[str, str, str, str, str]:
+    old, new = ("-" if v is None else _figure(v, change.unit) for v in (change.old, change.new))
+    shown = "-"
+    if change.difference:
+        value, low, high = (_figure(end, change.unit, signed=True) for end in change.difference)
+        shown = value if low == high == "?" else f"{value} ({low} to {high})"
+    return one_line(change.name), old, new, shown, _judgement(change)
+
+
+def _judgement(change: Change) -> str:
+    if change.regression:
+        return "REGRESSION"
+    if change.difference is None:
+        return "not observed in both"
+    if change.direction == "same":
+        is_real = change.difference.low > 0 or change.difference.high < 0
+        return "within tolerance" if is_real else "no clear change"
+    return "too little data" if change.direction == "unknown" else change.direction
+
+
+def _figure(value: float, unit: Unit, signed: bool = False) -> str:
+    if not isfinite(value):
+        return "?"
+    value = round(value, 7) + 0.0
+    text = f"{amount(value, 'count')} s" if unit == "seconds" and abs(value) >= 1 else None
+    return "+" * (signed and value > 0) + (text or amount(value, unit))
