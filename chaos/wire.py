@@ -5,15 +5,12 @@ from typing import Generic, Literal, TypeVar
 import msgspec
 from msgspec import Struct, field
 
+from chaos.flights import Act, Flight, Phase
 from chaos.histogram import Histogram
 from chaos.options import Options
 from chaos.protocol import ServerError, Traits, Violation
 from chaos.scenario import Timeouts, WorkloadChoice, from_plain, to_plain
 
-Act = Literal["fin", "rst", "half-close", "slow-read", "stop-reading", "trickle"]
-Phase = Literal[
-    "upload", "submit", "queued", "first-token", "token", "tool-call", "before-end", "waiting"
-]
 # A process of ours that stands still for longer than this has paused.
 LONGEST_BLINK = 2.0
 End = Literal[
@@ -168,6 +165,14 @@ class OrderDone(Reply):
     struck: int
 
 
+class Recalled(Reply):
+    flights: list[Flight] = []
+
+
+class Performed(Reply):
+    pass
+
+
 class Crashed(Message):
     """A workload or the client raised an exception."""
 
@@ -187,6 +192,8 @@ class Plan(Message):
     buttons: list[Button] = []
     # Added to each worker's number, so that a resumed run sends new requests.
     first_worker: int = 0
+    # Users send nothing; only a Perform does.
+    is_replay: bool = False
 
 
 class NewHeaders(Message):
@@ -209,6 +216,21 @@ class Order(Question):
     seconds: float
 
 
+class Recall(Question):
+    """For the requests that were in flight from `oldest` to `youngest` seconds ago."""
+
+    oldest: float
+    youngest: float
+    most: int
+    most_bytes: int
+    # These too, with their sessions.
+    names: list[str] = []
+
+
+class Perform(Question):
+    flights: list[Flight]
+
+
 class Pace(Message):
     """How much load to send. `users=None` leaves the number to Locust."""
 
@@ -225,8 +247,9 @@ class Notice(Message):
     is_error: bool = False
 
 
-ToConductor = Begin | Batch | StopAsked | FireAsked | Roll | Gathering | OrderDone | Crashed
-AnyQuestion = Order
+AnyReply = OrderDone | Recalled | Performed
+ToConductor = Begin | Batch | StopAsked | FireAsked | Roll | Gathering | AnyReply | Crashed
+AnyQuestion = Order | Recall | Perform
 ToLoad = Plan | Pace | NewHeaders | AnyQuestion | Notice
 Incoming = TypeVar("Incoming")
 

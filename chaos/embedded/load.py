@@ -69,7 +69,9 @@ class EmbeddedLoad:
                 self._crew = Crew(line, timeouts, self._recorder.sign)
                 self._lifetimes += 1
         for message in self._conductor.receive():
-            if isinstance(message, wire.Pace):
+            if isinstance(message, wire.Recall):
+                self._conductor.send(wire.encode(wire.Recalled(message.number)))
+            elif isinstance(message, wire.Pace):
                 self._pace = message
                 if message.abandon_in_flight and self._crew:
                     self._crew.give_up(self._batch, "interrupted")

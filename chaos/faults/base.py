@@ -5,10 +5,11 @@ from typing import Any, ClassVar, get_args
 from chaos.errors import UsageError
 from chaos.events import Harm
 from chaos.faults.reach import Reach
+from chaos.flights import Act, Phase
 from chaos.registry import Registry
 from chaos.scenario import Duration, FaultChoice, Section
 from chaos.sections import convert
-from chaos.wire import Act, Phase, SocketPlan
+from chaos.wire import SocketPlan
 
 
 class MissedError(Exception):

@@ -7,7 +7,8 @@ import anyio
 
 from chaos.faults.base import MissedError, ScheduledFault
 from chaos.faults.reach import Reach
-from chaos.wire import Act, Order, OrderDone, Reply
+from chaos.flights import Act
+from chaos.wire import Order, OrderDone, Reply
 
 _PATIENCE = 10.0
 _RETRY = 0.1

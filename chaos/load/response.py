@@ -6,6 +6,7 @@ from chaos.protocol import Reader, ServerError, parse_error
 
 LONGEST_HEAD = 256 * 1024
 LONGEST_ERROR_BODY = 64 * 1024
+_OPENING_BYTES = 2048
 
 
 class MalformedResponseError(Exception):
@@ -17,6 +18,8 @@ class Response:
         self.reader = reader
         self.status: int | None = None
         self.received = 0
+        # The start of the body, for the flight recorder.
+        self.opening = b""
         self.complete = False
         self.reusable = False
         self._parser = httptools.HttpResponseParser(self)
@@ -61,6 +64,8 @@ class Response:
             self.status = status
 
     def on_body(self, body: bytes) -> None:
+        if not self.opening:
+            self.opening = body[:_OPENING_BYTES]
         if self.status == 200:
             self.reader.feed(body, self._now)
         else:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
+from chaos.flights import Act, Phase
 from chaos.protocol import Reader
-from chaos.wire import Act, Phase, SocketPlan
+from chaos.wire import SocketPlan
 
 
 @dataclass(frozen=True)

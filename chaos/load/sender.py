@@ -1,5 +1,6 @@
 """One process's part in one run: it obeys the conductor, sends the load and reports."""
 
+import time
 from collections.abc import Callable
 from itertools import count
 
@@ -13,9 +14,11 @@ from chaos.limits import raise_open_file_limit
 from chaos.load.connection import Connection
 from chaos.load.gate import Lobby
 from chaos.load.lag import LagMeter
+from chaos.load.performer import perform
 from chaos.load.table import trim
 from chaos.load.traffic import Traffic
-from chaos.plugins import load_plugins
+from chaos.plugins import describe, load_plugins
+from chaos.text import printable
 
 BATCH_INTERVAL = 0.25
 Send = Callable[[wire.Message], None]
@@ -52,6 +55,11 @@ class Sender:
         elif isinstance(message, wire.Order):
             struck = traffic.strike_all(message)
             self.send(wire.OrderDone(message.number, struck, replica=message.replica))
+        elif isinstance(message, wire.Recall):
+            flights = traffic.flights.recall(message, time.monotonic())
+            self.send(wire.Recalled(message.number, flights, replica=message.replica))
+        elif isinstance(message, wire.Perform):
+            self._background.spawn(self._perform, traffic, message)
 
     def run_session(self, connections: dict[Traffic, Connection]) -> None:
         """For a user, who keeps a connection to each server."""
@@ -90,8 +98,17 @@ class Sender:
         worker = plan.first_worker + self._worker
         traffic = Traffic(plan, self._environment, worker, self._lag, self._session_indexes)
         self._traffic[plan.replica] = traffic
-        self._lobby.add(traffic.gate)
+        if not plan.is_replay:
+            self._lobby.add(traffic.gate)
         self._background.spawn(traffic.gate.run_arrivals)
+
+    def report_crash(self, error: Exception) -> None:
+        self.send(wire.Crashed(printable(describe(error))))
+
+    def _perform(self, traffic: Traffic, asked: wire.Perform) -> None:
+        perform(traffic, asked.flights, self.report_crash)
+        self.report()
+        self.send(wire.Performed(asked.number, replica=asked.replica))
 
     def _keep_reporting(self) -> None:
         while True:

@@ -3,7 +3,7 @@
 from locust.env import Environment
 from locust.stats import RequestStats
 
-from chaos.checks.symptoms import symptom_of
+from chaos.checks.symptoms import Symptom
 from chaos.wire import Attempt
 
 LONGEST_HISTORY = 2000
@@ -14,13 +14,16 @@ _error_texts: set[str] = set()
 
 
 def show_in_table(
-    environment: Environment, attempt: Attempt, size: int, first_token: float | None
+    environment: Environment,
+    attempt: Attempt,
+    symptom: Symptom,
+    size: int,
+    first_token: float | None,
 ) -> None:
     name = attempt.workload
     if first_token is not None:
         # Logged past the request event, or the Aggregated row would count the request twice.
         environment.stats.get(name, "TTFT").log(round(first_token * 1000), 0)
-    symptom = symptom_of(attempt)
     row = {"abandoned": "DROPPED", "rejected": "REJECTED"}.get(symptom.outcome, "POST")
     is_failure = symptom.outcome in ("failed", "excused")
     environment.events.request.fire(

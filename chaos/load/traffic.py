@@ -1,6 +1,7 @@
 """Runs sessions for Locust's users and collects what they observe."""
 
 import json
+import secrets
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -11,10 +12,13 @@ from typing import Any
 import gevent
 from locust.env import Environment
 
+from chaos.checks.symptoms import symptom_of
+from chaos.flights import Flight
 from chaos.histogram import Histogram
 from chaos.load import sabotage
 from chaos.load.connection import Connection, Route
 from chaos.load.exchange import Deadlines, Exchange
+from chaos.load.flight_recorder import FlightRecorder
 from chaos.load.gate import Gate
 from chaos.load.lag import LagMeter
 from chaos.load.observation import observe
@@ -29,6 +33,7 @@ from chaos.workloads.mix import Mix
 _PAUSE_AFTER_FAILURE = 0.2
 # A reply that shows no tokens on the way may take one more stall timeout for this many.
 _TOKENS_PER_STALL_TIMEOUT = 60
+_ID_HEADER = "X-Request-Id"
 
 
 class Abandon(BaseException):
@@ -49,6 +54,7 @@ class Traffic:
         """A session follows from the seed, `worker` and the next of `indexes`."""
         self.gate = Gate(f"{plan.seed}/{worker}/{plan.replica}")
         self.lag = lag
+        self.flights = FlightRecorder()
         self._plan = plan
         self._environment = environment
         self._worker = worker
@@ -64,6 +70,12 @@ class Traffic:
 
     def new_connection(self) -> Connection:
         return Connection(self._route, self._plan.timeouts.connect)
+
+    def workload_named(self, name: str) -> Workload:
+        """One that only sends, if this run lacks it."""
+        unknown = Workload(self._plan.profile, {})
+        unknown.name = name
+        return next((one for one in self._mix.workloads if one.name == name), unknown)
 
     def set_headers(self, headers: Mapping[str, str]) -> None:
         self._route.add_headers(headers)
@@ -103,8 +115,12 @@ class Traffic:
                 return
             if self.gate.is_shut:
                 return
-            name = f"{self._plan.seed}-{self._worker}-{index}-{turn}"
-            answer = self._send(connection, workload, request, name)
+            plan = self._plan
+            name = f"{plan.seed}-{self._worker}-{index}-{turn}"
+            body = {"model": plan.profile.model, **plan.extra_body, **request.body}
+            faults = [request.drop] if request.drop else plan.socket_faults
+            strike = sabotage.choose(faults, body, Random(name))
+            answer = self.send(connection, workload, request, name, body, strike)
 
     def take_batch(self) -> Batch:
         flowing = [e.last_progress for e in self._in_flight if e.last_progress > e.started]
@@ -125,22 +141,31 @@ class Traffic:
         self._attempts, self._first_token, self._inter_token = [], Histogram(), Histogram()
         return batch
 
-    def _send(
-        self, connection: Connection, workload: Workload, request: Request, name: str
+    def send(
+        self,
+        connection: Connection,
+        workload: Workload,
+        request: Request,
+        name: str,
+        body: dict[str, Any],
+        strike: sabotage.Sabotage | None,
     ) -> Answer | None:
-        plan = self._plan
-        body = {"model": plan.profile.model, **plan.extra_body, **request.body}
+        """`body` is the request's, with the fields that all share."""
         # The standard encoder, because it alone passes lone surrogates, NaN and 2**70 as they are.
-        encoded = json.dumps(body).encode()
-        head = self._route.head(request.path, len(encoded), request.headers)
-        faults = [request.drop] if request.drop else plan.socket_faults
+        text = json.dumps(body)
+        encoded, headers = text.encode(), _with_id(request.headers, body)
+        head = self._route.head(request.path, len(encoded), headers)
         exchange = Exchange(
             connection,
-            Response(open_reader(request.path, body, plan.profile.traits)),
+            Response(open_reader(request.path, body, self._plan.profile.traits)),
             self._deadlines(body),
             self.lag,
-            sabotage.choose(faults, body, Random(name)),
+            strike,
         )
+        flight = Flight(name, workload.name, request.path, text, exchange.started)
+        flight.headers, flight.request_id = dict(request.headers), headers.get(_ID_HEADER, "")
+        flight.invites_refusal, flight.is_invalid = request.invites_refusal, request.is_invalid
+        self.flights.begin(exchange, flight)
         self._in_flight[exchange] = gevent.getcurrent()
         self._open[workload.name] += 1
         blocked = self.lag.blocked()
@@ -178,4 +203,13 @@ class Traffic:
             self._first_token.add(first_token)
             for earlier, later in pairwise(times):
                 self._inter_token.add(later - earlier)
-        show_in_table(self._environment, attempt, exchange.response.received, first_token)
+        symptom = symptom_of(attempt)
+        self.flights.end(exchange, attempt, symptom)
+        show_in_table(self._environment, attempt, symptom, exchange.response.received, first_token)
+
+
+def _with_id(headers: Mapping[str, str], body: dict[str, Any]) -> Mapping[str, str]:
+    """vLLM's crash dump names requests by it, even one that never got a byte of its answer."""
+    if "request_id" in body:
+        return headers
+    return {_ID_HEADER: f"chaos-{secrets.token_hex(8)}", **headers}

@@ -7,12 +7,9 @@ import gevent
 from locust import User, task
 from locust.env import Environment
 
-from chaos import wire
 from chaos.load.connection import Connection
 from chaos.load.door import DOOR
 from chaos.load.traffic import Abandon, Traffic
-from chaos.plugins import describe
-from chaos.text import printable
 
 
 class ChaosUser(User):
@@ -35,7 +32,7 @@ class ChaosUser(User):
             try:
                 sender.run_session(self._connections)
             except Exception as error:
-                sender.send(wire.Crashed(printable(describe(error))))
+                sender.report_crash(error)
                 gevent.sleep(1)
             # A session that sends nothing must not keep the event loop to itself.
             gevent.sleep(0)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from chaos.errors import UsageError
 from chaos.protocol import Answer, Violation
@@ -17,6 +17,9 @@ COMPLETIONS = "/v1/completions"
 RESPONSES = "/v1/responses"
 
 
+Verify = Callable[[Answer], Iterable[Violation]]
+
+
 @dataclass(frozen=True)
 class Request:
     path: str
@@ -25,11 +28,16 @@ class Request:
     # A 4xx is a correct reply to this request.
     invites_refusal: bool = False
     # Checks that only the workload can make, run on a whole and otherwise sound answer.
-    verify: Callable[[Answer], Iterable[Violation]] | None = None
+    verify: Verify | None = None
     # A disconnect that is part of the workload, in place of the scenario's socket faults.
     drop: SocketPlan | None = None
     # It is wrong on purpose, so a 500 or a cut in place of the refusal is only a warning.
     is_invalid: bool = False
+
+
+class Turn(NamedTuple):
+    request: Request
+    answer: Answer | None
 
 
 # Yields requests one by one, and is sent each one's answer, or None unless it succeeded.
@@ -67,6 +75,10 @@ class Workload:
     def session(self, rng: Random) -> Session:
         """One user's requests in a row. All chance must come from `rng`."""
         raise NotImplementedError
+
+    def check_for(self, request: Request, earlier: list[Turn]) -> Verify | None:
+        """The `verify` of a replayed request, from its body alone, so that it can be shrunk."""
+        return None
 
     def did_its_job(self, answer: Answer) -> bool:
         """Whether this answer shows the feature that the workload is there to exercise."""

@@ -54,6 +54,30 @@ class Constraint:
         return self.value and schema_problem(self.value, value)
 
 
+def constraint_in(body: Json) -> Constraint | None:
+    """The inverse of `Constraint.fields`, for the constraints that we make."""
+    form = body.get("response_format", {})
+    if form.get("type") == "json_object":
+        return Constraint("json-object")
+    if form.get("type") == "json_schema":
+        return Constraint("json-schema", form["json_schema"]["schema"])
+    for kind in ("json", "regex", "choice", "grammar"):
+        if value := body.get("structured_outputs", {}).get(kind) or body.get(f"guided_{kind}"):
+            return Constraint(kind, value, _pattern_of(kind, value))
+    return None
+
+
+def _pattern_of(kind: str, value: Any) -> str | None:
+    if kind == "choice":
+        return "|".join(map(re.escape, value))
+    if kind == "grammar":
+        root, *rules = value.splitlines()
+        regexes = {rule: regex for regex, rule in _PIECES}
+        joint = "".join(root.split('"')[1:2])
+        return joint.join(regexes[rule.partition(" ::= ")[2]] for rule in rules)
+    return str(value) if kind == "regex" else None
+
+
 def random_constraint(rng: Random, profile: Profile, kind: str, marker: str) -> Constraint:
     if kind == "json-object":
         return Constraint(kind)
@@ -66,7 +90,7 @@ def random_constraint(rng: Random, profile: Profile, kind: str, marker: str) -> 
         # One option begins another, so the end of the answer is a choice too.
         word, other = rng.sample(prompts.WORDS, 2)
         options = [word, f"{word} {other}", rng.choice(prompts.NON_ASCII[:7]), marker]
-        return Constraint(kind, options, "|".join(map(re.escape, options)))
+        return Constraint(kind, options, _pattern_of(kind, options))
     pieces, joint = rng.choices(_PIECES, k=rng.randint(1, 4)), rng.choice("-:, ")
     pattern = joint.join(regex for regex, _ in pieces)
     if kind == "regex":

@@ -20,3 +20,10 @@ class Mix:
         rng = Random(f"{self._seed}/{worker}/{index}")
         (workload,) = rng.choices(self.workloads, cum_weights=self._cumulative_weights)
         return workload, workload.session(rng)
+
+
+def session_again(workload: Workload, name: str) -> Session:
+    """The session SEED-WORKER-INDEX, whose workload is known."""
+    rng = Random(name.replace("-", "/"))
+    rng.random()  # The draw that chose the workload.
+    return workload.session(rng)

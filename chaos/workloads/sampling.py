@@ -5,7 +5,7 @@ from typing import Any
 
 from chaos.protocol import Answer, Violation
 from chaos.workloads import fields, prompts
-from chaos.workloads.base import COMPLETIONS, Request, Session, Workload
+from chaos.workloads.base import COMPLETIONS, Request, Session, Turn, Verify, Workload
 from chaos.workloads.fields import Json, token_ids
 
 _STOPS = (".", "\n", " the", "er", "e a", "é", "世界", "🙂", "river stone", "zq", "never said")
@@ -48,6 +48,9 @@ class Sampling(Workload):
             body = self._body(rng, path)
             if (yield Request(path, body, headers, shared, partial(_ignored, body))) is None:
                 return
+
+    def check_for(self, request: Request, earlier: list[Turn]) -> Verify:
+        return partial(_ignored, request.body)
 
     def did_its_job(self, answer: Answer) -> bool:
         return any(choice.text or choice.reasoning or choice.tokens for choice in answer.choices)

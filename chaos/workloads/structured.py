@@ -4,9 +4,9 @@ from random import Random
 
 from chaos.protocol import Answer, Violation
 from chaos.workloads import fields
-from chaos.workloads.base import CHAT, COMPLETIONS, Request, Session, Workload
+from chaos.workloads.base import CHAT, COMPLETIONS, Request, Session, Turn, Verify, Workload
 from chaos.workloads.budget import answer_budget
-from chaos.workloads.constraints import KINDS, Constraint, random_constraint
+from chaos.workloads.constraints import KINDS, Constraint, constraint_in, random_constraint
 from chaos.workloads.markers import new_marker
 
 
@@ -32,8 +32,15 @@ class Structured(Workload):
             **fields.randomness(rng, profile, several=0.15),
             **fields.logprobs(rng, profile, path, share=0.2),
         }
-        reasons = path == CHAT and "reasoning" in profile.features
-        yield Request(path, body, verify=partial(_misfits, constraint, reasons, "stream" in body))
+        yield Request(path, body, verify=self._check(constraint, path, body))
+
+    def check_for(self, request: Request, earlier: list[Turn]) -> Verify | None:
+        constraint = constraint_in(request.body)
+        return self._check(constraint, request.path, request.body) if constraint else None
+
+    def _check(self, constraint: Constraint, path: str, body: fields.Json) -> Verify:
+        reasons = path == CHAT and "reasoning" in self.profile.features
+        return partial(_misfits, constraint, reasons, "stream" in body)
 
     def did_its_job(self, answer: Answer) -> bool:
         return any(choice.finish_reason == "stop" and choice.text for choice in answer.choices)

@@ -4,7 +4,7 @@ from random import Random
 
 from chaos.protocol import Answer, Choice, Violation
 from chaos.workloads import fields, prompts, toolbox
-from chaos.workloads.base import CHAT, Request, Session, Workload
+from chaos.workloads.base import CHAT, Request, Session, Turn, Verify, Workload
 from chaos.workloads.budget import answer_budget, has_room
 from chaos.workloads.fields import Json
 from chaos.workloads.markers import new_marker
@@ -37,6 +37,9 @@ class Tools(Workload):
             if not (added and has_room(profile, answer, added, self._budget)):
                 return
             messages = messages + added
+
+    def check_for(self, request: Request, earlier: list[Turn]) -> Verify:
+        return partial(_reused_ids, request.body["messages"])
 
     def did_its_job(self, answer: Answer) -> bool:
         return any(c.tool_calls and c.finish_reason != "length" for c in answer.choices)

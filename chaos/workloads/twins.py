@@ -7,7 +7,7 @@ from chaos.protocol import Answer, ToolCall, Violation
 from chaos.text import shorten
 from chaos.wire import SocketPlan
 from chaos.workloads import fields, prompts, toolbox
-from chaos.workloads.base import CHAT, Request, Session, Workload
+from chaos.workloads.base import CHAT, Request, Session, Turn, Verify, Workload
 from chaos.workloads.budget import ROOMY_CONTEXT, answer_budget
 from chaos.workloads.comparison import differences, structural_differences
 from chaos.workloads.fields import Json
@@ -45,6 +45,19 @@ class Twins(Workload):
         compare = partial(self._compare, "reused-id" if headers else "after-abort", body, first)
         # The server may still hold the id, and is then free to refuse it.
         yield Request(path, body, headers, invites_refusal=bool(headers), verify=compare)
+
+    def check_for(self, request: Request, earlier: list[Turn]) -> Verify | None:
+        first = earlier[0] if earlier else None
+        if not (first and first.answer) or first.request.body.get("stream"):
+            return None
+        body = first.request.body
+        # Without these, two answers may differ on any server.
+        if body.get("temperature") != 0 and "seed" not in body:
+            return None
+        how = "stream" if request.body.get("stream") else "after-abort"
+        if len(earlier) != (1 if how == "stream" else 2):
+            return None
+        return partial(self._compare, "reused-id" if request.headers else how, body, first.answer)
 
     def did_its_job(self, answer: Answer) -> bool:
         return any(c.text or c.reasoning or c.tool_calls for c in answer.choices)

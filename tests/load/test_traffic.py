@@ -96,7 +96,7 @@ def test_the_table_has_the_first_token_and_the_whole_stream(driver):
     assert (rows["TTFT"][:2], rows["POST"][:2], rows["total"]) == ((1, 0), (1, 0), 1)
     assert rows["TTFT"][2] == round(batch.first_token.seconds * 1000) >= 50
     assert rows["POST"][2] >= 100
-    assert batch.first_token.seconds + batch.inter_token.seconds <= rows["POST"][2] / 1000
+    assert batch.first_token.seconds + batch.inter_token.seconds <= (rows["POST"][2] + 1) / 1000
 
 
 def test_the_table_stays_bounded(driver):

@@ -1,0 +1,76 @@
+"""The requests that are in flight or have just ended, in bounded room."""
+
+from collections import deque
+from dataclasses import asdict
+
+from msgspec.structs import replace
+
+from chaos.checks.symptoms import Symptom
+from chaos.flights import Flight, Strike
+from chaos.load.exchange import Exchange
+from chaos.wire import Attempt, Recall
+
+MOST_FLIGHTS, MOST_BYTES = 4096, 6 * 1024 * 1024
+# Those that went wrong are kept apart, since a fast load overwrites the rest within seconds.
+_MOST_TROUBLED, _MOST_TROUBLED_BYTES = 600, 3 * 1024 * 1024
+_TROUBLED_A_SYMPTOM = 3
+
+
+class _Ring:
+    def __init__(self, most: int, most_bytes: int) -> None:
+        self.flights: deque[Flight] = deque()
+        self._most, self._room = most, most_bytes
+
+    def add(self, flight: Flight) -> None:
+        self.flights.append(flight)
+        self._room -= _size(flight)
+        while len(self.flights) > self._most or (self._room < 0 and len(self.flights) > 1):
+            self._room += _size(self.flights.popleft())
+
+
+class FlightRecorder:
+    def __init__(self) -> None:
+        self._open: dict[Exchange, Flight] = {}
+        self._ended = _Ring(MOST_FLIGHTS, MOST_BYTES)
+        self._troubled = _Ring(_MOST_TROUBLED, _MOST_TROUBLED_BYTES)
+
+    def begin(self, exchange: Exchange, flight: Flight) -> None:
+        self._open[exchange] = flight
+
+    def end(self, exchange: Exchange, attempt: Attempt, symptom: Symptom) -> None:
+        flight = self._open.pop(exchange)
+        flight.ended, flight.symptom = attempt.ended, symptom.name
+        flight.strike = _strike_of(exchange)
+        if attempt.end == "interrupted":
+            delay = attempt.ended - attempt.started
+            flight.strike = Strike(symptom.name, "rst", "waiting", delay=delay)
+        if symptom.outcome == "failed":
+            flight.response = exchange.response.opening.decode(errors="backslashreplace")
+            flight.evidence = [found.evidence for found in attempt.violations] or [symptom.summary]
+            alike = sum(kept.symptom == symptom.name for kept in self._troubled.flights)
+            if alike < _TROUBLED_A_SYMPTOM:
+                self._troubled.add(flight)
+        self._ended.add(flight)
+
+    def recall(self, asked: Recall, now: float) -> list[Flight]:
+        """The sessions that are asked for by name, then the newest of the window that fit."""
+        flying = [replace(one, strike=_strike_of(exchange)) for exchange, one in self._open.items()]
+        recent = [*flying, *reversed(self._ended.flights)]
+        sessions = {name.rpartition("-")[0] for name in asked.names}
+        kept = {f.name: f for f in (*recent, *self._troubled.flights) if f.session in sessions}
+        room = asked.most_bytes
+        for flight in recent:
+            since_start, since_end = now - flight.started, now - (flight.ended or now)
+            if since_start >= asked.youngest and since_end <= asked.oldest:
+                if (room := room - _size(flight)) < 0 or len(kept) >= asked.most:
+                    break
+                kept[flight.name] = flight
+        return list(kept.values())
+
+
+def _strike_of(exchange: Exchange) -> Strike | None:
+    return Strike(**asdict(exchange.struck_by)) if exchange.struck_by else None
+
+
+def _size(flight: Flight) -> int:
+    return len(flight.body) + len(flight.response) + sum(map(len, flight.evidence))
