@@ -68,11 +68,16 @@ def _verdict() -> stat.Panel:
     return panel.color_mode(BigValueColorMode.BACKGROUND).no_value("No verdict").span(6)
 
 
+def _once_met(count: str) -> str:
+    """A zero says nothing of a server that never came up."""
+    return f"{count} > 0 or ({count} and on () {last(ours('server_info'))})"
+
+
 def _answer() -> Panels:
     done = f"{total(of_run('run_load_seconds'))} / {total(of_run('run_planned_seconds'))}"
     lost = {
-        "deaths": total(ours("engine_deaths_total", UNPLANNED)),
-        "hangs": total(ours("outages_total", UNPLANNED, 'kind="hang"')),
+        "deaths": _once_met(total(ours("engine_deaths_total", UNPLANNED))),
+        "hangs": _once_met(total(ours("outages_total", UNPLANNED, 'kind="hang"'))),
     }
     failed = total(ours("requests_total", 'outcome="failed"'))
     cancelled = total(ours("cancelled_errors_total", 'kind!="injected"'), "replica")
@@ -91,7 +96,7 @@ def _answer() -> Panels:
         number(
             "Errors",
             "Distinct findings that fail the run. The run folder has their evidence.",
-            {"errors": total(ours("findings", 'severity="error"'))},
+            {"errors": _once_met(total(ours("findings", 'severity="error"')))},
         ),
         number("Unplanned", "Engine deaths and hangs that no fault caused.", lost),
         number(
@@ -120,8 +125,8 @@ def _reasons() -> Panels:
     return [
         names(
             "Run",
-            "What was run.",
-            {"{{mode}} {{scenario}}, seed {{seed}}": last(of_run("run_info"))},
+            "The kind of run, its scenario and its seed.",
+            {"{{mode}} {{scenario}} {{seed}}": last(of_run("run_info"))},
         ),
         names(
             "Server",

@@ -10,13 +10,12 @@ from tests.harness import mock_command, soaking, wait_until
 from tests.metrics.boards import View
 from tests.metrics.fake_grafana import TOKEN, fake_grafana
 from tests.metrics.prometheus import prometheus
-from tests.metrics.scraping import scrape
 
 SCENARIO = """
-duration = "7s"
+duration = "5m"
 users = 4
 workloads = { chat = 1 }
-faults = [{ name = "kill-engine", at = "2s" }]
+faults = [{ name = "kill-engine", at = "1s" }]
 """
 
 
@@ -33,11 +32,10 @@ def test_deaths_and_recovery_reach_the_panels_the_alerts_and_grafana(tmp_path, m
             run.wait_for("kill-engine is over")
             wait_until(lambda: server.now("vllm_chaos_faults_total == 1"))
             assert View(server, since).answer() == "Not yet: passing so far"
-            # Well clear of the fault, which would take the blame.
-            url = f"http://127.0.0.1:{port}/metrics"
-            wait_until(lambda: scrape(url)("run_load_seconds") > 5)
             for engine in ProcessTree(run.process.pid).with_role("engine"):
                 engine.kill()
+            wait_until(lambda: run.output.count("The server is back") == 2)
+            run.process.terminate()
             assert run.finish().status == 1, run.output
         wait_until(lambda: server.now('ALERTS{alertname="VllmUnplannedDeath"}'))
         server.await_next_round()
@@ -45,7 +43,7 @@ def test_deaths_and_recovery_reach_the_panels_the_alerts_and_grafana(tmp_path, m
 
         assert view.answer() == "No: failed"
         assert view.of("overview", "Unplanned") == {"deaths": [1], "hangs": [0]}
-        assert view.of("overview", "Leaks and drift") == {}
+        assert view.of("overview", "Leaks and drift") == view.of("health", "asyncio tasks") == {}
         deaths = view.of("faults", "Engine deaths by cause")
         origins = {legend.split()[1]: values for legend, values in deaths.items()}
         assert origins == {"(injected)": [1], "(unplanned)": [1]}

@@ -44,13 +44,15 @@ def test_it_waits_for_the_server_and_counts_errors_and_deaths_across_restarts(tm
     port, log = str(free_port()), tmp_path / "output.txt"
     url = f"http://127.0.0.1:{port}"
     log.touch()
+    key_file = tmp_path / "key"
+    key_file.write_text("the-first-key")
 
     def serve(*options):
         return started(
             [sys.executable, "-u", "-m", "chaos.mock", "--port", port, *options], tmp_path
         )
 
-    with watching(tmp_path, "--url", url, "--server-log", log) as run:
+    with watching(tmp_path, "--url", url, "--server-log", log, "--api-key-file", key_file) as run:
         run.wait_for("Waiting for one")
         metrics = metrics_url(run)
         assert scrape(metrics)("engine_deaths_total") == scrape(metrics)("server_up") == 0
@@ -62,7 +64,8 @@ def test_it_waits_for_the_server_and_counts_errors_and_deaths_across_restarts(tm
             use(url)
             run.wait_for("Engine death (unplanned): ")
         assert scrape(metrics)("server_down", injected="false") == 1
-        with serve("--model", f"another-{KEY}"):
+        key_file.write_text("the-second-key")
+        with serve("--model", f"another-{KEY}", "--api-key", "the-second-key"):
             run.wait_for("The server is back")
             run.wait_for("Serving another-[redacted]")
             now, text = scrape(metrics), httpx.get(metrics, trust_env=False).text
