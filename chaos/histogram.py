@@ -1,7 +1,9 @@
 """Latencies in fixed buckets, so that any number of them takes the same room."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
 from itertools import compress
+from math import inf
 
 from msgspec import Struct, field
 
@@ -10,6 +12,7 @@ BOUNDS = (
     *(round(step * 10**power, 4) for power in range(-3, 3) for step in (1, 1.5, 2, 3, 4, 5, 7.5)),
     1000.0,
 )
+_UPPER = (*BOUNDS, inf)
 _POSITIONS = tuple(range(len(BOUNDS) + 1))
 
 
@@ -20,6 +23,16 @@ class Histogram(Struct):
     def add(self, seconds: float) -> None:
         self.counts[bisect_left(BOUNDS, seconds)] += 1
         self.seconds += seconds
+
+    def add_all(self, samples: Iterable[float]) -> None:
+        """Its work in Python is for each bucket that they fall in, not for each sample."""
+        ordered, done = sorted(samples), 0
+        while done < len(ordered):
+            position = bisect_left(BOUNDS, ordered[done])
+            end = bisect_right(ordered, _UPPER[position], done)
+            self.counts[position] += end - done
+            done = end
+        self.seconds += sum(ordered)
 
     def merge(self, other: "Histogram") -> None:
         # Most buckets are empty, and a week's report merges millions of histograms.

@@ -75,7 +75,7 @@ class Attempt(Struct, omit_defaults=True):
     invites_refusal: bool = False
     is_invalid: bool = False
     exercised: bool = False
-    # How long our own process did not run while the request was open.
+    # The longest that our own process did not run while the request was open.
     blind_for: float = 0.0
     # The start of the request, kept only when something went wrong.
     sent: str = ""

@@ -9,11 +9,11 @@ import gevent
 
 from chaos.load.connection import Connection
 from chaos.load.lag import LagMeter
+from chaos.load.pump import READ_SIZE, pump
 from chaos.load.response import MalformedResponseError, Response
 from chaos.load.sabotage import Sabotage
 from chaos.wire import End
 
-_READ_SIZE = 65536
 _SMALL_BUFFER = 2048
 _SLOW_READ_SIZE, _SLOW_READ_PAUSE = 256, 0.05
 _TRICKLE_PIECES = 20
@@ -42,7 +42,7 @@ class Exchange:
         sabotage: Sabotage | None,
     ) -> None:
         self.response = response
-        self.started = self.last_progress = time.monotonic()
+        self.started = self.submitted = time.monotonic()
         self.end: End = "interrupted"
         self.detail = ""
         # The socket fault, once it has acted.
@@ -52,11 +52,17 @@ class Exchange:
         self._deadlines = deadlines
         self._lag = lag
         self._pending = sabotage
-        self._slow_until = self._deaf_until = 0.0
+        self._slow_until = self._deaf_until = self._listening_since = 0.0
+
+    @property
+    def last_progress(self) -> float:
+        times = self.response.reader.token_times
+        return times[-1] if times else self.started
 
     def stop_reading(self, seconds: float) -> None:
         """From the next read on."""
         self._deaf_until, self.was_slowed = time.monotonic() + seconds, True
+        self.response.until = lambda _: True
 
     def run(self, head: bytes, body: bytes) -> None:
         try:
@@ -117,53 +123,46 @@ class Exchange:
             socket.sendall(body[len(body) // 2 :])
 
     def _download(self) -> None:
-        socket, response, reader = self._connection.socket, self.response, self.response.reader
-        submitted = waiting_since = time.monotonic()
-        tokens, limit, blocked = 0, self._deadlines.first_token, self._lag.blocked()
-        while not response.complete:
-            now = time.monotonic()
-            if now < self._deaf_until:
-                gevent.sleep(self._deaf_until - now)
-                waiting_since = now = time.monotonic()
-            wait = waiting_since + limit + self._lag.blocked() - blocked - now
-            if wait <= 0:
-                raise _Over("stalled" if tokens else "no-first-token", f"waited {limit:g} s")
+        response, reader = self.response, self.response.reader
+        self.submitted = self._listening_since = time.monotonic()
+        while not (response.complete or reader.refused):
+            if (deaf_for := self._deaf_until - time.monotonic()) > 0:
+                gevent.sleep(deaf_for)
+                self._listening_since = time.monotonic()
+            wait = self._time_left()
+            if self._pending and self._pending.phase == "queued" and reader.token_times:
+                self._pending = None
             if sabotage := self._pending:
-                strike_in = None if sabotage.delay is None else submitted + sabotage.delay - now
-                if sabotage.is_due(reader) or (strike_in is not None and strike_in <= 0):
+                if sabotage.delay is not None:
+                    wait = min(wait, self.submitted + sabotage.delay - time.monotonic())
+                if sabotage.is_due(reader) or wait <= 0:
                     self._strike(sabotage)
-                    waiting_since = time.monotonic()
+                    self._listening_since = time.monotonic()
                     continue
-                wait = min(wait, strike_in or wait)
-            size = _READ_SIZE
-            if now < self._slow_until:
-                size, waiting_since = _SLOW_READ_SIZE, now
-                gevent.sleep(_SLOW_READ_PAUSE)
-            socket.settimeout(wait)
-            try:
-                data = socket.recv(size)
-            except TimeoutError:
-                continue
-            self._take(data)
-            if len(reader.token_times) > tokens:
-                tokens, limit = len(reader.token_times), self._deadlines.stall
-                self.last_progress = waiting_since = reader.token_times[-1]
-                blocked = self._lag.blocked()
-                if self._pending and self._pending.phase == "queued":
-                    self._pending = None
-            if len(data) == _READ_SIZE:
-                # recv never yields while bytes wait, so a flood would starve every other user.
-                gevent.sleep(0)
+            if time.monotonic() < self._slow_until:
+                self._sip(wait)
+            else:
+                response.until = sabotage.is_due if sabotage else None
+                # A first token may come meanwhile, after which the other deadline holds.
+                pump(self._connection.socket, response, min(wait, self._deadlines.stall))
+        if reader.refused:
+            raise _Over("oversized")
 
-    def _take(self, data: bytes) -> None:
-        if data:
-            self.response.feed(data, time.monotonic())
-            if self.response.reader.refused:
-                raise _Over("oversized")
-            return
-        self.response.feed_eof()
-        if not self.response.complete:
-            raise ConnectionAbortedError("the server closed the connection")
+    def _time_left(self) -> float:
+        has_tokens = bool(self.response.reader.token_times)
+        limit = self._deadlines.stall if has_tokens else self._deadlines.first_token
+        since = max(self._listening_since, self.last_progress)
+        left = since + limit + sum(self._lag.blocks_since(since)) - time.monotonic()
+        if left <= 0:
+            raise _Over("stalled" if has_tokens else "no-first-token", f"waited {limit:g} s")
+        return left
+
+    def _sip(self, wait: float) -> None:
+        socket, self._listening_since = self._connection.socket, time.monotonic()
+        gevent.sleep(_SLOW_READ_PAUSE)
+        socket.settimeout(wait)
+        with suppress(TimeoutError):
+            self.response.feed(socket.recv(_SLOW_READ_SIZE), time.monotonic())
 
     def _strike(self, sabotage: Sabotage) -> None:
         self._pending, self.struck_by = None, sabotage
@@ -180,6 +179,6 @@ class Exchange:
         self._connection.send_fin()
         self._connection.socket.settimeout(None)
         with suppress(OSError), gevent.Timeout(linger, TimeoutError):
-            while self._connection.socket.recv(_READ_SIZE):
+            while self._connection.socket.recv(READ_SIZE):
                 gevent.sleep(0)
         self._connection.close()

@@ -1,15 +1,25 @@
-"""Time in which our own event loop did not run, which is never held against the server."""
+"""Time in which our own event loop ran late, which is never held against the server."""
 
 import time
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Iterator
+from itertools import compress
+from operator import and_, sub
 
 import gevent
 
-_TICK = 0.05
+_TICK = 0.02
+# A tick that is later than this was held up.
+_PUNCTUAL = 0.01
+# Over four minutes of them, even if every tick is late.
+_REMEMBERED = 8192
 
 
 class LagMeter:
     def __init__(self) -> None:
-        self._blocked = 0.0
+        # When each late tick was due, and when it came.
+        self._late: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED)
         self._worst = 0.0
         self._due = time.monotonic() + _TICK
         self._cpu_seconds = time.process_time()
@@ -17,14 +27,35 @@ class LagMeter:
     def run(self) -> None:
         while True:
             gevent.sleep(_TICK)
-            self._blocked, now = self.blocked(), time.monotonic()
+            now = time.monotonic()
+            if now - self._due > _PUNCTUAL:
+                self._late.append((self._due, now))
             self._worst = max(self._worst, now - self._due)
             self._due = now + _TICK
 
-    def blocked(self) -> float:
-        """Seconds in total, including a block that has only just ended."""
-        late = time.monotonic() - self._due
-        return self._blocked + (late if late > _TICK else 0.0)
+    def blocks_since(self, since: float) -> Iterator[float]:
+        """The length of each."""
+        return (came - max(due, since) for due, came in self._late_since(since))
+
+    def latencies(
+        self, started: float, submitted: float, tokens: list[float]
+    ) -> tuple[float | None, Iterator[float]]:
+        """The time to the first token and those between tokens, but for any that we may have bent.
+
+        Only lag at either end of a wait bends it, so a server's long pause is still counted.
+        """
+        gaps = map(sub, tokens[1:], tokens)
+        late = list(self._late_since(started - _TICK))
+        if not late:
+            return tokens[0] - started, gaps
+        times = [started, submitted, *tokens]
+        is_true = [True] * len(times)
+        for due, came in late:
+            # The block began some time after the tick before, and its backlog is read after it.
+            first, end = bisect_left(times, due - _TICK), bisect_right(times, came + _TICK)
+            is_true[first:end] = [False] * (end - first)
+        first_token = tokens[0] - started if all(is_true[:3]) else None
+        return first_token, compress(gaps, map(and_, is_true[2:], is_true[3:]))
 
     def take_cpu_seconds(self) -> float:
         before, self._cpu_seconds = self._cpu_seconds, time.process_time()
@@ -33,3 +64,13 @@ class LagMeter:
     def take_worst(self) -> float:
         worst, self._worst = self._worst, 0.0
         return worst
+
+    def _late_since(self, since: float) -> Iterator[tuple[float, float]]:
+        """The newest first, including a tick that is overdue now."""
+        now = time.monotonic()
+        if now - self._due > _PUNCTUAL:
+            yield self._due, now
+        for due, came in reversed(self._late):
+            if came <= since:
+                return
+            yield due, came

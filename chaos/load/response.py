@@ -1,5 +1,7 @@
 """HTTP response framing: socket bytes in, body bytes out to a reader."""
 
+from collections.abc import Callable
+
 import httptools
 
 from chaos.protocol import Reader, ServerError, parse_error
@@ -22,12 +24,17 @@ class Response:
         self.opening = b""
         self.complete = False
         self.reusable = False
+        # When to stop feeding it before its end.
+        self.until: Callable[[Reader], bool] | None = None
         self._parser = httptools.HttpResponseParser(self)
         self._has_length = False
         self._error_body = b""
         self._now = 0.0
 
-    def feed(self, data: bytes, now: float) -> None:
+    def feed(self, data: bytes, now: float) -> bool:
+        """Takes one read, which is empty at the connection's end. True if more should follow."""
+        if not data:
+            return self._end()
         self.received += len(data)
         self._now = now
         try:
@@ -38,11 +45,16 @@ class Response:
             raise MalformedResponseError(f"malformed HTTP: {error}") from None
         if self.status is None and self.received > LONGEST_HEAD:
             raise MalformedResponseError(f"malformed HTTP: headers exceed {LONGEST_HEAD} bytes")
+        return not (
+            self.complete or self.reader.refused or (self.until and self.until(self.reader))
+        )
 
-    def feed_eof(self) -> None:
+    def _end(self) -> bool:
         # httptools never completes a body whose end is the end of the connection.
-        if self.status is not None and not self._has_length:
-            self.complete = True
+        if self.status is None or self._has_length:
+            raise ConnectionAbortedError("the server closed the connection")
+        self.complete = True
+        return False
 
     def release(self) -> None:
         """Break the cycle with the parser, so that memory is freed without the collector."""

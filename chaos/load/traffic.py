@@ -5,7 +5,7 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import count, pairwise
+from itertools import count
 from random import Random
 from typing import Any
 
@@ -168,14 +168,13 @@ class Traffic:
         self.flights.begin(exchange, flight)
         self._in_flight[exchange] = gevent.getcurrent()
         self._open[workload.name] += 1
-        blocked = self.lag.blocked()
         try:
             exchange.run(head, encoded)
         finally:
             del self._in_flight[exchange]
             self._open[workload.name] -= 1
             attempt, answer = observe(exchange, workload, request, encoded, name)
-            attempt.blind_for = max(0.0, self.lag.blocked() - blocked)
+            attempt.blind_for = max(self.lag.blocks_since(attempt.started), default=0.0)
             self._record(attempt, exchange, streamed=bool(body.get("stream")))
         if answer is None and attempt.end != "dropped" and not request.invites_refusal:
             gevent.sleep(_PAUSE_AFTER_FAILURE)
@@ -199,10 +198,10 @@ class Traffic:
         first_token = None
         # A fault that slows the socket would put our own delay into the server's latencies.
         if times and streamed and not exchange.was_slowed:
-            first_token = times[0] - attempt.started
-            self._first_token.add(first_token)
-            for earlier, later in pairwise(times):
-                self._inter_token.add(later - earlier)
+            first_token, gaps = self.lag.latencies(attempt.started, exchange.submitted, times)
+            if first_token is not None:
+                self._first_token.add(first_token)
+            self._inter_token.add_all(gaps)
         symptom = symptom_of(attempt)
         self.flights.end(exchange, attempt, symptom)
         show_in_table(self._environment, attempt, symptom, exchange.response.received, first_token)

@@ -15,6 +15,7 @@ from locust.argument_parser import default_args_dict, get_parser
 from msgspec.structs import replace
 
 from chaos.load import gate as gate_module
+from chaos.load import lag as lag_module
 from chaos.load import table
 from chaos.load import traffic as traffic_module
 from chaos.load.arguments import Arguments, add_arguments
@@ -26,6 +27,8 @@ from chaos.workloads import Workload
 
 OPEN = Pace(1, users=None)
 traffic_module._PAUSE_AFTER_FAILURE = 0
+# A busy test machine must not cost a test its one sample.
+lag_module._PUNCTUAL = 0.9
 
 
 def _traffic(plan):
@@ -88,6 +91,14 @@ def block_the_loop(traffic):
     signal = traffic.new_connection()
     signal.open()
     signal.close()
+
+
+def latencies(late, started, submitted, tokens):
+    """What a meter with these late ticks makes of a request's times."""
+    meter = LagMeter()
+    meter._late.extend(late)
+    first_token, gaps = meter.latencies(started, submitted, tokens)
+    return first_token, list(gaps)
 
 
 def abandon_twice(traffic):

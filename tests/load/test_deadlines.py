@@ -74,6 +74,25 @@ def test_our_own_blocked_loop_is_not_a_stall(driver):
         result = driver.run(plan, [ask()], meanwhile="block_the_loop")
     assert symptoms(result) == ["ok"]
     assert result[0].lag > 0
+    assert result[0].attempts[0].blind_for > 1
+    assert result[0].inter_token.seconds == 0
+
+
+@pytest.mark.parametrize(
+    ("late", "first_token", "gaps"),
+    [
+        ([], 2, [1, 10, 1]),
+        ([(99, 99.5)], 2, [1, 10, 1]),
+        ([(100.5, 101)], None, [1, 10, 1]),
+        ([(101.5, 102)], None, [10, 1]),
+        ([(102.5, 103)], 2, [1]),
+        # The server's own pause counts, though we lagged in the middle of it.
+        ([(105, 108)], 2, [1, 10, 1]),
+        ([(101.5, 102), (113.5, 114)], None, [10]),
+    ],
+)
+def test_a_time_that_our_lag_may_have_bent_is_left_out(driver, late, first_token, gaps):
+    assert driver.latencies(late, 100, 101, [102, 103, 113, 114]) == (first_token, gaps)
 
 
 def test_endless_headers_are_refused(driver):

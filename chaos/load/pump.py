@@ -1,0 +1,50 @@
+"""Feeds a response from the event loop's own callback, so a chunk costs no greenlet switch."""
+
+import os
+import ssl
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from time import monotonic
+
+import gevent
+from gevent.hub import Waiter
+
+from chaos.load.connection import Socket
+from chaos.load.response import Response
+
+READ_SIZE = 65536
+_READABLE = 1
+_NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+def pump(socket: Socket, response: Response, seconds: float) -> None:
+    """Returns once the time has passed, or the response has ended or met its `until`."""
+    loop, descriptor = gevent.get_hub().loop, socket.fileno()
+    waiter: Waiter[None] = Waiter()
+    read: Callable[[int], bytes] = partial(os.read, descriptor)
+    feed = response.feed
+    if isinstance(socket, ssl.SSLSocket):
+        socket.settimeout(0)
+        read = socket.recv
+        # What TLS has decrypted already does not make the socket readable.
+        if socket.pending():
+            feed(read(READ_SIZE), monotonic())
+            return
+
+    def on_readable() -> None:
+        # One read a turn, so that a flood cannot starve the other streams.
+        try:
+            if feed(read(READ_SIZE), monotonic()):
+                return
+        except _NOT_YET:
+            return
+        except Exception as error:
+            waiter.throw(error)
+        else:
+            waiter.switch(None)
+
+    with closing(loop.io(descriptor, _READABLE)) as readable, closing(loop.timer(seconds)) as timer:
+        readable.start(on_readable)
+        timer.start(waiter.switch, None, update=True)
+        waiter.get()
