@@ -12,13 +12,13 @@ soak: $(VENV)/.vllm
 soak-mock: $(VENV)/.base
 	$(BIN)/vllm-chaos soak smoke $(ARGS) -- $(BIN)/vllm-chaos mock --port {port}
 
-test: $(VENV)/.vllm $(BIN)/promtool lint
+test: $(VENV)/.vllm $(BIN)/promtool $(VENV)/validators lint
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not restarts"
 
 test-fast: lint
 	$(BIN)/pytest -n 2 -m "not vllm and not slow"
 
-test-full: $(VENV)/.vllm $(BIN)/promtool lint
+test-full: $(VENV)/.vllm $(BIN)/promtool $(VENV)/validators lint
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: $(VENV)/.dev
@@ -36,6 +36,11 @@ dashboards: $(VENV)/.dev
 
 $(BIN)/promtool: | $(BIN)/uv
 	$(BIN)/python scripts/get_prometheus.py $(BIN)
+
+# For the tests of deploy/. Without micromamba they use what is on PATH, and skip the rest.
+$(VENV)/validators: | $(BIN)/uv
+	-micromamba create -qy -p $(abspath $@) --override-channels -c conda-forge \
+		actionlint docker-compose kubernetes-client shellcheck
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'

@@ -8,25 +8,35 @@ import typer
 from chaos.errors import UsageError
 from chaos.text import printable
 
-_PACKAGE = Path(__file__).parent.parent
+_WORKFLOW = "vllm-soak.yml"
 
 
 def init(
     folder: Annotated[Path, typer.Argument(help="Where to put them.")] = Path(),
 ) -> None:
-    """Write the locustfiles and a commented scenario into a folder."""
-    # A wheel carries them inside the package; a checkout has them beside it.
-    home = _PACKAGE if (_PACKAGE / "locustfiles").is_dir() else _PACKAGE.parent
-    sources = {path.relative_to(home): path for path in sorted(home.glob("locustfiles/*.py"))}
-    sources[Path("scenario.toml")] = _PACKAGE / "cli" / "example_scenario.toml"
+    """Write a commented scenario, the locustfiles, dashboards and deploy/ into a folder.
+
+    Files that exist are kept. Only deploy/vllm-chaos.tar.gz, the copy of this installation from
+    which the image is built, is renewed.
+    """
+    # Imported late, so that the other commands start quickly.
+    from chaos.cli.source_archive import ARCHIVE, FOR_USERS, PACKAGE, project_files, source_archive
+
+    sources = project_files(*FOR_USERS)
+    sources[Path(".github/workflows", _WORKFLOW)] = sources.pop(Path("deploy/github", _WORKFLOW))
+    sources[Path("scenario.toml")] = PACKAGE / "cli" / "example_scenario.toml"
     for name, source in sources.items():
-        target = folder / name
-        try:
-            if target.exists():
-                print(printable(f"Kept {target}, which exists."))
-                continue
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(source.read_bytes())
-        except OSError as error:
-            raise UsageError(f"Can't write {target}: {error.strerror}.") from None
-        print(printable(f"Wrote {target}"))
+        _write(folder / name, source.read_bytes())
+    _write(folder / ARCHIVE, source_archive(), renew=True)
+
+
+def _write(target: Path, content: bytes, renew: bool = False) -> None:
+    try:
+        if target.exists() and not renew:
+            print(printable(f"Kept {target}, which exists."))
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(content)
+    except OSError as error:
+        raise UsageError(f"Can't write {target}: {error.strerror}.") from None
+    print(printable(f"Wrote {target}"))
