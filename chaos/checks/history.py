@@ -193,8 +193,11 @@ class History:
             # The names of failures are unbounded, and the findings hold them.
             if count.outcome != "failed" or count.symptom == "outage":
                 self.symptoms[count.outcome, count.symptom] += count.requests
-        self.exercised.update(tally.exercised)
-        self.faults_fired.update(tally.socket_faults)
+        # Counter.update takes twice as long.
+        for name, times in tally.exercised.items():
+            self.exercised[name] += times
+        for name, times in tally.socket_faults.items():
+            self.faults_fired[name] += times
         self.chunks += tally.chunks
         self.undelivered += tally.undelivered
         self.first_token.merge(tally.first_token)

@@ -1,6 +1,7 @@
 """Judges a run from its journal: one that is over, still going, or was killed."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Protocol
@@ -14,9 +15,18 @@ from chaos.checks.leaks import Leaks
 from chaos.checks.verdict import Replica, Verdict
 from chaos.durations import format_duration
 from chaos.errors import UsageError
-from chaos.events import Event, RunEnded, RunStarted
+from chaos.events import (
+    Event,
+    ProbeSample,
+    ResourceSample,
+    RunEnded,
+    RunStarted,
+    ServerSample,
+    Tally,
+)
 
-_GATE_DOUBT = "The gate limits"
+_OF_THE_GATE = re.compile("The gate limits|too near the gate's limit")
+_PERIODIC = Tally, ResourceSample, ProbeSample
 
 
 class Observer(Protocol):
@@ -32,8 +42,21 @@ class _LeaksInHindsight(Leaks):
         if event.at < self._next_fit_at:
             self._fitted_at = max(self._fitted_at, event.at)
         elif (age := self.history.load_seconds) > 3600:
-            self._fitted_at, self._next_fit_at = 0.0, event.at + age / 20
+            self._fitted_at, self._next_fit_at = 0.0, event.at + age / 10
         super().observe(event)
+
+
+def _without_repeats(events: Iterable[Event]) -> Iterator[Event]:
+    """Over half of a journal is ServerSamples, and built-in checks read only their `started`."""
+    started: dict[int, float | None] = {}
+    for event in events:
+        if isinstance(event, ServerSample):
+            if event.replica in started and started[event.replica] == event.started:
+                continue
+            started[event.replica] = event.started
+        elif not isinstance(event, _PERIODIC):
+            started.clear()
+        yield event
 
 
 def new_court() -> Court:
@@ -56,7 +79,7 @@ def judge_stored(
     amend: Callable[[RunStarted], RunStarted] | None = None,
 ) -> tuple[Verdict, list[str]]:
     """The verdict, and notes on it. `plugins` are the loaded ones; `amend` sets new limits."""
-    for event in run.events:
+    for event in run.events if plugins else _without_repeats(run.events):
         if amend and isinstance(event, RunStarted):
             event = amend(event)
         court.observe(event)
@@ -82,7 +105,8 @@ def judge_stored(
         if own and is_over:
             notes.append(f"What any checks in {names} found is copied from the run's verdict.")
             summaries = {finding.summary for finding in own.findings}
-            doubts += [r for r in own.reasons if r not in summaries and _GATE_DOUBT not in r]
+            # The gate has just had its own say, perhaps with other limits.
+            doubts += [r for r in own.reasons if r not in summaries and not _OF_THE_GATE.search(r)]
         else:
             doubts.append(f"Any checks in {names} have not judged it. Pass each with --plugin.")
     return _with_doubts(court.verdict(), doubts), notes

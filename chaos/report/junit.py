@@ -51,7 +51,7 @@ def _case(suite: Element, group: str, name: str) -> Element:
 def _add_verdict(suite: Element, report: Report) -> None:
     case, result = _case(suite, "run", "verdict"), report.verdict.verdict
     case.set("time", f"{report.verdict.load_seconds:.3f}")
-    text = "\n".join([*report.why, *report.doubts, *report.notes])
+    text = "\n".join([*report.why, *report.remarks, *report.notes])
     if result == "pass":
         SubElement(case, "system-out").text = text
     else:

@@ -20,7 +20,7 @@ def _blocks(report: Report) -> Iterator[str]:
     yield f"## vllm-chaos: {report.title}"
     yield f"Soak of {_text(report.subject)}"
     yield " ".join(report.why)
-    if remarks := [*report.notes, *report.doubts]:
+    if remarks := [*report.notes, *report.remarks]:
         yield "\n".join(f"- {_code(remark)}" for remark in remarks)
     names, values, _ = zip(*report.figures, strict=True)
     yield _table(tables.Table("", list(names), [list(values)], has_figures=False))

@@ -87,6 +87,11 @@ class Report:
         doubts = [reason for reason in self.verdict.reasons if reason not in summaries]
         return [clipped(doubt, _LONGEST_TEXT) for doubt in doubts[:_MOST_DOUBTS]]
 
+    @property
+    def remarks(self) -> list[str]:
+        """What to bear in mind, whatever the verdict."""
+        return [*self.doubts, *self.verdict.continuity.lines()]
+
     @cached_property
     def command(self) -> str:
         return clipped(soak_command(self.started), _LONGEST_COMMAND)

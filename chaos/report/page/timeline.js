@@ -27,6 +27,12 @@
     bytes: (value) => (value < 1e9 ? `${short(value / 1e6)} MB` : `${short(value / 1e9)} GB`),
   };
 
+  const SCALES = {
+    seconds: { distr: 3, range: (plot, min, max) => uPlot.rangeLog(min ?? 0.01, max ?? 1, 10, true) },
+    // Not from zero, or a leak would look flat.
+    bytes: { range: (plot, min, max) => [min * 0.95, max * 1.05 || 1] },
+  };
+
   function duration(seconds) {
     let left = Math.round(seconds);
     const parts = Object.entries({ d: 86400, h: 3600, m: 60, s: 1 }).map(([unit, size]) => {
@@ -95,6 +101,7 @@
       label: name,
       stroke: color,
       width: 1.5,
+      pxAlign: 0,
       // Memory is sampled less often than the rest.
       ...(panel.unit === "bytes" && { gaps: longGaps }),
       points: name === "failed"
@@ -123,7 +130,7 @@
     const series = panel?.series ?? [{ name: "", values: data.times.map(() => null) }];
     const options = {
       width: holder.clientWidth,
-      height: panel ? 92 + 18 * hasTimeAxis : 28,
+      height: panel ? 96 + 18 * hasTimeAxis : data.marks.length ? 28 : 6,
       padding: [panel ? 8 : 4, 16, panel && !hasTimeAxis ? 8 : 0, 0],
       legend: { show: Boolean(panel), markers: { fill: (plot, at) => plot.series[at].stroke() } },
       cursor: {
@@ -134,7 +141,7 @@
       },
       scales: {
         x: { time: false, range: () => view },
-        y: isLog ? { distr: 3 } : { range: (plot, min, max) => [0, max * 1.1 || 1] },
+        y: SCALES[panel?.unit] ?? { range: (plot, min, max) => [0, max * 1.1 || 1] },
       },
       axes: [
         {
