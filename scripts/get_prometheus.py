@@ -1,6 +1,6 @@
 """Puts `prometheus` and `promtool` into the given folder, for the tests. It needs no root.
 
-They come from PATH, or else from Debian's package, or else from conda-forge's.
+They come from PATH, or else from Debian's package. conda-forge's has no promtool.
 """
 
 import shutil
@@ -36,16 +36,9 @@ def from_apt(scratch: Path) -> list[Path]:
     return [scratch / "usr" / "bin" / name for name in PROGRAMS]
 
 
-def from_conda_forge(scratch: Path) -> list[Path]:
-    channel = ["--override-channels", "-c", "conda-forge"]
-    _run(scratch, "micromamba", "create", "-qy", "-p", str(scratch / "env"), *channel, "prometheus")
-    return [scratch / "env" / "bin" / name for name in PROGRAMS]
-
-
 SOURCES: dict[str, Callable[[Path], list[Path]]] = {
     "PATH": on_path,
     "apt": from_apt,
-    "conda-forge": from_conda_forge,
 }
 
 

@@ -20,5 +20,4 @@ def test_the_installer_says_why_each_source_failed(tmp_path, monkeypatch):
     assert get_prometheus.install(tmp_path) == [
         "  PATH: prometheus was not found",
         "  apt: apt-get failed: E: No mirror.",
-        "  conda-forge: micromamba was not found",
     ]
