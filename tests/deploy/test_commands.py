@@ -1,6 +1,7 @@
 """The commands inside the files, run without a container against the mock."""
 
 import os
+import runpy
 import shutil
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 
 from chaos.run.folder import is_running
 from chaos.target.address import free_port
+from chaos.target.probe import SITE, private_directory, probe_environment
 from chaos.target.processes import is_alive
 from tests.deploy.files import DEPLOY, SERVICES, compose_command, step
 from tests.harness import clean_env, started, wait_until
@@ -59,6 +61,15 @@ def test_the_supervisor_bounds_its_log_and_ends_orphans(shared):
         orphan = (shared / "orphans").read_text().split()[0]
         wait_until(lambda: has_ended(int(orphan)))
         assert (shared / "server.log").read_text().startswith("fresh")
+
+
+def test_the_supervisor_switches_the_probe_on_as_probe_env_does(shared, monkeypatch):
+    monkeypatch.setenv("VLLM_PLUGINS", "mine")
+    monkeypatch.setenv("PYTHONPATH", "/mine")
+    env = runpy.run_path(str(shared / "supervise.py"))["server_environment"]()
+    env["PYTHONPATH"] = env["PYTHONPATH"].replace(str(shared / "probe/site"), str(SITE))
+    wanted = probe_environment(private_directory(str(shared / "sockets")), os.environ)
+    assert wanted.items() <= env.items()
 
 
 def has_ended(pid):
