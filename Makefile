@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # vLLM starts in about half the time with its bytecode compiled.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
 
-.PHONY: soak soak-mock test test-fast test-full lint constraints dashboards
+.PHONY: chromium soak soak-mock test test-fast test-full lint constraints dashboards
 
 soak: $(VENV)/.vllm
 	$(BIN)/vllm-chaos soak smoke --standin $(ARGS)
@@ -12,13 +12,13 @@ soak: $(VENV)/.vllm
 soak-mock: $(VENV)/.base
 	$(BIN)/vllm-chaos soak smoke $(ARGS) -- $(BIN)/vllm-chaos mock --port {port}
 
-test: $(VENV)/.vllm $(BIN)/promtool $(VENV)/validators lint
+test: $(VENV)/.vllm $(BIN)/promtool $(VENV)/validators chromium lint
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not restarts"
 
 test-fast: lint
 	$(BIN)/pytest -n 2 -m "not vllm and not slow"
 
-test-full: $(VENV)/.vllm $(BIN)/promtool $(VENV)/validators lint
+test-full: $(VENV)/.vllm $(BIN)/promtool $(VENV)/validators chromium lint
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: $(VENV)/.dev
@@ -41,6 +41,14 @@ $(BIN)/promtool: | $(BIN)/uv
 $(VENV)/validators: | $(BIN)/uv
 	-micromamba create -qy -p $(abspath $@) --override-channels -c conda-forge \
 		actionlint docker-compose kubernetes-client shellcheck
+
+# For the browser tests of the report, which skip without it. It never asks for a password.
+chromium:
+	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null \
+		|| { [ "$$(id -u)" = 0 ] && echo "Installing Chromium" && apt-get -qq update \
+			&& DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends \
+				chromium fonts-dejavu-core >/dev/null; } \
+		|| echo "Chromium is not on PATH, so the browser tests will be skipped."
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'

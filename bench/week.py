@@ -14,9 +14,13 @@ from math import sin, tau
 from pathlib import Path
 from random import Random
 
+import msgspec
+
 from chaos import __version__, events
+from chaos.checks.verdict import Verdict
 from chaos.histogram import Histogram
-from chaos.run.journal import Journal
+from chaos.report.files import write_after_run
+from chaos.run.journal import Journal, read_journal
 from chaos.run.load_link import TALLY_INTERVAL
 from chaos.scenario import Duration, Scenario
 from chaos.text import Redactor
@@ -140,22 +144,46 @@ def write_journal(folder: Path, days: float, requests: int) -> None:
     print(f"{count:,} events, {requests:,} requests in {days:g} days")
 
 
-def measure(folder: Path, days: float) -> bool:
+def timed(name: str, status: int, *arguments: str) -> list[tuple[str, float, int]]:
     began = time.monotonic()
-    command = [sys.executable, "-m", "chaos", "report", str(folder)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, _, usage = os.wait4(process.pid, 0)
-    seconds = time.monotonic() - began
-    stored = sum(path.stat().st_size for path in folder.glob("journal.sqlite*"))
+    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
+    _, ending, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(ending) != status:
+        sys.exit(f"{name} should have exited with {status}.")
+    return [
+        (f"{name}, seconds", time.monotonic() - began, MOST_SECONDS),
+        (f"{name}, CPU seconds", usage.ru_utime + usage.ru_stime, MOST_SECONDS),
+        (f"{name}, peak MB", usage.ru_maxrss * 1024 / MB, MOST_MEMORY_MB),
+    ]
+
+
+def write_as_a_run_does(folder: Path) -> None:
+    verdict = msgspec.json.decode((folder / "again" / "verdict.json").read_bytes(), type=Verdict)
+    write_after_run(folder, verdict, read_journal(folder / "journal.sqlite"))
+
+
+def measure(folder: Path, days: float) -> bool:
     figures = [
-        ("Journal, MB a day", stored / MB / days, MOST_JOURNAL_MB_A_DAY),
-        ("Report, seconds", seconds, MOST_SECONDS),
-        ("Report, CPU seconds", usage.ru_utime + usage.ru_stime, MOST_SECONDS),
-        ("Report, peak memory in MB", usage.ru_maxrss * 1024 / MB, MOST_MEMORY_MB),
+        (
+            "Journal, MB a day",
+            (folder / "journal.sqlite").stat().st_size / MB / days,
+            MOST_JOURNAL_MB_A_DAY,
+        ),
+        *timed(
+            "The report command",
+            1,
+            "-m",
+            "chaos",
+            "report",
+            str(folder),
+            "--out",
+            str(folder / "again"),
+        ),
+        *timed("At the end of a run", 0, __file__, "--end-of-run", str(folder)),
         ("report.html, MB", (folder / "report.html").stat().st_size / MB, MOST_REPORT_MB),
     ]
     for name, value, limit in figures:
-        print(f"{name:28}{value:8.1f}  (limit {limit}){'  MISSED' * (value >= limit)}")
+        print(f"{name:36}{value:8.1f}  (limit {limit}){'  MISSED' * (value >= limit)}")
     return all(value < limit for _, value, limit in figures)
 
 
@@ -164,7 +192,11 @@ def main() -> None:
     parser.add_argument("--days", type=float, default=7)
     parser.add_argument("--requests", type=int, default=100_000_000)
     parser.add_argument("--keep", type=Path, help="Keep the run here, or use the one that is.")
+    parser.add_argument("--end-of-run", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.end_of_run:
+        write_as_a_run_does(options.end_of_run)
+        return
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         if not (folder / "journal.sqlite").exists():

@@ -31,9 +31,9 @@ def rebuild(run: str, terms: Terms, out: str | None, wait: bool) -> int:
         # Had it ended meanwhile, its final report might just have been replaced by this one.
         if not was_running or is_running(folder):
             break
-    print_verdict(report.verdict, folder)
-    for line in *report.notes, f"Report: {target / 'report.html'}":
-        print(printable(line))
+    print_verdict(report.verdict, folder, reports=target)
+    for note in report.notes:
+        print(note)
     return EXIT_STATUS[report.verdict.verdict]
 
 

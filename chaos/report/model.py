@@ -76,10 +76,10 @@ class Report:
             count = len(self.failing)
             return [f"{counted(count, 'finding')} fail{'s' * (count == 1)} this run."]
         if self.verdict.verdict == "inconclusive":
-            return ["Nothing failed, but a pass would mean little."]
+            return ["No finding fails this run, but a pass would mean little."]
         if self.verdict.preflight:
             return ["The scenario can run. A preflight says nothing about a release."]
-        return ["Nothing failed.", *strength_lines(self.verdict.strength)]
+        return ["No finding fails this run.", *strength_lines(self.verdict.strength)]
 
     @property
     def doubts(self) -> list[str]:

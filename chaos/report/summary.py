@@ -26,8 +26,10 @@ from chaos.text import printable
 _MOST_FINDINGS_SHOWN = 25
 
 
-def print_verdict(verdict: Verdict, folder: Path, outlook: Sequence[str] = ()) -> None:
-    """A preflight shows its `outlook` in place of the figures."""
+def print_verdict(
+    verdict: Verdict, folder: Path, outlook: Sequence[str] = (), reports: Path | None = None
+) -> None:
+    """A preflight shows its `outlook` in place of the figures. `reports` defaults to `folder`."""
     console = plain_console()
     console.print()
     for line in outlook or _figures(verdict):
@@ -48,6 +50,8 @@ def print_verdict(verdict: Verdict, folder: Path, outlook: Sequence[str] = ()) -
     for reason in verdict.reasons:
         if reason not in shown:
             console.print(f"  {printable(reason)}")
+    if (page := (reports or folder) / "report.html").is_file():
+        console.print(f"Report: {printable(str(page))}")
     console.print(f"Run folder: {printable(str(folder))}")
 
 

@@ -74,7 +74,8 @@
           const top = bbox.top + (kind === "fault" ? 0 : row);
           ctx.fillRect(left, top + pixel, Math.max(width, least), row - 2 * pixel);
         } else if (kind !== "fault" || width >= 2 * pixel) {
-          // Hundreds of hairlines would hide the data.
+          // Hundreds of hairlines would hide the data. An outage's tint replaces its fault's.
+          ctx.clearRect(left, bbox.top, Math.max(width, least), bbox.height);
           ctx.fillRect(left, bbox.top, Math.max(width, least), bbox.height);
         }
       }
@@ -124,7 +125,7 @@
     const axis = {
       stroke: css("muted"),
       font: `11.5px ${css("sans")}`,
-      grid: { stroke: "#eceef3", width: 1 },
+      grid: { show: Boolean(panel), stroke: "#eceef3", width: 1 },
       ticks: { show: false },
     };
     const series = panel?.series ?? [{ name: "", values: data.times.map(() => null) }];
@@ -154,8 +155,8 @@
         {
           ...axis,
           size: 62,
-          space: 24,
-          grid: { ...axis.grid, show: Boolean(panel), ...(isLog && { filter: decades }) },
+          space: 18,
+          grid: { ...axis.grid, ...(isLog && { filter: decades }) },
           ...(isLog && { filter: decades }),
           values: (plot, ticks) => ticks.map((tick) => (panel && tick != null ? format(tick) : "")),
         },

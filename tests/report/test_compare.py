@@ -1,0 +1,151 @@
+"""`vllm-chaos compare`."""
+
+import json
+from itertools import count
+
+import pytest
+
+from chaos import events
+from chaos.scenario import Waiver, WorkloadChoice
+from tests.checks.story import incident
+from tests.cli.test_commands import invoke
+from tests.report.runs import HOSTILE, MadeUpRun
+
+
+@pytest.fixture
+def compare(tmp_path):
+    numbers = count()
+
+    def run(old, new, *options, ending="completed"):
+        before = old.save(tmp_path / f"run-{next(numbers)}")
+        after = new.save(tmp_path / f"run-{next(numbers)}", ending)
+        result = invoke("compare", before, after, "--json", *options)
+        assert result.output, result.exception
+        found = json.loads(result.output)
+        found["fates"] = {fate["signature"]: fate for fate in found["findings"]}
+        found["regressed"] = {one["name"] for one in found["changes"] if one["regression"]}
+        return found | {"status": result.exit_code}
+
+    return run
+
+
+def test_a_new_error_is_a_regression_and_a_new_warning_only_when_strict(compare):
+    def warned():
+        return MadeUpRun().load(20).trouble("odd", severity="warning")
+
+    assert compare(MadeUpRun().load(20), MadeUpRun().load(20).die())["status"] == 1
+    assert compare(MadeUpRun().load(20), warned())["status"] == 0
+    assert compare(MadeUpRun().load(20), warned(), "--strict")["status"] == 1
+    waived = MadeUpRun(waivers=[Waiver("*", "Known.")]).load(60).die().load(4)
+    assert compare(MadeUpRun().load(20), waived)["status"] == 0
+
+
+@pytest.mark.parametrize("failures", [1, 500])
+def test_one_occasion_is_fixed_only_after_three_times_the_requests(failures, compare):
+    def old():
+        return MadeUpRun().load(40, requests=500).load(2, failing="f", failures=failures)
+
+    short = compare(old(), MadeUpRun().load(80, requests=500))["fates"]["f"]
+    assert short["status"] == "not seen"
+    needed = int(short["remark"].split()[6].replace(",", ""))
+    assert 20_000 + needed == pytest.approx(3 * (10_020 + failures), rel=0.002)
+    assert compare(old(), MadeUpRun().load(130, requests=500))["fates"]["f"]["status"] == "fixed"
+
+
+def test_a_steady_defect_is_soon_fixed_unless_the_new_run_could_not_show_it(compare):
+    def old(**scenario):
+        run = MadeUpRun(**scenario).load(40, failing="f", failures=5)
+        return run.tell(events.Logged(run.now, incident("exception", run.now)))
+
+    assert compare(old(), MadeUpRun().load(4))["fates"]["f"]["status"] == "fixed"
+    fates = compare(old(), MadeUpRun(sees=()).load(400))["fates"]
+    assert fates["f"]["status"] == "fixed"
+    assert "skipped its check" in fates["exception:KeyError"]["remark"]
+    other = MadeUpRun(workloads=[WorkloadChoice("tools")]).load(400)
+    assert compare(old(), other)["fates"]["f"]["remark"] == "The new run went without chat."
+
+
+def test_what_a_fault_provoked_is_counted_by_firing(compare):
+    def run(*hanging):
+        made = MadeUpRun().load(4)
+        for clients in hanging:
+            made.kill(clients_waiting=clients).load(4)
+        return made
+
+    name = "aftermath:clients-left-hanging@kill-engine"
+    fate = compare(run(16, 0, 0), run(0, 0).load(400))["fates"][name]
+    assert fate["remark"] == "Ruling out the old rate takes 7 more firings of kill-engine."
+    assert compare(run(16, 0, 0), run(*[0] * 9))["fates"][name]["status"] == "fixed"
+
+
+@pytest.mark.parametrize(("failures", "status"), [(5, "as before"), (15, "more often")])
+def test_a_known_error_regresses_by_being_more_frequent(failures, status, compare):
+    old, new = (MadeUpRun().load(60, failing="f", failures=n) for n in (5, failures))
+    found = compare(old, new)
+    assert (found["fates"]["f"]["status"], found["status"]) == (status, int(failures > 5))
+
+
+def test_a_slower_server_is_a_regression_unless_the_load_differs(compare):
+    found = compare(MadeUpRun().load(200), MadeUpRun().load(200, gap=0.06, requests=10))
+    slower = {f"Between tokens, {figure}" for figure in ("mean", "p95", "p99")}
+    assert found["regressed"] == {*slower, "Chunks a second, per server"}
+    assert found["warnings"] == []
+    found = compare(MadeUpRun(users=8).load(60), MadeUpRun(users=64).load(60, gap=0.06))
+    assert found["status"] == 0
+    assert "The runs differ in users: 8 before, 64 now." in found["warnings"]
+
+
+def test_crossing_the_bound_of_a_bucket_is_no_regression(compare):
+    found = compare(MadeUpRun().load(200, gap=0.0197), MadeUpRun().load(200, gap=0.0203))
+    p95 = next(change for change in found["changes"] if change["name"] == "Between tokens, p95")
+    assert p95["new"] > 1.4 * p95["old"]
+    assert found["status"] == 0
+
+
+def test_a_slow_spell_is_no_regression_though_thousands_of_samples_have_it(compare):
+    found = compare(MadeUpRun().load(240), MadeUpRun().load(100).load(40, gap=0.07).load(100))
+    mean = next(change for change in found["changes"] if change["name"] == "Between tokens, mean")
+    assert mean["new"] > 1.25 * mean["old"]
+    assert found["status"] == 0
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "regressed"),
+    [
+        ([10, 11, 10, 9], [20, 21, 19, 20], True),
+        ([10, 30, 9], [25, 14, 31], False),
+        ([9], [90], False),
+    ],
+)
+def test_recovery_needs_several_firings_that_agree(before, after, regressed, compare):
+    old, new = MadeUpRun().load(4), MadeUpRun().load(4)
+    for run, times in (old, before), (new, after):
+        for takes in times:
+            run.kill(takes).load(4)
+    assert bool(compare(old, new)["regressed"]) == regressed
+
+
+def test_a_leak_is_compared_by_its_slope(compare):
+    def run(leak, seed):
+        return MadeUpRun(seed=seed).load(500, leak=leak)
+
+    assert compare(run(3000, 1), run(3000, 2))["status"] == 0
+    found = compare(run(3000, 1), run(9000, 2))
+    (change,) = (change for change in found["changes"] if change["regression"])
+    assert change["difference"][1] < 6e6 < change["difference"][2]
+    assert compare(run(3000, 1), run(0, 2))["fates"]["leak:memory:api"]["status"] == "fixed"
+
+
+def test_a_killed_run_shows_nothing_either_way(compare):
+    assert compare(MadeUpRun().load(20), MadeUpRun().load(20), ending=None)["status"] == 3
+
+
+def test_the_table_has_intervals_and_keeps_text_harmless(tmp_path):
+    old = MadeUpRun(model=HOSTILE).load(40).save(tmp_path / "old")
+    new = MadeUpRun().load(40, gap=0.05).trouble(HOSTILE, HOSTILE).save(tmp_path / "new")
+    shown = invoke("compare", old, new).output
+    (row,) = (line for line in shown.splitlines() if line.startswith("Between tokens, mean"))
+    assert row.split()[3:9] == ["25", "ms", "50", "ms", "+25", "ms"]
+    assert row.endswith("ms)  REGRESSION")
+    assert "\x1b" not in shown
+    assert "\n# Heading" not in shown

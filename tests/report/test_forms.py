@@ -1,0 +1,145 @@
+"""junit.xml, summary.md, the page's data, and the live view."""
+
+import json
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from rich.console import Console
+
+from chaos import events
+from chaos.checks.court import Court
+from chaos.options import Options, ServerOptions
+from chaos.report import marks, timeline
+from chaos.report.commands import soak_words
+from chaos.report.progress import Progress
+from chaos.report.status import Status
+from tests.cli.test_commands import invoke
+from tests.report.runs import HOSTILE, MadeUpRun
+
+
+def reported(run, tmp_path, **how):
+    folder = run.save(tmp_path / "run", **how)
+    result = invoke("report", folder)
+    assert "Report: " in result.output, result.exception
+    return folder, result
+
+
+def chart_of(folder):
+    page = (folder / "report.html").read_text()
+    chart = json.loads(re.search(r'type="application/json">(.*?)</script>', page)[1])
+    series = {one["name"]: one["values"] for panel in chart["panels"] for one in panel["series"]}
+    return chart, series
+
+
+def test_hostile_text_stays_text_in_xml_markdown_and_the_terminal(tmp_path):
+    run = MadeUpRun(model=HOSTILE).load(10).trouble(HOSTILE, HOSTILE, [HOSTILE]).die(HOSTILE)
+    run.tell(events.Skipped(run.now, "fault", HOSTILE, HOSTILE))
+    folder, result = reported(run, tmp_path)
+    assert not re.search("[\x1b\x00\u202e]", result.output)
+    failures = ElementTree.parse(folder / "junit.xml").findall(".//failure")
+    assert sum("<img src=x onerror=alert(1)> ]]>" in failure.text for failure in failures) == 2
+    page = MarkdownIt("commonmark").enable("table").render((folder / "summary.md").read_text())
+    assert "onerror" in page
+    assert not re.search("<(script|img|a|h1)", page)
+    assert not re.search("@team|http:|onerror", re.sub("<code>.*?</code>", "", page))
+
+
+@pytest.mark.parametrize(
+    ("severity", "ending", "failures", "errors"),
+    [("warning", "completed", 0, 0), ("error", "completed", 2, 0), ("warning", "stopped", 0, 1)],
+)
+def test_junit_is_red_exactly_when_the_run_is_no_pass(severity, ending, failures, errors, tmp_path):
+    run = MadeUpRun().load(10).trouble("odd", severity=severity)
+    folder, result = reported(run, tmp_path, ending=ending)
+    suite = ElementTree.parse(folder / "junit.xml").find("testsuite")
+    assert (int(suite.get("failures")), int(suite.get("errors"))) == (failures, errors)
+    assert (len(suite.findall(".//failure")), len(suite.findall(".//error"))) == (failures, errors)
+    assert bool(result.exit_code) == bool(failures + errors)
+    assert suite.find("testcase[@name='odd']") is not None
+
+
+def test_a_finding_offers_its_bundle_on_its_replica_or_else_the_seed(tmp_path):
+    run = MadeUpRun(replicas=2).load(10).trouble("plain").trouble("saved", replica=1)
+    run.tell(events.BundleSaved(run.now, "saved", "bundles/a b.json"), replica=1)
+    folder, result = reported(run, tmp_path)
+    texts = [f.text for f in ElementTree.parse(folder / "junit.xml").findall(".//failure")]
+    assert "vllm-chaos soak made-up --url http://127.0.0.1:1 --seed 7" in texts[1]
+    assert f"vllm-chaos replay '{folder}/bundles/a b.json' --url http://127.0.0.1:2" in texts[2]
+    assert "Replica http://127.0.0.1:2: fail (100 ok" in result.output
+    assert "ERROR saved on http://127.0.0.1:2" in result.output
+
+
+def test_the_command_has_every_server_and_no_header_value():
+    options = Options(url="a", more_servers=[ServerOptions("b")], header=["Key: abc"], strict=True)
+    assert soak_words(options, []) == [
+        *("--url", "a", "--strict", "--header", "Key: [redacted]", "--url", "b")
+    ]
+
+
+def test_the_files_stay_small_however_much_goes_wrong(tmp_path):
+    run = MadeUpRun(replicas=2).load(4)
+    for number in range(400):
+        evidence = [f"{part}" + '"' * 8000 for part in range(3)]
+        run.trouble(f"{number}" + '"' * 900, f"{number}" + '"' * 900, evidence, replica=number % 2)
+    folder, _ = reported(run, tmp_path)
+    assert (folder / "report.html").stat().st_size < 6e6
+    assert (folder / "summary.md").stat().st_size < 65_000
+    assert "100 more are in verdict.json" in (folder / "report.html").read_text()
+
+
+def test_a_long_timeline_is_thinned_and_keeps_its_rates_and_rare_events(tmp_path, monkeypatch):
+    monkeypatch.setattr(timeline, "MOST_BUCKETS", 20)
+    monkeypatch.setattr(marks, "MOST_OF_A_KIND", 10)
+    run = MadeUpRun(replicas=2).load(100).load(2, failing="once").load(298)
+    for number in range(50):
+        at = 101 + 8 * number
+        run.tell(
+            events.FaultFired(at, number, "f"), events.FaultEnded(at + 1, number, "f", "", True)
+        )
+    chart, series = chart_of(reported(run, tmp_path)[0])
+    assert 10 <= len(chart["times"]) <= 20
+    assert set(series["ok"]) == {20}
+    assert sum(map(bool, series["failed"])) == 1
+    counts = [re.search(r"(\d+) times", mark["label"]) for mark in chart["marks"]]
+    assert len(counts) <= 10
+    assert sum(int(count[1]) if count else 1 for count in counts) == 50
+
+
+def test_faults_deaths_and_a_gap_are_marked(tmp_path):
+    run = MadeUpRun().load(10).kill().load(10).die().load(10).resume(600).load(10)
+    folder, _ = reported(run, tmp_path)
+    chart, series = chart_of(folder)
+    assert {mark["kind"]: (round(mark["began"]), mark["ended"]) for mark in chart["marks"]} == {
+        "fault": (10, 20),
+        "injected": (10, 20),
+        "unplanned": (30, 40),
+        "gap": (50, 650),
+    }
+    assert series["ok"][-7:] == [10, None, 10, 10, 10, 10, 10]
+    assert "nothing was observed for 10m" in (folder / "summary.md").read_text()
+
+
+def test_the_live_view_covers_every_replica(capsys):
+    run = (
+        MadeUpRun(replicas=2).load(20).trouble("[bold]\x1b[2J", replica=1).trouble("[bold]\x1b[2J")
+    )
+    run.load(12).tell(events.FaultFired(run.now, 1, "freeze"), replica=1)
+    court = Court()
+    status, progress = Status(court, lambda: 300), Progress(court, lambda: 300, Path("run"), "")
+    for event in run.events:
+        progress.announce(event, court.observe(event))
+        if isinstance(event, events.Tally):
+            status.note(event)
+    said = capsys.readouterr().out
+    assert said.count("New error finding") == 2
+    assert "[http://127.0.0.1:2] Fault freeze" in said
+    Console(width=100).print(status.panel())
+    panel = capsys.readouterr().out
+    for shown in panel, status.line():
+        for words in "10m left", "16 in flight, 20.0 requests/s", "640 ok", "2 errors":
+            assert words in shown
+        assert "freeze (http://127.0.0.1:2)" in shown
+    assert r"error x1 [bold]\x1b[2J on http://127.0.0.1:2" in panel

@@ -1,0 +1,85 @@
+"""report.html in a real browser."""
+
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.cli.test_commands import invoke
+from tests.report.runs import HOSTILE, MadeUpRun
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.xdist_group("chromium"),
+    pytest.mark.skipif(not CHROMIUM, reason="No chromium on PATH: apt-get install chromium"),
+]
+# The pixels of the first chart, which holds the marks, that are as red as an unplanned death.
+RED_PIXELS = """() => {
+  const canvas = document.querySelector("canvas");
+  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  return data.filter((red, at) => at % 4 == 0 && red > 200 && data[at + 1] < 60).length;
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def page(browser, tmp_path):
+    """Of a run with hostile text everywhere. It must load nothing else, and raise nothing."""
+    run = MadeUpRun(model=HOSTILE).load(200).kill().load(200).die(HOSTILE).load(180)
+    folder = run.trouble(HOSTILE, HOSTILE, [HOSTILE]).save(tmp_path / "run")
+    invoke("report", folder)
+    url, page = (folder / "report.html").as_uri(), browser.new_page()
+    page.set_viewport_size({"width": 1200, "height": 1100})
+    loaded, complaints = [], []
+    page.on("request", lambda request: loaded.append(request.url))
+    page.on("console", lambda said: complaints.extend([said.text] * (said.type == "error")))
+    for kind in "pageerror", "dialog":
+        page.on(kind, lambda complaint: complaints.append(str(complaint)))
+    page.goto(url)
+    yield page
+    page.close()
+    assert (loaded, complaints) == ([url], [])
+
+
+def test_the_verdict_and_its_cause_show_and_hostile_text_stays_text(page):
+    expect(page.locator("h1")).to_have_text("FAIL 2 findings fail this run.")
+    death = page.locator("#finding-1")
+    expect(death).to_contain_text("Root causeKeyError: </script><script>document.title=")
+    expect(death.locator("pre.command")).to_contain_text("--seed 7")
+    expect(page.get_by_role("row", name="kill-engine 1 100ms 10s")).to_be_visible()
+    assert page.title().startswith("FAIL")
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
+    page.set_viewport_size({"width": 400, "height": 800})
+    page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_the_timeline_zooms_and_names_what_is_pointed_at(page):
+    charts = page.locator("#charts")
+    expect(charts).to_have_attribute("data-view", "0 600")
+    expect(charts.locator("canvas")).to_have_count(5)
+    narrow = page.wait_for_function(RED_PIXELS).json_value()
+    box = charts.locator(".u-over").nth(2).bounding_box()
+
+    def point_at(second):
+        page.mouse.move(box["x"] + box["width"] * second / 600, box["y"] + 20, steps=3)
+
+    point_at(415)
+    expect(page.locator("#pointed")).to_contain_text("Engine death (unplanned): KeyError for 10s")
+    point_at(380)
+    expect(charts.locator(".u-legend").nth(1)).to_contain_text("ok10")
+    page.mouse.down()
+    point_at(440)
+    page.mouse.up()
+    expect(charts).to_have_attribute("data-view", re.compile("(379|38[01]) (439|44[01])"))
+    page.wait_for_function(f"() => ({RED_PIXELS})() > {5 * narrow}")
+    page.get_by_role("button", name="Whole run").click()
+    expect(charts).to_have_attribute("data-view", "0 600")
+    page.locator("#finding-1 a[data-at]").click()
+    expect(charts).to_have_attribute("data-view", "389 449")
