@@ -13,7 +13,7 @@ import pytest
 
 from chaos.run.folder import is_running
 from chaos.target.address import free_port
-from chaos.target.probe import SITE, private_directory, probe_environment
+from chaos.target.probe import SITE, probe_environment
 from chaos.target.processes import is_alive
 from tests.deploy.files import DEPLOY, SERVICES, compose_command, step
 from tests.harness import clean_env, started, wait_until
@@ -68,8 +68,9 @@ def test_the_supervisor_switches_the_probe_on_as_probe_env_does(shared, monkeypa
     monkeypatch.setenv("PYTHONPATH", "/mine")
     env = runpy.run_path(str(shared / "supervise.py"))["server_environment"]()
     env["PYTHONPATH"] = env["PYTHONPATH"].replace(str(shared / "probe/site"), str(SITE))
-    wanted = probe_environment(private_directory(str(shared / "sockets")), os.environ)
+    wanted = probe_environment(shared / "sockets", os.environ)
     assert wanted.items() <= env.items()
+    assert (shared / "sockets").stat().st_mode & 0o777 == 0o700
 
 
 def has_ended(pid):
