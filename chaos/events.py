@@ -286,6 +286,9 @@ class Trouble(Struct, omit_defaults=True):
     summary: str
     count: int = 1
     evidence: list[str] = []
+    # The first of them, and when it ended.
+    request: str = ""
+    at: float = 0.0
 
 
 class Effort(Struct, omit_defaults=True):

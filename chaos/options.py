@@ -28,6 +28,8 @@ HELP = {
     "resume": "Carry on the run in --out, or start it if there is none.",
     "strict": "Warnings fail the run too.",
     "fail_fast": "Stop at the first finding that fails the run.",
+    "until": "Stop at the first finding with this signature. * and ? are wildcards.",
+    "omit_prompts": "Keep the text of your own prompts out of bundles.",
     "baseline": "An earlier run's folder. Errors that it had as often become warnings.",
     "on_exit": "A command to run however the run ends.",
     "workloads": "Comma-separated workloads, each NAME or NAME=WEIGHT.",
@@ -88,6 +90,8 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     master_address: str | None = None
     strict: bool = False
     fail_fast: bool = False
+    until: str | None = None
+    omit_prompts: bool = False
     baseline: str | None = None
     on_exit: str | None = None
     workloads: str | None = None

@@ -1,6 +1,7 @@
 """What a check is."""
 
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
@@ -93,6 +94,11 @@ class Check:
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda f: (f.waived, f.severity != "error", f.first_at))
+
+
+def matches(signature: str, pattern: str) -> bool:
+    """Whichever fault was active, since the same cause may come with another or with none."""
+    return fnmatchcase(signature.partition("@")[0], pattern.partition("@")[0])
 
 
 def provoked_by(signature: str, fault: str | None) -> str:

@@ -162,6 +162,8 @@ class Settler:
         trouble = self._troubles.setdefault(
             name, Trouble(name, symptom.check, symptom.severity, symptom.summary, count=0)
         )
+        if not trouble.count:
+            trouble.request, trouble.at = attempt.name, round(attempt.ended, 4)
         trouble.count += 1
         if given[name] < MOST_EVIDENCE:
             given[name] += 1

@@ -12,6 +12,7 @@ from chaos.cli.listing import list_parts
 from chaos.cli.mock import mock
 from chaos.cli.probe_env import probe_env
 from chaos.cli.report import report
+from chaos.cli.repro import replay, shrink
 from chaos.cli.soak import SoakCommand, soak
 from chaos.cli.standin import standin
 from chaos.cli.tool_server import tool_server
@@ -30,6 +31,8 @@ app.command(cls=SoakCommand)(soak)
 app.command()(worker)
 app.command()(watch)
 app.command()(triage)
+app.command(cls=SoakCommand)(replay)
+app.command(cls=SoakCommand)(shrink)
 app.command()(report)
 app.command()(compare)
 app.command("list")(list_parts)

@@ -63,6 +63,8 @@ def soak(
     resume: Annotated[bool, _option("resume")] = False,
     strict: Annotated[bool, _option("strict")] = False,
     fail_fast: Annotated[bool, _option("fail_fast")] = False,
+    until: Annotated[Text, _option("until", "SIGNATURE")] = None,
+    omit_prompts: Annotated[bool, _option("omit_prompts")] = False,
     baseline: Annotated[Text, _option("baseline", "RUN")] = None,
     on_exit: Annotated[Text, _option("on_exit", "COMMAND")] = None,
     allow_disruption: Annotated[bool, _option("allow_disruption")] = False,

@@ -12,6 +12,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from chaos import clock
+from chaos.checks.base import matches
 from chaos.checks.verdict import Verdict
 from chaos.config.settings import Settings
 from chaos.errors import UsageError
@@ -20,6 +21,7 @@ from chaos.plugins import describe
 from chaos.report.files import write_after_run
 from chaos.report.outlets import Outlets
 from chaos.report.progress import Progress
+from chaos.run.bundler import Bundler
 from chaos.run.folder import RunFolder
 from chaos.run.journal import Journal, read_journal
 from chaos.run.lane import Lane
@@ -48,6 +50,7 @@ class Conductor:
         self._socket, self._locust_end = socket.socketpair() if channel is None else (channel, None)
         self._locust: Child | None = None
         self._lanes: list[Lane] = []
+        self._bundlers: list[Bundler] = []
         self._linger: Callable[[], None] = lambda: None
         self._course = anyio.CancelScope()
         self._ending: tuple[Ending, str] | None = None
@@ -108,9 +111,10 @@ class Conductor:
             lane = Lane(settings, recorder, channel, self._locust_end, folder, guardian, parts)
             lane.soak.may_load = self._are_all_ready
             self._lanes.append(lane)
+            self._bundlers.append(Bundler(lane, folder.path))
         self._progress = Progress(court, self._elapsed, folder.path, outlets.url)
         for recorder in recorders:
-            recorder.listeners += [outlets.observe, self._progress.announce, self._fail_fast]
+            recorder.listeners += [outlets.observe, self._progress.announce, self._stop_early]
 
     async def _run(self, signals: AsyncIterator[signal.Signals]) -> None:
         self._journal.reopen()
@@ -121,6 +125,8 @@ class Conductor:
                 background.start_soon(self._stop_on_signal, signals)
                 for lane in self._lanes:
                     await lane.begin(background)
+                for bundler in self._bundlers:
+                    background.start_soon(bundler.keep_saving)
                 self._start_load(background)
                 with self._course:
                     async with anyio.create_task_group() as courses:
@@ -129,6 +135,8 @@ class Conductor:
                 for link in links:
                     link.set_pace(0, abandon=True)
                 await until(lambda: all(link.is_drained for link in links), 5)
+                for bundler in self._bundlers:
+                    await bundler.catch_up(at_the_end=True)
                 background.cancel_scope.cancel()
         except ExceptionGroup as group:
             self._note_crash(group)
@@ -138,6 +146,8 @@ class Conductor:
                 self._note_error("journal", self._journal.failure)
             for lane in self._lanes:
                 lane.record_end(self._ending or ("broke", "it never began."))
+            for bundler in self._bundlers:
+                bundler.finish()
             await self._stop_processes()
 
     def _start_load(self, background: TaskGroup) -> None:
@@ -173,11 +183,14 @@ class Conductor:
         self._ending = self._ending or (ending, detail)
         self._course.cancel()
 
-    def _fail_fast(self, *_: object) -> None:
+    def _stop_early(self, *_: object) -> None:
         if self._settings.scenario.gate.fail_fast and any(
             judge.failing(judge.findings()) for judge in self._court.judges
         ):
             self._stop("stopped", "it was to stop at its first failure.")
+        awaited = self._settings.options.until
+        if awaited and any(matches(f.signature, awaited) for f in self._court.findings()):
+            self._stop("stopped", "the finding that --until names had come.")
 
     async def _stop_on_signal(self, signals: AsyncIterator[signal.Signals]) -> None:
         async for received in signals:

@@ -65,6 +65,10 @@ class Injector:
                     self._active += 1
                     group.start_soon(self._fire, choice)
 
+    async def fire_now(self, choice: FaultChoice) -> None:
+        self._active += 1
+        await self._fire(choice)
+
     @asynccontextmanager
     async def holding_fire(self) -> AsyncIterator[None]:
         """Waits for the faults that are active, and lets no other begin."""

@@ -11,7 +11,7 @@ from chaos.config.endpoint import hide_keys
 from chaos.config.settings import Settings
 from chaos.events import Ending, RunEnded, RunResumed, RunStarted, Skipped
 from chaos.report.commands import soak_words
-from chaos.run.companions import Companions
+from chaos.run.companions import Companions, MakeSoak
 from chaos.run.folder import RunFolder
 from chaos.run.key_file import KeyFile
 from chaos.run.load_channel import LoadChannel
@@ -38,6 +38,7 @@ class Lane:
         folder: RunFolder,
         guardian: Guardian,
         parts: ExitStack,
+        course: MakeSoak = Soak,
     ) -> None:
         """A workload's companion may take `locust_end`, to be the load in Locust's place."""
         self.recorder = recorder
@@ -58,7 +59,7 @@ class Lane:
         other_load = companions.take_over(locust_end) if locust_end else None
         self.needs_locust = other_load is None
         handles = (*companions.handles, probe)
-        soak = self.soak = (other_load or Soak)(
+        soak = self.soak = (other_load or course)(
             settings, self.server, guardian, recorder, self.log, link, pulse, handles
         )
         link.load_seconds = lambda: soak.run_clock.elapsed

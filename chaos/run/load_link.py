@@ -1,6 +1,6 @@
 """The load on one server, as the conductor steers it and hears of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from itertools import count
 
 import anyio
@@ -79,17 +79,22 @@ class LoadLink:
         if not self.has_reported:
             raise UsageError("Locust did not start. See locust.log in the run folder.")
 
-    async def ask(self, question: wire.AnyQuestion) -> list[wire.Reply]:
+    async def ask(
+        self, question: wire.AnyQuestion, limit: float = _REPLY_LIMIT
+    ) -> list[wire.Reply]:
         """The reply of every worker that gives one in time. The question gets its number here."""
         number = question.number = next(self._question_numbers)
         replies = self._replies[number] = {}
         asked = set(self.roster.present)
         try:
             self.send(question)
-            await until(lambda: asked & self.roster.present.keys() <= replies.keys(), _REPLY_LIMIT)
+            await until(lambda: self._has_heard_all(asked, replies.keys()), limit)
             return list(replies.values())
         finally:
             del self._replies[number]
+
+    def _has_heard_all(self, asked: set[int | None], heard: Set[int | None]) -> bool:
+        return self.channel.is_closed or asked & self.roster.present.keys() <= heard
 
     async def keep_tallying(self) -> None:
         tallied_at = ticked_at = clock.now()

@@ -21,7 +21,7 @@ async def make_plan(
 ) -> tuple[Plan, Selection, str | None]:
     """Also returns the server's version, if it states one."""
     scenario, api = settings.scenario, reach.api
-    why_protected = await _why_protected(reach)
+    protection = await why_protected(reach)
     kinds = [WORKLOADS[choice.name] for choice in scenario.workloads]
     wanted = [name for kind in kinds for name in (*kind.needs, *kind.uses, *kind.adapts_to)]
     fit = await find_fit(api, scenario.timeouts, context_length, wanted)
@@ -29,7 +29,7 @@ async def make_plan(
         # It may have declined the trial's tool, but it never writes a broken call.
         fit.features.add("strict-auto")
         fit.lacks.pop("strict-auto", None)
-    selection = select(settings, fit, reach, why_protected)
+    selection = select(settings, fit, reach, protection)
     _skip_parts(selection, fit)
     plan = Plan(
         endpoint=replace(settings.endpoint, headers=api.headers),
@@ -45,8 +45,7 @@ async def make_plan(
     )
     # A workload that cannot be set up says so here, and not from inside Locust.
     Mix(plan.workloads, plan.profile, plan.seed)
-    version = (await api.get("/version")).json().get("version")
-    return plan, selection, version[:100] if isinstance(version, str) else None
+    return plan, selection, await api.version()
 
 
 def _skip_parts(selection: Selection, fit: Fit) -> None:
@@ -78,7 +77,8 @@ def _profile(settings: Settings, model: str, fit: Fit) -> Profile:
     )
 
 
-async def _why_protected(reach: Reach) -> str | None:
+async def why_protected(reach: Reach) -> str | None:
+    """Why nothing that could take the server down may run unasked."""
     if reach.server.is_launched:
         return None
     if not is_local(reach.api.url):

@@ -51,9 +51,9 @@ class Roster:
         if batch.last_progress:
             batch.last_progress += offset
 
-    def offset(self, worker: int | None) -> float:
-        """What to add to that worker's times."""
-        return self._members[worker].offset
+    def offset(self, worker: int | None) -> float | None:
+        """What to add to that worker's times, if it is still known."""
+        return self._members[worker].offset if worker in self._members else None
 
     def call(self, roll: wire.Roll) -> Counter[str]:
         """Returns the requests, by workload, that went down with workers that are gone."""
@@ -67,8 +67,11 @@ class Roster:
 
     def write_off(self) -> Counter[str]:
         """At the end: the requests that never came to one."""
-        members, self._members = self._members, {}
-        return sum((Counter(member.latest.open) for member in members.values()), Counter())
+        lost: Counter[str] = Counter()
+        for member in self._members.values():
+            lost.update(member.latest.open)
+            member.latest.open = {}
+        return lost
 
     def shares(self, pace: wire.Pace) -> dict[int | None, tuple[int | None, float | None]]:
         """Users and rate for each worker, in proportion to the users that Locust gave it."""

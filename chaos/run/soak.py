@@ -38,6 +38,7 @@ from chaos.watch.pulse import Pulse
 from chaos.watch.quiet import QuietProof
 from chaos.watch.recorder import Recorder, until
 from chaos.watch.resources import watch_resources
+from chaos.wire import Profile
 
 _PACE_INTERVAL = 0.1
 # Each resumption numbers its workers apart from those before.
@@ -63,6 +64,7 @@ class Soak:
         # Ends a run that has no duration, as its duration would.
         self.time_is_up = False
         self.outlook: list[str] = []
+        self.profile: Profile | None = None
         self._quiet: QuietProof | None = None
         self._drops_requests = False
         scenario = self._scenario = settings.scenario
@@ -159,6 +161,7 @@ class Soak:
         self._quiet = QuietProof(self.api, self._recorder, length, is_ours)
         await self._quiet.take_baseline()
         self._require_same_build(version)
+        self.profile = plan.profile
         for skipped in selection.skipped:
             self._recorder.record(skipped)
         self.is_ready = True

@@ -119,8 +119,7 @@ class Vigil:
 
     async def _note_model(self) -> None:
         known, model = self._recorder.history.load, self.api.model
-        stated = (await self.api.get("/version")).json().get("version")
-        version = stated[:100] if isinstance(stated, str) else None
+        version = await self.api.version()
         if not known or known.model != model or version not in (None, known.server_version):
             self._recorder.record(LoadStarted(clock.now(), model, version, [], [], []))
 

@@ -3,13 +3,17 @@
 import json
 import socket
 import ssl
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, Literal
 
 import anyio
 import httpx
 
+from chaos import clock
+from chaos.flights import OWN_REQUESTS, Flight, Strike
 from chaos.protocol import ServerError, parse_error
 from chaos.wire import Endpoint
 from chaos.workloads.base import CHAT, COMPLETIONS
@@ -17,6 +21,7 @@ from chaos.workloads.base import CHAT, COMPLETIONS
 Failure = Literal["refused", "unknown-host", "tls", "unreachable", "timeout", "cut"]
 Headers = dict[str, str] | None
 LONGEST_REPLY = 32 * 1024 * 1024
+_MOST_RECENT = 64
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,9 @@ class ServerApi:
         # Called after a 401. True if it has set a new key.
         self.on_refused_key: Callable[[], bool] = lambda: False
         self.headers = endpoint.headers
+        # For the flight recorder.
+        self.recent: deque[Flight] = deque(maxlen=_MOST_RECENT)
+        self._numbers = count()
         self._extra_body = extra_body
         self._prompt_path = COMPLETIONS
         self._client = httpx.AsyncClient(
@@ -94,9 +102,23 @@ class ServerApi:
         headers: Headers = None,
     ) -> Reply:
         full = {"model": self.model, **self._extra_body, **body}
-        return await self._request(
-            "POST", (self.direct_url if direct else self.url) + path, full, timeout, headers
-        )
+        name = f"{OWN_REQUESTS}-{next(self._numbers)}-0"
+        flight = Flight(name, OWN_REQUESTS, path, json.dumps(full), clock.now())
+        self.recent.append(flight)
+        url, reply = (self.direct_url if direct else self.url) + path, None
+        try:
+            reply = await self._request("POST", url, full, timeout, headers)
+            return reply
+        finally:
+            flight.ended, flight.symptom = clock.now(), "ok" if reply and reply.ok else ""
+            if reply is None or reply.failure == "timeout":
+                flight.strike = Strike(
+                    "tester", "fin", "waiting", delay=flight.ended - flight.started
+                )
+
+    async def version(self) -> str | None:
+        version = (await self.get("/version")).json().get("version")
+        return version[:100] if isinstance(version, str) else None
 
     async def one_token(self, timeout: float | None) -> Reply:
         """The plainest request there is. It decides whether the server lives."""

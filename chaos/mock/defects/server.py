@@ -71,6 +71,17 @@ def die_on_disconnect(job: Job) -> None:
     _crash_soon(job.engine, f"KeyError: {job.generation.id!r}", frame)
 
 
+@defect(
+    "die-on-overlap",
+    "A client that asked for `echo` leaves while a request with `min_tokens` runs.",
+    Moment.DISCONNECT,
+    when=lambda generation: getattr(generation.body, "echo", False),
+)
+def die_on_overlap(job: Job) -> None:
+    if any(other is not job and other.generation.body.min_tokens for other in job.engine.running):
+        die_on_disconnect(job)
+
+
 _log_cancellation = partial(
     log.asgi_exception,
     "asyncio.exceptions.CancelledError",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from array import array
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,9 @@ from ..cache import PagedCache
 from ..model import Answer
 from .inputs import model_for, request_for
 from .logprobs import Logprobs, Row
+
+# A death to practise on: the step raises for a request that sets all of these sampling parameters.
+_FATAL = os.environ.get("VLLM_CHAOS_STANDIN_FATAL", "").replace(",", " ").split()
 
 
 @dataclass
@@ -65,6 +69,8 @@ class Runner:
         # All writes come first: a request may share blocks that another fills in this very step.
         for request_id, count in scheduled.items():
             request = self.running[request_id]
+            if _FATAL and all(getattr(request.params, name) for name in _FATAL):
+                raise IndexError(f"planted: the step cannot do {' with '.join(_FATAL)}")
             start = request.computed
             self.cache.write(request.table, start, request.tokens[start : start + count])
             request.computed += count

@@ -1,0 +1,1 @@
+"""From a bundle to a reproducer: `replay` and `shrink`."""

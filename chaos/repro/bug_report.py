@@ -1,0 +1,136 @@
+"""The Markdown bug report. Text from users, models and servers stays inside code."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from chaos.faults import FAULTS
+from chaos.flights import LEAVING_ACTS, Flight, Strike
+from chaos.options import DEFAULT_URL
+from chaos.repro.script import sign_for
+from chaos.repro.standalone import signs
+from chaos.run.bundle import Bundle
+from chaos.text import printable, shorten
+
+_MOST_STEPS, _LONGEST_BODY = 10, 4000
+_LEAVING = {"fin": "Close the connection", "rst": "Reset the connection (RST)"}
+_PHASES = {
+    "upload": "halfway through the upload",
+    "submit": "as soon as the request is sent",
+    "tool-call": "inside a tool call",
+}
+
+
+def bug_report(bundle: Bundle, proof: str, has_script: bool) -> str:
+    finding, sign = bundle.finding, sign_for(bundle)
+    is_specific = sign and sign.shows is not signs.answer_is_the_recorded_one
+    expected = sign.shows.__doc__ if sign and is_specific else f"No {_code(finding.check)} finding."
+    sections = {
+        f"# {_code(finding.signature)}": [],
+        "## Environment": [*_environment(bundle)],
+        "## Server command": [_server_command(bundle)],
+        "## Steps": [*_steps(bundle), *_ways_to_run(bundle, has_script), proof],
+        "## Expected": [expected or ""],
+        "## Actual": [_block(finding.summary), *_evidence(bundle)],
+        "## Root cause": [*_root_cause(bundle)],
+    }
+    parts = [part for title, body in sections.items() for part in (title, *body)]
+    return "\n\n".join(parts) + "\n"
+
+
+def _environment(bundle: Bundle) -> Iterator[str]:
+    where = bundle.environment
+    facts = {
+        "vLLM": where.server_version or "not stated",
+        "Model": bundle.profile.model,
+        "Tester's host": f"{where.platform}, Python {where.python}",
+        "Found with": f"vllm-chaos {where.tester_version}",
+    }
+    yield "\n".join(f"- {name}: {_code(value)}" for name, value in facts.items())
+    if where.standin:
+        yield (
+            "The model runner was vllm-chaos's stand-in, with no weights and no GPU. The API "
+            "server, scheduler, detokenizer and parsers were vLLM's own."
+        )
+    if bundle.prompts_omitted:
+        yield "The prompts' text was replaced by filler of the same length."
+
+
+def _server_command(bundle: Bundle) -> str:
+    words = bundle.environment.server_command
+    if bundle.environment.standin:
+        words = ["vllm-chaos", "standin", *words[2:]]
+    if not words:
+        return "Not recorded, since the server was already running. Add it here."
+    return _block(shlex.join(word.replace("{port}", "8000") for word in words), "sh")
+
+
+def _steps(bundle: Bundle) -> Iterator[str]:
+    steps = [(flight.started, _sending(flight)) for flight in bundle.flights]
+    for firing in bundle.faults:
+        name = firing.choice.name
+        steps.append((firing.at, f"fire the fault {_code(name)}. {FAULTS[name].summary}"))
+    steps.sort(key=lambda step: step[0])
+    for number, (at, step) in enumerate(steps[:_MOST_STEPS], 1):
+        yield f"**{number}.** At {at:g} s, {step}"
+    if len(steps) > _MOST_STEPS:
+        yield f"The other {len(steps) - _MOST_STEPS:,} steps are in `bundle.json`."
+
+
+def _sending(flight: Flight) -> str:
+    headers = "".join(f" with {_code(f'{k}: {v}')}" for k, v in flight.headers.items())
+    text = f"POST to {_code(flight.path)}{headers}:\n\n"
+    text += _block(shorten(flight.body, _LONGEST_BODY), "json")
+    return f"{text}\n\n{_striking(flight.strike)}" if flight.strike else text
+
+
+def _striking(strike: Strike) -> str:
+    when = f"after token {strike.token}" if strike.token else f"after {strike.delay or 0:.3g} s"
+    when = _PHASES.get(strike.phase, when)
+    if strike.act in LEAVING_ACTS:
+        return f"{_LEAVING.get(strike.act, 'Shut down the sending side')} {when}."
+    return f"Hold back for {strike.seconds:g} s ({strike.act}), {when}."
+
+
+def _ways_to_run(bundle: Bundle, has_script: bool) -> Iterator[str]:
+    flight = bundle.flights[0] if len(bundle.flights) == 1 and not bundle.faults else None
+    if flight and not flight.strike and len(flight.body) < _LONGEST_BODY:
+        headers = {"Content-Type": "application/json", **flight.headers}
+        words = [word for pair in headers.items() for word in ("-H", ": ".join(pair))]
+        yield "In one line:"
+        curl = ["curl", "-N", DEFAULT_URL + flight.path, *words, "-d", flight.body]
+        yield _block(shlex.join(curl), "sh")
+    if has_script:
+        sign = sign_for(bundle)
+        log = " SERVER_LOG" if sign and sign.needs_log else ""
+        yield f"`python repro.py {DEFAULT_URL}{log}` does this, and exits 1 when the defect shows."
+
+
+def _evidence(bundle: Bundle) -> Iterator[str]:
+    # A death's first evidence is how we noticed it, and its second the traceback.
+    for text in bundle.finding.evidence[-1:] if bundle.is_lethal else bundle.finding.evidence[:1]:
+        if text != bundle.finding.summary:
+            yield _block(text)
+
+
+def _root_cause(bundle: Bundle) -> Iterator[str]:
+    cause = bundle.root_cause
+    if cause is None:
+        yield "The server's log names none." if bundle.log else "The server's log was not read."
+        return
+    place = f"\nat {cause.frame}" if cause.frame else ""
+    yield _block(f"{cause.type}: {shorten(cause.message, 2000)}{place}")
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
+
+
+def _block(text: str, language: str = "text") -> str:
+    fence = _fence(text, 3)
+    return f"{fence}{language}\n{printable(text)}\n{fence}"
+
+
+def _code(text: str) -> str:
+    text, fence = " ".join(printable(text).split()), _fence(text, 1)
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"

@@ -1,0 +1,87 @@
+"""The requests and faults of one trial."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from chaos.errors import UsageError
+from chaos.flights import Flight
+from chaos.run.bundle import Firing
+
+MOST_FLIGHTS, LONGEST_SPAN = 20_000, 3600.0
+_SHORTEST_LULL = 0.05
+
+
+@dataclass(frozen=True)
+class Case:
+    flights: list[Flight]
+    faults: list[Firing]
+
+    @property
+    def span(self) -> float:
+        spans = self._spans()
+        return max(end for _, end in spans) - spans[0][0] if spans else 0.0
+
+    @property
+    def sessions(self) -> list[str]:
+        return list(dict.fromkeys(flight.session for flight in self.flights))
+
+    def having(self, flights: Iterable[Flight]) -> "Case":
+        return Case(sorted(flights, key=lambda flight: flight.started), self.faults)
+
+    def from_zero(self, longest_lull: float = LONGEST_SPAN) -> "Case":
+        """With its first moment at 0, and the times in which nothing is open cut short."""
+        shifts: dict[float, float] = {}
+        shift, busy_until = 0.0, None
+        for start, end in self._spans():
+            if busy_until is None:
+                shift, busy_until = -start, end
+            shift -= max(0.0, start - busy_until - longest_lull)
+            shifts[start], busy_until = shift, max(busy_until, end)
+        flights = [moved(one, one.started + shifts[one.started]) for one in self.flights]
+        return Case(flights, [replace(f, at=round(f.at + shifts[f.at], 4)) for f in self.faults])
+
+    def squeezed(self) -> "Case":
+        return self.from_zero(_SHORTEST_LULL)
+
+    def _spans(self) -> list[tuple[float, float]]:
+        spans = [(one.started, end_of(one)) for one in self.flights]
+        return sorted(spans + [(fault.at, fault.at + fault.seconds) for fault in self.faults])
+
+
+def end_of(flight: Flight) -> float:
+    """One that had not ended was open at the finding's moment."""
+    return max(flight.started, 0.0) if flight.ended is None else flight.ended
+
+
+def moved(flight: Flight, to: float) -> Flight:
+    return replace(
+        flight, started=round(to, 4), ended=round(to + end_of(flight) - flight.started, 4)
+    )
+
+
+def body_of(flight: Flight) -> dict[str, Any]:
+    body: dict[str, Any] = json.loads(flight.body)
+    return body
+
+
+def with_body(flight: Flight, body: dict[str, Any]) -> Flight:
+    return replace(flight, body=json.dumps(body))
+
+
+def require_sound(case: Case, name: str) -> None:
+    """For a bundle that someone has edited."""
+    if len(case.flights) > MOST_FLIGHTS or case.span > LONGEST_SPAN * 24:
+        raise UsageError(f"{name} exceeds the limits: {MOST_FLIGHTS:,} requests within a day.")
+    for flight in case.flights:
+        try:
+            is_object = isinstance(body_of(flight), dict)
+        except (ValueError, RecursionError):
+            is_object = False
+        if not is_object:
+            raise UsageError(f"{name}: the body of request {flight.name} is not a JSON object.")
+        if not all(text.isprintable() for pair in flight.headers.items() for text in pair):
+            raise UsageError(f"{name}: a header of request {flight.name} is not printable.")

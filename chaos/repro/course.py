@@ -1,0 +1,195 @@
+"""A soak whose load is one trial after another. Watchers, checks and restarts are as usual."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import anyio
+from msgspec.structs import replace
+
+from chaos import clock, wire
+from chaos.checks.base import Finding
+from chaos.errors import UsageError
+from chaos.events import Ending, LoadStarted
+from chaos.faults import FAULTS, ScheduledFault
+from chaos.flights import Flight
+from chaos.repro.case import Case, body_of, with_body
+from chaos.repro.likeness import FROM_THE_LOG, UNKNOWN_DEATH, is_same
+from chaos.run.bundle import Bundle, Firing
+from chaos.run.injector import Injector
+from chaos.run.planning import why_protected
+from chaos.run.selection import Selection
+from chaos.run.soak import Soak
+from chaos.watch.metrics import sample_metrics
+from chaos.watch.quiet import QuietProof
+from chaos.watch.recorder import until
+
+# For a death that follows the last reply, and for the log to be read.
+_GRACE, _LOG_GRACE, _ABORT_GRACE = 0.1, 1.5, 2.0
+_NEVER_ABORTED = ("abort:not-aborted", "abort:gateway")
+# Their effect is in the requests already, or is someone else's program.
+_NOT_FIRED = ("drop-all", "command")
+
+
+class ReplayCourse(Soak):
+    def __init__(
+        self, bundle: Bundle, job: "Callable[[ReplayCourse], Awaitable[None]]", *parts: Any
+    ) -> None:
+        super().__init__(*parts)
+        self.trials = self.restarts = 0
+        self.server_version: str | None = None
+        # The bundle's finding as it last showed, and the others that trials have met.
+        self.finding: Finding | None = None
+        self.others: Counter[str] = Counter()
+        self.notes: list[str] = []
+        self.log_copy: Path | None = None
+        self._bundle = bundle
+        self._signature = bundle.finding.signature
+        self._job = job
+        self._touched: float | None = None
+        self._injector = Injector(self._reach, self._recorder, self.run_clock, self._pulse)
+
+    @property
+    def is_fresh(self) -> bool:
+        return self._history.outage is not None or self._touched != self._history.up_since
+
+    def whole_case(self) -> Case:
+        """The bundle's, for this server's model and with the faults that can be fired here."""
+        model, flights = self.api.model, self._bundle.flights
+        if model != self._bundle.profile.model:
+            flights = [with_body(one, body_of(one) | {"model": model}) for one in flights]
+        return Case(flights, list(filter(self._can_fire, self._bundle.faults)))
+
+    async def shows(self, case: Case) -> bool:
+        return await self.watch(lambda: self._perform(case.from_zero()))
+
+    async def watch(self, act: Callable[[], Awaitable[None]]) -> bool:
+        """Whether the finding follows from `act`, which gets a server that serves."""
+        history = self._history
+        await until(lambda: history.is_serving)
+        self.restarts += self._touched not in (None, history.up_since)
+        self.trials, self._touched = self.trials + 1, history.up_since
+        before = {finding.signature: finding.count for finding in self._recorder.judge.findings()}
+        await act()
+        await self._settle()
+        return self.has_shown(before) or await self._still_generates()
+
+    def has_shown(self, before: dict[str, int]) -> bool:
+        history, shown = self._history, False
+        news = [f for f in self._recorder.judge.findings() if f.count > before.get(f.signature, 0)]
+        for finding in news:
+            if is_same(self._signature, finding.signature, history.sees("log")):
+                self.finding, shown = finding, True
+            elif finding.check != "aftermath":
+                self.others[finding.signature] += 1
+        # With a URL alone, it is a finding only once the server is back or the run is over.
+        is_gone = history.outage and not history.outage.kind and "refused" in history.outage.signs
+        return shown or bool(is_gone and is_same(self._signature, UNKNOWN_DEATH, False))
+
+    async def last_offender(self) -> Flight | None:
+        """The newest request that showed the finding by itself."""
+        replies = await self._link.ask(wire.Recall(0, 3600, 0, 1000, 1 << 22))
+        flights = [
+            f for reply in replies if isinstance(reply, wire.Recalled) for f in reply.flights
+        ]
+        return next((f for f in flights if is_same(self._signature, f.symptom, True)), None)
+
+    def _can_fire(self, firing: Firing) -> bool:
+        name = firing.choice.name
+        if name in _NOT_FIRED or name not in [kind.name for kind in FAULTS]:
+            reason = None if name == "drop-all" else "A bundle does not hold its code."
+        else:
+            fault = FAULTS[name](firing.choice)
+            assert isinstance(fault, ScheduledFault)
+            if not (reason := fault.why_unavailable(self._reach)):
+                return True
+        if reason and (note := f"The fault {name} is left out. {reason}") not in self.notes:
+            if self._signature.endswith(f"@{name}") and firing.lethal:
+                raise UsageError(f"The finding needs the fault {name}. {reason}")
+            self.notes.append(note)
+        return False
+
+    async def _start_load(self, context_length: int | None) -> Selection:
+        settings, scenario = self._settings, self._scenario
+        if (why := await why_protected(self._reach)) and not settings.options.allow_disruption:
+            raise UsageError(
+                f"A replay could take the server down, and {why}. "
+                "Pass --allow-disruption if that is acceptable."
+            )
+        if self._signature.startswith(FROM_THE_LOG) and not self._history.sees("log"):
+            raise UsageError("This finding shows in the server's log. Pass --server-log FILE.")
+        profile = replace(self._bundle.profile, model=self.api.model)
+        self._quiet = QuietProof(
+            self.api, self._recorder, profile.context_length, self._server.is_launched
+        )
+        if self._signature.startswith("abort:"):
+            await self._quiet.take_baseline()
+        endpoint = replace(settings.endpoint, headers=self.api.headers)
+        plan = wire.Plan(endpoint, profile, 0, 1, scenario.timeouts, scenario.workloads)
+        self._link.send(replace(plan, plugins=scenario.plugins, is_replay=True))
+        await self._link.await_first_report(0)
+        self.server_version = await self.api.version()
+        self._recorder.record(LoadStarted(clock.now(), profile.model, None, [], [], []))
+        return Selection()
+
+    async def _apply_load(self, selection: Selection) -> None:
+        await self._job(self)
+
+    async def _wind_down(self) -> tuple[Ending, str]:
+        """Nothing waits for a server that the last trial took down."""
+        return "completed", ""
+
+    async def _perform(self, case: Case) -> None:
+        link, timeouts = self._link, self._scenario.timeouts
+        # A request that has lost its token budget might go on for minutes.
+        limit = 3 * case.span + 10
+        if self._signature.startswith(("stall", "hang")):
+            limit += 2 * timeouts.first_token_limit
+        link.set_pace(1)
+        async with anyio.create_task_group() as group:
+            for firing in case.faults:
+                group.start_soon(self._fire, firing)
+            await link.ask(wire.Perform(0, case.flights), limit)
+        # The supervisor must see for itself which clients a lost server leaves hanging.
+        await until(lambda: not self._history.outage or self._history.outage.aftermath)
+        link.set_pace(0, abandon=bool(self._pulse.in_flight))
+        await until(lambda: not self._pulse.in_flight, 5)
+
+    async def _fire(self, firing: Firing) -> None:
+        await anyio.sleep(firing.at)
+        if self._history.is_serving:
+            await self._injector.fire_now(firing.choice)
+
+    async def _settle(self) -> None:
+        history, pulse, link = self._history, self._pulse, self._link
+        await anyio.sleep(_LOG_GRACE if self._signature.startswith(FROM_THE_LOG) else _GRACE)
+        if history.is_serving and (await self.api.one_token(timeout=2)).ok:
+            pulse.token_at = clock.now()
+        else:
+            pulse.wanted_after = clock.now()
+
+        def is_settled() -> bool:
+            link.tally()
+            if history.outage:
+                return history.outage.aftermath is not None
+            return not (pulse.is_token_wanted or link.settler.holds_any)
+
+        await until(is_settled)
+        is_left_over = self._signature.startswith("abort:")
+        if is_left_over and not self._signature.startswith(_NEVER_ABORTED) and self._quiet:
+            await self._quiet.prove(with_drops=False)
+
+    async def _still_generates(self) -> bool:
+        """A soak proves this with a request of its own, where a trial must use the case's."""
+        if not self._signature.startswith(_NEVER_ABORTED):
+            return False
+        await anyio.sleep(_ABORT_GRACE)
+        await self.api.one_token(timeout=2)
+        sample = await sample_metrics(self.api)
+        if not (sample and sample.running):
+            return False
+        with anyio.move_on_after(self._scenario.timeouts.first_token_limit):
+            while (sample := await sample_metrics(self.api)) and sample.running:  # noqa: ASYNC110
+                await anyio.sleep(_GRACE)
+        return True

@@ -1,0 +1,55 @@
+"""What `replay` and `shrink` do first."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from chaos.config.settings import Settings
+from chaos.errors import UsageError
+from chaos.options import Options
+from chaos.repro.case import Case, require_sound
+from chaos.repro.rig import settings_for
+from chaos.run.bundle import Bundle, read_bundle
+from chaos.terminal import survive_hangup
+from chaos.text import printable
+
+
+class Opened(NamedTuple):
+    bundle: Bundle
+    settings: Settings
+    # Prints a line of progress.
+    say: Callable[[str], None]
+
+
+@contextmanager
+def opened(path: Path, options: Options) -> Iterator[Opened]:
+    """No key is in an error that leaves it."""
+    survive_hangup()
+    bundle = read_bundle(path)
+    require_sound(Case(bundle.flights, bundle.faults), str(path))
+    if not (bundle.flights or bundle.faults):
+        raise UsageError(f"{path} holds no request. Run the soak again with its --seed.")
+    settings = settings_for(bundle, options)
+
+    def say(line: str) -> None:
+        print(f"{time.strftime('%H:%M:%S')} {printable(settings.redactor.text(line))}", flush=True)
+
+    say(f"{bundle.finding.signature}: {size_of(Case(bundle.flights, bundle.faults))}")
+    try:
+        yield Opened(bundle, settings, say)
+    except UsageError as error:
+        raise UsageError(settings.redactor.text(str(error))) from None
+
+
+def size_of(case: Case) -> str:
+    strikes = sum(flight.strike is not None for flight in case.flights)
+    parts = [counted(len(case.flights), "request")]
+    parts += [counted(strikes, "socket fault")] * bool(strikes)
+    parts += [counted(len(case.faults), "scheduled fault")] * bool(case.faults)
+    return f"{', '.join(parts)}, {sum(len(flight.body) for flight in case.flights):,} bytes"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

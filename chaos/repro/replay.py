@@ -1,0 +1,98 @@
+"""`vllm-chaos replay`: how often a bundle brings its finding back, and whether that means fixed."""
+
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from chaos.checks.rates import chances_to_rule_out
+from chaos.config.baseline import load_baseline
+from chaos.errors import UsageError
+from chaos.options import Options
+from chaos.repro.course import ReplayCourse
+from chaos.repro.entry import counted, opened
+from chaos.repro.rig import run_on_rig
+from chaos.run.bundle import Bundle, Replays
+from chaos.text import printable
+
+CAME_BACK, FIXED, NOT_SEEN = 1, 0, 3
+_USUAL_TIMES, _MOST_UNASKED = 5, 30
+
+
+def run_replay(path: Path, options: Options, times: int | None) -> int:
+    with opened(path, options) as (bundle, settings, say):
+        before, seen = _earlier_replays(path, bundle), Replays(0, 0)
+        needed = chances_to_rule_out(before.hits, before.tries) if before else 0
+        most = times or max(_USUAL_TIMES, min(needed, _MOST_UNASKED))
+
+        async def job(course: ReplayCourse) -> None:
+            case = course.whole_case()
+            for note in course.notes:
+                say(note)
+            while seen.tries < most:
+                came_back = await course.shows(case)
+                seen.tries, seen.hits = seen.tries + 1, seen.hits + came_back
+                say(f"Replay {seen.tries} of {most}: {'it came back' if came_back else 'not seen'}")
+
+        course, cut_short, shown_at_once = run_on_rig(bundle, settings, say, job)
+    if shown_at_once:
+        seen.tries = seen.hits = 1
+    lines = [f"It ended early: {cut_short}"] if cut_short else []
+    lines += [f"Also seen: {name} ({count}x)" for name, count in course.others.most_common(10)]
+    if seen.hits:
+        _remember(path, seen)
+        status, line = CAME_BACK, f"Came back in {seen.hits} of {counted(seen.tries, 'replay')}."
+    else:
+        status, line = judge_absence(path, bundle, before, seen.tries, bool(course.notes))
+    print(printable(settings.redactor.text("\n".join(["", *lines, line]))))
+    return status
+
+
+def judge_absence(
+    path: Path, bundle: Bundle, before: Replays | None, tries: int, is_partial: bool
+) -> tuple[int, str]:
+    clean = counted(tries, "replay")
+    if before is None or is_partial:
+        count, requests = _rate_in_soak(path, bundle)
+        why = "A fault was left out" if is_partial else "No replay has ever brought it back"
+        return NOT_SEEN, (
+            f"Not seen in {clean}. {why}, so that does not show a fix.\n"
+            "Replay it on the old build first, or soak with "
+            f"--until {shlex.quote(bundle.finding.signature)}: it came {counted(count, 'time')} in "
+            f"{requests:,} requests, and {chances_to_rule_out(count, requests):,} without it would "
+            "rule that rate out at 95% confidence."
+        )
+    needed = chances_to_rule_out(before.hits, before.tries)
+    rate = f"the old rate of {before.hits} in {before.tries}"
+    if tries >= needed:
+        return FIXED, f"Fixed: {clean} without it rule out {rate}, at 95% confidence."
+    return NOT_SEEN, (
+        f"Not seen in {clean}. To rule out {rate} at 95% confidence takes {needed - tries} more: "
+        f"pass --times {needed}."
+    )
+
+
+def _rate_in_soak(path: Path, bundle: Bundle) -> tuple[int, int]:
+    """That of the whole run, if the bundle still lies in its folder."""
+    with suppress(UsageError, KeyError):
+        run = load_baseline(str(path.resolve().parent.parent))
+        return max(1, run.counts[bundle.finding.signature]), max(1, run.requests)
+    return max(1, bundle.finding.count), max(1, bundle.requests)
+
+
+def _record_of(path: Path) -> Path:
+    return path.with_suffix(".replays")
+
+
+def _earlier_replays(path: Path, bundle: Bundle) -> Replays | None:
+    replays = bundle.replays
+    with suppress(OSError, msgspec.DecodeError):
+        replays = msgspec.json.decode(_record_of(path).read_bytes(), type=Replays)
+    return replays if replays and 0 < replays.hits <= replays.tries else None
+
+
+def _remember(path: Path, seen: Replays) -> None:
+    """The newest rate is the one that a fix must rule out."""
+    with suppress(OSError):
+        _record_of(path).write_bytes(msgspec.json.encode(seen) + b"\n")

@@ -1,0 +1,141 @@
+"""Puts `repro.py` together from the standalone parts that its finding needs."""
+
+import ast
+import inspect
+import pprint
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+from anyio import to_thread
+
+from chaos.flights import Flight
+from chaos.repro.likeness import FROM_THE_LOG, cause_of
+from chaos.repro.standalone import answers, client, main, signs
+from chaos.run.bundle import Bundle
+from chaos.wire import Endpoint
+
+Shows = Callable[[signs.Seen], bool]
+_PARTS = (client, answers, signs, main)
+# The first that fits a signature holds.
+_OF_THE_SERVER: dict[str, Shows] = {
+    r"engine_death|hang|server-stopped": signs.server_is_lost,
+    r"abort:": signs.server_holds_on,
+    r"stall:": signs.request_stalls,
+    r"[\w-]+:http-(\d+)": signs.status_is_wrong,
+    r"[\w-]+:error-event": signs.stream_has_an_error,
+    r"[\w-]+:connection-cut": signs.connection_is_cut,
+}
+_OF_ANSWERS: dict[str, Shows] = {
+    r"chunk-shape:": signs.event_is_malformed,
+    r"stream-id:": signs.id_changes,
+    r"choice-index:": signs.choices_are_wrong,
+    r"finish-reason:": signs.finish_reason_is_wrong,
+    r"done-marker:": signs.done_is_wrong,
+    r"logprobs:(?:not-finite|above-zero)": signs.logprob_is_wrong,
+    r"logprobs:(?:missing|fewer|more).*(?<!responses)$": signs.logprobs_are_miscounted,
+    r"usage:": signs.usage_is_wrong,
+    r"tool-calls:.*:chat": signs.tool_call_is_broken,
+    r"responses-events:": signs.events_are_out_of_order,
+    r"text-leak:": signs.text_has_no_tokens,
+    r"contamination:": signs.answer_has_foreign_text,
+    r"twins:": signs.answers_differ,
+    r"sampling:stop-ignored": signs.stop_is_ignored,
+    r"structured:breaks-json": signs.answer_is_not_json,
+    r".*:(?:chat|completions|responses|other)$": signs.answer_is_the_recorded_one,
+}
+
+
+class Sign(NamedTuple):
+    shows: Shows
+    expected: str = ""
+    is_about_answers: bool = False
+
+    @property
+    def needs_log(self) -> bool:
+        return self.shows is signs.server_logs_it
+
+
+def sign_for(bundle: Bundle) -> Sign | None:
+    """None for a finding that only the tester's own watchers can see."""
+    signature, cause = cause_of(bundle.finding.signature), bundle.root_cause
+    if signature.startswith(FROM_THE_LOG):
+        # Up to the first id or number, which would differ.
+        words = re.split(r"[\d'\"\n]", cause.message)[0] if cause else ""
+        return Sign(signs.server_logs_it, f"{cause.type}: {words}".rstrip(": ")) if cause else None
+    for table in (_OF_THE_SERVER, _OF_ANSWERS):
+        for pattern, shows in table.items():
+            if found := re.match(pattern, signature):
+                return Sign(shows, "".join(found.groups()), table is _OF_ANSWERS)
+    return None
+
+
+async def sign_of_answers(bundle: Bundle, endpoint: Endpoint) -> Sign | None:
+    """The very answers that the server gives now, if it gives them twice."""
+    key = endpoint.headers.get("authorization", "").removeprefix("Bearer ")
+
+    def once() -> str:
+        return signs.fingerprint(client.send_all(endpoint.url, sessions_of(bundle), key))
+
+    first, second = [await to_thread.run_sync(once, abandon_on_cancel=True) for _ in range(2)]
+    return Sign(signs.answer_is_the_recorded_one, first, True) if first == second else None
+
+
+def sessions_of(bundle: Bundle) -> list[list[dict[str, Any]]]:
+    sessions: dict[str, list[dict[str, Any]]] = {}
+    for flight in bundle.flights:
+        sessions.setdefault(flight.session, []).append(_request(flight))
+    return list(sessions.values())
+
+
+def _request(flight: Flight) -> dict[str, Any]:
+    strike = msgspec.to_builtins(flight.strike) if flight.strike else {}
+    strike.pop("fault", None)
+    request = {"at": flight.started, "path": flight.path, "body": flight.body}
+    return {k: v for k, v in (request | {"headers": flight.headers, "strike": strike}).items() if v}
+
+
+def script_for(bundle: Bundle, sign: Sign) -> str:
+    """Everything from the bundle goes in as a Python literal, never as code."""
+    imports, definitions = _needed_by({"main", sign.shows.__name__})
+    about = (
+        f"Reproduces {bundle.finding.signature}.\n\n"
+        f"Usage: python repro.py URL{' SERVER_LOG' * sign.needs_log}\n"
+        "Exit status: 1 if the defect shows, 0 if not, 2 if no server answers."
+        + " It takes the server down."
+        * bundle.is_lethal
+    )
+    sessions = pprint.pformat(sessions_of(bundle), width=100, sort_dicts=False)
+    extra = f", {sign.expected!r}" * bool(sign.expected) + ", needs_log=True" * sign.needs_log
+    parts = [
+        "\n".join(f"# {line}".rstrip() for line in re.sub(r"[^\n -~]", "?", about).split("\n")),
+        "\n".join(["from __future__ import annotations", "", *imports]),
+        f"MODEL = {bundle.profile.model!r}\nSESSIONS = {sessions}",
+        *definitions,
+        f"sys.exit(main(SESSIONS, MODEL, {sign.shows.__name__}{extra}))",
+    ]
+    return "#!/usr/bin/env python3\n" + "\n\n\n".join(parts) + "\n"
+
+
+def _needed_by(wanted: set[str]) -> tuple[list[str], list[str]]:
+    """The imports and definitions that those names lead to, in the order of the parts."""
+    sources: dict[str, str] = {}
+    uses: dict[str, set[str]] = {}
+    imports: dict[str, str] = {}
+    for part in _PARTS:
+        text = inspect.getsource(part)
+        for node in ast.parse(text).body:
+            if isinstance(node, ast.Import):
+                imports[node.names[0].name.partition(".")[0]] = ast.unparse(node)
+            elif isinstance(node, ast.ImportFrom) and node.module in ("typing", "collections.abc"):
+                imports |= {a.name: f"from {node.module} import {a.name}" for a in node.names}
+            elif isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign):
+                name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
+                sources[name] = ast.get_source_segment(text, node) or ""
+                uses[name] = {one.id for one in ast.walk(node) if isinstance(one, ast.Name)}
+    while more := set().union(*(uses.get(name, ()) for name in wanted)) - wanted:
+        wanted = wanted | more
+    lines = [line for name, line in imports.items() if name in wanted]
+    lines.sort(key=lambda line: (line.startswith("from"), line))
+    return lines, [source for name, source in sources.items() if name in wanted]

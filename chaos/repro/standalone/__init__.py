@@ -1,0 +1,1 @@
+"""The parts of which `repro.py` is put together. They use the standard library alone."""

@@ -1,0 +1,105 @@
+"""A bundle: one finding, and what it takes to bring it about again. One JSON file."""
+
+import codecs
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, field
+
+from chaos.checks.base import Finding
+from chaos.errors import UsageError
+from chaos.events import ResourceSample, ServerSample
+from chaos.flights import Flight
+from chaos.scenario import FaultChoice, Timeouts, WorkloadChoice, from_plain, to_plain
+from chaos.text import Redactor
+from chaos.triage import RootCause
+from chaos.wire import Profile
+
+FORMAT = 1
+LARGEST_FILE = 128 * 1024 * 1024
+# Fields with a fixed vocabulary, which a key that happens to be such a word must not spoil.
+_OUR_OWN_WORDS = frozenset({"event", "severity", "act", "phase", "features"})
+
+
+class Firing(Struct):
+    at: float
+    choice: FaultChoice
+    seconds: float = 0.0
+    lethal: bool = False
+
+
+class Environment(Struct):
+    tester_version: str
+    # The tester's, which are the server's too if it was launched.
+    python: str
+    platform: str
+    url: str
+    server_version: str | None
+    server_command: list[str]
+    standin: bool = False
+
+
+class Replays(Struct):
+    tries: int
+    hits: int
+
+
+class Bundle(Struct, kw_only=True):
+    format: int = FORMAT
+    finding: Finding
+    root_cause: RootCause | None = None
+    environment: Environment
+    # How many requests the run had made by then.
+    requests: int
+    profile: Profile
+    timeouts: Timeouts = field(default_factory=Timeouts)
+    workloads: list[WorkloadChoice] = []
+    prompts_omitted: bool = False
+    log: str = ""
+    metrics: list[ServerSample] = []
+    resources: ResourceSample | None = None
+    # The times of these two are seconds from the finding's moment.
+    faults: list[Firing] = []
+    flights: list[Flight] = []
+    # How often it came back while it was shrunk.
+    replays: Replays | None = None
+
+    @property
+    def is_lethal(self) -> bool:
+        return self.finding.check == "engine-death" and self.finding.severity == "error"
+
+
+class _Format(Struct):
+    format: int
+
+
+def write_bundle(path: Path, bundle: Bundle, redactor: Redactor) -> None:
+    plain = redactor.values(msgspec.to_builtins(bundle, enc_hook=to_plain), keep=_OUR_OWN_WORDS)
+    draft = path.with_name(f".{path.name}")
+    try:
+        draft.write_bytes(msgspec.json.format(msgspec.json.encode(plain), indent=1) + b"\n")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_bundle(path: Path) -> Bundle:
+    if path.is_dir():
+        found = sorted([*path.glob("bundles/*.json"), *path.glob("*.json")])
+        names = [f"\n  {file}" for file in found if file.name != "verdict.json"][:20]
+        raise UsageError(f"{path} is a folder. Name one bundle.{''.join(names)}")
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+        if len(data) > LARGEST_FILE:
+            raise UsageError(f"{path} is larger than the limit of {LARGEST_FILE >> 20} MB.")
+        if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            data = data.decode("utf-16").encode()
+        data = data.removeprefix(codecs.BOM_UTF8)
+        if (found_format := msgspec.json.decode(data, type=_Format).format) > FORMAT:
+            raise UsageError(f"{path} has format {found_format}. Upgrade vllm-chaos.")
+        return msgspec.json.decode(data, type=Bundle, dec_hook=from_plain)
+    except OSError as error:
+        raise UsageError(f"Can't read {path}: {error.strerror}.") from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not a bundle: {error}.") from None

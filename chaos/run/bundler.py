@@ -1,0 +1,165 @@
+"""Saves a bundle at a finding's first occurrences, and at every unplanned death or hang."""
+
+import platform
+import re
+import shutil
+from collections import Counter, deque
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from chaos import __version__, clock, events
+from chaos.checks.base import Finding
+from chaos.config.endpoint import hide_keys
+from chaos.run.bundle import Bundle, Environment, write_bundle
+from chaos.run.lane import Lane
+from chaos.run.log_copy import make_room
+from chaos.run.masking import without_prompts
+from chaos.run.scene import Scene, firings_before
+from chaos.triage import RootCause
+from chaos.wire import Profile
+
+BUNDLES_A_SIGNATURE = 2
+# Of a whole run. Deaths and hangs may use twice as much, so that they always find room.
+MOST_BUNDLES, MOST_BYTES = 100, 128 * 1024 * 1024
+_LEAST_FREE_DISK = 64 * 1024 * 1024
+_LOG_BYTES, _SAMPLES, _INTERVAL = 64 * 1024, 60, 0.5
+_OF_AN_OUTAGE = ("engine-death", "aftermath")
+# These are about a whole run, or about us, so no moment would bring them back.
+_TIMELESS = re.compile(
+    r"(gate|leak|drift|recovery|tester):|.*:more-\w+$|restarted-in-gap|unreachable"
+)
+
+
+class Bundler:
+    def __init__(self, lane: Lane, folder: Path) -> None:
+        recorder = self._recorder = lane.recorder
+        self._settings, self._link, self._soak = lane.settings, lane.link, lane.soak
+        self._history, self._log = recorder.history, lane.log
+        self._folder = folder / "bundles"
+        self._samples: deque[events.ServerSample] = deque(maxlen=_SAMPLES)
+        self._resources: events.ResourceSample | None = None
+        self._outage: Scene | None = None
+        self._troubles: dict[str, events.Trouble] = {}
+        self._logged: dict[str, events.Logged] = {}
+        self._counts = {finding.signature: finding.count for finding in recorder.judge.findings()}
+        self._saved = Counter(dict.fromkeys(recorder.history.bundles, BUNDLES_A_SIGNATURE))
+        self._turn = anyio.Lock()
+        recorder.listeners.append(self._observe)
+
+    async def keep_saving(self) -> None:
+        while True:
+            await anyio.sleep(_INTERVAL)
+            await self.catch_up()
+
+    async def catch_up(self, at_the_end: bool = False) -> None:
+        if at_the_end:
+            self._link.tally(final=True)
+        async with self._turn:
+            # At once, though its finding may come only when the server is back.
+            if self._outage:
+                await self._outage.recall(self._link, self._soak.api)
+            for finding, scene in self._news():
+                await scene.recall(self._link, self._soak.api)
+                self._save(finding, scene)
+
+    def finish(self) -> None:
+        """For an outage that only the end of the run made a finding."""
+        for finding, scene in self._news():
+            if scene.flights is not None:
+                self._save(finding, scene)
+
+    def _observe(self, event: events.Event, _: object) -> None:
+        match event:
+            case events.ServerSample():
+                self._samples.append(event)
+            case events.ResourceSample():
+                self._resources = event
+            case events.Tally():
+                self._troubles |= {trouble.signature: trouble for trouble in event.troubles}
+            case events.Logged():
+                self._logged[event.incident.signature] = event
+            case events.Aftermath() if outage := self._history.outage:
+                self._outage = self._scene(outage.began, outage.cause, is_outage=True)
+
+    def _news(self) -> list[tuple[Finding, Scene]]:
+        news = []
+        for finding in self._recorder.judge.findings():
+            signature = finding.signature
+            is_new, self._counts[signature] = (
+                finding.count > self._counts.get(signature, 0),
+                finding.count,
+            )
+            is_wanted = self._saved[signature] < BUNDLES_A_SIGNATURE or _is_grave(finding)
+            if is_new and is_wanted and not _TIMELESS.match(signature):
+                news.append((finding, self._scene_of(finding)))
+        self._troubles, self._logged = {}, {}
+        return news
+
+    def _scene_of(self, finding: Finding) -> Scene:
+        lost, outages = self._outage, self._history.outages
+        if finding.check in _OF_AN_OUTAGE and lost and outages and lost.at >= outages[-1].began:
+            return lost
+        if trouble := self._troubles.get(finding.signature):
+            scene = self._scene(trouble.at or finding.last_at)
+            scene.offender = trouble.request
+            return scene
+        if logged := self._logged.get(finding.signature.partition("@")[0]):
+            return self._scene(logged.at, logged.incident.root_cause)
+        return self._scene(finding.last_at)
+
+    def _scene(self, at: float, cause: RootCause | None = None, is_outage: bool = False) -> Scene:
+        history = self._history
+        since = history.up_since if history.up_since and history.up_since < at else 0.0
+        log, faults = self._log.tail[-_LOG_BYTES:], firings_before(at, since, history)
+        return Scene(at, is_outage, since, log, list(self._samples), self._resources, faults, cause)
+
+    def _save(self, finding: Finding, scene: Scene) -> None:
+        """The finding stands whether or not its bundle can be written."""
+        with suppress(OSError):
+            self._folder.mkdir(exist_ok=True)
+            sizes = [file.stat().st_size for file in self._folder.iterdir()]
+            allowance = 2 if _is_grave(finding) else 1
+            if len(sizes) >= allowance * MOST_BUNDLES or sum(sizes) >= allowance * MOST_BYTES:
+                return
+            make_room(self._folder.parent)
+            if shutil.disk_usage(self._folder).free < _LEAST_FREE_DISK:
+                return
+            words = re.sub(r"[^a-z0-9]+", "-", finding.signature.lower())[:70].strip("-")
+            path = self._folder / f"{len(sizes) + 1:03}-{words}.json"
+            write_bundle(path, self._bundle(finding, scene), self._settings.redactor)
+            self._saved[finding.signature] += 1
+            saved = events.BundleSaved(clock.now(), finding.signature, f"bundles/{path.name}")
+            self._recorder.record(saved)
+
+    def _bundle(self, finding: Finding, scene: Scene) -> Bundle:
+        settings, load, flights = self._settings, self._history.load, scene.flights or []
+        options, used = settings.options, {flight.workload for flight in flights}
+        bundle = Bundle(
+            finding=finding,
+            root_cause=scene.cause,
+            environment=Environment(
+                __version__,
+                platform.python_version(),
+                platform.platform(),
+                settings.endpoint.url,
+                load.server_version if load else None,
+                hide_keys(options.server_command),
+                options.standin,
+            ),
+            requests=self._history.total(),
+            profile=self._soak.profile or Profile(self._soak.api.model),
+            timeouts=settings.scenario.timeouts,
+            workloads=[choice for choice in settings.scenario.workloads if choice.name in used],
+            log=scene.log.decode(errors="replace"),
+            metrics=scene.metrics,
+            resources=scene.resources,
+            faults=scene.faults,
+            flights=flights,
+        )
+        return without_prompts(bundle) if options.omit_prompts else bundle
+
+
+def _is_grave(finding: Finding) -> bool:
+    return finding.check == "engine-death" and not finding.waived

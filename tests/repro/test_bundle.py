@@ -1,0 +1,83 @@
+import json
+from random import Random
+
+import pytest
+
+from chaos.errors import UsageError
+from chaos.repro.case import Case, body_of, require_sound
+from chaos.repro.replay import judge_absence
+from chaos.run.bundle import Replays, read_bundle
+from chaos.run.masking import without_prompts
+from chaos.triage import RootCause
+from chaos.wire import Profile
+from chaos.workloads.constraints import KINDS, constraint_in, random_constraint
+from tests.mock.harness import CHAT, chat
+from tests.repro.made_up import bundle, flight, saved
+
+ODD = {"prompt": "\ud800", "top_k": 2**70, "temperature": float("inf")}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_bundle_keeps_odd_values_however_it_is_saved(tmp_path, encoding):
+    path = saved(tmp_path, bundle("hang", flight(1, ODD)))
+    path.write_text(path.read_text() + "\n\n", encoding=encoding, newline="\r\n")
+    assert body_of(read_bundle(path).flights[0]) == {"model": "mock", **ODD}
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda plain: plain.update(format=2), "has format 2. Upgrade"),
+        (lambda plain: plain.pop("finding"), "missing required field `finding`"),
+        (lambda plain: plain["flights"][0].update(path="/v1 HTTP/1.1\r\nX: y"), "path"),
+        (lambda plain: plain["flights"][0].update(body="[" * 10**6), "not a JSON object"),
+        (lambda plain: plain["flights"][0].update(headers={"a": "b\r\nc"}), "not printable"),
+        (lambda plain: plain["flights"][0].update(ended=1e9), "exceeds the limits"),
+    ],
+)
+def test_an_edited_bundle_is_refused_with_the_cause(tmp_path, edit, message):
+    path = saved(tmp_path, bundle("hang", flight(1, ODD)))
+    edit(plain := json.loads(path.read_text()))
+    path.write_text(json.dumps(plain))
+    with pytest.raises(UsageError, match=message):
+        require_sound(Case(read_bundle(path).flights, []), "it")
+
+
+def test_omitted_prompts_keep_their_shape_and_leave_no_trace(tmp_path):
+    secret = "Geheim 42 秘密"
+    own = flight(1, chat(secret, stop=[secret], top_p=0.5), CHAT, workload="own", response=secret)
+    ids = flight(2, {"prompt": [[31337, 7]]}, workload="own", evidence=[secret])
+    made = bundle("hang", own, ids, ours := flight(3, {"prompt": "river"}))
+    made.log = f'{secret}\n  File "vllm/core.py", line 3, in step\nKeyError: {secret}'
+    made.root_cause, made.finding.summary = RootCause("KeyError", secret), secret
+    made.finding.evidence = [secret]
+    masked = without_prompts(made)
+    text = saved(tmp_path, masked).read_text()
+    assert not any(word in text for word in ("Geheim", "秘密", "u79d8", "31337"))
+    assert body_of(masked.flights[0]) == body_of(own) | chat("xxxxxx 11 xx", stop=["xxxxxx 11 xx"])
+    assert (masked.flights[2], masked.log) == (ours, 'File "vllm/core.py", line 3, in step')
+
+
+@pytest.mark.parametrize("features", [{"structured-fields"}, {"guided-fields"}])
+def test_a_constraint_can_be_read_back_from_its_request(features):
+    rng, profile = Random(1), Profile("m", features=frozenset(features))
+    for kind in KINDS * 20:
+        made = random_constraint(rng, profile, kind, "marker")
+        read = constraint_in(made.fields(profile))
+        assert (read.kind, read.value, read.pattern) == (made.kind, made.value, made.pattern)
+
+
+@pytest.mark.parametrize(
+    ("before", "tries", "is_partial", "status", "words"),
+    [
+        (None, 100, False, 3, "1 time in 500 requests, and 1,498 without it"),
+        (Replays(10, 2), 14, False, 3, "takes 1 more"),
+        (Replays(10, 2), 15, False, 0, "Fixed"),
+        (Replays(10, 2), 15, True, 3, "A fault was left out"),
+    ],
+)
+def test_absence_is_a_fix_only_against_a_known_rate(
+    tmp_path, before, tries, is_partial, status, words
+):
+    judged = judge_absence(tmp_path / "made.json", bundle("hang"), before, tries, is_partial)
+    assert (judged[0], words in judged[1]) == (status, True), judged
