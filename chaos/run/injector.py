@@ -23,6 +23,7 @@ from chaos.watch.recorder import Recorder, until
 # A server that has just come back gets this much load before the next fault.
 _BREATHER = 1.0
 _HEAL_LIMIT = 90.0
+_SLOW_POLL = 0.2
 
 
 class Injector:
@@ -59,7 +60,7 @@ class Injector:
 
     async def serve_buttons(self, asked: deque[str], choices: Mapping[str, FaultChoice]) -> None:
         async with anyio.create_task_group() as group:
-            while await until(lambda: asked):
+            while await until(lambda: asked, poll=_SLOW_POLL):
                 if choice := choices.get(asked.popleft()):
                     await self._await_turn(Due(0, choice))
                     self._active += 1
@@ -88,6 +89,7 @@ class Injector:
             free = (due.choice.overlap or not self._active) and not self._is_held
             return self._run_clock.elapsed >= due.at and rested and free and not dying
 
+        await until(lambda: self._run_clock.elapsed >= due.at - _SLOW_POLL, poll=_SLOW_POLL)
         while True:
             await until(may_fire)
             if await self._gives_a_token() and may_fire():

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Set
 from itertools import count
 
-import anyio
 from msgspec.structs import replace
 
 from chaos import clock, wire
@@ -15,10 +14,10 @@ from chaos.faults.orders import LoadOrders
 from chaos.run.load_channel import LoadChannel
 from chaos.run.roster import Roster
 from chaos.watch.pulse import Pulse
-from chaos.watch.recorder import Recorder, until
+from chaos.watch.recorder import Recorder, next_tick, until
 
 TALLY_INTERVAL = 2.0
-_TICK, _SHORTEST_PAUSE = 0.25, 1.0
+_TICK, _SHORTEST_PAUSE = 0.2, 1.0
 _START_LIMIT, _REPLY_LIMIT = 120.0, 10.0
 
 
@@ -99,7 +98,7 @@ class LoadLink:
     async def keep_tallying(self) -> None:
         tallied_at = ticked_at = clock.now()
         while True:
-            await anyio.sleep(_TICK)
+            await next_tick(_TICK)
             before, ticked_at = ticked_at, clock.now()
             if ticked_at - before > _SHORTEST_PAUSE:
                 self.settler.note_pause(before, ticked_at)
@@ -107,7 +106,7 @@ class LoadLink:
                 tallied_at = ticked_at
                 continue
             self.roster.tick(ticked_at - before, is_loading=self.pace.users != 0)
-            if ticked_at - tallied_at >= TALLY_INTERVAL:
+            if ticked_at - tallied_at >= TALLY_INTERVAL - _TICK / 2:
                 tallied_at = ticked_at
                 self.tally()
 

@@ -36,11 +36,11 @@ from chaos.watch.probe import ProbeWatcher
 from chaos.watch.processes import watch_processes
 from chaos.watch.pulse import Pulse
 from chaos.watch.quiet import QuietProof
-from chaos.watch.recorder import Recorder, until
+from chaos.watch.recorder import Recorder, next_tick, until
 from chaos.watch.resources import watch_resources
 from chaos.wire import Profile
 
-_PACE_INTERVAL = 0.1
+_PACE_INTERVAL = 0.2
 # Each resumption numbers its workers apart from those before.
 _WORKERS_A_SITTING = 100_000
 _LOAD_STOP_LIMIT = 30.0
@@ -223,7 +223,7 @@ class Soak:
                             async with injector.holding_fire():
                                 await self._come_to_rest()
                     was_idle = not users
-                await anyio.sleep(_PACE_INTERVAL)
+                await next_tick(_PACE_INTERVAL)
             group.cancel_scope.cancel()
         run_clock.stop()
 

@@ -87,7 +87,7 @@ class Supervisor:
     async def keep_serving(self) -> None:
         """Returns only when it gives up."""
         while True:
-            await until(lambda: self._history.outage)
+            await self._recorder.until(lambda: self._history.outage)
             await self.take_stock()
             if not await self._recover():
                 return

@@ -53,14 +53,17 @@ class ProcessTree:
         self._known = {p for p in self._known if is_alive(p) and p.pid != os.getpid()}
         return sorted(self._known, key=lambda process: process.pid)
 
-    def with_role(self, role: Role) -> list[psutil.Process]:
-        members = self.members()
+    def with_role(
+        self, role: Role, members: list[psutil.Process] | None = None
+    ) -> list[psutil.Process]:
+        """Finding the members reads all of /proc, so a caller that has them passes them."""
+        members = self.members() if members is None else members
         found = [p for p in members if any(word.startswith(_TITLES[role]) for word in _words(p))]
         if found or role != "api":
             return found
         # A lone API server has no title. It is the parent of the engine, where there is one.
         parents = set()
-        for engine in self.with_role("engine"):
+        for engine in self.with_role("engine", members):
             with suppress(psutil.Error):
                 parents.add(engine.ppid())
         return [p for p in members if p.pid in (parents or {self.root.pid})]

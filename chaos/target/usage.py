@@ -22,10 +22,11 @@ def measure(
     tree: ProcessTree, gpus: Mapping[int, GpuShare]
 ) -> tuple[dict[str, Usage], dict[str, Usage]]:
     """By role: the sum of what its processes use, and the least room that one of them has."""
-    roles = {process: role for role in _ROLES for process in tree.with_role(role)}
+    members = tree.members()
+    roles = {process: role for role in _ROLES for process in tree.with_role(role, members)}
     used: dict[str, list[Usage]] = {}
     room: dict[str, list[Usage]] = {}
-    for process in tree.members():
+    for process in members:
         role, gpu = roles.get(process, "other"), gpus.get(process.pid)
         with suppress(psutil.Error):
             usage = _usage(process, gpu)

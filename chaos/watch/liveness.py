@@ -10,7 +10,7 @@ from chaos.events import FaultFired, HealthyWhileSilent, SignKind
 from chaos.scenario import Timeouts
 from chaos.target.api import Reply, ServerApi
 from chaos.watch.pulse import Pulse
-from chaos.watch.recorder import Recorder
+from chaos.watch.recorder import Recorder, next_tick
 
 _TICK = 0.5
 _QUIET_UNDER_LOAD, _QUIET_WHEN_IDLE = 2.0, 30.0
@@ -52,7 +52,7 @@ class Liveness:
 
     async def run(self) -> None:
         while True:
-            await anyio.sleep(2 * _TICK)
+            await next_tick(2 * _TICK)
             if not self._is_on_duty():
                 await self._ask_a_silenced_server()
                 continue

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 
-import anyio
 from msgspec.structs import replace
 
 from chaos import clock
 from chaos.events import Logged
 from chaos.triage import Incident, RootCause, Triage, startup_failure
-from chaos.watch.recorder import Recorder
+from chaos.watch.recorder import Recorder, next_tick
 
 _TAIL_BYTES = 200_000
-_FLUSH_INTERVAL = 0.5
+_FLUSH_INTERVAL = 0.4
 _MOST_SIGNATURES_A_FLUSH = 20
 _EXCERPTS_A_SIGNATURE = 3
 _MOST_REMEMBERED_SIGNATURES = 1000
@@ -35,7 +34,7 @@ class LogWatcher:
 
     async def run(self) -> None:
         while True:
-            await anyio.sleep(_FLUSH_INTERVAL)
+            await next_tick(_FLUSH_INTERVAL)
             self._note(self._triage.flush(clock.now()))
             self._record_pending()
 

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import anyio
+import anyio.lowlevel
 
 from chaos.errors import UsageError
-from chaos.watch.recorder import Recorder
+from chaos.watch.recorder import Recorder, next_tick
 
 _READ_SIZE = 1 << 18
 _POLL = 0.2
@@ -73,4 +74,4 @@ class LogFile:
                 recorder.sight("log", True)
             if data:
                 take(data)
-            await anyio.sleep(0 if data else _POLL)
+            await (anyio.lowlevel.checkpoint() if data else next_tick(_POLL))

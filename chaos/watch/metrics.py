@@ -5,7 +5,6 @@ import re
 from functools import partial
 from typing import Any
 
-import anyio
 from msgspec.structs import astuple
 
 from chaos import clock
@@ -13,7 +12,7 @@ from chaos.checks.stalls import shows_work
 from chaos.events import ServerSample
 from chaos.target.api import ServerApi
 from chaos.watch.pulse import Pulse
-from chaos.watch.recorder import Recorder
+from chaos.watch.recorder import Recorder, next_tick
 from chaos.watch.restarts import RestartDetector
 
 _FIELDS = {
@@ -76,4 +75,4 @@ async def watch_metrics(api: ServerApi, recorder: Recorder, pulse: Pulse) -> Non
             elif reply.status and reply.status < 502 and history.is_serving:
                 why = "it shows no vLLM gauges" if reply.ok else f"HTTP {reply.status}"
                 recorder.sight("metrics", False, f"/metrics: {why}.")
-        await anyio.sleep(_INTERVAL)
+        await next_tick(_INTERVAL)

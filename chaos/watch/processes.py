@@ -1,11 +1,10 @@
 """Notices when the server, or one of its engines or workers, exits."""
 
-import anyio
 import psutil
 
 from chaos.target.processes import is_alive, title
 from chaos.target.server import Server
-from chaos.watch.recorder import Recorder
+from chaos.watch.recorder import Recorder, next_tick
 
 _POLL = 0.2
 
@@ -37,4 +36,4 @@ async def watch_processes(server: Server, recorder: Recorder) -> None:
             recorder.sign("exit", f"Exited: {', '.join(gone)}.")
         elif server.is_launched and server.has_exited:
             recorder.sign("exit", "The server's process exited.")
-        await anyio.sleep(_POLL)
+        await next_tick(_POLL)

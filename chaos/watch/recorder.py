@@ -29,6 +29,7 @@ class Recorder:
         self.history = self.judge.history
         self.listeners: list[Listener] = []
         self._store = store
+        self._news: anyio.Event | None = None
 
     def record(self, event: Event) -> None:
         event.replica = self.replica
@@ -36,6 +37,15 @@ class Recorder:
         outage = self.judge.observe(event)
         for listener in self.listeners:
             listener(event, outage)
+        if self._news:
+            self._news.set()
+            self._news = None
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait, without polling, for a condition that only an event can bring about."""
+        while not condition():
+            self._news = self._news or anyio.Event()
+            await self._news.wait()
 
     def sign(
         self, kind: SignKind, detail: str, at: float | None = None, incident: Incident | None = None
@@ -51,7 +61,14 @@ class Recorder:
             self.record(Sight(clock.now(), source, seeing, reason))
 
 
-async def until(condition: Callable[[], object], timeout: float | None = None) -> bool:
+async def next_tick(interval: float) -> None:
+    """Sleeps until a multiple of `interval`. Waking costs more than a poll, so polls share it."""
+    await anyio.sleep(interval - anyio.current_time() % interval)
+
+
+async def until(
+    condition: Callable[[], object], timeout: float | None = None, poll: float = _POLL
+) -> bool:
     """Wait for a condition on the run's state. False if the time ran out.
 
     Time in which this process did not run is left out.
@@ -61,6 +78,6 @@ async def until(condition: Callable[[], object], timeout: float | None = None) -
         if timeout is not None and waited >= timeout:
             return False
         before = clock.now()
-        await anyio.sleep(_POLL)
+        await next_tick(poll)
         waited += min(clock.now() - before, _LONGEST_TICK)
     return True
