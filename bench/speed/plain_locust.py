@@ -1,0 +1,16 @@
+"""What one writes first with Locust. It parses every chunk and checks nothing."""
+
+import json
+
+from locust import HttpUser, task
+
+from bench.speed.clients import BODY
+
+
+class PlainUser(HttpUser):
+    @task
+    def stream(self):
+        with self.client.post("/v1/chat/completions", json=BODY, stream=True) as response:
+            for line in response.iter_lines():
+                if line.startswith(b"data: {"):
+                    json.loads(line[6:])

@@ -1,0 +1,51 @@
+"""Both sides' times for each stream, on one clock.
+
+As a program it is the mock, noting when it writes. As a plugin it notes what the load measured.
+"""
+
+import atexit
+import json
+import sys
+import time
+from pathlib import Path
+
+
+def stamp_mock():
+    from chaos.mock.job import Job
+
+    start, write, stamps = Job.start, Job._write, {}
+
+    def stamped_start(job):
+        stamps[job.generation.id] = [time.monotonic()]
+        start(job)
+
+    def stamped_write(job, frames):
+        stamps[job.generation.id].append(time.monotonic())
+        write(job, frames)
+
+    Job.start, Job._write = stamped_start, stamped_write
+    atexit.register(lambda: Path("written.json").write_text(json.dumps(stamps)))
+
+
+def stamp_load():
+    from chaos.load.traffic import Traffic
+
+    record, stamps = Traffic._record, {}
+
+    def stamped_record(traffic, attempt, exchange, **rest):
+        reader = exchange.response.reader
+        if attempt.end == "complete":
+            stamps[reader.response_id] = [attempt.started, *reader.token_times]
+        record(traffic, attempt, exchange, **rest)
+
+    Traffic._record = stamped_record
+    atexit.register(lambda: Path("read.json").write_text(json.dumps(stamps)))
+
+
+if __name__ == "__main__":
+    from chaos.mock.__main__ import main
+
+    stamp_mock()
+    sys.exit(main())
+elif "chaos.load.traffic" in sys.modules:
+    stamp_load()
