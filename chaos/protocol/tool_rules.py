@@ -52,7 +52,7 @@ class ToolRules:
         for call in calls:
             if call.id in seen:
                 self._flag("duplicate-id", f"Two calls have the id {quote(call.id)}.")
-            if call.id:
+            if call.id and not is_models_own_id(call):
                 seen.add(call.id)
         for call in calls if ended_by_itself else calls[:-1]:
             self._check_finished(call)
@@ -60,11 +60,12 @@ class ToolRules:
     def _check_finished(self, call: ToolCall) -> None:
         function = self._functions.get(call.name)
         promised = self._forced or self._well_formed
-        if not call.id:
-            self._flag("id-missing", f"The call to {quote(call.name)} has no id.")
-        elif not call.name:
+        # A parser that reads both from the model's words finds neither in a garbled call.
+        if not call.name:
             if promised:
                 self._flag("name-missing", f"Call {quote(call.id)} has no name.")
+        elif not call.id:
+            self._flag("id-missing", f"The call to {quote(call.name)} has no id.")
         elif self._forced and self._named not in (None, call.name):
             self._flag("wrong-name", f"{quote(call.name)} was called, not {quote(self._named)}.")
         elif function is None:
@@ -92,6 +93,11 @@ class ToolRules:
 
     def _flag(self, detail: str, sentence: str) -> None:
         self._flags.add("tool-calls", detail, sentence)
+
+
+def is_models_own_id(call: ToolCall) -> bool:
+    """Kimi writes its ids itself, such as "functions.get_time:0", and so may repeat one."""
+    return f"{call.name}:" in call.id
 
 
 def _function(tool: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -3,6 +3,7 @@ from functools import partial
 from random import Random
 
 from chaos.protocol import Answer, Choice, Violation
+from chaos.protocol.tool_rules import is_models_own_id
 from chaos.workloads import fields, prompts, toolbox
 from chaos.workloads.base import CHAT, Request, Session, Turn, Verify, Workload
 from chaos.workloads.budget import answer_budget, has_room
@@ -76,7 +77,6 @@ class Tools(Workload):
 def _reused_ids(messages: list[Json], answer: Answer) -> Iterator[Violation]:
     earlier = {call["id"] for message in messages for call in message.get("tool_calls", ())}
     calls = [call for choice in answer.choices for call in choice.tool_calls]
-    # Kimi's ids, such as "functions.get_time:0", are the model's own words.
-    if again := earlier & {call.id for call in calls if f"{call.name}:" not in call.id}:
+    if again := earlier & {call.id for call in calls if not is_models_own_id(call)}:
         evidence = f"A new call has the id {min(again)[:100]!r} of an earlier turn's call."
         yield Violation("tool-calls", "id-from-earlier-turn", evidence)

@@ -125,3 +125,9 @@ def test_references_are_never_fetched(tmp_path):
     elsewhere = tmp_path / "schema.json"
     elsewhere.write_text('{"type": "integer"}')
     assert schema_problem({"$ref": elsewhere.as_uri()}, "x") is None
+
+
+def test_an_id_that_the_model_writes_is_not_the_servers():
+    twice = [call(call_id="functions.loose:0", index=index) for index in (0, 1)]
+    assert found(stream(twice)) == []
+    assert found(stream([call(name=None, call_id=None)])) == []
