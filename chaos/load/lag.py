@@ -4,10 +4,12 @@ import time
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import compress
 from operator import and_, sub
 
 import gevent
+from gevent.event import Event
 
 _TICK = 0.02
 # A tick that is later than this was held up.
@@ -25,13 +27,17 @@ class LagMeter:
         self._cpu_seconds = time.process_time()
 
     def run(self) -> None:
-        while True:
-            gevent.sleep(_TICK)
-            now = time.monotonic()
-            if now - self._due > _PUNCTUAL:
-                self._late.append((self._due, now))
-            self._worst = max(self._worst, now - self._due)
-            self._due = now + _TICK
+        """Until it is killed. The ticks are callbacks, which cost less than a greenlet's sleep."""
+        with closing(gevent.get_hub().loop.timer(_TICK, _TICK)) as timer:
+            timer.start(self._tick)
+            Event().wait()
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        if now - self._due > _PUNCTUAL:
+            self._late.append((self._due, now))
+        self._worst = max(self._worst, now - self._due)
+        self._due = now + _TICK
 
     def blocks_since(self, since: float) -> Iterator[float]:
         """The length of each."""

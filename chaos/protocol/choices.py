@@ -17,6 +17,7 @@ from chaos.protocol.violations import Flags, quote
 from chaos.protocol.wire import Chunk, Counts, Part
 
 _CHUNK = Decoder(Chunk)
+_decode_chunk = _CHUNK.decode
 _FINISH_REASONS = frozenset(
     {"stop", "length", "tool_calls", "abort", "repetition"}  # vLLM's
     | {"content_filter", "function_call", "eos_token", "stop_sequence"}  # other servers'
@@ -71,9 +72,12 @@ class ChoicesReader(Reader, ABC):
         return Answer([self._drafts[index].choice() for index in sorted(self._drafts)], usage)
 
     def _take(self, data: bytes, name: bytes) -> None:
-        chunk = self._decode(_CHUNK, data)
-        if chunk is None:
-            return
+        try:
+            chunk = _decode_chunk(data)
+        except (ValueError, RecursionError):
+            if (repaired := self._decode(_CHUNK, data)) is None:
+                return
+            chunk = repaired
         if chunk.error:
             self._fail(error_in(data))
             return
@@ -90,14 +94,10 @@ class ChoicesReader(Reader, ABC):
             size = self._take_content(draft, part)
             logprobs = part.logprobs
             if logprobs is not None:
-                tokens = draft.tokens
-                known = len(tokens)
                 if logprobs.content is not None:
-                    self._logprobs.take_tokens(logprobs.content, tokens)
+                    size += self._logprobs.take_tokens(logprobs.content, draft.tokens)
                 else:
-                    self._logprobs.take_columns(logprobs, tokens, self._asked.echo)
-                for token in tokens[known:]:
-                    size += PIECE_BYTES + len(token)
+                    size += self._logprobs.take_columns(logprobs, draft.tokens, self._asked.echo)
             if size or part.token_ids:
                 advanced = True
                 self._room -= size or PIECE_BYTES

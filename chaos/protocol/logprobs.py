@@ -3,6 +3,7 @@
 import math
 
 from chaos.protocol.model import Traits
+from chaos.protocol.reader import PIECE_BYTES
 from chaos.protocol.violations import Flags, quote
 from chaos.protocol.wire import Logprobs, Token
 
@@ -21,39 +22,42 @@ class LogprobChecker:
         self._alternatives = alternatives
         self._ranked = ranked
 
-    def take_tokens(self, entries: list[Token], tokens: list[str]) -> None:
-        """Check logprobs in the chat shape, and append their text to `tokens`."""
-        ceiling = self._ceiling
+    def take_tokens(self, entries: list[Token], tokens: list[str]) -> int:
+        """Check logprobs in the chat shape, and add their text to `tokens`. Returns its bytes."""
+        ceiling, size = self._ceiling, 0
         for entry in entries:
-            tokens.append(entry.token)
-            value = entry.logprob
+            token, value = entry.token, entry.logprob
+            tokens.append(token)
+            size += PIECE_BYTES + len(token)
             if value is None or value > ceiling:
-                self._flag_value(entry.token, value)
+                self._flag_value(token, value)
             top = entry.top_logprobs or ()
             if len(top) != self._alternatives:
-                self._check_count(entry.token, len(top), spare=0)
+                self._check_count(token, len(top), spare=0)
             # vLLM puts the sampled token first, whatever its rank, so order starts second.
             bound, first = ceiling, True
             for alternative in top:
                 value = alternative.logprob
                 if value is None or value > bound:
-                    self._flag_value(entry.token, value)
+                    self._flag_value(token, value)
                 elif first:
                     first = False
                 else:
                     bound = value
+        return size
 
-    def take_columns(self, logprobs: Logprobs, tokens: list[str], echo: bool) -> None:
-        """Check logprobs in the completions shape, and append their text to `tokens`."""
+    def take_columns(self, logprobs: Logprobs, tokens: list[str], echo: bool) -> int:
+        """The same for the completions shape."""
         texts, values = logprobs.tokens or [], logprobs.token_logprobs or []
         tops = logprobs.top_logprobs or [None] * len(texts)
         if not len(texts) == len(values) == len(tops):
             sizes = f"{len(texts)} tokens, {len(values)} logprobs and {len(tops)} top_logprobs"
             self._flags.damage("logprobs", "columns-differ", f"There are {sizes}.")
-            return
-        ceiling = self._ceiling
+            return 0
+        ceiling, size = self._ceiling, 0
         for text, value, top in zip(texts, values, tops, strict=True):
             tokens.append(text)
+            size += PIECE_BYTES + len(text)
             if value is None and echo and len(tokens) == 1:
                 continue  # nothing predicts a prompt's first token
             if value is None or value > ceiling:
@@ -64,6 +68,7 @@ class LogprobChecker:
             for value in top.values() if top else ():
                 if value is None or value > ceiling:
                     self._flag_value(text, value)
+        return size
 
     def _check_count(self, token: str, count: int, spare: int) -> None:
         # Fewer are legal: tokens with the same text merge, and top_k may leave few.

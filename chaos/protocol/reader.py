@@ -18,6 +18,7 @@ T = TypeVar("T")
 # Roughly what Python spends on holding one short string, and one choice, call or item.
 PIECE_BYTES = 64
 RECORD_BYTES = 1024
+_CR = ord("\r")
 
 
 class _Anything(msgspec.Struct, gc=False):
@@ -48,6 +49,7 @@ class Reader:
         self._bytes_left = self._limits.stream_bytes if self._streamed else self._limits.event_bytes
         self._room = self._limits.answer_bytes
         self._too_short_to_be_deep = 2 * self._limits.json_depth
+        self._is_between_events = False
         self._closed = False
         self._now = 0.0
 
@@ -64,7 +66,15 @@ class Reader:
         if self._closed:
             return
         self._now = now
-        self._bytes_left = left = self._bytes_left - len(data)
+        size = len(data)
+        self._bytes_left = left = self._bytes_left - size
+        # Nearly every read is one event of one line, which needs none of the steps below.
+        if self._is_between_events and size <= self._limits.event_bytes and left >= 0:
+            event, _, rest = data.partition(b"\n")
+            if rest == b"\n" and event.startswith(b"data: {") and _CR not in event:
+                self.chunks += 1
+                self._read(event[6:], b"")
+                return
         if not self._streamed:
             if left < 0:
                 self._refuse("body-too-large", f"The body exceeds {self._limits.event_bytes} bytes")
@@ -76,6 +86,7 @@ class Reader:
             self._framer.feed(data if left >= 0 else data[:left], self)
         except OversizedEventError:
             self._refuse("event-too-large", f"An event exceeds {self._limits.event_bytes} bytes")
+        self._is_between_events = self._framer.is_idle
         if left < 0:
             self._refuse("stream-too-long", f"The stream exceeds {self._limits.stream_bytes} bytes")
 

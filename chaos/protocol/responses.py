@@ -83,8 +83,7 @@ class ResponsesReader(Reader):
             self.token_times.append(self._now)
             self._room -= PIECE_BYTES
             if event.logprobs:
-                self._logprobs.take_tokens(event.logprobs, self._tokens)
-                self._room -= sum(PIECE_BYTES + len(entry.token) for entry in event.logprobs)
+                self._room -= self._logprobs.take_tokens(event.logprobs, self._tokens)
         elif event.type in _TERMINAL:
             self.done = True
             if event.response is None:

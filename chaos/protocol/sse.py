@@ -21,7 +21,7 @@ class Sink(Protocol):
 class Framer:
     """Turns bytes, split anywhere, into calls on a sink."""
 
-    __slots__ = ("_after_cr", "_data", "_first_line", "_idle", "_limit", "_line", "_name")
+    __slots__ = ("_after_cr", "_data", "_first_line", "_limit", "_line", "_name", "is_idle")
 
     def __init__(self, event_bytes: int) -> None:
         self._limit = event_bytes
@@ -30,31 +30,12 @@ class Framer:
         self._name = b""
         self._first_line = True
         self._after_cr = False
-        self._idle = False  # between events, with nothing held
+        self.is_idle = False  # between events, with nothing held
 
     def feed(self, data: bytes, sink: Sink) -> None:
         """Raises OversizedEventError once an event outgrows the limit, ended or not."""
-        # Nearly every read is exactly one event of one line.
-        if (
-            self._idle
-            and data.find(b"\n") == len(data) - 2
-            and data[:6] == b"data: "
-            and data[-1] == 10
-            and _CR not in data
-            and len(data) <= self._limit
-        ):
-            sink.on_event(b"", data[6:-2])
-        elif data:
-            self._feed_lines(data, sink)
-
-    def finish(self, sink: Sink) -> bytes:
-        """The data of an event that the stream ended in the middle of."""
-        if self._line:
-            self._take_line(bytes(self._line), sink)
-            self._line.clear()
-        return bytes(self._data).strip()
-
-    def _feed_lines(self, data: bytes, sink: Sink) -> None:
+        if not data:
+            return
         if self._after_cr:
             data = data.removeprefix(b"\n")
         self._after_cr = data.endswith(b"\r")
@@ -69,9 +50,16 @@ class Framer:
         self._line += rest
         if len(self._data) + len(self._line) > self._limit:
             raise OversizedEventError
-        self._idle = not (
+        self.is_idle = not (
             self._line or self._data or self._name or self._after_cr or self._first_line
         )
+
+    def finish(self, sink: Sink) -> bytes:
+        """The data of an event that the stream ended in the middle of."""
+        if self._line:
+            self._take_line(bytes(self._line), sink)
+            self._line.clear()
+        return bytes(self._data).strip()
 
     def _take_line(self, line: bytes, sink: Sink) -> None:
         if len(self._data) + len(line) > self._limit:
