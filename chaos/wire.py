@@ -13,6 +13,8 @@ from chaos.scenario import Timeouts, WorkloadChoice, from_plain, to_plain
 
 # A process of ours that stands still for longer than this has paused.
 LONGEST_BLINK = 2.0
+# What one of our own processes can run out of.
+Shortage = Literal["files", "ports"]
 End = Literal[
     "complete",  # the whole response arrived
     "dropped",  # a socket fault left on purpose
@@ -20,6 +22,8 @@ End = Literal[
     "oversized",  # the reader refused to go on
     "cut",  # the connection ended inside the response
     "refused",  # nothing listens
+    "out-of-files",  # no connection, for our own lack
+    "out-of-ports",
     "unreachable",  # no connection, for any other reason
     "no-first-token",
     "stalled",

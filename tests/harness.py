@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from resource import RLIMIT_NOFILE, getrlimit, setrlimit
 
 import psutil
 
@@ -37,6 +38,16 @@ def wait_until(condition, timeout=60, what="the condition"):
         assert time.monotonic() < deadline, f"{what} did not hold within {timeout} s"
         time.sleep(0.05)
     return result
+
+
+@contextmanager
+def no_files_left():
+    before = getrlimit(RLIMIT_NOFILE)
+    setrlimit(RLIMIT_NOFILE, (3, before[1]))
+    try:
+        yield
+    finally:
+        setrlimit(RLIMIT_NOFILE, before)
 
 
 def clean_env(**extra):

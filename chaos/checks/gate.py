@@ -2,6 +2,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 from chaos.checks.base import Check, provoked_by
+from chaos.checks.bottleneck import is_saturated
 from chaos.checks.history import History
 from chaos.durations import format_duration
 from chaos.events import Event, RunEnded, ServerUp, Tally
@@ -35,7 +36,8 @@ class Gate(Check):
             yield "The gate limits CancelledErrors, but they were not observed. Pass --server-log."
         for key, limit, histogram in self._latencies():
             if limit and not any(histogram.counts):
-                yield f"The gate limits {key}, but no stream was timed outside a fault."
+                when = "outside a fault while the tester kept up"
+                yield f"The gate limits {key}, but no stream was timed {when}."
             elif limit and self._exceeds(histogram, limit) is None:
                 above = bisect_left(BOUNDS, limit)
                 near = " or ".join(f"{bound:g}s" for bound in BOUNDS[max(0, above - 1) : above + 1])
@@ -50,7 +52,7 @@ class Gate(Check):
         if slowing or history.outage:
             # A request reports its times when it ends, which may be well after the fault.
             self._disturbed_until = tally.at + history.scenario.timeouts.stall
-        elif tally.at > self._disturbed_until:
+        elif tally.at > self._disturbed_until and not is_saturated(tally):
             self._first_token.merge(tally.first_token)
             self._inter_token.merge(tally.inter_token)
 

@@ -4,6 +4,7 @@ from msgspec.structs import asdict, replace
 
 from chaos import events
 from chaos.checks.base import Check
+from chaos.checks.bottleneck import is_saturated
 from chaos.checks.history import History
 from chaos.checks.series import Odometer
 from chaos.checks.trend_words import deciding, describe
@@ -107,6 +108,8 @@ class Leaks(Check):
 
     def _full_latencies(self, tally: events.Tally) -> dict[str, Histogram]:
         """Tallies are pooled until there are enough for a percentile."""
+        if is_saturated(tally):
+            return {}
         pools = self._latencies
         pools.setdefault("first-token", Histogram()).merge(tally.first_token)
         pools.setdefault("inter-token", Histogram()).merge(tally.inter_token)

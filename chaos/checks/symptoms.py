@@ -6,7 +6,7 @@ from typing import NamedTuple
 from chaos.events import Harm, Outcome, Severity
 from chaos.protocol import ServerError
 from chaos.text import shorten, slug
-from chaos.wire import Attempt
+from chaos.wire import Attempt, Shortage
 
 _SHEDDING = re.compile(r"currently busy|backlog limit|please retry|overloaded|queue is full", re.I)
 _ENGINE_DEAD = re.compile(
@@ -15,6 +15,7 @@ _ENGINE_DEAD = re.compile(
 )
 # What a proxy leaves behind when it ends a stream politely after the server vanished.
 _TRUNCATIONS = {("done-marker", "truncated"), ("responses-events", "terminal-missing")}
+OUT_OF: dict[Shortage, str] = {"files": "tester-out-of-files", "ports": "tester-out-of-ports"}
 
 
 class Symptom(NamedTuple):
@@ -44,6 +45,10 @@ def symptom_of(attempt: Attempt) -> Symptom:
             return Symptom("ok", "ok")
         case "dropped" | "interrupted":
             return Symptom("abandoned", _who_left(attempt))
+        case "out-of-files":
+            return Symptom("excused", OUT_OF["files"])
+        case "out-of-ports":
+            return Symptom("excused", OUT_OF["ports"])
         case "unreachable":
             return Symptom("excused", "network", harm="unreachable")
         case "refused":

@@ -11,12 +11,19 @@ import gevent
 from gevent import socket
 
 from chaos import __version__
-from chaos.wire import Endpoint
+from chaos.limits import shortage_behind
+from chaos.wire import Endpoint, Shortage
 
 # vLLM closes idle connections after 5 s. Retiring ours sooner avoids racing it.
 LONGEST_IDLE = 3.0
 
 Socket = socket.socket
+
+
+class ShortageError(OSError):
+    def __init__(self, shortage: Shortage) -> None:
+        super().__init__(f"the tester is out of {shortage}")
+        self.shortage = shortage
 
 
 class Route:
@@ -84,9 +91,13 @@ class Connection:
         return False
 
     def _connect(self, receive_buffer: int | None) -> Socket:
-        failure = OSError("the host has no address")
-        with gevent.Timeout(self._connect_timeout, TimeoutError("the name lookup timed out")):
-            found = socket.getaddrinfo(self.route.host, self.route.port, type=socket.SOCK_STREAM)
+        host, port, found = self.route.host, self.route.port, []
+        failures = [OSError("the host has no address")]
+        try:
+            with gevent.Timeout(self._connect_timeout, TimeoutError("the name lookup timed out")):
+                found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        except OSError as error:
+            failures.append(error)
         for family, kind, _, _, address in found:
             try:
                 candidate = self._socket = socket.socket(family, kind)
@@ -97,12 +108,14 @@ class Connection:
                     candidate.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
                 candidate.connect(address)
             except OSError as error:
-                # A refusal says more than another address having no route.
-                failure = failure if isinstance(failure, ConnectionRefusedError) else error
+                failures.append(error)
                 self.close()
             else:
                 return candidate
-        raise failure
+        if shortage := shortage_behind(failures, host, port):
+            raise ShortageError(shortage)
+        # A refusal says more than another address having no route.
+        raise next((f for f in failures if isinstance(f, ConnectionRefusedError)), failures[-1])
 
     def keep(self) -> None:
         self._idle_since = time.monotonic()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import gevent
 
-from chaos.load.connection import Connection
+from chaos.load.connection import Connection, ShortageError
 from chaos.load.lag import LagMeter
 from chaos.load.pump import READ_SIZE, pump
 from chaos.load.response import MalformedResponseError, Response
@@ -100,6 +100,8 @@ class Exchange:
         throttled = self._pending and self._pending.act in ("slow-read", "stop-reading")
         try:
             return self._connection.open(_SMALL_BUFFER if throttled else None)
+        except ShortageError as error:
+            raise _Over("out-of-files" if error.shortage == "files" else "out-of-ports") from None
         except ConnectionRefusedError as error:
             raise _Over("refused", str(error)) from None
         except OSError as error:

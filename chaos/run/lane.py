@@ -63,6 +63,7 @@ class Lane:
             settings, self.server, guardian, recorder, self.log, link, pulse, handles
         )
         link.load_seconds = lambda: soak.run_clock.elapsed
+        link.shortages = soak.api.shortages
         soak.supervisor.stacks = StackSaver(self.server, folder.path, settings.redactor)
         if settings.scenario.client.api_key_file:
             key_file = KeyFile(settings, soak.api, link.send)

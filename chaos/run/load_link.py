@@ -1,5 +1,6 @@
 """The load on one server, as the conductor steers it and hears of it."""
 
+from collections import Counter
 from collections.abc import Callable, Set
 from itertools import count
 
@@ -31,6 +32,7 @@ class LoadLink:
         self.has_reported = False
         self.load_seconds: Callable[[], float] = lambda: 0.0
         self.on_refused_key: Callable[[], object] = lambda: None
+        self.shortages: Counter[str] = Counter()
         self._recorder = recorder
         self._pulse = pulse
         # What each worker was last told.
@@ -112,6 +114,8 @@ class LoadLink:
 
     def tally(self, final: bool = False) -> None:
         effort = self.roster.take_effort()
+        effort.shortages = dict(self.shortages)
+        self.shortages.clear()
         if self._recorder.replica:
             effort.cpu_seconds = 0.0  # The same processes serve every replica.
         if final:

@@ -3,7 +3,7 @@
 import json
 import socket
 import ssl
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
@@ -11,14 +11,16 @@ from typing import Any, Literal
 
 import anyio
 import httpx
+from anyio import to_thread
 
 from chaos import clock
 from chaos.flights import OWN_REQUESTS, Flight, Strike
+from chaos.limits import shortage_behind
 from chaos.protocol import ServerError, parse_error
 from chaos.wire import Endpoint
 from chaos.workloads.base import CHAT, COMPLETIONS
 
-Failure = Literal["refused", "unknown-host", "tls", "unreachable", "timeout", "cut"]
+Failure = Literal["refused", "unknown-host", "tls", "unreachable", "timeout", "cut", "shortage"]
 Headers = dict[str, str] | None
 LONGEST_REPLY = 32 * 1024 * 1024
 _MOST_RECENT = 64
@@ -67,6 +69,8 @@ class ServerApi:
         # For the flight recorder.
         self.recent: deque[Flight] = deque(maxlen=_MOST_RECENT)
         self._numbers = count()
+        # Requests that never left, by what this process lacked. Whoever tallies them clears it.
+        self.shortages: Counter[str] = Counter()
         self._extra_body = extra_body
         self._prompt_path = COMPLETIONS
         self._client = httpx.AsyncClient(
@@ -176,8 +180,21 @@ class ServerApi:
                             return Reply(failure="cut", detail="the reply exceeds 32 MB")
                     return Reply(response.status_code, bytes(content))
         except (httpx.RequestError, ssl.SSLError) as error:
-            return _reply_for(error)
+            return await self._own_failure(error, httpx.URL(url)) or _reply_for(error)
         return Reply(failure="timeout", detail=f"no answer in {timeout:g} s")
+
+    async def _own_failure(self, error: Exception, url: httpx.URL) -> Reply | None:
+        if not isinstance(error, httpx.ConnectError):
+            return None
+        causes = list(dict.fromkeys(_causes(error)))
+        # It may look the host up, which blocks.
+        shortage = await to_thread.run_sync(
+            shortage_behind, causes, url.host, url.port or 80, abandon_on_cancel=True
+        )
+        if shortage is None:
+            return None
+        self.shortages[shortage] += 1
+        return Reply(failure="shortage", detail=f"the tester is out of {shortage}")
 
 
 def _reply_for(error: Exception) -> Reply:

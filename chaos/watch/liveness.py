@@ -21,6 +21,8 @@ _HEALTH_SHOULD_KNOW = 10.0
 
 def sign_in(reply: Reply) -> SignKind | None:
     """What a failed one-token request says about the server."""
+    if reply.failure == "shortage":
+        return None
     if reply.failure == "timeout":
         return "hang"
     if reply.failure:

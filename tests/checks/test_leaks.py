@@ -20,7 +20,9 @@ def sound(at):
     return ResourceSample(at, {"api": Usage(memory=GB)})
 
 
-def run(story, sample, start=100, end=1000, in_flight=lambda at: 16, latency=lambda at: 0.1):
+def run(
+    story, sample, start=100, end=1000, in_flight=lambda at: 16, latency=lambda at: 0.1, busiest=0
+):
     for at in range(start, end, 5):
         waits = Histogram()
         for index in range(30):
@@ -29,6 +31,7 @@ def run(story, sample, start=100, end=1000, in_flight=lambda at: 16, latency=lam
         tally = events.Tally(
             at, counts, in_flight=in_flight(at), exercised={"chat": 1}, first_token=waits
         )
+        tally.effort.busiest = busiest
         story.tell(tally, sample(at))
     return story
 
@@ -133,3 +136,11 @@ def test_latency_drift_is_a_warning():
     verdict = run(Story(), sound, latency=lambda at: at / 1000).end()
     assert verdict.verdict == "pass"
     assert found(verdict)["drift:first-token-p50"] == "warning"
+
+
+def test_drift_is_not_judged_while_the_tester_is_saturated():
+    def drifts(busiest):
+        verdict = run(Story(), sound, latency=lambda at: at / 1000, busiest=busiest).end()
+        return any(signature.startswith("drift:") for signature in found(verdict))
+
+    assert (drifts(0.5), drifts(0.99)) == (True, False)

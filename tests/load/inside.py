@@ -24,6 +24,7 @@ from chaos.load.lag import LagMeter
 from chaos.load.traffic import Abandon, Traffic
 from chaos.wire import Pace
 from chaos.workloads import Workload
+from tests.harness import no_files_left
 
 OPEN = Pace(1, users=None)
 traffic_module._PAUSE_AFTER_FAILURE = 0
@@ -69,6 +70,11 @@ def run(plan, requests=None, sessions=1, meanwhile=None):
     return replace(traffic.take_batch(), lag=traffic.lag.take_worst()), rows | {
         "total": stats.total.num_requests
     }
+
+
+def run_without_files(plan, requests):
+    with no_files_left():
+        return run(plan, requests)
 
 
 def _session(traffic, connection):

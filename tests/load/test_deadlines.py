@@ -114,3 +114,10 @@ def test_the_end_of_a_run_abandons_a_request_once(driver):
     with serving(script) as peer:
         result = driver.run(plan_for(peer.url), [ask(), ask()], meanwhile="abandon_twice")
     assert (symptoms(result), peer.result, result[0].in_flight) == (["end-of-run"], "rst", 0)
+
+
+def test_our_own_lack_of_files_is_not_the_network(driver):
+    with serving(lambda peer: peer.accept().answer()) as peer:
+        assert symptoms(driver.run(plan_for(peer.url), [ask()])) == ["ok"]
+        result = driver.run_without_files(plan_for(peer.url), [ask()])
+    assert symptoms(result) == ["tester-out-of-files"]
