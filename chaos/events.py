@@ -278,12 +278,12 @@ class Count(Struct, array_like=True):
 
 
 class Trouble(Struct, omit_defaults=True):
-    """Requests that went wrong in one way. Only the first few of a run carry evidence."""
+    """Requests that went wrong in one way. Only the first few of a run come with words."""
 
     signature: str
     check: str
     severity: Severity
-    summary: str
+    summary: str = ""
     count: int = 1
     evidence: list[str] = []
     # The first of them, and when it ended.

@@ -57,6 +57,8 @@ class RecoveryTable:
             case events.Tally():
                 for count in event.counts:
                     name = count.symptom.rpartition("@")[2]
+                    if count.symptom == "outage" and self._history.outages:
+                        name = self._history.outages[-1].during or ""
                     if count.outcome == "failed" and name in self._token:
                         self._harmed[name] += count.requests
 

@@ -1,5 +1,7 @@
 """Leaks and drift: what grows steadily through a server's lifetime."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import asdict, replace
 
 from chaos import events
@@ -58,6 +60,11 @@ class Leaks(Check):
             self._take(event, lifetime)
         if self.history.ended or event.at >= self._fitted_at + _REFIT * settings.interval:
             self._fit()
+
+    def doubts(self) -> Iterator[str]:
+        is_gated = self.history.scenario.gate.leak_mb_per_hour is not None
+        if is_gated and self.history.ended and (reason := self.why_skipped()):
+            yield f"The gate's leak_mb_per_hour could not be judged. {reason}"
 
     def why_skipped(self) -> str | None:
         if not self._has_figures:

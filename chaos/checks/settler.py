@@ -160,12 +160,13 @@ class Settler:
             symptom = symptom._replace(name=name, summary="Requests failed in many more ways.")
         name = symptom.name
         trouble = self._troubles.setdefault(
-            name, Trouble(name, symptom.check, symptom.severity, symptom.summary, count=0)
+            name, Trouble(name, symptom.check, symptom.severity, count=0)
         )
-        if not trouble.count:
-            trouble.request, trouble.at = attempt.name, round(attempt.ended, 4)
         trouble.count += 1
         if given[name] < MOST_EVIDENCE:
+            if not trouble.evidence:
+                trouble.summary, trouble.request = symptom.summary, attempt.name
+                trouble.at = round(attempt.ended, 4)
             given[name] += 1
             trouble.evidence.append(_evidence(attempt))
         return symptom

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from chaos.cli.soak import Text, _option
+from chaos.cli.soak import Text, option
 from chaos.options import Options
 
 _SCENARIO = "A scenario file, of which only client, timeouts, leaks and waivers apply."
@@ -16,23 +16,23 @@ _STALL = "How long the engine may do no work for anyone before it counts as hung
 
 def watch(
     ctx: typer.Context,
-    url: Annotated[str, _option("url", "URL", "One vLLM server, not a balancer.")],
+    url: Annotated[str, option("url", "URL", "One vLLM server, not a balancer.")],
     scenario: Annotated[Text, typer.Argument(help=_SCENARIO, show_default=False)] = None,
-    server_log: Annotated[Text, _option("server_log", "FILE")] = None,
-    server_log_command: Annotated[Text, _option("server_log_command", "COMMAND")] = None,
-    pid: Annotated[int | None, _option("pid", "PID", _PID)] = None,
-    probe_dir: Annotated[Text, _option("probe_dir", "DIR", _PROBE)] = None,
-    model: Annotated[Text, _option("model", "NAME")] = None,
-    api_key_env: Annotated[Text, _option("api_key_env", "VARIABLE")] = None,
-    api_key_file: Annotated[Text, _option("api_key_file", "FILE")] = None,
-    ca_file: Annotated[Text, _option("ca_file", "FILE")] = None,
-    insecure: Annotated[bool, _option("insecure")] = False,
-    header: Annotated[list[str] | None, _option("header", "TEXT")] = None,
-    connect_timeout: Annotated[Text, _option("connect_timeout", "TIME")] = None,
-    stall_timeout: Annotated[Text, _option("stall_timeout", "TIME", _STALL)] = None,
-    metrics_port: Annotated[int | None, _option("metrics_port", "PORT")] = None,
-    metrics_host: Annotated[Text, _option("metrics_host", "ADDRESS")] = None,
-    grafana_url: Annotated[Text, _option("grafana_url", "URL", _GRAFANA)] = None,
+    server_log: Annotated[Text, option("server_log", "FILE")] = None,
+    server_log_command: Annotated[Text, option("server_log_command", "COMMAND")] = None,
+    pid: Annotated[int | None, option("pid", "PID", _PID)] = None,
+    probe_dir: Annotated[Text, option("probe_dir", "DIR", _PROBE)] = None,
+    model: Annotated[Text, option("model", "NAME")] = None,
+    api_key_env: Annotated[Text, option("api_key_env", "VARIABLE")] = None,
+    api_key_file: Annotated[Text, option("api_key_file", "FILE")] = None,
+    ca_file: Annotated[Text, option("ca_file", "FILE")] = None,
+    insecure: Annotated[bool, option("insecure")] = False,
+    header: Annotated[list[str] | None, option("header", "TEXT")] = None,
+    connect_timeout: Annotated[Text, option("connect_timeout", "TIME")] = None,
+    stall_timeout: Annotated[Text, option("stall_timeout", "TIME", _STALL)] = None,
+    metrics_port: Annotated[int | None, option("metrics_port", "PORT")] = None,
+    metrics_host: Annotated[Text, option("metrics_host", "ADDRESS")] = None,
+    grafana_url: Annotated[Text, option("grafana_url", "URL", _GRAFANA)] = None,
 ) -> None:
     """Export a production server's deaths, hangs, CancelledErrors and leaks.
 

@@ -35,7 +35,7 @@ try:
     again = worker.has_lost_master or (stay and not environment.process_exit_code)
 except ConnectionError:
     again = True
-except KeyboardInterrupt:
+except (KeyboardInterrupt, SystemExit):  # Locust turns the first into the second while it waits.
     pass
 environment.events.quitting.fire(environment=environment, reverse=True)
 if connected := environment.runner:

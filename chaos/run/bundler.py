@@ -77,7 +77,7 @@ class Bundler:
             case events.ResourceSample():
                 self._resources = event
             case events.Tally():
-                self._troubles |= {trouble.signature: trouble for trouble in event.troubles}
+                self._troubles = {one.signature: one for one in event.troubles} | self._troubles
             case events.Logged():
                 self._logged[event.incident.signature] = event
             case events.Aftermath() if outage := self._history.outage:
@@ -92,7 +92,9 @@ class Bundler:
                 finding.count,
             )
             is_wanted = self._saved[signature] < BUNDLES_A_SIGNATURE or _is_grave(finding)
-            if is_new and is_wanted and not _TIMELESS.match(signature):
+            trouble = self._troubles.get(signature)
+            is_anonymous = trouble is not None and not trouble.request and self._saved[signature]
+            if is_new and is_wanted and not (is_anonymous or _TIMELESS.match(signature)):
                 news.append((finding, self._scene_of(finding)))
         self._troubles, self._logged = {}, {}
         return news

@@ -13,7 +13,9 @@ _TAIL_BYTES = 200_000
 _FLUSH_INTERVAL = 0.4
 _MOST_SIGNATURES_A_FLUSH = 20
 _EXCERPTS_A_SIGNATURE = 3
-_MOST_REMEMBERED_SIGNATURES = 1000
+_MOST_REMEMBERED_SIGNATURES = 300
+# In a flood that lasts, events come at this rate, and each counts more incidents.
+_EVENTS_A_SECOND, _BURST = 1.0, 120.0
 
 
 class LogWatcher:
@@ -33,10 +35,14 @@ class LogWatcher:
         self._note(self._triage.feed(data, clock.now()))
 
     async def run(self) -> None:
+        allowance = _BURST
         while True:
             await next_tick(_FLUSH_INTERVAL)
             self._note(self._triage.flush(clock.now()))
-            self._record_pending()
+            allowance = min(_BURST, allowance + _EVENTS_A_SECOND * _FLUSH_INTERVAL)
+            if allowance >= len(self._pending):
+                allowance -= len(self._pending)
+                self._record_pending()
 
     def end_lifetime(self) -> None:
         """The server that wrote the log so far is gone, so nothing more belongs to its errors."""

@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import random
 from functools import partial
+from string import ascii_lowercase
 
 from chaos.mock import log
 from chaos.mock.defects.editing import opening, streamed
@@ -11,7 +13,7 @@ from chaos.mock.engine import KV_CACHE_TOKENS, Engine
 from chaos.mock.events import CUT, Events
 from chaos.mock.generation import Generation
 from chaos.mock.job import Job
-from chaos.mock.refusal import server_error
+from chaos.mock.refusal import RefusalError, server_error
 
 _RUNNER = "vllm/v1/worker/gpu_model_runner.py"
 _SCHEDULER = "vllm/v1/core/sched/scheduler.py"
@@ -168,3 +170,10 @@ def memory_leak(_: Job) -> None:
 @defect("fd-leak", "A request leaks a file descriptor.")
 def fd_leak(_: Job) -> None:
     os.open(os.devnull, os.O_RDONLY)
+
+
+@defect("novel-errors", "A valid request gets 500 and logs a traceback, both in ever new words.")
+def novel_errors(_: Job) -> None:
+    words = " ".join("".join(random.choices(ascii_lowercase, k=8)) for _ in range(6))
+    log.asgi_exception(f"ValueError: {words}", f"{_SCHEDULER}:311 schedule raise ValueError(")
+    raise RefusalError(words, status=500)

@@ -1,0 +1,99 @@
+"""The tester's memory and disk over a long soak of the mock. See docs/long-runs.md.
+
+python bench/memory.py [steady|failing|down] [--minutes 60] [--keep DIR]
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from chaos.target.address import free_port
+
+MB, INTERVAL, WARM_UP_SHARE = 1e6, 5, 1 / 6
+MODES = {
+    # No pause between tokens, so that the tester or the mock is always busy.
+    "steady": ["--token-interval", "0"],
+    "failing": ["--token-interval", "0", "--defect", "novel-errors"],
+    "down": ["--token-interval", "0", "--defect", "engine-death:2000"],
+}
+WORKLOADS = "chat=3,completions=2,tools,responses,sampling,structured,twins"
+
+
+def resident(tester):
+    total = 0
+    for process in (tester, *tester.children(recursive=True)):
+        with suppress(psutil.Error):
+            total += process.memory_info().rss
+    return total
+
+
+def size_of(folder, pattern):
+    total = 0
+    for file in folder.glob(pattern):
+        with suppress(OSError):
+            total += file.stat().st_size
+    return total
+
+
+def soak(mode, seconds, folder):
+    """Samples of the time, the memory of all our processes, and the journal's size."""
+    port, log, cli = free_port(), folder / "mock.log", [sys.executable, "-m", "chaos"]
+    words = ["soak", "--url", f"http://127.0.0.1:{port}", "--server-log", log, "--seed", "1"]
+    words += ["--users", "64", "--duration", f"{seconds}s", "--workloads", WORKLOADS]
+    words += ["--out", folder / "run", "--metrics-port", "0", "--startup-timeout", "1d"]
+    samples = []
+    with log.open("ab") as output, (folder / "output.txt").open("wb") as told:
+        mock = subprocess.Popen([*cli, "mock", "--port", str(port), *MODES[mode]], stdout=output)
+        tester, began = psutil.Popen([*cli, *words], stdout=told), time.monotonic()
+        try:
+            while tester.poll() is None:
+                time.sleep(INTERVAL)
+                journal = size_of(folder / "run", "journal.sqlite")
+                with suppress(psutil.Error):
+                    samples.append((time.monotonic() - began, resident(tester), journal))
+                if log.stat().st_size > 200 * MB:
+                    output.truncate(0)
+        finally:
+            for process in (mock, tester):
+                with suppress(psutil.Error):
+                    process.terminate()
+                process.wait()
+    return samples
+
+
+def main(mode, minutes, folder):
+    seconds = round(60 * minutes)
+    samples = soak(mode, seconds, folder)
+    (folder / "samples.json").write_text(json.dumps(samples))
+    times, memory, journal = zip(
+        *(sample for sample in samples if WARM_UP_SHARE * seconds <= sample[0] < seconds),
+        strict=True,
+    )
+    verdict = json.loads((folder / "run/verdict.json").read_text())
+    totals, slope = verdict["totals"], statistics.linear_regression
+    print(f"{mode}: {verdict['verdict']}, {len(verdict['findings'])} findings")
+    print(f"{totals['requests']:,} requests and {totals['chunks']:,} chunks in {minutes:g} minutes")
+    print(f"Peak memory: {max(sample[1] for sample in samples) / MB:.0f} MB")
+    print(f"Growth after warm-up: {slope(times, memory).slope * 3600 / MB:.2f} MB an hour")
+    print(f"Journal: {slope(times, journal).slope * 86400 / MB:.0f} MB a day")
+    print(f"Logs: {size_of(folder / 'run', 'server.log*') / MB:.0f} MB")
+    print(f"Bundles: {size_of(folder / 'run', 'bundles/*') / MB:.0f} MB")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("mode", choices=MODES, nargs="?", default="steady")
+    parser.add_argument("--minutes", type=float, default=60)
+    parser.add_argument("--keep", type=Path, help="a new folder for the run")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        (given.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        main(given.mode, given.minutes, given.keep or Path(scratch))
