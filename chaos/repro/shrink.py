@@ -113,6 +113,8 @@ class _Job:
             self.cut_short = f"the --budget of {format_duration(self._budget)} ran out."
         elif self.best:
             self._bundle.replays = Replays(shrinker.tries, shrinker.hits)
+            if shrinker.hits < shrinker.tries:
+                self._say(f"It is flaky: it showed in {shrinker.hits} of {shrinker.tries} tries.")
             await self._prove(course, self.best)
 
     def keep(self, course: ReplayCourse, case: Case) -> None:
@@ -150,10 +152,11 @@ class _Job:
 
     def _tell(self, course: ReplayCourse, stage: str) -> None:
         size = size_of(self.best) if self.best else "not seen yet"
-        line, (last, at) = f"{stage.capitalize()}: {size}", self._said
-        if line != last or clock.now() > at + _NEWS_INTERVAL:
-            self._said = line, clock.now()
-            self._say(f"{line} (trial {course.trials}, {counted(course.restarts, 'restart')})")
+        last, at = self._said
+        if size != last or clock.now() > at + _NEWS_INTERVAL:
+            self._said = size, clock.now()
+            cost = f"trial {course.trials}, {counted(course.restarts, 'restart')}"
+            self._say(f"{stage.capitalize()}: {size} ({cost})")
 
     async def _prove(self, course: ReplayCourse, case: Case) -> None:
         """Runs the script as its reader will."""

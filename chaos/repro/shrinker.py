@@ -103,7 +103,6 @@ class Shrinker:
             self.hits += await self._bench.shows(self._case)
         if self.hits < self.tries and self._tries_a_case < self._most_tries:
             self._tries_a_case = self._most_tries
-            self._on_news(f"it is flaky, so each case gets {self._most_tries} tries")
 
     async def _try(self, case: Case, times: int = 1) -> bool:
         """It becomes the best if it shows the finding that many times."""

@@ -15,7 +15,7 @@ from .inputs import model_for, request_for
 from .logprobs import Logprobs, Row
 
 # A death to practise on: the step raises for a request that sets all of these sampling parameters.
-_FATAL = os.environ.get("VLLM_CHAOS_STANDIN_FATAL", "").replace(",", " ").split()
+_FATAL = os.environ.get("CHAOS_STANDIN_FATAL", "").replace(",", " ").split()
 
 
 @dataclass

@@ -7,7 +7,7 @@ pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
 
 
 def test_a_real_engine_death_shrinks_within_ten_restarts(tmp_path):
-    env = clean_env(VLLM_CHAOS_STANDIN_FATAL="frequency_penalty,bad_words")
+    env = clean_env(CHAOS_STANDIN_FATAL="frequency_penalty,bad_words")
     options = ["--workloads", "chat=4,sampling", "--seed", "1", "--until", "engine_death:*"]
     run = soak(tmp_path, "--standin", *options, env=env, timeout=900)
     words = ["shrink", bundle_of(run, "engine_death:IndexError"), "--out", "out", "--standin"]
