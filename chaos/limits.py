@@ -30,8 +30,8 @@ def shortage_behind(errors: Sequence[BaseException], host: str, port: int) -> Sh
     numbers = [error.errno for error in errors if isinstance(error, OSError)]
     if _NO_FILES.intersection(numbers):
         return "files"
-    # A resolver that cannot open its files may say only that the name is unknown.
-    if any(isinstance(error, socket.gaierror) for error in errors):
+    # A resolver that cannot open its files says that the name is unknown, or that it is busy.
+    if errno.EBUSY in numbers or any(isinstance(error, socket.gaierror) for error in errors):
         return None if _can_open_a_file() else "files"
     unassigned = numbers.count(errno.EADDRNOTAVAIL)
     return "ports" if unassigned and unassigned > _addresses_with_no_source(host, port) else None

@@ -35,9 +35,10 @@ def test_a_host_without_ipv6_is_not_out_of_ports(monkeypatch):
     assert limits.shortage_behind([UNASSIGNED, REFUSED], "127.0.0.1", 1) is None
 
 
-def test_a_resolver_without_files_is_not_an_unknown_host():
+@pytest.mark.parametrize("error", [UNKNOWN, OSError(errno.EBUSY, "")])
+def test_a_resolver_without_files_is_not_an_unknown_host(error):
     with no_files_left():
-        shortage = limits.shortage_behind([UNKNOWN], "localhost", 1)
+        shortage = limits.shortage_behind([error], "localhost", 1)
     assert shortage == "files"
 
 

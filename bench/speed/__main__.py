@@ -101,7 +101,7 @@ def many(_):
 def timing(_):
     print(f"Timing in ms, with the mock's steps {INTERVAL * 1e3:g} ms apart")
     print(f"{'':24} samples  median: mock's   ours   error: median    p99")
-    options = {"duration": "15s", "options": ("--plugin", Path(__file__).with_name("stamps.py"))}
+    options = {"duration": "20s", "options": ("--plugin", Path(__file__).with_name("stamps.py"))}
     for streams in (1, STREAMS):
         with tempfile.TemporaryDirectory(prefix="bench-") as name:
             folder, log = Path(name), Path(name, "client.log")
@@ -113,7 +113,10 @@ def timing(_):
             written, read = (
                 json.loads((folder / f"{side}.json").read_text()) for side in ("written", "read")
             )
-        waits = [list(zip(_waits(written[key]), _waits(read[key]), strict=True)) for key in read]
+        waits = []
+        for key, (started, sent, *tokens) in read.items():
+            true, ours = _waits([sent, *written[key]]), _waits([started, *tokens])
+            waits.append(list(zip(true, ours, strict=True)))
         _print_errors(f"{streams} open, first token", [each[0] for each in waits])
         _print_errors(f"{streams} open, inter-token", [pair for each in waits for pair in each[1:]])
 

@@ -13,17 +13,13 @@ from pathlib import Path
 def stamp_mock():
     from chaos.mock.job import Job
 
-    start, write, stamps = Job.start, Job._write, {}
-
-    def stamped_start(job):
-        stamps[job.generation.id] = [time.monotonic()]
-        start(job)
+    write, stamps = Job._write, {}
 
     def stamped_write(job, frames):
-        stamps[job.generation.id].append(time.monotonic())
+        stamps.setdefault(job.generation.id, []).append(time.monotonic())
         write(job, frames)
 
-    Job.start, Job._write = stamped_start, stamped_write
+    Job._write = stamped_write
     atexit.register(lambda: Path("written.json").write_text(json.dumps(stamps)))
 
 
@@ -35,7 +31,7 @@ def stamp_load():
     def stamped_record(traffic, attempt, exchange, **rest):
         reader = exchange.response.reader
         if attempt.end == "complete":
-            stamps[reader.response_id] = [attempt.started, *reader.token_times]
+            stamps[reader.response_id] = [attempt.started, exchange.submitted, *reader.token_times]
         record(traffic, attempt, exchange, **rest)
 
     Traffic._record = stamped_record

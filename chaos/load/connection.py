@@ -3,12 +3,14 @@
 import ssl
 import struct
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 import gevent
 from gevent import socket
+from gevent.lock import Semaphore
 
 from chaos import __version__
 from chaos.limits import shortage_behind
@@ -16,6 +18,7 @@ from chaos.wire import Endpoint, Shortage
 
 # vLLM closes idle connections after 5 s. Retiring ours sooner avoids racing it.
 LONGEST_IDLE = 3.0
+_LOOKUP_LASTS = 1.0
 
 Socket = socket.socket
 
@@ -44,6 +47,17 @@ class Route:
             "accept-encoding": "identity",
         }
         self.add_headers(endpoint.headers)
+        self._addresses: Sequence[Any] = ()
+        self._addresses_expire = 0.0
+        self._looking_up = Semaphore()
+
+    def addresses(self) -> Sequence[Any]:
+        """A lookup goes through a thread, so connections that open together share one."""
+        with self._looking_up:
+            if time.monotonic() >= self._addresses_expire:
+                self._addresses = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
+                self._addresses_expire = time.monotonic() + _LOOKUP_LASTS
+        return self._addresses
 
     def add_headers(self, headers: Mapping[str, str]) -> None:
         self._headers |= {name.lower(): value for name, value in headers.items()}
@@ -91,11 +105,11 @@ class Connection:
         return False
 
     def _connect(self, receive_buffer: int | None) -> Socket:
-        host, port, found = self.route.host, self.route.port, []
+        found: Sequence[Any] = ()
         failures = [OSError("the host has no address")]
         try:
             with gevent.Timeout(self._connect_timeout, TimeoutError("the name lookup timed out")):
-                found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+                found = self.route.addresses()
         except OSError as error:
             failures.append(error)
         for family, kind, _, _, address in found:
@@ -112,7 +126,7 @@ class Connection:
                 self.close()
             else:
                 return candidate
-        if shortage := shortage_behind(failures, host, port):
+        if shortage := shortage_behind(failures, self.route.host, self.route.port):
             raise ShortageError(shortage)
         # A refusal says more than another address having no route.
         raise next((f for f in failures if isinstance(f, ConnectionRefusedError)), failures[-1])
