@@ -11,6 +11,7 @@ import msgspec
 
 from chaos.checks.verdict import Verdict
 from chaos.errors import UsageError
+from chaos.report.files import FORMS
 
 _VERDICT_ROOM = 1024 * 1024
 # `is_running` holds the lock for an instant.
@@ -25,6 +26,7 @@ class RunFolder:
             self.path = Path(out) if out else _new_folder()
             self.path.mkdir(parents=True, exist_ok=True)
             self.journal = self.path / "journal.sqlite"
+            self.verdict = self.path / "verdict.json"
             self._draft = self.path / ".verdict.json"
             self._lock = os.open(self.path, os.O_RDONLY)
         except OSError as error:
@@ -32,7 +34,8 @@ class RunFolder:
         try:
             self._claim(may_exist)
         except BaseException:
-            self.unlock()
+            # Not `unlock`: the draft may be that of the run which holds the folder.
+            os.close(self._lock)
             raise
 
     def _claim(self, may_exist: bool) -> None:
@@ -47,6 +50,11 @@ class RunFolder:
             # Claims the room now, so that a disk that fills up cannot cost us the verdict.
             self._draft.write_bytes(bytes(_VERDICT_ROOM))
         except OSError as error:
+            with suppress(OSError):
+                self._draft.unlink()
+                # Or the folder would pass for one that holds a run.
+                if not self.journal.stat().st_size:
+                    self.journal.unlink()
             raise _unusable(error) from None
 
     def unlock(self) -> None:
@@ -58,7 +66,8 @@ class RunFolder:
 
     def withdraw_verdict(self) -> None:
         """Nobody must take that of a stopped run for the final one."""
-        (self.path / "verdict.json").unlink(missing_ok=True)
+        for name in (self.verdict.name, *FORMS):
+            (self.path / name).unlink(missing_ok=True)
 
     def write_verdict(self, verdict: Verdict) -> None:
         content = _encoded(verdict)
@@ -68,9 +77,10 @@ class RunFolder:
             # It outgrew its room on a full disk. The journal has the evidence too.
             bare = [msgspec.structs.replace(one, evidence=[]) for one in verdict.findings]
             self._fill_draft(_encoded(msgspec.structs.replace(verdict, findings=bare)))
-        self._draft.replace(self.path / "verdict.json")
+        self._draft.replace(self.verdict)
 
     def _fill_draft(self, content: bytes) -> None:
+        self._draft.touch()  # A cleaner of old files may have taken it.
         with self._draft.open("r+b") as file:
             file.write(content)
             file.truncate()
