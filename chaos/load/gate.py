@@ -97,6 +97,9 @@ class Lobby:
         if not self._waiting:
             return False
         gate.active += 1
+        # Last in line, so that gates take turns when there are too few users for all.
+        self._gates.remove(gate)
+        self._gates.append(gate)
         admitted, gates = self._waiting.popleft()
         gates.append(gate)
         admitted.set()

@@ -1,7 +1,7 @@
 """The conductor's end of the socket to Locust, which all of a run's servers share."""
 
 import socket
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -20,6 +20,8 @@ class LoadChannel:
         self.takers: dict[int, Taker] = {}
         # Faults whose button was pressed in the web UI. Any server that is ready may get one.
         self.asked_faults: deque[str] = deque(maxlen=_MOST_ASKED)
+        # By replica and worker: the pace that it was last told.
+        self.told: dict[int, dict[int | None, wire.Pace]] = {}
         self.is_closed = False
         self.awaited: wire.Gathering | None = None
         self._channel = channel
@@ -32,6 +34,14 @@ class LoadChannel:
     def send(self, message: wire.ToLoad) -> None:
         self._outbox += wire.encode(message)
         self._flush()
+
+    def users_before(self, replica: int) -> Counter[int | None]:
+        """By worker, those of its users that the servers before this one have."""
+        users: Counter[int | None] = Counter()
+        for earlier in range(replica):
+            for worker, pace in self.told.get(earlier, {}).items():
+                users[worker] += pace.users or 0
+        return users
 
     async def listen(self, on_stop_asked: Callable[[], None]) -> None:
         """Returns when Locust has closed the socket."""

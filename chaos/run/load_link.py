@@ -35,8 +35,6 @@ class LoadLink:
         self.shortages: Counter[str] = Counter()
         self._recorder = recorder
         self._pulse = pulse
-        # What each worker was last told.
-        self._told: dict[int | None, wire.Pace] = {}
         self._question_numbers = count(1)
         self._replies: dict[int, dict[int | None, wire.Reply]] = {}
         channel.takers[recorder.replica] = self._take
@@ -151,10 +149,11 @@ class LoadLink:
         self._pulse.in_doubt, self.has_reported = self.settler.holds_any, True
 
     def _share_pace(self) -> None:
-        told, self._told = self._told, {}
-        for worker, (users, rate) in self.roster.shares(self.pace).items():
-            pace = replace(self.pace, users=users, rate=rate, worker=worker)
-            pace.replica = self._recorder.replica
-            self._told[worker] = pace
+        channel, replica = self.channel, self._recorder.replica
+        told, channel.told[replica] = channel.told.get(replica, {}), {}
+        shares = self.roster.shares(self.pace, channel.users_before(replica))
+        for worker, (users, rate) in shares.items():
+            pace = replace(self.pace, users=users, rate=rate, worker=worker, replica=replica)
+            channel.told[replica][worker] = pace
             if pace != told.get(worker):
                 self.send(pace)

@@ -1,6 +1,7 @@
 """The processes that send one server's load: their clocks, their shares, and what they hold."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from chaos import wire
@@ -73,12 +74,21 @@ class Roster:
             member.latest.open = {}
         return lost
 
-    def shares(self, pace: wire.Pace) -> dict[int | None, tuple[int | None, float | None]]:
-        """Users and rate for each worker, in proportion to the users that Locust gave it."""
+    def shares(
+        self, pace: wire.Pace, taken: Mapping[int | None, int] = {}
+    ) -> dict[int | None, tuple[int | None, float | None]]:
+        """Users and rate for each worker, in proportion to the users that Locust gave it.
+
+        `taken` are the users of each that other servers have.
+        """
         sizes = {number: batch.users for number, batch in self.present.items()}
         if None in sizes:
             return {None: (pace.users, pace.rate)}
-        limits = sizes if pace.users is None else apportion(pace.users, sizes)
+        free = {number: max(0, size - taken.get(number, 0)) for number, size in sizes.items()}
+        if pace.users is None:
+            limits = sizes
+        else:
+            limits = apportion(pace.users, free if sum(free.values()) >= pace.users else sizes)
         shares: dict[int | None, tuple[int | None, float | None]] = {}
         for number in self._members:
             if limit := limits.get(number, 0):

@@ -1,9 +1,16 @@
+import socket
+from collections import Counter
 from random import Random
 
 import pytest
 
+from chaos.config.shape import Level
+from chaos.run.load_channel import LoadChannel
+from chaos.run.load_link import LoadLink
 from chaos.run.roster import Roster, apportion
-from chaos.wire import Batch, Pace, Roll
+from chaos.watch.pulse import Pulse
+from chaos.watch.recorder import Recorder
+from chaos.wire import Batch, Pace, Roll, load_inbox
 from tests.checks.story import attempt
 
 
@@ -57,3 +64,22 @@ def test_a_silent_worker_loses_its_share_of_the_load():
         roster.tick(1, is_loading)
     effort = roster.take_effort()
     assert (effort.lost_seconds, effort.busiest, effort.cpu_seconds) == (8 / 4, 0.5, 7)
+
+
+def test_replicas_together_ask_no_worker_for_more_users_than_it_has():
+    rng = Random(2)
+    for _ in range(100):
+        workers, replicas = rng.randint(1, 6), rng.randint(2, 6)
+        users = rng.randint(replicas, 20)
+        sizes = {number: len(range(number, users, workers)) for number in range(workers)}
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            channel = LoadChannel(ours, lambda event: None)
+            for replica in range(replicas):
+                link = LoadLink(channel, Recorder(replica=replica), Pulse())
+                link.roster = roster_of(**{str(number): size for number, size in sizes.items()})
+                link.set_pace(Level(users, None).share(replica, replicas).users)
+            asked = Counter()
+            for pace in load_inbox().feed(theirs.recv(1 << 16)):
+                asked[pace.worker] += pace.users
+        assert asked == Counter(sizes)
