@@ -4,7 +4,7 @@ import signal
 import socket
 import traceback
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,10 +27,10 @@ from chaos.run.journal import Journal, read_journal
 from chaos.run.lane import Lane
 from chaos.run.load_channel import LoadChannel
 from chaos.run.locust_process import start_locust
-from chaos.run.resume import Past, read_past
+from chaos.run.resume import Past, read_past, require_whole
 from chaos.target.child import Child
 from chaos.target.guardian import Guardian
-from chaos.watch.recorder import Recorder, until
+from chaos.watch.recorder import Recorder, next_tick, until
 
 
 class Result(NamedTuple):
@@ -64,6 +64,7 @@ class Conductor:
             folder = self._folder = RunFolder(options.out, may_exist=options.resume)
             stack.callback(folder.unlock)
             past = read_past(folder.journal)
+            require_whole(past, folder.verdict)
             self._court = past.court
             if past.is_over:
                 for end in past.ends:
@@ -110,6 +111,7 @@ class Conductor:
         for settings, recorder in zip(self._servers, recorders, strict=True):
             lane = Lane(settings, recorder, channel, self._locust_end, folder, guardian, parts)
             lane.soak.may_load = self._are_all_ready
+            lane.may_be_gone = recorder.replica in past.lost_replicas
             self._lanes.append(lane)
             self._bundlers.append(Bundler(lane, folder.path))
         self._progress = Progress(court, self._elapsed, folder.path, outlets.url)
@@ -117,12 +119,13 @@ class Conductor:
             recorder.listeners += [outlets.observe, self._progress.announce, self._stop_early]
 
     async def _run(self, signals: AsyncIterator[signal.Signals]) -> None:
-        self._journal.reopen()
         self._folder.withdraw_verdict()
+        self._journal.reopen()
         links = [lane.link for lane in self._lanes]
         try:
             async with anyio.create_task_group() as background:
                 background.start_soon(self._stop_on_signal, signals)
+                background.start_soon(self._keep_guardian)
                 for lane in self._lanes:
                     await lane.begin(background)
                 for bundler in self._bundlers:
@@ -195,6 +198,13 @@ class Conductor:
     async def _stop_on_signal(self, signals: AsyncIterator[signal.Signals]) -> None:
         async for received in signals:
             self._stop("stopped", f"it was stopped by {signal.Signals(received).name}.")
+
+    async def _keep_guardian(self) -> None:
+        while True:
+            await next_tick(1)
+            # The next tick tries again, should the host be out of processes or descriptors.
+            with suppress(OSError):
+                self._guardian.revive()
 
     async def _stop_with_load(self) -> None:
         await self._channel.listen(self._on_stop_asked)

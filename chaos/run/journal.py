@@ -2,6 +2,7 @@
 
 import sqlite3
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -18,6 +19,8 @@ from chaos.text import Redactor
 FORMAT = 1
 # A longer body is stored as a zlib blob. Those of a sound run are nearly all shorter.
 _LONGEST_PLAIN = 2000
+# Bytes of events that may wait in memory for room on the disk.
+MOST_WAITING = 8_000_000
 # Fields with a fixed vocabulary, which a key that happens to be such a word must not spoil.
 _OUR_OWN_WORDS = frozenset(
     {"event", "kind", "ending", "severity", "source", "excuses", "counts", "state", "drop"}
@@ -29,8 +32,11 @@ _decoder = msgspec.json.Decoder(_AnyEvent, dec_hook=from_plain)
 
 class Journal:
     def __init__(self, path: Path, redactor: Redactor) -> None:
-        # Why some events could not be stored, if so.
+        # Why some events are not stored, if so.
         self.failure: str | None = None
+        self._waiting: deque[tuple[float, str, str | bytes]] = deque()
+        self._waiting_bytes = 0
+        self._has_dropped = False
         self._redactor = redactor
         self._folder = path.parent
         try:
@@ -52,10 +58,14 @@ class Journal:
         """Returns the event as a reader of the journal will see it, with secrets removed."""
         body = _encoded(event, self._redactor)
         packed = zlib.compress(body) if len(body) > _LONGEST_PLAIN else body.decode()
-        row = (event.at, type(event).__name__, packed)
-        if self._insert(row):
+        if self._waiting_bytes < MOST_WAITING:
+            self._waiting.append((event.at, type(event).__name__, packed))
+            self._waiting_bytes += len(packed)
+        else:
+            self._has_dropped = True
+        if self._catch_up():
             make_room(self._folder, keep=0)
-            self.failure = self._insert(row) or self.failure
+        self.failure = self._catch_up() or (self.failure if self._has_dropped else None)
         stored: Event = _decoder.decode(body)
         return stored
 
@@ -65,12 +75,15 @@ class Journal:
             self._database.execute("DELETE FROM events WHERE kind = 'RunEnded'")
 
     def close(self) -> None:
+        self._catch_up()
         self._database.close()
 
-    def _insert(self, row: tuple[float, str, str | bytes]) -> str | None:
-        """Why it failed, if it did."""
+    def _catch_up(self) -> str | None:
+        """Why some events still wait, if so."""
         try:
-            self._database.execute("INSERT INTO events VALUES (?, ?, ?)", row)
+            while self._waiting:
+                self._database.execute("INSERT INTO events VALUES (?, ?, ?)", self._waiting[0])
+                self._waiting_bytes -= len(self._waiting.popleft()[2])
         except sqlite3.Error as error:
             return str(error)
         return None

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from chaos import __version__, clock
 from chaos.config.endpoint import hide_keys
 from chaos.config.settings import Settings
+from chaos.errors import UsageError
 from chaos.events import Ending, RunEnded, RunResumed, RunStarted, Skipped
 from chaos.report.commands import soak_words
 from chaos.run.companions import Companions, MakeSoak
@@ -43,6 +44,8 @@ class Lane:
         """A workload's companion may take `locust_end`, to be the load in Locust's place."""
         self.recorder = recorder
         self.ending: tuple[Ending, str] | None = None
+        # A server that was lost before the run was resumed must not hold up the others.
+        self.may_be_gone = False
         companions = self._companions = Companions(settings, recorder, guardian, parts)
         settings = self.settings = companions.settings
         probe = open_probe(settings.options, bool(settings.command), guardian, parts)
@@ -80,7 +83,12 @@ class Lane:
 
     async def run(self, background: TaskGroup) -> None:
         await self._companions.start(background, self.link)
-        self.ending = await self.soak.run(background)
+        try:
+            self.ending = await self.soak.run(background)
+        except UsageError as error:
+            if not self.may_be_gone:
+                raise
+            self.ending = ("gave-up", f"the server did not come back. {error}")
         await self._companions.settle()
 
     def record_end(self, ending: tuple[Ending, str]) -> None:

@@ -3,10 +3,15 @@
 import sqlite3
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 
+import msgspec
+
 from chaos.checks.court import Court
+from chaos.checks.verdict import Verdict
 from chaos.config.resumed import Earlier
+from chaos.errors import UsageError
 from chaos.events import LoadStarted, RunEnded, RunStarted
 from chaos.run.journal import read_journal
 
@@ -26,8 +31,21 @@ class Past:
     @property
     def is_over(self) -> bool:
         """It came to its own end, as opposed to being stopped or killed."""
-        is_final = [end.ending in ("completed", "gave-up") for end in self.ends]
-        return len(is_final) == len(self.court.judges) and all(is_final)
+        return len(self.ends) == len(self.court.judges) and all(map(self._is_final, self.ends))
+
+    @property
+    def lost_replicas(self) -> set[int]:
+        """The servers that were down when it broke off, while others served."""
+        judges = self.court.judges
+        down = {replica for replica, judge in enumerate(judges) if judge.history.outage}
+        return down if len(down) < len(judges) else set()
+
+    def _is_final(self, end: RunEnded) -> bool:
+        history = self.court.judge(end.replica).history
+        if end.ending == "stopped" and history.outage:
+            # Its time was up, and the server could not be reached.
+            return end.load_seconds >= (history.scenario.duration or inf)
+        return end.ending in ("completed", "gave-up")
 
 
 def earlier_run(out: str) -> Earlier | None:
@@ -50,6 +68,22 @@ def read_past(journal: Path) -> Past:
         else:
             past.court.observe(event)
     return past
+
+
+def require_whole(past: Past, verdict: Path) -> None:
+    """A journal that could not be written may lack findings, and a resumed run could then pass."""
+    if past.ends:
+        return
+    try:
+        given = msgspec.json.decode(verdict.read_bytes(), type=Verdict)
+    except (OSError, msgspec.DecodeError, UnicodeError):
+        return
+    journalled = {finding.signature for finding in past.court.findings()}
+    if any(finding.signature not in journalled for finding in given.findings):
+        raise UsageError(
+            f"{verdict} has findings that the journal lacks, perhaps since the disk was full. "
+            "Resuming would lose them. Choose another --out."
+        )
 
 
 def _has_events(journal: Path) -> bool:

@@ -107,6 +107,18 @@ class Guardian:
 
     def __init__(self) -> None:
         self._numbers = count()
+        self._standing: dict[int, Duty] = {}
+        self._start()
+
+    def revive(self) -> None:
+        """If it was killed, another takes over its duties."""
+        if self._process.poll() is not None:
+            self.close()
+            self._start()
+            for number, duty in list(self._standing.items()):
+                self._tell(number, duty)
+
+    def _start(self) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
@@ -127,6 +139,10 @@ class Guardian:
 
     def _tell(self, number: int, duty: Duty | None) -> None:
         assert self._process.stdin is not None
+        if duty:
+            self._standing[number] = duty
+        else:
+            self._standing.pop(number, None)
         with suppress(BrokenPipeError):
             self._process.stdin.write(msgspec.json.encode((number, duty)) + b"\n")
 

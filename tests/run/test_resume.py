@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 
 from chaos import events
@@ -13,7 +14,7 @@ from chaos.errors import UsageError
 from chaos.options import Options, options_from
 from chaos.run import log_copy
 from chaos.run.journal import Journal, read_journal
-from chaos.run.resume import earlier_run
+from chaos.run.resume import earlier_run, read_past, require_whole
 from chaos.text import Redactor
 from tests.checks.story import Story, found
 from tests.harness import clean_env, mock_command, soak, soaking, wait_until
@@ -100,6 +101,41 @@ def test_options_that_would_make_it_another_run_are_refused(tmp_path, given, mes
     assert settings_of_each(Options(duration="15m"), earlier)[0].scenario.seed == 3
     with pytest.raises(UsageError, match=message):
         settings_of_each(options_from(given), earlier)
+
+
+def test_a_run_whose_server_was_out_of_reach_at_the_end_is_over(tmp_path):
+    for name, load_seconds in (("early", 899), ("due", 900)):
+        (tmp_path / name).mkdir()
+        story = Story().busy().sign(200, "refused")
+        stored(tmp_path / name, story.tell(events.RunEnded(950, "stopped", "", load_seconds)))
+        assert read_past(tmp_path / name / "journal.sqlite").is_over == (name == "due")
+
+
+def test_findings_that_only_the_verdict_has_are_not_resumed_away(tmp_path):
+    stored(tmp_path, story := Story().busy())
+    past, verdict = read_past(tmp_path / "journal.sqlite"), tmp_path / "verdict.json"
+    verdict.write_bytes(msgspec.json.encode(Story().busy().end()))
+    require_whole(past, verdict)
+    verdict.write_bytes(msgspec.json.encode(story.sign(200, "exit").end()))
+    with pytest.raises(UsageError, match="findings that the journal lacks"):
+        require_whole(past, verdict)
+
+
+@slow
+def test_a_replica_that_is_gone_does_not_keep_the_others_from_resuming(tmp_path):
+    for name in ("sound", "faulty"):
+        (tmp_path / name).mkdir()
+    with (
+        attachable(tmp_path / "sound") as sound,
+        attachable(tmp_path / "faulty", "--defect", "engine-death:3") as faulty,
+    ):
+        urls = ["--url", faulty.url, "--url", sound.url]
+        with soaking(tmp_path, *QUICK, "--duration", "3s", *urls) as first:
+            first.wait_for("The server is down")
+            first.process.terminate()
+            first.finish()
+        run = soak(tmp_path, "--resume")
+    assert [one["verdict"] for one in run.verdict["replicas"]] == ["fail", "pass"], run.output
 
 
 def resumed(story, at, started):

@@ -11,6 +11,7 @@ from chaos.run.folder import RunFolder, is_running
 from chaos.run.journal import FORMAT, Journal, read_journal
 from chaos.run.log_copy import LOG_PARTS, LogCopy
 from chaos.scenario import FaultChoice, Moment, Waiver
+from chaos.target.guardian import Guardian, RunCommand
 from chaos.text import Redactor
 from tests.checks.story import CORRUPT, Story, attempt, incident
 
@@ -98,3 +99,49 @@ def test_the_log_copy_keeps_only_its_newest_parts(tmp_path):
         copy.write(b"%04d\n" % number)
     assert len(list(tmp_path.iterdir())) == LOG_PARTS
     assert (tmp_path / "log.1").read_text() + (tmp_path / "log").read_text() == "0098\n0099\n0100\n"
+
+
+def test_a_soak_that_is_refused_leaves_the_running_one_its_room(tmp_path):
+    folder = RunFolder(str(tmp_path))
+    before = {file.name: file.stat().st_size for file in tmp_path.iterdir()}
+    with pytest.raises(UsageError, match="A soak is running"):
+        RunFolder(str(tmp_path), may_exist=True)
+    assert {file.name: file.stat().st_size for file in tmp_path.iterdir()} == before
+    folder.unlock()
+
+
+def test_a_resumed_run_withdraws_its_reports_too(tmp_path):
+    folder = RunFolder(str(tmp_path))
+    for name in ("verdict.json", "junit.xml", "report.html", "summary.md"):
+        (tmp_path / name).touch()
+    folder.withdraw_verdict()
+    folder.unlock()
+    assert list(tmp_path.iterdir()) == [folder.journal]
+
+
+@pytest.mark.parametrize("fits_in_memory", [True, False])
+def test_events_wait_for_room_on_the_disk(tmp_path, monkeypatch, fits_in_memory):
+    if not fits_in_memory:
+        monkeypatch.setattr("chaos.run.journal.MOST_WAITING", 100)
+    told = [events.Listening(at) for at in range(20)]
+    with closing(Journal(tmp_path / "journal", Redactor())) as journal:
+        journal._database.execute("PRAGMA query_only = ON")
+        for event in told[:-2]:
+            journal.append(event)
+        assert journal.failure
+        journal._database.execute("PRAGMA query_only = OFF")
+        for event in told[-2:]:
+            journal.append(event)
+    assert (list(read_journal(tmp_path / "journal")) == told) == fits_in_memory
+    assert (journal.failure is None) == fits_in_memory
+
+
+def test_a_killed_guardian_hands_on_the_duties_that_stand(tmp_path):
+    guardian = Guardian()
+    guardian.entrust(RunCommand(["touch", str(tmp_path / "standing")]))
+    guardian.entrust(RunCommand(["touch", str(tmp_path / "withdrawn")]))()
+    guardian._process.kill()
+    guardian._process.wait()
+    guardian.revive()
+    guardian.close()
+    assert list(tmp_path.iterdir()) == [tmp_path / "standing"]
