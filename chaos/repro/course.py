@@ -15,10 +15,12 @@ from chaos.events import Ending, LoadStarted
 from chaos.faults import FAULTS, ScheduledFault
 from chaos.flights import Flight
 from chaos.repro.case import Case, body_of, with_body
-from chaos.repro.likeness import FROM_THE_LOG, UNKNOWN_DEATH, is_same
+from chaos.repro.likeness import FROM_THE_LOG, UNKNOWN_DEATH, is_same, leaks_within
+from chaos.repro.obstacles import why_blind, why_in_vain
 from chaos.run.bundle import Bundle, Firing
 from chaos.run.injector import Injector
 from chaos.run.planning import why_protected
+from chaos.run.scene import NEVER_ABORTED
 from chaos.run.selection import Selection
 from chaos.run.soak import Soak
 from chaos.watch.metrics import sample_metrics
@@ -27,9 +29,9 @@ from chaos.watch.recorder import until
 
 # For a death that follows the last reply, and for the log to be read.
 _GRACE, _LOG_GRACE, _ABORT_GRACE = 0.1, 1.5, 2.0
-_NEVER_ABORTED = ("abort:not-aborted", "abort:gateway")
 # Their effect is in the requests already, or is someone else's program.
 _NOT_FIRED = ("drop-all", "command")
+_MOST_RECALLED = 4096, 8 * 1024 * 1024
 
 
 class ReplayCourse(Soak):
@@ -48,11 +50,21 @@ class ReplayCourse(Soak):
         self._signature = bundle.finding.signature
         self._job = job
         self._touched: float | None = None
+        self._trial_began = 0.0
+        # The findings' counts when the trial began, and when it ran out of time, if it did.
+        self._before: dict[str, int] = {}
+        self._when_cut_off: list[Finding] | None = None
         self._injector = Injector(self._reach, self._recorder, self.run_clock, self._pulse)
 
     @property
     def is_fresh(self) -> bool:
         return self._history.outage is not None or self._touched != self._history.up_since
+
+    @property
+    def _is_left_over(self) -> bool:
+        return self._signature.startswith("abort:") and not self._signature.startswith(
+            NEVER_ABORTED
+        )
 
     def whole_case(self) -> Case:
         """The bundle's, for this server's model and with the faults that can be fired here."""
@@ -62,7 +74,10 @@ class ReplayCourse(Soak):
         return Case(flights, list(filter(self._can_fire, self._bundle.faults)))
 
     async def shows(self, case: Case) -> bool:
-        return await self.watch(lambda: self._perform(case.from_zero()))
+        is_shown = await self.watch(lambda: self._perform(case.from_zero()))
+        if is_shown and self._signature.startswith("contamination:"):
+            return leaks_within(await self._recall(self._trial_began))
+        return is_shown
 
     async def watch(self, act: Callable[[], Awaitable[None]]) -> bool:
         """Whether the finding follows from `act`, which gets a server that serves."""
@@ -70,30 +85,51 @@ class ReplayCourse(Soak):
         await until(lambda: history.is_serving)
         self.restarts += self._touched not in (None, history.up_since)
         self.trials, self._touched = self.trials + 1, history.up_since
-        before = {finding.signature: finding.count for finding in self._recorder.judge.findings()}
+        self._trial_began = clock.now()
+        self._before = {found.signature: found.count for found in self._recorder.judge.findings()}
+        self._when_cut_off = None
+        running = await self._running() if self._signature.startswith(NEVER_ABORTED) else None
+        if self._is_left_over and self._quiet:
+            # What an earlier trial leaked is still there.
+            await self._quiet.take_baseline()
         await act()
         await self._settle()
-        return self.has_shown(before) or await self._still_generates()
+        is_left_running = running is not None and await self._still_generates(running)
+        return self.has_shown() or (is_left_running and self._when_cut_off is None)
 
-    def has_shown(self, before: dict[str, int]) -> bool:
+    def has_shown(self) -> bool:
         history, shown = self._history, False
-        news = [f for f in self._recorder.judge.findings() if f.count > before.get(f.signature, 0)]
-        for finding in news:
+        # To cut a trial off drops its requests. What follows from that is not the case's doing.
+        is_whole = self._when_cut_off is None
+        findings = self._recorder.judge.findings() if is_whole else self._when_cut_off or []
+        for finding in (f for f in findings if f.count > self._before.get(f.signature, 0)):
             if is_same(self._signature, finding.signature, history.sees("log")):
                 self.finding, shown = finding, True
             elif finding.check != "aftermath":
                 self.others[finding.signature] += 1
         # With a URL alone, it is a finding only once the server is back or the run is over.
         is_gone = history.outage and not history.outage.kind and "refused" in history.outage.signs
-        return shown or bool(is_gone and is_same(self._signature, UNKNOWN_DEATH, False))
+        return shown or bool(
+            is_whole and is_gone and is_same(self._signature, UNKNOWN_DEATH, False)
+        )
 
     async def last_offender(self) -> Flight | None:
         """The newest request that showed the finding by itself."""
-        replies = await self._link.ask(wire.Recall(0, 3600, 0, 1000, 1 << 22))
-        flights = [
-            f for reply in replies if isinstance(reply, wire.Recalled) for f in reply.flights
-        ]
+        flights = await self._recall(since=0)
         return next((f for f in flights if is_same(self._signature, f.symptom, True)), None)
+
+    async def why_in_vain(self, case: Case) -> str | None:
+        """Of the last trial."""
+        skips = self._recorder.judge.verdict().skipped
+        check = ("check", self._bundle.finding.check)
+        if skip := next((one for one in skips if (one.kind, one.name) == check), None):
+            return f"its check was skipped ({skip.reason})"
+        began = self._trial_began
+        return why_in_vain(case, await self._recall(began), self._history, began)
+
+    async def _recall(self, since: float) -> list[Flight]:
+        replies = await self._link.ask(wire.Recall(0, clock.now() - since, 0, *_MOST_RECALLED))
+        return [f for reply in replies if isinstance(reply, wire.Recalled) for f in reply.flights]
 
     def _can_fire(self, firing: Firing) -> bool:
         name = firing.choice.name
@@ -117,14 +153,14 @@ class ReplayCourse(Soak):
                 f"A replay could take the server down, and {why}. "
                 "Pass --allow-disruption if that is acceptable."
             )
-        if self._signature.startswith(FROM_THE_LOG) and not self._history.sees("log"):
-            raise UsageError("This finding shows in the server's log. Pass --server-log FILE.")
+        sample = await sample_metrics(self.api)
+        has_metrics = sample is not None and sample.running is not None
+        if why := why_blind(self._signature, self._history, has_metrics, self._server.is_launched):
+            raise UsageError(why)
         profile = replace(self._bundle.profile, model=self.api.model)
         self._quiet = QuietProof(
             self.api, self._recorder, profile.context_length, self._server.is_launched
         )
-        if self._signature.startswith("abort:"):
-            await self._quiet.take_baseline()
         endpoint = replace(settings.endpoint, headers=self.api.headers)
         plan = wire.Plan(endpoint, profile, 0, 1, scenario.timeouts, scenario.workloads)
         self._link.send(replace(plan, plugins=scenario.plugins, is_replay=True))
@@ -153,6 +189,10 @@ class ReplayCourse(Soak):
             await link.ask(wire.Perform(0, case.flights), limit)
         # The supervisor must see for itself which clients a lost server leaves hanging.
         await until(lambda: not self._history.outage or self._history.outage.aftermath)
+        has_lived = self._history.is_serving and self._touched == self._history.up_since
+        if self._pulse.in_flight and has_lived:
+            link.tally()
+            self._when_cut_off = self._recorder.judge.findings()
         link.set_pace(0, abandon=bool(self._pulse.in_flight))
         await until(lambda: not self._pulse.in_flight, 5)
 
@@ -176,20 +216,20 @@ class ReplayCourse(Soak):
             return not (pulse.is_token_wanted or link.settler.holds_any)
 
         await until(is_settled)
-        is_left_over = self._signature.startswith("abort:")
-        if is_left_over and not self._signature.startswith(_NEVER_ABORTED) and self._quiet:
+        if self._is_left_over and self._quiet:
             await self._quiet.prove(with_drops=False)
 
-    async def _still_generates(self) -> bool:
+    async def _still_generates(self, before: float) -> bool:
         """A soak proves this with a request of its own, where a trial must use the case's."""
-        if not self._signature.startswith(_NEVER_ABORTED):
-            return False
         await anyio.sleep(_ABORT_GRACE)
         await self.api.one_token(timeout=2)
-        sample = await sample_metrics(self.api)
-        if not (sample and sample.running):
+        if await self._running() <= before:
             return False
         with anyio.move_on_after(self._scenario.timeouts.first_token_limit):
-            while (sample := await sample_metrics(self.api)) and sample.running:  # noqa: ASYNC110
+            while await self._running():  # noqa: ASYNC110
                 await anyio.sleep(_GRACE)
         return True
+
+    async def _running(self) -> float:
+        sample = await sample_metrics(self.api)
+        return (sample and sample.running) or 0

@@ -10,6 +10,7 @@ from chaos.config.settings import Settings
 from chaos.errors import UsageError
 from chaos.options import Options
 from chaos.repro.case import Case, require_sound
+from chaos.repro.obstacles import why_unknown
 from chaos.repro.rig import settings_for
 from chaos.run.bundle import Bundle, read_bundle
 from chaos.terminal import survive_hangup
@@ -32,6 +33,8 @@ def opened(path: Path, options: Options) -> Iterator[Opened]:
     if not (bundle.flights or bundle.faults):
         raise UsageError(f"{path} holds no request. Run the soak again with its --seed.")
     settings = settings_for(bundle, options)
+    if why := why_unknown(bundle):
+        raise UsageError(why)
 
     def say(line: str) -> None:
         print(f"{time.strftime('%H:%M:%S')} {printable(settings.redactor.text(line))}", flush=True)

@@ -1,5 +1,8 @@
 """Whether a finding of a replay is the bundle's."""
 
+from chaos.flights import Flight
+from chaos.workloads.markers import markers_in
+
 UNKNOWN_DEATH = "engine_death:unknown-cause"
 FROM_THE_LOG = ("exception:", "cancelled_error", "cancel_scope")
 
@@ -14,4 +17,13 @@ def is_same(wanted: str, seen: str, sees_log: bool) -> bool:
     wanted, seen = cause_of(wanted), cause_of(seen)
     if wanted.startswith("engine_death") and seen.startswith("engine_death"):
         return wanted in (seen, UNKNOWN_DEATH) or (seen == UNKNOWN_DEATH and not sees_log)
+    # The probe's word for one that the log, where it is read, tells more of.
+    if wanted == "cancelled_error:escaped":
+        return seen.startswith("cancelled_error")
     return wanted == seen
+
+
+def leaks_within(sent: list[Flight]) -> bool:
+    """An answer holds a marker of one of these, and not just one that an earlier trial left."""
+    markers = markers_in(" ".join(flight.body for flight in sent))
+    return any(markers & markers_in(" ".join(f.evidence)) - markers_in(f.body) for f in sent)

@@ -25,6 +25,7 @@ def run_replay(path: Path, options: Options, times: int | None) -> int:
         before, seen = _earlier_replays(path, bundle), Replays(0, 0)
         needed = chances_to_rule_out(before.hits, before.tries) if before else 0
         most = times or max(_USUAL_TIMES, min(needed, _MOST_UNASKED))
+        obstacles: list[str] = []
 
         async def job(course: ReplayCourse) -> None:
             case = course.whole_case()
@@ -33,7 +34,11 @@ def run_replay(path: Path, options: Options, times: int | None) -> int:
             while seen.tries < most:
                 came_back = await course.shows(case)
                 seen.tries, seen.hits = seen.tries + 1, seen.hits + came_back
-                say(f"Replay {seen.tries} of {most}: {'it came back' if came_back else 'not seen'}")
+                result = "it came back" if came_back else "not seen"
+                if not came_back and (why := await course.why_in_vain(case)):
+                    obstacles.append(why)
+                    result += f", but {why}"
+                say(f"Replay {seen.tries} of {most}: {result}")
 
         course, cut_short, shown_at_once = run_on_rig(bundle, settings, say, job)
     if shown_at_once:
@@ -41,10 +46,17 @@ def run_replay(path: Path, options: Options, times: int | None) -> int:
     lines = [f"It ended early: {cut_short}"] if cut_short else []
     lines += [f"Also seen: {name} ({count}x)" for name, count in course.others.most_common(10)]
     if seen.hits:
-        _remember(path, seen)
+        _remember(path, seen, before)
         status, line = CAME_BACK, f"Came back in {seen.hits} of {counted(seen.tries, 'replay')}."
     else:
-        status, line = judge_absence(path, bundle, before, seen.tries, bool(course.notes))
+        status, line = judge_absence(
+            path, bundle, before, seen.tries - len(obstacles), bool(course.notes)
+        )
+        if obstacles and status != FIXED:
+            line = (
+                f"Not seen, but in {len(obstacles)} of {counted(seen.tries, 'replay')} it had no "
+                f"chance to show: {obstacles[-1]}. That does not show a fix."
+            )
     print(printable(settings.redactor.text("\n".join(["", *lines, line]))))
     return status
 
@@ -92,7 +104,9 @@ def _earlier_replays(path: Path, bundle: Bundle) -> Replays | None:
     return replays if replays and 0 < replays.hits <= replays.tries else None
 
 
-def _remember(path: Path, seen: Replays) -> None:
-    """The newest rate is the one that a fix must rule out."""
+def _remember(path: Path, seen: Replays, before: Replays | None) -> None:
+    """A fix must rule out the lowest rate, so that one lucky replay cannot lower the bar."""
+    if before and before.hits * seen.tries < seen.hits * before.tries:
+        seen = before
     with suppress(OSError):
         _record_of(path).write_bytes(msgspec.json.encode(seen) + b"\n")

@@ -95,7 +95,7 @@ class _Rig:
                     await locust.stop()
         if lane.ending and lane.ending[0] == "gave-up":
             self._cut_short = self._cut_short or self._why_gone(lane.ending[1])
-        at_once = not lane.soak.trials and lane.soak.has_shown({})
+        at_once = not lane.soak.trials and lane.soak.has_shown()
         return Outcome(lane.soak, self._cut_short, at_once)
 
     async def _run(

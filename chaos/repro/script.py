@@ -8,13 +8,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
-from anyio import to_thread
 
+from chaos.checks.rates import chances_to_rule_out
 from chaos.flights import Flight
 from chaos.repro.likeness import FROM_THE_LOG, cause_of
 from chaos.repro.standalone import answers, client, main, signs
 from chaos.run.bundle import Bundle
-from chaos.wire import Endpoint
 
 Shows = Callable[[signs.Seen], bool]
 _PARTS = (client, answers, signs, main)
@@ -22,12 +21,13 @@ _PARTS = (client, answers, signs, main)
 _OF_THE_SERVER: dict[str, Shows] = {
     r"engine_death|hang|server-stopped": signs.server_is_lost,
     r"abort:": signs.server_holds_on,
-    r"stall:": signs.request_stalls,
+    r"stall:|size-limit:(?:event|body|stream)": signs.request_stalls,
     r"[\w-]+:http-(\d+)": signs.status_is_wrong,
     r"[\w-]+:error-event": signs.stream_has_an_error,
     r"[\w-]+:connection-cut": signs.connection_is_cut,
 }
 _OF_ANSWERS: dict[str, Shows] = {
+    r"sse-framing:stray-line": signs.line_is_stray,
     r"chunk-shape:": signs.event_is_malformed,
     r"stream-id:": signs.id_changes,
     r"choice-index:": signs.choices_are_wrong,
@@ -40,8 +40,11 @@ _OF_ANSWERS: dict[str, Shows] = {
     r"responses-events:": signs.events_are_out_of_order,
     r"text-leak:": signs.text_has_no_tokens,
     r"contamination:": signs.answer_has_foreign_text,
+    r"twins:[\w-]+-prompt-tokens": signs.prompt_tokens_differ,
     r"twins:": signs.answers_differ,
     r"sampling:stop-ignored": signs.stop_is_ignored,
+    r"sampling:echo-differs": signs.echo_is_wrong,
+    r"sampling:min-tokens-ignored": signs.min_tokens_is_ignored,
     r"structured:breaks-json": signs.answer_is_not_json,
     r".*:(?:chat|completions|responses|other)$": signs.answer_is_the_recorded_one,
 }
@@ -55,6 +58,10 @@ class Sign(NamedTuple):
     @property
     def needs_log(self) -> bool:
         return self.shows is signs.server_logs_it
+
+
+# No script can be made of it until a server has given the fingerprint.
+BY_FINGERPRINT = Sign(signs.answer_is_the_recorded_one, is_about_answers=True)
 
 
 def sign_for(bundle: Bundle) -> Sign | None:
@@ -71,22 +78,20 @@ def sign_for(bundle: Bundle) -> Sign | None:
     return None
 
 
-async def sign_of_answers(bundle: Bundle, endpoint: Endpoint) -> Sign | None:
-    """The very answers that the server gives now, if it gives them twice."""
-    key = endpoint.headers.get("authorization", "").removeprefix("Bearer ")
-
-    def once() -> str:
-        return signs.fingerprint(client.send_all(endpoint.url, sessions_of(bundle), key))
-
-    first, second = [await to_thread.run_sync(once, abandon_on_cancel=True) for _ in range(2)]
-    return Sign(signs.answer_is_the_recorded_one, first, True) if first == second else None
-
-
 def sessions_of(bundle: Bundle) -> list[list[dict[str, Any]]]:
     sessions: dict[str, list[dict[str, Any]]] = {}
     for flight in bundle.flights:
-        sessions.setdefault(flight.session, []).append(_request(flight))
+        sessions.setdefault(flight.session, []).append(_request(flight) | _deadline(bundle))
     return list(sessions.values())
+
+
+def _deadline(bundle: Bundle) -> dict[str, float]:
+    """The soak's own, where the finding is that it was missed."""
+    signature, timeouts = bundle.finding.signature, bundle.timeouts
+    if signature.startswith("stall:mid-stream"):
+        return {"timeout": float(timeouts.stall)}
+    is_missed = signature.startswith(("stall", "hang"))
+    return {"timeout": float(timeouts.first_token_limit)} if is_missed else {}
 
 
 def _request(flight: Flight) -> dict[str, Any]:
@@ -102,12 +107,20 @@ def script_for(bundle: Bundle, sign: Sign) -> str:
     about = (
         f"Reproduces {bundle.finding.signature}.\n\n"
         f"Usage: python repro.py URL{' SERVER_LOG' * sign.needs_log}\n"
-        "Exit status: 1 if the defect shows, 0 if not, 2 if no server answers."
+        "Exit status: 1 if the defect shows, 0 if not, 2 if it cannot tell."
         + " It takes the server down."
         * bundle.is_lethal
     )
     sessions = pprint.pformat(sessions_of(bundle), width=100, sort_dicts=False)
-    extra = f", {sign.expected!r}" * bool(sign.expected) + ", needs_log=True" * sign.needs_log
+    replays = bundle.replays
+    options = {
+        "expected": sign.expected,
+        # Enough that a defect which shows only now and then is not missed.
+        "rounds": chances_to_rule_out(replays.hits, replays.tries) if replays else 1,
+        "needs_log": sign.needs_log,
+        "needs_answer": sign.is_about_answers,
+    }
+    extra = "".join(f", {name}={value!r}" for name, value in options.items() if value)
     parts = [
         "\n".join(f"# {line}".rstrip() for line in re.sub(r"[^\n -~]", "?", about).split("\n")),
         "\n".join(["from __future__ import annotations", "", *imports]),

@@ -1,7 +1,6 @@
 """`vllm-chaos shrink`: from a bundle to a script and a bug report."""
 
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from chaos.repro.bug_report import bug_report
 from chaos.repro.case import Case
 from chaos.repro.course import ReplayCourse
 from chaos.repro.entry import counted, opened, size_of
+from chaos.repro.proof import Proof
 from chaos.repro.rig import run_on_rig
 from chaos.repro.shrinker import Shrinker
 from chaos.run.bundle import Bundle, Replays, write_bundle
@@ -28,6 +28,10 @@ from chaos.text import printable
 DONE, NOT_DONE = 0, 3
 _RESULTS = ("repro.py", "report.md", "bundle.json")
 _NEWS_INTERVAL = 15.0
+_WEAR = (
+    "A server died of it after several trials, but never a fresh one. It may take more requests "
+    "than a bundle holds: try `replay` with a large --times."
+)
 
 
 def run_shrink(path: Path, options: Options, out: Path, budget: float, tries: int) -> int:
@@ -44,6 +48,7 @@ def run_shrink(path: Path, options: Options, out: Path, budget: float, tries: in
     lines = [f"It ended early: {cut_short}"] if cut_short else []
     if job.best is None:
         lines += [f"Also seen: {name} ({count}x)" for name, count in course.others.most_common(10)]
+        lines += [_WEAR] * job.shows_with_wear
         lines.append(f"The finding did not come back in {cost}. Nothing was shrunk or written.")
     else:
         job.write()
@@ -77,7 +82,7 @@ class _Job:
         self.best: Case | None = None
         self.cut_short: str | None = None
         self.proof = "The script has not been run."
-        self.has_failed = False
+        self.has_failed = self.shows_with_wear = False
         self._bundle = bundle
         self._settings = settings
         self._say = say
@@ -95,6 +100,7 @@ class _Job:
         def on_news(stage: str) -> None:
             if shrinker.best is not self.best and shrinker.best:
                 self.keep(course, shrinker.best)
+                self._bundle.replays = Replays(shrinker.tries, shrinker.hits)
                 self.write()
             self._tell(course, stage)
 
@@ -109,13 +115,14 @@ class _Job:
             with anyio.move_on_after(self._budget) as budget:
                 await shrinker.run(whole)
             group.cancel_scope.cancel()
+        self.shows_with_wear = shrinker.shows_with_wear
         if budget.cancelled_caught:
             self.cut_short = f"the --budget of {format_duration(self._budget)} ran out."
         elif self.best:
             self._bundle.replays = Replays(shrinker.tries, shrinker.hits)
             if shrinker.hits < shrinker.tries:
                 self._say(f"It is flaky: it showed in {shrinker.hits} of {shrinker.tries} tries.")
-            await self._prove(course, self.best)
+            await self._prove(course, self.best, shrinker.hits < shrinker.tries)
 
     def keep(self, course: ReplayCourse, case: Case) -> None:
         bundle, options = self._bundle, self._settings.options
@@ -139,14 +146,14 @@ class _Job:
     def write(self) -> None:
         """After every gain, so that even SIGKILL leaves the best so far."""
         bundle, redact = self._bundle, self._settings.redactor.text
-        if bundle.faults or self._sign is None:
+        sign = None if bundle.faults or self._sign == script.BY_FINGERPRINT else self._sign
+        if sign is None:
             self.proof = "No script can show this by itself: `vllm-chaos replay bundle.json` does."
         try:
             write_bundle(self._out / "bundle.json", bundle, self._settings.redactor)
-            if self._sign and not bundle.faults:
-                _write(self._out / "repro.py", redact(script.script_for(bundle, self._sign)))
-            has_script = (self._out / "repro.py").exists()
-            _write(self._out / "report.md", redact(bug_report(bundle, self.proof, has_script)))
+            if sign:
+                _write(self._out / "repro.py", redact(script.script_for(bundle, sign)))
+            _write(self._out / "report.md", redact(bug_report(bundle, self.proof, bool(sign))))
         except OSError as error:
             raise UsageError(f"Can't write to {self._out}: {error.strerror}.") from None
 
@@ -158,8 +165,7 @@ class _Job:
             cost = f"trial {course.trials}, {counted(course.restarts, 'restart')}"
             self._say(f"{stage.capitalize()}: {size} ({cost})")
 
-    async def _prove(self, course: ReplayCourse, case: Case) -> None:
-        """Runs the script as its reader will."""
+    async def _prove(self, course: ReplayCourse, case: Case, is_flaky: bool) -> None:
         bundle = self._bundle
         if not bundle.is_lethal and not bundle.faults:
             await course.shows(case)
@@ -169,42 +175,23 @@ class _Job:
                 bundle.finding = replace(
                     bundle.finding, summary=summary, evidence=offender.evidence
                 )
-        if self._sign is None or bundle.faults:
+        sign, proof = self._sign, Proof(course, bundle, self._settings)
+        if sign is None or bundle.faults:
             return
         self._say("Running the script")
-        works = await self._script_works(course)
-        if not works and self._sign.is_about_answers:
-            # It knows the common ways in which an answer is wrong. For the rest, this one will do.
-            self._sign = await script.sign_of_answers(bundle, self._settings.endpoint) or self._sign
-            works = await self._script_works(course)
-        self.has_failed = not works
+        works = sign != script.BY_FINGERPRINT and await proof.works(sign, self._tries)
+        # It knows the common ways in which an answer is wrong. For the rest, this one will do,
+        # unless the defect comes and goes: then the answer might be a right one.
+        if not works and sign.is_about_answers and not is_flaky:
+            self._sign = await proof.sign_of_answers() or sign
+            works = self._sign != sign
+        self.has_failed = not works and self._sign != script.BY_FINGERPRINT
         self.proof = (
             "The script was run against the server, and showed the defect."
             if works
             else "The script did not show the defect when it was run. It may depend on luck or on "
             "earlier requests: try `vllm-chaos replay bundle.json`."
         )
-
-    async def _script_works(self, course: ReplayCourse) -> bool:
-        self.write()
-        endpoint, statuses = self._settings.endpoint, []
-        argv = [sys.executable, "-I", str(self._out / "repro.py"), endpoint.url]
-        key = course.api.headers.get("authorization", "").removeprefix("Bearer ")
-        env = os.environ | {"VLLM_API_KEY": key, "SSL_CERT_FILE": endpoint.ca_file or ""}
-        if self._sign and self._sign.needs_log:
-            argv.append(self._settings.options.server_log or str(course.log_copy))
-
-        async def run() -> None:
-            done = await anyio.run_process(
-                argv, check=False, env={k: v for k, v in env.items() if v}
-            )
-            statuses.append(done.returncode)
-
-        for _ in range(self._tries):
-            was_seen = await course.watch(run)
-            if statuses[-1] == 1 and (was_seen or not self._bundle.is_lethal):
-                return True
-        return False
 
 
 def _write(path: Path, text: str) -> None:

@@ -33,12 +33,14 @@ class Shrinker:
     ) -> None:
         self.best: Case | None = None
         self.stage = "looking for it"
-        # Of the cases that are known to be able to show it.
+        # Of the best case alone: a larger one may show it more often.
         self.tries = self.hits = 0
+        self.is_flaky = False
+        # A death on a used server did not repeat on a fresh one.
+        self.shows_with_wear = False
         self._bench = bench
         self._is_lethal = is_lethal
         self._most_tries = most_tries
-        self._tries_a_case = 1
         # What earlier trials left in the server may count, so a death must repeat on a new one.
         self._needs_fresh_server = True
         self._on_news = on_news
@@ -69,6 +71,8 @@ class Shrinker:
             self.stage = stage
             self._on_news(stage)
             await step()
+            # The requests that are left kill a fresh server. To prove each field so costs too much.
+            self._needs_fresh_server = self.shows_with_wear
 
     @property
     def _case(self) -> Case:
@@ -90,9 +94,8 @@ class Shrinker:
                     case.from_zero() if case is circles[-1] and round_number else case.squeezed()
                 )
                 if await self._try(timed):
-                    self.tries, self.hits = 1 + round_number, 1
+                    self.tries += round_number
                     await self._gauge()
-                    self._needs_fresh_server = len(case.flights) > _MOST_TO_BUILD_UP
                     return True
         return False
 
@@ -101,36 +104,33 @@ class Shrinker:
         for _ in range(0 if self._is_lethal else self._most_tries):
             self.tries += 1
             self.hits += await self._bench.shows(self._case)
-        if self.hits < self.tries and self._tries_a_case < self._most_tries:
-            self._tries_a_case = self._most_tries
+        self.is_flaky |= self.hits < self.tries
 
     async def _try(self, case: Case, times: int = 1) -> bool:
         """It becomes the best if it shows the finding that many times."""
         if not (case.flights or case.faults):
             return False
-        while times:
-            is_fresh = await self._shows(case)
-            if is_fresh is None:
+        tries = 0
+        for _ in range(times):
+            if not (took := await self._tries_until_it_shows(case)):
                 return False
-            times -= (
-                is_fresh
-                or not (self._is_lethal and self._needs_fresh_server)
-                or self._tries_a_case > 1
-            )
-        self.best = case
+            tries += took
+        self.best, self.tries, self.hits = case, tries, times
         self._on_news(self.stage)
         return True
 
-    async def _shows(self, case: Case) -> bool | None:
-        """None if it does not, and otherwise whether it did so on a fresh server."""
-        for _ in range(self._tries_a_case):
-            is_fresh = self._bench.is_fresh
+    async def _tries_until_it_shows(self, case: Case) -> int | None:
+        for tries in range(1, 1 + (self._most_tries if self.is_flaky else 1)):
+            is_proof = self._bench.is_fresh or not (self._is_lethal and self._needs_fresh_server)
             if await self._bench.shows(case):
-                return is_fresh
+                # The death has made the server fresh.
+                if is_proof or await self._bench.shows(case):
+                    return tries
+                self.shows_with_wear = True
         return None
 
     async def _minimise(self, items: list[Item], make: Callable[[list[Item]], Case]) -> None:
-        is_frugal = self._is_lethal and len(items) <= _MOST_TO_BUILD_UP
+        is_frugal = self._is_lethal and not self.shows_with_wear and len(items) <= _MOST_TO_BUILD_UP
         await (build_up if is_frugal else delta_debug)(items, lambda kept: self._try(make(kept)))
 
     async def _shrink_requests(self) -> None:

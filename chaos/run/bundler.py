@@ -1,5 +1,6 @@
 """Saves a bundle at a finding's first occurrences, and at every unplanned death or hang."""
 
+import json
 import platform
 import re
 import shutil
@@ -16,7 +17,7 @@ from chaos.run.bundle import Bundle, Environment, write_bundle
 from chaos.run.lane import Lane
 from chaos.run.log_copy import make_room
 from chaos.run.masking import without_prompts
-from chaos.run.scene import Scene, firings_before
+from chaos.run.scene import NEVER_ABORTED, Scene, firings_before
 from chaos.triage import RootCause
 from chaos.wire import Profile
 
@@ -41,6 +42,7 @@ class Bundler:
         self._samples: deque[events.ServerSample] = deque(maxlen=_SAMPLES)
         self._resources: events.ResourceSample | None = None
         self._outage: Scene | None = None
+        self._rest_began = 0.0
         self._troubles: dict[str, events.Trouble] = {}
         self._logged: dict[str, events.Logged] = {}
         self._counts = {finding.signature: finding.count for finding in recorder.judge.findings()}
@@ -78,6 +80,8 @@ class Bundler:
                 self._resources = event
             case events.Tally():
                 self._troubles = {one.signature: one for one in event.troubles} | self._troubles
+            case events.QuietPoint() if event.state not in ("idle", "shared"):
+                self._rest_began = event.at - event.waited
             case events.Logged():
                 self._logged[event.incident.signature] = event
             case events.Aftermath() if outage := self._history.outage:
@@ -109,7 +113,14 @@ class Bundler:
             return scene
         if logged := self._logged.get(finding.signature.partition("@")[0]):
             return self._scene(logged.at, logged.incident.root_cause)
-        return self._scene(finding.last_at)
+        # By the time that a server has failed to come to rest, the cause is long past.
+        scene = self._scene(self._rest_began if finding.check == "abort" else finding.last_at)
+        if finding.signature.startswith(NEVER_ABORTED):
+            is_streamed = finding.signature.endswith(":stream")
+            dropped = [one for one in self._soak.api.recent if one.strike]
+            alike = [f for f in dropped if bool(json.loads(f.body).get("stream")) == is_streamed]
+            scene.offender = alike[-1].name if alike else ""
+        return scene
 
     def _scene(self, at: float, cause: RootCause | None = None, is_outage: bool = False) -> Scene:
         history = self._history

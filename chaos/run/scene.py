@@ -17,6 +17,8 @@ from chaos.triage import RootCause
 # How far back it reaches, and how many requests it holds: for a lost server, and for the rest.
 WIDE, NARROW = (60.0, 4096), (10.0, 1024)
 MOST_BYTES = 8 * 1024 * 1024
+# These are about the long request that the conductor itself dropped.
+NEVER_ABORTED = ("abort:not-aborted", "abort:gateway")
 # The first sign of a death can come a moment before its cause is on our clock.
 _SLACK = 0.25
 
@@ -46,10 +48,9 @@ class Scene:
             0, now - since, now - until, most // workers, MOST_BYTES // workers, names
         )
         # The conductor's own requests can kill a server too.
-        flights = [] if self.offender else [self._placed(own, 0) for own in api.recent]
-        flights = [
-            one for one in flights if since - self.at <= (one.ended or 0) and one.started < _SLACK
-        ]
+        near = [f for f in api.recent if since <= (f.ended or self.at) and f.started < until]
+        own = [f for f in api.recent if f.name == self.offender] if self.offender else near
+        flights = [self._placed(flight, 0) for flight in own]
         for reply in await link.ask(asked):
             offset = link.roster.offset(reply.worker)
             if isinstance(reply, wire.Recalled) and offset is not None:

@@ -23,7 +23,7 @@ from chaos.workloads.base import CHAT, COMPLETIONS
 Failure = Literal["refused", "unknown-host", "tls", "unreachable", "timeout", "cut", "shortage"]
 Headers = dict[str, str] | None
 LONGEST_REPLY = 32 * 1024 * 1024
-_MOST_RECENT = 64
+_MOST_RECENT = 1024
 
 
 @dataclass(frozen=True)

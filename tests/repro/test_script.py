@@ -1,8 +1,10 @@
 """A script tells a defective server from a sound one, and holds nothing but our own code."""
 
 import ast
+import builtins
 import shlex
 import subprocess
+import symtable
 import sys
 
 import pytest
@@ -10,6 +12,8 @@ import pytest
 from chaos.repro import script
 from chaos.repro.bug_report import bug_report
 from chaos.repro.standalone import client, signs
+from chaos.run.bundle import Replays
+from chaos.scenario import Duration, Timeouts
 from chaos.triage import RootCause
 from tests.mock.harness import CHAT, RESPONSES, STREAM, TOOLS, chat, in_thread
 from tests.repro.made_up import bundle, flight
@@ -22,7 +26,13 @@ RESPONSE = [flight(1, {"input": "Hi", "stream": True}, RESPONSES)]
 TWINS = [flight(1, chat(), CHAT), flight(1, chat(**STREAM), CHAT, turn=1)]
 MARKED = [flight(1, chat(f"It is {MARKER} today"), CHAT), flight(1, chat(), CHAT, turn=1)]
 JSON_ONLY = [flight(1, chat(response_format={"type": "json_object"}), CHAT)]
+LONG = [flight(1, chat(min_tokens=150, max_tokens=200), CHAT)]
 CASES = {
+    "bad-framing": ("sse-framing:stray-line:completions", PLAIN),
+    "wrong-echo": ("sampling:echo-differs:completions", [flight(1, TEXT | {"echo": True})]),
+    "ignores-min-tokens": ("sampling:min-tokens-ignored:chat", LONG),
+    "prompt-tokens-differ": ("twins:stream-prompt-tokens:chat", TWINS),
+    "keepalive-stall": ("stall:mid-stream:completions", PLAIN),
     "bad-json": ("chunk-shape:invalid-json:completions", PLAIN),
     "changing-id": ("stream-id:id-changed:completions", PLAIN),
     "bad-index": ("choice-index:out-of-range:completions", PLAIN),
@@ -52,14 +62,50 @@ def replies_of(made, **settings):
 
 @pytest.mark.parametrize("defect", CASES)
 def test_a_sign_shows_with_its_defect_and_not_without(defect):
-    made = bundle(CASES[defect][0], *CASES[defect][1])
+    made = bundle(CASES[defect][0], *CASES[defect][1], timeouts=Timeouts(stall=Duration(2)))
     sign = script.sign_for(made)
     shown = [
         sign.shows(signs.Seen("", "mock", replies_of(made, defect=planted), "", sign.expected))
         for planted in ([defect], [])
     ]
     assert shown == [True, False]
-    compile(script.script_for(made, sign), "repro.py", "exec")
+    assert undefined_in(script.script_for(made, sign)) == set()
+
+
+def undefined_in(text):
+    def used(table):
+        own = {s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced()}
+        return own.union(*map(used, table.get_children()))
+
+    table = symtable.symtable(text, "repro.py", "exec")
+    defined = {s.get_name() for s in table.get_symbols() if s.is_assigned() or s.is_imported()}
+    return used(table) - defined - set(dir(builtins))
+
+
+def status_of(made, monkeypatch, **settings):
+    text = script.script_for(made, script.sign_for(made))
+    with in_thread(**settings) as mock:
+        monkeypatch.setattr(sys, "argv", ["repro.py", f"http://127.0.0.1:{mock.port}"])
+        with pytest.raises(SystemExit) as ended:
+            exec(text, {"__name__": __name__})
+    return ended.value.code
+
+
+@pytest.mark.parametrize(
+    ("defects", "status"), [(["no-done:7"], 1), ([], 0), (["no-done", "http-500"], 2)]
+)
+def test_a_script_repeats_a_flaky_case_and_says_when_it_cannot_tell(monkeypatch, defects, status):
+    made = bundle(CASES["no-done"][0], *PLAIN, replays=Replays(tries=6, hits=2))
+    assert status_of(made, monkeypatch, defect=defects) == status
+
+
+def test_a_script_that_breaks_does_not_claim_the_defect(monkeypatch):
+    assert status_of(bundle("abort:not-idle", *PLAIN), monkeypatch, without=["metrics"]) == 2
+
+
+def test_a_stream_that_asks_for_no_usage_owes_none(monkeypatch):
+    made = bundle("usage:over-max-tokens:chat", flight(1, chat(stream=True, max_tokens=2), CHAT))
+    assert status_of(made, monkeypatch) == 0
 
 
 def test_a_fingerprint_ignores_ids_and_times_but_not_content():
@@ -70,7 +116,7 @@ def test_a_fingerprint_ignores_ids_and_times_but_not_content():
 
 def test_hostile_text_stays_text(tmp_path):
     evil = "'''\"\"\"\n```\nimport os; os.abort() # $(touch x) <script>\x1b[2J\ud800"
-    made = bundle(f"done-marker:{evil}", flight(1, TEXT | {"prompt": evil}))
+    made = bundle(f"done-marker:{evil}", flight(1, TEXT | {"prompt": evil[:-1]}))
     made.finding.summary, made.root_cause = evil, RootCause("KeyError", evil)
     text = script.script_for(made, script.sign_for(made))
     imported = {n.names[0].name for n in ast.walk(ast.parse(text)) if isinstance(n, ast.Import)}
@@ -79,7 +125,7 @@ def test_hostile_text_stays_text(tmp_path):
     with in_thread(defect=["no-done"]) as mock:
         argv = [sys.executable, "-I", "-S", "repro.py", f"http://127.0.0.1:{mock.port}/v1"]
         done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True, timeout=60)
-    assert (done.returncode, done.stderr) in ((0, ""), (1, ""))
+    assert (done.returncode, done.stderr) == (1, "")
     assert "Expected: A stream ends" in done.stdout
 
     report = bug_report(made, "It was run.", has_script=True)

@@ -92,9 +92,15 @@ def test_a_fault_stays_only_if_it_is_needed():
     assert ([one.choice.name for one in best.faults], len(best.flights)) == (["slow-step"], 1)
 
 
-def test_a_death_after_many_requests_is_not_pinned_on_the_last():
-    server = Server(lambda _: server.served > 20)
-    assert len(shrunk(crowd(200), server).flights) == 21
+@pytest.mark.parametrize(("requests", "fatal"), [(200, 21), (24, 21), (6, 4)])
+def test_a_death_after_many_requests_is_not_pinned_on_the_last(requests, fatal):
+    server = Server(lambda _: server.served >= fatal)
+    assert len(shrunk(crowd(requests), server).flights) == fatal
+
+
+def test_a_death_that_takes_more_than_the_bundle_holds_is_not_shrunk():
+    server = Server(lambda _: server.served > 30)
+    assert (shrunk(crowd(20), server), server.deaths > 0) == (None, True)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -13,9 +13,10 @@ def asked(reply: Reply) -> Any:
 
 
 def payloads(reply: Reply) -> list[bytes]:
+    data = bytes(reply.data)
     if not (asked(reply).get("stream") and reply.status == 200):
-        return [reply.data]
-    return [line[5:].strip() for line in reply.data.splitlines() if line.startswith(b"data:")]
+        return [data]
+    return [line[5:].strip() for line in data.splitlines() if line.startswith(b"data:")]
 
 
 def documents(reply: Reply) -> list[Any]:

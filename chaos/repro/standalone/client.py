@@ -7,32 +7,44 @@ import http.client
 import json
 import os
 import socket
+import ssl
 import struct
 import threading
 import time
 import urllib.parse
 from typing import Any
 
-TIMEOUT = 30.0
+TIMEOUT = 120.0
+LARGEST_REPLY = 64 * 1024 * 1024
 
 
 class Reply:
     def __init__(self, request: dict[str, Any]) -> None:
         self.request = request
         self.status = 0
-        self.data = b""
+        self.data = bytearray()
         # One of: complete, left (by us), cut, timeout.
         self.end = "complete"
 
 
-def send(url: str, request: dict[str, Any], key: str | None = None) -> Reply:
+def connect(parts: urllib.parse.SplitResult, timeout: float) -> http.client.HTTPConnection:
+    if parts.scheme != "https":
+        return http.client.HTTPConnection(parts.netloc, timeout=timeout)
+    context = ssl.create_default_context()
+    if os.environ.get("REPRO_INSECURE"):
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return http.client.HTTPSConnection(parts.netloc, timeout=timeout, context=context)
+
+
+def send(url: str, request: dict[str, Any]) -> Reply:
     parts, reply = urllib.parse.urlsplit(url), Reply(request)
-    kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-    connection = kind(parts.netloc, timeout=request.get("timeout", TIMEOUT))
+    timeout = request.get("timeout", TIMEOUT)
+    connection = connect(parts, timeout)
     body = request.get("body", "").encode()
-    key = key or os.environ.get("VLLM_API_KEY") or os.environ.get("OPENAI_API_KEY")
+    key = os.environ.get("VLLM_API_KEY") or os.environ.get("OPENAI_API_KEY")
     headers = {"Content-Type": "application/json", "Content-Length": str(len(body))}
-    headers.update({"Authorization": f"Bearer {key}"} if key else {}, **request.get("headers", {}))
+    headers.update({"Authorization": f"Bearer {key}"} if key else {})
+    headers.update(json.loads(os.environ.get("REPRO_HEADERS", "{}")), **request.get("headers", {}))
     strike = request.get("strike", {})
     try:
         half = len(body) // 2 if strike.get("phase") == "upload" else len(body)
@@ -45,14 +57,20 @@ def send(url: str, request: dict[str, Any], key: str | None = None) -> Reply:
                 return reply
             held.sendall(body[half:])
         with connection.getresponse() as response:
-            reply.status = response.status
+            reply.status, progress = response.status, time.monotonic()
             while data := response.read1(65536):
                 reply.data += data
-                is_due = 0 < strike.get("token", 0) < reply.data.count(b"\n\n")
+                # A comment is not progress.
+                if any(line and not line.startswith(b":") for line in data.splitlines()):
+                    progress = time.monotonic()
+                if time.monotonic() > progress + timeout or len(reply.data) > LARGEST_REPLY:
+                    reply.end = "timeout"
+                    break
+                is_due = 0 < strike.get("token", 0) < reply.data.count(b"\ndata:") + 1
                 if is_due or (strike.get("phase") == "tool-call" and b'"arguments"' in data):
                     if disturb(held, strike, reply):
                         break
-                    strike = {}
+                    strike, progress = {}, time.monotonic()
     except (OSError, http.client.HTTPException) as error:
         reply.end = "timeout" if isinstance(error, socket.timeout) else "cut"
     finally:
@@ -75,7 +93,7 @@ def disturb(held: socket.socket, strike: dict[str, Any], reply: Reply) -> bool:
     return True
 
 
-def send_all(url: str, sessions: list[list[dict[str, Any]]], key: str | None = None) -> list[Reply]:
+def send_all(url: str, sessions: list[list[dict[str, Any]]]) -> list[Reply]:
     """Sessions run side by side, and the requests of one go in turn."""
     began = time.monotonic()
     replies: list[list[Reply]] = [[] for _ in sessions]
@@ -83,9 +101,9 @@ def send_all(url: str, sessions: list[list[dict[str, Any]]], key: str | None = N
     def run(requests: list[dict[str, Any]], own: list[Reply]) -> None:
         for request in requests:
             time.sleep(max(0, began + request.get("at", 0) - time.monotonic()))
-            own.append(send(url, request, key))
+            own.append(send(url, request))
 
-    threads = [threading.Thread(target=run, args=pair) for pair in zip(sessions, replies)]
+    threads = [threading.Thread(target=run, args=p, daemon=True) for p in zip(sessions, replies)]
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -96,7 +114,7 @@ def send_all(url: str, sessions: list[list[dict[str, Any]]], key: str | None = N
 def gives_a_token(url: str, model: str) -> bool:
     body = json.dumps({"model": model, "prompt": "Hi", "max_tokens": 1})
     # A refusal is a sign of life too.
-    return 0 < send(url, {"path": "/v1/completions", "body": body}).status < 500
+    return 0 < send(url, {"path": "/v1/completions", "body": body, "timeout": 30}).status < 500
 
 
 def model_at(url: str, recorded: str) -> str | None:

@@ -6,19 +6,32 @@ import json
 import pathlib
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from typing import Any
 
-from chaos.repro.standalone.client import model_at, send_all
+from chaos.repro.standalone.answers import whole
+from chaos.repro.standalone.client import model_at, send, send_all
 from chaos.repro.standalone.signs import Seen
 
 
-def main(
+def main(*arguments: Any, **options: Any) -> int:
+    # Python exits 1 on an exception, which here would mean that the defect shows.
+    try:
+        return try_it(*arguments, **options)
+    except Exception:
+        traceback.print_exc()
+        return 2
+
+
+def try_it(
     sessions: list[list[dict[str, Any]]],
     recorded_model: str,
     shows: Callable[[Seen], bool],
     expected: str = "",
+    rounds: int = 1,
     needs_log: bool = False,
+    needs_answer: bool = False,
 ) -> int:
     if len(sys.argv) != 2 + needs_log or not sys.argv[1].startswith("http"):
         print(f"Usage: python {sys.argv[0]} URL{' SERVER_LOG' * needs_log}")
@@ -34,11 +47,18 @@ def main(
         return 2
     for request in (request for session in sessions for request in session):
         request["body"] = json.dumps({**json.loads(request["body"]), "model": model})
-    replies = send_all(url, sessions)
-    for reply in replies[-10:]:
-        print(f"{reply.request['path']}: status {reply.status}, {reply.end}: {reply.data[:300]!r}")
-    time.sleep(2 * needs_log)
-    news = log.read_bytes()[logged:].decode(errors="replace") if log else ""
-    is_shown = shows(Seen(url, model, replies, news, expected))
-    print(f"Expected: {shows.__doc__}\n{'The defect shows.' if is_shown else 'It does not show.'}")
-    return int(is_shown)
+    print(f"Expected: {shows.__doc__}")
+    had_a_chance, metrics = False, send(url, {"path": "/metrics"}).data.decode(errors="replace")
+    for _ in range(rounds):
+        replies = send_all(url, sessions)
+        for one in replies[-10:]:
+            print(f"{one.request['path']}: {one.status}, {one.end}: {bytes(one.data[:300])!r}")
+        time.sleep(2 * needs_log)
+        news = log.read_bytes()[logged:].decode(errors="replace") if log else ""
+        if shows(Seen(url, model, replies, news, expected, metrics)):
+            print("The defect shows.")
+            return 1
+        taken = [one for one in replies if one.status not in (401, 403, 404, 429, 502, 503)]
+        had_a_chance |= bool(whole(replies) if needs_answer else taken)
+    print("It does not show." if had_a_chance else "No request was answered, so it can't tell.")
+    return 0 if had_a_chance else 2

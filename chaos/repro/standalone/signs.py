@@ -28,12 +28,17 @@ class Seen(NamedTuple):
     # What the server logged meanwhile, and the text that the script was made to look for.
     log: str
     expected: str
+    metrics_before: str = ""
 
 
 def server_is_lost(seen: Seen) -> bool:
     """The server still gives a token afterwards."""
-    time.sleep(1)
-    return not gives_a_token(seen.url, seen.model)
+    # It may take a moment to fall, and a supervisor may soon bring it back.
+    for _ in range(5):
+        if not gives_a_token(seen.url, seen.model):
+            return True
+        time.sleep(0.25)
+    return False
 
 
 def server_logs_it(seen: Seen) -> bool:
@@ -47,7 +52,10 @@ def server_holds_on(seen: Seen) -> bool:
     gives_a_token(seen.url, seen.model)
     metrics = send(seen.url, {"path": "/metrics"}).data.decode()
     gauges = r"^vllm:(?:num_requests_running|kv_cache_usage_perc)(?:\{.*\})? (\S+)"
-    return any(float(value) > 0.005 for value in re.findall(gauges, metrics, re.MULTILINE))
+    before, after = (re.findall(gauges, text, re.M) for text in (seen.metrics_before, metrics))
+    if not after:
+        raise LookupError("The server has no vLLM gauges at /metrics.")
+    return any(float(new) > float(old) + 0.005 for old, new in zip(before, after))
 
 
 def status_is_wrong(seen: Seen) -> bool:
@@ -76,6 +84,13 @@ def event_is_malformed(seen: Seen) -> bool:
     """Every event is JSON."""
     found = [payload for reply in whole(seen.replies) for payload in payloads(reply)]
     return any(payload != b"[DONE]" and not is_json(payload) for payload in found)
+
+
+def line_is_stray(seen: Seen) -> bool:
+    """Every line of a stream is a field of an event, or a comment."""
+    streams = [reply.data for reply in whole(seen.replies) if asked(reply).get("stream")]
+    lines = [line for data in streams for line in data.splitlines() if line]
+    return not all(re.match(rb"(data|event|id|retry|):", line) for line in lines)
 
 
 def id_changes(seen: Seen) -> bool:
@@ -131,7 +146,11 @@ def usage_is_wrong(seen: Seen) -> bool:
         used = usage(reply)
         prompt = used.get("prompt_tokens", used.get("input_tokens", -1))
         made = used.get("completion_tokens", used.get("output_tokens", -1))
-        most = (asked(reply).get("max_tokens") or made) * max(1, len(choices(reply)))
+        body = asked(reply)
+        if not used and body.get("stream") and not body.get("stream_options"):
+            continue
+        limits = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+        most = next(filter(None, map(body.get, limits)), made) * max(1, len(choices(reply)))
         if prompt < 0 or not 0 < made <= most or used["total_tokens"] != prompt + made:
             return True
     return False
@@ -181,7 +200,9 @@ def answer_has_foreign_text(seen: Seen) -> bool:
     sent = {found for reply in seen.replies for found in marker.findall(reply.request["body"])}
     for body, choice in all_choices(seen.replies):
         foreign = sent - set(marker.findall(json.dumps(body)))
-        if any(found in choice.reasoning + choice.text for found in foreign):
+        calls = ["".join(pieces) for call in choice.calls.values() for pieces in call.values()]
+        said = " ".join([choice.reasoning, choice.text, "".join(choice.tokens), *calls])
+        if any(found in said for found in foreign):
             return True
     return False
 
@@ -196,6 +217,30 @@ def answers_differ(seen: Seen) -> bool:
 
     meanings = [meaning(reply) for reply in whole(seen.replies)]
     return any(one != meanings[0] for one in meanings)
+
+
+def prompt_tokens_differ(seen: Seen) -> bool:
+    """The same prompt counts as many tokens, streamed or not."""
+    return len({usage(reply).get("prompt_tokens") for reply in whole(seen.replies)} - {None}) > 1
+
+
+def echo_is_wrong(seen: Seen) -> bool:
+    """An echo starts with its prompt."""
+    for body, choice in all_choices(seen.replies):
+        prompts = body.get("prompt") if body.get("echo") else ""
+        prompts = [prompts] if isinstance(prompts, str) else prompts
+        if isinstance(prompts[0], str) and not choice.text.startswith(tuple(prompts)):
+            return True
+    return False
+
+
+def min_tokens_is_ignored(seen: Seen) -> bool:
+    """An answer has at least min_tokens tokens."""
+    for reply in whole(seen.replies):
+        least = asked(reply).get("min_tokens", 0) * len(choices(reply))
+        if usage(reply).get("completion_tokens", least) < least:
+            return True
+    return False
 
 
 def stop_is_ignored(seen: Seen) -> bool:
@@ -217,10 +262,11 @@ def fingerprint(replies: list[Reply]) -> str:
     ids = (
         rb'"(created|created_at|system_fingerprint|completed_at)": ?[^,}]*|"[\w-]*[-_][0-9a-f]{8,}"'
     )
-    text = b"".join(re.sub(ids, b"", reply.data) for reply in replies if reply.end != "left")
+    text = b"".join(re.sub(ids, b"", bytes(one.data)) for one in replies if one.end != "left")
     return hashlib.sha256(text).hexdigest()[:16]
 
 
 def answer_is_the_recorded_one(seen: Seen) -> bool:
     """The answer differs from the wrong one that was recorded with this model."""
+    print(f"Fingerprint: {fingerprint(seen.replies)}")
     return fingerprint(seen.replies) == seen.expected
