@@ -45,7 +45,7 @@ class Gate(Check):
 
     def _note_latencies(self, tally: Tally) -> None:
         history = self.history
-        slowing = any(
+        slowing = history.fault_at(tally.at) and any(
             window.covers(tally.at) and (window.fired.lethal or "stall" in window.fired.excuses)
             for window in history.fault_windows
         )

@@ -1,8 +1,9 @@
 """Leaks and drift: what grows steadily through a server's lifetime."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import astuple, replace
 
 from chaos import events
 from chaos.checks.base import Check
@@ -18,6 +19,7 @@ from chaos.histogram import Histogram
 _SHORTEST, _REFIT, _LATENCY_WINDOW = 60, 12, 2
 _FEWEST_LATENCIES = 20
 _MOST_LIFETIMES = 5
+_USAGES = [name.replace("_", "-") for name in events.Usage.__struct_fields__]
 _NO_FIGURES = (
     "The server's processes were out of reach, and /metrics gave no process figures. "
     "Launch the server, or give --pid."
@@ -38,7 +40,7 @@ class Leaks(Check):
         self._lifetime: Lifetime | None = None
         self._longest: dict[int, tuple[float, list[Trend]]] = {}
         self._fitted_at = self._latencies_since = 0.0
-        self._latencies: dict[str, Histogram] = {}
+        self._latencies: dict[str, Histogram] = defaultdict(Histogram)
         self._has_figures = False
         self._odometer = Odometer()
 
@@ -49,7 +51,7 @@ class Leaks(Check):
         if self._begins_lifetime(event):
             self._fit()
             self._lifetime = Lifetime(self._lifetime.number + 1 if self._lifetime else 1, event.at)
-            self._latencies, self.current = {}, []
+            self._latencies, self.current = defaultdict(Histogram), []
         lifetime, settings = self._lifetime, self.history.scenario.leaks
         if lifetime is None:
             return
@@ -99,9 +101,10 @@ class Leaks(Check):
         match event:
             case events.ResourceSample():
                 for role, used in event.used.items():
-                    rooms = asdict(event.room.get(role, events.Usage()))
-                    for figure, value in asdict(used).items():
-                        add(figure.replace("_", "-"), role, value, rooms[figure])
+                    rooms = astuple(event.room.get(role) or events.Usage())
+                    for figure, value, room in zip(_USAGES, astuple(used), rooms, strict=True):
+                        if value is not None:
+                            lifetime.series[figure, role].add(event.at, progress, value, room)
             case events.ProbeSample():
                 add("tasks", "server", event.tasks)
             case events.QuietPoint(state="idle" | "kv-held", drop=None) if event.sample:
@@ -118,8 +121,8 @@ class Leaks(Check):
         if is_saturated(tally):
             return {}
         pools = self._latencies
-        pools.setdefault("first-token", Histogram()).merge(tally.first_token)
-        pools.setdefault("inter-token", Histogram()).merge(tally.inter_token)
+        pools["first-token"].merge(tally.first_token)
+        pools["inter-token"].merge(tally.inter_token)
         window = _LATENCY_WINDOW * self.history.scenario.leaks.interval
         if tally.at < self._latencies_since + window:
             return {}

@@ -1,11 +1,11 @@
 """A figure over time, in bounded room: when the buckets are full, neighbours merge."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 MOST_BUCKETS = 384
 
 
-class Bucket(NamedTuple):
+class Bucket(Struct):
     # Both at its first sample.
     at: float
     requests: float
@@ -38,14 +38,18 @@ class Series:
     def add(self, at: float, requests: float, value: float, room: float | None = None) -> None:
         """`requests` is how many the run has made so far."""
         self.last_at, self.last_value, self.room = at, value, room
-        buckets, new = self.buckets, Bucket(at, requests, value, value, 1)
-        if buckets and buckets[-1].samples < self._samples_a_bucket:
-            buckets[-1] = buckets[-1].joined(new)
+        buckets = self.buckets
+        if buckets and (last := buckets[-1]).samples < self._samples_a_bucket:
+            # In place, since a week has millions of samples.
+            if value < last.least:
+                last.least = value
+            last.total += value
+            last.samples += 1
             return
         if len(buckets) == MOST_BUCKETS:
             buckets[:] = map(Bucket.joined, buckets[::2], buckets[1::2])
             self._samples_a_bucket *= 2
-        buckets.append(new)
+        buckets.append(Bucket(at, requests, value, value, 1))
 
 
 class Odometer:
