@@ -5,12 +5,14 @@ python bench/memory.py [steady|failing|down] [--minutes 60] [--keep DIR]
 
 import argparse
 import json
+import sqlite3
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from math import prod
 from pathlib import Path
 
 import psutil
@@ -43,6 +45,13 @@ def size_of(folder, pattern):
     return total
 
 
+def journal_size(path):
+    """With what is still in its write-ahead log."""
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as db:
+        return prod(db.execute(f"PRAGMA page_{part}").fetchone()[0] for part in ("count", "size"))
+    return 0
+
+
 def soak(mode, seconds, folder):
     """Samples of the time, the memory of all our processes, and the journal's size."""
     port, log, cli = free_port(), folder / "mock.log", [sys.executable, "-m", "chaos"]
@@ -56,7 +65,7 @@ def soak(mode, seconds, folder):
         try:
             while tester.poll() is None:
                 time.sleep(INTERVAL)
-                journal = size_of(folder / "run", "journal.sqlite")
+                journal = journal_size(folder / "run/journal.sqlite")
                 with suppress(psutil.Error):
                     samples.append((time.monotonic() - began, resident(tester), journal))
                 if log.stat().st_size > 200 * MB:

@@ -14,6 +14,8 @@ from chaos.load.connection import Socket
 from chaos.load.response import Response
 
 READ_SIZE = 65536
+# One for all streams. A new one for each read, cut down to its size, fragments the heap for good.
+_BUFFER = memoryview(bytearray(READ_SIZE))
 _READABLE = 1
 _NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
@@ -22,20 +24,20 @@ def pump(socket: Socket, response: Response, seconds: float) -> None:
     """Returns once the time has passed, or the response has ended or met its `until`."""
     loop, descriptor = gevent.get_hub().loop, socket.fileno()
     waiter: Waiter[None] = Waiter()
-    read: Callable[[int], bytes] = partial(os.read, descriptor)
+    read: Callable[[], int] = partial(os.readv, descriptor, [_BUFFER])
     feed = response.feed
     if isinstance(socket, ssl.SSLSocket):
         socket.settimeout(0)
-        read = socket.recv
+        read = partial(socket.recv_into, _BUFFER)
         # What TLS has decrypted already does not make the socket readable.
         if socket.pending():
-            feed(read(READ_SIZE), monotonic())
+            feed(_BUFFER[: read()], monotonic())
             return
 
     def on_readable() -> None:
         # One read a turn, so that a flood cannot starve the other streams.
         try:
-            if feed(read(READ_SIZE), monotonic()):
+            if feed(_BUFFER[: read()], monotonic()):
                 return
         except _NOT_YET:
             return

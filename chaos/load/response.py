@@ -31,7 +31,7 @@ class Response:
         self._error_body = b""
         self._now = 0.0
 
-    def feed(self, data: bytes, now: float) -> bool:
+    def feed(self, data: bytes | memoryview, now: float) -> bool:
         """Takes one read, which is empty at the connection's end. True if more should follow."""
         if not data:
             return self._end()

@@ -11,7 +11,7 @@ from typing import Any, Union
 import msgspec
 
 from chaos.errors import UsageError
-from chaos.events import Event, event_types
+from chaos.events import Event, ServerSample, event_types
 from chaos.run.log_copy import make_room
 from chaos.scenario import from_plain, to_plain
 from chaos.text import Redactor
@@ -21,6 +21,7 @@ FORMAT = 1
 _LONGEST_PLAIN = 2000
 # Bytes of events that may wait in memory for room on the disk.
 MOST_WAITING = 8_000_000
+_SAMPLE_INTERVAL = 10.0
 # Fields with a fixed vocabulary, which a key that happens to be such a word must not spoil.
 _OUR_OWN_WORDS = frozenset(
     {"event", "kind", "ending", "severity", "source", "excuses", "counts", "state", "drop"}
@@ -38,6 +39,7 @@ class Journal:
         self._waiting_bytes = 0
         self._has_dropped = False
         self._redactor = redactor
+        self._samples: dict[int, ServerSample] = {}
         self._folder = path.parent
         try:
             self._database = sqlite3.connect(path, isolation_level=None)
@@ -56,6 +58,8 @@ class Journal:
 
     def append(self, event: Event) -> Event:
         """Returns the event as a reader of the journal will see it, with secrets removed."""
+        if isinstance(event, ServerSample) and not self._is_worth_keeping(event):
+            return event
         body = _encoded(event, self._redactor)
         packed = zlib.compress(body) if len(body) > _LONGEST_PLAIN else body.decode()
         if self._waiting_bytes < MOST_WAITING:
@@ -77,6 +81,14 @@ class Journal:
     def close(self) -> None:
         self._catch_up()
         self._database.close()
+
+    def _is_worth_keeping(self, sample: ServerSample) -> bool:
+        """The rest serve only to settle requests, and would be half of the journal."""
+        last = self._samples.get(sample.replica)
+        if last and sample.started == last.started and sample.at < last.at + _SAMPLE_INTERVAL:
+            return False
+        self._samples[sample.replica] = sample
+        return True
 
     def _catch_up(self) -> str | None:
         """Why some events still wait, if so."""
