@@ -72,6 +72,13 @@ def with_body(flight: Flight, body: dict[str, Any]) -> Flight:
     return replace(flight, body=json.dumps(body))
 
 
+def for_model(flight: Flight, recorded: str, model: str) -> Flight:
+    """One that named another model, such as an adapter or none that exists, goes on doing so."""
+    if model == recorded or body_of(flight).get("model") != recorded:
+        return flight
+    return with_body(flight, body_of(flight) | {"model": model})
+
+
 def require_sound(case: Case, name: str) -> None:
     """For a bundle that someone has edited."""
     if len(case.flights) > MOST_FLIGHTS or case.span > LONGEST_SPAN * 24:

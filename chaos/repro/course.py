@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from chaos.errors import UsageError
 from chaos.events import Ending, LoadStarted
 from chaos.faults import FAULTS, ScheduledFault
 from chaos.flights import Flight
-from chaos.repro.case import Case, body_of, with_body
+from chaos.repro.case import Case, for_model
 from chaos.repro.likeness import FROM_THE_LOG, UNKNOWN_DEATH, is_same, leaks_within
 from chaos.repro.obstacles import why_blind, why_in_vain
 from chaos.run.bundle import Bundle, Firing
@@ -23,6 +24,7 @@ from chaos.run.planning import why_protected
 from chaos.run.scene import NEVER_ABORTED
 from chaos.run.selection import Selection
 from chaos.run.soak import Soak
+from chaos.target.fit import choose_model
 from chaos.watch.metrics import sample_metrics
 from chaos.watch.quiet import QuietProof
 from chaos.watch.recorder import until
@@ -68,9 +70,9 @@ class ReplayCourse(Soak):
 
     def whole_case(self) -> Case:
         """The bundle's, for this server's model and with the faults that can be fired here."""
-        model, flights = self.api.model, self._bundle.flights
-        if model != self._bundle.profile.model:
-            flights = [with_body(one, body_of(one) | {"model": model}) for one in flights]
+        flights = [
+            for_model(f, self._bundle.profile.model, self.api.model) for f in self._bundle.flights
+        ]
         return Case(flights, list(filter(self._can_fire, self._bundle.faults)))
 
     async def shows(self, case: Case) -> bool:
@@ -157,6 +159,12 @@ class ReplayCourse(Soak):
         has_metrics = sample is not None and sample.running is not None
         if why := why_blind(self._signature, self._history, has_metrics, self._server.is_launched):
             raise UsageError(why)
+        if not scenario.client.model:
+            # The finding may be in one adapter or one of a gateway's models, and not in the first.
+            with suppress(UsageError):
+                listing = await self.api.get("/v1/models")
+                if listing.ok:
+                    self.api.model, _ = choose_model(listing, self._bundle.profile.model)
         profile = replace(self._bundle.profile, model=self.api.model)
         self._quiet = QuietProof(
             self.api, self._recorder, profile.context_length, self._server.is_launched

@@ -24,6 +24,10 @@ def is_same(wanted: str, seen: str, sees_log: bool) -> bool:
 
 
 def leaks_within(sent: list[Flight]) -> bool:
-    """An answer holds a marker of one of these, and not just one that an earlier trial left."""
-    markers = markers_in(" ".join(flight.body for flight in sent))
-    return any(markers & markers_in(" ".join(f.evidence)) - markers_in(f.body) for f in sent)
+    """An answer holds the marker of an earlier one of these, not just of an earlier trial."""
+    for victim in (flight for flight in sent if flight.evidence):
+        foreign = markers_in(" ".join(victim.evidence)) - markers_in(victim.body)
+        sources = (one for one in sent if one.started < (victim.ended or 0))
+        if any(marker in one.body for one in sources for marker in foreign):
+            return True
+    return False

@@ -23,7 +23,7 @@ _USUAL_TIMES, _MOST_UNASKED = 5, 30
 def run_replay(path: Path, options: Options, times: int | None) -> int:
     with opened(path, options) as (bundle, settings, say):
         before, seen = _earlier_replays(path, bundle), Replays(0, 0)
-        needed = chances_to_rule_out(before.hits, before.tries) if before else 0
+        needed = _clean_replays_needed(before) if before else 0
         most = times or max(_USUAL_TIMES, min(needed, _MOST_UNASKED))
         obstacles: list[str] = []
 
@@ -75,7 +75,7 @@ def judge_absence(
             f"{requests:,} requests, and {chances_to_rule_out(count, requests):,} without it would "
             "rule that rate out at 95% confidence."
         )
-    needed = chances_to_rule_out(before.hits, before.tries)
+    needed = _clean_replays_needed(before)
     rate = f"the old rate of {before.hits} in {before.tries}"
     if tries >= needed:
         return FIXED, f"Fixed: {clean} without it rule out {rate}, at 95% confidence."
@@ -83,6 +83,11 @@ def judge_absence(
         f"Not seen in {clean}. To rule out {rate} at 95% confidence takes {needed - tries} more: "
         f"pass --times {needed}."
     )
+
+
+def _clean_replays_needed(before: Replays) -> int:
+    # One try gives no rate. If the builds are alike, its hit was as likely in any of the 20.
+    return 19 if before.tries == 1 else chances_to_rule_out(before.hits, before.tries)
 
 
 def _rate_in_soak(path: Path, bundle: Bundle) -> tuple[int, int]:

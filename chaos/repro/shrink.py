@@ -59,7 +59,7 @@ def run_shrink(path: Path, options: Options, out: Path, budget: float, tries: in
 
 
 def _claim(out: Path) -> None:
-    if taken := [name for name in _RESULTS if (out / name).exists()]:
+    if taken := [name for name in (*_RESULTS, "bundle.replays") if (out / name).exists()]:
         raise UsageError(f"{out} already holds {taken[0]}. Choose another --out.")
     try:
         out.mkdir(parents=True, exist_ok=True)

@@ -4,13 +4,14 @@ from random import Random
 import pytest
 
 from chaos.errors import UsageError
-from chaos.repro.case import Case, body_of, require_sound
+from chaos.repro.case import Case, body_of, for_model, require_sound
 from chaos.repro.replay import judge_absence
 from chaos.run.bundle import Replays, read_bundle
 from chaos.run.masking import without_prompts
 from chaos.triage import RootCause
 from chaos.wire import Profile
 from chaos.workloads.constraints import KINDS, constraint_in, random_constraint
+from chaos.workloads.markers import new_marker
 from tests.mock.harness import CHAT, chat
 from tests.repro.made_up import bundle, flight, saved
 
@@ -58,6 +59,22 @@ def test_omitted_prompts_keep_their_shape_and_leave_no_trace(tmp_path):
     assert (masked.flights[2], masked.log) == (ours, 'File "vllm/core.py", line 3, in step')
 
 
+def test_omitted_prompts_keep_what_a_replay_needs():
+    marker, call = (
+        new_marker(Random(1)),
+        {"arguments": '{"type": "Z\\u00fcrich", "n": 42, "b": true}'},
+    )
+    own = flight(1, {"prompt": f"Secret ({marker})", "function": call}, workload="own")
+    body = body_of(without_prompts(bundle("hang", own)).flights[0])
+    assert body["prompt"] == f"xxxxxx ({marker})"
+    assert json.loads(body["function"]["arguments"]) == {"type": "xxxxxx", "n": 1, "b": True}
+
+
+def test_only_the_recorded_model_is_replaced():
+    flights = [flight(1, {}), flight(2, {"model": "adapter"})]
+    assert [body_of(for_model(f, "mock", "new"))["model"] for f in flights] == ["new", "adapter"]
+
+
 @pytest.mark.parametrize("features", [{"structured-fields"}, {"guided-fields"}])
 def test_a_constraint_can_be_read_back_from_its_request(features):
     rng, profile = Random(1), Profile("m", features=frozenset(features))
@@ -71,6 +88,7 @@ def test_a_constraint_can_be_read_back_from_its_request(features):
     ("before", "tries", "is_partial", "status", "words"),
     [
         (None, 100, False, 3, "1 time in 500 requests, and 1,498 without it"),
+        (Replays(1, 1), 5, False, 3, "takes 14 more"),
         (Replays(10, 2), 14, False, 3, "takes 1 more"),
         (Replays(10, 2), 15, False, 0, "Fixed"),
         (Replays(10, 2), 15, True, 3, "A fault was left out"),

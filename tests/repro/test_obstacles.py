@@ -63,3 +63,4 @@ def test_a_leak_counts_only_if_its_source_is_in_the_trial():
     victim = flight(2, {"prompt": own}, evidence=[f"The answer holds {source}, beside {own}."])
     assert leaks_within([flight(1, {"prompt": source}), victim])
     assert not leaks_within([flight(1, {"prompt": "Hi"}), victim])
+    assert not leaks_within([victim, flight(3, {"prompt": source}, started=0)])

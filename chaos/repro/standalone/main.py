@@ -46,7 +46,9 @@ def try_it(
         print(f"No server answers at {url}, or it wants a key in VLLM_API_KEY.")
         return 2
     for request in (request for session in sessions for request in session):
-        request["body"] = json.dumps({**json.loads(request["body"]), "model": model})
+        body = json.loads(request["body"])
+        if body.get("model") == recorded_model:
+            request["body"] = json.dumps({**body, "model": model})
     print(f"Expected: {shows.__doc__}")
     had_a_chance, metrics = False, send(url, {"path": "/metrics"}).data.decode(errors="replace")
     for _ in range(rounds):
