@@ -126,6 +126,8 @@ class ReplayCourse(Soak):
         check = ("check", self._bundle.finding.check)
         if skip := next((one for one in skips if (one.kind, one.name) == check), None):
             return f"its check was skipped ({skip.reason})"
+        if self._when_cut_off is not None and self._signature.startswith("abort:"):
+            return "its requests did not end in time"
         began = self._trial_began
         return why_in_vain(case, await self._recall(began), self._history, began)
 
