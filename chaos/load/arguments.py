@@ -68,7 +68,7 @@ class Arguments:
             "from_locust": True,
         }
         if given["out"] and not parsed.headless:
-            given["out"] = _next_folder(given["out"])
+            given["out"] = _next_folder(given["out"], given["resume"])
         # The web UI sends an untouched field as empty text.
         filled = {name: value for name, value in given.items() if value not in (None, "")}
         if "seed" in filled:
@@ -88,11 +88,13 @@ def _whole_number(seed: str) -> int:
         raise UsageError(f"--seed: {seed!r} is not a whole number.") from None
 
 
-def _next_folder(out: str) -> str:
+def _next_folder(out: str, resume: bool) -> str:
     """Each Start in the web UI is a run of its own: DIR, then DIR-2 and so on."""
     folder = Path(out).absolute()
     names = (out if number == 1 else f"{folder}-{number}" for number in count(1))
+    # A run that was killed has a journal and no verdict.
+    mark = "verdict.json" if resume else "journal.sqlite"
     try:
-        return next(name for name in names if not Path(name, "verdict.json").exists())
+        return next(name for name in names if not Path(name, mark).exists())
     except OSError as error:
         raise UsageError(f"Can't use {out} for the run: {error.strerror}.") from None

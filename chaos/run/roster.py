@@ -35,6 +35,11 @@ class Roster:
         return {n: member.latest for n, member in self._members.items() if not member.is_missing}
 
     @property
+    def users(self) -> int:
+        """As many as Locust runs now."""
+        return sum(batch.users for batch in self.present.values())
+
+    @property
     def misses_any(self) -> bool:
         return any(member.is_missing for member in self._members.values())
 

@@ -216,7 +216,10 @@ class Soak:
             was_idle = False
             while injector.is_about_to_fire or not self._is_over():
                 if self._history.is_serving:
-                    users, rate = level_at(scenario, run_clock.elapsed).share(replica, replicas)
+                    level = level_at(scenario, run_clock.elapsed)
+                    if leave_to_locust:
+                        level = level._replace(users=self._link.roster.users or level.users)
+                    users, rate = level.share(replica, replicas)
                     self._link.set_pace(None if leave_to_locust and replicas == 1 else users, rate)
                     if not users and not was_idle:
                         with run_clock.paused():
