@@ -29,6 +29,9 @@ class LoadChannel:
         self._roll = wire.Roll({}, {}, 0)
         self._outbox = b""
         self._crashes = 0
+        self._is_loading = False
+        # Workers that came when the load was on, and have not reported yet.
+        self._newcomers: set[int | None] = set()
         channel.setblocking(False)
 
     def send(self, message: wire.ToLoad) -> None:
@@ -72,6 +75,8 @@ class LoadChannel:
             case wire.Gathering():
                 self.awaited = message
                 self._record(WorkersAwaited(clock.now(), message.workers, message.address))
+            case wire.Crashed() if message.worker in self._newcomers:
+                pass  # It can't take part, and says so itself. That is no flaw of the run.
             case wire.Crashed():
                 self._crashes += 1
                 if self._crashes <= _MOST_CRASHES:
@@ -81,6 +86,8 @@ class LoadChannel:
                 for take in self.takers.values():
                     take(message)
             case _:
+                self._is_loading = True
+                self._newcomers.discard(message.worker)
                 self.takers[message.replica](message)
 
     def _note_changes(self, roll: wire.Roll) -> None:
@@ -88,10 +95,13 @@ class LoadChannel:
         for number, host in (before.present | before.missing | roll.present).items():
             if number in roll.present and number not in before.present:
                 is_back = number in before.missing
+                if self._is_loading and not is_back:
+                    self._newcomers.add(number)
                 self._record(WorkerChanged(now, number, host, "back" if is_back else "joined"))
             elif number in roll.missing and number not in before.missing:
                 self._record(WorkerChanged(now, number, host, "missing"))
             elif number not in roll.present and number not in roll.missing:
+                self._newcomers.discard(number)
                 self._record(WorkerChanged(now, number, host, "gone"))
 
     def _flush(self) -> None:

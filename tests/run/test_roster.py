@@ -10,7 +10,7 @@ from chaos.run.load_link import LoadLink
 from chaos.run.roster import Roster, apportion
 from chaos.watch.pulse import Pulse
 from chaos.watch.recorder import Recorder
-from chaos.wire import Batch, Pace, Roll, load_inbox
+from chaos.wire import Batch, Crashed, Pace, Roll, load_inbox
 from tests.checks.story import attempt
 
 
@@ -83,3 +83,21 @@ def test_replicas_together_ask_no_worker_for_more_users_than_it_has():
             for pace in load_inbox().feed(theirs.recv(1 << 16)):
                 asked[pace.worker] += pace.users
         assert asked == Counter(sizes)
+
+
+def test_a_late_worker_that_cannot_take_part_does_not_spoil_the_run():
+    told = []
+    with socket.socket() as unused:
+        channel = LoadChannel(unused, told.append)
+    channel.takers[0] = lambda message: None
+    for message in (
+        Roll({0: "a", 1: "b"}, {}, 4),
+        Batch(0, worker=0),
+        Crashed("awaited", worker=1),
+        Roll({0: "a", 2: "c", 3: "d"}, {}, 4),
+        Crashed("late", worker=2),
+        Batch(0, worker=3),
+        Crashed("at work", worker=3),
+    ):
+        channel._take(message)
+    assert [one.error for one in told if hasattr(one, "error")] == ["awaited", "at work"]
