@@ -12,6 +12,7 @@ from chaos.plugins import load_plugins
 from chaos.scenario import Client, Scenario
 
 _KEPT = ("duration", "users", "rate", "seed", "workloads", "faults")
+_KEPT_TIMEOUTS = ("connect", "stall", "first_token")
 
 
 class Earlier(NamedTuple):
@@ -27,6 +28,9 @@ def resumed_options(options: Options, earlier: Earlier) -> Options:
     first, *more = earlier.starts
     if first.preflight:
         raise UsageError(f"{options.out} holds a preflight, which can't be resumed.")
+    for key in ("preflight", "strict", "baseline"):
+        if getattr(options, key) and not getattr(first, key):
+            raise UsageError(f"The run in {options.out} began without --{key}. Leave it out.")
     if options.scenario not in (None, first.scenario_name):
         raise UsageError(f"The run in {options.out} has the scenario {first.scenario_name}.")
     if not (options.url or options.server_command or options.standin):
@@ -47,11 +51,17 @@ def resumed_scenario(stored: Scenario, written: Scenario | None, options: Option
     given = override(base, base, replace(options, locustfile_mix={}, from_locust=False, plugin=[]))
     for key in _KEPT:
         if getattr(options, key) is not None and getattr(given, key) != getattr(stored, key):
-            raise UsageError(
-                f"--{key} differs from that of the run in {options.out}. Leave it out."
-            )
+            raise _differs(key, options)
+    for key in _KEPT_TIMEOUTS:
+        if getattr(given.timeouts, key) != getattr(stored.timeouts, key):
+            raise _differs(f"{key.replace('_', '-')}-timeout", options)
     _require_headers(stored.client, given.client)
-    return replace(base, client=given.client)
+    # --startup-timeout and --fail-fast judge nothing, so they may change.
+    return replace(base, client=given.client, timeouts=given.timeouts, gate=given.gate)
+
+
+def _differs(option: str, options: Options) -> UsageError:
+    return UsageError(f"--{option} differs from that of the run in {options.out}. Leave it out.")
 
 
 def _require_headers(stored: Client, given: Client) -> None:

@@ -64,7 +64,8 @@ class Conductor:
             folder = self._folder = RunFolder(options.out, may_exist=options.resume)
             stack.callback(folder.unlock)
             past = read_past(folder.journal)
-            require_whole(past, folder.verdict)
+            if options.resume:
+                require_whole(past, folder.verdict)
             self._court = past.court
             if past.is_over:
                 for end in past.ends:

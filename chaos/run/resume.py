@@ -12,7 +12,7 @@ from chaos.checks.court import Court
 from chaos.checks.verdict import Verdict
 from chaos.config.resumed import Earlier
 from chaos.errors import UsageError
-from chaos.events import LoadStarted, RunEnded, RunStarted
+from chaos.events import DownSign, LoadStarted, RunEnded, RunStarted, ServerUp
 from chaos.run.journal import read_journal
 
 
@@ -23,6 +23,8 @@ class Past:
     court: Court = field(default_factory=Court)
     # Kept from the court, since the run may not be over after all.
     ends: list[RunEnded] = field(default_factory=list)
+    # The replicas that went down by no fault of ours, and were not seen to serve again.
+    down: set[int] = field(default_factory=set)
 
     @property
     def has_begun(self) -> bool:
@@ -35,10 +37,8 @@ class Past:
 
     @property
     def lost_replicas(self) -> set[int]:
-        """The servers that were down when it broke off, while others served."""
-        judges = self.court.judges
-        down = {replica for replica, judge in enumerate(judges) if judge.history.outage}
-        return down if len(down) < len(judges) else set()
+        """Those that are down, if there are others to go on with."""
+        return self.down if len(self.down) < len(self.court.judges) else set()
 
     def _is_final(self, end: RunEnded) -> bool:
         history = self.court.judge(end.replica).history
@@ -67,6 +67,12 @@ def read_past(journal: Path) -> Past:
             past.ends.append(event)
         else:
             past.court.observe(event)
+        if isinstance(event, DownSign):
+            outage = past.court.judge(event.replica).history.outage
+            if outage and not outage.injected_by:
+                past.down.add(event.replica)
+        elif isinstance(event, ServerUp):
+            past.down.discard(event.replica)
     return past
 
 

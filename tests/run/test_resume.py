@@ -92,6 +92,9 @@ def stored(folder, story):
     [
         ({"duration": "1h"}, "--duration differs"),
         ({"workloads": "tools"}, "--workloads differs"),
+        ({"stall_timeout": "7s"}, "--stall-timeout differs"),
+        ({"preflight": True}, "began without --preflight"),
+        ({"strict": True}, "began without --strict"),
         ({"scenario": "smoke"}, "has the scenario story"),
         ({"url": ["http://127.0.0.1:1,http://127.0.0.1:2"]}, "servers"),
     ],
@@ -101,6 +104,20 @@ def test_options_that_would_make_it_another_run_are_refused(tmp_path, given, mes
     assert settings_of_each(Options(duration="15m"), earlier)[0].scenario.seed == 3
     with pytest.raises(UsageError, match=message):
         settings_of_each(options_from(given), earlier)
+
+
+def test_a_resumed_run_may_wait_longer_for_its_server(tmp_path):
+    (settings,) = settings_of_each(Options(startup_timeout="2h"), stored(tmp_path, Story(users=4)))
+    assert settings.scenario.timeouts.startup == 7200
+
+
+def test_a_replica_stays_lost_until_it_serves_again(tmp_path):
+    story = Story().busy().sign(200, "exit").tell(events.RunResumed(300, 200, 100))
+    story.events.append(events.Listening(301, replica=1))
+    stored(tmp_path, story)
+    assert read_past(tmp_path / "journal.sqlite").lost_replicas == {0}
+    stored(tmp_path, SimpleNamespace(events=[events.ServerUp(302)]))
+    assert read_past(tmp_path / "journal.sqlite").lost_replicas == set()
 
 
 def test_a_run_whose_server_was_out_of_reach_at_the_end_is_over(tmp_path):
