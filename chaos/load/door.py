@@ -84,6 +84,11 @@ class Door:
             environment.web_ui.app.before_request(lambda: _forget_emptied_run_time(parsed))
             add_fault_panel(environment.web_ui, parsed.web_base_path, lambda: self.link)
             parsed.num_users = parsed.num_users or _users_of_scenario(parsed)
+            if parsed.autostart:
+                # Or the imports would count toward -t, and might end the run before it starts.
+                gevent.get_hub().loop.update_now()
+                # Until there is a verdict: a run that never began is no pass.
+                environment.process_exit_code = EXIT_STATUS["inconclusive"]
             return
         # Before Locust starts its timer, so that waiting for the server takes none of the run.
         parsed.num_users = self._await_plan(environment).users

@@ -198,7 +198,9 @@ def test_a_key_file_is_read_again_after_a_401(tmp_path):
     options = ["--duration", "3s", "--api-key-file", key, "--faults", "kill-engine"]
     run = soak(tmp_path, *QUICK, *options, "--", *command, env=clean_env())
     assert (run.status, deaths(run)) == (0, (1, 0)), run.output
-    assert journalled(run, events.Tally)[-2].counts[0].outcome == "ok"
+    back_at = journalled(run, events.ServerUp)[-1].at
+    later = [tally for tally in journalled(run, events.Tally) if tally.at > back_at]
+    assert "ok" in {count.outcome for tally in later for count in tally.counts}
     assert not any(new.encode() in file.read_bytes() for file in run.folder.iterdir())
 
 

@@ -204,3 +204,11 @@ def test_findings_name_their_replica(tmp_path):
     ]
     assert replicas[0]["totals"]["ok"] > replicas[1]["totals"]["ok"]
     assert sum(one["totals"]["requests"] for one in replicas) == run.totals["requests"]
+
+
+def test_an_autostart_that_never_began_is_no_pass(tmp_path):
+    options = ["--master", "--master-bind-port", free_port(), "--web-port", "0", "--autostart"]
+    with locust(tmp_path, *options, "--loglevel", "DEBUG") as run:
+        run.wait_for("Waiting for workers")
+        run.process.terminate()
+        assert run.finish().status == 3, run.output
