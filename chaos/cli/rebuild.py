@@ -1,5 +1,6 @@
 """What `vllm-chaos report` does."""
 
+import sys
 import time
 from pathlib import Path
 
@@ -27,7 +28,15 @@ def rebuild(run: str, terms: Terms, out: str | None, wait: bool) -> int:
         was_running = is_running(folder)
         report, is_own = _judge(folder, terms)
         target = Path(out) if out else folder if is_own else folder / "rejudged"
-        _write(report, target, is_own)
+        try:
+            _write(report, target, is_own)
+        except OSError as error:
+            why = printable(f"Can't write to {target}: {error.strerror}.")
+            if out:
+                raise UsageError(why) from None
+            # A gate may have the run on a read-only volume, and still needs its verdict.
+            print(f"{why} The reports were not rebuilt; try --out DIR.", file=sys.stderr)
+            break
         # Had it ended meanwhile, its final report might just have been replaced by this one.
         if not was_running or is_running(folder):
             break
@@ -53,14 +62,11 @@ def _judge(folder: Path, terms: Terms) -> tuple[Report, bool]:
 
 
 def _write(report: Report, target: Path, is_own: bool) -> None:
-    try:
-        target.mkdir(parents=True, exist_ok=True)
-        if not (target / JOURNAL).exists():
-            verdict = msgspec.json.format(msgspec.json.encode(report.verdict))
-            write_whole(target / VERDICT, verdict.decode() + "\n")
-        elif not (is_own and target.samefile(report.folder)):
-            raise UsageError(f"{target} holds a run with its own report. Choose another --out.")
-        for name, render in FORMS.items():
-            write_whole(target / name, render(report))
-    except OSError as error:
-        raise UsageError(f"Can't write to {target}: {error.strerror}. Try --out DIR.") from None
+    target.mkdir(parents=True, exist_ok=True)
+    if not (target / JOURNAL).exists():
+        verdict = msgspec.json.format(msgspec.json.encode(report.verdict))
+        write_whole(target / VERDICT, verdict.decode() + "\n")
+    elif not (is_own and target.samefile(report.folder)):
+        raise UsageError(f"{target} holds a run with its own report. Choose another --out.")
+    for name, render in FORMS.items():
+        write_whole(target / name, render(report))

@@ -10,6 +10,7 @@ from chaos.errors import UsageError
 from chaos.report.hindsight import StoredRun
 from chaos.run.folder import is_running
 from chaos.run.journal import read_journal
+from chaos.run.read_only import has_events
 
 JOURNAL, VERDICT = "journal.sqlite", "verdict.json"
 
@@ -26,13 +27,24 @@ def folder_of(run: str) -> Path:
         inside = sorted(folder.glob(f"*/{JOURNAL}"))
     except OSError as error:
         raise UsageError(f"Can't read {run}: {error.strerror}.") from None
-    hint = f" Did you mean {inside[-1].parent}?" if inside else ""
+    hint = f" Did you mean {inside[-1].parent}?" if inside else _log_hint(folder)
     raise UsageError(f"{run} is not a run folder: it has no {JOURNAL}.{hint}")
+
+
+def _log_hint(folder: Path) -> str:
+    log = folder / "server.log"
+    return f" Its server may never have come up: see {log}." if log.is_file() else ""
 
 
 def open_run(folder: Path) -> StoredRun:
     # In this order: a run that ends meanwhile is then taken for live, and never for killed.
     running = is_running(folder)
+    if not (folder / JOURNAL).exists():
+        hint = _log_hint(folder) or " The soak's output says why."
+        raise UsageError(f"The run in {folder} ended before its load began.{hint}")
+    if not has_events(folder / JOURNAL):
+        cause = f"Either its run has yet to begin, or a copy left out {JOURNAL}-wal."
+        raise UsageError(f"{folder / JOURNAL} is empty. {cause}")
     return StoredRun(read_journal(folder / JOURNAL), running, _own_verdict(folder / VERDICT))
 
 

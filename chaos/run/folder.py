@@ -87,6 +87,7 @@ class RunFolder:
 
     def discard(self) -> None:
         """For a run that never began: the same --out can be used again. Logs stay."""
+        self.withdraw_verdict()
         self.journal.unlink()
         self._draft.unlink()
         with suppress(OSError):
@@ -98,7 +99,10 @@ class RunFolder:
 
 def is_running(folder: Path) -> bool:
     """Whether a conductor holds it. The lock dies with its process."""
-    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except OSError:
+        return False  # A run that never began removes its folder.
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -4,7 +4,7 @@ import sqlite3
 import zlib
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Union
 
@@ -13,6 +13,7 @@ import msgspec
 from chaos.errors import UsageError
 from chaos.events import Event, ServerSample, event_types
 from chaos.run.log_copy import make_room
+from chaos.run.read_only import open_to_read
 from chaos.scenario import from_plain, to_plain
 from chaos.text import Redactor
 
@@ -103,7 +104,7 @@ class Journal:
 
 def read_journal(path: Path) -> Iterator[Event]:
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+        with open_to_read(path) as database:
             (found,) = database.execute("PRAGMA user_version").fetchone()
             if found > FORMAT:
                 raise UsageError(

@@ -1,7 +1,5 @@
 """What `--resume` takes over from the run in a folder."""
 
-import sqlite3
-from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
@@ -14,6 +12,7 @@ from chaos.config.resumed import Earlier
 from chaos.errors import UsageError
 from chaos.events import DownSign, LoadStarted, RunEnded, RunStarted, ServerUp
 from chaos.run.journal import read_journal
+from chaos.run.read_only import has_events
 
 
 @dataclass
@@ -52,7 +51,7 @@ def earlier_run(out: str) -> Earlier | None:
     """From the start of the journal alone. None if no run has begun there."""
     journal = Path(out, "journal.sqlite")
     starts: list[RunStarted] = []
-    for event in read_journal(journal) if _has_events(journal) else ():
+    for event in read_journal(journal) if has_events(journal) else ():
         if isinstance(event, RunStarted):
             starts.append(event)
         elif isinstance(event, LoadStarted):
@@ -62,7 +61,7 @@ def earlier_run(out: str) -> Earlier | None:
 
 def read_past(journal: Path) -> Past:
     past = Past()
-    for event in read_journal(journal) if _has_events(journal) else ():
+    for event in read_journal(journal) if has_events(journal) else ():
         if isinstance(event, RunEnded):
             past.ends.append(event)
         else:
@@ -90,13 +89,3 @@ def require_whole(past: Past, verdict: Path) -> None:
             f"{verdict} has findings that the journal lacks, perhaps since the disk was full. "
             "Resuming would lose them. Choose another --out."
         )
-
-
-def _has_events(journal: Path) -> bool:
-    """False for a run that was killed before its first. The reader names a damaged file."""
-    if not journal.is_file():
-        return False
-    uri = f"{journal.resolve().as_uri()}?mode=ro"
-    with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as database:
-        return database.execute("SELECT 1 FROM sqlite_master").fetchone() is not None
-    return True

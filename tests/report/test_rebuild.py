@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,9 +10,12 @@ import pytest
 
 from chaos import checks, events
 from chaos.checks import Check
+from chaos.cli import rebuild
 from chaos.errors import UsageError
 from chaos.run.folder import RunFolder
+from chaos.run.journal import Journal
 from chaos.scenario import Duration, Gate, Waiver
+from chaos.text import Redactor
 from tests.cli.test_commands import invoke
 from tests.harness import CLI, clean_env, mock_command, soaking, wait_until
 from tests.report.runs import BUILT_IN, MadeUpRun
@@ -93,6 +97,48 @@ def test_new_terms_leave_the_runs_own_files_alone(options, expected, tmp_path, m
     if options:
         assert verdict_in(folder / "rejudged")["verdict"] == ("pass", "fail")[expected]
         assert "own verdict was PASS" in (folder / "rejudged" / "report.html").read_text()
+
+
+def test_reading_a_run_leaves_nothing_in_its_folder(tmp_path):
+    run = MadeUpRun().load(4).die()
+    over, live, copy = run.save(tmp_path / "over"), tmp_path / "live", tmp_path / "copy"
+    live.mkdir()
+    journal = Journal(live / "journal.sqlite", Redactor())
+    for event in run.events:
+        journal.append(event)
+    shutil.copytree(live, copy, ignore=shutil.ignore_patterns("*-shm"))
+    for folder in over, live, copy:
+        before = set(folder.iterdir())
+        assert status(folder, "--out", tmp_path / "out") == 1
+        assert set(folder.iterdir()) == before
+    journal.close()
+    (copy / "journal.sqlite-wal").unlink()
+    assert "left out journal.sqlite-wal" in str(invoke("report", copy).exception)
+
+
+def test_a_folder_that_cannot_be_written_still_gives_its_verdict(tmp_path):
+    folder = MadeUpRun().load(4).die().save(tmp_path / "run")
+    # Permissions would not stop root.
+    (folder / "junit.xml").mkdir()
+    result = invoke("report", folder)
+    assert "Verdict: FAIL" in result.stdout
+    assert "not rebuilt; try --out DIR" in result.stderr
+    assert result.exit_code == 1
+
+
+@pytest.mark.parametrize(("log", "words"), [(True, "see run/server.log"), (False, "output says")])
+def test_waiting_for_a_server_that_never_comes_up_says_so(log, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    held = RunFolder("run")
+    Path("run/report.html").write_text("From while it was starting.")
+    if log:
+        held.server_log(0).write_text("Out of memory.")
+    monkeypatch.setattr(rebuild.time, "sleep", lambda _: (held.discard(), held.unlock()))
+    error = invoke("report", "run", "--wait").exception
+    assert isinstance(error, UsageError)
+    assert "ended before its load began" in str(error)
+    assert words in str(error)
+    assert not Path("run/report.html").exists()
 
 
 class Grumbler(Check):
