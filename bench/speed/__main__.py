@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import signal
 import sys
 import tempfile
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from pathlib import Path
 from statistics import fmean, median, quantiles
 
 from bench.speed import clients
-from bench.speed.clients import LOCUST, OURS, RUST, TOKENS
+from bench.speed.clients import LOCUST, OURS, RUST, TOKENS, VLLM
 from bench.speed.rig import BenchError, measure, mock_server, running
 from chaos.events import Tally
 from chaos.run.journal import read_journal
@@ -44,8 +45,13 @@ def cost(arguments):
     windows = {name: [] for name in contenders}
     for turn in range(arguments.rounds):
         for name in list(contenders)[:: -1 if turn % 2 else 1]:
+            # It takes longer to start than the others take in all, and no target depends on it.
+            if turn and name == VLLM:
+                continue
             with trial(contenders[name], STREAMS, INTERVAL) as parts:
-                windows[name].append(measure(*parts, STREAMS, REQUEST / 2, 3 * REQUEST))
+                window = measure(*parts, STREAMS, REQUEST / 2, 2 * REQUEST)
+            windows[name].append(window)
+            print(f"Round {turn + 1}, {name}: {window.microseconds:.1f} us", flush=True)
     print(f"CPU per chunk: {STREAMS} streams, {1 / INTERVAL:g} tokens/s each, 5 top logprobs")
     print(f"{'':20} us/chunk      (range)  chunks/s  chunks/wake-up  MB  machine busy")
     costs = {}
@@ -146,6 +152,8 @@ def main():
     if sys.platform != "linux":
         parser.error("It reads other processes' CPU clocks, which needs Linux.")
     print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}")
+    # So that its clients and mocks end with it.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))
     missed = False
     for name in arguments.parts or PARTS:
         print(flush=True)
