@@ -2,17 +2,23 @@
 
 A marker ends in a checksum of its random part. A model that garbles its own marker therefore
 makes no valid one, and nobody has to remember which markers were sent.
+
+Digits and letters take turns, so that a tokenizer meets no new word in it. Each would go into the
+server's word caches, whose slow filling looks like a leak.
 """
 
 import re
 from hashlib import blake2s
 from random import Random
+from string import ascii_lowercase, digits
 
-_MARKER = re.compile(r"zq([0-9a-f]{16})([0-9a-f]{8})")
+_PAIRS = [digit + letter for digit in digits for letter in ascii_lowercase]
+_HALF = 6
+_MARKER = re.compile("zq" + f"((?:[0-9][a-z]){{{_HALF}}})" * 2)
 
 
 def new_marker(rng: Random) -> str:
-    random_part = f"{rng.getrandbits(64):016x}"
+    random_part = _spelled(rng.randbytes(_HALF))
     return f"zq{random_part}{_checksum(random_part)}"
 
 
@@ -21,4 +27,8 @@ def markers_in(text: str) -> set[str]:
 
 
 def _checksum(random_part: str) -> str:
-    return blake2s(random_part.encode(), digest_size=4).hexdigest()
+    return _spelled(blake2s(random_part.encode(), digest_size=_HALF).digest())
+
+
+def _spelled(data: bytes) -> str:
+    return "".join(_PAIRS[byte] for byte in data)

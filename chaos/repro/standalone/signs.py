@@ -196,7 +196,7 @@ def text_has_no_tokens(seen: Seen) -> bool:
 
 def answer_has_foreign_text(seen: Seen) -> bool:
     """No answer holds the marker of another request."""
-    marker = re.compile("zq[0-9a-f]{24}")
+    marker = re.compile("zq[0-9a-z]{24}")
     sent = {found for reply in seen.replies for found in marker.findall(reply.request["body"])}
     for body, choice in all_choices(seen.replies):
         foreign = sent - set(marker.findall(json.dumps(body)))
