@@ -132,8 +132,22 @@ def test_a_leak_is_compared_by_its_slope(compare):
     assert compare(run(3000, 1), run(3000, 2))["status"] == 0
     found = compare(run(3000, 1), run(9000, 2))
     (change,) = (change for change in found["changes"] if change["regression"])
+    assert found["fates"]["leak:memory:api"]["status"] == "steeper"
     assert change["difference"][1] < 6e6 < change["difference"][2]
     assert compare(run(3000, 1), run(0, 2))["fates"]["leak:memory:api"]["status"] == "fixed"
+
+
+def test_a_loss_that_noise_hides_is_not_called_tolerable(tmp_path):
+    old = MadeUpRun().load(48, requests=100).save(tmp_path / "old")
+    new = MadeUpRun(sees=("process",))
+    for requests in (45, 105) * 6:
+        new.load(4, requests=requests)
+    result = invoke("compare", old, new.save(tmp_path / "new"))
+    (row,) = (line for line in result.output.splitlines() if line.startswith("Chunks a second"))
+    assert row.endswith("may be worse")
+    assert "1 figure worsened by more than the tolerance" in result.output
+    assert 'what was observed: ["log","process"] before, ["process"] now' in result.output
+    assert result.exit_code == 0
 
 
 def test_a_killed_run_shows_nothing_either_way(compare):

@@ -8,10 +8,11 @@ import msgspec
 from msgspec import Struct
 
 from chaos.checks.verdict import Result
+from chaos.durations import format_duration
 from chaos.report.compare import figures
 from chaos.report.compare.course import Side
 from chaos.report.compare.findings import Fate, fates
-from chaos.scenario import to_plain
+from chaos.scenario import Duration, to_plain
 from chaos.text import shorten
 
 Outcome = Literal["regression", "no regression", "inconclusive"]
@@ -93,7 +94,7 @@ def _run(side: Side) -> Run:
 
 def _settings(side: Side) -> dict[str, Any]:
     scenario, verdict = side.started.scenario, side.verdict
-    settings: dict[str, Any] = msgspec.to_builtins(scenario, enc_hook=to_plain)
+    settings: dict[str, Any] = msgspec.to_builtins(scenario, enc_hook=_as_written)
     for key in "description", "seed", "on_exit":
         del settings[key]
     # Those that ran: a server may lack what one of them needs.
@@ -113,7 +114,13 @@ def _settings(side: Side) -> dict[str, Any]:
         "model": verdict.model,
         "servers": max(1, len(verdict.replicas)),
         "strict": side.started.strict,
+        # Without the log, the same death has another signature.
+        "what was observed": sorted(verdict.observed),
     }
+
+
+def _as_written(value: object) -> object:
+    return format_duration(value) if isinstance(value, Duration) else to_plain(value)
 
 
 def _differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, str]]:

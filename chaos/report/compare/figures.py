@@ -28,6 +28,10 @@ class Change(Struct):
     difference: Estimate | None
     direction: Direction
     regression: bool = False
+    # The change, either way, that the tolerance allows.
+    tolerated: float = 0.0
+    # Worse by more than that, though the interval is too wide to be sure.
+    suspect: bool = False
 
 
 def direction_of(change: Estimate, least: float) -> Direction:
@@ -48,6 +52,7 @@ def _change(
     least: float = 0.0,
     *,
     in_buckets: bool = False,
+    more_is_better: bool = False,
     decides: bool = True,
 ) -> Change:
     if old is None or new is None:
@@ -57,9 +62,15 @@ def _change(
     if in_buckets:
         # Where a percentile lies within its bucket is not chance, so the doubts add up in full.
         change = change._replace(low=new.low - old.high, high=new.high - old.low)
-    direction = direction_of(change, max(least, tolerance * abs(old.value)))
+    tolerated = max(least, tolerance * abs(old.value))
+    harm = Estimate(-change.value, -change.high, -change.low) if more_is_better else change
+    direction = direction_of(harm, tolerated)
     is_regression = decides and direction == "worse"
-    return Change(name, unit, old.value, new.value, change, direction, is_regression)
+    # A percentile moves by a whole bucket for next to no reason.
+    is_suspect = decides and not in_buckets and not is_regression and harm.value > tolerated
+    return Change(
+        name, unit, old.value, new.value, change, direction, is_regression, tolerated, is_suspect
+    )
 
 
 def _scaled(estimate: Estimate | None, factor: float) -> Estimate | None:
@@ -70,7 +81,7 @@ def rate_changes(old: Side, new: Side) -> Iterator[Change]:
     """Failures and deaths make a regression through their findings, which know the waivers."""
     cancels = any(f.signature.startswith("cancel") and not f.waived for f in new.verdict.findings)
     for key, name in (
-        ("failed", "Failed requests"),
+        ("failed", "Failures"),
         ("deaths", "Unplanned deaths"),
         ("cancelled", "Unplanned CancelledErrors"),
     ):
@@ -81,7 +92,8 @@ def rate_changes(old: Side, new: Side) -> Iterator[Change]:
             for side in (old, new)
         )
         decides = key == "cancelled" and cancels
-        yield _change(f"{name} a million", "count", before, after, AS_OFTEN - 1, decides=decides)
+        name += ", per million requests"
+        yield _change(name, "count", before, after, AS_OFTEN - 1, decides=decides)
 
 
 def speed_changes(old: Side, new: Side, tolerance: float, decides: bool) -> Iterator[Change]:
@@ -89,10 +101,8 @@ def speed_changes(old: Side, new: Side, tolerance: float, decides: bool) -> Iter
         ratio_over_blocks(side.blocks(("calm", "chunks"), ("calm", "seconds")))
         for side in (old, new)
     )
-    change = _change("Chunks a second, per server", "count", before, after, tolerance)
-    opposites: dict[Direction, Direction] = {"worse": "better", "better": "worse"}
-    direction = opposites.get(change.direction, change.direction)
-    yield replace(change, direction=direction, regression=decides and direction == "worse")
+    name = "Chunks a second, per server"
+    yield _change(name, "count", before, after, tolerance, more_is_better=True, decides=decides)
     for key in LATENCIES:
         least = FIGURES[f"{key.replace('_', '-')}-p50"].least_growth
         for percent in None, 95, 99:

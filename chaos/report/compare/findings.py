@@ -4,20 +4,28 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import PurePath
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
 from chaos.checks.allowances import AS_OFTEN
 from chaos.checks.base import Finding
-from chaos.checks.rates import chances_still_needed, difference, fault_of, rate_over_blocks
+from chaos.checks.rates import (
+    Estimate,
+    chances_still_needed,
+    difference,
+    fault_of,
+    rate_over_blocks,
+)
 from chaos.durations import format_duration
 from chaos.report.compare.course import REQUESTS, Key, Side
 from chaos.report.compare.figures import direction_of, slope_of, steepest_trends
 from chaos.report.words import counted, label_of
 
-Status = Literal["new", "more often", "as before", "less often", "not seen", "fixed"]
-_ORDER: tuple[Status, ...] = ("new", "more often", "as before", "less often", "not seen", "fixed")
+Status = Literal[
+    "new", "more often", "steeper", "as before", "less often", "less steep", "not seen", "fixed"
+]
+_ORDER: tuple[Status, ...] = get_args(Status)
 
 
 class Fate(Struct):
@@ -55,6 +63,9 @@ def _each(old: Side, new: Side, strict: bool) -> Iterator[Fate]:
                 fate.remark = "The old run was too short to rule it out."
         elif trend in ("worse", "better"):
             fate.status = "more often" if trend == "worse" else "less often"
+        elif finding.check == "leaks":
+            # Whether that is a regression is for the row of its slope to say.
+            fate.status = _slope_status(signature, old, new)
         is_new = fate.status == "new" and is_error and not finding.allowance
         has_grown = trend == "worse" and (is_error or bool(finding.allowance))
         fate.regression = not finding.waived and (is_new or has_grown)
@@ -77,7 +88,19 @@ def _chances(signature: str, side: Side) -> Key:
 
 def _trend_of(signature: str, old: Side, new: Side) -> str:
     blocks = (side.blocks(("finding", signature), _chances(signature, new)) for side in (old, new))
-    before, after = map(rate_over_blocks, blocks)
+    return _direction(*map(rate_over_blocks, blocks))
+
+
+def _slopes(signature: str, *sides: Side) -> Iterator[Estimate | None]:
+    return (slope_of(steepest_trends(side).get(signature), side) for side in sides)
+
+
+def _slope_status(signature: str, old: Side, new: Side) -> Status:
+    statuses: dict[str, Status] = {"worse": "steeper", "better": "less steep"}
+    return statuses.get(_direction(*_slopes(signature, old, new)), "as before")
+
+
+def _direction(before: Estimate | None, after: Estimate | None) -> str:
     if before is None or after is None:
         return "unknown"
     return direction_of(difference(before, after), (AS_OFTEN - 1) * min(before.value, after.value))
@@ -108,9 +131,7 @@ def _whether_fixed(finding: Finding, old: Side, new: Side) -> tuple[Status, str]
     if reason := _why_it_could_not_show(finding, old, new):
         return "not seen", reason
     if finding.check == "leaks":
-        before, after = (
-            slope_of(steepest_trends(side).get(signature), side) for side in (old, new)
-        )
+        before, after = _slopes(signature, old, new)
         if before and after and after.high < before.low:
             return "fixed", ""
         return "not seen", "The new run's trend does not rule out the old slope. Run for longer."

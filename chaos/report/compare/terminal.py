@@ -40,6 +40,11 @@ def print_comparison(comparison: Comparison) -> None:
         console.print(Text.assemble("  ".join(cells), (word, STYLES["fail"] * word.isupper())))
     result = comparison.result
     console.print(Text.assemble("\nResult: ", (result.upper(), STYLES[_RESULTS[result]])))
+    if result != "regression" and (suspects := sum(one.suspect for one in comparison.changes)):
+        console.print(
+            f"  {counted(suspects, 'figure')} worsened by more than the tolerance, but the runs "
+            "are too short or too noisy to be sure."
+        )
 
 
 def _fate(fate: Fate) -> Text:
@@ -63,10 +68,13 @@ def _judgement(change: Change) -> str:
     if change.regression:
         return "REGRESSION"
     if change.difference is None:
-        return "not observed in both"
+        return "not measured"
+    if change.suspect:
+        return "may be worse"
     if change.direction == "same":
-        is_real = change.difference.low > 0 or change.difference.high < 0
-        return "within tolerance" if is_real else "no clear change"
+        _, low, high = change.difference
+        is_real, is_small = low > 0 or high < 0, max(-low, high) <= change.tolerated
+        return "within tolerance" if is_real and is_small else "no clear change"
     return "too little data" if change.direction == "unknown" else change.direction
 
 
