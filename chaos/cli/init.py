@@ -27,6 +27,7 @@ def init(
     sources[Path("scenario.toml")] = PACKAGE / "cli" / "example_scenario.toml"
     for name, source in sources.items():
         _write(folder / name, source.read_bytes())
+    _write(folder / "deploy/.gitignore", b"# It may hold HF_TOKEN.\n.env\n")
     _write(folder / ARCHIVE, source_archive(), renew=True)
 
 

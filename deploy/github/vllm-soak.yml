@@ -11,6 +11,10 @@ on:
         description: The model to serve
         type: string
         required: true
+      serve-args:
+        description: More of `vllm serve`. Without a tool parser, tool calls go untested
+        type: string
+        default: ""
       scenario:
         description: A built-in scenario, or a file in this repository
         type: string
@@ -50,16 +54,18 @@ jobs:
         env:
           FOLDER: ${{ steps.install.outputs.folder }}
           MODEL: ${{ inputs.model }}
+          SERVE_ARGS: ${{ inputs.serve-args }}
           SCENARIO: ${{ inputs.scenario }}
           DURATION: ${{ inputs.duration }}
         run: |
           mkdir -p "$FOLDER/run"
           is_running() { [ -d "$FOLDER/run" ] && ! flock --nonblock --shared "$FOLDER/run" true; }
           if is_running; then exit 0; fi
+          read -ra serve_args <<< "$SERVE_ARGS"
           # The runner ends a job's processes, which it knows by this variable.
           RUNNER_TRACKING_ID='' setsid "$FOLDER/venv/bin/vllm-chaos" soak "$SCENARIO" \
             --duration "$DURATION" --resume --out "$FOLDER/run" \
-            -- vllm serve "$MODEL" --host 127.0.0.1 --port '{port}' \
+            -- vllm serve "$MODEL" "${serve_args[@]}" --host 127.0.0.1 --port '{port}' \
             < /dev/null >> "$FOLDER/output.txt" 2>&1 &
           pid=$!
           echo "$pid" > "$FOLDER/pid"
@@ -103,6 +109,7 @@ jobs:
             ${{ env.FOLDER }}/run/report.html
             ${{ env.FOLDER }}/run/junit.xml
             ${{ env.FOLDER }}/run/verdict.json
+            ${{ env.FOLDER }}/run/bundles/
 
   # Runs only after a pass. Put your own steps here.
   release:

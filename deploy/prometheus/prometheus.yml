@@ -1,4 +1,4 @@
-# For compose.yaml. The dashboards expect these job names.
+# For compose.yaml.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

@@ -92,6 +92,7 @@ def test_the_workflow_starts_a_soak_in_one_job_and_fails_with_it_in_the_next(tmp
         FOLDER=str(tmp_path),
         GITHUB_STEP_SUMMARY=str(summary),
         MODEL="bad-json",
+        SERVE_ARGS="--model with-flags",
         SCENARIO="default",
         DURATION="1s",
     )
@@ -105,6 +106,7 @@ def test_the_workflow_starts_a_soak_in_one_job_and_fails_with_it_in_the_next(tmp
         assert is_running(tmp_path / "run")
         assert run("Wait for the verdict") == 1
         assert "FAIL" in summary.read_text()
+        assert "with-flags on vLLM" in summary.read_text()
     finally:
         if is_running(tmp_path / "run"):
             os.kill(int((tmp_path / "pid").read_text()), signal.SIGTERM)

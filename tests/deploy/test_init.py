@@ -49,6 +49,7 @@ def test_keys_in_a_checkout_stay_there(project, tmp_path, monkeypatch):
         names = [*archive.getnames(), *map(str, contents(tmp_path / "new"))]
     assert {"deploy/compose.yaml", "vllm-chaos/deploy/compose.yaml"} <= set(names)
     assert not [name for name in names if name.endswith("/.env")]
+    assert ".env" in (tmp_path / "new/deploy/.gitignore").read_text().splitlines()
 
 
 def test_the_installer_names_a_missing_archive(project, tmp_path):
