@@ -120,7 +120,9 @@ class Report:
         lines: dict[str, tuple[int, str, int]] = {}
         for number, entry in enumerate(self.entries, 1):
             if entry.fails:
-                first, text, count = lines.get(entry.summary, (number, entry.summary, 0))
+                # The offending bytes are for whoever opens the finding.
+                text = entry.summary.partition(" In: ")[0]
+                first, _, count = lines.get(text, (number, text, 0))
                 lines[text] = first, text, count + entry.finding.count
         return list(lines.values())
 
@@ -141,7 +143,7 @@ class Report:
             (
                 "Unplanned deaths",
                 f"{totals.engine_deaths - totals.injected_deaths:,}",
-                f"{totals.injected_deaths:,} injected",
+                f"and {totals.injected_deaths:,} injected" if totals.injected_deaths else "",
             ),
             ("CancelledErrors", "not observed" if cancelled is None else f"{cancelled:,}", ""),
         ]

@@ -86,5 +86,6 @@ def _downtime(firings: Sequence[Firing], startup: float | None) -> str:
 
 def _table(rows: Iterator[tuple[str, str]]) -> Iterator[str]:
     listed = list(rows) or [("none", "")]
-    width = max(len(label) for label, _ in listed)
+    # One long label must not push every other row off the screen.
+    width = min(max(len(label) for label, _ in listed), 24)
     return (f"  {label:{width}}  {text}".rstrip() for label, text in listed)

@@ -54,8 +54,9 @@ def strength_lines(strength: Strength) -> Iterator[str]:
     """What a pass shows."""
     if (bound := strength.deaths_per_million_under) is not None:
         rounded = f"{bound:.2g}" if bound < 10 else f"{ceil(bound):,}"
+        lasted = format_duration(3600 * strength.hours)
         yield (
-            f"No unplanned death in {strength.requests:,} requests and {strength.hours:.3g} hours: "
+            f"No unplanned death in {strength.requests:,} requests and {lasted}: "
             f"under {rounded} per million requests, at 95% confidence."
         )
     yield (

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -13,9 +14,11 @@ from chaos import events
 from chaos.checks.court import Court
 from chaos.options import Options, ServerOptions
 from chaos.report import marks, timeline
-from chaos.report.commands import soak_words
+from chaos.report.commands import replay_command, soak_words
 from chaos.report.progress import Progress
 from chaos.report.status import Status
+from chaos.report.words import one_line
+from chaos.scenario import Client
 from tests.cli.test_commands import invoke
 from tests.report.runs import HOSTILE, MadeUpRun
 
@@ -77,6 +80,31 @@ def test_the_command_has_every_server_and_no_header_value():
     assert soak_words(options, []) == [
         *("--url", "a", "--strict", "--header", "Key: [redacted]", "--url", "b")
     ]
+
+
+def test_a_replay_reaches_the_server_as_the_soak_did_and_survives_a_report():
+    client = Client(api_key_file="key", insecure=True, headers={"Team": "[redacted]"})
+    started = MadeUpRun(client=client, plugins=["mine.py"]).events[0]
+    log = "cat  'é\\'\n\x1b"
+    more = [ServerOptions("b", server_log_command="other")]
+    options = Options(url="a", server_log_command=log, pid=7, users=3, more_servers=more)
+    started.soak_words = soak_words(options, [])
+    shown = one_line(replay_command(started, Path("b.json")))
+    words = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {shown}"]).decode()
+    assert words.split("\0")[:-1] == [
+        *("vllm-chaos", "replay", "b.json", "--server-log-command", log, "--api-key-file", "key"),
+        *("--insecure", "--header", "Team: [redacted]", "--plugin", "mine.py"),
+        *("--url", started.url),
+    ]
+    started.server_command, started.soak_words = ["./up"], soak_words(Options(url="a"), ["./up"])
+    assert replay_command(started, Path("b.json")).endswith(f"--url {started.url} -- ./up")
+
+
+def test_the_headline_counts_a_defect_once_and_without_its_bytes(tmp_path):
+    run = MadeUpRun().load(4).trouble("a", "Bad. In: one").trouble("b", "Bad. In: two")
+    header, _, rest = (reported(run, tmp_path)[0] / "report.html").read_text().partition("</header")
+    assert ">Bad.</a> (2 times)" in header
+    assert "Bad. In: two" in rest
 
 
 def test_the_files_stay_small_however_much_goes_wrong(tmp_path):

@@ -103,11 +103,11 @@
       stroke: color,
       width: 1.5,
       pxAlign: 0,
-      // Memory is sampled less often than the rest.
-      ...(panel.unit === "bytes" && { gaps: longGaps }),
       points: name === "failed"
         ? { show: true, filter: failures, size: 5, fill: color }
         : { show: false },
+      // Memory is sampled less often than the rest. A short lifetime has one sample, and no line.
+      ...(panel.unit === "bytes" && { gaps: longGaps, points: { size: 3, fill: color } }),
       ...(name === "failed" && { paths: () => null }),
       value: (plot, value) => (value == null ? "" : format(value)),
     };
