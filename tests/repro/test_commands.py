@@ -37,6 +37,15 @@ class Haystack(Workload):
             extra = rng.choice([{}, {}, {"echo": True}, {"min_tokens": 1}]) if number < 2000 else {}
             yield Request("/v1/completions", body | extra)
 """
+ONE_TOKEN = """
+from chaos.workloads import Request, Workload
+
+class One(Workload):
+    name, summary = "one", "Leaves nothing running."
+
+    def session(self, rng):
+        yield Request("/v1/completions", {"prompt": "Hi", "max_tokens": 1})
+"""
 
 
 def test_a_death_hidden_among_thousands_shrinks_to_its_two_requests(tmp_path):
@@ -118,3 +127,14 @@ def test_a_server_that_dies_on_its_first_request_needs_no_search(tmp_path):
     run = command(tmp_path, "shrink", path, "--out", "out", *faulty)
     assert (run.status, len(shrunk_flights(tmp_path / "out"))) == (0, 1), run.output
     assert "TypeError" in (tmp_path / "out/report.md").read_text()
+
+
+def test_the_request_that_was_never_aborted_is_its_bundles_offender(tmp_path):
+    faulty = mock_command("--defect", "no-abort", "--token-interval", "20ms")
+    (tmp_path / "brief.toml").write_text('[timeouts]\nidle = "1s"\n')
+    (tmp_path / "one.py").write_text(ONE_TOKEN)
+    options = ["--plugin", "one.py", "--workloads", "one", "--faults", "disconnect-rst"]
+    run = soak(tmp_path, "brief.toml", *options, "--users", "1", "--duration", "1s", "--", *faulty)
+    flights = json.loads(bundle_of(run, "abort:not-aborted").read_text())["flights"]
+    (offender,) = [one for one in flights if "is_offender" in one]
+    assert (offender["workload"], offender["strike"]["act"]) == ("tester", "fin")
