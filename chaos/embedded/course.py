@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import anyio
 from anyio.abc import TaskGroup
 
 from chaos import clock
@@ -11,7 +10,7 @@ from chaos.embedded.load import EmbeddedLoad
 from chaos.embedded.reports import Ready
 from chaos.errors import UsageError
 from chaos.events import Ending, Listening, LoadStarted
-from chaos.run.selection import select
+from chaos.run.selection import Selection, select
 from chaos.run.soak import Soak
 from chaos.run.startup import why_start_failed
 from chaos.run.supervisor import Supervisor
@@ -70,21 +69,11 @@ class EmbeddedSoak(Soak):
         self._recorder.record(
             LoadStarted(clock.now(), engine.model, engine.version, workloads, faults, named)
         )
-        ending: tuple[Ending, str] = ("gave-up", "the engine did not come back.")
 
-        async def supervise() -> None:
-            await self.supervisor.keep_serving()
-            group.cancel_scope.cancel()
+        async def selected() -> Selection:
+            return selection
 
-        async with anyio.create_task_group() as group:
-            group.start_soon(supervise)
-            if self._settings.options.preflight:
-                ending = await self._try_out(selection)
-            else:
-                await self._apply_load(selection)
-                ending = await self._wind_down()
-            group.cancel_scope.cancel()
-        return ending
+        return await self._under_supervision(selected)
 
     async def _await_engine(self) -> Ready:
         load, server, log = self._load, self._server, self._log

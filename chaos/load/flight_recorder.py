@@ -1,7 +1,6 @@
 """The requests that are in flight or have just ended, in bounded room."""
 
 from collections import deque
-from dataclasses import asdict
 
 from msgspec.structs import replace
 
@@ -40,7 +39,7 @@ class FlightRecorder:
     def end(self, exchange: Exchange, attempt: Attempt, symptom: Symptom) -> None:
         flight = self._open.pop(exchange)
         flight.ended, flight.symptom = attempt.ended, symptom.name
-        flight.strike = _strike_of(exchange)
+        flight.strike = exchange.struck_by
         if attempt.end == "interrupted":
             delay = attempt.ended - attempt.started
             flight.strike = Strike(symptom.name, "rst", "waiting", delay=delay)
@@ -54,7 +53,7 @@ class FlightRecorder:
 
     def recall(self, asked: Recall, now: float) -> list[Flight]:
         """The sessions that are asked for by name, then the newest of the window that fit."""
-        flying = [replace(one, strike=_strike_of(exchange)) for exchange, one in self._open.items()]
+        flying = [replace(one, strike=exchange.struck_by) for exchange, one in self._open.items()]
         recent = [*flying, *reversed(self._ended.flights)]
         sessions = {name.rpartition("-")[0] for name in asked.names}
         kept = {f.name: f for f in (*recent, *self._troubled.flights) if f.session in sessions}
@@ -66,10 +65,6 @@ class FlightRecorder:
                     break
                 kept[flight.name] = flight
         return list(kept.values())
-
-
-def _strike_of(exchange: Exchange) -> Strike | None:
-    return Strike(**asdict(exchange.struck_by)) if exchange.struck_by else None
 
 
 def _size(flight: Flight) -> int:

@@ -1,25 +1,15 @@
 """Which socket fault, if any, strikes a request, and at what point."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from chaos.flights import Act, Phase
+from chaos.flights import Phase, Strike
 from chaos.protocol import Reader
 from chaos.wire import SocketPlan
 
 
-@dataclass(frozen=True)
-class Sabotage:
-    fault: str
-    act: Act
-    phase: Phase
-    seconds: float = 0.0
-    # For the phases that are counted in tokens, and for those that are a wait after submitting.
-    token: int = 0
-    delay: float | None = None
-
+class Sabotage(Strike, frozen=True):
     def is_due(self, reader: Reader) -> bool:
         if reader.done or reader.error:
             return False

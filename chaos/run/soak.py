@@ -1,6 +1,7 @@
 """The course of one soak: start, first token, load with faults, and a quiet end."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -134,6 +135,15 @@ class Soak:
         background.start_soon(watch_resources, self._server, self.api, self._recorder)
         if probe := self._reach.find(Probe):
             background.start_soon(ProbeWatcher(probe, self._recorder).run)
+        return await self._under_supervision(
+            partial(self._start_load, context_length), liveness.run
+        )
+
+    async def _under_supervision(
+        self,
+        start_load: Callable[[], Awaitable[Selection]],
+        *watchers: Callable[[], Coroutine[None, None, None]],
+    ) -> tuple[Ending, str]:
         ending: tuple[Ending, str] = ("gave-up", "the server did not come back.")
 
         async def supervise() -> None:
@@ -141,9 +151,9 @@ class Soak:
             group.cancel_scope.cancel()
 
         async with anyio.create_task_group() as group:
-            group.start_soon(liveness.run)
-            group.start_soon(supervise)
-            selection = await self._start_load(context_length)
+            for task in (*watchers, supervise):
+                group.start_soon(task)
+            selection = await start_load()
             if self._settings.options.preflight:
                 ending = await self._try_out(selection)
             else:

@@ -1,0 +1,62 @@
+"""Faults, and what they brought about."""
+
+from typing import Literal
+
+from chaos.events.base import Event
+
+# The ways in which a request can suffer that a fault may excuse. Corrupt output is not one.
+Harm = Literal["error", "cut", "unreachable", "stall"]
+
+
+class FaultFired(Event):
+    """Written before the fault acts."""
+
+    number: int
+    fault: str
+    lethal: bool = False
+    # It asks the server to stop, so what follows is no crash.
+    orderly: bool = False
+    excuses: list[Harm] = []
+    # Its place in the schedule, unless someone pressed its button.
+    place: int | None = None
+
+
+class FaultEnded(Event):
+    number: int
+    fault: str
+    # What it hit, or why it hit nothing.
+    detail: str
+    took_effect: bool
+
+
+class Resumed(Event):
+    """The first token after a fault that the server lived through."""
+
+    fault: str
+    after: float
+
+
+class HealthyWhileSilent(Event):
+    fault: str
+    silent_for: float
+
+
+class CausePlanted(Event):
+    """A fault is about to raise an error inside the server. If that dies, its log must say why."""
+
+    fault: str
+    # What the cause must contain.
+    text: str = ""
+
+
+class VictimFate(Event):
+    """What became of the one request that a task fault struck."""
+
+    fault: str
+    streamed: bool
+    # None if it was still waiting.
+    client_got: str | None
+    # The server no longer holds it or generates for it.
+    released: bool
+    # None with no probe in the workers.
+    tokens_after: int | None = None

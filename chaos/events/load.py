@@ -1,0 +1,76 @@
+"""What became of the requests, and who sent them."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from chaos.events.base import Event
+from chaos.histogram import Histogram
+
+Outcome = Literal["ok", "rejected", "abandoned", "excused", "failed"]
+OUTCOMES: tuple[Outcome, ...] = ("ok", "rejected", "abandoned", "excused", "failed")
+Severity = Literal["error", "warning"]
+
+
+class Count(Struct, array_like=True):
+    workload: str
+    outcome: Outcome
+    symptom: str
+    requests: int
+
+
+class Trouble(Struct, omit_defaults=True):
+    """Requests that went wrong in one way. Only the first few of a run come with words."""
+
+    signature: str
+    check: str
+    severity: Severity
+    summary: str = ""
+    count: int = 1
+    evidence: list[str] = []
+    # The first of them, and when it ended.
+    request: str = ""
+    at: float = 0.0
+
+
+class Effort(Struct, omit_defaults=True):
+    """What the load's own processes were doing since the last tally."""
+
+    workers: int = 0
+    cpu_seconds: float = 0.0
+    # The largest share of a core that one of them used.
+    busiest: float = 0.0
+    # The load that absent workers did not send, as seconds of the whole load.
+    lost_seconds: float = 0.0
+    # The conductor's own requests that it lacked the files or ports for.
+    shortages: dict[str, int] = {}
+
+
+class Tally(Event):
+    """The requests that were settled since the last tally."""
+
+    counts: list[Count] = []
+    troubles: list[Trouble] = []
+    chunks: int = 0
+    undelivered: int = 0
+    in_flight: int = 0
+    lag: float = 0.0
+    socket_faults: dict[str, int] = {}
+    # Successful requests in which a workload did what it is for, such as a tool call.
+    exercised: dict[str, int] = {}
+    first_token: Histogram = field(default_factory=Histogram)
+    inter_token: Histogram = field(default_factory=Histogram)
+    # The run's clock.
+    load_seconds: float = 0.0
+    effort: Effort = field(default_factory=Effort)
+
+
+class WorkersAwaited(Event):
+    workers: int
+    address: str
+
+
+class WorkerChanged(Event):
+    worker: int
+    host: str
+    state: Literal["joined", "missing", "back", "gone"]

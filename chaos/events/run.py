@@ -1,0 +1,82 @@
+"""The course of the run itself."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from chaos.events.base import Event
+from chaos.scenario import Scenario
+
+Ending = Literal["completed", "stopped", "gave-up", "broke"]
+
+
+class Baseline(Struct):
+    """What an earlier run found."""
+
+    run: str
+    requests: int
+    counts: dict[str, int]
+    faults: dict[str, int]
+
+
+class RunStarted(Event):
+    version: str
+    scenario_name: str
+    scenario: Scenario
+    url: str
+    server_command: list[str]
+    strict: bool
+    preflight: bool = False
+    direct_url: str | None = None
+    baseline: Baseline | None = None
+    # The arguments of `vllm-chaos soak` that would run it again, but for the seed.
+    soak_words: list[str] = []
+    # `vllm-chaos watch`: no load, no faults and no verdict.
+    watching: bool = False
+
+
+class RunResumed(Event):
+    """The run goes on after a gap. Listening, ServerUp and LoadStarted follow as at its start."""
+
+    gap_since: float
+    load_seconds: float = 0.0
+
+
+class Listening(Event):
+    """The server has finished starting. Whatever happens from here on is judged."""
+
+
+class LoadStarted(Event):
+    model: str
+    server_version: str | None
+    workloads: list[str]
+    faults: list[str]
+    # What the user asked for by name: the run is inconclusive unless each does its job.
+    named: list[str]
+    # The faults that excuse only some workloads' requests, and those workloads.
+    excuses_only: dict[str, list[str]] = {}
+
+
+class Skipped(Event):
+    kind: Literal["workload", "fault", "check"]
+    name: str
+    reason: str
+
+
+class BundleSaved(Event):
+    signature: str
+    # Inside the run folder.
+    path: str
+
+
+class TesterError(Event):
+    """A part of ours, or a user's plugin, raised an exception."""
+
+    part: str
+    error: str
+
+
+class RunEnded(Event):
+    ending: Ending
+    detail: str = ""
+    load_seconds: float = 0.0
