@@ -74,6 +74,10 @@ class Run:
         return json.loads((self.folder / "verdict.json").read_text())
 
     @property
+    def files(self):
+        return [path for path in self.folder.rglob("*") if path.is_file()]
+
+    @property
     def totals(self):
         return self.verdict["totals"]
 

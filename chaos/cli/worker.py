@@ -12,9 +12,10 @@ def worker(
     master: Annotated[str, typer.Argument(metavar="HOST[:PORT]", help="The master's address.")],
     stay: Annotated[bool, typer.Option("--stay", help="Wait for the next run too.")] = False,
 ) -> None:
-    """Send load for a soak on another host: one with --remote-workers, or `locust --master`.
+    """Send load for a soak on another host.
 
-    It waits for the master, and leaves when the run is over. Run one for each core.
+    That is one with --remote-workers, or `locust --master`. It waits for the master, and
+    leaves when the run is over. Run one for each core.
     """
     # In a process of its own, since importing Locust patches the standard library.
     argv = worker_command(parse_address(master, "The master's address"), stay)

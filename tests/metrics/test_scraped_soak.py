@@ -60,5 +60,5 @@ def test_deaths_and_recovery_reach_the_panels_the_alerts_and_grafana(tmp_path, m
     assert fault["tags"][:3] == ["vllm-chaos", "kill-engine", f"run:{view.variables['run']}"]
     assert 1000 * since < fault["time"] < fault["timeEnd"] < outage["time"] < 1000 * time.time()
     assert outage["text"].startswith("Unplanned outage (death)")
-    kept = [path.read_bytes() for path in run.folder.iterdir() if path.is_file()]
+    kept = [path.read_bytes() for path in run.files]
     assert not any(TOKEN.encode() in data for data in [*kept, run.output.encode()])

@@ -22,7 +22,7 @@ def test_smoke_passes_with_one_injected_death_and_keeps_the_key_secret(tmp_path)
     assert sum(run.totals[outcome] for outcome in OUTCOMES) == run.totals["requests"]
     assert (run.totals["failed"], run.totals["cancelled_errors"]) == (0, 0)
     assert "--api-key [redacted]" in (run.folder / "server.log").read_text()
-    for path in [run.output_file, *run.folder.iterdir()]:
+    for path in [run.output_file, *run.files]:
         assert key.encode() not in path.read_bytes(), path
     judge = Judge()
     for event in read_journal(run.folder / "journal.sqlite"):

@@ -201,7 +201,7 @@ def test_a_key_file_is_read_again_after_a_401(tmp_path):
     back_at = journalled(run, events.ServerUp)[-1].at
     later = [tally for tally in journalled(run, events.Tally) if tally.at > back_at]
     assert "ok" in {count.outcome for tally in later for count in tally.counts}
-    assert not any(new.encode() in file.read_bytes() for file in run.folder.iterdir())
+    assert not any(new.encode() in file.read_bytes() for file in run.files)
 
 
 def test_old_logs_go_first_when_the_disk_runs_low(tmp_path, monkeypatch):

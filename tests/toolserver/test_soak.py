@@ -32,7 +32,7 @@ async def test_a_session_that_outlasts_the_load_fails_the_run(tools, tmp_path):
 
     assert run.status == 1, run.output
     assert "tool-sessions:left-open" in run.signatures("error")
-    assert not any(TOKEN.encode() in file.read_bytes() for file in run.folder.iterdir())
+    assert not any(TOKEN.encode() in file.read_bytes() for file in run.files)
 
 
 def test_with_no_call_and_no_ledger_the_run_is_inconclusive_and_says_why(tmp_path):
