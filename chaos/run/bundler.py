@@ -19,13 +19,14 @@ from chaos.run.log_copy import make_room
 from chaos.run.masking import without_prompts
 from chaos.run.scene import NEVER_ABORTED, Scene, firings_before
 from chaos.triage import RootCause
+from chaos.watch.recorder import next_tick
 from chaos.wire import Profile
 
 BUNDLES_A_SIGNATURE = 2
 # Of a whole run. Deaths and hangs may use twice as much, so that they always find room.
 MOST_BUNDLES, MOST_BYTES = 100, 128 * 1024 * 1024
 _LEAST_FREE_DISK = 64 * 1024 * 1024
-_LOG_BYTES, _SAMPLES, _INTERVAL = 64 * 1024, 60, 0.5
+_LOG_BYTES, _SAMPLES, _INTERVAL = 64 * 1024, 60, 0.4
 _OF_AN_OUTAGE = ("engine-death", "aftermath")
 # These are about a whole run, or about us, so no moment would bring them back.
 _TIMELESS = re.compile(
@@ -52,7 +53,7 @@ class Bundler:
 
     async def keep_saving(self) -> None:
         while True:
-            await anyio.sleep(_INTERVAL)
+            await next_tick(_INTERVAL)
             await self.catch_up()
 
     async def catch_up(self, at_the_end: bool = False) -> None:

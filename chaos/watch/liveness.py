@@ -17,6 +17,7 @@ _QUIET_UNDER_LOAD, _QUIET_WHEN_IDLE = 2.0, 30.0
 # One bad answer may be that request's own bad luck.
 _CONFIRMATIONS = 3
 _HEALTH_SHOULD_KNOW = 10.0
+_HEALTH_WHILE_FLOWING = 10.0
 
 
 def sign_in(reply: Reply) -> SignKind | None:
@@ -51,6 +52,7 @@ class Liveness:
         self._timeouts = timeouts
         self._on_answer = on_answer
         self._asked_during: FaultFired | None = None
+        self._health_at = 0.0
 
     async def run(self) -> None:
         while True:
@@ -58,16 +60,24 @@ class Liveness:
             if not self._is_on_duty():
                 await self._ask_a_silenced_server()
                 continue
-            health = await self._api.get("/health", timeout=2)
-            if health.ok:
-                self._recorder.sight("health", True)
-            unhealthy = not health.ok and self._history.sees("health")
+            unhealthy = await self._is_unhealthy()
             busy = self._pulse.in_flight or self._pulse.in_doubt
             # Well inside the stall timeout: an answer shows that a silent stream is stuck.
             limit = min(_QUIET_UNDER_LOAD, self._timeouts.stall / 4) if busy else _QUIET_WHEN_IDLE
             is_quiet = clock.now() - self._pulse.token_at > limit
             if unhealthy or is_quiet or self._pulse.is_token_wanted:
                 await self._examine()
+
+    async def _is_unhealthy(self) -> bool:
+        now = clock.now()
+        # While tokens flow it could raise no suspicion that would stand, and asking costs CPU.
+        if now - self._pulse.token_at < _TICK and now < self._health_at + _HEALTH_WHILE_FLOWING:
+            return False
+        self._health_at = now
+        health = await self._api.get("/health", timeout=2)
+        if health.ok:
+            self._recorder.sight("health", True)
+        return not health.ok and self._history.sees("health")
 
     def _is_on_duty(self) -> bool:
         return self._history.is_serving and not self._silencing_fault()
