@@ -24,7 +24,7 @@ _NO_FIGURES = (
     "The server's processes were out of reach, and /metrics gave no process figures. "
     "Launch the server, or give --pid."
 )
-_ADVICE = "A cache that is still filling looks the same. If in doubt, run for longer."
+_ADVICE = "A cache that is still filling, such as the tokenizer's, looks the same: run for longer."
 
 
 class Leaks(Check):
