@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from chaos import events
 from chaos.checks.history import History
+from chaos.checks.settler import LEFT_HANGING
 
 
 class Spread(Struct):
@@ -38,6 +39,9 @@ class RecoveryTable:
         self._detect: dict[str, Spread] = {}
         self._token: dict[str, Spread] = {}
         self._harmed: Counter[str] = Counter()
+        # Clients left hanging show twice: as still waiting, and as having missed a deadline.
+        self._waiting: Counter[str] = Counter()
+        self._stalled: Counter[str] = Counter()
 
     def observe(self, event: events.Event) -> None:
         match event:
@@ -53,14 +57,15 @@ class RecoveryTable:
                     self._detect[fault.fault].add(noticed - fault.at)
                     self._token[fault.fault].add(event.at - fault.at)
             case events.Aftermath() if (lost := self._history.outage) and lost.injected_by:
-                self._harmed[lost.injected_by.fault] += event.clients_waiting
+                self._waiting[lost.injected_by.fault] += event.clients_waiting
             case events.Tally():
                 for count in event.counts:
                     name = count.symptom.rpartition("@")[2]
                     if count.symptom == "outage" and self._history.outages:
                         name = self._history.outages[-1].during or ""
                     if count.outcome == "failed" and name in self._token:
-                        self._harmed[name] += count.requests
+                        is_hanging = count.symptom.startswith(LEFT_HANGING)
+                        (self._stalled if is_hanging else self._harmed)[name] += count.requests
 
     def rows(self) -> list[RecoveryFigures]:
         history = self._history
@@ -71,7 +76,7 @@ class RecoveryTable:
                 self._detect[name],
                 to_token,
                 history.symptoms["excused", name],
-                self._harmed[name],
+                self._harmed[name] + max(self._waiting[name], self._stalled[name]),
             )
             for name, to_token in self._token.items()
         ]

@@ -142,7 +142,8 @@ class Settler:
             symptom = self.stalls.judge(attempt, symptom)
         nearby = self._history.fault_at(attempt.ended, since=attempt.started)
         fault = attempt.socket_fault or (nearby.fault if nearby else None)
-        if symptom.outcome == "failed":
+        # Its own input provoked that, whatever else went on.
+        if symptom.outcome == "failed" and not symptom.name.startswith("invalid-input:"):
             return symptom._replace(name=provoked_by(symptom.name, fault))
         return symptom
 

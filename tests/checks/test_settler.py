@@ -156,3 +156,24 @@ def test_a_pause_of_ours_excuses_only_stalls_that_overlap_it():
     outcomes = story.requests(*stalls, attempt(220, "cut"), attempt(310)).settle(400)
     assert outcomes[("excused", "tester-paused")] == 1
     assert outcomes[("failed", "stall:mid-stream:chat")] == outcomes[("failed", CUT)] == 1
+
+
+def test_a_500_for_invalid_input_is_not_put_down_to_a_fault():
+    story = Story().fire(200, name="slow-step", lethal=False, excuses=["stall"])
+    story.requests(refusal(201, 500, "Oops.", invites_refusal=True, is_invalid=True))
+    assert story.settle(210) == {("failed", "invalid-input:http-500:chat:oops"): 1}
+
+
+def test_a_client_left_hanging_is_harmed_once():
+    story = Story().busy().fire(200).sign(200.1, "exit")
+    story.requests(
+        attempt(231, "stalled", last_progress=200), attempt(231, "stalled", last_progress=200)
+    )
+    verdict = story.back(240, clients_waiting=3).heal(240).end()
+    assert [row.harmed for row in verdict.recovery] == [3]
+
+
+def test_requests_lost_in_a_death_during_a_harmless_fault_were_harmed():
+    story = Story().busy().fire(200, name="drop-all", lethal=False, excuses=[]).sign(200.1, "exit")
+    verdict = story.requests(attempt(200.2, "cut")).back(210).heal(211, name="drop-all").end()
+    assert [row.harmed for row in verdict.recovery] == [1]
