@@ -12,14 +12,15 @@ soak: $(VENV)/.vllm
 soak-mock: $(VENV)/.base
 	$(BIN)/vllm-chaos soak smoke $(ARGS) -- $(BIN)/vllm-chaos mock --port {port}
 
+# Three workers on two cores: one has real vLLM, and most whole runs spend their time waiting.
 test: $(VENV)/.vllm $(BIN)/promtool $(VENV)/validators chromium lint
-	$(BIN)/pytest -n 2 --dist loadgroup -m "not restarts"
+	$(BIN)/pytest -n 3 --dist loadgroup -m "not restarts"
 
 test-fast: lint
 	$(BIN)/pytest -n 2 -m "not vllm and not slow"
 
 test-full: $(VENV)/.vllm $(BIN)/promtool $(VENV)/validators chromium lint
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 3 --dist loadgroup
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

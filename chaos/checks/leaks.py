@@ -20,6 +20,9 @@ _SHORTEST, _REFIT, _LATENCY_WINDOW = 60, 12, 2
 _FEWEST_LATENCIES = 20
 _MOST_LIFETIMES = 5
 _USAGES = [name.replace("_", "-") for name in events.Usage.__struct_fields__]
+_WITHOUT_GRAMMARS = frozenset({"chat", "completions", "sampling", "pressure", "threads"})
+# Several times the requests that fill vLLM's grammar cache, and twice its default size.
+_REQUESTS_PAST_A_FULL_CACHE, _GRAMMAR_CACHE = 50_000, 1024 * MB
 _NO_FIGURES = (
     "The server's processes were out of reach, and /metrics gave no process figures. "
     "Launch the server, or give --pid."
@@ -57,6 +60,10 @@ class Leaks(Check):
             return
         if isinstance(event, events.ResourceSample):
             lifetime.api_started = event.api_started
+        elif isinstance(event, events.Tally):
+            lifetime.grammar_requests += sum(
+                count.requests for count in event.counts if count.workload not in _WITHOUT_GRAMMARS
+            )
         is_calm = self.history.is_serving and not self.history.fault_at(event.at)
         if is_calm and event.at >= lifetime.began + settings.warm_up:
             self._take(event, lifetime)
@@ -166,7 +173,20 @@ class Leaks(Check):
     def _allowance(self, trend: Trend) -> str | None:
         if self.history.ended is None:
             return "It may yet level off, so it is a warning until the run ends."
+        if _may_be_the_grammar_cache(trend):
+            return (
+                "vLLM's cache of compiled grammars may still be filling. It takes "
+                f"{_REQUESTS_PAST_A_FULL_CACHE:,} requests with tools or constraints to tell."
+            )
         limit = self.history.scenario.gate.leak_mb_per_hour
         if trend.unit == "bytes" and limit is not None and trend.per_hour < limit * MB:
             return f"The gate allows {limit:g} MB an hour."
         return None
+
+
+def _may_be_the_grammar_cache(trend: Trend) -> bool:
+    growth = trend.per_hour * (trend.until - trend.since) / 3600
+    is_early = 0 < trend.grammar_requests < _REQUESTS_PAST_A_FULL_CACHE
+    return (
+        (trend.figure, trend.role) == ("memory", "engine") and is_early and growth < _GRAMMAR_CACHE
+    )

@@ -55,6 +55,8 @@ class Trend(Struct):
     load_grew: bool
     # From /metrics, which covers the API server alone.
     from_metrics: bool
+    # The lifetime's requests from workloads that may have the server compile a grammar.
+    grammar_requests: int = 0
     replica: str | None = None
 
 
@@ -65,6 +67,7 @@ class Lifetime:
         self.api_started: float | None = None
         self.series: defaultdict[tuple[str, str], Series] = defaultdict(Series)
         self.in_flight = Series()
+        self.grammar_requests = 0
 
     def trends(self, shortest: float) -> list[Trend]:
         """Of the series that span `shortest` seconds."""
@@ -98,6 +101,7 @@ class Lifetime:
             seconds_to_limit=left,
             load_grew=self._load_grew(found.since),
             from_metrics=self.api_started is not None and role == "api",
+            grammar_requests=self.grammar_requests,
         )
 
     def _load_grew(self, since: float) -> bool:

@@ -21,13 +21,20 @@ def sound(at):
 
 
 def run(
-    story, sample, start=100, end=1000, in_flight=lambda at: 16, latency=lambda at: 0.1, busiest=0
+    story,
+    sample,
+    start=100,
+    end=1000,
+    in_flight=lambda at: 16,
+    latency=lambda at: 0.1,
+    busiest=0,
+    workload="chat",
 ):
     for at in range(start, end, 5):
         waits = Histogram()
         for index in range(30):
             waits.add(latency(at) * (0.5 + index / 30))
-        counts = [events.Count("chat", "ok", "", 100)]
+        counts = [events.Count(workload, "ok", "", 100)]
         tally = events.Tally(
             at, counts, in_flight=in_flight(at), exercised={"chat": 1}, first_token=waits
         )
@@ -47,6 +54,23 @@ def test_a_leak_fails_the_run_with_its_rates_and_the_time_left():
     assert (trend.per_request, trend.per_hour, trend.seconds_to_limit) == (2000, 144e6, 3600)
     assert "144 MB an hour" in overview(verdict.trends)
     assert "2 KB a request. At that pace the limit is 1h away." in verdict.findings[0].summary
+
+
+@pytest.mark.parametrize(
+    ("workload", "end", "per_second", "severity"),
+    [
+        ("tools", 1000, 500_000, "warning"),
+        ("chat", 1000, 500_000, "error"),
+        ("tools", 1000, 5_000_000, "error"),
+        ("tools", 3000, 40_000, "error"),
+    ],
+)
+def test_the_grammar_cache_excuses_only_what_it_could_hold(workload, end, per_second, severity):
+    def sample(at):
+        return ResourceSample(at, {"engine": Usage(memory=GB + per_second * at)})
+
+    verdict = run(Story(), sample, end=end, workload=workload).end(at=end)
+    assert found(verdict) == {"leak:memory:engine": severity}
 
 
 def test_a_sound_server_passes():
