@@ -21,8 +21,8 @@ _FEWEST_LATENCIES = 20
 _MOST_LIFETIMES = 5
 _USAGES = [name.replace("_", "-") for name in events.Usage.__struct_fields__]
 _WITHOUT_GRAMMARS = frozenset({"chat", "completions", "sampling", "pressure", "threads"})
-# Several times the requests that fill vLLM's grammar cache, and twice its default size.
-_REQUESTS_PAST_A_FULL_CACHE, _GRAMMAR_CACHE = 50_000, 1024 * MB
+# Several times the requests that fill vLLM's grammar cache, and what it then holds with slack.
+_REQUESTS_PAST_A_FULL_CACHE, _GRAMMAR_CACHE = 50_000, 2000 * MB
 _NO_FIGURES = (
     "The server's processes were out of reach, and /metrics gave no process figures. "
     "Launch the server, or give --pid."
