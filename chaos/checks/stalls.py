@@ -8,7 +8,8 @@ from chaos.wire import Attempt
 
 # The gauges trail the scheduler, and a sample is taken only once a second.
 _SLACK = 1.0
-_REMEMBERED_SAMPLES = 3600
+# Seconds. A longer wait is judged by its last part.
+_REMEMBERED_SAMPLES = 300
 # A request waits a step or two on any server. Only a queue that stays can explain a stall.
 _QUEUED_SHARE = 0.5
 # The share of a request's wait in which nobody got a token, for the server to count as frozen.

@@ -49,6 +49,7 @@ class Journal:
                 PRAGMA journal_mode = WAL;
                 PRAGMA synchronous = NORMAL;
                 PRAGMA journal_size_limit = 8000000;
+                PRAGMA cache_size = -128;
                 CREATE TABLE IF NOT EXISTS events
                     (at REAL NOT NULL, kind TEXT NOT NULL, body NOT NULL);
                 PRAGMA user_version = {FORMAT};
