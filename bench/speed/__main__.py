@@ -50,6 +50,9 @@ def cost(arguments):
                 continue
             with trial(contenders[name], STREAMS, INTERVAL) as parts:
                 window = measure(*parts, STREAMS, REQUEST / 2, 2 * REQUEST)
+                # The mock counts what it sends, so a client that reads nothing would get a figure.
+                if "Traceback" in (said := parts[1].read_text()):
+                    raise BenchError(f"{name} failed:\n{said[-2000:]}")
             windows[name].append(window)
             print(f"Round {turn + 1}, {name}: {window.microseconds:.1f} us", flush=True)
     print(f"CPU per chunk: {STREAMS} streams, {1 / INTERVAL:g} tokens/s each, 5 top logprobs")

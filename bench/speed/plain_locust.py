@@ -10,7 +10,7 @@ from bench.speed.clients import BODY
 class PlainUser(HttpUser):
     @task
     def stream(self):
-        with self.client.post("/v1/chat/completions", json=BODY, stream=True) as response:
-            for line in response.iter_lines():
-                if line.startswith(b"data: {"):
-                    json.loads(line[6:])
+        response = self.client.post("/v1/chat/completions", json=BODY, stream=True)
+        for line in response.iter_lines():
+            if line.startswith(b"data: {"):
+                json.loads(line[6:])
