@@ -96,9 +96,14 @@ def worst_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda f: (f.waived, f.severity != "error", f.first_at))
 
 
+def cause_of(signature: str) -> str:
+    """Without the fault that `provoked_by` added."""
+    return signature.partition("@")[0]
+
+
 def matches(signature: str, pattern: str) -> bool:
     """Whichever fault was active, since the same cause may come with another or with none."""
-    return fnmatchcase(signature.partition("@")[0], pattern.partition("@")[0])
+    return fnmatchcase(cause_of(signature), cause_of(pattern))
 
 
 def provoked_by(signature: str, fault: str | None) -> str:

@@ -11,9 +11,7 @@ from chaos.checks.coverage import MOST_LOST
 from chaos.checks.history import History
 from chaos.checks.settler import WORKER_LOST
 from chaos.durations import format_duration
-
-# A process works its start time out from the boot time, which moves when the clock is set.
-_SAME_START = 0.5
+from chaos.events.server import SAME_START
 
 
 class Continuity(Struct):
@@ -84,7 +82,7 @@ class RestartsInGaps(Check):
             self._started = None
         elif isinstance(event, events.ServerSample) and event.started:
             before, self._started = self._started, event.started
-            if self._is_after_gap and before and abs(event.started - before) > _SAME_START:
+            if self._is_after_gap and before and abs(event.started - before) > SAME_START:
                 summary = "The server was restarted while the tester was away. It may have died."
                 self.report("restarted-in-gap", "warning", summary)
             self._is_after_gap = False

@@ -20,6 +20,8 @@ SignKind = Literal[
     "hang",  # it takes requests and produces nothing
 ]
 Drop = Literal["stream", "plain"]
+# A process works its start time out from the boot time, which moves when the clock is set.
+SAME_START = 0.5
 
 
 class Sight(Event):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from chaos.config.settings import Settings
 from chaos.errors import UsageError
 from chaos.options import Options
+from chaos.report.words import counted
 from chaos.repro.case import Case, require_sound
 from chaos.repro.obstacles import why_unknown
 from chaos.repro.rig import settings_for
@@ -52,7 +53,3 @@ def size_of(case: Case) -> str:
     parts += [counted(strikes, "socket fault")] * bool(strikes)
     parts += [counted(len(case.faults), "scheduled fault")] * bool(case.faults)
     return f"{', '.join(parts)}, {sum(len(flight.body) for flight in case.flights):,} bytes"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

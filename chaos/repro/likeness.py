@@ -1,15 +1,11 @@
 """Whether a finding of a replay is the bundle's."""
 
+from chaos.checks.base import cause_of
 from chaos.flights import Flight
 from chaos.workloads.markers import markers_in
 
 UNKNOWN_DEATH = "engine_death:unknown-cause"
 FROM_THE_LOG = ("exception:", "cancelled_error", "cancel_scope")
-
-
-def cause_of(signature: str) -> str:
-    """Without the fault that was active, which shrinking may show to be beside the point."""
-    return signature.partition("@")[0]
 
 
 def is_same(wanted: str, seen: str, sees_log: bool) -> bool:

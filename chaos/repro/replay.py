@@ -10,8 +10,9 @@ from chaos.checks.rates import chances_to_rule_out
 from chaos.config.baseline import load_baseline
 from chaos.errors import UsageError
 from chaos.options import Options
+from chaos.report.words import counted
 from chaos.repro.course import ReplayCourse
-from chaos.repro.entry import counted, opened
+from chaos.repro.entry import opened
 from chaos.repro.rig import run_on_rig
 from chaos.run.bundle import Bundle, Replays
 from chaos.text import printable

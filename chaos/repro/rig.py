@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from chaos.checks.outages import Outage
 from chaos.config.overrides import override
 from chaos.config.settings import Settings, settings_from
-from chaos.errors import UsageError
+from chaos.errors import UsageError, first_error
 from chaos.events import Aftermath, Event, TesterError
 from chaos.options import Options
 from chaos.repro.course import ReplayCourse
@@ -119,10 +119,7 @@ class _Rig:
                     await lane.run(background)
                 background.cancel_scope.cancel()
         except* UsageError as group:
-            error: BaseException = group
-            while isinstance(error, BaseExceptionGroup):
-                error = error.exceptions[0]
-            raise error from None
+            raise first_error(group) from None
 
     def _observe(self, event: Event, _: Outage | None) -> None:
         if isinstance(event, TesterError):

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from chaos.checks.base import cause_of
 from chaos.checks.rates import chances_to_rule_out
 from chaos.flights import Flight
-from chaos.repro.likeness import FROM_THE_LOG, cause_of
+from chaos.repro.likeness import FROM_THE_LOG
 from chaos.repro.standalone import answers, client, main, signs
 from chaos.run.bundle import Bundle
 

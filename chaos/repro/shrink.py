@@ -14,11 +14,12 @@ from chaos.durations import format_duration
 from chaos.errors import UsageError
 from chaos.flights import OWN_REQUESTS
 from chaos.options import Options
+from chaos.report.words import counted
 from chaos.repro import script
 from chaos.repro.bug_report import bug_report
 from chaos.repro.case import Case
 from chaos.repro.course import ReplayCourse
-from chaos.repro.entry import counted, opened, size_of
+from chaos.repro.entry import opened, size_of
 from chaos.repro.proof import Proof
 from chaos.repro.rig import run_on_rig
 from chaos.repro.shrinker import Shrinker

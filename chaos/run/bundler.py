@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 
 from chaos import __version__, clock, events
-from chaos.checks.base import Finding
+from chaos.checks.base import Finding, cause_of
 from chaos.config.endpoint import hide_keys
 from chaos.run.bundle import Bundle, Environment, write_bundle
 from chaos.run.lane import Lane
@@ -112,7 +112,7 @@ class Bundler:
             scene = self._scene(trouble.at or finding.last_at)
             scene.offender = trouble.request
             return scene
-        if logged := self._logged.get(finding.signature.partition("@")[0]):
+        if logged := self._logged.get(cause_of(finding.signature)):
             return self._scene(logged.at, logged.incident.root_cause)
         # By the time that a server has failed to come to rest, the cause is long past.
         scene = self._scene(self._rest_began if finding.check == "abort" else finding.last_at)

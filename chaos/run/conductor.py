@@ -15,7 +15,7 @@ from chaos import clock
 from chaos.checks.base import matches
 from chaos.checks.verdict import Verdict
 from chaos.config.settings import Settings
-from chaos.errors import UsageError
+from chaos.errors import UsageError, first_error
 from chaos.events import Ending, TesterError
 from chaos.plugins import describe
 from chaos.report.files import write_after_run
@@ -170,9 +170,7 @@ class Conductor:
         return all(lane.soak.is_ready or lane.ending for lane in self._lanes)
 
     def _note_crash(self, group: ExceptionGroup[Exception]) -> None:
-        error: Exception = group
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
+        error = first_error(group)
         if isinstance(error, UsageError) and not any(lane.soak.has_begun for lane in self._lanes):
             self._ending = ("broke", "it could not be resumed.")
             raise error

@@ -3,11 +3,10 @@
 from collections.abc import Awaitable, Callable
 
 from chaos.events import ServerSample
+from chaos.events.server import SAME_START
 
 # A balancer picks a replica for each scrape. Two would pass for one restart once in a million.
 _CONFIRMATIONS = 20
-# A process works its start time out from the boot time, which moves when the clock is set.
-_SAME_START = 0.5
 
 
 class RestartDetector:
@@ -25,11 +24,11 @@ class RestartDetector:
         last, self._last = self._last, sample
         if self._has_replicas or not (last and last.started and sample.started):
             return None
-        if abs(sample.started - last.started) < _SAME_START:
+        if abs(sample.started - last.started) < SAME_START:
             return None
         self._has_replicas = sample.started < last.started
         for _ in range(_CONFIRMATIONS):
             again = await self._sample()
-            if again and again.started and abs(again.started - sample.started) >= _SAME_START:
+            if again and again.started and abs(again.started - sample.started) >= SAME_START:
                 self._has_replicas = True
         return None if self._has_replicas else last.at
