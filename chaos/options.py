@@ -16,6 +16,7 @@ MOST_REPLICAS = 32
 
 HELP = {
     "scenario": "A scenario's TOML file, or the name of a built-in one.",
+    "vllm_python": "Launch the vLLM of this Python or virtual environment. Alone, implies --standin.",
     "direct_url": "vLLM's own URL, for watching, when the load goes through a gateway.",
     "server_log": "The server's log file, for root causes and CancelledErrors.",
     "server_log_command": "A command that prints the log, such as 'kubectl logs -f POD'.",
@@ -72,6 +73,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     url: str | None = None
     server_command: list[str] = []
     standin: bool = False
+    vllm_python: str | None = None
     direct_url: str | None = None
     server_log: str | None = None
     server_log_command: str | None = None
@@ -140,4 +142,6 @@ def options_from(given: dict[str, Any]) -> Options:
         ServerOptions(**{name: values[index] for name, values in lists.items() if values})
         for index in range(count)
     )
+    if given.get("vllm_python") is not None and not (first.url or given.get("server_command")):
+        given = given | {"standin": True}
     return Options(**given | asdict(first), more_servers=more)

@@ -15,8 +15,8 @@ from chaos.options import PER_SERVER, Options, options_from
 # These options of `soak` name the server and the way to it.
 _TARGET = (
     *PER_SERVER,
-    *("tool_server", "no_probe", "standin", "plugin", "allow_disruption", "model"),
-    *("api_key_env", "api_key_file", "ca_file", "insecure", "header"),
+    *("tool_server", "no_probe", "standin", "vllm_python", "plugin"),
+    *("allow_disruption", "model", "api_key_env", "api_key_file", "ca_file", "insecure", "header"),
     *("connect_timeout", "stall_timeout", "first_token_timeout", "startup_timeout"),
 )
 Bundle = Annotated[Path, typer.Argument(help="A file in a run's bundles/.", show_default=False)]

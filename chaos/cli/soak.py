@@ -48,6 +48,7 @@ def soak(
     tool_server: Annotated[Text, option("tool_server", "URL")] = None,
     no_probe: Annotated[bool, option("no_probe", text=_NO_PROBE)] = False,
     standin: Annotated[bool, option("standin", text=_STANDIN)] = False,
+    vllm_python: Annotated[Text, option("vllm_python", "PATH")] = None,
     duration: Annotated[Text, option("duration", "TIME", "Time under load: 90s, 72h.")] = None,
     users: Annotated[int | None, option("users", "N", "Requests at once.")] = None,
     rate: Annotated[float | None, option("rate", "PER_SECOND")] = None,

@@ -8,7 +8,8 @@ import typer
 from chaos.durations import parse_duration
 from chaos.errors import UsageError
 from chaos.standin.pacing import LONGEST_MS, STEP_VARIABLE, TOKEN_VARIABLE
-from chaos.target.standin import standin_launch, why_unavailable
+from chaos.target.standin import adapter_caveat, standin_launch, standin_version
+from chaos.target.vllm_python import find_python
 
 
 def standin(
@@ -27,6 +28,10 @@ def standin(
             help=f"Added for each token in the step. Default: {TOKEN_VARIABLE}, or 0.02ms.",
         ),
     ] = None,
+    vllm_python: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Use the vLLM of this Python or virtual environment."),
+    ] = None,
 ) -> None:
     """Serve through real vLLM with no weights and no GPU.
 
@@ -37,9 +42,11 @@ def standin(
         env[STEP_VARIABLE] = _milliseconds("--step-time", step_time)
     if token_time is not None:
         env[TOKEN_VARIABLE] = _milliseconds("--token-time", token_time)
-    argv, env = standin_launch(ctx.args, env=env)
-    if reason := why_unavailable():
-        raise UsageError(reason)
+    python = find_python(vllm_python)
+    version = standin_version(python)
+    argv, env = standin_launch(ctx.args, python=python, env=env, version=version)
+    if caveat := adapter_caveat(version):
+        typer.echo(caveat, err=True)
     os.execve(argv[0], argv, env)
 
 

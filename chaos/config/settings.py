@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import PurePath
 
 import msgspec
 from msgspec.structs import replace
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 from chaos.config.baseline import load_baseline
 from chaos.config.commands import require_program, split_command
 from chaos.config.endpoint import endpoint_for, secrets_in
+from chaos.config.launch import launch_for
 from chaos.config.overrides import override
 from chaos.config.resumed import Earlier, resumed_options, resumed_scenario
 from chaos.config.scenario_file import DEFAULT_SCENARIO, is_built_in, load_scenario
@@ -26,7 +26,6 @@ from chaos.options import Options
 from chaos.plugins import load_plugins
 from chaos.scenario import Scenario, to_plain
 from chaos.target import address
-from chaos.target.standin import standin_launch, why_unavailable
 from chaos.text import Redactor
 from chaos.wire import Endpoint
 
@@ -49,6 +48,8 @@ class Settings:
     workforce: Workforce
     # How many servers share the run's users and rate.
     replicas: int = 1
+    # Why the launched server may fail through no fault of vLLM's.
+    caveat: str | None = None
 
 
 def settings_of_each(options: Options, earlier: Earlier | None = None) -> list[Settings]:
@@ -85,7 +86,7 @@ def settings_from(
         _check_consistency(scenario)
     except UsageError as error:
         raise UsageError(f"{name}: {error}" if options.scenario else error) from None
-    command, env = _launch(options, env)
+    command, env, caveat = launch_for(options, env)
     url = address.base_url(options.url) if options.url else address.url_of_command(command)
     endpoint = endpoint_for(url, scenario.client, command, env)
     if options.direct_url:
@@ -108,34 +109,8 @@ def settings_from(
         log_command=split_command(options.server_log_command, "--server-log-command"),
         baseline=load_baseline(options.baseline) if options.baseline else None,
         workforce=workforce_for(options),
+        caveat=caveat,
     )
-
-
-def _launch(options: Options, env: Mapping[str, str]) -> tuple[list[str], Mapping[str, str]]:
-    command = list(options.server_command)
-    if not (command or options.standin or options.url):
-        raise UsageError(
-            "Name a server: --url URL to attach to one, `-- vllm serve MODEL ...` to launch one, "
-            "or --standin for real vLLM without a GPU."
-        )
-    if options.server_log and options.server_log_command:
-        raise UsageError("Give --server-log or --server-log-command, not both.")
-    names_a_log = options.server_log or options.server_log_command
-    if (command or options.standin) and (options.pid is not None or names_a_log):
-        raise UsageError("--pid and --server-log are for --url. A launched server needs neither.")
-    if options.standin:
-        if command and [PurePath(command[0]).name, *command[1:2]] != ["vllm", "serve"]:
-            raise UsageError("With --standin, the command after -- must start with `vllm serve`.")
-        if reason := why_unavailable():
-            raise UsageError(reason)
-        arguments = command[2:]
-        if not (options.url or address.option_values(arguments, "--port")):
-            arguments += ["--port", "{port}"]
-        command, env = standin_launch(arguments, env=env)
-    if any("{port}" in word for word in command):
-        port = str(address.free_port())
-        command = [word.replace("{port}", port) for word in command]
-    return command, env
 
 
 def _check_consistency(scenario: Scenario) -> None:

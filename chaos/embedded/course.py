@@ -12,7 +12,7 @@ from chaos.errors import UsageError
 from chaos.events import Ending, Listening, LoadStarted
 from chaos.run.selection import Selection, select
 from chaos.run.soak import Soak
-from chaos.run.startup import why_start_failed
+from chaos.run.startup import start_failure
 from chaos.run.supervisor import Supervisor
 from chaos.target.api import Reply, ServerApi
 from chaos.target.fit import Fit
@@ -84,5 +84,5 @@ class EmbeddedSoak(Soak):
                 "Raise --startup-timeout if it needs longer."
             )
         if load.engine is None:
-            raise UsageError(await why_start_failed(server, log))
+            raise await start_failure(self._settings, server, log)
         return load.engine

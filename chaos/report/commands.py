@@ -80,7 +80,10 @@ def _target(started: RunStarted) -> list[str]:
     if not started.server_command:
         return url
     options, command = _split(started.soak_words)
-    launch = ["--standin"] * ("--standin" in options) + command or ["--", *started.server_command]
+    ours = ["--standin"] * ("--standin" in options)
+    if "--vllm-python" in options[:-1]:
+        ours += options[options.index("--vllm-python") :][:2]
+    launch = ours + command or ["--", *started.server_command]
     return url * ("--url" in options) + launch
 
 

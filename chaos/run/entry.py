@@ -35,6 +35,8 @@ def run_soak(options: Options, channel: socket.socket | None = None) -> int:
         servers = settings_of_each(options, earlier)
         arm(servers[0].scenario.on_exit)
         redactor = servers[0].redactor
+        if servers[0].caveat:
+            print(printable(servers[0].caveat), file=sys.stderr)
         verdict, folder, outlook, linger = anyio.run(_conduct, servers, channel)
     except UsageError as error:
         message = printable(redactor.text(str(error)))

@@ -21,7 +21,7 @@ from chaos.run.planning import make_plan
 from chaos.run.run_clock import RunClock
 from chaos.run.schedule import schedule
 from chaos.run.selection import Selection
-from chaos.run.startup import await_listing, require_vacant
+from chaos.run.startup import await_listing, require_vacant, start_failure
 from chaos.run.supervisor import Supervisor
 from chaos.target.api import ServerApi
 from chaos.target.fit import choose_model
@@ -126,6 +126,9 @@ class Soak:
         if self._server.tree:
             background.start_soon(watch_processes, self._server, self._recorder)
         if not await self.supervisor.first_token():
+            if self._settings.caveat:  # An adapter that does not fit is no defect of vLLM's.
+                when = "on its first request"
+                raise await start_failure(self._settings, self._server, self._log, when)
             return "gave-up", "the server did not survive its first request."
         on_answer = self._link.settler.stalls.note_finished
         liveness = Liveness(

@@ -47,7 +47,7 @@ async def await_listing(
             return reply
         raise_if_misconfigured(reply, api.url)
         if server.has_exited or log.tells_of_death:
-            raise UsageError(await why_start_failed(server, log))
+            raise await start_failure(settings, server, log)
         if server.is_launched:
             expected = _STARTED not in log.tail
         else:
@@ -82,6 +82,13 @@ def raise_if_misconfigured(reply: Reply, url: str) -> None:
             f"{url} answers with {shorten(str(reply), 300)}. Check the URL and its base path, "
             "--model and --extra-body."
         )
+
+
+async def start_failure(
+    settings: Settings, server: Server, log: LogWatcher, when: str = "while starting"
+) -> UsageError:
+    why = await why_start_failed(server, log, when)
+    return UsageError(f"{why}\n{settings.caveat}" if settings.caveat else why)
 
 
 async def why_start_failed(server: Server, log: LogWatcher, when: str = "while starting") -> str:

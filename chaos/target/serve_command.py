@@ -22,6 +22,11 @@ def split_serve(command: Sequence[str]) -> tuple[list[str], list[str]] | None:
     return None
 
 
+def serve_with(python: str, serve_args: Sequence[str]) -> list[str]:
+    """`vllm serve`, in that Python."""
+    return [python, "-m", _CLI_MODULE, "serve", *serve_args]
+
+
 def python_of(starter: Sequence[str], path: str | None) -> list[str] | None:
     """The words that run the Python in which `starter`, from `split_serve`, runs vLLM."""
     if "-m" in starter[1:] and PurePath(starter[0]).name.startswith("python"):

@@ -2,20 +2,23 @@
 
 import os
 import re
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 
 from chaos.errors import UsageError
+from chaos.standin import releases
 from chaos.standin.pacing import Pacing
+from chaos.target.serve_command import serve_with
+from chaos.target.vllm_python import vllm_version
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 _HOME = Path(__file__).resolve().parent.parent / "standin"
 _PLUGIN = "chaos_standin"
-_OPTIONS = {"host": ["127.0.0.1"], "enforce-eager": [], "max-model-len": ["auto"]}
+_OPTIONS = {"host": ["127.0.0.1"], "enforce-eager": []}
+# The releases that the oldest adapter serves have no such value.
+_FIT_THE_CACHE = {"max-model-len": ["auto"]}
 _TOOL_OPTIONS = {
     "chat-template": [str(_HOME / "chat_template.jinja")],
     "enable-auto-tool-choice": [],
@@ -30,9 +33,11 @@ _VARIABLES = {
     "TOKENIZERS_PARALLELISM": "false",
     # Keeps `python -m` from importing a folder named vllm in the current directory.
     "PYTHONSAFEPATH": "1",
+    # Where a release has two model runners, the stand-in takes the place of the one that GPUs get.
+    "VLLM_USE_V2_MODEL_RUNNER": "1",
 }
-_FIND_VLLM = "import importlib.util as u; s = u.find_spec('vllm'); exit(0 if s and s.origin else 3)"
 _WITHOUT_VLLM = "`vllm-chaos mock` is a practice server that needs no vLLM."
+_SUPPORTED = f"The stand-in supports {', '.join(releases.ADAPTERS)}."
 
 
 def standin_launch(
@@ -40,6 +45,7 @@ def standin_launch(
     *,
     python: str = sys.executable,
     env: Mapping[str, str] = os.environ,
+    version: str = releases.NEWEST,
 ) -> tuple[list[str], dict[str, str]]:
     """The argv and whole environment for what follows `vllm serve`; a model, if any, is first."""
     args = list(serve_args)
@@ -48,11 +54,12 @@ def standin_launch(
     if model is None:
         model = DEFAULT_MODEL
         args.insert(0, model)
-    defaults = _OPTIONS | (_TOOL_OPTIONS if model == DEFAULT_MODEL else {})
+    defaults = _OPTIONS | ({} if releases.nearest(version) == "0.10.2" else _FIT_THE_CACHE)
+    defaults |= _TOOL_OPTIONS if model == DEFAULT_MODEL else {}
     for name, values in defaults.items():
         if name not in given and f"no-{name}" not in given:
             args += [f"--{name}", *values]
-    return [python, "-m", "vllm.entrypoints.cli.main", "serve", *args], standin_environment(env)
+    return serve_with(python, args), standin_environment(env)
 
 
 def standin_environment(env: Mapping[str, str] = os.environ) -> dict[str, str]:
@@ -72,24 +79,41 @@ def standin_environment(env: Mapping[str, str] = os.environ) -> dict[str, str]:
 def why_unavailable(python: str = sys.executable) -> str | None:
     """Why the stand-in can't run in that Python, or None if it can."""
     try:
-        if _has_vllm(python):
-            return None
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return f"The stand-in can't run {python}: {error}. {_WITHOUT_VLLM}"
-    if sys.platform != "linux":
-        return f"The stand-in needs vLLM, whose official wheel is for Linux only. {_WITHOUT_VLLM}"
+        standin_version(python)
+    except UsageError as error:
+        return str(error)
+    return None
+
+
+def standin_version(python: str) -> str:
+    """The version of that Python's vLLM. Raises UsageError if the stand-in can't run there."""
+    try:
+        version = vllm_version(python)
+    except OSError as error:
+        raise UsageError(f"The stand-in can't run {python}: {error}. {_WITHOUT_VLLM}") from None
+    if version is None and sys.platform != "linux":
+        raise UsageError(
+            f"The stand-in needs vLLM, whose official wheel is for Linux only. {_WITHOUT_VLLM}"
+        )
+    if version is None:
+        raise UsageError(
+            f"The stand-in needs vLLM, which is not installed for {python}. Install the `vllm` "
+            "extra (`pip install '.[vllm]'` in a clone, about 9 GB), or name another Python with "
+            f"--vllm-python. {_WITHOUT_VLLM}"
+        )
+    if not releases.takes_plugins(version):
+        raise UsageError(f"vLLM {version} has no platform plugins. {_SUPPORTED}")
+    return version
+
+
+def adapter_caveat(version: str) -> str | None:
+    """What to tell the user of a release that the stand-in has not been run with."""
+    if releases.is_known(version):
+        return None
     return (
-        f"The stand-in needs vLLM, which is not installed for {python}. Install the `vllm` extra "
-        f"(`pip install 'vllm-chaos[vllm]'`, about 9 GB). {_WITHOUT_VLLM}"
+        f"vLLM {version} has no adapter of its own and gets that of {releases.nearest(version)}, "
+        f"so a failure in the worker may be the stand-in's. {_SUPPORTED}"
     )
-
-
-def _has_vllm(python: str) -> bool:
-    if python == sys.executable:
-        spec = find_spec("vllm")
-        return spec is not None and spec.origin is not None
-    command = [python, "-c", _FIND_VLLM]
-    return subprocess.run(command, capture_output=True, timeout=30, check=False).returncode == 0
 
 
 def _given_options(args: Sequence[str]) -> dict[str, str]:

@@ -100,7 +100,7 @@ def invoke(*args):
 
 def test_the_command_keeps_its_options_and_hands_over_the_rest(monkeypatch):
     started = []
-    monkeypatch.setattr(command, "why_unavailable", lambda: None)
+    monkeypatch.setattr(command, "standin_version", lambda _: "0.35.0")
     monkeypatch.setattr(os, "execve", lambda *call: started.append(call))
     invoke("--step-time", "0.5s", "org/model", "-tp", "2", "--port=9", "--token-time", "0")
     [(_, argv, env)] = started

@@ -1,1 +1,4 @@
-"""All that depends on vLLM's version. Written against 0.35.0."""
+"""All that depends on vLLM's version.
+
+The modules named for a job follow the newest release. Each `v0_N` says how an older one differs.
+"""

@@ -6,8 +6,6 @@ import json
 import re
 from typing import Any
 
-from vllm.tokenizers import cached_tokenizer_from_config
-
 from ..model import Model
 from ..request import Grammar, Request
 from ..vocabulary import Vocabulary
@@ -17,22 +15,19 @@ _CHOICE = re.compile(r"([0-9]{1,9})_")
 _UNSEEDED = 1 << 40
 
 
-def model_for(vllm_config: Any) -> Model:
-    size = vllm_config.model_config.get_vocab_size()
-    tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
+def model_for(model_config: Any, tokenizer: Any, *, reasons: bool) -> Model:
+    size = model_config.get_vocab_size()
     if tokenizer is None:
         return Model(Vocabulary.of_bytes(size), None, reasons=False)
     vocabulary = Vocabulary.from_names(tokenizer.get_vocab(), size, set(tokenizer.all_special_ids))
-    reasons = bool(vllm_config.structured_outputs_config.reasoning_parser)
     return Model(vocabulary, tokenizer.eos_token_id, reasons=reasons)
 
 
-def request_for(new: Any) -> Request:
-    params = new.sampling_params
-    choice = _CHOICE.match(new.req_id)
+def request_for(request_id: str, params: Any, prompt_length: int) -> Request:
+    choice = _CHOICE.match(request_id)
     unseeded = _UNSEEDED + (int(choice[1]) if choice else 0)
     return Request(
-        prompt_length=new.prompt_len,
+        prompt_length=prompt_length,
         seed=unseeded if params.seed is None else params.seed,
         temperature=params.temperature,
         top_k=params.top_k,

@@ -29,13 +29,13 @@ class Logprobs:
         self._offset = _LOGIT_OFFSET if mode.endswith("logits") else 0.0
 
     def sampled(self, rows: Sequence[Row | None]) -> Any:
-        return LogprobsLists(*self._arrays(rows)) if any(rows) else None
+        return LogprobsLists(*self.arrays(rows)) if any(rows) else None
 
     def prompt(self, params: Any, prompt: Sequence[int], odds: Sequence[Distribution]) -> Any:
         first = (params.prompt_logprob_start or 0) + 1
         top = params.prompt_logprobs
         rows = [Row(prompt[at], odds[at - 1], top) for at in range(first, len(prompt))]
-        return LogprobsTensors(*map(torch.from_numpy, self._arrays(rows))) if rows else None
+        return LogprobsTensors(*map(torch.from_numpy, self.arrays(rows))) if rows else None
 
     def prompt_scores(self, params: Any, odds: Sequence[Distribution]) -> Any:
         """For `prompt_logprob_token_ids`, whose rows are padded with negative ids."""
@@ -46,7 +46,7 @@ class Logprobs:
             scores[at] = [after.logprob(token) if token >= 0 else -np.inf for token in tokens]
         return torch.from_numpy(scores + self._offset)
 
-    def _arrays(self, rows: Sequence[Row | None]) -> tuple[Any, Any, Any]:
+    def arrays(self, rows: Sequence[Row | None]) -> tuple[Any, Any, Any]:
         # As in vLLM's sampler, every row is as wide as the widest that the batch asks for.
         width = max(len(r.named) or (r.odds.size if r.top < 0 else r.top) for r in rows if r)
         tokens = np.zeros((len(rows), width + 1), np.int32)

@@ -5,6 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from vllm.platforms.interface import Platform, PlatformEnum
+from vllm.version import __version__
+
+from ..releases import ADAPTERS, nearest
+
+_BLOCK_SIZE = 16
 
 
 class StandinPlatform(Platform):  # type: ignore[misc]
@@ -22,7 +27,19 @@ class StandinPlatform(Platform):  # type: ignore[misc]
         if model is not None and model.runner_type != "generate":
             raise ValueError(f"The stand-in only generates text; {model.model} is not set up to.")
         if vllm_config.parallel_config.worker_cls == "auto":
-            vllm_config.parallel_config.worker_cls = f"{__package__}.worker.StandinWorker"
+            adapter = ADAPTERS[nearest(__version__)]
+            vllm_config.parallel_config.worker_cls = f"{__package__}.{adapter}.StandinWorker"
+        if vllm_config.cache_config and vllm_config.cache_config.block_size is None:
+            vllm_config.cache_config.block_size = _BLOCK_SIZE
+
+    @classmethod
+    def supports_v1(cls, model_config: Any) -> bool:
+        """Asked by the releases that also have the old engine."""
+        return True
+
+    @classmethod
+    def is_async_output_supported(cls, enforce_eager: bool | None) -> bool:
+        return False
 
     @classmethod
     def import_kernels(cls) -> None:

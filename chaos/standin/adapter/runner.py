@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from vllm.v1.outputs import ModelRunnerOutput
 
 from ..cache import PagedCache
-from ..model import Answer
+from ..model import Answer, Model
 from .inputs import model_for, request_for
 from .logprobs import Logprobs, Row
 
@@ -30,11 +31,13 @@ class Running:
 
 
 class Runner:
+    logprobs_class = Logprobs
+
     def __init__(self, vllm_config: Any) -> None:
         self.cache = PagedCache(vllm_config.cache_config.block_size)
         self.running: dict[str, Running] = {}
-        self._model = model_for(vllm_config)
-        self._logprobs = Logprobs(vllm_config.model_config.logprobs_mode)
+        self._model = self.model_for(vllm_config)
+        self._logprobs = self.logprobs_class(vllm_config.model_config.logprobs_mode)
         # None for a request whose prompt is not all in yet.
         self._contexts: dict[str, array[int] | None] = {}
 
@@ -42,28 +45,43 @@ class Runner:
     def awaits_sampling(self) -> bool:
         return bool(self._contexts)
 
+    def model_for(self, vllm_config: Any) -> Model:
+        from vllm.tokenizers import cached_tokenizer_from_config  # Older releases lack the module.
+
+        tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
+        reasons = bool(vllm_config.structured_outputs_config.reasoning_parser)
+        return model_for(vllm_config.model_config, tokenizer, reasons=reasons)
+
+    def blank_output(self, request_ids: list[str]) -> Any:
+        return ModelRunnerOutput(req_ids=request_ids)
+
     def update(self, step: Any) -> None:
         for request_id in (*step.finished_req_ids, *(step.preempted_req_ids or ())):
             self.running.pop(request_id, None)
         for new in step.scheduled_new_reqs:  # A preempted request comes back as a new one.
-            self.running[new.req_id] = Running(
-                params=new.sampling_params,
-                answer=Answer(self._model, request_for(new)),
-                prompt_length=new.prompt_len,
-                tokens=list(new.prefill_token_ids),
-                table=list(new.block_ids[0]),
-                computed=new.num_computed_tokens,
-            )
-        cached = step.scheduled_cached_reqs
+            self.admit(new, new.sampling_params, new.prompt_len, new.prefill_token_ids)
+        self.advance(step.scheduled_cached_reqs)
+        for block in step.new_block_ids_to_zero or ():
+            self.cache.clear(block)
+        for source, destination in step.kv_cache_block_copies or ():
+            self.cache.copy(source, destination)
+
+    def admit(self, new: Any, params: Any, prompt_length: int, tokens: Sequence[int]) -> None:
+        self.running[new.req_id] = Running(
+            params=params,
+            answer=Answer(self._model, request_for(new.req_id, params, prompt_length)),
+            prompt_length=prompt_length,
+            tokens=list(tokens),
+            table=list(new.block_ids[0]),
+            computed=new.num_computed_tokens,
+        )
+
+    def advance(self, cached: Any) -> None:
         for at, request_id in enumerate(cached.req_ids):
             request = self.running[request_id]
             request.computed = cached.num_computed_tokens[at]
             if cached.new_block_ids[at]:
                 request.table += cached.new_block_ids[at][0]
-        for block in step.new_block_ids_to_zero or ():
-            self.cache.clear(block)
-        for source, destination in step.kv_cache_block_copies or ():
-            self.cache.copy(source, destination)
 
     def forward(self, scheduled: dict[str, int]) -> None:
         # All writes come first: a request may share blocks that another fills in this very step.
@@ -86,7 +104,7 @@ class Runner:
             bitmasks = (row.tobytes() for row in grammar.grammar_bitmask)
             masks = dict(zip(grammar.structured_output_request_ids, bitmasks))
         contexts, self._contexts = self._contexts, {}
-        output = ModelRunnerOutput(req_ids=list(contexts))
+        output = self.blank_output(list(contexts))
         rows: list[Row | None] = [None] * len(contexts)
         for at, (request_id, context) in enumerate(contexts.items()):
             if context is None:

@@ -10,12 +10,13 @@ import torch
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.kv_cache_interface import AttentionSpec
 from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, AsyncModelRunnerOutput
-from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
+from vllm.v1.worker.worker_base import WorkerBase
 
 from ..pacing import Pacing
 from .runner import Runner
 
 CACHE_TOKENS = 32_768
+LAYER = "model.layers.0.attn"
 
 
 class PendingOutput(AsyncModelRunnerOutput):  # type: ignore[misc]
@@ -34,22 +35,27 @@ class PendingOutput(AsyncModelRunnerOutput):  # type: ignore[misc]
 
 
 class StandinWorker(WorkerBase):  # type: ignore[misc]
+    runner_class: type[Runner] = Runner
+
     def init_device(self) -> None:
         self.device = torch.device("cpu")
         self.pacing = Pacing.from_env(os.environ)
 
     def load_model(self, *, load_dummy_weights: bool = False) -> None:
-        self.runner = Runner(self.vllm_config)
+        self.runner = self.runner_class(self.vllm_config)
 
     def get_supported_tasks(self) -> tuple[str, ...]:
         return ("generate",)
 
-    def _cache_spec(self) -> Any:
+    def cache_shape(self) -> dict[str, Any]:
         block_size = self.cache_config.block_size
-        return AttentionSpec(block_size=block_size, num_kv_heads=1, head_size=1, dtype=torch.half)
+        return {"block_size": block_size, "num_kv_heads": 1, "head_size": 1, "dtype": torch.half}
+
+    def cache_spec(self) -> Any:
+        return AttentionSpec(**self.cache_shape())
 
     def get_kv_cache_layer_configs(self) -> dict[str, Any]:
-        return {"model.layers.0.attn": FullAttentionManager.layer_config(self._cache_spec())}
+        return {LAYER: FullAttentionManager.layer_config(self.cache_spec())}
 
     def get_supported_kv_cache_layouts(self) -> list[str]:
         return ["LBNHC"]
@@ -60,7 +66,7 @@ class StandinWorker(WorkerBase):  # type: ignore[misc]
             tokens = max(tokens, self.model_config.max_model_len)
         blocks = tokens // self.cache_config.block_size + 2
         asked = self.cache_config.kv_cache_memory_bytes
-        return int(asked or blocks * self._cache_spec().page_size_bytes)
+        return int(asked or blocks * self.cache_spec().page_size_bytes)
 
     def update_max_model_len(self, max_model_len: int) -> None:
         self.model_config.max_model_len = max_model_len
@@ -69,6 +75,8 @@ class StandinWorker(WorkerBase):  # type: ignore[misc]
         self.cache_config.num_gpu_blocks = kv_cache_config.num_blocks
 
     def compile_or_warm_up_model(self) -> Any:
+        from vllm.v1.worker.worker_base import CompilationTimes  # Older releases lack it.
+
         return CompilationTimes(0.0, 0.0)
 
     def execute_model(self, scheduler_output: Any) -> Any:

@@ -1,0 +1,1 @@
+AIRPORT_LIST = []

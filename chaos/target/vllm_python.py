@@ -1,0 +1,54 @@
+"""The Python that vLLM is installed for, which need not be ours."""
+
+import os
+import shutil
+import subprocess
+import sys
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+from chaos.errors import UsageError
+
+_PATIENCE = 30
+_MARK = "vllm version:"
+# It imports nothing of vLLM, which would take many seconds. A source tree has no metadata.
+_ASK = f"""
+import importlib.metadata as m, importlib.util as u
+s = u.find_spec("vllm")
+try: v = m.version("vllm")
+except m.PackageNotFoundError: v = "dev"
+print("\\n{_MARK}", v if s and s.origin else "")
+"""
+
+
+def find_python(named: str | None) -> str:
+    """What --vllm-python names. Links are kept, since they decide the virtual environment."""
+    if named is None:
+        return sys.executable
+    path = Path(named).expanduser()
+    found = shutil.which(path / "bin/python" if path.is_dir() else os.path.expanduser(named))  # noqa: PTH111
+    if not (named and found):
+        raise UsageError(f"--vllm-python {named} is no program and no virtual environment.")
+    return str(Path(found).absolute())
+
+
+def vllm_version(python: str) -> str | None:
+    """None if it has no vLLM. Raises OSError if it does not answer as a Python would."""
+    if python == sys.executable:
+        spec = find_spec("vllm")
+        installed = (found.version for found in metadata.distributions(name="vllm"))
+        return next(installed, "dev") if spec and spec.origin else None
+    try:
+        said = subprocess.run(
+            [python, "-c", _ASK],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PATIENCE,
+            check=False,
+        ).stdout.decode(errors="replace")
+    except subprocess.TimeoutExpired:
+        raise OSError(f"it did not answer in {_PATIENCE} s") from None
+    if f"\n{_MARK}" not in f"\n{said}" or _ASK in said:
+        raise OSError("it is not Python 3.9 or later")
+    return said.rpartition(_MARK)[2].strip()[:100] or None
