@@ -1,4 +1,4 @@
-"""The tester's memory and disk over a long soak of the mock. See docs/long-runs.md.
+"""The tester's memory and disk over a long soak of the mock. See docs/performance.md.
 
 python bench/memory.py [steady|failing|down] [--minutes 60] [--keep DIR]
 """
@@ -29,12 +29,14 @@ MODES = {
 WORKLOADS = "chat=3,completions=2,tools,responses,sampling,structured,twins"
 
 
-def resident(tester):
-    total = 0
+def memory_of(tester):
+    """Resident, and the part of that which is no file's: the kernel may drop the rest any time."""
+    resident = shared = 0
     for process in (tester, *tester.children(recursive=True)):
         with suppress(psutil.Error):
-            total += process.memory_info().rss
-    return total
+            used = process.memory_info()
+            resident, shared = resident + used.rss, shared + used.shared
+    return resident, resident - shared
 
 
 def size_of(folder, pattern):
@@ -53,7 +55,7 @@ def journal_size(path):
 
 
 def soak(mode, seconds, folder):
-    """Samples of the time, the memory of all our processes, and the journal's size."""
+    """Samples of the time, the two memory figures of all our processes, and the journal's size."""
     port, log, cli = free_port(), folder / "mock.log", [sys.executable, "-m", "chaos"]
     words = ["soak", "--url", f"http://127.0.0.1:{port}", "--server-log", log, "--seed", "1"]
     words += ["--users", "64", "--duration", f"{seconds}s", "--workloads", WORKLOADS]
@@ -67,7 +69,7 @@ def soak(mode, seconds, folder):
                 time.sleep(INTERVAL)
                 journal = journal_size(folder / "run/journal.sqlite")
                 with suppress(psutil.Error):
-                    samples.append((time.monotonic() - began, resident(tester), journal))
+                    samples.append((time.monotonic() - began, *memory_of(tester), journal))
                 if log.stat().st_size > 200 * MB:
                     output.truncate(0)
         finally:
@@ -82,7 +84,7 @@ def main(mode, minutes, folder):
     seconds = round(60 * minutes)
     samples = soak(mode, seconds, folder)
     (folder / "samples.json").write_text(json.dumps(samples))
-    times, memory, journal = zip(
+    times, _, memory, journal = zip(
         *(sample for sample in samples if WARM_UP_SHARE * seconds <= sample[0] < seconds),
         strict=True,
     )

@@ -5,7 +5,6 @@ remote workers, its host and its port. Locust is used as a library here, so that
 the user's can change the run.
 """
 
-import gc
 import os
 import secrets
 import sys
@@ -58,8 +57,6 @@ def _run(runner: Runner, link: Link, users: int) -> None:
 
 
 setup_logging("ERROR")
-# A full collection would otherwise block the event loop to walk every module.
-gc.freeze()
 parts = Environment(user_classes=[SoakUser]), socket.socket(fileno=int(sys.argv[1]))
 match sys.argv[2:]:
     case [local, remote, host, port]:

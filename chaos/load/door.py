@@ -27,6 +27,7 @@ from chaos.load.cluster.worker import Worker
 from chaos.load.fault_panel import add_fault_panel
 from chaos.load.link import Link, logger
 from chaos.load.sender import Sender
+from chaos.load.upkeep import keep_heap_tidy
 from chaos.plugins import load_plugins
 from chaos.terminal import survive_hangup
 from chaos.text import printable
@@ -67,6 +68,7 @@ class Door:
         ]
         for hook, listener in listeners:
             hook.add_listener(listener)
+        gevent.spawn(keep_heap_tidy)
 
     def _on_init(self, environment: Environment, **_: object) -> None:
         parsed = environment.parsed_options

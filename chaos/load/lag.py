@@ -1,8 +1,8 @@
 """Time in which our own event loop ran late, which is never held against the server."""
 
 import time
+from array import array
 from bisect import bisect_left, bisect_right
-from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import compress
@@ -20,8 +20,9 @@ _REMEMBERED = 8192
 
 class LagMeter:
     def __init__(self) -> None:
-        # When each late tick was due, and when it came.
-        self._late: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED)
+        # When each late tick was due, and when it came: rings, which take their room at once.
+        self._were_due, self._came = (array("d", [0]) * _REMEMBERED for _ in range(2))
+        self._late_ticks = 0
         self._worst = 0.0
         self._due = time.monotonic() + _TICK
         self._cpu_seconds = time.process_time()
@@ -35,9 +36,13 @@ class LagMeter:
     def _tick(self) -> None:
         now = time.monotonic()
         if now - self._due > _PUNCTUAL:
-            self._late.append((self._due, now))
+            self.note_late(self._due, now)
         self._worst = max(self._worst, now - self._due)
         self._due = now + _TICK
+
+    def note_late(self, due: float, came: float) -> None:
+        place, self._late_ticks = self._late_ticks % _REMEMBERED, self._late_ticks + 1
+        self._were_due[place], self._came[place] = due, came
 
     def blocks_since(self, since: float) -> Iterator[float]:
         """The length of each."""
@@ -76,7 +81,7 @@ class LagMeter:
         now = time.monotonic()
         if now - self._due > _PUNCTUAL:
             yield self._due, now
-        for due, came in reversed(self._late):
-            if came <= since:
+        for tick in reversed(range(self._late_ticks)[-_REMEMBERED:]):
+            if (came := self._came[tick % _REMEMBERED]) <= since:
                 return
-            yield due, came
+            yield self._were_due[tick % _REMEMBERED], came

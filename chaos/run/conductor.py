@@ -28,6 +28,7 @@ from chaos.run.lane import Lane
 from chaos.run.load_channel import LoadChannel
 from chaos.run.locust_process import start_locust
 from chaos.run.resume import Past, read_past, require_whole
+from chaos.run.upkeep import keep_heap_tidy
 from chaos.target.child import Child
 from chaos.target.guardian import Guardian
 from chaos.watch.recorder import Recorder, next_tick, until
@@ -127,6 +128,7 @@ class Conductor:
             async with anyio.create_task_group() as background:
                 background.start_soon(self._stop_on_signal, signals)
                 background.start_soon(self._keep_guardian)
+                background.start_soon(keep_heap_tidy)
                 for lane in self._lanes:
                     await lane.begin(background)
                 for bundler in self._bundlers:

@@ -21,6 +21,7 @@ from chaos.options import Options
 from chaos.report.bulletin import Bulletin
 from chaos.report.outlets import Outlets
 from chaos.run.journal import redacted
+from chaos.run.upkeep import keep_heap_tidy
 from chaos.run.vigil import Vigil
 from chaos.target.guardian import Guardian
 from chaos.target.probe import open_probe
@@ -60,6 +61,7 @@ async def _watch(settings: Settings) -> Callable[[], None]:
         try:
             async with anyio.create_task_group() as group:
                 group.start_soon(_stop_on_signal, signals, group.cancel_scope)
+                group.start_soon(keep_heap_tidy)
                 await vigil.keep(group, guardian, probe)
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None

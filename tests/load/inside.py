@@ -102,7 +102,8 @@ def block_the_loop(traffic):
 def latencies(late, started, submitted, tokens):
     """What a meter with these late ticks makes of a request's times."""
     meter = LagMeter()
-    meter._late.extend(late)
+    for due, came in late:
+        meter.note_late(due, came)
     first_token, gaps = meter.latencies(started, submitted, tokens)
     return first_token, list(gaps)
 
