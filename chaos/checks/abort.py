@@ -41,7 +41,7 @@ class Abort(Check):
         )
 
     def why_skipped(self) -> str | None:
-        if self.history.load and "metrics" not in self.history.ever_seen:
+        if self.history.load and "metrics" not in self.history.ever_seen and not self._states:
             return "It needs vLLM's /metrics. If a gateway hides them, pass --direct-url."
         if self._states == {"shared"}:
             return "The server has other users, so it never goes idle."
@@ -58,7 +58,6 @@ def _figures(event: QuietPoint) -> str:
     sample = event.sample
     if sample is None:
         return ""
-    return (
-        f"running {sample.running}, waiting {sample.waiting}, KV usage {sample.kv_usage}, "
-        f"{event.tokens:.0f} tokens generated in {event.waited:.1f} s"
-    )
+    gauges = {"running": sample.running, "waiting": sample.waiting, "KV usage": sample.kv_usage}
+    known = "".join(f"{name} {value}, " for name, value in gauges.items() if value is not None)
+    return f"{known}{event.tokens:.0f} tokens generated in {event.waited:.1f} s"

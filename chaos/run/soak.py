@@ -171,7 +171,7 @@ class Soak:
             plan, selection.named = preflight.trial_plan(plan), preflight.must_work(selection)
         length, is_ours = plan.profile.context_length, self._server.is_launched
         self._drops_requests = selection.drops_requests and not self._settings.options.preflight
-        self._quiet = QuietProof(self.api, self._recorder, length, is_ours)
+        self._quiet = QuietProof(self.api, self._recorder, length, is_ours, self._log)
         await self._quiet.take_baseline()
         self._require_same_build(version)
         self.profile = plan.profile

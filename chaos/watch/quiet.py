@@ -9,6 +9,8 @@ import anyio
 from chaos import clock
 from chaos.events import Drop, QuietPoint, ServerSample, Skipped
 from chaos.target.api import ServerApi
+from chaos.watch.log import LogWatcher
+from chaos.watch.logged_gauges import drop_and_read_the_log
 from chaos.watch.metrics import sample_metrics
 from chaos.watch.recorder import Recorder
 
@@ -33,10 +35,16 @@ class _Trail:
 
 class QuietProof:
     def __init__(
-        self, api: ServerApi, recorder: Recorder, context_length: int, is_ours: bool
+        self,
+        api: ServerApi,
+        recorder: Recorder,
+        context_length: int,
+        is_ours: bool,
+        log: LogWatcher | None = None,
     ) -> None:
         """`is_ours`: we launched the server, so nobody else is expected to use it."""
         self._api = api
+        self._log = log
         self._recorder = recorder
         self._history = recorder.history
         self._budget = min(_LONGEST_ANSWER, context_length - 64)
@@ -57,14 +65,15 @@ class QuietProof:
     async def prove(self, with_drops: bool) -> None:
         """Nothing of the load may be in flight."""
         lifetime = self._history.up_since
+        drops: tuple[Drop, ...] = ("stream", "plain") if with_drops else ()
         if not self._history.sees("metrics"):
+            await self._prove_from_the_log(drops)
             return
         if self._is_shared:
             self._recorder.record(QuietPoint(clock.now(), "shared"))
             return
         point = await self._judge_rest(0)
         points = [point]
-        drops: tuple[Drop, ...] = ("stream", "plain") if with_drops else ()
         for drop in drops:
             if point is None or point.state != "idle":
                 break
@@ -81,6 +90,18 @@ class QuietProof:
                 self._has_tried_a_drop = True
                 if points[1] is None:
                     self._recorder.record(Skipped(clock.now(), "check", "abort", _UNPROVEN))
+
+    async def _prove_from_the_log(self, drops: tuple[Drop, ...]) -> None:
+        if not (self._log and self._is_ours):
+            return
+        lifetime = self._history.up_since
+        for drop in drops:
+            point = await drop_and_read_the_log(self._api, self._log, drop, self._budget)
+            if not (point and self._history.is_serving and self._history.up_since == lifetime):
+                return
+            self._recorder.record(point)
+            if point.state != "idle":
+                return
 
     async def _drop(self, drop: Drop, direct: bool) -> QuietPoint | None:
         """None if the long request never ran, or ended too soon. That proves nothing."""
