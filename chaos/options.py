@@ -16,7 +16,7 @@ MOST_REPLICAS = 32
 
 HELP = {
     "scenario": "A scenario's TOML file, or the name of a built-in one.",
-    "vllm_python": "Launch the vLLM of this Python or virtual environment. Alone, implies --standin.",
+    "vllm_python": "As --standin, with the vLLM of this Python or virtual environment.",
     "direct_url": "vLLM's own URL, for watching, when the load goes through a gateway.",
     "server_log": "The server's log file, for root causes and CancelledErrors.",
     "server_log_command": "A command that prints the log, such as 'kubectl logs -f POD'.",
@@ -142,6 +142,6 @@ def options_from(given: dict[str, Any]) -> Options:
         ServerOptions(**{name: values[index] for name, values in lists.items() if values})
         for index in range(count)
     )
-    if given.get("vllm_python") is not None and not (first.url or given.get("server_command")):
+    if given.get("vllm_python") is not None:
         given = given | {"standin": True}
     return Options(**given | asdict(first), more_servers=more)

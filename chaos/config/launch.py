@@ -7,7 +7,6 @@ from typing import NamedTuple
 from chaos.errors import UsageError
 from chaos.options import Options
 from chaos.target import address
-from chaos.target.serve_command import serve_with
 from chaos.target.standin import adapter_caveat, standin_launch, standin_version
 from chaos.target.vllm_python import find_python
 
@@ -23,15 +22,14 @@ def launch_for(options: Options, env: Mapping[str, str]) -> Launch:
     _require_one_server(options)
     command, caveat = list(options.server_command), None
     if options.standin:
-        arguments, python = _serve_arguments(command, "--standin"), find_python(options.vllm_python)
+        if command and [PurePath(command[0]).name, *command[1:2]] != ["vllm", "serve"]:
+            raise UsageError("With --standin, the command after -- must start with `vllm serve`.")
+        arguments, python = command[2:], find_python(options.vllm_python)
         version = standin_version(python)
         if not (options.url or address.option_values(arguments, "--port")):
             arguments += ["--port", "{port}"]
         command, env = standin_launch(arguments, python=python, env=env, version=version)
         caveat = adapter_caveat(version)
-    elif options.vllm_python is not None:
-        arguments = _serve_arguments(command, "--vllm-python")
-        command = serve_with(find_python(options.vllm_python), arguments)
     if any("{port}" in word for word in command):
         port = str(address.free_port())
         command = [word.replace("{port}", port) for word in command]
@@ -49,11 +47,3 @@ def _require_one_server(options: Options) -> None:
         raise UsageError("Give --server-log or --server-log-command, not both.")
     if launches and (options.pid is not None or options.server_log or options.server_log_command):
         raise UsageError("--pid and --server-log are for --url. A launched server needs neither.")
-    if options.vllm_python is not None and not launches:
-        raise UsageError("--vllm-python is for a server that is launched. --url attaches to one.")
-
-
-def _serve_arguments(command: list[str], option: str) -> list[str]:
-    if command and [PurePath(command[0]).name, *command[1:2]] != ["vllm", "serve"]:
-        raise UsageError(f"With {option}, the command after -- must start with `vllm serve`.")
-    return command[2:]
