@@ -41,6 +41,7 @@ class Flight(Struct, omit_defaults=True):
     strike: Strike | None = None
     invites_refusal: bool = False
     is_invalid: bool = False
+    edge: str = ""
     # The X-Request-Id that it carried, of which vLLM makes its own id.
     request_id: str = ""
     # What became of it, and for one that went wrong, the evidence and the start of the response.

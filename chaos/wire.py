@@ -78,6 +78,7 @@ class Attempt(Struct, omit_defaults=True):
     socket_fault: str | None = None
     invites_refusal: bool = False
     is_invalid: bool = False
+    edge: str = ""
     exercised: bool = False
     # The longest that our own process did not run while the request was open.
     blind_for: float = 0.0

@@ -29,7 +29,8 @@ class LoggedErrors(Check):
         harmless = incident.warning or incident.handled
         if incident.kind != "cancel_scope" and (expected or fallout or harmless):
             return
-        what = f"{cause.type}: {cause.message}".rstrip(": ") if cause else "a traceback"
+        unnamed = "a CancelledError" if incident.kind == "cancelled_error" else "a traceback"
+        what = f"{cause.type}: {cause.message}".rstrip(": ") if cause else unnamed
         place = f" (at {cause.frame})" if cause and cause.frame else ""
         self.report(
             provoked_by(incident.signature, fault.fault if fault else None),

@@ -142,8 +142,7 @@ class Settler:
             symptom = self.stalls.judge(attempt, symptom)
         nearby = self._history.fault_at(attempt.ended, since=attempt.started)
         fault = attempt.socket_fault or (nearby.fault if nearby else None)
-        # Its own input provoked that, whatever else went on.
-        if symptom.outcome == "failed" and not symptom.name.startswith("invalid-input:"):
+        if symptom.outcome == "failed" and not symptom.is_self_made:
             return symptom._replace(name=provoked_by(symptom.name, fault))
         return symptom
 

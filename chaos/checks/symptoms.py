@@ -25,6 +25,8 @@ class Symptom(NamedTuple):
     harm: Harm | None = None
     severity: Severity = "error"
     check: str = "requests"
+    # The request's own input provoked it, whatever fault was active.
+    is_self_made: bool = False
 
 
 def symptom_of(attempt: Attempt) -> Symptom:
@@ -59,9 +61,8 @@ def symptom_of(attempt: Attempt) -> Symptom:
         case "no-first-token":
             return Symptom("failed", f"stall:no-first-token:{api}", "No token came", "stall")
         case _ if attempt.is_invalid and attempt.last_progress <= attempt.started:
-            summary = "Invalid input should get a 4xx, but the connection was cut."
-            name = f"invalid-input:connection-cut:{api}"
-            return Symptom("failed", name, summary, "cut", "warning")
+            said = "the connection was cut."
+            return _of_invalid(attempt, f"connection-cut:{api}", "connection-cut", said, "cut")
         case _:
             summary = f"The connection ended before the response did ({attempt.detail})."
             return Symptom("failed", f"requests:connection-cut:{api}", summary, "cut")
@@ -101,6 +102,13 @@ def _of_error(attempt: Attempt, error: ServerError) -> Symptom:
     said = f"{what}: {shorten(error.message, 160)}"
     name = f"{how}:{attempt.api}:{slug(error.message)}"
     if attempt.is_invalid:
-        summary = f"Invalid input should get a 4xx, but got {said}"
-        return Symptom("failed", f"invalid-input:{name}", summary, "error", "warning")
+        return _of_invalid(attempt, name, "server-error", f"got {said}", "error")
     return Symptom("failed", f"requests:{name}", f"A valid request got {said}", "error")
+
+
+def _of_invalid(attempt: Attempt, name: str, effect: str, said: str, harm: Harm) -> Symptom:
+    """A field that goes unchecked is one cause, on whichever API and however the error comes."""
+    if attempt.edge:
+        name = f"{attempt.edge.partition('=')[0]}:{effect}"
+    summary = f"{attempt.edge or 'Invalid input'} should get a 4xx, but {said}"
+    return Symptom("failed", f"invalid-input:{name}", summary, harm, "warning", is_self_made=True)

@@ -50,6 +50,7 @@ def observe(
         socket_fault=struck_by.fault if struck_by else None,
         invites_refusal=request.invites_refusal,
         is_invalid=request.is_invalid,
+        edge=request.edge,
         exercised=answer is not None and workload.did_its_job(answer),
     )
     if error or violations or exchange.end not in ("complete", "dropped", "interrupted"):

@@ -53,7 +53,8 @@ def _run_session(traffic: Traffic, turns: list[Flight], is_due: Callable[[Flight
         for flight in filter(is_due, turns):
             body = json.loads(flight.body)
             request = Request(flight.path, body, flight.headers, flight.invites_refusal)
-            request = _with_check(workload, replace(request, is_invalid=flight.is_invalid), earlier)
+            request = replace(request, is_invalid=flight.is_invalid, edge=flight.edge)
+            request = _with_check(workload, request, earlier)
             if request.verify is None:
                 request = _with_original_check(workload, flight, request, earlier)
             strike = Sabotage(**asdict(flight.strike)) if flight.strike else None

@@ -23,6 +23,7 @@ from chaos.load.gate import Gate
 from chaos.load.lag import LagMeter
 from chaos.load.observation import observe
 from chaos.load.response import Response
+from chaos.load.resting import RestingEdges
 from chaos.load.table import show_in_table
 from chaos.protocol import Answer, open_reader
 from chaos.wire import Attempt, Batch, Order, Pace, Plan
@@ -67,6 +68,7 @@ class Traffic:
         self._attempts: list[Attempt] = []
         self._first_token, self._inter_token = Histogram(), Histogram()
         self._last_progress = 0.0
+        self._resting = RestingEdges()
 
     def new_connection(self) -> Connection:
         return Connection(self._route, self._plan.timeouts.connect)
@@ -115,12 +117,18 @@ class Traffic:
                 return
             if self.gate.is_shut:
                 return
+            if request.edge in self._resting:
+                answer = None
+                continue
             plan = self._plan
             name = f"{plan.seed}-{self._worker}-{index}-{turn}"
             body = {"model": plan.profile.model, **plan.extra_body, **request.body}
             faults = [request.drop] if request.drop else plan.socket_faults
             strike = sabotage.choose(faults, body, Random(name))
             answer = self.send(connection, workload, request, name, body, strike)
+            # The server may be going down, and the session's other edges are not to blame.
+            if request.edge in self._resting:
+                return
 
     def take_batch(self) -> Batch:
         flowing = [e.last_progress for e in self._in_flight if e.last_progress > e.started]
@@ -165,6 +173,7 @@ class Traffic:
         flight = Flight(name, workload.name, request.path, text, exchange.started)
         flight.headers, flight.request_id = dict(request.headers), headers.get(_ID_HEADER, "")
         flight.invites_refusal, flight.is_invalid = request.invites_refusal, request.is_invalid
+        flight.edge = request.edge
         self.flights.begin(exchange, flight)
         self._in_flight[exchange] = gevent.getcurrent()
         self._open[workload.name] += 1
@@ -203,6 +212,8 @@ class Traffic:
                 self._first_token.add(first_token)
             self._inter_token.add_all(gaps)
         symptom = symptom_of(attempt)
+        if attempt.edge and symptom.outcome == "failed":
+            self._resting.add(attempt.edge)
         self.flights.end(exchange, attempt, symptom)
         show_in_table(self._environment, attempt, symptom, exchange.response.received, first_token)
 

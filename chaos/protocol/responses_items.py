@@ -93,6 +93,9 @@ class ItemTracker:
     def _take_delta(self, draft: _Draft, place: _Place, delta: str) -> int:
         if place in draft.ended:
             self._flag("delta-after-done", "A delta follows the event that sums the deltas up.")
+        is_text = place[0] == BODY_DELTAS["message"]
+        if is_text and draft.open_parts and (_PARTS[0], place[1]) not in draft.open_parts:
+            self._flag("delta-outside-part", f"A delta is for part {place[1]}, which is not open.")
         if not delta:
             return 0
         size = PIECE_BYTES + len(delta)

@@ -77,6 +77,7 @@ def _sampling() -> Iterator[Trial]:
     needs = ("completions",)
     echo = {"prompt": f"{_PROOF} and", "echo": True}
     yield Trial("echo", COMPLETIONS, echo, _UPGRADE, needs, _has_proof)
+    yield Trial("echo-logprobs", COMPLETIONS, echo | {"logprobs": 1}, _UPGRADE, ("echo",))
     yield Trial("token-ids", COMPLETIONS, {"prompt": [0, fields.TOKEN_IDS - 1]}, _UPGRADE, needs)
     yield Trial("prompt-lists", COMPLETIONS, {"prompt": ["Hi", "Ho"]}, _UPGRADE, needs)
 

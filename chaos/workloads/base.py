@@ -33,6 +33,8 @@ class Request:
     drop: SocketPlan | None = None
     # It is wrong on purpose, so a 500 or a cut in place of the refusal is only a warning.
     is_invalid: bool = False
+    # What is wrong with it, as FIELD=VALUE. Its finding is named after the field.
+    edge: str = ""
 
 
 class Turn(NamedTuple):

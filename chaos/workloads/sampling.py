@@ -34,7 +34,7 @@ _SHARED_IDS = 4
 class Sampling(Workload):
     name = "sampling"
     summary = "Seeded mixes of sampling options, prompt forms and reused request ids."
-    uses = (*KNOBS, "n", "echo", "prompt_logprobs", "token-ids", "prompt-lists")
+    uses = (*KNOBS, "n", "echo", "echo-logprobs", "prompt_logprobs", "token-ids", "prompt-lists")
 
     def session(self, rng: Random) -> Session:
         draw = rng.random()
@@ -77,8 +77,7 @@ class Sampling(Workload):
         if path != COMPLETIONS:
             return body
         # An echo with logprobs scores the prompt too.
-        can_echo = "echo" in features and ("logprobs" not in body or "prompt_logprobs" in features)
-        if can_echo and rng.random() < 0.25:
+        if ("echo-logprobs" if "logprobs" in body else "echo") in features and rng.random() < 0.25:
             body["echo"] = True
         return body | {"prompt": self._prompt(rng)}
 

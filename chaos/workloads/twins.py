@@ -64,23 +64,26 @@ class Twins(Workload):
 
     def _body(self, rng: Random, path: str) -> Json:
         profile, features, marker = self.profile, self.profile.features, new_marker(rng)
-        text = prompts.prompt(rng, profile)
-        if rng.random() < 0.3:
-            word = rng.choice(prompts.WORDS) + rng.choice(_OPEN_ENDS)
-            text = f"Reference {marker}. {prompts.repeat_order(rng, word)}"
+        text = self._text(rng, marker, open_ended=0.3)
         body = fields.asking(path, text) | {"temperature": 0}
         body["max_tokens"] = prompts.answer_length(rng, profile)
         if "seed" in features and rng.random() < 0.5:
             body |= fields.randomness(rng, profile, several=0.3) | {"seed": rng.getrandbits(31)}
         if path == CHAT and "tools" in features and rng.random() < 0.5:
-            return body | self._with_tools(rng, text, marker)
+            return body | self._with_tools(rng, marker)
         if path != CHAT and "token-ids" in features and rng.random() < 0.15:
             body["prompt"] = fields.token_ids(rng, rng.randint(1, 24))
         if rng.random() < 0.2:
             body["stop"] = [f"{rng.choice(prompts.WORDS)} ", rng.choice(("e t", "<>", "é "))]
         return body | fields.logprobs(rng, profile, path, share=0.3)
 
-    def _with_tools(self, rng: Random, text: str, marker: str) -> Json:
+    def _text(self, rng: Random, marker: str, open_ended: float) -> str:
+        if rng.random() >= open_ended:
+            return prompts.prompt(rng, self.profile)
+        word = rng.choice(prompts.WORDS) + rng.choice(_OPEN_ENDS)
+        return f"Reference {marker}. {prompts.repeat_order(rng, word)}"
+
+    def _with_tools(self, rng: Random, marker: str) -> Json:
         profile = self.profile
         functions = toolbox.some_functions(rng, profile, marker)
         mode, _ = toolbox.tool_mode(rng, profile)
@@ -89,6 +92,7 @@ class Twins(Workload):
         if "tool-results" in profile.features and is_roomy and rng.random() < 0.5:
             # After a result, a model is likely to send text through the tool parser.
             call = ToolCall(f"{rng.getrandbits(36):09x}", toolbox.CLOCK["name"], "{}")
+            text = self._text(rng, marker, open_ended=0.9)
             messages = prompts.user_says(text) + toolbox.chat_exchange([call], rng)
             functions, mode = [toolbox.CLOCK], "auto"
         budget = answer_budget(profile, toolbox.CALL_TOKENS)
