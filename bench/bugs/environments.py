@@ -1,0 +1,85 @@
+"""A virtual environment for each release, and the words that make a soak launch it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from chaos.target.probe import SITE as PROBE_SITE
+from chaos.target.standin import DEFAULT_MODEL, standin_environment, standin_version
+
+# Today's pyairports is not the original upload, and the other downloads NCCL as it installs.
+_LEFT_OUT = ("pyairports", "vllm-nccl-cu12")
+_UV = [sys.executable, "-m", "uv", "--quiet"]
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    python: str = "3.11"
+    # Its dependencies as they stood then, since it pins few of them.
+    as_of: str | None = None
+    has_old_engine: bool = False
+
+
+RELEASES = {
+    release.version: release
+    for release in (
+        Release("0.35.0"),
+        Release("0.34.0"),
+        Release("0.33.0"),
+        Release("0.10.2", as_of="2025-09-20"),
+        Release("0.5.4", "3.10", "2024-08-10", has_old_engine=True),
+        Release("0.4.2", "3.10", "2024-05-10", has_old_engine=True),
+    )
+}
+
+
+@contextmanager
+def environment(release, folder, keep):
+    """Its Python. One that is built here is removed afterwards, unless it is to be kept."""
+    home = folder / release.version
+    if release.version == "0.35.0" == standin_version(sys.executable):
+        yield Path(sys.executable)
+    elif home.exists():
+        yield home / "bin/python"
+    else:
+        try:
+            _build(release, home)
+        except BaseException:
+            shutil.rmtree(home, ignore_errors=True)
+            raise
+        try:
+            yield home / "bin/python"
+        finally:
+            if not keep:
+                shutil.rmtree(home)
+
+
+def _build(release, home):
+    print(f"Installing vLLM {release.version} in {home} (5 to 9 GB)", flush=True)
+    subprocess.run([*_UV, "venv", "--python", release.python, home], check=True)
+    overrides = home / "overrides.txt"
+    overrides.write_text("".join(f'{name}; sys_platform == "never"\n' for name in _LEFT_OUT))
+    words = ["--python", home / "bin/python", "--compile-bytecode", "--override", overrides]
+    # With a cache, removing the environment would free nothing.
+    words += ["--no-cache", *(["--exclude-newer", release.as_of] if release.as_of else [])]
+    packages = [f"vllm=={release.version}", "setuptools"]
+    subprocess.run([*_UV, "pip", "install", *words, *packages], check=True)
+
+
+def target(release, python, serve_options=()):
+    """The last words of a soak's command, and its environment."""
+    # A forked engine need not import vLLM again, which shortens each restart by a third.
+    env = {"VLLM_WORKER_MULTIPROC_METHOD": "fork", **os.environ}
+    if not release.has_old_engine:
+        return ["--vllm-python", python, "--", "vllm", "serve", *serve_options], env
+    env = standin_environment(env)
+    hooks = [Path(__file__).with_name("v0"), PROBE_SITE, env["PYTHONPATH"]]
+    env["PYTHONPATH"] = os.pathsep.join(map(str, hooks))
+    serve = [python, "-m", "vllm.entrypoints.openai.api_server", "--model", DEFAULT_MODEL]
+    serve += ["--host", "127.0.0.1", "--port", "{port}", "--disable-log-requests"]
+    return ["--no-probe", "--", *serve, *serve_options], env

@@ -1,0 +1,57 @@
+"""`python -m bench.bugs.hunt [CONFIGURATION...]`: soaks the installed vLLM in several set-ups."""
+
+import argparse
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from bench.bugs import runs
+from bench.bugs.environments import RELEASES
+from chaos.checks.base import cause_of
+from chaos.config.scenario_file import load_scenario
+from chaos.faults import FAULTS
+from chaos.standin.releases import NEWEST
+
+CONFIGURATIONS = {
+    "tiny-cache": "--num-gpu-blocks-override 160",
+    "multiprocess": "--distributed-executor-backend mp --max-num-batched-tokens 256",
+    "api-servers": "--api-server-count 2",
+    "reasoning": "--reasoning-parser olmo3",
+    "other-parser": "--tool-call-parser llama3_json --no-async-scheduling --max-num-seqs 16",
+    "guidance": "--structured-outputs-config.backend guidance --scheduling-policy priority",
+}
+
+
+def soak_for(name, duration):
+    """`release` with the faults that leave the server running, since a restart hides leaks."""
+    faults = [choice.name for choice in load_scenario("release").faults]
+    gentle = [fault for fault in faults if not getattr(FAULTS[fault], "lethal", False)]
+    if name != "multiprocess":
+        gentle.remove("freeze-worker")
+    words = ("release", "--duration", duration, "--faults", ",".join(gentle))
+    return runs.Soak(name, words, tuple(CONFIGURATIONS[name].split()))
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m bench.bugs.hunt", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="CONFIGURATION", help=", ".join(CONFIGURATIONS))
+    parser.add_argument("--duration", default="10m", help="of each")
+    parser.add_argument("--first-seed", type=int, default=11, help="each has the next")
+    parser.add_argument("--out", type=Path, default=Path("runs/hunt"))
+    given = parser.parse_args()
+    if set(given.names) - set(CONFIGURATIONS):
+        parser.error(f"The configurations are {', '.join(CONFIGURATIONS)}.")
+    seen = defaultdict(set)
+    for seed, name in enumerate(CONFIGURATIONS, given.first_seed):
+        if name in (given.names or CONFIGURATIONS):
+            folder = given.out / f"{name}-{seed}"
+            runs.run(soak_for(name, given.duration), RELEASES[NEWEST], sys.executable, seed, folder)
+            print(f"{name}: {runs.verdict(folder)['totals']}", flush=True)
+            for found in runs.findings(folder):
+                seen[cause_of(found.signature)].add(name)
+    for signature, names in sorted(seen.items()):
+        print(f"{signature}: {', '.join(sorted(names))}")
+
+
+if __name__ == "__main__":
+    main()
