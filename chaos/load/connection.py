@@ -14,6 +14,7 @@ from gevent.lock import Semaphore
 
 from chaos import __version__
 from chaos.limits import shortage_behind
+from chaos.load.arrivals import ask_for_stamps
 from chaos.wire import Endpoint, Shortage
 
 # vLLM closes idle connections after 5 s. Retiring ours sooner avoids racing it.
@@ -117,6 +118,7 @@ class Connection:
                 candidate = self._socket = socket.socket(family, kind)
                 candidate.settimeout(self._connect_timeout)
                 candidate.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                ask_for_stamps(candidate)
                 if receive_buffer:
                     # Only a buffer set before connecting limits the window that the server sees.
                     candidate.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)

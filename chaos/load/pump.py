@@ -1,15 +1,13 @@
 """Feeds a response from the event loop's own callback, so a chunk costs no greenlet switch."""
 
-import os
 import ssl
-from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 from time import monotonic
 
 import gevent
 from gevent.hub import Waiter
 
+from chaos.load.arrivals import Read, stamped_reader
 from chaos.load.connection import Socket
 from chaos.load.response import Response
 
@@ -24,20 +22,22 @@ def pump(socket: Socket, response: Response, seconds: float) -> None:
     """Returns once the time has passed, or the response has ended or met its `until`."""
     loop, descriptor = gevent.get_hub().loop, socket.fileno()
     waiter: Waiter[None] = Waiter()
-    read: Callable[[], int] = partial(os.readv, descriptor, [_BUFFER])
     feed = response.feed
     if isinstance(socket, ssl.SSLSocket):
-        socket.settimeout(0)
-        read = partial(socket.recv_into, _BUFFER)
+        read = _tls_reader(socket)
         # What TLS has decrypted already does not make the socket readable.
         if socket.pending():
-            feed(_BUFFER[: read()], monotonic())
+            size, now = read()
+            feed(_BUFFER[:size], now)
             return
+    else:
+        read = stamped_reader(socket, _BUFFER)
 
     def on_readable() -> None:
         # One read a turn, so that a flood cannot starve the other streams.
         try:
-            if feed(_BUFFER[: read()], monotonic()):
+            size, now = read()
+            if feed(_BUFFER[:size], now):
                 return
         except _NOT_YET:
             return
@@ -50,3 +50,8 @@ def pump(socket: Socket, response: Response, seconds: float) -> None:
         readable.start(on_readable)
         timer.start(waiter.switch, None, update=True)
         waiter.get()
+
+
+def _tls_reader(socket: ssl.SSLSocket) -> Read:
+    socket.settimeout(0)
+    return lambda: (socket.recv_into(_BUFFER), monotonic())

@@ -1,0 +1,81 @@
+"""Reads that say when their bytes arrived, which lets the event loop gather them.
+
+Waking costs more than checking a chunk. Linux stamps each packet as it comes in, so the loop can
+pause between turns without bending any latency.
+"""
+
+import socket
+import struct
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+import gevent
+from gevent.monkey import get_original
+
+# The least time from one turn of the loop to the next, while chunks flow.
+GATHER = 0.002
+# A stamp that is further from the turn's start comes of a stepped clock, or of bytes left unread.
+_PLAUSIBLE = 0.02
+_SO_TIMESTAMPNS = 35  # Python has no name for it.
+_TIMESPEC = struct.Struct("ll")
+_ROOM = socket.CMSG_SPACE(_TIMESPEC.size)
+_LAST_OF_ALL = -2
+_sleep_with_the_loop = get_original("time", "sleep")
+
+Read = Callable[[], tuple[int, float]]
+
+
+def ask_for_stamps(connection: socket.socket) -> None:
+    if sys.platform == "linux":
+        with suppress(OSError):
+            connection.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+
+
+class _Turn:
+    """The turn of the event loop that is under way."""
+
+    def __init__(self) -> None:
+        # 0 until a stamped read.
+        self.began = 0.0
+        self.wall_clock_lead = 0.0
+        self._ending = gevent.get_hub().loop.prepare(priority=_LAST_OF_ALL)
+
+    def begin(self) -> None:
+        self.began = time.monotonic()
+        self.wall_clock_lead = time.time() - self.began
+        self._ending.start(self._end)
+
+    def _end(self) -> None:
+        self._ending.stop()
+        rest, self.began = self.began + GATHER - time.monotonic(), 0.0
+        if rest > 0:
+            _sleep_with_the_loop(rest)
+
+
+_the_turn = cache(_Turn)
+
+
+def stamped_reader(connection: socket.socket, buffer: memoryview) -> Read:
+    """Each read gives its size, and when its last byte came. That time never goes back."""
+    receive, buffers = connection._sock.recvmsg_into, [buffer]  # type: ignore[attr-defined]
+    turn, unpack, latest = _the_turn(), _TIMESPEC.unpack, time.monotonic()
+
+    def read() -> tuple[int, float]:
+        nonlocal latest
+        size, notes, _, _ = receive(buffers, _ROOM)
+        if notes:
+            if not turn.began:
+                turn.begin()
+            seconds, nanoseconds = unpack(notes[0][2])
+            came = seconds - turn.wall_clock_lead + nanoseconds * 1e-9
+            if -_PLAUSIBLE < came - turn.began < _PLAUSIBLE:
+                if came > latest:
+                    latest = came
+                return size, latest
+        latest = max(latest, time.monotonic())
+        return size, latest
+
+    return read
