@@ -1,6 +1,7 @@
 from chaos.checks.base import Check, provoked_by
 from chaos.checks.outages import Outage
 from chaos.text import shorten
+from chaos.triage.incidents import signature
 
 
 class Deaths(Check):
@@ -12,10 +13,10 @@ class Deaths(Check):
             return
         evidence = ["\n".join(sign.detail for sign in outage.signs.values())]
         evidence += [sign.incident.excerpt for sign in outage.signs.values() if sign.incident]
-        signature, summary = self._describe(outage)
+        name, summary = self._describe(outage)
         stacks = outage.aftermath.stacks if outage.aftermath else None
         self.report(
-            provoked_by(signature, outage.during),
+            provoked_by(name, outage.during),
             "warning" if outage.kind == "unreachable" else "error",
             summary,
             evidence=evidence,
@@ -31,11 +32,12 @@ class Deaths(Check):
             return "server-stopped", "The server shut down though no fault asked it to."
         if outage.kind == "unreachable":
             return "unreachable", "The server could not be reached, but nothing shows that it died."
-        sign, cause = outage.signs.get("log"), outage.cause
-        if sign and sign.incident and cause:
+        if cause := outage.cause:
             message = shorten(cause.message.partition("\n")[0], 200)
             place = f" (at {cause.frame})" if cause.frame else ""
-            return sign.incident.signature, f"The engine died{when}: {cause.type}: {message}{place}"
+            return signature(
+                "engine_death", cause
+            ), f"The engine died{when}: {cause.type}: {message}{place}"
         why = (
             "Its log holds no cause."
             if "log" in self.history.sight

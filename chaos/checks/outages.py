@@ -5,6 +5,7 @@ from typing import Literal
 
 from chaos.events import Aftermath, DownSign, FaultFired, SignKind
 from chaos.triage import RootCause
+from chaos.triage.messages import cause_of_exit
 
 Kind = Literal["death", "hang", "stop", "unreachable"]
 
@@ -28,7 +29,10 @@ class Outage:
     @property
     def cause(self) -> RootCause | None:
         sign = self.signs.get("log")
-        return sign.incident.root_cause if sign and sign.incident else None
+        logged = sign.incident.root_cause if sign and sign.incident else None
+        # A process that native code crashes may have no time to log.
+        status = self.aftermath.exit_status if self.aftermath else None
+        return logged or (cause_of_exit(status) if status else None)
 
     @property
     def may_be_the_network(self) -> bool:

@@ -33,6 +33,8 @@ def launch_for(options: Options, env: Mapping[str, str]) -> Launch:
     if any("{port}" in word for word in command):
         port = str(address.free_port())
         command = [word.replace("{port}", port) for word in command]
+    if command:  # So that a crash in native code leaves its Python frames in the log.
+        env = {"PYTHONFAULTHANDLER": "1", **env}
     return Launch(command, env, caveat)
 
 

@@ -25,7 +25,8 @@ _OF_THE_SERVER: dict[str, Shows] = {
     r"stall:|size-limit:(?:event|body|stream)": signs.request_stalls,
     r"[\w-]+:http-(\d+)": signs.status_is_wrong,
     r"[\w-]+:error-event": signs.stream_has_an_error,
-    r"[\w-]+:connection-cut": signs.connection_is_cut,
+    r"invalid-input:[^:]+:server-error": signs.server_has_an_error,
+    r"[\w-]+(?::[\w-]+)?:connection-cut": signs.connection_is_cut,
 }
 _OF_ANSWERS: dict[str, Shows] = {
     r"sse-framing:stray-line": signs.line_is_stray,

@@ -57,6 +57,12 @@ def cause_in(message: str) -> RootCause | None:
     return None
 
 
+def cause_of_exit(status: int) -> RootCause | None:
+    """`status` is negative for a signal."""
+    name = _CRASH_SIGNALS.get(str(-status))
+    return root_cause(name, "The server's process ended on this signal.") if name else None
+
+
 def with_detail(thrown: RootCause, message: str) -> RootCause:
     """Adds the `what():` line that follows an uncaught C++ exception."""
     return root_cause(thrown.type, message.partition(":")[2].strip()[:LONGEST_MESSAGE])

@@ -70,6 +70,15 @@ def stream_has_an_error(seen: Seen) -> bool:
     return any(e.get("error") or e.get("type") in ("error", "response.failed") for e in events)
 
 
+def server_has_an_error(seen: Seen) -> bool:
+    """Invalid input is refused with a 4xx."""
+    events = [one for reply in seen.replies if reply.status == 200 for one in documents(reply)]
+    errors = [one["error"] for one in events if isinstance(one.get("error"), dict)]
+    codes = [reply.status for reply in seen.replies] + [error.get("code") for error in errors]
+    has_failed = any(one.get("type") in ("error", "response.failed") for one in events)
+    return has_failed or any(str(code).startswith("5") for code in codes)
+
+
 def connection_is_cut(seen: Seen) -> bool:
     """The response ends before its connection does."""
     return any(reply.end == "cut" for reply in seen.replies)
