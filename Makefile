@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # vLLM starts in about half the time with its bytecode compiled.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
 
-.PHONY: chromium soak soak-mock test test-fast test-full lint bench constraints dashboards
+.PHONY: chromium soak soak-mock test test-fast test-full lint bench bench-bugs constraints dashboards
 
 soak: $(VENV)/.vllm
 	$(BIN)/vllm-chaos soak smoke --standin $(ARGS)
@@ -30,6 +30,9 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.base
 	$(BIN)/python -m bench.speed $(ARGS)
+
+bench-bugs: $(VENV)/.vllm
+	$(BIN)/python -m bench.bugs $(ARGS)
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --all-extras --universal --python-version 3.11 \

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chaos.target.probe import SITE as PROBE_SITE
-from chaos.target.standin import DEFAULT_MODEL, standin_environment, standin_version
+from chaos.target.standin import DEFAULT_MODEL, standin_environment, standin_launch, standin_version
 
 # Today's pyairports is not the original upload, and the other downloads NCCL as it installs.
 _LEFT_OUT = ("pyairports", "vllm-nccl-cu12")
@@ -73,13 +73,20 @@ def _build(release, home):
 
 def target(release, python, serve_options=()):
     """The last words of a soak's command, and its environment."""
-    # A forked engine need not import vLLM again, which shortens each restart by a third.
-    env = {"VLLM_WORKER_MULTIPROC_METHOD": "fork", **os.environ}
     if not release.has_old_engine:
-        return ["--vllm-python", python, "--", "vllm", "serve", *serve_options], env
-    env = standin_environment(env)
+        return ["--vllm-python", python, "--", "vllm", "serve", *serve_options], dict(os.environ)
+    serve, env = server(release, python, serve_options)
+    return ["--no-probe", "--", *serve], env
+
+
+def server(release, python, serve_options=()):
+    """The command and environment that serve on `{port}`."""
+    if not release.has_old_engine:
+        words = [*serve_options, "--port", "{port}"]
+        return standin_launch(words, python=str(python), version=release.version)
+    env = standin_environment()
     hooks = [Path(__file__).with_name("v0"), PROBE_SITE, env["PYTHONPATH"]]
     env["PYTHONPATH"] = os.pathsep.join(map(str, hooks))
     serve = [python, "-m", "vllm.entrypoints.openai.api_server", "--model", DEFAULT_MODEL]
     serve += ["--host", "127.0.0.1", "--port", "{port}", "--disable-log-requests"]
-    return ["--no-probe", "--", *serve, *serve_options], env
+    return [*serve, *serve_options], env

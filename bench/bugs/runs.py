@@ -7,7 +7,7 @@ from bisect import bisect_left
 from dataclasses import dataclass
 
 from bench.bugs.environments import target
-from chaos.events import Tally
+from chaos.events import DownSign, ServerUp, Tally
 from chaos.run.journal import read_journal
 
 
@@ -52,8 +52,7 @@ def run(soak, release, python, seed, folder):
 
 def findings(folder):
     """A finding's time is that of the first tally at or after it: up to 2 s late."""
-    events = read_journal(folder / "journal.sqlite")
-    tallies = [(event.at, event.load_seconds) for event in events if isinstance(event, Tally)]
+    tallies = list(_load_served(folder))
 
     def load_seconds(at):
         return tallies[min(bisect_left(tallies, (at,)), len(tallies) - 1)][1] if tallies else 0.0
@@ -67,6 +66,18 @@ def findings(folder):
         )
         for one in verdict(folder)["findings"]
     ]
+
+
+def _load_served(folder):
+    """Each tally's time, and the seconds of load until then, without those of an outage."""
+    is_down, counted, served = False, 0.0, 0.0
+    for event in read_journal(folder / "journal.sqlite"):
+        if isinstance(event, DownSign | ServerUp):
+            is_down = isinstance(event, DownSign)
+        elif isinstance(event, Tally):
+            served += 0 if is_down else event.load_seconds - counted
+            counted = event.load_seconds
+            yield event.at, served
 
 
 def verdict(folder):
