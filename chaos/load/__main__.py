@@ -57,7 +57,10 @@ def _run(runner: Runner, link: Link, users: int) -> None:
 
 
 setup_logging("ERROR")
-parts = Environment(user_classes=[SoakUser]), socket.socket(fileno=int(sys.argv[1]))
+environment = Environment(user_classes=[SoakUser])
+# The cache serves only the web UI, and its twenty copies of each row take hours to reach their size.
+environment.stats = stats.RequestStats(use_response_times_cache=False)
+parts = environment, socket.socket(fileno=int(sys.argv[1]))
 match sys.argv[2:]:
     case [local, remote, host, port]:
         run_as_master(*parts, int(local), int(remote), Address(host, int(port)))
