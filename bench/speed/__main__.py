@@ -68,8 +68,7 @@ def cost(arguments):
             f" {taken[-1].megabytes:4.0f} {fmean(window.machine_busy for window in taken):13.0%}"
         )
     conductor = median(1e6 * window.cpu_seconds[0] / window.chunks for window in windows[OURS])
-    per_read = median(window.chunks / window.reads for window in windows[OURS])
-    print(f"Of ours, the conductor takes {conductor:.1f} us. Chunks per read: {per_read:.2f}")
+    print(f"Of ours, the conductor takes {conductor:.1f} us")
     print(f"At this cost, one core takes {1e6 / costs[OURS]:,.0f} chunks/s")
     ratios = {name: costs[OURS] / costs[name] for name in TARGETS if name in costs}
     for name, target in TARGETS.items():
@@ -83,8 +82,8 @@ def flat_out(_):
         window = measure(*parts, STREAMS, 2, 8)
     print(
         f"Flat out: {window.chunks / window.seconds:,.0f} chunks/s, which is "
-        f"{1e6 / window.microseconds:,.0f} per second of CPU. Chunks per read: "
-        f"{window.chunks / window.reads:.2f}. Machine busy: {window.machine_busy:.0%}"
+        f"{1e6 / window.microseconds:,.0f} per second of CPU. "
+        f"Machine busy: {window.machine_busy:.0%}"
     )
 
 

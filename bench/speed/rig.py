@@ -50,7 +50,6 @@ class Window:
     # By process, the client's first one first.
     cpu_seconds: list[float]
     wakeups: int
-    reads: int
     megabytes: float
     streams: float
     # The share of the machine's cores that anything used.
@@ -115,17 +114,18 @@ def measure(process, log, mock, streams, warm_up, seconds):
     time.sleep(warm_up)
     family = [process, *process.children(recursive=True)]
     psutil.cpu_percent()
-    before = _reading(family, mock)
+    before, slept_before = _reading(family, mock), _sleeps(family)
     time.sleep(seconds)
     if process.poll() is not None:
         await_(lambda: False, process, log)
-    elapsed, chunks, wakeups, reads, *cpu = map(float.__sub__, _reading(family, mock), before)
+    elapsed, chunks, *cpu = map(float.__sub__, _reading(family, mock), before)
+    # By thread, since one that has ended meanwhile takes its count with it.
+    wakeups = sum(n - slept_before.get(thread, 0) for thread, n in _sleeps(family).items())
     return Window(
         seconds=elapsed,
         chunks=chunks,
         cpu_seconds=cpu,
-        wakeups=int(wakeups),
-        reads=int(reads),
+        wakeups=wakeups,
         megabytes=sum(member.memory_info().rss for member in family) / 1e6,
         streams=mock.sample().running,
         machine_busy=psutil.cpu_percent() / 100,
@@ -134,16 +134,15 @@ def measure(process, log, mock, streams, warm_up, seconds):
 
 def _reading(family, mock):
     tokens = mock.sample().generated_tokens
-    threads = [psutil.Process(thread.id) for member in family for thread in member.threads()]
-    figures = (
-        time.monotonic(),
-        tokens,
-        sum(thread.num_ctx_switches().voluntary for thread in threads),
-        # Linux counts read() here and not recv(), so it means something only for our client.
-        max(member.io_counters().read_count for member in family),
-        *(_cpu_seconds(member.pid) for member in family),
-    )
-    return [float(figure) for figure in figures]
+    return [time.monotonic(), float(tokens), *(_cpu_seconds(member.pid) for member in family)]
+
+
+def _sleeps(family):
+    counts = {}
+    for thread in (thread for member in family for thread in member.threads()):
+        with suppress(psutil.NoSuchProcess):
+            counts[thread.id] = psutil.Process(thread.id).num_ctx_switches().voluntary
+    return counts
 
 
 def _cpu_seconds(pid):
