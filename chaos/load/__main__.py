@@ -58,7 +58,7 @@ def _run(runner: Runner, link: Link, users: int) -> None:
 
 setup_logging("ERROR")
 environment = Environment(user_classes=[SoakUser])
-# The cache serves only the web UI, and its twenty copies of each row take hours to reach their size.
+# Only the web UI reads the cache, whose twenty copies of each row take hours to reach their size.
 environment.stats = stats.RequestStats(use_response_times_cache=False)
 parts = environment, socket.socket(fileno=int(sys.argv[1]))
 match sys.argv[2:]:

@@ -30,6 +30,17 @@ def test_each_death_after_a_restart_counts():
     assert [(f.signature, f.count) for f in verdict.findings] == [(UNKNOWN, 2)]
 
 
+@pytest.mark.parametrize(("status", "signature"), [(-11, "engine_death:segfault"), (-9, UNKNOWN)])
+def test_a_crash_that_logs_nothing_is_named_by_its_signal(status, signature):
+    story = Story().sign(200, "exit").back(260, exit_status=status)
+    assert found(story.end()) == {signature: "error"}
+
+
+def test_the_log_outranks_a_crash_on_the_way_down():
+    story = Story().sign(200, "log", DEATH).back(260, exit_status=-6)
+    assert found(story.end()) == {"engine_death:KeyError": "error"}
+
+
 def test_late_news_of_a_death_is_not_another():
     assert deaths(Story().kill(200, 260).sign(200.5, "log", DEATH).end()) == (1, 0)
 

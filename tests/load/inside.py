@@ -1,12 +1,14 @@
 """The load's side of the tests. Importing Locust patches the process, so it has its own."""
 
 import pickle
+import socket
 import sys
 import time
 import traceback
 from contextlib import suppress
 from itertools import count
 from types import SimpleNamespace
+from unittest.mock import patch
 
 from locust.env import Environment  # isort: skip
 import gevent
@@ -14,6 +16,7 @@ from gevent.monkey import get_original
 from locust.argument_parser import default_args_dict, get_parser
 from msgspec.structs import replace
 
+from chaos.load import arrivals as arrivals_module
 from chaos.load import gate as gate_module
 from chaos.load import lag as lag_module
 from chaos.load import table
@@ -106,6 +109,29 @@ def latencies(late, started, submitted, tokens):
         meter.note_late(due, came)
     first_token, gaps = meter.latencies(started, submitted, tokens)
     return first_token, list(gaps)
+
+
+def late_read(clock_step=0):
+    """When a byte was sent, when it is said to have come, and when the read began."""
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname()) as ours,
+        listener.accept()[0] as theirs,
+        patch.object(arrivals_module, "_PLAUSIBLE", 60),
+    ):
+        arrivals_module.ask_for_stamps(ours)
+        read = arrivals_module.stamped_reader(ours, memoryview(bytearray(8)))
+        # The kernel takes a moment to start stamping, and until then stamps the read.
+        for _ in range(20):
+            sent = time.monotonic()
+            theirs.sendall(b"x")
+            gevent.sleep(0.25)
+            began, stepped = time.monotonic(), lambda now=time.time: now() + clock_step
+            with patch.object(time, "time", stepped):
+                _, told = read()
+            if clock_step or told < began:
+                break
+        return sent, told, began
 
 
 def abandon_twice(traffic):

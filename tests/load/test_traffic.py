@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -106,3 +107,21 @@ def test_the_table_stays_bounded(driver):
     for per_second in (requests, failures):
         assert len(per_second) <= 120
         assert set(range(9980, 10_000)) <= set(per_second)
+
+
+def test_an_edge_that_the_server_failed_on_rests_and_the_others_go_on(driver):
+    def reply(status):
+        return b"HTTP/1.1 %d No\r\ncontent-length: 2\r\n\r\n{}" % status
+
+    def fail_on_the_second(peer):
+        line = peer.accept()
+        return [line.answer(reply(status))[1]["top_k"] for status in (400, 500, 400, 400)]
+
+    edges = [
+        replace(ask(top_k=value), invites_refusal=True, is_invalid=True, edge=f"top_k={value}")
+        for value in (1, 2, 3)
+    ]
+    with serving(fail_on_the_second) as peer:
+        result = driver.run(plan_for(peer.url), edges, sessions=2)
+    assert peer.result == [1, 2, 1, 3]
+    assert symptoms(result) == ["invited", "invalid-input:top_k:server-error", "invited", "invited"]

@@ -91,6 +91,7 @@ BROKEN = [
     ("output-index-reused", events(change={"call+": {"output_index": 1}})),
     ("output-index-changed", events(change={"H": {"output_index": 0}})),
     ("event-after-item-done", events(after={"message-": "H"})),
+    ("delta-outside-part", events(change={"i": {"content_index": 1}})),
     ("delta-after-done", events(after={"message=": "H"})),
     ("text-deltas-differ", events(drop="H")),
     ("text-deltas-differ", events(change={"message-": {"item": MESSAGE | {"content": []}}})),

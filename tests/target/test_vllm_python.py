@@ -1,0 +1,66 @@
+"""--vllm-python, with environments whose vLLM is a few lines."""
+
+import shutil
+import venv
+
+import pytest
+
+from chaos.config.launch import launch_for
+from chaos.errors import UsageError
+from chaos.options import options_from
+from tests.harness import soak
+
+FAILS_TO_START = "from vllm.v1.worker import moved_elsewhere"
+
+
+def environment_with(version, folder, main=""):
+    venv.create(folder, symlinks=True)
+    [site] = folder.glob("lib/python*/site-packages")
+    for name, text in {
+        "vllm/__init__.py": "",
+        "vllm/entrypoints/cli/main.py": main,
+        f"vllm-{version}.dist-info/METADATA": f"Name: vllm\nVersion: {version}\n",
+    }.items():
+        (site / name).parent.mkdir(parents=True, exist_ok=True)
+        (site / name).write_text(text)
+    return folder
+
+
+def launch(python, *command):
+    return launch_for(options_from({"vllm_python": str(python), "server_command": command}), {})
+
+
+@pytest.mark.parametrize(("version", "fits_the_cache"), [("0.34.0", True), ("0.10.2", False)])
+def test_it_launches_the_standin_with_the_options_of_that_release(
+    tmp_path, version, fits_the_cache
+):
+    home = environment_with(version, tmp_path / "an env")
+    for named in (home, home / "bin/python"):
+        command, env, caveat = launch(named, "vllm", "serve", "org/model")
+        # Not the file that the link leads to, which is outside the environment.
+        assert command[0] == str(home / "bin/python")
+        assert ("org/model" in command, env["CHAOS_STANDIN"], caveat) == (True, "1", None)
+        assert ("--max-model-len" in command) == fits_the_cache
+
+
+def test_what_cannot_work_is_refused_by_name(tmp_path):
+    (tmp_path / "notes.txt").touch()
+    for named, why in [
+        (tmp_path / "absent", "absent is no program"),
+        (tmp_path / "notes.txt", "notes.txt is no program"),
+        (tmp_path, "no virtual environment"),
+        ("", "is no program"),
+        (shutil.which("echo"), "not Python"),
+        (environment_with("0.5.4", tmp_path / "old"), "0.5.4 has no platform plugins"),
+    ]:
+        with pytest.raises(UsageError, match=why):
+            launch(named)
+
+
+def test_an_unknown_release_that_fails_is_not_blamed(tmp_path):
+    home = environment_with("0.29.0", tmp_path / "env", FAILS_TO_START)
+    run = soak(tmp_path, "--vllm-python", home)
+    error = run.output.partition("Error: ")[2]
+    assert run.status == 2
+    assert "vllm.v1" in error
+    assert "0.29.0 has no adapter of its own and gets that of 0.33.0" in error
