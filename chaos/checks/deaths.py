@@ -35,9 +35,13 @@ class Deaths(Check):
         if cause := outage.cause:
             message = shorten(cause.message.partition("\n")[0], 200)
             place = f" (at {cause.frame})" if cause.frame else ""
-            return signature(
-                "engine_death", cause
-            ), f"The engine died{when}: {cause.type}: {message}{place}"
+            logged = outage.logged_incident
+            name = (
+                logged.signature
+                if logged and logged.root_cause
+                else signature("engine_death", cause)
+            )
+            return name, f"The engine died{when}: {cause.type}: {message}{place}"
         why = (
             "Its log holds no cause."
             if "log" in self.history.sight

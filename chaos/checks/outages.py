@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from chaos.events import Aftermath, DownSign, FaultFired, SignKind
-from chaos.triage import RootCause
+from chaos.triage import Incident, RootCause
 from chaos.triage.messages import cause_of_exit
 
 Kind = Literal["death", "hang", "stop", "unreachable"]
@@ -27,9 +27,12 @@ class Outage:
         return self.injected_by.fault if self.injected_by else self.during
 
     @property
+    def logged_incident(self) -> Incident | None:
+        return self.signs["log"].incident if "log" in self.signs else None
+
+    @property
     def cause(self) -> RootCause | None:
-        sign = self.signs.get("log")
-        logged = sign.incident.root_cause if sign and sign.incident else None
+        logged = self.logged_incident.root_cause if self.logged_incident else None
         # A process that native code crashes may have no time to log.
         status = self.aftermath.exit_status if self.aftermath else None
         return logged or (cause_of_exit(status) if status else None)
