@@ -20,6 +20,8 @@ CONFIGURATIONS = {
     "other-parser": "--tool-call-parser llama3_json --no-async-scheduling --max-num-seqs 16",
     "guidance": "--structured-outputs-config.backend guidance --scheduling-policy priority",
 }
+# It is then full early, evicts all the time, and hides no leak in the engine.
+_SMALL_GRAMMAR_CACHE = (("VLLM_XGRAMMAR_CACHE_MB", "16"),)
 
 
 def soak_for(name, duration):
@@ -29,7 +31,7 @@ def soak_for(name, duration):
     if name != "multiprocess":
         gentle.remove("freeze-worker")
     words = ("release", "--duration", duration, "--faults", ",".join(gentle))
-    return runs.Soak(name, words, tuple(CONFIGURATIONS[name].split()))
+    return runs.Soak(name, words, tuple(CONFIGURATIONS[name].split()), _SMALL_GRAMMAR_CACHE)
 
 
 def main():

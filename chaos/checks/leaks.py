@@ -27,6 +27,11 @@ _NO_FIGURES = (
     "The server's processes were out of reach, and /metrics gave no process figures. "
     "Launch the server, or give --pid."
 )
+_ENGINE_UNDECIDED = (
+    "Only for the engine's memory, whose growth vLLM's cache of compiled grammars could explain. "
+    f"To tell, run on to {_REQUESTS_PAST_A_FULL_CACHE:,} requests with tools or constraints, or "
+    "with --workloads chat,completions,sampling."
+)
 _ADVICE = "A cache that is still filling, such as the tokenizer's, looks the same: run for longer."
 
 
@@ -44,7 +49,7 @@ class Leaks(Check):
         self._longest: dict[int, tuple[float, list[Trend]]] = {}
         self._fitted_at = self._latencies_since = 0.0
         self._latencies: dict[str, Histogram] = defaultdict(Histogram)
-        self._has_figures = False
+        self._has_figures = self._is_engine_undecided = False
         self._odometer = Odometer()
 
     def observe(self, event: events.Event) -> None:
@@ -78,6 +83,8 @@ class Leaks(Check):
     def why_skipped(self) -> str | None:
         if not self._has_figures:
             return _NO_FIGURES
+        if self._is_engine_undecided:
+            return _ENGINE_UNDECIDED
         if any(trend.figure == "memory" for trend in self.trends):
             return None
         settings = self.history.scenario.leaks
@@ -153,10 +160,13 @@ class Leaks(Check):
 
     def _report_afresh(self) -> None:
         """What has levelled off since the last fit is withdrawn."""
-        before, self.findings = self.findings, {}
+        before, self.findings, self._is_engine_undecided = self.findings, {}, False
         growing = {(t.figure, t.role): t for t in deciding(self.trends) if t.shape == "growing"}
         for (figure, role), trend in growing.items():
             if figure == "descriptors" and ("sockets", role) in growing:
+                continue
+            if _may_be_the_grammar_cache(trend) and not self._gate_allows(trend):
+                self._is_engine_undecided = True
                 continue
             is_drift, allowance = trend.unit == "seconds", self._allowance(trend)
             signature = f"drift:{figure}" if is_drift else f"leak:{figure}:{role}"
@@ -173,15 +183,13 @@ class Leaks(Check):
     def _allowance(self, trend: Trend) -> str | None:
         if self.history.ended is None:
             return "It may yet level off, so it is a warning until the run ends."
-        if _may_be_the_grammar_cache(trend):
-            return (
-                "vLLM's cache of compiled grammars may still be filling. It takes "
-                f"{_REQUESTS_PAST_A_FULL_CACHE:,} requests with tools or constraints to tell."
-            )
-        limit = self.history.scenario.gate.leak_mb_per_hour
-        if trend.unit == "bytes" and limit is not None and trend.per_hour < limit * MB:
-            return f"The gate allows {limit:g} MB an hour."
+        if self._gate_allows(trend):
+            return f"The gate allows {self.history.scenario.gate.leak_mb_per_hour:g} MB an hour."
         return None
+
+    def _gate_allows(self, trend: Trend) -> bool:
+        limit = self.history.scenario.gate.leak_mb_per_hour
+        return trend.unit == "bytes" and limit is not None and trend.per_hour < limit * MB
 
 
 def _may_be_the_grammar_cache(trend: Trend) -> bool:

@@ -59,7 +59,7 @@ def test_a_leak_fails_the_run_with_its_rates_and_the_time_left():
 @pytest.mark.parametrize(
     ("workload", "end", "per_second", "severity"),
     [
-        ("tools", 1000, 500_000, "warning"),
+        ("tools", 1000, 500_000, None),
         ("chat", 1000, 500_000, "error"),
         ("tools", 1000, 5_000_000, "error"),
         ("tools", 3000, 40_000, "error"),
@@ -70,7 +70,8 @@ def test_the_grammar_cache_excuses_only_what_it_could_hold(workload, end, per_se
         return ResourceSample(at, {"engine": Usage(memory=GB + per_second * at)})
 
     verdict = run(Story(), sample, end=end, workload=workload).end(at=end)
-    assert found(verdict) == {"leak:memory:engine": severity}
+    assert found(verdict) == ({"leak:memory:engine": severity} if severity else {})
+    assert ("compiled grammars" in (why_skipped(verdict) or "")) == (severity is None)
 
 
 def test_a_sound_server_passes():
