@@ -9,6 +9,7 @@ from itertools import accumulate
 from random import Random
 from typing import Any
 
+from . import harmony
 from .instance import instance_of
 from .prose import WORDS, sentence
 from .request import Grammar
@@ -46,7 +47,15 @@ class Script:
 
 
 def plan(prompt: str, grammar: Grammar | None, rng: Random, *, reasons: bool) -> Script:
-    thought = _thought(prompt[-_TAIL:], rng) if reasons else []
+    if harmony.is_its_turn(prompt):
+        thought = harmony.thought(rng)
+        if call := harmony.python_call(prompt, rng):
+            return _script(thought + call, final=True)
+        thought += harmony.final_opening()
+        # Or it would go on to call the tool in Hermes form.
+        prompt = prompt.replace(CODE_INTERPRETER.name, "")
+    else:
+        thought = _thought(prompt[-_TAIL:], rng) if reasons else []
     try:
         answer = _answer(prompt, grammar, rng)
     except RecursionError:  # A schema's constant can nest deeper than `json` writes.
@@ -54,8 +63,12 @@ def plan(prompt: str, grammar: Grammar | None, rng: Random, *, reasons: bool) ->
     # In a chat, the first word has no space before it.
     opens_turn = grammar is None and (thought or _ASSISTANT_TURN.search(prompt[-_TAIL:]))
     opening = [rng.choice(WORDS).capitalize()] if opens_turn else []
-    pieces = [piece.encode(errors="replace") for piece in thought + (answer or opening)]
-    return Script(b"".join(pieces), tuple(accumulate(map(len, pieces))), final=bool(answer))
+    return _script(thought + (answer or opening), final=bool(answer))
+
+
+def _script(texts: list[str], *, final: bool) -> Script:
+    pieces = [text.encode(errors="replace") for text in texts]
+    return Script(b"".join(pieces), tuple(accumulate(map(len, pieces))), final)
 
 
 def _thought(prompt_end: str, rng: Random) -> list[str]:

@@ -82,3 +82,14 @@ def test_a_broken_tool_list_is_no_tool_list(listing):
 )
 def test_reasoning_picks_up_where_the_template_left_off(ending, pattern):
     assert re.fullmatch(pattern, texts(turn("Say: hi") + ending, reasons=True)[0])
+
+
+def test_in_harmony_it_calls_the_python_tool_only_where_that_is_offered():
+    def texts(prompt):
+        turn = f"{prompt}<|end|><|start|>assistant"
+        return [plan(turn, None, Random(seed), reasons=True).text.decode() for seed in range(40)]
+
+    offered, plain = texts("## python\nUse code_interpreter."), texts("Use code_interpreter.")
+    assert all(text.startswith("<|channel|>analysis<|message|>") for text in offered + plain)
+    assert all("<|channel|>final<|message|>" in text and "call" not in text[-20:] for text in plain)
+    assert 20 < sum(text.endswith("<|call|>") and "to=python" in text for text in offered) < 40
