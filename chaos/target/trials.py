@@ -88,6 +88,8 @@ def _tools() -> Iterator[Trial]:
     longest = toolbox.for_chat([toolbox.TRIP]) | {"messages": task}
     yield Trial("tools", CHAT, longest, _PARSER, ("chat",))
     yield Trial("strict", CHAT, toolbox.for_chat([toolbox.CLOCK], strict=True), _UPGRADE, needs)
+    scored = clock | {"stream": True, "logprobs": True}
+    yield Trial("streamed-tool-logprobs", CHAT, scored, _UPGRADE, needs)
     for feature, calls in (("tool-results", _CALLS[:1]), ("parallel-results", _CALLS)):
         history = {"messages": _HELLO + toolbox.chat_exchange(calls, rng)}
         yield Trial(feature, CHAT, clock | history, _TEMPLATE, needs)

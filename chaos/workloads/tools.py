@@ -18,7 +18,7 @@ class Tools(Workload):
     summary = "Agent conversations: the model calls tools, gets their results and goes on."
     needs = ("chat", "tools")
     uses = (
-        *("required-tool", "named-tool", "strict", "strict-auto", "n"),
+        *("required-tool", "named-tool", "strict", "strict-auto", "n", "streamed-tool-logprobs"),
         *("system-role", "tool-results", "parallel-results"),
     )
 
@@ -57,6 +57,8 @@ class Tools(Workload):
             **fields.randomness(rng, self.profile, several=0.2),
             **fields.logprobs(rng, self.profile, CHAT, share=0.25),
         }
+        if "stream" in settings and "streamed-tool-logprobs" not in self.profile.features:
+            settings = {name: value for name, value in settings.items() if "logprobs" not in name}
         if rng.random() < 0.25:
             settings["parallel_tool_calls"] = rng.random() < 0.5
         return settings
