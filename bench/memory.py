@@ -84,6 +84,9 @@ def main(mode, minutes, folder):
     seconds = round(60 * minutes)
     samples = soak(mode, seconds, folder)
     (folder / "samples.json").write_text(json.dumps(samples))
+    # A soak that ends early would look flat.
+    if not samples or samples[-1][0] < seconds - 2 * INTERVAL:
+        sys.exit(f"The soak ended early:\n{(folder / 'output.txt').read_text()[-2000:]}")
     times, _, memory, journal = zip(
         *(sample for sample in samples if WARM_UP_SHARE * seconds <= sample[0] < seconds),
         strict=True,

@@ -39,6 +39,19 @@ def require_pass(process, log):
         raise BenchError(f"The soak did not pass:\n{log.read_text()}")
 
 
+def final_verdict(process, log):
+    process.wait()
+    return json.loads((log.parent / "run/verdict.json").read_text())
+
+
+def require_no_failure(process, log):
+    """Ends the soak. A request that fails is no longer checked in full, so it could cost less."""
+    process.terminate()
+    verdict = final_verdict(process, log)
+    if verdict["verdict"] == "fail" or verdict["totals"]["failed"] or not verdict["totals"]["ok"]:
+        raise BenchError(f"The soak's requests did not succeed:\n{log.read_text()}")
+
+
 def cost(arguments):
     """Returns whether the targets are met."""
     contenders = clients.installed()
@@ -53,6 +66,8 @@ def cost(arguments):
                 # The mock counts what it sends, so a client that reads nothing would get a figure.
                 if "Traceback" in (said := parts[1].read_text()):
                     raise BenchError(f"{name} failed:\n{said[-2000:]}")
+                if name == OURS:
+                    require_no_failure(*parts[:2])
             windows[name].append(window)
             print(f"Round {turn + 1}, {name}: {window.microseconds:.1f} us", flush=True)
     print(f"CPU per chunk: {STREAMS} streams, {1 / INTERVAL:g} tokens/s each, 5 top logprobs")
@@ -80,6 +95,7 @@ def cost(arguments):
 def flat_out(_):
     with trial(clients.ours, STREAMS, 0) as parts:
         window = measure(*parts, STREAMS, 2, 8)
+        require_no_failure(*parts[:2])
     print(
         f"Flat out: {window.chunks / window.seconds:,.0f} chunks/s, which is "
         f"{1e6 / window.microseconds:,.0f} per second of CPU. "
@@ -88,11 +104,11 @@ def flat_out(_):
 
 
 def many(_):
+    """Returns whether the soak passed."""
     request = TOKENS * MANY_INTERVAL
     with trial(clients.ours, MANY_STREAMS, MANY_INTERVAL, duration="40s") as (process, log, mock):
         window = measure(process, log, mock, MANY_STREAMS, 5, request)
-        process.wait()
-        verdict = json.loads((log.parent / "run/verdict.json").read_text())
+        verdict = final_verdict(process, log)
         events = read_journal(next(log.parent.glob("run/journal*")))
         lags = [event.lag for event in events if isinstance(event, Tally)]
     totals = verdict["totals"]
@@ -104,6 +120,7 @@ def many(_):
         f" ms. {totals['ok']:,} of {totals['requests']:,} requests ok: {verdict['verdict']}. "
         f"Machine busy: {window.machine_busy:.0%}"
     )
+    return verdict["verdict"] == "pass"
 
 
 def timing(_):
