@@ -121,17 +121,21 @@ def late_read(clock_step=0):
     ):
         arrivals_module.ask_for_stamps(ours)
         read = arrivals_module.stamped_reader(ours, memoryview(bytearray(8)))
-        # The kernel takes a moment to start stamping, and until then stamps the read.
-        for _ in range(20):
+
+        def read_late(step):
             sent = time.monotonic()
             theirs.sendall(b"x")
             gevent.sleep(0.25)
-            began, stepped = time.monotonic(), lambda now=time.time: now() + clock_step
-            with patch.object(time, "time", stepped):
-                _, told = read()
-            if clock_step or told < began:
+            began = time.monotonic()
+            with patch.object(time, "time", lambda now=time.time: now() + step):
+                return sent, read()[1], began
+
+        # The kernel takes a moment to start stamping, and a step tests nothing until it has.
+        for _ in range(20):
+            sent, told, began = read_late(0)
+            if told < began:
                 break
-        return sent, told, began
+        return read_late(clock_step) if clock_step else (sent, told, began)
 
 
 def abandon_twice(traffic):
