@@ -1,7 +1,8 @@
 """Reads that say when their bytes arrived, which lets the event loop gather them.
 
 Waking costs more than checking a chunk. Linux stamps each packet as it comes in, so the loop can
-pause between turns without bending any latency.
+pause between turns and still time each read truly. Only reads are stamped: a wait to connect or
+to send may last up to GATHER longer, and that counts towards the time to the first token.
 """
 
 import socket
