@@ -11,7 +11,10 @@ from bench.bugs.environments import RELEASES, environment
 from chaos.standin.releases import NEWEST
 
 TARGET_SECONDS = 120
-_THREADS = runs.Soak("threads", ("--workloads", "threads", "--duration", "20s", "--faults", "none"))
+_THREADS = runs.Soak(
+    "threads",
+    ("--workloads", "threads", "--duration", "10s", "--stall-timeout", "8s", "--faults", "none"),
+)
 # A set-up of the server that spoils every streamed Response, so it has a run of its own.
 _PARSER_CONTEXT = runs.Soak(
     "parser-context",
@@ -19,11 +22,13 @@ _PARSER_CONTEXT = runs.Soak(
     variables=(("VLLM_USE_EXPERIMENTAL_PARSER_CONTEXT", "1"),),
 )
 # Unplanned downtime comes out of a run's duration, and 0.10.2 has much of it.
-_DURATIONS = {"0.35.0": "2m", "0.10.2": "5m", "0.5.4": "2m"}
+_DURATIONS = {"0.35.0": "2m", "0.10.2": "4m", "0.5.4": "2m"}
 
 
 def soaks_of(version, duration):
-    stock = runs.Soak("release", ("release", "--duration", duration or _DURATIONS.get(version)))
+    words = ("release", "--duration", duration or _DURATIONS.get(version))
+    # The probe's faults take three more restarts, and only the newest has a defect that needs them.
+    stock = runs.Soak("release", words if version == NEWEST else (*words, "--no-probe"))
     wanted = {defect.soak for defect in DEFECTS if defect.release == version}
     return [soak for soak in (stock, _THREADS, _PARSER_CONTEXT) if soak.name in wanted]
 

@@ -76,7 +76,7 @@ def target(release, python, serve_options=()):
     if not release.has_old_engine:
         return ["--vllm-python", python, "--", "vllm", "serve", *serve_options], dict(os.environ)
     serve, env = server(release, python, serve_options)
-    return ["--no-probe", "--", *serve], env
+    return ["--", *serve], env
 
 
 def server(release, python, serve_options=()):

@@ -14,11 +14,14 @@ from chaos.standin.releases import NEWEST
 
 CONFIGURATIONS = {
     "tiny-cache": "--num-gpu-blocks-override 160",
-    "multiprocess": "--distributed-executor-backend mp --max-num-batched-tokens 256",
+    "multiprocess-reasoning": (
+        "--distributed-executor-backend mp --max-num-batched-tokens 256 --reasoning-parser olmo3"
+    ),
     "api-servers": "--api-server-count 2",
-    "reasoning": "--reasoning-parser olmo3",
-    "other-parser": "--tool-call-parser llama3_json --no-async-scheduling --max-num-seqs 16",
-    "guidance": "--structured-outputs-config.backend guidance --scheduling-policy priority",
+    "other-parsers": (
+        "--tool-call-parser llama3_json --structured-outputs-config.backend guidance "
+        "--no-async-scheduling --scheduling-policy priority"
+    ),
 }
 # It is then full early, evicts all the time, and hides no leak in the engine.
 _SMALL_GRAMMAR_CACHE = (("VLLM_XGRAMMAR_CACHE_MB", "16"),)
@@ -28,7 +31,7 @@ def soak_for(name, duration):
     """`release` with the faults that leave the server running, since a restart hides leaks."""
     faults = [choice.name for choice in load_scenario("release").faults]
     gentle = [fault for fault in faults if not getattr(FAULTS[fault], "lethal", False)]
-    if name != "multiprocess":
+    if "multiprocess" not in name:
         gentle.remove("freeze-worker")
     words = ("release", "--duration", duration, "--faults", ",".join(gentle))
     return runs.Soak(name, words, tuple(CONFIGURATIONS[name].split()), _SMALL_GRAMMAR_CACHE)
@@ -37,7 +40,7 @@ def soak_for(name, duration):
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench.bugs.hunt", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="CONFIGURATION", help=", ".join(CONFIGURATIONS))
-    parser.add_argument("--duration", default="10m", help="of each")
+    parser.add_argument("--duration", default="15m", help="of each")
     parser.add_argument("--first-seed", type=int, default=11, help="each has the next")
     parser.add_argument("--out", type=Path, default=Path("runs/hunt"))
     given = parser.parse_args()

@@ -32,8 +32,9 @@ class LoggedErrors(Check):
         unnamed = "a CancelledError" if incident.kind == "cancelled_error" else "a traceback"
         what = f"{cause.type}: {cause.message}".rstrip(": ") if cause else unnamed
         place = f" (at {cause.frame})" if cause and cause.frame else ""
+        needs_no_fault = incident.signature in self.findings
         self.report(
-            provoked_by(incident.signature, fault.fault if fault else None),
+            provoked_by(incident.signature, fault.fault if fault and not needs_no_fault else None),
             _SEVERITIES[incident.kind],
             f"The server logged {shorten(what.splitlines()[0], 200)}{place}",
             evidence=[incident.excerpt],

@@ -142,7 +142,9 @@ class Settler:
             symptom = self.stalls.judge(attempt, symptom)
         nearby = self._history.fault_at(attempt.ended, since=attempt.started)
         fault = attempt.socket_fault or (nearby.fault if nearby else None)
-        if symptom.outcome == "failed" and not symptom.is_self_made:
+        # What has come about with no fault was not provoked by one that happens to be active.
+        needs_no_fault = symptom.is_self_made or symptom.name in self._evidence_given
+        if symptom.outcome == "failed" and not needs_no_fault:
             return symptom._replace(name=provoked_by(symptom.name, fault))
         return symptom
 

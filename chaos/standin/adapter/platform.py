@@ -33,6 +33,14 @@ class StandinPlatform(Platform):  # type: ignore[misc]
             vllm_config.cache_config.block_size = _BLOCK_SIZE
 
     @classmethod
+    def pre_register_and_update(cls, parser: Any = None) -> None:
+        if nearest(__version__) == "0.10.2":
+            from vllm.model_executor.models import registry
+
+            # It spends 10 s of each start on a process that only keeps CUDA out of this one.
+            registry._run_in_subprocess = lambda inspect_model: inspect_model()
+
+    @classmethod
     def supports_v1(cls, model_config: Any) -> bool:
         """Asked by the releases that also have the old engine."""
         return True
