@@ -151,12 +151,12 @@ class Exchange:
             raise _Over("oversized")
 
     def _time_left(self) -> float:
-        has_tokens = bool(self.response.reader.token_times)
-        limit = self._deadlines.stall if has_tokens else self._deadlines.first_token
+        is_flowing = not self.response.reader.awaits_first_token
+        limit = self._deadlines.stall if is_flowing else self._deadlines.first_token
         since = max(self._listening_since, self.last_progress)
         left = since + limit + sum(self._lag.blocks_since(since)) - time.monotonic()
         if left <= 0:
-            raise _Over("stalled" if has_tokens else "no-first-token", f"waited {limit:g} s")
+            raise _Over("stalled" if is_flowing else "no-first-token", f"waited {limit:g} s")
         return left
 
     def _sip(self, wait: float) -> None:

@@ -57,6 +57,11 @@ class Reader:
     def in_tool_call(self) -> bool:
         return False
 
+    @property
+    def awaits_first_token(self) -> bool:
+        """Nothing that was asked for is under way, so the server may have it in a queue."""
+        return not self.token_times
+
     def answer(self) -> Answer:
         """What has arrived so far."""
         return Answer()

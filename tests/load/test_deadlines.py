@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.load.peer import ENDING, HEAD, TOKEN, ask, chunk, plan_for, serving, symptoms
+from tests.load.peer import ENDING, HEAD, TOKEN, ask, chunk, event, plan_for, serving, symptoms
 
 SHORT = 0.1
 NO_TOKEN, STALL = "stall:no-first-token:completions", "stall:mid-stream:completions"
@@ -121,3 +121,15 @@ def test_our_own_lack_of_files_is_not_the_network(driver):
         assert symptoms(driver.run(plan_for(peer.url), [ask()])) == ["ok"]
         result = driver.run_without_files(plan_for(peer.url), [ask()])
     assert symptoms(result) == ["tester-out-of-files"]
+
+
+def test_a_choice_that_has_not_begun_waits_for_a_first_token(driver):
+    def end_one_of_two(peer):
+        line = peer.accept()
+        line.answer(HEAD + TOKEN + chunk(event("stop")))
+        line.ending()
+
+    with serving(end_one_of_two) as peer:
+        plan = plan_for(peer.url, timeouts={"stall": 0.5, "first_token": 1})
+        [attempt] = driver.run(plan, [ask(n=2)])[0].attempts
+    assert (attempt.end, attempt.detail) == ("no-first-token", "waited 1 s")
