@@ -106,6 +106,10 @@ class History:
             return None
         return next((w.fired for w in reversed(self.fault_windows) if w.covers(at, since)), None)
 
+    def excuses_at(self, at: float) -> set[events.Harm]:
+        """Of every fault whose effects could show then, since one may follow on another's heels."""
+        return {harm for w in self.fault_windows if w.covers(at) for harm in w.fired.excuses}
+
     def outage_at(self, at: float, lead: float = AFTERGLOW) -> Outage | None:
         """A server falls before the first sign of it: `lead` says by how long."""
         for outage in reversed(self.outages):

@@ -23,7 +23,7 @@ class LoggedErrors(Check):
         incident, cause = event.incident, event.incident.root_cause
         fault = self.history.fault_at(event.at)
         # A fault that only holds the server up excuses no exception.
-        breaks_requests = fault is not None and bool({"error", "cut"} & set(fault.excuses))
+        breaks_requests = bool({"error", "cut"} & self.history.excuses_at(event.at))
         expected = is_injected(incident) or breaks_requests
         fallout = incident.aftermath or self.history.outage_at(event.at) is not None
         harmless = incident.warning or incident.handled

@@ -186,3 +186,9 @@ def test_long_unplanned_downtime_spoils_a_pass_and_injected_downtime_does_not():
     waived = Story(waivers=[Waiver("engine_death:*", "Known.")]).busy().sign(200, "exit").back(800)
     assert waived.end().verdict == "inconclusive"
     assert Story().busy().kill(200, back_at=800).end().verdict == "pass"
+
+
+def test_an_exception_is_excused_though_a_harmless_fault_came_since():
+    story = Story().fire(200, name="cutter", lethal=False, excuses=["cut"]).heal(201, name="cutter")
+    story.fire(201.1, number=2, name="nudge", lethal=False, excuses=[]).heal(201.2, 2, "nudge")
+    assert found(story.tell(Logged(202, incident("exception", 202))).end()) == {}
