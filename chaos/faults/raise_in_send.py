@@ -11,4 +11,4 @@ class RaiseInSend(VictimFault):
         exception: ExceptionName = "OSError"
 
     async def hit(self, line: Line, marker: str) -> None:
-        await line.ask(self.name, marker=marker, exception=self.options.exception)
+        await line.ask(RaiseInSend.name, marker=marker, exception=self.options.exception)

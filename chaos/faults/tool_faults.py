@@ -16,6 +16,7 @@ from chaos.toolserver.messages import LONGEST_ORDER, Act, Order
 # How long a fault waits for a call to strike.
 PATIENCE = 30.0
 _POLL = 0.1
+NO_TOOL_SERVER = "It needs the mcp workload, with a launched `vllm serve` or with --tool-server."
 
 
 class ToolFault(ScheduledFault):
@@ -34,7 +35,7 @@ class ToolFault(ScheduledFault):
 
     def why_unavailable(self, reach: Reach) -> str | None:
         if reach.find(ToolServer) is None:
-            return "It needs the mcp workload, with a launched `vllm serve` or with --tool-server."
+            return NO_TOOL_SERVER
         return None
 
     def delay(self) -> float:

@@ -10,7 +10,7 @@ from chaos.events import VictimFate
 from chaos.faults.base import MissedError
 from chaos.faults.probed import ProbeFault
 from chaos.faults.reach import Reach
-from chaos.target.api import Reply
+from chaos.target.api import Reply, ServerApi
 from chaos.target.fit import choose_model
 from chaos.target.probe import Line, ProbeError
 
@@ -39,6 +39,10 @@ class VictimFault(ProbeFault):
     role = "api"
     disruptive = False
     streamed = True
+
+    async def ask(self, api: ServerApi, marker: str, tokens: int) -> Reply:
+        """Sends the victim. The probe knows it by its header, and the engine by its id."""
+        return await api.long_answer(tokens, self.streamed, True, {"X-Request-Id": marker})
 
     async def hit(self, line: Line, marker: str) -> None:
         """The order has the fault's name, unless this is overridden."""
@@ -69,9 +73,7 @@ class VictimFault(ProbeFault):
         return f"a {kind} request of its own, which got: {outcome.client_got or 'nothing'}"
 
     async def _send(self, reach: Reach) -> None:
-        self._reply = await reach.api.long_answer(
-            self._budget, self.streamed, direct=True, headers={"X-Request-Id": self._marker}
-        )
+        self._reply = await self.ask(reach.api, self._marker, self._budget)
 
     async def _look(self) -> Sighting:
         seen = Sighting()

@@ -55,7 +55,8 @@ class ResponsesReader(Reader):
         return Answer(
             [Choice(text, reasoning, calls, reason, self._tokens.copy())],
             Usage(counts.input_tokens, counts.output_tokens) if counts else None,
-            sum(item.type in _BUILTIN_CALLS for item in items),
+            # For gpt-oss, the final response lists a call to Python as reasoning.
+            max(map(_builtin_calls, (items, self._tracker.items()))),
         )
 
     def _take_done_marker(self) -> None:
@@ -181,6 +182,10 @@ class ResponsesReader(Reader):
 
 def _text(items: list[Item], kind: str) -> str:
     return "".join(item.body() for item in items if item.type == kind)
+
+
+def _builtin_calls(items: list[Item]) -> int:
+    return sum(item.type in _BUILTIN_CALLS for item in items)
 
 
 def _calls(items: list[Item]) -> list[ToolCall]:

@@ -178,3 +178,11 @@ FAILURE = {"code": "server_error", "message": "no"}
 def test_failure_is_an_error_and_no_violation(last):
     reader = read(RESPONSES, STREAM, *events()[:8], last | {"sequence_number": 8})
     assert (reader.error, found(reader)) == (ServerError(None, "server_error", "no"), [])
+
+
+def test_a_builtin_call_counts_though_only_the_stream_shows_it():
+    call = {"type": "code_interpreter_call", "id": "p"}
+    steps = [event(f"output_item.{step}", 3, item=call) for step in ("added", "done")]
+    stream = [*list(EVENTS.values())[:-1], *steps, EVENTS["end"]]
+    reader = read(RESPONSES, STREAM | BODY, *stream)
+    assert (found(reader), reader.answer().builtin_calls) == ([], 1)
