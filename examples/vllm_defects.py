@@ -1,0 +1,130 @@
+"""Reproducers for docs/vllm-defects.md, with no part of the tester in them.
+
+Usage: python examples/vllm_defects.py URL [NAME...]
+
+The server is `vllm-chaos standin`, with its default model. Exit status: 1 if any defect shows.
+"""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from http.client import HTTPConnection, IncompleteRead
+from urllib.parse import urlsplit
+
+CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
+CLOCK = {"type": "function", "function": {"name": "get_time", "parameters": {"type": "object"}}}
+
+
+def post(url, path, **body):
+    """The status, or "cut", and the reply's JSON: one document, or a stream's events."""
+    with closing(HTTPConnection(urlsplit(url).netloc, timeout=120)) as connection:
+        connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
+        response = connection.getresponse()
+        try:
+            data = response.read()
+        except IncompleteRead:
+            return "cut", []
+    events = [line[6:] for line in data.split(b"\n") if line.startswith(b"data: {")]
+    return response.status, [json.loads(document) for document in events or [data]]
+
+
+def chat(url, text, **body):
+    """The messages of a whole answer, or the deltas of a streamed one."""
+    _, documents = post(url, CHAT, messages=[{"role": "user", "content": text}], **body)
+    choices = [choice for document in documents for choice in document["choices"]]
+    return [choice.get("delta") or choice.get("message") or {} for choice in choices]
+
+
+def joined(messages, field):
+    return "".join(message.get(field) or "" for message in messages).strip()
+
+
+def stream_differs(url, text, field, **body):
+    whole, streamed = (chat(url, text, stream=stream, **body) for stream in (False, True))
+    if joined(whole, field) != joined(streamed, field):
+        return f"{joined(whole, field)!r} is streamed as {joined(streamed, field)!r}"
+    return None
+
+
+def arguments_first(url):
+    """The stand-in puts `arguments` before `name` in one call of fifty."""
+    for seed in range(400):
+        deltas = chat(url, "Time?", tools=[CLOCK], seed=seed, temperature=1, stream=True)
+        calls = [call["function"] for delta in deltas for call in delta.get("tool_calls") or ()]
+        if '"name"' in (arguments := joined(calls, "arguments")):
+            return f"seed {seed} gives the arguments {arguments!r}"
+    return None
+
+
+def held_back_end(url):
+    """Some seeds call the tool and write no text."""
+    ask = partial(stream_differs, url, "Repeat this word: forest<", "content", tools=[CLOCK])
+    found = (ask(seed=seed, temperature=1) for seed in range(60))
+    return next((told for told in found if told and "forest<" in told), None)
+
+
+def repeated_prompt(url):
+    """The tokens spell "Hello " and the first two bytes of a four-byte character."""
+    _, [reply] = post(url, COMPLETIONS, prompt=[19556, 216, 23159], max_tokens=8, temperature=0)
+    text = reply["choices"][0]["text"]
+    return f"the answer is {text!r}" if "Hello" in text else None
+
+
+def lost_prompt_logprobs(url):
+    """The choices of a long prompt begin in different steps, and a busy server merges those."""
+
+    def has_nulls(number):
+        body = {"prompt": f"{number}" + " the" * 700, "max_tokens": 8, "n": 8, "temperature": 1}
+        _, events = post(url, COMPLETIONS, echo=True, logprobs=1, stream=True, **body)
+        scores = [(c["logprobs"] or {}) for event in events for c in event.get("choices", ())]
+        return any(score.get("token_logprobs", []).count(None) > 1 for score in scores)
+
+    with ThreadPoolExecutor(4) as pool:
+        hits = sum(pool.map(has_nulls, range(8)))
+    return f"{hits} of 8 answers have a choice with no prompt logprobs" if hits else None
+
+
+def invalid(path, wrong_status, url, **fields):
+    body = {"input": "Hi", "stream": True} if path == RESPONSES else {"prompt": "Hi"}
+    status, _ = post(url, path, **body, **fields)
+    return f"{json.dumps(fields)} gets: {status}" if status == wrong_status else None
+
+
+gets_500, is_cut = partial(invalid, COMPLETIONS, 500), partial(invalid, RESPONSES, "cut")
+DEFECTS = {
+    "arguments-first": arguments_first,
+    "held-back-end": held_back_end,
+    "repeated-prompt": repeated_prompt,
+    "lost-prompt-logprobs": lost_prompt_logprobs,
+    "huge-top-k": partial(gets_500, top_k=2**70),
+    "surrogate-stop": partial(gets_500, stop="\ud800"),
+    "surrogate-bad-word": partial(gets_500, bad_words=["\ud800"]),
+    "surrogate-request-id": partial(gets_500, request_id="\ud800"),
+    "endless-grammar": partial(gets_500, structured_outputs={"grammar": "root ::= root"}),
+    "endless-schema": partial(gets_500, structured_outputs={"json": {"$ref": "#"}}),
+    "impossible-regex": partial(gets_500, structured_outputs={"regex": r"[^\s\S]"}),
+    "late-logprobs-check": partial(
+        is_cut, top_logprobs=21, include=["message.output_text.logprobs"]
+    ),
+    "late-bias-check": partial(is_cut, logit_bias={"99999999": 1}),
+}
+# These need `--reasoning-parser olmo3`.
+OF_REASONING = {
+    "answer-after-reasoning": lambda url: stream_differs(
+        url, "Tell me a story.", "content", temperature=0, max_tokens=200, stream_interval=9
+    ),
+}
+
+if __name__ == "__main__":
+    known = DEFECTS | OF_REASONING
+    if len(sys.argv) < 2 or set(sys.argv[2:]) - set(known):
+        print(__doc__, f"Names: {', '.join(known)}", sep="\n", file=sys.stderr)
+        sys.exit(2)
+    shown = False
+    for name in sys.argv[2:] or DEFECTS:
+        told = known[name](sys.argv[1])
+        print(f"{name}: {told or 'does not show'}", flush=True)
+        shown |= told is not None
+    sys.exit(shown)
