@@ -86,6 +86,12 @@ def lost_prompt_logprobs(url):
     return f"{hits} of 8 answers have a choice with no prompt logprobs" if hits else None
 
 
+def single_call_refused(url):
+    body = {"messages": [{"role": "user", "content": "Time?"}], "tools": [CLOCK]}
+    status, [reply] = post(url, CHAT, **body, parallel_tool_calls=False)
+    return f"it gets {status}: {reply['error']['message']}" if status != 200 else None
+
+
 def invalid(path, wrong_status, url, **fields):
     body = {"input": "Hi", "stream": True} if path == RESPONSES else {"prompt": "Hi"}
     status, _ = post(url, path, **body, **fields)
@@ -108,17 +114,26 @@ DEFECTS = {
     "late-logprobs-check": partial(
         is_cut, top_logprobs=21, include=["message.output_text.logprobs"]
     ),
+    "surrogate-user": partial(is_cut, user="\ud800"),
     "late-bias-check": partial(is_cut, logit_bias={"99999999": 1}),
 }
-# These need `--reasoning-parser olmo3`.
-OF_REASONING = {
-    "answer-after-reasoning": lambda url: stream_differs(
-        url, "Tell me a story.", "content", temperature=0, max_tokens=200, stream_interval=9
+# Each of these needs an option of the server, which the docs give.
+WITH_OPTIONS = {
+    "answer-after-reasoning": partial(
+        stream_differs, text="Tell me a story.", field="content", temperature=0, stream_interval=9
     ),
+    "swallowed-json": partial(
+        stream_differs,
+        text="Hi",
+        field="content",
+        temperature=0,
+        response_format={"type": "json_object"},
+    ),
+    "single-call-refused": single_call_refused,
 }
 
 if __name__ == "__main__":
-    known = DEFECTS | OF_REASONING
+    known = DEFECTS | WITH_OPTIONS
     if len(sys.argv) < 2 or set(sys.argv[2:]) - set(known):
         print(__doc__, f"Names: {', '.join(known)}", sep="\n", file=sys.stderr)
         sys.exit(2)
