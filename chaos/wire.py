@@ -75,6 +75,7 @@ class Attempt(Struct, omit_defaults=True):
     error: ServerError | None = None
     violations: list[Violation] = []
     chunks: int = 0
+    has_several_choices: bool = False
     socket_fault: str | None = None
     invites_refusal: bool = False
     is_invalid: bool = False

@@ -76,6 +76,9 @@ class StallJudge:
     def _had_to_wait(self, attempt: Attempt) -> bool:
         since, until = attempt.last_progress, attempt.ended
         samples = [sample for sample in self._samples if since - 2 * _SLACK <= sample.at <= until]
+        # Some servers start all choices together, so smaller requests pass one that lacks room.
+        if not samples and attempt.has_several_choices and attempt.end == "no-first-token":
+            return True
         preemptions = {sample.preemptions for sample in samples} - {None}
         # A queue delays a first token. A stream that runs goes back to it only by preemption.
         if preemptions and attempt.end == "stalled":

@@ -110,5 +110,5 @@ def _of_invalid(attempt: Attempt, name: str, effect: str, said: str, harm: Harm)
     """A field that goes unchecked is one cause, on whichever API and however the error comes."""
     if attempt.edge:
         name = f"{attempt.edge.partition('=')[0]}:{effect}"
-    summary = f"{attempt.edge or 'Invalid input'} should get a 4xx, but {said}"
+    summary = f"{attempt.edge or 'Invalid input'} should get a 4xx or an answer, but {said}"
     return Symptom("failed", f"invalid-input:{name}", summary, harm, "warning", is_self_made=True)

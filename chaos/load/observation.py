@@ -47,6 +47,7 @@ def observe(
         and replace(error, type=printable(error.type), message=printable(error.message)),
         violations=[replace(found, evidence=printable(found.evidence)) for found in violations],
         chunks=reader.chunks,
+        has_several_choices=reader.choices_asked > 1,
         socket_fault=struck_by.fault if struck_by else None,
         invites_refusal=request.invites_refusal,
         is_invalid=request.is_invalid,

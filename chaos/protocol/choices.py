@@ -51,6 +51,8 @@ class ChoicesReader(Reader, ABC):
         self._exact_logprobs = traits.exact_logprobs
         self._drafts: dict[int, Draft] = {}
         self._usage: Counts | None = None
+        self._has_running_usage = False
+        self.choices_asked = asked.choices or 1
 
     @abstractmethod
     def _take_content(self, draft: Draft, part: Part) -> int:
@@ -152,7 +154,10 @@ class ChoicesReader(Reader, ABC):
     def _take_usage(self, usage: Counts, parts: list[Part]) -> None:
         generated = usage.completion_tokens
         check_sum(self._flags, usage.prompt_tokens, generated, usage.total_tokens)
-        if self._streamed and self._asked.running_usage and len(parts) == 1:
+        may_be_running = self._streamed and self._asked.running_usage and len(parts) == 1
+        # A server that does not know the option may still put usage on a choice's last chunk.
+        self._has_running_usage |= may_be_running and not parts[0].finish_reason
+        if may_be_running and self._has_running_usage:
             # Running usage counts one choice alone.
             if draft := self._drafts.get(parts[0].index):
                 if 0 <= generated < draft.counted:

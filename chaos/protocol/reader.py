@@ -36,6 +36,7 @@ class Reader:
         self._flags = Flags()
         self.violations = self._flags.violations
         self.chunks = 0
+        self.choices_asked = 1
         self.token_times: list[float] = []
         self.error: ServerError | None = None
         self.done = False

@@ -45,3 +45,10 @@ def test_tokens_for_our_other_requests_show_that_the_server_is_not_frozen():
     for second in range(200, 231):
         story.requests(last_progress=second)
     assert story.requests(attempt(230, "stalled", last_progress=200)).settle(240) == {BUSY: 1}
+
+
+@pytest.mark.parametrize("has_several", [False, True])
+def test_with_no_gauges_only_a_request_for_several_choices_may_be_passed(has_several):
+    waiting = attempt(320, "no-first-token", last_progress=200, has_several_choices=has_several)
+    outcomes = Story().requests(attempt(215, started=210), waiting).settle(330)
+    assert (BUSY if has_several else ("failed", "stall:no-first-token:chat")) in outcomes

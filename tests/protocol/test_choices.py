@@ -49,7 +49,7 @@ BROKEN = [
     (
         "usage/missing",
         RUNNING | {"n": 2},
-        [counting(END, 1), counting(chunk("b", "stop", index=1), 1), DONE],
+        [counting(A, 1), counting(END, 2), counting(chunk("b", "stop", index=1), 1), DONE],
     ),
 ]
 
@@ -142,3 +142,8 @@ def test_each_prompt_has_its_own_choices(prompt, choices):
     body = STREAM | {"prompt": prompt, "n": 2}
     assert found(read(COMPLETIONS, body, *events[:-1], DONE)) == []
     assert found(read(COMPLETIONS, body, *events, DONE)) == ["choice-index/out-of-range"]
+
+
+def test_usage_on_each_last_chunk_is_final_where_running_usage_is_ignored():
+    stream = [A, counting(END, 2), counting(chunk("b", "stop", index=1), 1), DONE]
+    assert found(read(CHAT, RUNNING | {"n": 2}, *stream)) == []
