@@ -22,7 +22,6 @@ class Defect:
         return [found for found in self.shown_by(findings) if re.search(self.telling, found.text)]
 
 
-_BAD_ARGUMENTS = "tool-calls:arguments-not-json-under-auto:*"
 DEFECTS = [
     Defect(
         "0.35.0", "EngineCore outlives the API server", "aftermath:orphans@kill-api", "EngineCore"
@@ -36,7 +35,10 @@ DEFECTS = [
     ),
     Defect("0.35.0", "A token-id prompt is repeated", "text-leak:*after-token-ids:*", "POST"),
     Defect(
-        "0.35.0", "Hermes: `arguments` before `name`", _BAD_ARGUMENTS, r'\},\s*"name":.*are not'
+        "0.35.0",
+        "Hermes: `arguments` before `name`",
+        "tool-calls:arguments-not-json-under-auto:*",
+        r'\},\s*"name":.*are not',
     ),
     Defect(
         "0.35.0", "Hermes: text that ends in `<`", "twins:stream-text-end-lost-with-tools:*", "<"
@@ -59,7 +61,12 @@ DEFECTS = [
     Defect(
         "0.10.2", "Hermes: logprobs", "logprobs:fewer-than-usage-with-tools:*", "logprobs where"
     ),
-    Defect("0.10.2", "Hermes: a number last", _BAD_ARGUMENTS, r"(\d|: ?)(\\n| )*', are not JSON"),
+    Defect(
+        "0.10.2",
+        "Hermes: a number last",
+        "tool-calls:arguments-[nb]*-under-auto:*",
+        r"of 'add_numbers', '(?!.*name)",
+    ),
     Defect("0.10.2", "Hermes: no arguments", "tool-calls:arguments-empty-under-auto:*", "get_time"),
     Defect(
         "0.5.4", "A streamed `echo` is cut", "requests:connection-cut:completions*", '"echo": true'

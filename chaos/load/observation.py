@@ -27,9 +27,11 @@ def observe(
     error, violations = response.error, list(reader.violations)
     arrived = reader.answer()
     violations[:0] = contamination(arrived, encoded)
-    answer = arrived if is_whole and not error and not violations else None
+    # A wrong count leaves the answer readable, and the workload may know where it comes from.
+    is_readable = all(violation.check == "usage" for violation in violations)
+    answer = arrived if is_whole and not error and is_readable else None
     if answer and request.verify:
-        violations += request.verify(answer)
+        violations[:0] = request.verify(answer)
     if violations:
         answer = None
     struck_by = exchange.struck_by

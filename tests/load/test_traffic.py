@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from chaos.protocol import Violation
 from chaos.scenario import WorkloadChoice
 from chaos.wire import SocketPlan
 from tests.load.peer import ENDING, HEAD, TOKEN, ask, plan_for, serving, symptoms
@@ -125,3 +126,14 @@ def test_an_edge_that_the_server_failed_on_rests_and_the_others_go_on(driver):
         result = driver.run(plan_for(peer.url), edges, sessions=2)
     assert peer.result == [1, 2, 1, 3]
     assert symptoms(result) == ["invited", "invalid-input:top_k:server-error", "invited", "invited"]
+
+
+def knows_why(_):
+    return [Violation("twins", "reused-id-text-start-added", "It starts with another's token.")]
+
+
+def test_a_workloads_own_check_names_an_answer_whose_count_is_wrong(driver):
+    request = replace(ask(stream_options={"include_usage": True}), verify=knows_why)
+    with serving(lambda peer: peer.accept().answer()) as peer:
+        [attempt] = driver.run(plan_for(peer.url), [request])[0].attempts
+    assert [violation.check for violation in attempt.violations] == ["twins", "usage"]
