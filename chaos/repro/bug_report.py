@@ -57,9 +57,11 @@ def _environment(bundle: Bundle) -> Iterator[str]:
 
 
 def _server_command(bundle: Bundle) -> str:
-    words = bundle.environment.server_command
-    if bundle.environment.standin:
-        words = ["vllm-chaos", "standin", *words[2:]]
+    where = bundle.environment
+    words = where.server_command
+    if where.standin:
+        release = ["--vllm-python", where.vllm_python] if where.vllm_python else []
+        words = ["vllm-chaos", "standin", *words[2:], *release]
     if not words:
         return "Not recorded, since the server was already running. Add it here."
     return _block(shlex.join(word.replace("{port}", "8000") for word in words), "sh")

@@ -132,8 +132,12 @@ class _Job:
             server_version=course.server_version or bundle.environment.server_version,
         )
         if self._settings.command:
-            command = hide_keys(options.server_command)
-            environment = replace(environment, server_command=command, standin=options.standin)
+            environment = replace(
+                environment,
+                server_command=hide_keys(options.server_command),
+                standin=options.standin,
+                vllm_python=options.vllm_python,
+            )
         self.best = case
         self._bundle = replace(
             bundle,

@@ -30,13 +30,14 @@ class Firing(Struct):
 
 class Environment(Struct):
     tester_version: str
-    # The tester's, which are the server's too if it was launched.
+    # The tester's. The platform is the server's too if it was launched.
     python: str
     platform: str
     url: str
     server_version: str | None
     server_command: list[str]
     standin: bool = False
+    vllm_python: str | None = None
 
 
 class Replays(Struct):

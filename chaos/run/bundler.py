@@ -161,6 +161,7 @@ class Bundler:
                 load.server_version if load else None,
                 hide_keys(options.server_command),
                 options.standin,
+                options.vllm_python,
             ),
             requests=self._history.total(),
             profile=self._soak.profile or Profile(self._soak.api.model),

@@ -133,3 +133,12 @@ def test_hostile_text_stays_text(tmp_path):
     assert f"````text\n{evil[:7]}```\n" in report
     curl = next(line for line in report.splitlines() if line.startswith("curl "))
     assert shlex.split(curl)[-1] == made.flights[0].body
+
+
+def test_a_report_starts_the_release_that_had_the_defect():
+    made = bundle("done-marker:missing:completions", flight(1, TEXT))
+    where = made.environment
+    where.server_command, where.standin = ["vllm", "serve", "org/model"], True
+    assert "\nvllm-chaos standin org/model\n" in bug_report(made, "", has_script=False)
+    where.vllm_python = "/opt/old"
+    assert "standin org/model --vllm-python /opt/old\n" in bug_report(made, "", has_script=False)
