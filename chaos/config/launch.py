@@ -23,7 +23,8 @@ def launch_for(options: Options, env: Mapping[str, str]) -> Launch:
     command, caveat = list(options.server_command), None
     if options.standin:
         if command and [PurePath(command[0]).name, *command[1:2]] != ["vllm", "serve"]:
-            raise UsageError("With --standin, the command after -- must start with `vllm serve`.")
+            flag = "--vllm-python" if options.vllm_python else "--standin"
+            raise UsageError(f"With {flag}, the command after -- must start with `vllm serve`.")
         arguments, python = command[2:], find_python(options.vllm_python)
         version = standin_version(python)
         if not (options.url or address.option_values(arguments, "--port")):

@@ -26,8 +26,9 @@ def find_python(named: str | None) -> str:
     """What --vllm-python names. Links are kept, since they decide the virtual environment."""
     if named is None:
         return sys.executable
-    path = Path(named).expanduser()
-    found = shutil.which(path / "bin/python" if path.is_dir() else os.path.expanduser(named))  # noqa: PTH111
+    # Path would drop a leading `./`, and raise for `~nobody-here`.
+    path = os.path.expanduser(named)  # noqa: PTH111
+    found = shutil.which(Path(path, "bin/python") if Path(path).is_dir() else path)
     if not (named and found):
         raise UsageError(f"--vllm-python {named} is no program and no virtual environment.")
     return str(Path(found).absolute())
@@ -42,6 +43,8 @@ def vllm_version(python: str) -> str | None:
     try:
         said = subprocess.run(
             [python, "-c", _ASK],
+            # As at the launch, or a checkout of vLLM in the current directory would answer.
+            env=os.environ | {"PYTHONSAFEPATH": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_PATIENCE,

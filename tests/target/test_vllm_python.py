@@ -50,11 +50,23 @@ def test_what_cannot_work_is_refused_by_name(tmp_path):
         (tmp_path / "notes.txt", "notes.txt is no program"),
         (tmp_path, "no virtual environment"),
         ("", "is no program"),
+        ("~no-such-user/env", "env is no program"),
         (shutil.which("echo"), "not Python"),
         (environment_with("0.5.4", tmp_path / "old"), "0.5.4 has no platform plugins"),
     ]:
         with pytest.raises(UsageError, match=why):
             launch(named)
+    with pytest.raises(UsageError, match="With --vllm-python, the command"):
+        launch(tmp_path / "old", "python", "serve.py")
+
+
+def test_a_checkout_in_the_current_directory_is_not_taken_for_its_vllm(tmp_path, monkeypatch):
+    home = environment_with("0.10.2", tmp_path / "env")
+    (tmp_path / "vllm.egg-info").mkdir()
+    (tmp_path / "vllm.egg-info/PKG-INFO").write_text("Name: vllm\nVersion: 0.36.0.dev1\n")
+    monkeypatch.chdir(tmp_path)
+    command, _, caveat = launch(home)
+    assert ("--max-model-len" in command, caveat) == (False, None)
 
 
 def test_an_unknown_release_that_fails_is_not_blamed(tmp_path):
