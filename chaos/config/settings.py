@@ -92,7 +92,9 @@ def settings_from(
     if options.direct_url:
         endpoint = replace(endpoint, direct_url=address.base_url(options.direct_url))
     is_own = not is_built_in(name)
-    names_workloads = options.workloads is not None or (is_own and bool(written.workloads))
+    # A built-in mix makes do with what the server supports, but a lone workload is the whole test.
+    is_chosen = bool(written.workloads) if is_own else len(written.workloads) == 1
+    names_workloads = options.workloads is not None or is_chosen
     names_faults = options.faults is not None or is_own
     if earlier and earlier.load:
         names_workloads, names_faults = earlier.names("workload"), earlier.names("fault")

@@ -65,6 +65,11 @@ def test_defaults():
     assert settings(faults="none").scenario.faults == []
 
 
+def test_the_only_workload_of_a_built_in_scenario_must_do_its_job():
+    assert settings(scenario="cancel-scope").names_workloads
+    assert not settings(scenario="cancelled-error").names_workloads
+
+
 def test_locust_runs_its_own_mix_until_stopped_unless_a_scenario_is_named(mine):
     from_locust = {"from_locust": True, "locustfile_mix": {"completions": 1.0}}
     plain = settings(**from_locust).scenario
