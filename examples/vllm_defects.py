@@ -2,11 +2,13 @@
 
 Usage: python examples/vllm_defects.py URL [NAME...]
 
-The server is `vllm-chaos standin`, with its default model. Exit status: 1 if any defect shows.
+The server is `vllm-chaos standin`, with its default model.
+Exit status: 1 if any defect shows, 2 if a reproducer could not run.
 """
 
 import json
 import sys
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -139,7 +141,11 @@ if __name__ == "__main__":
         sys.exit(2)
     shown = False
     for name in sys.argv[2:] or DEFECTS:
-        told = known[name](sys.argv[1])
+        try:
+            told = known[name](sys.argv[1])
+        except Exception:  # Python would exit 1, which here means that a defect shows.
+            traceback.print_exc()
+            sys.exit(2)
         print(f"{name}: {told or 'does not show'}", flush=True)
         shown |= told is not None
     sys.exit(shown)
