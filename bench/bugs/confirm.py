@@ -74,17 +74,21 @@ def bundles_by_cause(folders):
 
 
 def suspects(bundle):
-    """The offender's session. For a death or a traceback, the last requests that went wrong."""
-    if sessions := {flight.session for flight in bundle.flights if flight.is_offender}:
-        return [flight for flight in bundle.flights if flight.session in sessions]
+    """The offender and its earlier turns. For a death or a traceback, what went wrong last."""
+    if offenders := [flight for flight in bundle.flights if flight.is_offender]:
+        sessions = {flight.session for flight in offenders if not flight.edge}
+        return [flight for flight in bundle.flights if flight.session in sessions] or offenders
     recent = [flight for flight in bundle.flights if end_of(flight) > -_SUSPECT_SECONDS]
-    wrong = [flight for flight in recent if flight.symptom not in _HARMLESS]
-    return [flight for flight in wrong if flight.edge or not bundle.is_lethal] or wrong
+    wrong = [flight for flight in recent if flight.symptom not in _HARMLESS and not flight.strike]
+    if bundle.is_lethal:
+        return [flight for flight in wrong if flight.edge] or wrong
+    ended = [flight for flight in wrong if flight.ended is not None]
+    return [replace(flight, started=0, ended=0) for flight in ended or wrong]
 
 
 def confirm(bundles, target, path):
     outcome = "no script"
-    for bundle in bundles[:3]:
+    for bundle in bundles[:2]:
         sign, flights = script.sign_for(bundle), suspects(bundle)
         if sign in (None, script.BY_FINGERPRINT) or not flights:
             continue

@@ -33,7 +33,9 @@ DEFECTS = [
         "task:non-streamed-not-aborted@cancel-request-task",
         "went on generating",
     ),
-    Defect("0.35.0", "A token-id prompt is repeated", "text-leak:*after-token-ids:*", "POST"),
+    Defect(
+        "0.35.0", "A token-id prompt is repeated", "text-leak:*after-token-ids:*", r'"prompt": \['
+    ),
     Defect(
         "0.35.0",
         "Hermes: `arguments` before `name`",
@@ -41,7 +43,10 @@ DEFECTS = [
         r'\},\s*"name":.*are not',
     ),
     Defect(
-        "0.35.0", "Hermes: text that ends in `<`", "twins:stream-text-end-lost-with-tools:*", "<"
+        "0.35.0",
+        "Hermes: text that ends in `<`",
+        "twins:stream-text-end-lost-with-tools:*",
+        r"<[^']*', then",
     ),
     Defect("0.35.0", "500 for a huge `top_k`", "invalid-input:top_k:*", r"top_k=\d{19}"),
     Defect("0.35.0", "500 for a lone surrogate in `stop`", "invalid-input:stop:*", r"\\ud[89a-f]"),

@@ -44,7 +44,7 @@ def environment(release, folder, keep):
     home = folder / release.version
     if release.version == "0.35.0" == standin_version(sys.executable):
         yield Path(sys.executable)
-    elif home.exists():
+    elif _is_installed(release, home):
         yield home / "bin/python"
     else:
         try:
@@ -59,9 +59,13 @@ def environment(release, folder, keep):
                 shutil.rmtree(home)
 
 
+def _is_installed(release, home):
+    return any(home.glob(f"lib/python*/site-packages/vllm-{release.version}.dist-info/RECORD"))
+
+
 def _build(release, home):
     print(f"Installing vLLM {release.version} in {home} (5 to 9 GB)", flush=True)
-    subprocess.run([*_UV, "venv", "--python", release.python, home], check=True)
+    subprocess.run([*_UV, "venv", "--allow-existing", "--python", release.python, home], check=True)
     overrides = home / "overrides.txt"
     overrides.write_text("".join(f'{name}; sys_platform == "never"\n' for name in _LEFT_OUT))
     words = ["--python", home / "bin/python", "--compile-bytecode", "--override", overrides]

@@ -7,7 +7,7 @@ from bisect import bisect_left
 from dataclasses import dataclass
 
 from bench.bugs.environments import target
-from chaos.events import DownSign, ServerUp, Tally
+from chaos.events import DownSign, RunEnded, ServerUp, Tally
 from chaos.run.journal import read_journal
 
 
@@ -31,7 +31,11 @@ class Found:
 
 
 def is_done(folder):
-    return (folder / "verdict.json").exists()
+    """One that was interrupted has a verdict too."""
+    if not (folder / "verdict.json").exists():
+        return False
+    ends = [e for e in read_journal(folder / "journal.sqlite") if isinstance(e, RunEnded)]
+    return bool(ends) and ends[-1].ending in ("completed", "gave-up")
 
 
 def run(soak, release, python, seed, folder):
@@ -47,7 +51,7 @@ def run(soak, release, python, seed, folder):
         env |= dict(soak.variables)
         subprocess.run(list(map(str, command)), env=env, stdout=file, stderr=file, check=False)
     if not is_done(folder):
-        sys.exit(f"It gave no verdict:\n{output.read_text(errors='replace')[-2000:]}")
+        sys.exit(f"It did not come to its end:\n{output.read_text(errors='replace')[-2000:]}")
 
 
 def findings(folder):
