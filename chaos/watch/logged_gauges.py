@@ -45,10 +45,14 @@ async def drop_and_read_the_log(
         return None
     dropped_at = clock.now()
     await anyio.sleep(_TIME_TO_ABORT)
+    most_generated = 0.0
     for _ in range(_LINES_FOR_PROOF):
         if (gauges := await _next_gauges(log)) is None:
             return None
+        most_generated += gauges.tokens_a_second * _LONGEST_INTERVAL
         if not gauges.running:
+            if most_generated >= tokens:  # It may have run to its end, and not been aborted.
+                return None
             return QuietPoint(clock.now(), "idle", clock.now() - dropped_at, drop=drop)
     assert gauges is not None
     waited, sample = clock.now() - dropped_at, ServerSample(clock.now(), running=gauges.running)

@@ -13,7 +13,7 @@ def line(second, running):
     ).encode()
 
 
-def proof(later, monkeypatch, first=b"", answer_takes=60):
+def proof(later, monkeypatch, first=b"", answer_takes=60, tokens=4096):
     """The server logs the `later` numbers of running requests, each when the last has been read."""
     monkeypatch.setattr(logged_gauges, "_BEFORE_THE_DROP", 0.01)
     monkeypatch.setattr(logged_gauges, "_TIME_TO_ABORT", 0)
@@ -29,7 +29,7 @@ def proof(later, monkeypatch, first=b"", answer_takes=60):
 
     monkeypatch.setattr(logged_gauges, "until", log_a_line)
     api = SimpleNamespace(long_answer=long_answer)
-    point = anyio.run(logged_gauges.drop_and_read_the_log, api, log, "stream", 4096)
+    point = anyio.run(logged_gauges.drop_and_read_the_log, api, log, "stream", tokens)
     return point and point.state
 
 
@@ -44,3 +44,7 @@ def test_two_lines_after_the_drop_prove_that_it_runs_on(monkeypatch, later, stat
 def test_a_log_without_gauges_or_an_answer_that_ended_proves_nothing(monkeypatch):
     assert proof([1, 1], monkeypatch, first=b"another server\n") is None
     assert proof([1, 1], monkeypatch, first=line(0, 9), answer_takes=0) is None
+
+
+def test_idleness_proves_nothing_once_the_whole_answer_could_have_been_made(monkeypatch):
+    assert proof([1, 0], monkeypatch, first=line(0, 9), tokens=1000) is None
