@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from chaos.errors import UsageError
 from chaos.toolserver.access import shared_token
 
-_INSTALL = "Install the `mcp` extra: pip install 'vllm-chaos[mcp]'."
+_INSTALL = "Install the `mcp` extra: pip install '.[mcp]' in a clone."
 
 
 def require_sdk() -> None:
