@@ -76,15 +76,6 @@ def standin_environment(env: Mapping[str, str] = os.environ) -> dict[str, str]:
     return full
 
 
-def why_unavailable(python: str = sys.executable) -> str | None:
-    """Why the stand-in can't run in that Python, or None if it can."""
-    try:
-        standin_version(python)
-    except UsageError as error:
-        return str(error)
-    return None
-
-
 def standin_version(python: str) -> str:
     """The version of that Python's vLLM. Raises UsageError if the stand-in can't run there."""
     try:

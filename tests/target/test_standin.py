@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from chaos.cli import standin as command
 from chaos.errors import UsageError
-from chaos.target.standin import DEFAULT_MODEL, standin_launch, why_unavailable
+from chaos.target.standin import DEFAULT_MODEL, standin_launch, standin_version
 
 
 def serve_args(*args):
@@ -83,6 +83,12 @@ def test_the_plugin_loads_alone_in_another_python_and_only_acts_when_switched_on
     assert load(env) == "vllm_chaos_standin.adapter.platform.StandinPlatform None None\n"
     del env["CHAOS_STANDIN"]
     assert load(env) == "None None None\n"
+
+
+def why_unavailable(python):
+    with pytest.raises(UsageError) as refusal:
+        standin_version(python)
+    return str(refusal.value)
 
 
 def test_a_python_without_vllm_is_told_of_the_alternatives(bare_python):
