@@ -88,5 +88,5 @@ def test_the_token_file_is_private_and_serves_only_this_host(tmp_path, monkeypat
 def test_a_missing_sdk_names_the_extra(monkeypatch):
     monkeypatch.setattr(serve, "version", Mock(side_effect=PackageNotFoundError))
 
-    with pytest.raises(UsageError, match=r"vllm-chaos\[mcp\]"):
+    with pytest.raises(UsageError, match=r"`mcp` extra: pip install .\.\[mcp\]"):
         serve.serve("127.0.0.1", 0)
