@@ -29,6 +29,13 @@ def _likely_fix(spelled: str) -> str:
     return 'Write it like "500ms", "90s", "1h30m" or "3d".'
 
 
+def format_latency(seconds: float) -> str:
+    """Three significant digits."""
+    if 0 < seconds < 0.9995:
+        return f"{seconds * 1000:.3g}ms"
+    return f"{seconds:.3g}s" if seconds < 99.95 else f"{seconds:.0f}s"
+
+
 def format_duration(seconds: float) -> str:
     """The two largest units of `seconds`."""
     if 0 < seconds < 0.9995:

@@ -27,8 +27,10 @@ def test_it_is_judged_as_it_was(stored, tmp_path):
     with started([*CLI, "report", "old", "--out", "run"], tmp_path) as run:
         run.finish()
     assert (run.status, run.verdict["verdict"]) == (1, stored["verdict"]), run.output
-    for key in ("totals", "faults", "workloads", "continuity", "first_token_seconds"):
+    for key in ("totals", "faults", "workloads", "continuity"):
         assert run.verdict[key].items() >= stored[key].items()
+    times = run.verdict["first_token_seconds"]
+    assert times == pytest.approx(stored["first_token_seconds"], abs=0.0001)
     for now, then in zip(run.verdict["findings"], stored["findings"], strict=True):
         keys = ("signature", "severity", "count", "evidence", "bundle")
         assert [now[key] for key in keys] == [then[key] for key in keys]

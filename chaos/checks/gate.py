@@ -1,10 +1,10 @@
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from chaos.checks.base import Check, provoked_by
 from chaos.checks.bottleneck import is_saturated
 from chaos.checks.history import History
-from chaos.durations import format_duration
+from chaos.durations import format_duration, format_latency
 from chaos.events import Event, RunEnded, ServerUp, Tally
 from chaos.histogram import BOUNDS, Histogram
 
@@ -35,7 +35,7 @@ class Gate(Check):
         if gate.cancelled_errors_per_million is not None and not history.sees_cancellations:
             yield "The gate limits CancelledErrors, but they were not observed. Pass --server-log."
         for key, limit, histogram in self._latencies():
-            if limit and not any(histogram.counts):
+            if limit and not histogram.samples:
                 when = "outside a fault while the tester kept up"
                 yield f"The gate limits {key}, but no stream was timed {when}."
             elif limit and self._exceeds(histogram, limit) is None:
@@ -64,12 +64,13 @@ class Gate(Check):
         ]
 
     def _exceeds(self, histogram: Histogram, limit: float) -> bool | None:
-        """None if the percentile lies in the bucket that the limit divides."""
-        counts = histogram.counts
-        rank = self.history.scenario.gate.percentile * sum(counts) / 100
-        if sum(counts[: bisect_right(BOUNDS, limit)]) >= rank:
-            return False
-        return True if sum(counts[: bisect_left(BOUNDS, limit) + 1]) < rank else None
+        """None if it was stored in format 1, and the limit divides the percentile's bucket."""
+        share = self.history.scenario.gate.percentile / 100
+        seconds = histogram.quantile(share) or 0.0
+        is_coarse = histogram.bounds is BOUNDS and limit not in BOUNDS
+        if is_coarse and bisect_left(BOUNDS, seconds) == bisect_left(BOUNDS, limit):
+            return None
+        return seconds > limit
 
     def _judge_latencies(self) -> None:
         percentile = self.history.scenario.gate.percentile
@@ -77,9 +78,9 @@ class Gate(Check):
             seconds = histogram.quantile(percentile / 100)
             if limit and seconds and self._exceeds(histogram, limit):
                 name = key.replace("_", "-")
-                was = f"The p{percentile:g} {name} time was {format_duration(seconds)}"
+                was = f"The p{percentile:g} {name} time was {format_latency(seconds)}"
                 self.report(
-                    f"gate:{name}", "error", f"{was}; the limit is {format_duration(limit)}."
+                    f"gate:{name}", "error", f"{was}; the limit is {format_latency(limit)}."
                 )
 
     def _judge_recovery(self, up: ServerUp) -> None:

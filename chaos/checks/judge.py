@@ -159,4 +159,4 @@ class Judge:
 
 def percentiles(histogram: Histogram) -> dict[str, float | None]:
     values = {f"p{percent}": histogram.quantile(percent / 100) for percent in (50, 95, 99)}
-    return {name: value and round(value, 4) for name, value in values.items()}
+    return {name: value and round(value, 7) for name, value in values.items()}

@@ -141,7 +141,7 @@ class Leaks(Check):
         if tally.at < self._latencies_since + window:
             return {}
         self._latencies_since = tally.at
-        full = [name for name, pool in pools.items() if sum(pool.counts) >= _FEWEST_LATENCIES]
+        full = [name for name, pool in pools.items() if pool.samples >= _FEWEST_LATENCIES]
         return {name: pools.pop(name) for name in full}
 
     def _fit(self) -> None:

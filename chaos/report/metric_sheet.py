@@ -1,7 +1,6 @@
 """Gathers samples into Prometheus families."""
 
 from collections.abc import Collection, Mapping
-from itertools import accumulate
 from typing import Any
 
 from prometheus_client.core import Metric
@@ -37,10 +36,10 @@ class Sheet:
         self, name: str, text: str, histogram: Histogram, bounds: Collection[float] = BOUNDS
     ) -> None:
         """`bounds` are some of those that every Histogram has."""
-        family, totals = self._family(name, text, "histogram"), list(accumulate(histogram.counts))
-        buckets = {str(float(b)): n for b, n in zip(BOUNDS, totals, strict=False) if b in bounds}
-        self._fill(family, "_bucket", buckets | {"+Inf": totals[-1]}, ("le",))
-        self._fill(family, "_count", totals[-1], ())
+        family, totals = self._family(name, text, "histogram"), histogram.at_most(bounds)
+        buckets = {str(float(bound)): total for bound, total in zip(bounds, totals, strict=True)}
+        self._fill(family, "_bucket", buckets | {"+Inf": histogram.samples}, ("le",))
+        self._fill(family, "_count", histogram.samples, ())
         self._fill(family, "_sum", histogram.seconds, ())
 
     def _family(self, name: str, text: str, kind: str) -> Metric:

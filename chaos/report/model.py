@@ -12,7 +12,7 @@ from chaos.durations import format_duration
 from chaos.events import RunStarted
 from chaos.report.commands import replay_command, soak_command
 from chaos.report.timeline import Timeline
-from chaos.report.words import clipped, counted, label_of, seconds_or_dash, strength_lines, utc
+from chaos.report.words import clipped, counted, label_of, latency_or_dash, strength_lines, utc
 
 MOST_FINDINGS, _MOST_DOUBTS = 300, 30
 # In characters. Escaping can make a text five times as long.
@@ -151,8 +151,8 @@ class Report:
             ("First token", verdict.first_token_seconds),
             ("Between tokens", verdict.inter_token_seconds),
         ):
-            median = f"p50 {seconds_or_dash(seconds['p50'])}"
-            figures.append((f"{name}, p99", seconds_or_dash(seconds["p99"]), median))
+            median = f"p50 {latency_or_dash(seconds['p50'])}"
+            figures.append((f"{name}, p99", latency_or_dash(seconds["p99"]), median))
         return figures
 
     @property

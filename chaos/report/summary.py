@@ -11,7 +11,7 @@ from chaos.checks.figures import RecoveryFigures
 from chaos.checks.logged_errors import NO_LOG
 from chaos.checks.trend_words import overview
 from chaos.checks.verdict import Verdict
-from chaos.durations import format_duration
+from chaos.durations import format_duration, format_latency
 from chaos.report.progress import plain_console
 from chaos.report.words import (
     STYLES,
@@ -68,9 +68,7 @@ def _figures(verdict: Verdict) -> Iterator[str]:
         ("First token", verdict.first_token_seconds),
         ("Between tokens", verdict.inter_token_seconds),
     ):
-        if known := [
-            f"{name} {format_duration(s)}" for name, s in seconds.items() if s is not None
-        ]:
+        if known := [f"{name} {format_latency(s)}" for name, s in seconds.items() if s is not None]:
             yield f"{label}: {', '.join(known)}"
     for label, counts in (("Workloads exercised", verdict.workloads), ("Faults", verdict.faults)):
         if counts:

@@ -7,7 +7,7 @@ from math import ceil
 from chaos.checks.base import Finding
 from chaos.checks.strength import Strength
 from chaos.checks.verdict import Totals
-from chaos.durations import format_duration
+from chaos.durations import format_duration, format_latency
 from chaos.events import OUTCOMES
 from chaos.text import printable, shorten
 
@@ -48,6 +48,10 @@ def utc(at: float) -> str:
 
 def seconds_or_dash(seconds: float | None) -> str:
     return "-" if seconds is None else format_duration(seconds)
+
+
+def latency_or_dash(seconds: float | None) -> str:
+    return "-" if seconds is None else format_latency(seconds)
 
 
 def strength_lines(strength: Strength) -> Iterator[str]:

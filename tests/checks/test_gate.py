@@ -7,7 +7,7 @@ from chaos.checks.allowances import apply_allowances, binomial_at_most
 from chaos.checks.base import Finding
 from chaos.checks.leaks import Leaks
 from chaos.durations import parse_duration
-from chaos.histogram import Histogram
+from chaos.histogram import BOUNDS, Histogram
 from chaos.protocol import Violation
 from chaos.scenario import Duration, Gate
 from tests.checks.story import Story, attempt, found, incident, refusal
@@ -79,12 +79,22 @@ def test_latency_leaves_out_what_a_fault_caused():
 
 
 @pytest.mark.parametrize(
+    ("limit", "result"), [("250ms", "pass"), ("215ms", "pass"), ("205ms", "fail"), ("1ms", "fail")]
+)
+def test_any_latency_limit_is_decided(limit, result):
+    story = Story(gate=Gate(first_token=Duration(parse_duration(limit)))).busy()
+    assert timed(story, 150, 0.21).end().verdict == result
+
+
+@pytest.mark.parametrize(
     ("limit", "result"),
     [("300ms", "pass"), ("350ms", "pass"), ("250ms", "inconclusive"), ("200ms", "fail")],
 )
-def test_a_latency_limit_inside_the_percentiles_bucket_decides_nothing(limit, result):
+def test_a_limit_inside_a_wide_bucket_of_format_1_decides_nothing(limit, result):
     story = Story(gate=Gate(first_token=Duration(parse_duration(limit)))).busy()
-    verdict = timed(story, 150, 0.21).end()
+    stored = Histogram([int(bound == 0.3) for bound in (*BOUNDS, None)])
+    story.requests(first_token=stored).settle(150)
+    verdict = story.end()
     assert verdict.verdict == result
     assert ("0.2s or 0.3s" in str(verdict.reasons)) == (result == "inconclusive")
 

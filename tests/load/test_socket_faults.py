@@ -97,7 +97,7 @@ def test_a_slow_reader_gets_the_whole_answer_and_slows_no_later_request(driver, 
         result = driver.run(plan_for(peer.url), [ask(act, phase, seconds=0.06), ask()])
     assert symptoms(result) == ["ok", "ok"]
     assert [attempt.socket_fault for attempt in result[0].attempts] == ["planted", None]
-    assert sum(result[0].first_token.counts) == 1
+    assert result[0].first_token.samples == 1
 
 
 def test_a_trickled_upload_arrives_whole(driver):

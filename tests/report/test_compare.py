@@ -98,7 +98,7 @@ def test_a_slower_server_is_a_regression_unless_the_load_differs(compare):
 def test_crossing_the_bound_of_a_bucket_is_no_regression(compare):
     found = compare(MadeUpRun().load(200, gap=0.0197), MadeUpRun().load(200, gap=0.0203))
     p95 = next(change for change in found["changes"] if change["name"] == "Between tokens, p95")
-    assert p95["new"] > 1.4 * p95["old"]
+    assert (p95["old"], p95["new"]) == pytest.approx((0.0199, 0.0205), rel=0.02)
     assert found["status"] == 0
 
 

@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from chaos import events
 from chaos.checks.court import Court
 from chaos.checks.verdict import Verdict
-from chaos.histogram import Histogram
+from chaos.histogram import FINE_BOUNDS, Histogram
 from chaos.report.hindsight import StoredRun, judge_stored, new_court
 
 # What is counted, and of what.
-Key = tuple[str, str | int]
+Key = tuple[str, str | float]
 Counts = dict[Key, float]
 REQUESTS: Key = ("total", "requests")
 LATENCIES = ("first_token", "inter_token")
@@ -29,7 +29,7 @@ class Course:
         self._tallies, self._stride = 0, 1
         self._begun: Counter[str] = Counter()
         self._calm_seconds = self._calm_chunks = 0.0
-        self._calm_latencies = {name: Histogram() for name in LATENCIES}
+        self.calm_latencies = {name: Histogram() for name in LATENCIES}
         self._tallied_at: dict[int, float] = {}
         self._disturbed_until: dict[int, float] = {}
 
@@ -61,7 +61,7 @@ class Course:
         ):
             self._calm_seconds += tally.at - since
             self._calm_chunks += tally.chunks
-            for name, histogram in self._calm_latencies.items():
+            for name, histogram in self.calm_latencies.items():
                 histogram.merge(getattr(tally, name))
 
     def _read(self, verdict: Verdict) -> Counts:
@@ -90,12 +90,12 @@ class Course:
             times = row.seconds_to_token
             add(("recoveries", row.fault), times.count)
             add(("recovery seconds", row.fault), times.count * (times.mean or 0))
-        for name, histogram in self._calm_latencies.items():
-            counts[name, "seconds"], samples = histogram.seconds, sum(histogram.counts)
+        for name, histogram in self.calm_latencies.items():
+            counts[name, "seconds"], samples = histogram.seconds, histogram.samples
             counts[name, "samples"] = samples
-            # By position in BOUNDS, the samples above that bound.
-            for position, within in enumerate(accumulate(histogram.counts)):
-                counts[name, position] = samples - within
+            # By bound, the samples above it.
+            for bound, within in zip(FINE_BOUNDS, histogram.at_most(FINE_BOUNDS), strict=True):
+                counts[name, bound] = samples - within
         return counts
 
 
@@ -112,6 +112,7 @@ class Side:
     verdict: Verdict
     started: events.RunStarted
     readings: list[Counts]
+    calm_latencies: dict[str, Histogram]
 
     def rises(self, key: Key) -> list[float]:
         return [b.get(key, 0) - a.get(key, 0) for a, b in pairwise(self.readings)]
@@ -132,4 +133,4 @@ def read_side(name: str, run: StoredRun, plugins: Sequence[str] = ()) -> Side:
     verdict, _ = judge_stored(run, court, course, plugins)
     started = court.judge(0).history.started
     assert started is not None
-    return Side(name, verdict, started, course.readings(verdict))
+    return Side(name, verdict, started, course.readings(verdict), course.calm_latencies)

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from chaos.checks.allowances import AS_OFTEN
 from chaos.checks.rates import Estimate, difference, rate_over_blocks, ratio_over_blocks
 from chaos.checks.trends import FIGURES, Trend, Unit
-from chaos.histogram import BOUNDS, Histogram
 from chaos.report.compare.course import LATENCIES, REQUESTS, Side
 from chaos.report.tables import deciding_trends, trend_name
 
@@ -66,7 +65,7 @@ def _change(
     harm = Estimate(-change.value, -change.high, -change.low) if more_is_better else change
     direction = direction_of(harm, tolerated)
     is_regression = decides and direction == "worse"
-    # A percentile moves by a whole bucket for next to no reason.
+    # A percentile that lies between two modes jumps for next to no reason.
     is_suspect = decides and not in_buckets and not is_regression and harm.value > tolerated
     return Change(
         name, unit, old.value, new.value, change, direction, is_regression, tolerated, is_suspect
@@ -122,16 +121,14 @@ def speed_changes(old: Side, new: Side, tolerance: float, decides: bool) -> Iter
 
 def _latency(side: Side, key: str, percent: int | None) -> Estimate | None:
     """A percentile is surely above a bound when the share of samples above that surely is."""
-    samples, totals = (key, "samples"), side.readings[-1]
+    samples, histogram = (key, "samples"), side.calm_latencies[key]
     if percent is None:
         return ratio_over_blocks(side.blocks((key, "seconds"), samples))
-    above = [totals[samples], *(totals[key, position] for position in range(len(BOUNDS) + 1))]
-    histogram = Histogram([round(above[n] - above[n + 1]) for n in range(len(BOUNDS) + 1)])
     if (value := histogram.quantile(percent / 100)) is None:
         return None
     low, high, tail = 0.0, inf, 1 - percent / 100
-    for position, bound in enumerate(BOUNDS):
-        if share := rate_over_blocks(side.blocks((key, position), samples)):
+    for bound in histogram.bounds:
+        if share := rate_over_blocks(side.blocks((key, bound), samples)):
             low = bound if share.low > tail else low
             high = min(high, bound) if share.high < tail else high
     return Estimate(value, low, high)
