@@ -37,6 +37,7 @@ HELP = {
     "faults": "Comma-separated faults, or none.",
     "plugin": "A Python file with workloads, faults or checks of your own. May be repeated.",
     "model": "The model to ask for. Default: the first that the server lists.",
+    "random_weights": "The model has random weights, so its answers need make no sense.",
     "api_key_env": "The variable that holds the API key. Default: VLLM_API_KEY, OPENAI_API_KEY.",
     "api_key_file": "A file that holds the API key. It is read again after a 401.",
     "ca_file": "Verify the server's certificate against this CA file.",
@@ -99,6 +100,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     workloads: str | None = None
     faults: str | None = None
     model: str | None = None
+    random_weights: bool = False
     api_key_env: str | None = None
     api_key_file: str | None = None
     ca_file: str | None = None

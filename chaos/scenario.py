@@ -70,6 +70,7 @@ class Server(Section, frozen=True):
     deterministic: bool = False
     raw_logits: bool = False
     strict_tools: bool = True
+    random_weights: bool = False
 
 
 class Leaks(Section, frozen=True):

@@ -70,6 +70,7 @@ def soak(
     on_exit: Annotated[Text, option("on_exit", "COMMAND")] = None,
     allow_disruption: Annotated[bool, option("allow_disruption")] = False,
     model: Annotated[Text, option("model", "NAME")] = None,
+    random_weights: Annotated[bool, option("random_weights")] = False,
     api_key_env: Annotated[Text, option("api_key_env", "VARIABLE")] = None,
     api_key_file: Annotated[Text, option("api_key_file", "FILE")] = None,
     ca_file: Annotated[Text, option("ca_file", "FILE")] = None,

@@ -46,6 +46,7 @@ def override(scenario: Scenario, default: Scenario, options: Options) -> Scenari
         headers=client.headers | dict(map(_header, options.header)),
         extra_body=client.extra_body | _extra_body(options.extra_body),
     )
+    random_weights = scenario.server.random_weights or options.random_weights
     # Locust runs until it is stopped, unless it or a named scenario gives a time.
     open_ended = options.from_locust and not (options.duration or options.scenario)
     staged = sum(stage.duration for stage in scenario.stages)
@@ -59,6 +60,7 @@ def override(scenario: Scenario, default: Scenario, options: Options) -> Scenari
         gate=replace(scenario.gate, fail_fast=scenario.gate.fail_fast or options.fail_fast),
         timeouts=timeouts,
         client=client,
+        server=replace(scenario.server, random_weights=random_weights),
         workloads=_workloads(scenario, options) or default.workloads,
         faults=_faults(scenario, options.faults),
     )

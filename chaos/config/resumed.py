@@ -52,6 +52,8 @@ def resumed_scenario(stored: Scenario, written: Scenario | None, options: Option
     for key in _KEPT:
         if getattr(options, key) is not None and getattr(given, key) != getattr(stored, key):
             raise _differs(key, options)
+    if given.server != stored.server:
+        raise _differs("random-weights", options)
     for key in _KEPT_TIMEOUTS:
         if getattr(given.timeouts, key) != getattr(stored.timeouts, key):
             raise _differs(f"{key.replace('_', '-')}-timeout", options)
