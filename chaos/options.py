@@ -1,6 +1,6 @@
 """A run's options as the user typed them, the same from `vllm-chaos soak` and from Locust."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -13,6 +13,8 @@ GRAFANA_TOKEN = "GRAFANA_TOKEN"
 DEFAULT_MASTER_PORT = 5557
 TOKEN_VARIABLE = "VLLM_CHAOS_WORKER_TOKEN"
 MOST_REPLICAS = 32
+# The ways to run real vLLM without a GPU. Each is an option and a command.
+SimulatorName = Literal["standin", "emulator"]
 
 HELP = {
     "scenario": "A scenario's TOML file, or the name of a built-in one.",

@@ -5,6 +5,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from chaos.errors import UsageError
+from chaos.events import Simulator
 from chaos.options import Options
 from chaos.target import address
 from chaos.target.standin import adapter_caveat, standin_launch, standin_version
@@ -16,11 +17,12 @@ class Launch(NamedTuple):
     command: list[str]
     env: Mapping[str, str]
     caveat: str | None
+    simulator: Simulator | None
 
 
 def launch_for(options: Options, env: Mapping[str, str]) -> Launch:
     _require_one_server(options)
-    command, caveat = list(options.server_command), None
+    command, caveat, simulator = list(options.server_command), None, None
     if options.standin:
         if command and [PurePath(command[0]).name, *command[1:2]] != ["vllm", "serve"]:
             flag = "--vllm-python" if options.vllm_python else "--standin"
@@ -31,12 +33,13 @@ def launch_for(options: Options, env: Mapping[str, str]) -> Launch:
             arguments += ["--port", "{port}"]
         command, env = standin_launch(arguments, python=python, env=env, version=version)
         caveat = adapter_caveat(version)
+        simulator = Simulator("standin", version, is_guessed=bool(caveat))
     if any("{port}" in word for word in command):
         port = str(address.free_port())
         command = [word.replace("{port}", port) for word in command]
     if command:  # So that a crash in native code leaves its Python frames in the log.
         env = {"PYTHONFAULTHANDLER": "1", **env}
-    return Launch(command, env, caveat)
+    return Launch(command, env, caveat, simulator)
 
 
 def _require_one_server(options: Options) -> None:

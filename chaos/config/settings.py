@@ -20,7 +20,7 @@ from chaos.config.shape import peak_users
 from chaos.config.workers import Workforce, workforce_for
 from chaos.durations import format_duration
 from chaos.errors import UsageError
-from chaos.events import Baseline
+from chaos.events import Baseline, Simulator
 from chaos.faults import FAULTS, SocketFault
 from chaos.options import Options
 from chaos.plugins import load_plugins
@@ -50,6 +50,7 @@ class Settings:
     replicas: int = 1
     # Why the launched server may fail through no fault of vLLM's.
     caveat: str | None = None
+    simulator: Simulator | None = None
 
 
 def settings_of_each(options: Options, earlier: Earlier | None = None) -> list[Settings]:
@@ -86,7 +87,7 @@ def settings_from(
         _check_consistency(scenario)
     except UsageError as error:
         raise UsageError(f"{name}: {error}" if options.scenario else error) from None
-    command, env, caveat = launch_for(options, env)
+    command, env, caveat, simulator = launch_for(options, env)
     url = address.base_url(options.url) if options.url else address.url_of_command(command)
     endpoint = endpoint_for(url, scenario.client, command, env)
     if options.direct_url:
@@ -112,6 +113,7 @@ def settings_from(
         baseline=load_baseline(options.baseline) if options.baseline else None,
         workforce=workforce_for(options),
         caveat=caveat,
+        simulator=simulator,
     )
 
 

@@ -30,6 +30,7 @@ from chaos.events.run import (
     RunEnded,
     RunResumed,
     RunStarted,
+    Simulator,
     Skipped,
     TesterError,
 )
@@ -88,6 +89,7 @@ __all__ = [
     "Severity",
     "Sight",
     "SignKind",
+    "Simulator",
     "Skipped",
     "Source",
     "Tally",

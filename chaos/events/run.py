@@ -1,10 +1,12 @@
 """The course of the run itself."""
 
+from itertools import takewhile
 from typing import Literal
 
 from msgspec import Struct
 
 from chaos.events.base import Event
+from chaos.options import SimulatorName
 from chaos.scenario import Scenario
 
 Ending = Literal["completed", "stopped", "gave-up", "broke"]
@@ -17,6 +19,19 @@ class Baseline(Struct):
     requests: int
     counts: dict[str, int]
     faults: dict[str, int]
+
+
+class Simulator(Struct, frozen=True):
+    """What took the place of the GPU in a launched vLLM."""
+
+    name: SimulatorName
+    vllm_version: str | None = None
+    # It has not been tried with this release, so a failure in the worker may be its own.
+    is_guessed: bool = False
+
+    @property
+    def title(self) -> str:
+        return "stand-in" if self.name == "standin" else self.name
 
 
 class RunStarted(Event):
@@ -33,6 +48,12 @@ class RunStarted(Event):
     soak_words: list[str] = []
     # `vllm-chaos watch`: no load, no faults and no verdict.
     watching: bool = False
+    simulator: Simulator | None = None
+
+    def __post_init__(self) -> None:
+        # The first release stored only the option.
+        if not self.simulator and "--standin" in takewhile("--".__ne__, self.soak_words):
+            self.simulator = Simulator("standin")
 
 
 class RunResumed(Event):

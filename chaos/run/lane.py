@@ -124,5 +124,6 @@ class Lane:
                 settings.endpoint.direct_url,
                 settings.baseline,
                 soak_words(settings.options, hide_keys(settings.options.server_command)),
+                simulator=settings.simulator,
             )
         )

@@ -3,8 +3,12 @@
 import os
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
+
+import yaml
+
+from chaos.errors import UsageError
 
 _CLI_MODULE = "vllm.entrypoints.cli.main"
 _SERVER_MODULE = "vllm.entrypoints.openai.api_server"
@@ -25,6 +29,43 @@ def split_serve(command: Sequence[str]) -> tuple[list[str], list[str]] | None:
 def serve_with(python: str, serve_args: Sequence[str]) -> list[str]:
     """`vllm serve`, in that Python."""
     return [python, "-m", _CLI_MODULE, "serve", *serve_args]
+
+
+def given_options(serve_args: Sequence[str]) -> dict[str, str]:
+    """Long options by name, with the word after each, including those in a `--config` file."""
+    given = {}
+    for arg, following in zip(serve_args, [*serve_args[1:], ""], strict=False):
+        if arg.startswith("--"):
+            name, equals, value = arg[2:].partition("=")
+            given[name.replace("_", "-")] = value if equals else following
+    return (_config_options(given["config"]) if "config" in given else {}) | given
+
+
+def with_defaults(serve_args: Sequence[str], defaults: Mapping[str, Sequence[str]]) -> list[str]:
+    """Adds each option, named without dashes, that the user has neither given nor negated."""
+    args, given = list(serve_args), given_options(serve_args)
+    for name, values in defaults.items():
+        if name not in given and f"no-{name}" not in given:
+            args += [f"--{name}", *values]
+    return args
+
+
+def _config_options(path: str) -> dict[str, str]:
+    try:
+        with Path(path).open("rb") as file:
+            config = yaml.safe_load(file)
+    except OSError as error:
+        raise UsageError(f"Can't read --config {path}: {error.strerror}.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise UsageError(f"--config {path} is not valid YAML: {error}") from None
+    except RecursionError:
+        raise UsageError(f"--config {path} is nested too deeply.") from None
+    if not isinstance(config, dict):
+        raise UsageError(f"--config {path} must hold options as `name: value`.")
+    return {
+        str(name).replace("_", "-"): "" if isinstance(value, dict | list) else str(value)
+        for name, value in config.items()
+    }
 
 
 def python_of(starter: Sequence[str], path: str | None) -> list[str] | None:

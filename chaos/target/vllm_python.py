@@ -11,6 +11,7 @@ from pathlib import Path
 from chaos.errors import UsageError
 
 _PATIENCE = 30
+_WITHOUT_VLLM = "`vllm-chaos mock` is a practice server that needs no vLLM."
 _MARK = "vllm version:"
 # It imports nothing of vLLM, which would take many seconds. A source tree has no metadata.
 _ASK = f"""
@@ -32,6 +33,25 @@ def find_python(named: str | None) -> str:
     if not (named and found):
         raise UsageError(f"--vllm-python {named} is no program and no virtual environment.")
     return str(Path(found).absolute())
+
+
+def require_vllm(python: str, user: str) -> str:
+    """The version of that Python's vLLM. `user` is what needs it, such as "stand-in"."""
+    try:
+        version = vllm_version(python)
+    except OSError as error:
+        raise UsageError(f"The {user} can't run {python}: {error}. {_WITHOUT_VLLM}") from None
+    if version is None and sys.platform != "linux":
+        raise UsageError(
+            f"The {user} needs vLLM, whose official wheel is for Linux only. {_WITHOUT_VLLM}"
+        )
+    if version is None:
+        raise UsageError(
+            f"The {user} needs vLLM, which is not installed for {python}. Install the `vllm` "
+            "extra (`pip install '.[vllm]'` in a clone, about 9 GB), or name another Python with "
+            f"--vllm-python. {_WITHOUT_VLLM}"
+        )
+    return version
 
 
 def vllm_version(python: str) -> str | None:

@@ -45,6 +45,36 @@ def test_a_config_file_replaces_the_defaults_too(tmp_path):
         serve_args("--config", str(tmp_path / "missing.yaml"))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{model: org/model, max_model_len: 99}",
+        "\ufeff---\r\n  model:\r\n    org/model  # ours\r\n\r\n  'max-model-len' : 99\r\n",
+        "<<: &base\n  model: org/model\nmax-model-len: 99\n",
+    ],
+)
+def test_a_config_file_may_be_any_yaml(tmp_path, text):
+    (config := tmp_path / "serve.yaml").write_text(text)
+    assert not {DEFAULT_MODEL, "--max-model-len"} & set(serve_args("--config", str(config)))
+
+
+@pytest.mark.parametrize(
+    ("content", "why"),
+    [
+        (b"model: [", "not valid YAML"),
+        (b"model: \xff", "not valid YAML"),
+        (b"seed: 2026-13-45", "not valid YAML"),
+        (b"", "must hold options"),
+        (b"- model", "must hold options"),
+        pytest.param(b"[" * 600, "nested too deeply", id="deep"),
+    ],
+)
+def test_a_bad_config_file_is_refused_with_its_cause(tmp_path, content, why):
+    (config := tmp_path / "serve.yaml").write_bytes(content)
+    with pytest.raises(UsageError, match=why):
+        serve_args("--config", str(config))
+
+
 def test_the_users_environment_is_kept_and_cannot_hide_the_plugin():
     own = {"PYTHONPATH": "/own", "VLLM_PLUGINS": "theirs", "OMP_NUM_THREADS": "4"}
     _, env = standin_launch([], env={**own, "VLLM_TARGET_DEVICE": "cpu"})

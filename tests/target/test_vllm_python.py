@@ -7,7 +7,9 @@ import pytest
 
 from chaos.config.launch import launch_for
 from chaos.errors import UsageError
+from chaos.events import RunStarted, Simulator
 from chaos.options import options_from
+from chaos.scenario import Scenario
 from tests.harness import soak
 
 FAILS_TO_START = "from vllm.v1.worker import moved_elsewhere"
@@ -36,11 +38,12 @@ def test_it_launches_the_standin_with_the_options_of_that_release(
 ):
     home = environment_with(version, tmp_path / "an env")
     for named in (home, home / "bin/python"):
-        command, env, caveat = launch(named, "vllm", "serve", "org/model")
+        command, env, caveat, simulator = launch(named, "vllm", "serve", "org/model")
         # Not the file that the link leads to, which is outside the environment.
         assert command[0] == str(home / "bin/python")
         assert ("org/model" in command, env["CHAOS_STANDIN"], caveat) == (True, "1", None)
         assert ("--max-model-len" in command) == fits_the_cache
+        assert simulator == Simulator("standin", version, is_guessed=False)
 
 
 def test_what_cannot_work_is_refused_by_name(tmp_path):
@@ -65,7 +68,7 @@ def test_a_checkout_in_the_current_directory_is_not_taken_for_its_vllm(tmp_path,
     (tmp_path / "vllm.egg-info").mkdir()
     (tmp_path / "vllm.egg-info/PKG-INFO").write_text("Name: vllm\nVersion: 0.36.0.dev1\n")
     monkeypatch.chdir(tmp_path)
-    command, _, caveat = launch(home)
+    command, _, caveat, _ = launch(home)
     assert ("--max-model-len" in command, caveat) == (False, None)
 
 
@@ -76,3 +79,17 @@ def test_an_unknown_release_that_fails_is_not_blamed(tmp_path):
     assert run.status == 2
     assert "vllm.v1" in error
     assert "0.29.0 has no adapter of its own and gets that of 0.33.0" in error
+
+
+def test_the_adapter_of_an_unknown_release_is_marked_as_guessed(tmp_path):
+    simulator = launch(environment_with("0.99.0", tmp_path)).simulator
+    assert simulator == Simulator("standin", "0.99.0", is_guessed=True)
+
+
+@pytest.mark.parametrize(
+    ("words", "simulator"),
+    [(["smoke", "--standin"], Simulator("standin")), (["--", "./serve", "--standin"], None)],
+)
+def test_a_run_that_stored_only_its_options_is_known_by_them(words, simulator):
+    started = RunStarted(0, "0.1", "smoke", Scenario(), "", [], False, soak_words=words)
+    assert started.simulator == simulator
