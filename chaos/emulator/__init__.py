@@ -1,0 +1,1 @@
+"""Runs the GPU model runner of vLLM on a CPU. It is loaded into vLLM."""
