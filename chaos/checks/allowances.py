@@ -1,7 +1,9 @@
 """Turns errors into warnings where the scenario's gate, or the last release, allows for them."""
 
+from collections.abc import Sequence
 from math import exp, lgamma, log, log1p, sqrt
 from statistics import NormalDist
+from typing import Protocol
 
 from chaos.checks.base import Finding
 from chaos.checks.history import History
@@ -16,13 +18,24 @@ _FAILURE_CHECKS = ("requests", "stall")
 _BEYOND_BASELINES = ("engine-death", "recovery", "stall", "contamination", "gate", "leaks")
 
 
-def apply_allowances(findings: list[Finding], history: History) -> list[Finding]:
-    """Changes the findings in place, and returns those that the gate adds."""
+class ReplicaCounts(Protocol):
+    history: History
+
+    def count(self, signature: str) -> int: ...
+
+
+def apply_allowances(
+    findings: list[Finding], history: History, replicas: Sequence[ReplicaCounts]
+) -> list[Finding]:
+    """Changes the findings in place, and returns those that the gate adds.
+
+    `replicas` are all the servers of the run, which are pooled as the baseline's are.
+    """
     errors = [f for f in findings if f.severity == "error" and not f.waived]
     _allow_deaths(errors, history)
     if baseline := history.started and history.started.baseline:
         for finding in errors:
-            if _may_be_known(finding) and _was_as_frequent(finding, baseline, history):
+            if _may_be_known(finding) and _was_as_frequent(finding, baseline, replicas):
                 _soften(finding, f"The baseline {baseline.run} had this as often.")
     return _allow_failures(errors, history)
 
@@ -62,18 +75,23 @@ def _may_be_known(finding: Finding) -> bool:
     return finding.check not in _BEYOND_BASELINES and "left-hanging" not in finding.signature
 
 
-def _was_as_frequent(finding: Finding, baseline: Baseline, history: History) -> bool:
+def _was_as_frequent(
+    finding: Finding, baseline: Baseline, replicas: Sequence[ReplicaCounts]
+) -> bool:
     before = baseline.counts.get(finding.signature, 0)
     fault = finding.signature.partition("@")[2]
-    if baseline.faults.get(fault) and history.faults_fired[fault]:
-        chances_before, chances = baseline.faults[fault], history.faults_fired[fault]
+    firings = sum(replica.history.faults_fired[fault] for replica in replicas)
+    if baseline.faults.get(fault) and firings:
+        chances_before, chances = baseline.faults[fault], firings
     else:
-        chances_before, chances = baseline.requests, history.total()
+        chances_before = baseline.requests
+        chances = sum(replica.history.total() for replica in replicas)
     if not (before and chances_before and chances):
         return False
     # Were the rates equal, each occurrence would fall to the baseline with this probability.
     share = chances_before / (chances_before + AS_OFTEN * chances)
-    return binomial_at_most(before, before + finding.count, share) > _SIGNIFICANCE
+    count = sum(replica.count(finding.signature) for replica in replicas)
+    return binomial_at_most(before, before + count, share) > _SIGNIFICANCE
 
 
 def binomial_at_most(successes: int, trials: int, chance: float) -> float:

@@ -24,11 +24,12 @@ class Court:
     def __init__(self, checks: Iterable[type[Check]] = CHECKS) -> None:
         self._checks = list(checks)
         # By replica. Most runs have one.
-        self.judges = [Judge(self._checks)]
+        self.judges = Judge(self._checks).replicas
 
     def judge(self, replica: int) -> Judge:
         while len(self.judges) <= replica:
             self.judges.append(Judge(self._checks))
+            self.judges[-1].replicas = self.judges
         return self.judges[replica]
 
     def observe(self, event: Event) -> Outage | None:

@@ -27,6 +27,8 @@ Kind = TypeVar("Kind", bound=Check)
 class Judge:
     def __init__(self, checks: Iterable[type[Check]] = CHECKS) -> None:
         self.history = History()
+        # The judges of all the run's servers.
+        self.replicas = [self]
         self.meters = Meters(self.history)
         self._crashes: dict[str, str] = {}
         self._checks: list[Check] = []
@@ -67,6 +69,10 @@ class Judge:
     def check(self, kind: type[Kind]) -> Kind | None:
         return next((check for check in self._checks if isinstance(check, kind)), None)
 
+    def count(self, signature: str) -> int:
+        found = (check.findings.get(signature) for check in self._checks)
+        return max((finding.count for finding in found if finding), default=0)
+
     def findings(self) -> list[Finding]:
         """The worst first. Two checks may see one cause, which is still one finding."""
         merged: dict[str, Finding] = {}
@@ -78,7 +84,7 @@ class Judge:
                 else:
                     merged[signature] = self._with_waiver(finding)
         findings = list(merged.values())
-        findings += map(self._with_waiver, apply_allowances(findings, self.history))
+        findings += map(self._with_waiver, apply_allowances(findings, self.history, self.replicas))
         for finding in findings:
             finding.bundle = self.history.bundles.get(finding.signature)
         return worst_first(findings)

@@ -52,5 +52,8 @@ def load_baseline(run: str) -> Baseline:
         raise UsageError(f"--baseline: {path} is not a run's verdict: {error}.") from None
     if verdict.preflight:
         raise UsageError(f"--baseline: {run} is a preflight, which is too short to compare with.")
-    counts = {finding.signature: finding.count for finding in verdict.findings}
+    # Each replica lists its own findings.
+    counts: dict[str, int] = {}
+    for finding in verdict.findings:
+        counts[finding.signature] = counts.get(finding.signature, 0) + finding.count
     return Baseline(run, verdict.totals.requests, counts, verdict.faults)

@@ -135,7 +135,7 @@ def test_a_baseline_never_softens_a_leak_whose_count_says_nothing_of_its_size():
     story.history.started.baseline = events.Baseline("old", 100, {"leak:memory:api": 1}, {})
     story.end()
     leak = Finding("leak:memory:api", Leaks.name, "error", "It grows.", 1, 200, 900)
-    apply_allowances([leak], story.history)
+    apply_allowances([leak], story.history, [story.judge])
     assert leak.severity == "error"
 
 

@@ -33,11 +33,29 @@ def test_a_new_error_is_a_regression_and_a_new_warning_only_when_strict(compare)
     def warned():
         return MadeUpRun().load(20).trouble("odd", severity="warning")
 
-    assert compare(MadeUpRun().load(20), MadeUpRun().load(20).die())["status"] == 1
+    assert compare(MadeUpRun().load(70), MadeUpRun().load(20).die())["status"] == 1
     assert compare(MadeUpRun().load(20), warned())["status"] == 0
-    assert compare(MadeUpRun().load(20), warned(), "--strict")["status"] == 1
-    waived = MadeUpRun(waivers=[Waiver("*", "Known.")]).load(60).die().load(4)
+    assert compare(MadeUpRun().load(70), warned(), "--strict")["status"] == 1
+    waived = MadeUpRun(waivers=[Waiver("*", "Known.")]).load(60).die()
     assert compare(MadeUpRun().load(20), waived)["status"] == 0
+
+
+def test_a_new_error_that_the_old_run_could_have_missed_is_inconclusive(compare):
+    found = compare(MadeUpRun().load(20), MadeUpRun().load(20).die())
+    (fate,) = found["findings"]
+    assert (found["status"], fate["regression"], fate["undecided"]) == (3, False, True)
+    assert "That takes 400 more requests" in fate["remark"]
+    assert compare(MadeUpRun().load(20), MadeUpRun().load(20, failing="f"))["status"] == 1
+
+    logged = MadeUpRun().load(20)
+    logged.tell(events.Logged(logged.now, incident("cancel_scope", logged.now)))
+    assert compare(MadeUpRun(sees=()).load(400), logged)["status"] == 3
+
+
+@pytest.mark.parametrize(("old_seconds", "status"), [(60, 3), (500, 1)])
+def test_a_new_leak_is_a_regression_only_if_the_old_run_has_a_trend(old_seconds, status, compare):
+    found = compare(MadeUpRun().load(old_seconds), MadeUpRun().load(500, leak=3000))
+    assert found["status"] == status
 
 
 @pytest.mark.parametrize("failures", [1, 500])
@@ -106,7 +124,7 @@ def test_a_slow_spell_is_no_regression_though_thousands_of_samples_have_it(compa
     found = compare(MadeUpRun().load(240), MadeUpRun().load(100).load(40, gap=0.07).load(100))
     mean = next(change for change in found["changes"] if change["name"] == "Between tokens, mean")
     assert mean["new"] > 1.25 * mean["old"]
-    assert found["status"] == 0
+    assert found["result"] == "inconclusive"
 
 
 @pytest.mark.parametrize(
@@ -147,7 +165,7 @@ def test_a_loss_that_noise_hides_is_not_called_tolerable(tmp_path):
     assert row.endswith("may be worse")
     assert "1 figure worsened by more than the tolerance" in result.output
     assert 'what was observed: ["log","process"] before, ["process"] now' in result.output
-    assert result.exit_code == 0
+    assert result.exit_code == 3
 
 
 def test_a_killed_run_shows_nothing_either_way(compare):

@@ -58,10 +58,11 @@ def compare_runs(old: Side, new: Side, tolerance: float, strict: bool) -> Compar
         *figures.recovery_changes(old, new, tolerance),
         *figures.slope_changes(old, new),
     ]
+    is_undecided = any(fate.undecided for fate in findings) or any(c.suspect for c in changes)
     result: Outcome = "no regression"
     if any(fate.regression for fate in findings) or any(change.regression for change in changes):
         result = "regression"
-    elif _has_doubts(new) or not old.verdict.strength.requests:
+    elif is_undecided or _has_doubts(new) or not old.verdict.strength.requests:
         result = "inconclusive"
     return Comparison(
         result=result,

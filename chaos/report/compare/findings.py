@@ -37,11 +37,14 @@ class Fate(Struct):
     new_count: int
     remark: str = ""
     regression: bool = False
+    # It would be a regression, but the old run may have had it too.
+    undecided: bool = False
 
 
 def fates(old: Side, new: Side, strict: bool) -> list[Fate]:
     return sorted(
-        _each(old, new, strict), key=lambda fate: (not fate.regression, _ORDER.index(fate.status))
+        _each(old, new, strict),
+        key=lambda fate: (not fate.regression, not fate.undecided, _ORDER.index(fate.status)),
     )
 
 
@@ -58,9 +61,7 @@ def _each(old: Side, new: Side, strict: bool) -> Iterator[Fate]:
         trend = "same" if finding.check == "leaks" else _trend_of(signature, old, new)
         is_error = finding.severity == "error" or strict or new.started.strict
         if signature not in before:
-            fate.status = "new"
-            if finding.check != "leaks" and _still_needed(signature, new, old):
-                fate.remark = "The old run was too short to rule it out."
+            fate.status, fate.remark = "new", _why_not_ruled_out(finding, old, new)
         elif trend in ("worse", "better"):
             fate.status = "more often" if trend == "worse" else "less often"
         elif finding.check == "leaks":
@@ -68,7 +69,8 @@ def _each(old: Side, new: Side, strict: bool) -> Iterator[Fate]:
             fate.status = _slope_status(signature, old, new)
         is_new = fate.status == "new" and is_error and not finding.allowance
         has_grown = trend == "worse" and (is_error or bool(finding.allowance))
-        fate.regression = not finding.waived and (is_new or has_grown)
+        if not finding.waived and (is_new or has_grown):
+            fate.regression, fate.undecided = not fate.remark, bool(fate.remark)
         yield fate
 
 
@@ -126,42 +128,66 @@ def _still_needed(signature: str, having: Side, lacking: Side) -> int:
     return chances_still_needed(max(1, _occasions(signature, having)), had, clean)
 
 
+def _why_not_ruled_out(finding: Finding, old: Side, new: Side) -> str:
+    """Empty if the old run shows that its server did not have this finding."""
+    signature = finding.signature
+    if finding.check == "leaks":
+        (slope,) = _slopes(signature, old)
+        if slope is None:
+            return "The old run has no trend of this figure. Repeat it, for as long as the new."
+        if steepest_trends(old)[signature].shape != "growing":
+            return ""
+    if reason := _why_it_could_not_show(finding, new, old, "old"):
+        return reason
+    if finding.check != "leaks" and (more := _more_needed(signature, new, old)):
+        return f"The old run was too short to rule it out. That takes {more}."
+    return ""
+
+
 def _whether_fixed(finding: Finding, old: Side, new: Side) -> tuple[Status, str]:
     signature = finding.signature
-    if reason := _why_it_could_not_show(finding, old, new):
+    if reason := _why_it_could_not_show(finding, old, new, "new"):
         return "not seen", reason
     if finding.check == "leaks":
         before, after = _slopes(signature, old, new)
         if before and after and after.high < before.low:
             return "fixed", ""
         return "not seen", "The new run's trend does not rule out the old slope. Run for longer."
-    if not (needed := _still_needed(signature, old, new)):
-        return "fixed", ""
-    if fault := fault_of(signature, old.verdict.faults):
-        more = f"{counted(needed, 'more firing')} of {fault}"
-    else:
-        more, done = counted(needed, "more request"), new.verdict.strength.requests
-        if done:
-            more += f" (about {format_duration(needed * new.verdict.load_seconds / done)})"
-    return "not seen", f"Ruling out the old rate takes {more}."
+    if more := _more_needed(signature, old, new):
+        return "not seen", f"Ruling out the old rate takes {more}."
+    return "fixed", ""
 
 
-def _why_it_could_not_show(finding: Finding, old: Side, new: Side) -> str | None:
-    was, now = old.started.scenario, new.started.scenario
-    for skip in new.verdict.skipped:
+def _more_needed(signature: str, having: Side, lacking: Side) -> str | None:
+    if not (needed := _still_needed(signature, having, lacking)):
+        return None
+    if fault := fault_of(signature, having.verdict.faults):
+        return f"{counted(needed, 'more firing')} of {fault}"
+    more, done = counted(needed, "more request"), lacking.verdict.strength.requests
+    if done:
+        more += f" (about {format_duration(needed * lacking.verdict.load_seconds / done)})"
+    return more
+
+
+def _why_it_could_not_show(finding: Finding, having: Side, lacking: Side, which: str) -> str | None:
+    """`which` is "old" or "new", for the run that lacks the finding."""
+    had, has = having.started.scenario, lacking.started.scenario
+    for skip in lacking.verdict.skipped:
         if (skip.kind, skip.name) == ("check", finding.check):
-            return f"The new run skipped its check. {skip.reason}"
-    if finding.check == "gate" and was.gate != now.gate:
-        return "The new run had another gate."
-    plugins = {PurePath(file).name for file in now.plugins}
-    lacking = [
+            return f"The {which} run skipped its check. {skip.reason}"
+    if finding.check == "gate" and had.gate != has.gate:
+        return f"The {which} run had another gate."
+    plugins = {PurePath(file).name for file in has.plugins}
+    missing = [
         *(
             name
-            for name, n in old.verdict.workloads.items()
-            if n and name not in new.verdict.workloads
+            for name, n in having.verdict.workloads.items()
+            if n and name not in lacking.verdict.workloads
         ),
-        *(PurePath(file).name for file in was.plugins if PurePath(file).name not in plugins),
+        *(PurePath(file).name for file in had.plugins if PurePath(file).name not in plugins),
     ]
     if finding.check in ("escapes", "root-cause") or finding.signature.startswith("cancel"):
-        lacking += sorted({"log", "probe"} & {*old.verdict.observed} - {*new.verdict.observed})
-    return f"The new run went without {', '.join(lacking)}." if lacking else None
+        missing += sorted(
+            {"log", "probe"} & {*having.verdict.observed} - {*lacking.verdict.observed}
+        )
+    return f"The {which} run went without {', '.join(missing)}." if missing else None

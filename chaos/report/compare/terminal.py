@@ -40,6 +40,8 @@ def print_comparison(comparison: Comparison) -> None:
         console.print(Text.assemble("  ".join(cells), (word, STYLES["fail"] * word.isupper())))
     result = comparison.result
     console.print(Text.assemble("\nResult: ", (result.upper(), STYLES[_RESULTS[result]])))
+    if result != "regression" and (undecided := sum(f.undecided for f in comparison.findings)):
+        console.print(f"  The old run does not rule out {counted(undecided, 'new finding')}.")
     if result != "regression" and (suspects := sum(one.suspect for one in comparison.changes)):
         console.print(
             f"  {counted(suspects, 'figure')} worsened by more than the tolerance, but the runs "
