@@ -35,6 +35,8 @@ class Request:
     is_invalid: bool = False
     # What is wrong with it, as FIELD=VALUE. Its finding is named after the field.
     edge: str = ""
+    # The prompt orders the model to repeat this word.
+    word_to_repeat: str = ""
 
 
 class Turn(NamedTuple):
@@ -59,6 +61,8 @@ class Workload:
     adapts_to: ClassVar[tuple[str, ...]] = ()
     # It could take a server down, so a shared or remote one gets it only on request.
     disruptive: ClassVar[bool] = False
+    # Its prompts all call for different answers of many words, so a sound model gives such.
+    asks_for_prose: ClassVar[bool] = False
 
     class Options(Section, frozen=True):
         pass

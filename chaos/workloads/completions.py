@@ -8,14 +8,16 @@ class Completions(Workload):
     name = "completions"
     summary = "Streamed text completions with logprobs."
     needs = ("completions",)
+    asks_for_prose = True
 
     def session(self, rng: Random) -> Session:
+        task = prompts.task(rng, self.profile)
         body = {
-            "prompt": prompts.prompt(rng, self.profile),
+            "prompt": task.text_to_continue,
             "max_tokens": prompts.answer_length(rng, self.profile),
             "temperature": rng.choice((0, 0.7, 1)),
             **prompts.streamed(),
         }
         if "logprobs" in self.profile.features:
             body["logprobs"] = prompts.top_logprobs(rng, self.profile)
-        yield Request(COMPLETIONS, body)
+        yield Request(COMPLETIONS, body, word_to_repeat=task.word_to_repeat)

@@ -1,7 +1,7 @@
 """Prompts of varied length and script, made without a tokenizer."""
 
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 from chaos.wire import Profile
 from chaos.workloads.markers import new_marker
@@ -47,16 +47,32 @@ def repeat_order(rng: Random, word: str) -> str:
     return f"Repeat this word {rng.randint(2, 4)} times: {word}"
 
 
+class Task(NamedTuple):
+    text: str
+    # Empty unless the task is to repeat a word.
+    word_to_repeat: str = ""
+
+    @property
+    def text_to_continue(self) -> str:
+        """A base model takes no orders, but it goes on with a list that has been begun."""
+        return f"{self.text}\n1. {self.word_to_repeat}\n2." if self.word_to_repeat else self.text
+
+
 def prompt(rng: Random, profile: Profile) -> str:
+    return task(rng, profile).text
+
+
+def task(rng: Random, profile: Profile) -> Task:
     """Mostly short, sometimes long, and never more than half of the context."""
     # An answer that holds a marker shows it if it reaches the wrong client.
     if rng.random() < 0.2:
-        return repeat_order(rng, new_marker(rng))
+        marker = new_marker(rng)
+        return Task(repeat_order(rng, marker), marker)
     room = max(1, (profile.context_length // 2 - _OVERHEAD) // 2)
     topic = words(rng, min(room, 2 + int(rng.expovariate(1 / 25))))
     if rng.random() < 0.25:
         topic += " " + rng.choice(NON_ASCII)
-    return f"Reference {new_marker(rng)}. {rng.choice(_TASKS).format(topic)}"
+    return Task(f"Reference {new_marker(rng)}. {rng.choice(_TASKS).format(topic)}")
 
 
 def user_says(text: str) -> list[dict[str, Any]]:
