@@ -2,13 +2,16 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from chaos.repro.script import script_for, sign_for
 from chaos.run.bundle import read_bundle
 from chaos.run.journal import FORMAT
-from tests.harness import CLI, ROOT, started
+from tests.harness import CLI, ROOT, mock_command, soak, started
+from tests.repro.commands import command
 
 STORED = sorted((ROOT / "tests/stored").iterdir())
 
@@ -42,3 +45,42 @@ def test_its_bundles_open(stored, tmp_path):
         bundle = read_bundle(tmp_path / "old" / finding["bundle"])
         assert bundle.finding.signature == finding["signature"]
         assert bundle.flights[0].path in script_for(bundle, sign_for(bundle))
+
+
+def test_it_does_not_differ_from_itself(stored, tmp_path):
+    run = command(tmp_path, "compare", "old", "old")
+    assert run.status in (0, 3), run.output
+    assert all(finding["signature"] in run.output for finding in stored["findings"])
+
+
+def test_it_serves_as_a_baseline(stored, tmp_path):
+    run = command(tmp_path, "report", "old", "--baseline", "old", "--out", "run")
+    assert run.status == 0, run.output
+    assert run.signatures() == {finding["signature"] for finding in stored["findings"]}
+
+
+@pytest.mark.slow
+def test_it_is_resumed_with_its_findings(stored, tmp_path):
+    (tmp_path / "old").rename(tmp_path / "run")
+    with closing(sqlite3.connect(tmp_path / "run/journal.sqlite")) as database, database:
+        database.execute(
+            "UPDATE events SET body = json_set(body, '$.ending', 'stopped', '$.load_seconds', 6) "
+            "WHERE kind = 'RunEnded'"
+        )
+    run = soak(tmp_path, "--resume", "--", *mock_command())
+    assert run.status == 1, run.output
+    assert run.signatures() >= {finding["signature"] for finding in stored["findings"]}
+    assert run.totals["requests"] > stored["totals"]["requests"]
+    resumed = run.verdict
+    command(tmp_path, "report", "run", "--out", "again")
+    again = json.loads((tmp_path / "again/verdict.json").read_text())
+    for key in ("totals", "first_token_seconds"):
+        assert again[key] == resumed[key]
+
+
+@pytest.mark.slow
+def test_its_bundle_is_replayed(stored, tmp_path):
+    bundle = tmp_path / "old" / stored["findings"][0]["bundle"]
+    server = mock_command("--defect", "no-done")
+    run = command(tmp_path, "replay", bundle, "--times", "1", "--", *server)
+    assert (run.status, "Came back in 1 of 1" in run.output) == (1, True), run.output

@@ -17,7 +17,7 @@ from chaos.run.read_only import open_to_read
 from chaos.scenario import from_plain, to_plain
 from chaos.text import Redactor
 
-FORMAT = 1
+FORMAT = 2
 # A longer body is stored as a zlib blob. Those of a sound run are nearly all shorter.
 _LONGEST_PLAIN = 2000
 # Bytes of events that may wait in memory for room on the disk.
