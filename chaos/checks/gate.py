@@ -3,6 +3,7 @@ from collections.abc import Iterator
 
 from chaos.checks.base import Check, provoked_by
 from chaos.checks.bottleneck import is_saturated
+from chaos.checks.disturbance import is_disturbed
 from chaos.checks.history import History
 from chaos.durations import format_duration, format_latency
 from chaos.events import Event, RunEnded, ServerUp, Tally
@@ -16,7 +17,6 @@ class Gate(Check):
     def __init__(self, history: History) -> None:
         super().__init__(history)
         self._first_token, self._inter_token = Histogram(), Histogram()
-        self._disturbed_until = 0.0
 
     def observe(self, event: Event) -> None:
         if isinstance(event, Tally):
@@ -44,15 +44,7 @@ class Gate(Check):
                 yield f"The {key} time is too near the gate's limit to tell. Set it to {near}."
 
     def _note_latencies(self, tally: Tally) -> None:
-        history = self.history
-        slowing = history.fault_at(tally.at) and any(
-            window.covers(tally.at) and (window.fired.lethal or "stall" in window.fired.excuses)
-            for window in history.fault_windows
-        )
-        if slowing or history.outage:
-            # A request reports its times when it ends, which may be well after the fault.
-            self._disturbed_until = tally.at + history.scenario.timeouts.stall
-        elif tally.at > self._disturbed_until and not is_saturated(tally):
+        if not (is_disturbed(self.history, tally.at) or is_saturated(tally)):
             self._first_token.merge(tally.first_token)
             self._inter_token.merge(tally.inter_token)
 

@@ -36,7 +36,7 @@ def test_a_new_error_is_a_regression_and_a_new_warning_only_when_strict(compare)
     assert compare(MadeUpRun().load(70), MadeUpRun().load(20).die())["status"] == 1
     assert compare(MadeUpRun().load(20), warned())["status"] == 0
     assert compare(MadeUpRun().load(70), warned(), "--strict")["status"] == 1
-    waived = MadeUpRun(waivers=[Waiver("*", "Known.")]).load(60).die()
+    waived = MadeUpRun(waivers=[Waiver("*", "Known.")]).load(60).die().load(4)
     assert compare(MadeUpRun().load(20), waived)["status"] == 0
 
 

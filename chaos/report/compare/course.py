@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from chaos import events
 from chaos.checks.court import Court
+from chaos.checks.disturbance import is_disturbed
 from chaos.checks.verdict import Verdict
 from chaos.histogram import FINE_BOUNDS, Histogram
 from chaos.report.hindsight import StoredRun, judge_stored, new_court
@@ -31,7 +32,6 @@ class Course:
         self._calm_seconds = self._calm_chunks = 0.0
         self.calm_latencies = {name: Histogram() for name in LATENCIES}
         self._tallied_at: dict[int, float] = {}
-        self._disturbed_until: dict[int, float] = {}
 
     def observe(self, event: events.Event) -> None:
         if isinstance(event, events.Tally):
@@ -53,12 +53,7 @@ class Course:
         """Speed is compared where no fault or outage slowed the server, as the gate has it."""
         replica, history = tally.replica, self._court.judge(tally.replica).history
         since, self._tallied_at[replica] = self._tallied_at.get(replica), tally.at
-        fault = history.fault_at(tally.at)
-        if history.outage or (fault and (fault.lethal or "stall" in fault.excuses)):
-            self._disturbed_until[replica] = tally.at + history.scenario.timeouts.stall
-        elif (
-            since and history.load and since >= self._disturbed_until.get(replica, history.load.at)
-        ):
+        if since and history.load and since >= history.load.at and not is_disturbed(history, since):
             self._calm_seconds += tally.at - since
             self._calm_chunks += tally.chunks
             for name, histogram in self.calm_latencies.items():
