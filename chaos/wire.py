@@ -1,6 +1,6 @@
 """The messages between the conductor and the load, one JSON document a line."""
 
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct, field
@@ -58,6 +58,8 @@ class Profile(Struct, frozen=True):
     features: frozenset[str] = frozenset()
     deterministic: bool = False
     traits: Traits = field(default_factory=Traits)
+    # The token ids below this are known to exist.
+    token_ids: int = 4000
 
 
 class Attempt(Struct, omit_defaults=True):
@@ -193,7 +195,7 @@ class Plan(Message):
     timeouts: Timeouts
     workloads: list[WorkloadChoice]
     socket_faults: list[SocketPlan] = []
-    extra_body: dict[str, object] = {}
+    extra_body: dict[str, Any] = {}
     plugins: list[str] = []
     buttons: list[Button] = []
     # Added to each worker's number, so that a resumed run sends new requests.

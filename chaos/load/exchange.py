@@ -12,6 +12,7 @@ from chaos.load.lag import LagMeter
 from chaos.load.pump import READ_SIZE, pump
 from chaos.load.response import MalformedResponseError, Response
 from chaos.load.sabotage import Sabotage
+from chaos.protocol.errors import ERROR_BODY_SECONDS
 from chaos.wire import End
 
 _SMALL_BUFFER = 2048
@@ -154,7 +155,11 @@ class Exchange:
         is_flowing = not self.response.reader.awaits_first_token
         limit = self._deadlines.stall if is_flowing else self._deadlines.first_token
         since = max(self._listening_since, self.last_progress)
+        if failed_at := self.response.failed_at:
+            limit, since = ERROR_BODY_SECONDS, max(self._listening_since, failed_at)
         left = since + limit + sum(self._lag.blocks_since(since)) - time.monotonic()
+        if left <= 0 and failed_at:
+            raise _Over("cut", "the error's body did not end")
         if left <= 0:
             raise _Over("stalled" if is_flowing else "no-first-token", f"waited {limit:g} s")
         return left

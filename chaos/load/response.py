@@ -1,13 +1,17 @@
 """HTTP response framing: socket bytes in, body bytes out to a reader."""
 
+import zlib
 from collections.abc import Callable
 
 import httptools
 
 from chaos.protocol import Reader, ServerError, parse_error
+from chaos.protocol.errors import ERROR_BODY_BYTES
 
 LONGEST_HEAD = 256 * 1024
-LONGEST_ERROR_BODY = 64 * 1024
+# Takes a gzip or a zlib header.
+_EITHER_HEADER = 32 + zlib.MAX_WBITS
+_INFLATED_PIECE = 256 * 1024
 _OPENING_BYTES = 2048
 
 
@@ -26,9 +30,14 @@ class Response:
         self.reusable = False
         # When to stop feeding it before its end.
         self.until: Callable[[Reader], bool] | None = None
+        # When a status other than 200 came.
+        self.failed_at: float | None = None
         self._parser = httptools.HttpResponseParser(self)
         self._has_length = False
         self._error_body = b""
+        # A proxy may compress although we ask it not to.
+        self._inflater: zlib._Decompress | None = None
+        self._unreadable = ""
         self._now = 0.0
 
     def feed(self, data: bytes | memoryview, now: float) -> bool:
@@ -43,8 +52,14 @@ class Response:
             raise
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             raise MalformedResponseError(f"malformed HTTP: {error}") from None
+        if self._unreadable:
+            raise MalformedResponseError(self._unreadable)
         if self.status is None and self.received > LONGEST_HEAD:
             raise MalformedResponseError(f"malformed HTTP: headers exceed {LONGEST_HEAD} bytes")
+        if self.status != 200:
+            self.complete |= len(self._error_body) >= ERROR_BODY_BYTES
+            # After an error's head, the caller has a new deadline to keep.
+            return self.status is None
         return not (
             self.complete or self.reader.refused or (self.until and self.until(self.reader))
         )
@@ -67,21 +82,52 @@ class Response:
         return parse_error(self.status or 0, self._error_body)
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if name.lower() in (b"content-length", b"transfer-encoding"):
+        name = name.lower()
+        if name in (b"content-length", b"transfer-encoding"):
             self._has_length = True
+        elif name == b"content-encoding":
+            coding = value.strip().lower().decode("latin-1")
+            if coding in ("gzip", "x-gzip", "deflate"):
+                self._inflater = zlib.decompressobj(_EITHER_HEADER)
+            elif coding not in ("identity", ""):
+                self._unreadable = f"the body has the content-encoding {coding[:40]!r}, unasked"
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
         if status >= 200:
             self.status = status
+        if status > 200:
+            self.failed_at = self._now
 
     def on_body(self, body: bytes) -> None:
+        if self._unreadable:
+            return
+        if self._inflater is None:
+            self._take(body)
+            return
+        try:
+            self._inflate(self._inflater, body)
+        except zlib.error as error:
+            self._unreadable = f"the compressed body is corrupt: {error}"
+
+    def _inflate(self, inflater: "zlib._Decompress", data: bytes) -> None:
+        """In pieces, since a few bytes can stand for a thousand times as many."""
+        while not self.reader.refused and len(self._error_body) < ERROR_BODY_BYTES:
+            if inflater.eof:
+                inflater = self._inflater = zlib.decompressobj(_EITHER_HEADER)
+            piece = inflater.decompress(data, _INFLATED_PIECE)
+            self._take(piece)
+            data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            if not data and len(piece) < _INFLATED_PIECE:
+                return
+
+    def _take(self, body: bytes) -> None:
         if not self.opening:
             self.opening = body[:_OPENING_BYTES]
         if self.status == 200:
             self.reader.feed(body, self._now)
         else:
-            self._error_body += body[: LONGEST_ERROR_BODY - len(self._error_body)]
+            self._error_body += body[: ERROR_BODY_BYTES - len(self._error_body)]
 
     def on_message_complete(self) -> None:
         if self.status is not None:

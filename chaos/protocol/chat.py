@@ -57,7 +57,7 @@ class ChatReader(ChoicesReader):
         else:
             cut = draft.stopped and self._tools.has_stops
             ended_by_itself = choice.finish_reason in ("stop", "tool_calls") and not cut
-            self._tools.check(choice.tool_calls, ended_by_itself, bool(choice.reasoning))
+            self._tools.check(choice, ended_by_itself)
         # An echoed message has no tokens of its own.
         if all_tokens_known and not self._asked.echo:
             check_leak(self._flags, choice.text, choice.tokens)

@@ -9,6 +9,8 @@ from chaos.protocol.model import MIB, ServerError
 from chaos.protocol.violations import clip
 
 MESSAGE_BYTES = 1024
+# The status says that the request failed, so no more of an error's body is waited for.
+ERROR_BODY_BYTES, ERROR_BODY_SECONDS = 64 * 1024, 5.0
 _TYPE_BYTES = 100
 _PAGE_BYTES = 16 * 1024
 _MARKUP = re.compile(r"<(style|script)\b.*?(?:</\1>|\Z)|<[^<>]*>", re.DOTALL | re.IGNORECASE)

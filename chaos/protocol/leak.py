@@ -21,6 +21,8 @@ _HIDDEN = re.compile(
 # vLLM looks back four tokens to finish a character; a longer run loses its first letters.
 _LONG_RUN = re.compile("0{5,}")
 _LETTERS_PER_RUN = 8
+# SentencePiece and OpenAI spell a byte by its number, even where it is a letter.
+_ASCII_BYTE = re.compile(r"<0x([0-7][0-9A-F])>|\\x([0-7][0-9a-f])")
 
 
 def check_leak(
@@ -36,11 +38,12 @@ def check_leak(
         allowance = _LETTERS_PER_RUN * len(_LONG_RUN.findall(blanks))
     else:
         wanted = _SPACE.sub("", text)
+    letters = _ASCII_BYTE.sub(lambda byte: chr(int(byte[1] or byte[2], 16)) + byte[0], joined)
     if allowance:
         # Where letters may be absent, order cannot be followed cheaply; amounts still can.
-        leaked = (Counter(wanted) - Counter(joined)).total() > allowance
+        leaked = (Counter(wanted) - Counter(letters)).total() > allowance
     else:
-        supply = iter(joined)
+        supply = iter(letters)
         leaked = not all(character in supply for character in wanted)
     if leaked:
         start = max(0, _common_length(text, joined) - 20)

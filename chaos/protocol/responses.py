@@ -159,7 +159,7 @@ class ResponsesReader(Reader):
             check_generated(self._flags, counts.output_tokens, limit, output)
         # Nothing tells whether one of the request's stop strings ended the response.
         ended_by_itself = final.status == "completed" and not self._tools.has_stops
-        self._tools.check(choice.tool_calls, ended_by_itself, bool(choice.reasoning))
+        self._tools.check(choice, ended_by_itself)
         if self._wants_logprobs and self._traits.exact_logprobs and choice.text:
             self._check_logprobs(choice, answer.usage)
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from chaos.protocol.model import ToolCall, Traits
+from chaos.protocol.model import Choice, ToolCall, Traits
 from chaos.protocol.request import mapping, sequence, shows_reasoning, truth
 from chaos.protocol.schema import schema_problem
 from chaos.protocol.violations import Flags, quote
@@ -35,13 +35,12 @@ class ToolRules:
         self._forced = self._grammar and (choice == "required" or self._named is not None)
         self._well_formed = traits.well_formed_tool_calls and not unruly
 
-    def check(self, calls: list[ToolCall], ended_by_itself: bool, reasoned: bool) -> None:
+    def check(self, choice: Choice, ended_by_itself: bool) -> None:
         """Check one choice. Unless it ended by itself, its last call may be unfinished."""
+        calls = choice.tool_calls
         if not calls:
-            # The grammar starts after the reasoning, in which a model is free to stop.
-            owed = self._forced and self.offered and self.only_functions
-            if owed and ended_by_itself and self._shows_reasoning and not reasoned:
-                self._flag("forced-call-missing", "tool_choice demands a call and there is none.")
+            if self._forced and self.offered and self.only_functions and ended_by_itself:
+                self._check_absence(choice)
             return
         if self._forbidden:
             self._flag("call-despite-none", f"tool_choice is none, yet {quote(calls[0].name)} ran.")
@@ -56,6 +55,15 @@ class ToolRules:
                 seen.add(call.id)
         for call in calls if ended_by_itself else calls[:-1]:
             self._check_finished(call)
+
+    def _check_absence(self, choice: Choice) -> None:
+        """The grammar starts after the reasoning, in which a model is free to stop."""
+        if choice.text.strip() or (self._shows_reasoning and not choice.reasoning):
+            sentence = f"tool_choice demands a call, but the answer is {quote(choice.text)}."
+            self._flag("forced-call-missing", sentence)
+        elif is_json_document(choice.reasoning):
+            sentence = f"The call that tool_choice demands is reasoning: {quote(choice.reasoning)}."
+            self._flag("forced-call-in-reasoning", sentence)
 
     def _check_finished(self, call: ToolCall) -> None:
         function = self._functions.get(call.name)
@@ -93,6 +101,14 @@ class ToolRules:
 
     def _flag(self, detail: str, sentence: str) -> None:
         self._flags.add("tool-calls", detail, sentence)
+
+
+def is_json_document(text: str) -> bool:
+    """An object or a list and nothing else, which is how a grammar writes and no model thinks."""
+    try:
+        return isinstance(json.loads(text), dict | list)
+    except (ValueError, RecursionError):
+        return False
 
 
 def is_models_own_id(call: ToolCall) -> bool:

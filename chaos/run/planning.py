@@ -7,7 +7,7 @@ from chaos.config.settings import Settings
 from chaos.config.shape import peak_users
 from chaos.faults import Reach
 from chaos.protocol import Traits
-from chaos.run.selection import Selection, select
+from chaos.run.selection import Selection, missing_consent, select
 from chaos.target.address import is_local, option_values
 from chaos.target.fit import Fit, find_fit
 from chaos.watch.metrics import sample_metrics
@@ -21,15 +21,15 @@ async def make_plan(
 ) -> tuple[Plan, Selection, str | None]:
     """Also returns the server's version, if it states one."""
     scenario, api = settings.scenario, reach.api
-    protection = await why_protected(reach)
+    no_consent = missing_consent(settings, await why_protected(reach))
     kinds = [WORKLOADS[choice.name] for choice in scenario.workloads]
     wanted = [name for kind in kinds for name in (*kind.needs, *kind.uses, *kind.adapts_to)]
-    fit = await find_fit(api, scenario.timeouts, context_length, wanted)
+    fit = await find_fit(api, scenario.timeouts, context_length, wanted, no_consent)
     if settings.options.standin and "strict" in fit.features:
         # It may have declined the trial's tool, but it never writes a broken call.
         fit.features.add("strict-auto")
         fit.lacks.pop("strict-auto", None)
-    selection = select(settings, fit, reach, protection)
+    selection = select(settings, fit, reach, no_consent)
     _skip_parts(selection, fit)
     plan = Plan(
         endpoint=replace(settings.endpoint, headers=api.headers),

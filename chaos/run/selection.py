@@ -50,12 +50,15 @@ class Selection:
             self.skipped.append(Skipped(clock.now(), kind, name, reason))
 
 
-def select(settings: Settings, fit: Fit, reach: Reach, why_protected: str | None) -> Selection:
-    """`why_protected` says why nothing that could take the server down may run."""
-    selection = Selection()
-    no_consent = None
+def missing_consent(settings: Settings, why_protected: str | None) -> str | None:
+    """Why nothing that could take the server down may run."""
     if why_protected and not settings.options.allow_disruption:
-        no_consent = f"It could take the server down, and {why_protected}. {_CONSENT}"
+        return f"It could take the server down, and {why_protected}. {_CONSENT}"
+    return None
+
+
+def select(settings: Settings, fit: Fit, reach: Reach, no_consent: str | None) -> Selection:
+    selection = Selection()
     for choice in settings.scenario.workloads:
         _add_workload(selection, choice, settings, fit, no_consent)
     if not selection.workloads:

@@ -5,6 +5,7 @@ import socket
 import ssl
 from collections import Counter, deque
 from collections.abc import Callable
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, Literal
@@ -17,6 +18,7 @@ from chaos import clock
 from chaos.flights import OWN_REQUESTS, Flight, Strike
 from chaos.limits import shortage_behind
 from chaos.protocol import ServerError, parse_error
+from chaos.protocol.errors import ERROR_BODY_BYTES, ERROR_BODY_SECONDS
 from chaos.wire import Endpoint
 from chaos.workloads.base import CHAT, COMPLETIONS
 
@@ -40,6 +42,10 @@ class Reply:
     @property
     def error(self) -> ServerError:
         return parse_error(self.status or 0, self.body)
+
+    @property
+    def refusal(self) -> ServerError | None:
+        return None if self.ok or self.failure else self.error
 
     def json(self) -> dict[str, Any]:
         """Empty unless the body is a JSON object."""
@@ -97,6 +103,9 @@ class ServerApi:
         base = self.url if path.startswith("/v1/") else self.direct_url
         return await self._request("GET", base + path, None, timeout)
 
+    def whole_body(self, body: dict[str, Any]) -> dict[str, Any]:
+        return {"model": self.model, **self._extra_body, **body}
+
     async def post(
         self,
         path: str,
@@ -105,7 +114,7 @@ class ServerApi:
         direct: bool = False,
         headers: Headers = None,
     ) -> Reply:
-        full = {"model": self.model, **self._extra_body, **body}
+        full = self.whole_body(body)
         name = f"{OWN_REQUESTS}-{next(self._numbers)}-0"
         flight = Flight(name, OWN_REQUESTS, path, json.dumps(full), clock.now())
         self.recent.append(flight)
@@ -173,6 +182,8 @@ class ServerApi:
         try:
             with anyio.move_on_after(timeout):
                 async with self._client.stream(method, url, json=body, headers=headers) as response:
+                    if response.status_code != 200:
+                        return Reply(response.status_code, await _start_of_error(response))
                     content = bytearray()
                     async for part in response.aiter_bytes():
                         content += part
@@ -195,6 +206,17 @@ class ServerApi:
             return None
         self.shortages[shortage] += 1
         return Reply(failure="shortage", detail=f"the tester is out of {shortage}")
+
+
+async def _start_of_error(response: httpx.Response) -> bytes:
+    content = bytearray()
+    with anyio.move_on_after(ERROR_BODY_SECONDS), suppress(httpx.RequestError):
+        async with aclosing(response.aiter_bytes()) as parts:  # type: ignore[type-var]
+            async for part in parts:
+                content += part
+                if len(content) >= ERROR_BODY_BYTES:
+                    break
+    return bytes(content[:ERROR_BODY_BYTES])
 
 
 def _reply_for(error: Exception) -> Reply:

@@ -1,5 +1,6 @@
 """Finds out what the server supports by asking it."""
 
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from chaos.errors import UsageError, did_you_mean
 from chaos.protocol import Answer, Choice, open_reader
 from chaos.scenario import Timeouts
 from chaos.target.api import Reply, ServerApi
+from chaos.target.refusals import says_out_of_vocabulary, says_unsupported
 from chaos.target.trials import TRIALS, Trial, leaves_room
 from chaos.text import shorten
 from chaos.wire import Profile
@@ -21,6 +23,9 @@ from chaos.workloads.fields import Json
 ASSUMED_CONTEXT_LENGTH = 2048
 _MOST_LOGPROBS = 20
 _POLL = 0.2
+# How many token ids the workloads draw from: the first of these that the vocabulary has.
+_TOKEN_ID_COUNTS = (4000, 1000, 250, 25)
+_ID_FIELDS = frozenset({"token-ids", "logit_bias", "allowed_token_ids", "stop_token_ids"})
 _STILL_REASONING = (
     "The model reasoned until the trial's tokens ran out. Shorten its reasoning with --extra-body."
 )
@@ -35,11 +40,13 @@ class Fit:
     max_logprobs: int = 0
     context_length: int = ASSUMED_CONTEXT_LENGTH
     raw_logits: bool = False
+    token_ids: int = _TOKEN_ID_COUNTS[0]
     # The server went down on one trial twice, and each further one could cost a restart.
     gave_up: bool = False
 
     def profile(self, model: str) -> Profile:
-        return Profile(model, self.context_length, self.max_logprobs, frozenset(self.features))
+        length, features = self.context_length, frozenset(self.features)
+        return Profile(model, length, self.max_logprobs, features, token_ids=self.token_ids)
 
     def leave_untried(self, feature: str) -> None:
         """The run has failed by now. Its workloads still run, in their plainest form."""
@@ -52,7 +59,7 @@ class Fit:
 
     def note(self, trial: Trial, reply: Reply, answer: Answer) -> None:
         lack = f"{trial.remedy} (It said {shorten(str(reply), 160)})"
-        if reply.status and (400 <= reply.status < 429 or reply.status == 501):
+        if says_unsupported(reply.refusal) or says_out_of_vocabulary(reply.refusal):
             present = False
         elif not reply.ok:
             # A server that fails here has a defect for the load to show, not a lack.
@@ -61,6 +68,9 @@ class Fit:
             present, lack = False, "Raise vLLM's --max-model-len: a tool leaves no room to answer."
         else:
             present = not trial.shows or any(map(trial.shows, answer.choices))
+            # A broken promise is a defect too.
+            if self.features.intersection(trial.promised_with):
+                present |= any(choice.text.strip() for choice in answer.choices)
             lack = f"{trial.remedy} (Its answer showed no sign of it.)"
             if any(map(_is_still_reasoning, answer.choices)):
                 lack = _STILL_REASONING
@@ -93,9 +103,16 @@ def choose_model(listing: Reply, wanted: str | None) -> tuple[str, int | None]:
 
 
 async def find_fit(
-    api: ServerApi, timeouts: Timeouts, context_length: int | None, wanted: Iterable[str] = ()
+    api: ServerApi,
+    timeouts: Timeouts,
+    context_length: int | None,
+    wanted: Iterable[str] = (),
+    no_consent: str | None = None,
 ) -> Fit:
-    """Tries chat, completions and logprobs, and the `wanted` features with what they rest on."""
+    """Tries chat, completions and logprobs, and the `wanted` features with what they rest on.
+
+    `no_consent` says why nothing that could take the server down may be sent.
+    """
     fit, due = Fit(), _with_prerequisites(wanted)
     fit.context_length = context_length or await _find_context_length(api, timeouts)
     for trial in (trial for trial in TRIALS if trial.feature in due):
@@ -105,14 +122,39 @@ async def find_fit(
         if fit.gave_up:
             fit.leave_untried(trial.feature)
             continue
-        path, body = trial.request(fit.profile(api.model))
-        reply = await _ask(api, fit, path, body, timeouts)
-        reader = open_reader(path, body)
-        reader.feed(reply.body, 0)
-        reader.finish()
-        fit.note(trial, reply, reader.answer())
+        if trial.disruptive and no_consent:
+            fit.lacks[trial.feature] = no_consent
+            continue
+        if trial.feature in _ID_FIELDS:
+            await _narrow_token_ids(api, fit, trial, timeouts)
+        fit.note(trial, *await _try(api, fit, trial, timeouts))
     await _find_logprobs(api, fit, timeouts)
     return fit
+
+
+async def _try(api: ServerApi, fit: Fit, trial: Trial, timeouts: Timeouts) -> tuple[Reply, Answer]:
+    path, body = trial.request(fit.profile(api.model))
+    reply = await _ask(api, fit, path, body, timeouts)
+    reader = open_reader(path, api.whole_body(body))
+    reader.feed(reply.body, 0)
+    reader.finish()
+    if reply.ok and reader.error:
+        # A refusal that comes once a stream has begun is an event.
+        error = {"message": reader.error.message, "type": reader.error.type}
+        reply = Reply(reader.error.code or 500, json.dumps(error).encode())
+    return reply, reader.answer()
+
+
+async def _narrow_token_ids(api: ServerApi, fit: Fit, trial: Trial, timeouts: Timeouts) -> None:
+    """Each field is tried, since some go by the tokenizer's vocabulary and some by the model's."""
+    name = trial.feature
+    for count in (count for count in _TOKEN_ID_COUNTS if count <= fit.token_ids):
+        value = {str(count - 1): 1} if name == "logit_bias" else [count - 1]
+        highest = replace(trial, body={"prompt" if name == "token-ids" else name: value})
+        reply, _ = await _try(api, fit, highest, timeouts)
+        if not says_out_of_vocabulary(reply.refusal):
+            fit.token_ids = count
+            return
 
 
 def _with_prerequisites(wanted: Iterable[str]) -> set[str]:
@@ -165,8 +207,8 @@ async def _find_logprobs(api: ServerApi, fit: Fit, timeouts: Timeouts) -> None:
         trial = replace(trial, body={"logprobs": count})
         if "completions" not in fit.features:
             trial = replace(trial, path=CHAT, body={"logprobs": True, "top_logprobs": count})
-        reply = await _ask(api, fit, *trial.request(fit.profile(api.model)), timeouts)
-        if reply.status not in (400, 422) or count == 0:
+        reply, _ = await _try(api, fit, trial, timeouts)
+        if not says_unsupported(reply.refusal) or count == 0:
             fit.note(trial, reply, Answer())
             fit.max_logprobs, fit.raw_logits = count, _has_logits(reply)
             return

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 
 from chaos.protocol import Answer, Choice, ToolCall
+from chaos.protocol.tool_rules import is_json_document
 from chaos.wire import Profile
 from chaos.workloads import fields, prompts, schemas, toolbox
 from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
@@ -21,6 +23,7 @@ _PARSER = "Start vLLM with --enable-auto-tool-choice and the model's --tool-call
 _TEMPLATE = "Start vLLM with a --chat-template that accepts this."
 _BACKEND = "Choose a --structured-outputs-config backend that supports it."
 _UPGRADE = "This build, or one of its settings, does not offer it."
+_ALWAYS = ("chat", "completions", "responses")
 _CALLS = [ToolCall(f"call0000{n}", toolbox.CLOCK["name"], "{}") for n in (1, 2)]
 
 
@@ -39,6 +42,10 @@ class Trial:
     tokens: int = 0
     # Trials that must come first, though it does not need their features.
     after: tuple[str, ...] = ()
+    # With any of these features, a server that accepts the request has promised its effect.
+    promised_with: tuple[str, ...] = ()
+    # It could take a server down, so a shared or remote one gets it only on request.
+    disruptive: bool = False
 
     def request(self, profile: Profile) -> tuple[str, Json]:
         path = self.path or (CHAT if "chat" in profile.features else COMPLETIONS)
@@ -68,18 +75,29 @@ def _basics() -> Iterator[Trial]:
     yield Trial("unparsed-reasoning", CHAT, easy, "", ("chat",), _thinks_aloud, 48)
 
 
+def _knob(name: str, profile: Profile) -> Json:
+    return {name: 1 if name == "min_tokens" else KNOBS[name](Random(0), profile)}
+
+
 def _sampling() -> Iterator[Trial]:
-    for name, draw in KNOBS.items():
-        body = {name: 1 if name == "min_tokens" else draw(Random(0))}
-        yield Trial(name, None, body, _UPGRADE)
+    for name in KNOBS:
+        yield Trial(name, None, partial(_knob, name), _UPGRADE)
     yield Trial("n", None, {"n": 2, "temperature": 1}, _UPGRADE)
-    yield Trial("prompt_logprobs", None, {"prompt_logprobs": 0}, _UPGRADE)
+    # Scoring a prompt takes logits for every token of its step, which can exhaust GPU memory.
+    yield Trial("prompt_logprobs", None, {"prompt_logprobs": 0}, _UPGRADE, disruptive=True)
     needs = ("completions",)
     echo = {"prompt": f"{_PROOF} and", "echo": True}
     yield Trial("echo", COMPLETIONS, echo, _UPGRADE, needs, _has_proof)
-    yield Trial("echo-logprobs", COMPLETIONS, echo | {"logprobs": 1}, _UPGRADE, ("echo",))
-    yield Trial("token-ids", COMPLETIONS, {"prompt": [0, fields.TOKEN_IDS - 1]}, _UPGRADE, needs)
+    scored = echo | {"logprobs": 1}
+    yield Trial("echo-logprobs", COMPLETIONS, scored, _UPGRADE, ("echo",), disruptive=True)
+    yield Trial(
+        "token-ids", COMPLETIONS, lambda p: {"prompt": [0, p.token_ids - 1]}, _UPGRADE, needs
+    )
     yield Trial("prompt-lists", COMPLETIONS, {"prompt": ["Hi", "Ho"]}, _UPGRADE, needs)
+
+
+def _forcing(feature: str, path: str, body: Json, needs: tuple[str, ...]) -> Trial:
+    return Trial(feature, path, body, _PARSER, needs, _has_call, 128, promised_with=_ALWAYS)
 
 
 def _tools() -> Iterator[Trial]:
@@ -95,7 +113,7 @@ def _tools() -> Iterator[Trial]:
         yield Trial(feature, CHAT, clock | history, _TEMPLATE, needs)
     for mode in ("required", "named"):
         forced = toolbox.for_chat([toolbox.CLOCK], mode)
-        yield Trial(f"{mode}-tool", CHAT, forced, _PARSER, needs, lambda c: c.tool_calls, 128)
+        yield _forcing(f"{mode}-tool", CHAT, forced, needs)
     # The user asks for what the schema forbids.
     code = toolbox.function("set_code", "Set the code.", schemas.closed(to=schemas.one_of(_PROOF)))
     order = {"messages": prompts.user_says('Call set_code to set the code to "banana".')}
@@ -108,6 +126,8 @@ def _responses() -> Iterator[Trial]:
     needs, clock = ("responses",), toolbox.for_responses([toolbox.CLOCK])
     remedy = "Use vLLM 0.10 or later with a --chat-template, and expose /v1/responses."
     yield Trial("responses", RESPONSES, {"stream": True}, remedy)
+    parts = {"input": fields.in_parts("Hi")}
+    yield Trial("responses-parts", RESPONSES, parts, "Use another --tokenizer-mode.", needs)
     logprobs = {"include": ["message.output_text.logprobs"]}
     yield Trial("responses-logprobs", RESPONSES, logprobs, _UPGRADE, needs)
     effort = {"input": "What is 17 times 23?", "reasoning": {"effort": "low"}}
@@ -121,7 +141,7 @@ def _responses() -> Iterator[Trial]:
     yield Trial("responses-tool-results", RESPONSES, clock | history, _TEMPLATE, needs)
     for mode in ("required", "named"):
         feature, forced = f"responses-{mode}-tool", toolbox.for_responses([toolbox.CLOCK], mode)
-        yield Trial(feature, RESPONSES, forced, _PARSER, needs, lambda c: c.tool_calls, 128)
+        yield _forcing(feature, RESPONSES, forced, needs)
 
 
 def _structured() -> Iterator[Trial]:
@@ -144,9 +164,12 @@ def _structured() -> Iterator[Trial]:
         "choice": Constraint("choice", [_PROOF]),
         "grammar": Constraint("grammar", f'root ::= "{_PROOF}" [0-9]'),
     }.items():
-        yield Trial(feature, None, constraint.fields, _BACKEND, (), _has_proof, 64, dialects)
+        # A server ignores the fields of a dialect that it does not speak.
+        promise = _ALWAYS if constraint.kind == "json-schema" else dialects
+        ask = constraint.fields
+        yield Trial(feature, None, ask, _BACKEND, (), _has_proof, 64, dialects, promise)
     any_object = Constraint("json-object").fields
-    yield Trial("json-object", None, any_object, _BACKEND, (), lambda c: "{" in c.text, 16)
+    yield Trial("json-object", None, any_object, _BACKEND, (), _has_object, 16, (), _ALWAYS)
     # With a reasoning parser, a grammar waits for an end of reasoning that plain text never has.
     remedy, needs = "Start vLLM without --reasoning-parser.", ("completions", "choice")
     fitting = Constraint("choice", [_PROOF]).fields
@@ -159,7 +182,16 @@ def _thinks_aloud(choice: Choice) -> bool:
 
 
 def _has_proof(choice: Choice) -> bool:
-    return _PROOF in choice.text
+    """Where it lands in the reasoning, the server has the feature and a defect."""
+    return _PROOF in choice.text or _PROOF in choice.reasoning
+
+
+def _has_object(choice: Choice) -> bool:
+    return "{" in choice.text or choice.reasoning.lstrip().startswith("{")
+
+
+def _has_call(choice: Choice) -> bool:
+    return bool(choice.tool_calls) or is_json_document(choice.reasoning)
 
 
 def _calls_with_proof(choice: Choice) -> bool:

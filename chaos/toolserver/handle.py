@@ -59,11 +59,13 @@ class ToolServer:
     async def _ask(self, method: str, path: str, **more: Any) -> httpx.Response:
         headers = {"Authorization": f"Bearer {self._token}"}
         try:
-            async with httpx.AsyncClient(verify=self._tls, trust_env=False) as client:
-                reply = await client.request(
-                    method, self.url + path, headers=headers, timeout=_TIMEOUT, **more
-                )
-        except httpx.HTTPError as error:
+            # For the whole reply: httpx's own timeout starts anew with every byte.
+            with anyio.fail_after(_TIMEOUT):
+                async with httpx.AsyncClient(verify=self._tls, trust_env=False) as client:
+                    reply = await client.request(
+                        method, self.url + path, headers=headers, timeout=None, **more
+                    )
+        except (httpx.HTTPError, TimeoutError) as error:
             why = str(error) or type(error).__name__
             raise ControlError(
                 f"No tool server answers at {self.url} ({why}). Run `vllm-chaos tool-server`."

@@ -121,7 +121,9 @@ class Boundary(Workload):
 
     def _full_context(self, rng: Random, _: str) -> Edge:
         length = self._near_the_limit(rng)
-        return Edge("prompt-length", length, {"prompt": fields.token_ids(rng, length)})
+        return Edge(
+            "prompt-length", length, {"prompt": fields.token_ids(rng, self.profile, length)}
+        )
 
     def _full_chat(self, rng: Random, body: Json) -> Session:
         """A prompt of one token first, whose usage tells what the chat template adds."""

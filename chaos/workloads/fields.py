@@ -8,8 +8,6 @@ from chaos.workloads import prompts
 from chaos.workloads.base import CHAT, COMPLETIONS
 
 Json = dict[str, Any]
-# The fewest that any tokenizer in use has; the `token-ids` trial confirms it.
-TOKEN_IDS = 4000
 
 
 def text_api(rng: Random, profile: Profile) -> str:
@@ -19,6 +17,11 @@ def text_api(rng: Random, profile: Profile) -> str:
 
 def asking(path: str, text: str) -> Json:
     return {"messages": prompts.user_says(text)} if path == CHAT else {"prompt": text}
+
+
+def in_parts(text: str) -> list[Json]:
+    """The input of a Response, as a message with a list of parts."""
+    return [{"role": "user", "content": [{"type": "input_text", "text": text}]}]
 
 
 def delivery(rng: Random, streamed: float = 0.7) -> Json:
@@ -39,9 +42,10 @@ def randomness(rng: Random, profile: Profile, several: float) -> Json:
     return {"temperature": rng.choice((0, 0.7, 1))}
 
 
-def token_ids(rng: Random, count: int) -> list[int]:
+def token_ids(rng: Random, profile: Profile, count: int) -> list[int]:
     """Low ids are favoured: tokenizers keep special tokens and single bytes there."""
-    return [rng.randrange(rng.choice((300, 1300, TOKEN_IDS))) for _ in range(count)]
+    ends = [min(end, profile.token_ids) for end in (300, 1300, profile.token_ids)]
+    return [rng.randrange(rng.choice(ends)) for _ in range(count)]
 
 
 def request_id(rng: Random) -> dict[str, str]:

@@ -1,7 +1,7 @@
 from random import Random
 
 from chaos.protocol import Answer
-from chaos.workloads import prompts, toolbox
+from chaos.workloads import fields, prompts, toolbox
 from chaos.workloads.base import RESPONSES, Request, Session, Workload
 from chaos.workloads.budget import answer_budget, has_room
 from chaos.workloads.fields import Json
@@ -15,7 +15,7 @@ class Responses(Workload):
     uses = (
         *("responses-reasoning", "responses-logprobs", "responses-tools", "responses-tool-results"),
         *("responses-required-tool", "responses-named-tool"),
-        *("system-role", "strict", "strict-auto", "parallel-results"),
+        *("system-role", "strict", "strict-auto", "parallel-results", "responses-parts"),
     )
 
     def session(self, rng: Random) -> Session:
@@ -27,8 +27,10 @@ class Responses(Workload):
 
     def _text(self, rng: Random) -> Session:
         profile, text = self.profile, prompts.prompt(rng, self.profile)
-        parts = [{"role": "user", "content": [{"type": "input_text", "text": text}]}]
-        body: Json = {"input": rng.choice((text, prompts.user_says(text), parts))}
+        forms = [text, prompts.user_says(text)]
+        if "responses-parts" in profile.features:
+            forms.append(fields.in_parts(text))
+        body: Json = {"input": rng.choice(forms)}
         body |= self._settings(rng, prompts.answer_length(rng, profile))
         if "system-role" in profile.features and rng.random() < 0.3:
             body["instructions"] = "Answer briefly."

@@ -4,29 +4,34 @@ from random import Random
 from typing import Any
 
 from chaos.protocol import Answer, Violation
+from chaos.wire import Profile
 from chaos.workloads import fields, prompts
 from chaos.workloads.base import COMPLETIONS, Request, Session, Turn, Verify, Workload
 from chaos.workloads.fields import Json, token_ids
 
 _STOPS = (".", "\n", " the", "er", "e a", "é", "世界", "🙂", "river stone", "zq", "never said")
 # Each is also the name of the trial that shows that the server takes it.
-KNOBS: dict[str, Callable[[Random], Any]] = {
-    "top_p": lambda rng: rng.choice((0.1, 0.9, 1)),
-    "top_k": lambda rng: rng.choice((1, 2, 40)),
-    "min_p": lambda rng: rng.choice((0.05, 0.5)),
-    "seed": lambda rng: rng.getrandbits(31),
-    "presence_penalty": lambda rng: rng.choice((-2, 0.5, 2)),
-    "frequency_penalty": lambda rng: rng.choice((-2, 0.5, 2)),
-    "repetition_penalty": lambda rng: rng.choice((0.8, 1.3)),
-    "logit_bias": lambda rng: {str(i): rng.choice((-100, -5, 5)) for i in token_ids(rng, 3)},
-    "allowed_token_ids": lambda rng: sorted(set(token_ids(rng, rng.randint(20, 60)))),
-    "bad_words": lambda rng: rng.sample(prompts.WORDS, 2),
-    "stop_token_ids": lambda rng: token_ids(rng, 3),
-    "include_stop_str_in_output": lambda rng: True,
-    "skip_special_tokens": lambda rng: False,
-    "stream_interval": lambda rng: rng.randint(2, 9),
-    "ignore_eos": lambda rng: True,
-    "min_tokens": lambda rng: rng.randint(1, 8),
+KNOBS: dict[str, Callable[[Random, Profile], Any]] = {
+    "top_p": lambda rng, _: rng.choice((0.1, 0.9, 1)),
+    "top_k": lambda rng, _: rng.choice((1, 2, 40)),
+    "min_p": lambda rng, _: rng.choice((0.05, 0.5)),
+    "seed": lambda rng, _: rng.getrandbits(31),
+    "presence_penalty": lambda rng, _: rng.choice((-2, 0.5, 2)),
+    "frequency_penalty": lambda rng, _: rng.choice((-2, 0.5, 2)),
+    "repetition_penalty": lambda rng, _: rng.choice((0.8, 1.3)),
+    "logit_bias": lambda rng, profile: {
+        str(i): rng.choice((-100, -5, 5)) for i in token_ids(rng, profile, 3)
+    },
+    "allowed_token_ids": lambda rng, profile: sorted(
+        set(token_ids(rng, profile, rng.randint(20, 60)))
+    ),
+    "bad_words": lambda rng, _: rng.sample(prompts.WORDS, 2),
+    "stop_token_ids": lambda rng, profile: token_ids(rng, profile, 3),
+    "include_stop_str_in_output": lambda rng, _: True,
+    "skip_special_tokens": lambda rng, _: False,
+    "stream_interval": lambda rng, _: rng.randint(2, 9),
+    "ignore_eos": lambda rng, _: True,
+    "min_tokens": lambda rng, _: rng.randint(1, 8),
 }
 _SHARED_IDS = 4
 
@@ -64,7 +69,11 @@ class Sampling(Workload):
             **fields.randomness(rng, profile, several=0.25),
             **fields.logprobs(rng, profile, path, share=0.6),
         }
-        body |= {k: draw(rng) for k, draw in KNOBS.items() if k in features and rng.random() < 0.15}
+        body |= {
+            k: draw(rng, profile)
+            for k, draw in KNOBS.items()
+            if k in features and rng.random() < 0.15
+        }
         if "min_tokens" in body:
             body["min_tokens"] = min(body["min_tokens"], body["max_tokens"])
         if rng.random() < 0.3:
@@ -86,7 +95,9 @@ class Sampling(Workload):
         as_ids = "token-ids" in features and rng.random() < 0.3
         count = rng.randint(2, 3) if "prompt-lists" in features and rng.random() < 0.2 else 1
         each: list[Any] = [
-            token_ids(rng, rng.randint(1, 24)) if as_ids else prompts.prompt(rng, self.profile)
+            token_ids(rng, self.profile, rng.randint(1, 24))
+            if as_ids
+            else prompts.prompt(rng, self.profile)
             for _ in range(count)
         ]
         return each if count > 1 else each[0]

@@ -2,7 +2,8 @@ from collections.abc import Iterator
 from functools import partial
 from random import Random
 
-from chaos.protocol import Answer, Violation
+from chaos.protocol import Answer, Choice, Violation
+from chaos.protocol.tool_rules import is_json_document
 from chaos.workloads import fields
 from chaos.workloads.base import CHAT, COMPLETIONS, Request, Session, Turn, Verify, Workload
 from chaos.workloads.budget import answer_budget
@@ -46,6 +47,15 @@ class Structured(Workload):
         return any(choice.finish_reason == "stop" and choice.text for choice in answer.choices)
 
 
+def _is_misplaced(constraint: Constraint, choice: Choice) -> bool:
+    """The reasoning is the answer itself, and no content follows."""
+    if choice.text.strip() or not choice.reasoning.strip():
+        return False
+    if constraint.pattern is None:
+        return is_json_document(choice.reasoning)
+    return not constraint.problem(choice.reasoning)
+
+
 def _misfits(
     constraint: Constraint, reasons: bool, streamed: bool, answer: Answer
 ) -> Iterator[Violation]:
@@ -53,6 +63,10 @@ def _misfits(
         # The grammar starts where the reasoning ends, and a model may stop before that.
         is_bound = bool(choice.reasoning and choice.text) if reasons or choice.reasoning else True
         ended = choice.finish_reason == "stop"
+        if ended and _is_misplaced(constraint, choice):
+            evidence = f"The content is empty, and the reasoning is {choice.reasoning[:300]!r}."
+            yield Violation("structured", "answer-in-reasoning", evidence)
+            return
         if ended and is_bound and (problem := constraint.problem(choice.text)):
             after = "-after-streamed-reasoning" if streamed else "-after-reasoning"
             case = after if choice.reasoning else ""

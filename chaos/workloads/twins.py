@@ -72,7 +72,7 @@ class Twins(Workload):
         if path == CHAT and "tools" in features and rng.random() < 0.5:
             return body | self._with_tools(rng, marker)
         if path != CHAT and "token-ids" in features and rng.random() < 0.15:
-            body["prompt"] = fields.token_ids(rng, rng.randint(1, 24))
+            body["prompt"] = fields.token_ids(rng, profile, rng.randint(1, 24))
         if rng.random() < 0.2:
             body["stop"] = [f"{rng.choice(prompts.WORDS)} ", rng.choice(("e t", "<>", "é "))]
         return body | fields.logprobs(rng, profile, path, share=0.3)

@@ -106,6 +106,8 @@ def test_echo_has_logprobs_for_the_prompt():
         ("x(a日本語日本語", ["x", "", "", "", "", "", "語"]),
         ("a[INST]b", ["a", "", "b"]),
         ("hello", ["token_id:7"]),
+        ("wak", ["<0x77>", "ak"]),
+        ("wak", ["bytes:\\x77", "ak"]),
     ],
 )
 def test_text_that_tokens_account_for(text, tokens):
@@ -117,6 +119,7 @@ def test_text_that_tokens_account_for(text, tokens):
     [
         ("Say hi. Hi", ["Hi"]),
         ("aa", ["a"]),
+        ("wwak", ["<0x77>", "ak"]),
         ("ba", ["a", "b"]),
         ("日本", ["本"]),
         ("The 🦜", ["", "", "🦜"]),

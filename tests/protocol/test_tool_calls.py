@@ -76,6 +76,24 @@ def test_forced_call_is_owed_unless_cut_short():
     assert found(stream([], {}, "stop")) == []
 
 
+@pytest.mark.parametrize(
+    ("reasoning", "content", "body", "details"),
+    [
+        ("Let me see.", "It is noon.", {}, ["forced-call-missing"]),
+        (None, "It is noon.", {"include_reasoning": False}, ["forced-call-missing"]),
+        ('[{"name": "loose", "parameters": {}}]', None, {}, ["forced-call-in-reasoning"]),
+        ('I could send {"n": 1}', "\n\n", {}, []),
+        (None, None, {"include_reasoning": False}, []),
+    ],
+)
+def test_a_model_may_stop_in_its_reasoning_but_owes_the_call_after_it(
+    reasoning, content, body, details
+):
+    event = chunk(finish="stop", delta={"reasoning": reasoning, "content": content})
+    reader = read(CHAT, STREAM | {"tools": TOOLS} | REQUIRED | body, event, DONE)
+    assert found(reader) == [f"tool-calls/{detail}" for detail in details]
+
+
 def test_only_a_well_formed_model_answers_for_its_calls_under_auto():
     for pieces, detail in [
         ([call("{oops")], "arguments-not-json-under-auto"),

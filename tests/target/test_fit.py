@@ -1,12 +1,16 @@
 import json
+from random import Random
 
+import anyio
 import pytest
 
 from chaos.errors import UsageError
 from chaos.protocol import Answer, Choice
-from chaos.target.api import Reply
-from chaos.target.fit import Fit, _has_logits
+from chaos.scenario import Timeouts
+from chaos.target.api import Reply, ServerApi
+from chaos.target.fit import Fit, _has_logits, find_fit
 from chaos.target.trials import TRIALS
+from chaos.wire import Endpoint
 from chaos.workloads import WORKLOADS, Workload
 from tests.mock.harness import in_thread
 from tests.workloads.driver import fit_of
@@ -80,6 +84,120 @@ def test_the_old_structured_fields_are_told_by_the_answer():
 def test_a_defect_is_not_taken_for_a_lack():
     for defect in ("breaks-structure", "http-500"):
         assert {"json-schema", "regex", "required-tool"} <= fit_with(defect=[defect]).features
+
+
+def refusal(message, status=400):
+    return Reply(status, json.dumps({"error": {"message": message}}).encode())
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "'NoneType' object has no attribute 'get'",
+        "unsupported operand type(s) for +: 'int' and 'str'",
+        "'<' not supported between instances of 'str' and 'int'",
+        "'tuple' object does not support item assignment",
+        "render() missing 1 required positional argument: 'tools'",
+        "list indices must be integers or slices, not str",
+        "Invalid grammar specification: 'triggers'",
+        "Bad Request",
+        "",
+    ],
+)
+def test_a_refusal_that_does_not_say_unsupported_is_left_for_the_load_to_show(message):
+    fit = Fit()
+    for name in ("chat", "required-tool", "json-schema"):
+        fit.note(BY_NAME[name], refusal(message), Answer())
+    assert fit.lacks == {}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        refusal("Not Found", 404),
+        refusal("The model does not support Chat Completions API", 501),
+        refusal("'input_text' is not a valid ChunkTypes"),
+        refusal("Conversation roles must alternate user/assistant/user/assistant/..."),
+        refusal("Only user and assistant roles are supported!"),
+        refusal("Unexpected role 'system' after role 'tool'"),
+        refusal("The min_p and logit_bias parameters are not yet supported with speculation."),
+        refusal("The provided JSON schema contains features not supported by xgrammar."),
+        refusal("[{'type': 'extra_forbidden', 'msg': 'Extra inputs are not permitted'}]"),
+        refusal("Unrecognized request argument supplied: min_p"),
+    ],
+)
+def test_a_refusal_that_says_unsupported_is_a_lack(reply):
+    fit = Fit()
+    fit.note(BY_NAME["chat"], reply, Answer())
+    assert list(fit.lacks) == ["chat"]
+
+
+@pytest.mark.parametrize(
+    ("feature", "choice", "present"),
+    [
+        ("required-tool", Choice("It is noon.", "Hm", finish_reason="stop"), True),
+        ("responses-named-tool", Choice("", '{"a": 1}', finish_reason="stop"), True),
+        ("json-schema", Choice("", '{"a": "qx7vk"}', finish_reason="stop"), True),
+        ("json-schema", Choice("Hello!", finish_reason="stop"), True),
+        ("json-schema", Choice("{", finish_reason="length"), True),
+        ("json-schema", Choice("", "Hm", finish_reason="length"), False),
+        # Nothing has shown that the server knows the field.
+        ("regex", Choice("Hello!", finish_reason="stop"), False),
+    ],
+)
+def test_a_promise_that_the_server_breaks_is_no_lack(feature, choice, present):
+    fit = Fit({"chat"})
+    fit.note(BY_NAME[feature], Reply(200), Answer([choice]))
+    assert (feature in fit.features) == present
+
+
+class Scripted(ServerApi):
+    """Refuses with what `refuse` says of a body, and keeps the bodies."""
+
+    def __init__(self, refuse):
+        super().__init__(Endpoint("http://127.0.0.1"), 1, {})
+        self.refuse, self.bodies = refuse, []
+
+    async def post(self, path, body, *_):
+        self.bodies.append(body)
+        return refusal(said) if (said := self.refuse(body)) else Reply(200, b"{}")
+
+    def fit(self, wanted, no_consent=None):
+        return anyio.run(find_fit, self, Timeouts(), 2048, wanted, no_consent)
+
+
+@pytest.mark.parametrize("field", ["prompt", "logit_bias", "allowed_token_ids", "stop_token_ids"])
+def test_token_ids_keep_within_a_small_vocabulary(field):
+    def refuse(body):
+        ids = body.get(field, "")
+        return not isinstance(ids, str) and max(map(int, ids)) >= 512 and "Id is out of vocabulary"
+
+    wanted = {"token-ids", "logit_bias", "allowed_token_ids", "stop_token_ids"}
+    fit = Scripted(refuse).fit(wanted)
+    assert (fit.token_ids, wanted - fit.features) == (250, set())
+
+
+def test_logprobs_that_crash_are_not_taken_for_a_low_limit():
+    fit = Scripted(lambda body: body.get("logprobs") and "'int' object is not iterable").fit([])
+    assert (fit.max_logprobs, fit.lacks.get("logprobs")) == (20, None)
+
+
+@pytest.mark.parametrize(("no_consent", "count"), [(None, 2), ("It is shared.", 0)])
+def test_a_shared_server_is_not_asked_to_score_a_prompt(no_consent, count):
+    with in_thread() as mock:
+        fit = fit_of(mock, no_consent=no_consent)[1]
+    sampling = WORKLOADS["sampling"](fit.profile("m"), {})
+    bodies = [next(sampling.session(Random(seed))).body for seed in range(300)]
+    by_field = any("prompt_logprobs" in body for body in bodies)
+    assert by_field + any("echo" in body and "logprobs" in body for body in bodies) == count
+    api = Scripted(lambda _: None)
+    api.fit(["prompt_logprobs"], no_consent)
+    assert any("prompt_logprobs" in body for body in api.bodies) == (no_consent is None)
+
+
+def test_a_trial_is_read_as_the_extra_body_made_it():
+    with in_thread() as mock:
+        assert set(fit_of(mock, extra_body={"stream": True})[1].lacks) == USUAL_LACKS
 
 
 @pytest.mark.parametrize("most", [0, 5])

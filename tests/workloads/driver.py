@@ -20,15 +20,15 @@ from chaos.workloads.contamination import contamination
 EVERYTHING = [trial.feature for trial in TRIALS]
 
 
-def fit_of(client, wanted=EVERYTHING, knows_context=True):
+def fit_of(client, wanted=EVERYTHING, knows_context=True, no_consent=None, extra_body=None):
     """The served model's name, and what the trials find."""
 
     async def find():
-        api = ServerApi(Endpoint(f"http://{client.host}:{client.port}"), 10, {})
+        api = ServerApi(Endpoint(f"http://{client.host}:{client.port}"), 10, extra_body or {})
         try:
             api.model, context = choose_model(await api.get("/v1/models"), None)
             context = context if knows_context else None
-            return api.model, await find_fit(api, Timeouts(), context, wanted)
+            return api.model, await find_fit(api, Timeouts(), context, wanted, no_consent)
         finally:
             await api.close()
 

@@ -9,7 +9,8 @@ import pytest
 
 from chaos.protocol import Answer, Choice, ToolCall, Usage
 from chaos.wire import Profile
-from chaos.workloads import WORKLOADS, edges
+from chaos.workloads import WORKLOADS, Request, edges
+from chaos.workloads.base import CHAT
 from chaos.workloads.comparison import differences
 from chaos.workloads.constraints import Constraint
 from chaos.workloads.contamination import contamination
@@ -143,6 +144,35 @@ def test_only_an_answer_that_ended_by_itself_must_fit():
     assert list(verify(Answer([Choice("?", finish_reason="stop")])))
     assert not list(verify(Answer([Choice("?", finish_reason="length")])))
     assert not list(verify(Answer([Choice("", "I wonder", finish_reason="stop")])))
+
+
+@pytest.mark.parametrize(
+    ("constraint", "answer"),
+    [(Constraint("json-object"), '{"a": 1}'), (Constraint("regex", "v[0-9]"), "v2")],
+)
+def test_an_answer_does_not_belong_in_the_reasoning(constraint, answer):
+    profile = Profile("m", features=ALL)
+    request = Request(CHAT, constraint.fields(profile))
+    verify = WORKLOADS["structured"](profile, {}).check_for(request, [])
+
+    def details(text, reasoning, reason="stop"):
+        return [v.detail for v in verify(Answer([Choice(text, reasoning, finish_reason=reason)]))]
+
+    assert details("", answer) == ["answer-in-reasoning"]
+    assert details(answer, answer) == details("", answer, "length") == []
+    assert details("", f"Maybe {answer}") == []
+
+
+def test_parts_and_token_ids_keep_to_what_the_server_took():
+    def sent(features):
+        return json.dumps([request.body for request in firsts("responses", 50, features=features)])
+
+    assert "input_text" in sent(PLAIN)
+    assert "input_text" not in sent(PLAIN - {"responses-parts"})
+    profile = Profile("m", features=PLAIN, token_ids=250)
+    bodies = [next(WORKLOADS["sampling"](profile, {}).session(Random(n))).body for n in range(200)]
+    lists = ("logit_bias", "allowed_token_ids", "stop_token_ids")
+    assert 240 < max(int(i) for body in bodies for key in lists for i in body.get(key, ())) < 250
 
 
 @pytest.mark.parametrize(

@@ -54,3 +54,9 @@ def test_a_server_that_dies_in_a_trial_fails_the_run_with_the_cause(tmp_path):
     assert run.status == 1, run.output
     assert "illegal memory access" in run.output
     assert "It was not tried, since the server went down" in run.output
+
+
+def test_an_extra_body_reaches_the_load(tmp_path):
+    extra = "[client.extra_body]\nseed = 3\nchat_template_kwargs = { enable_thinking = false }\n"
+    run = run_with(tmp_path, "chat,tools", scenario=extra, duration="2s")
+    assert (run.status, run.signatures()) == (0, set()), run.output

@@ -1,0 +1,43 @@
+"""Tells a server that lacks a feature from one that is broken, by what its refusal says."""
+
+import re
+
+from chaos.protocol import ServerError
+
+# The path is not served, or a gateway does not pass it on.
+_NOT_SERVED = (403, 404, 405, 501)
+# vLLM turns any TypeError or ValueError into a 400, and some of Python's say "unsupported".
+_CRASH = re.compile(
+    r"NoneType|has no attribute|unsupported operand|not supported between instances"
+    r"|object (is not|does not support|has no|cannot be)|(positional|keyword) argument"
+    r"|values to unpack|unsupported format string|can only concatenate|Traceback \(most"
+)
+_UNSUPPORTED = re.compile(
+    # vLLM's own words, and those of other servers and gateways
+    r"unsupported|(not|n't) (\w+ ){0,2}(support|allow|permit|enable|implement|available|compatible)"
+    r"|only (\S+ ){0,8}support|support\w* only|incompatible|disabled|requires --|no compatible"
+    r"|(unknown|unrecognized) (request )?(field|param|arg|\w+ type)|chat.template is not set"
+    # Limits that a flag sets
+    r"|max(imum)? allowed|maximum (context|model) length|max_model_len"
+    r"|must be (less|at most|between|<=)"
+    # A value that the schema of an older release, or Mistral's tokenizer, does not have
+    r"|input should be '|literal_error|extra_forbidden|is not a valid ChunkTypes"
+    # Chat templates
+    r"|no longer allowed|roles? must|(unexpected|unknown|invalid) (\w+ )?role|\bonly .*\broles?\b"
+    r"|tool.call ids? (should|must)",
+    re.IGNORECASE,
+)
+_OUT_OF_VOCABULARY = re.compile(r"out.of.vocab|vocab\w* size|invalid token", re.IGNORECASE)
+
+
+def says_unsupported(error: ServerError | None) -> bool:
+    """Any other refusal of a valid request is a defect."""
+    if error is None or _CRASH.search(error.message):
+        return False
+    if error.code in _NOT_SERVED:
+        return True
+    return error.code in (400, 413, 422) and bool(_UNSUPPORTED.search(error.message))
+
+
+def says_out_of_vocabulary(error: ServerError | None) -> bool:
+    return bool(error and error.code in (400, 422) and _OUT_OF_VOCABULARY.search(error.message))
