@@ -6,6 +6,7 @@ import typer
 
 from chaos import __version__
 from chaos.cli.compare import compare
+from chaos.cli.emulator import emulator
 from chaos.cli.grafana import grafana
 from chaos.cli.init import init
 from chaos.cli.listing import list_parts
@@ -41,6 +42,7 @@ app.command("list")(list_parts)
 app.command(short_help="Write a scenario, locustfiles and deployment files.")(init)
 app.command("probe-env", short_help="Print the lines that put the probe into a vLLM.")(probe_env)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(standin)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(emulator)
 app.command(short_help="Serve a small imitation of vLLM, with defects to plant.")(mock)
 app.command()(tool_server)
 app.add_typer(grafana, name="grafana")

@@ -1,0 +1,9 @@
+"""Small models with random weights, made on first use and kept in the user's cache folder."""
+
+from .cache import ModelError, Source
+from .drafts import DRAFT_METHODS, draft
+from .lora import lora
+from .shrunk import shrunk
+from .tiny import tiny
+
+__all__ = ["DRAFT_METHODS", "ModelError", "Source", "draft", "lora", "shrunk", "tiny"]

@@ -1,0 +1,79 @@
+"""vLLM's GPU worker, less what measures, compiles and warms up a GPU."""
+
+from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
+from typing import Any
+
+import torch
+
+from . import attention, device, kernels
+
+device.install()
+kernels.install()
+
+from vllm.utils.gc_utils import freeze_gc_heap  # noqa: E402
+from vllm.utils.torch_utils import set_random_seed  # noqa: E402
+from vllm.v1.worker import gpu_worker  # noqa: E402
+from vllm.v1.worker.gpu import buffer_utils  # noqa: E402
+from vllm.v1.worker.worker_base import CompilationTimes  # noqa: E402
+
+CACHE_TOKENS = 32_768
+MAX_DEFAULT_CACHE_BYTES = 1 << 30
+
+
+class EmulatorWorker(gpu_worker.Worker):  # type: ignore[misc]
+    _request_ids: tuple[str, ...] = ()
+
+    def init_device(self) -> None:
+        self.device = torch.device("cpu")
+        buffer_utils.is_uva_available = lambda: True
+        buffer_utils.get_accelerator_view_from_cpu_tensor = lambda tensor: tensor
+        backend = self.vllm_config.attention_config.backend
+        if backend is None or backend.name != "TRITON_ATTN":
+            attention.install()
+        gpu_worker.init_worker_distributed_environment(
+            self.vllm_config, self.rank, self.distributed_init_method, self.local_rank, "gloo"
+        )
+        set_random_seed(self.model_config.seed)
+        if hasattr(self, "_init_workspace_and_model_runner"):
+            self._init_workspace_and_model_runner()
+            return
+        # Older releases do this at the end of their `init_device`, which accepts only CUDA.
+        gpu_worker.init_workspace_manager(self.device)
+        module = "gpu.model_runner" if self.use_v2_model_runner else "gpu_model_runner"
+        runner_class = import_module(f"vllm.v1.worker.{module}").GPUModelRunner
+        self.model_runner = runner_class(self.vllm_config, self.device)
+
+    def _maybe_get_memory_pool_context(self, tag: str) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def determine_available_memory(self) -> int:
+        if asked := self.cache_config.kv_cache_memory_bytes:
+            return int(asked)
+        model, parallel = self.model_config, self.parallel_config
+        layers = model.get_num_layers(parallel) + bool(self.speculative_config)
+        heads = model.get_num_kv_heads(parallel)
+        token_bytes = int(2 * layers * heads * model.get_head_size() * model.dtype.itemsize)
+        default = min(CACHE_TOKENS * token_bytes, MAX_DEFAULT_CACHE_BYTES)
+        if model.original_max_model_len == -1:  # vLLM fits the context to the cache.
+            return default
+        return max(default, int(1.1 * model.max_model_len * token_bytes))
+
+    def compile_or_warm_up_model(self) -> Any:
+        set_random_seed(self.model_config.seed)
+        freeze_gc_heap()
+        return CompilationTimes(language_model=0.0, encoder=0.0)
+
+    def execute_model(self, scheduler_output: Any) -> Any:
+        self._request_ids = tuple(scheduler_output.num_scheduled_tokens)
+        with self._step():
+            return super().execute_model(scheduler_output)
+
+    def sample_tokens(self, grammar_output: Any) -> Any:
+        with self._step():
+            return super().sample_tokens(grammar_output)
+
+    def _step(self) -> AbstractContextManager[None]:
+        runner = self.model_runner
+        state = runner.req_states if hasattr(runner, "req_states") else runner.input_batch
+        return kernels.step(self._request_ids, state.req_id_to_index)
