@@ -1,12 +1,30 @@
-"""Keeping text from users, models and servers harmless and short."""
+"""Reading text, and keeping that of users, models and servers harmless and short."""
 
+import errno
+import json
 import re
 from collections.abc import Container, Iterable
+from pathlib import Path
 
 # Control characters, bidirectional overrides and lone surrogates; tab and newline stay.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _VARYING = re.compile(r"\b(?=[\w-]*\d)[\w-]{8,}|\d+(?:\.\d+)?")
 REDACTED = "[redacted]"
+
+
+def encoding_of(start: bytes) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a BOM, from a file's first four bytes."""
+    return json.detect_encoding(start)
+
+
+def read_text(path: Path, limit: int) -> str:
+    """Raises UnicodeDecodeError, or OSError, which a file of over `limit` bytes gets too."""
+    with path.open("rb") as file:
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        size = f"{limit >> 20} MB" if limit >> 20 else f"{limit >> 10} KB"
+        raise OSError(errno.EFBIG, f"The file is larger than the limit of {size}")
+    return data.decode(encoding_of(data))
 
 
 def printable(text: str) -> str:

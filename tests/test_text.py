@@ -1,4 +1,19 @@
-from chaos.text import Redactor, printable, shorten, slug
+import pytest
+
+from chaos.text import Redactor, printable, read_text, shorten, slug
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+def test_text_is_read_however_it_was_saved(tmp_path, encoding, mark):
+    (tmp_path / "file").write_bytes(f"{mark}key = é\r\n".encode(encoding))
+    assert read_text(tmp_path / "file", 1024) == "key = é\r\n"
+
+
+def test_a_file_past_its_limit_is_refused(tmp_path):
+    (tmp_path / "file").write_bytes(b"x" * 1025)
+    with pytest.raises(OSError, match="limit of 1 KB"):
+        read_text(tmp_path / "file", 1024)
 
 
 def test_printable_escapes_what_a_terminal_acts_on():

@@ -11,6 +11,7 @@ from chaos.report.hindsight import StoredRun
 from chaos.run.folder import is_running
 from chaos.run.journal import read_journal
 from chaos.run.read_only import has_events
+from chaos.text import read_text
 
 JOURNAL, VERDICT = "journal.sqlite", "verdict.json"
 
@@ -50,8 +51,6 @@ def open_run(folder: Path) -> StoredRun:
 
 def _own_verdict(path: Path) -> Verdict | None:
     try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_FILE).removeprefix(b"\xef\xbb\xbf")
-        return msgspec.json.decode(data, type=Verdict)
+        return msgspec.json.decode(read_text(path, LARGEST_FILE), type=Verdict)
     except (OSError, msgspec.DecodeError, UnicodeError, RecursionError):
         return None

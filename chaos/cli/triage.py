@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from io import BufferedIOBase, BufferedReader
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, cast
 
@@ -15,7 +16,7 @@ import msgspec
 import typer
 
 from chaos.errors import UsageError
-from chaos.text import printable, shorten
+from chaos.text import encoding_of, printable, shorten
 from chaos.triage import Triage
 from chaos.triage.summary import Group, Summary
 
@@ -84,28 +85,10 @@ def _as_utf8(chunks: Iterator[bytes], log: str) -> Iterator[bytes]:
     for mark, name in _OTHER_ARCHIVES.items():
         if head.startswith(mark):
             raise UsageError(f"{printable(log)} is a {name} archive. Unpack it, or pipe it to -.")
-    encoding = _wide_encoding(head)
-    if encoding is None:
-        yield head
-        yield from chunks
-        return
-    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-    yield decoder.decode(head).encode()
-    for chunk in chunks:
-        yield decoder.decode(chunk).encode()
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = head[0::2], head[1::2]
-    if odd and all(even) and not any(odd):
-        return "utf-16-le"
-    if odd and all(odd) and not any(even):
-        return "utf-16-be"
-    return None
+    # A log that was truncated under its writer begins with a hole, which reads as zeros.
+    encoding = encoding_of(head if any(head) else b"")
+    for text in codecs.iterdecode(chain([head], chunks), encoding, "replace"):
+        yield text.encode()
 
 
 def _as_json(summary: Summary) -> str:

@@ -1,6 +1,5 @@
 """Reads what `--baseline` needs from an earlier run."""
 
-import codecs
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,7 @@ from msgspec import Meta, Struct
 
 from chaos.errors import UsageError
 from chaos.events import Baseline
+from chaos.text import read_text
 
 LARGEST_FILE = 64 * 1024 * 1024
 _FORMAT = 1
@@ -39,10 +39,7 @@ def load_baseline(run: str) -> Baseline:
     """`run` is a run folder, or its verdict.json."""
     path = Path(run, "verdict.json") if Path(run).is_dir() else Path(run)
     try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1).removeprefix(codecs.BOM_UTF8)
-        if len(data) > LARGEST_FILE:
-            raise UsageError(f"--baseline: {path} is larger than the limit of 64 MB.")
+        data = read_text(path, LARGEST_FILE)
         if (found := msgspec.json.decode(data, type=_Format).format) > _FORMAT:
             raise UsageError(f"--baseline: {path} has format {found}. Upgrade vllm-chaos.")
         verdict = msgspec.json.decode(data, type=_Verdict)

@@ -1,6 +1,5 @@
 """How to speak to the server: headers, the API key and TLS."""
 
-import codecs
 import re
 import ssl
 from collections.abc import Mapping, Sequence
@@ -10,7 +9,7 @@ from chaos.errors import UsageError
 from chaos.options import GRAFANA_TOKEN
 from chaos.scenario import Client
 from chaos.target.address import option_values
-from chaos.text import REDACTED
+from chaos.text import REDACTED, read_text
 from chaos.wire import Endpoint
 
 KEY_VARIABLES = ("VLLM_API_KEY", "OPENAI_API_KEY")
@@ -60,16 +59,13 @@ def _api_key(client: Client, command: Sequence[str], env: Mapping[str, str]) -> 
 
 def _key_in(name: str) -> str:
     try:
-        with Path(name).open("rb") as file:
-            data = file.read(_LONGEST_KEY + 1)
+        key = read_text(Path(name), _LONGEST_KEY).strip()
     except (OSError, ValueError) as error:
         # Not named, for the same reason as the variable above.
         why = getattr(error, "strerror", error)
         raise UsageError(f"The file that --api-key-file names can't be read: {why}.") from None
-    is_wide = data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    key = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace").strip()
-    if not key or len(data) > _LONGEST_KEY:
-        raise UsageError(f"{name} must hold one API key of at most {_LONGEST_KEY} bytes.")
+    if not key:
+        raise UsageError(f"{name} must hold one API key.")
     return key
 
 

@@ -1,6 +1,5 @@
 """Reads and validates scenario files."""
 
-import codecs
 import os
 import re
 import tomllib
@@ -15,6 +14,7 @@ from chaos.plugins import load_plugins
 from chaos.registry import Registry
 from chaos.scenario import FaultChoice, Scenario, WorkloadChoice
 from chaos.sections import convert, unknown_key
+from chaos.text import read_text
 from chaos.workloads import WORKLOADS
 
 BUILT_IN = Path(__file__).parent.parent / "scenarios"
@@ -50,12 +50,7 @@ def load_scenario(name: str) -> Scenario:
 
 def _read_table(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
-        if len(data) > LARGEST_FILE:
-            raise UsageError("The file is larger than the limit of 1 MB.")
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        text = read_text(path, LARGEST_FILE)
         if "\0" in text:
             raise UsageError("It is not UTF-8 text. Save the file as UTF-8.")
         text = text.replace("\r\n", "\n").replace("\r", "\n")
@@ -65,7 +60,7 @@ def _read_table(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise UsageError(f"{error.strerror}.") from None
     except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
+        line = error.object[: error.start].count(b"\n") + 1
         raise UsageError(f"Line {line} is not UTF-8. Save the file as UTF-8.") from None
     except RecursionError:
         raise _too_deep() from None
@@ -102,6 +97,11 @@ def _beside(folder: Path, file: str, where: str) -> str:
     return str(folder / os.path.expanduser(file))  # noqa: PTH111  (Path's raises for ~nobody)
 
 
+def _program_beside(folder: Path, argv: list[str], where: str) -> list[str]:
+    """A name without a slash is looked up on PATH, as a shell would."""
+    return [_beside(folder, argv[0], where), *argv[1:]] if argv and "/" in argv[0] else argv
+
+
 def require_shallow(value: object, depth: int = 0) -> None:
     if depth > DEEPEST_NESTING:
         raise _too_deep()
@@ -123,13 +123,18 @@ def _scenario_from(table: dict[str, Any], folder: Path) -> Scenario:
         raise UsageError("workloads: Write a [workloads] table of weights, such as chat = 3.")
     if not isinstance(faults, list) or not all(isinstance(entry, dict) for entry in faults):
         raise UsageError("faults: Write a [[faults]] table, in double brackets, for each fault.")
-    ca_file = scenario.client.ca_file and _beside(folder, scenario.client.ca_file, "client.ca_file")
+    files = {
+        key: _beside(folder, file, f"client.{key}")
+        for key in ("ca_file", "api_key_file")
+        if (file := getattr(scenario.client, key))
+    }
     return replace(
         scenario,
         plugins=plugins,
-        client=replace(scenario.client, ca_file=ca_file),
+        on_exit=_program_beside(folder, scenario.on_exit, "on_exit"),
+        client=replace(scenario.client, **files),
         workloads=[_workload(name, entry, folder) for name, entry in workloads.items()],
-        faults=[_fault(entry, f"faults[{index}]") for index, entry in enumerate(faults)],
+        faults=[_fault(entry, f"faults[{index}]", folder) for index, entry in enumerate(faults)],
     )
 
 
@@ -143,12 +148,16 @@ def _workload(name: str, entry: object, folder: Path) -> WorkloadChoice:
     return convert(_with_options(table, WorkloadChoice, WORKLOADS, where), WorkloadChoice, where)
 
 
-def _fault(entry: dict[str, Any], where: str) -> FaultChoice:
+def _fault(entry: dict[str, Any], where: str, folder: Path) -> FaultChoice:
     if not isinstance(entry.get("name"), str):
         raise UsageError(f'{where}.name: This key is required, as in name = "kill-engine".')
     if not isinstance(entry.get("at", []), list):
         entry["at"] = [entry["at"]]
+    if isinstance(file := entry.get("file"), str):
+        entry["file"] = _beside(folder, file, f"{where}.file")
     choice = convert(_with_options(entry, FaultChoice, FAULTS, where), FaultChoice, where)
+    for key in choice.options.keys() & FAULTS[choice.name].commands:
+        choice.options[key] = _program_beside(folder, choice.options[key], f"{where}.{key}")
     try:
         FAULTS[choice.name](choice)
     except UsageError as error:

@@ -21,6 +21,8 @@ class Fault:
 
     name: str
     summary: str
+    # The options that hold a command line.
+    commands: ClassVar[tuple[str, ...]] = ()
 
     class Options(Section, frozen=True):
         pass

@@ -22,6 +22,7 @@ _LAST_OUTPUT = 400
 class Command(ScheduledFault):
     name = "command"
     summary = "Run your own `inject` command, and `undo` when it has lasted."
+    commands = ("inject", "undo")
 
     class Options(ScheduledFault.Options, frozen=True):
         inject: Annotated[list[str], Meta(min_length=1)]

@@ -1,6 +1,5 @@
 """A bundle: one finding, and what it takes to bring it about again. One JSON file."""
 
-import codecs
 from pathlib import Path
 
 import msgspec
@@ -11,7 +10,7 @@ from chaos.errors import UsageError
 from chaos.events import ResourceSample, ServerSample
 from chaos.flights import Flight
 from chaos.scenario import FaultChoice, Timeouts, WorkloadChoice, from_plain, to_plain
-from chaos.text import Redactor
+from chaos.text import Redactor, read_text
 from chaos.triage import RootCause
 from chaos.wire import Profile
 
@@ -90,13 +89,7 @@ def read_bundle(path: Path) -> Bundle:
         names = [f"\n  {file}" for file in found if file.name != "verdict.json"][:20]
         raise UsageError(f"{path} is a folder. Name one bundle.{''.join(names)}")
     try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
-        if len(data) > LARGEST_FILE:
-            raise UsageError(f"{path} is larger than the limit of {LARGEST_FILE >> 20} MB.")
-        if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            data = data.decode("utf-16").encode()
-        data = data.removeprefix(codecs.BOM_UTF8)
+        data = read_text(path, LARGEST_FILE)
         if (found_format := msgspec.json.decode(data, type=_Format).format) > FORMAT:
             raise UsageError(f"{path} has format {found_format}. Upgrade vllm-chaos.")
         return msgspec.json.decode(data, type=Bundle, dec_hook=from_plain)

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, BinaryIO
 
+from chaos.text import encoding_of
+
 LONGEST_RECORD = 8 * 1024 * 1024
 DEEPEST_NESTING = 64
 _PIECE = 64 * 1024
@@ -35,7 +37,7 @@ def read_records(file: BinaryIO) -> Iterator[tuple[int, Any]]:
 
 def _pieces(file: BinaryIO) -> Pieces:
     """Lines, the long ones in parts."""
-    encoding = json.detect_encoding(file.read(4))
+    encoding = encoding_of(file.read(4))
     file.seek(0)
     errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
     line = 1

@@ -4,6 +4,7 @@ import pytest
 
 from chaos.config.scenario_file import LARGEST_FILE, built_in_names, load_scenario
 from chaos.errors import UsageError
+from chaos.faults import FAULTS
 
 GOOD = """description = "Größe"
 duration = "1h30m"
@@ -97,9 +98,39 @@ def test_files_from_other_editors_read_the_same(tmp_path, encoding, newline):
     assert load(tmp_path, data) == load(tmp_path, GOOD)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32"])
-def test_other_encodings_are_refused(tmp_path, encoding):
-    assert "Save the file as UTF-8." in refusal(tmp_path, GOOD.encode(encoding))
+def test_another_encoding_is_refused(tmp_path):
+    assert "Save the file as UTF-8." in refusal(tmp_path, GOOD.encode("cp1252"))
+
+
+FILE_FAULT = """
+from chaos.faults import ScheduledFault
+class Reads(ScheduledFault):
+    name, summary = "reads-a-file", "It has a file."
+    class Options(ScheduledFault.Options, frozen=True):
+        file: str
+"""
+PATHS = """
+plugins = ["reads.py"]
+on_exit = ["./notify", "a/b"]
+client = { api_key_file = "key", ca_file = "/etc/ca.pem" }
+faults = [
+    { name = "reads-a-file", file = "data/x" },
+    { name = "command", inject = ["bin/break"], undo = ["true"] },
+]
+"""
+
+
+def test_paths_are_relative_to_the_scenario(tmp_path, monkeypatch):
+    monkeypatch.setattr(FAULTS, "_entries", {kind.name: kind for kind in FAULTS})
+    (tmp_path / "reads.py").write_text(FILE_FAULT)
+    scenario = load(tmp_path, PATHS)
+    assert scenario.on_exit == [f"{tmp_path}/notify", "a/b"]
+    assert scenario.client.api_key_file == f"{tmp_path}/key"
+    assert scenario.client.ca_file == "/etc/ca.pem"
+    assert [fault.options for fault in scenario.faults] == [
+        {"file": f"{tmp_path}/data/x"},
+        {"inject": [f"{tmp_path}/bin/break"], "undo": ["true"]},
+    ]
 
 
 @pytest.mark.parametrize(("text", "message"), MISTAKES)

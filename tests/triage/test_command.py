@@ -40,6 +40,10 @@ def test_files_and_standard_input(tmp_path, encoding, pack):
         ]
 
 
+def test_a_log_that_was_truncated_under_its_writer():
+    assert report("-", stdin=bytes(4099) + LOG.encode())["engine_deaths"] == 1
+
+
 def test_each_log_is_its_own_server(tmp_path):
     (tmp_path / "log").write_text(KILLED)
     (death,) = report(tmp_path / "log", "-", stdin=KILLED)["incidents"]
