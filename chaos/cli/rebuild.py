@@ -10,13 +10,16 @@ from chaos.checks.verdict import EXIT_STATUS
 from chaos.cli.new_terms import Terms
 from chaos.cli.stored_run import JOURNAL, VERDICT, folder_of, open_run
 from chaos.errors import UsageError
-from chaos.report.files import FORMS, write_whole
+from chaos.report.files import FORMS, PRIVATE, write_whole
 from chaos.report.hindsight import judge_stored, new_court
 from chaos.report.model import Report
 from chaos.report.summary import print_verdict
 from chaos.report.timeline import Timeline
 from chaos.run.folder import is_running
+from chaos.run.own_files import note_ours, require_ours
 from chaos.text import printable
+
+_REJUDGED = "rejudged"
 
 
 def rebuild(run: str, terms: Terms, out: str | None, wait: bool) -> int:
@@ -27,7 +30,7 @@ def rebuild(run: str, terms: Terms, out: str | None, wait: bool) -> int:
     while True:
         was_running = is_running(folder)
         report, is_own = _judge(folder, terms)
-        target = Path(out) if out else folder if is_own else folder / "rejudged"
+        target = Path(out) if out else folder if is_own else folder / _REJUDGED
         try:
             _write(report, target, is_own)
         except OSError as error:
@@ -62,11 +65,19 @@ def _judge(folder: Path, terms: Terms) -> tuple[Report, bool]:
 
 
 def _write(report: Report, target: Path, is_own: bool) -> None:
+    files = {name: render(report) for name, render in FORMS.items()}
     target.mkdir(parents=True, exist_ok=True)
-    if not (target / JOURNAL).exists():
-        verdict = msgspec.json.format(msgspec.json.encode(report.verdict))
-        write_whole(target / VERDICT, verdict.decode() + "\n")
-    elif not (is_own and target.samefile(report.folder)):
+    holds_a_run = (target / JOURNAL).exists()
+    if holds_a_run and not (is_own and target.samefile(report.folder)):
         raise UsageError(f"{target} holds a run with its own report. Choose another --out.")
-    for name, render in FORMS.items():
-        write_whole(target / name, render(report))
+    if not holds_a_run:
+        files[VERDICT] = msgspec.json.format(msgspec.json.encode(report.verdict)).decode() + "\n"
+    is_in_the_run = holds_a_run or target == report.folder / _REJUDGED
+    if not is_in_the_run:
+        require_ours(target, files)
+    # Inside the run folder, whoever may read the journal may read these.
+    mode = (report.folder / JOURNAL).stat().st_mode | PRIVATE if is_in_the_run else 0o666
+    for name, text in files.items():
+        write_whole(target / name, text, mode & 0o666)
+        if not is_in_the_run:
+            note_ours(target, [name])

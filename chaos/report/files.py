@@ -1,6 +1,6 @@
 """Writes the three forms of a report."""
 
-import os
+import secrets
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,12 +17,15 @@ from chaos.report.timeline import Timeline
 from chaos.report.web_page import render_html
 from chaos.text import printable
 
+# The mode of a run's files, which may quote prompts and answers.
+PRIVATE = 0o600
 FORMS = {"junit.xml": render_junit, "summary.md": render_markdown, "report.html": render_html}
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, text: str, mode: int = 0o666) -> None:
     """A reader sees the old file or the new, never a part."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    draft.touch(mode, exist_ok=False)
     try:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
         draft.replace(path)
@@ -44,7 +47,7 @@ def write_after_run(folder: Path, verdict: Verdict, journal: Iterable[Event]) ->
         failures["the whole timeline"] = error
     for name, render in FORMS.items():
         try:
-            write_whole(folder / name, render(report))
+            write_whole(folder / name, render(report), PRIVATE)
         except Exception as error:
             failures[name] = error
             # One written while the run went on would be taken for the last word.

@@ -1,5 +1,6 @@
 """`vllm-chaos replay`: how often a bundle brings its finding back, and whether that means fixed."""
 
+import os
 import shlex
 from contextlib import suppress
 from pathlib import Path
@@ -10,15 +11,17 @@ from chaos.checks.rates import chances_to_rule_out
 from chaos.config.baseline import load_baseline
 from chaos.errors import UsageError
 from chaos.options import Options
+from chaos.report.files import write_whole
 from chaos.report.words import counted
 from chaos.repro.course import ReplayCourse
 from chaos.repro.entry import opened
 from chaos.repro.rig import run_on_rig
 from chaos.run.bundle import Bundle, Replays
-from chaos.text import printable
+from chaos.text import printable, read_text
 
 CAME_BACK, FIXED, NOT_SEEN = 1, 0, 3
 _USUAL_TIMES, _MOST_UNASKED = 5, 30
+_LARGEST_RECORD = 1024
 
 
 def run_replay(path: Path, options: Options, times: int | None) -> int:
@@ -103,10 +106,14 @@ def _record_of(path: Path) -> Path:
     return path.with_suffix(".replays")
 
 
+def _recorded(record: Path) -> Replays | None:
+    with suppress(OSError, msgspec.DecodeError, UnicodeError):
+        return msgspec.json.decode(read_text(record, _LARGEST_RECORD), type=Replays)
+    return None
+
+
 def _earlier_replays(path: Path, bundle: Bundle) -> Replays | None:
-    replays = bundle.replays
-    with suppress(OSError, msgspec.DecodeError):
-        replays = msgspec.json.decode(_record_of(path).read_bytes(), type=Replays)
+    replays = _recorded(_record_of(path)) or bundle.replays
     return replays if replays and 0 < replays.hits <= replays.tries else None
 
 
@@ -114,5 +121,7 @@ def _remember(path: Path, seen: Replays, before: Replays | None) -> None:
     """A fix must rule out the lowest rate, so that one lucky replay cannot lower the bar."""
     if before and before.hits * seen.tries < seen.hits * before.tries:
         seen = before
+    record = _record_of(path)
     with suppress(OSError):
-        _record_of(path).write_bytes(msgspec.json.encode(seen) + b"\n")
+        if _recorded(record) or not os.path.lexists(record):
+            write_whole(record, msgspec.json.encode(seen).decode() + "\n")

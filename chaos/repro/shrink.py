@@ -14,6 +14,7 @@ from chaos.durations import format_duration
 from chaos.errors import UsageError
 from chaos.flights import OWN_REQUESTS
 from chaos.options import Options
+from chaos.report.files import write_whole
 from chaos.report.words import counted
 from chaos.repro import script
 from chaos.repro.bug_report import bug_report
@@ -60,7 +61,7 @@ def run_shrink(path: Path, options: Options, out: Path, budget: float, tries: in
 
 
 def _claim(out: Path) -> None:
-    if taken := [name for name in (*_RESULTS, "bundle.replays") if (out / name).exists()]:
+    if taken := [name for name in (*_RESULTS, "bundle.replays") if os.path.lexists(out / name)]:
         raise UsageError(f"{out} already holds {taken[0]}. Choose another --out.")
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -92,6 +93,7 @@ class _Job:
         self._tries = tries
         self._sign = script.sign_for(bundle)
         self._said = ("", 0.0)
+        self._has_written = False
 
     async def run(self, course: ReplayCourse) -> None:
         whole = course.whole_case()
@@ -154,11 +156,15 @@ class _Job:
         sign = None if bundle.faults or self._sign == script.BY_FINGERPRINT else self._sign
         if sign is None:
             self.proof = "No script can show this by itself: `vllm-chaos replay bundle.json` does."
+        if not self._has_written:
+            # Another shrink may have written there since we began.
+            _claim(self._out)
+        self._has_written = True
         try:
-            write_bundle(self._out / "bundle.json", bundle, self._settings.redactor)
+            write_bundle(self._out / "bundle.json", bundle, self._settings.redactor, 0o666)
             if sign:
-                _write(self._out / "repro.py", redact(script.script_for(bundle, sign)))
-            _write(self._out / "report.md", redact(bug_report(bundle, self.proof, bool(sign))))
+                write_whole(self._out / "repro.py", redact(script.script_for(bundle, sign)))
+            write_whole(self._out / "report.md", redact(bug_report(bundle, self.proof, bool(sign))))
         except OSError as error:
             raise UsageError(f"Can't write to {self._out}: {error.strerror}.") from None
 
@@ -197,7 +203,3 @@ class _Job:
             else "The script did not show the defect when it was run. It may depend on luck or on "
             "earlier requests: try `vllm-chaos replay bundle.json`."
         )
-
-
-def _write(path: Path, text: str) -> None:
-    path.write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -9,6 +9,7 @@ from chaos.checks.base import Finding
 from chaos.errors import UsageError
 from chaos.events import ResourceSample, ServerSample
 from chaos.flights import Flight
+from chaos.report.files import PRIVATE, write_whole
 from chaos.scenario import FaultChoice, Timeouts, WorkloadChoice, from_plain, to_plain
 from chaos.text import Redactor, read_text
 from chaos.triage import RootCause
@@ -73,14 +74,10 @@ class _Format(Struct):
     format: int
 
 
-def write_bundle(path: Path, bundle: Bundle, redactor: Redactor) -> None:
+def write_bundle(path: Path, bundle: Bundle, redactor: Redactor, mode: int = PRIVATE) -> None:
     plain = redactor.values(msgspec.to_builtins(bundle, enc_hook=to_plain), keep=_OUR_OWN_WORDS)
-    draft = path.with_name(f".{path.name}")
-    try:
-        draft.write_bytes(msgspec.json.format(msgspec.json.encode(plain), indent=1) + b"\n")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    text = msgspec.json.format(msgspec.json.encode(plain), indent=1).decode()
+    write_whole(path, f"{text}\n", mode)
 
 
 def read_bundle(path: Path) -> Bundle:

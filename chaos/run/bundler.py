@@ -132,7 +132,7 @@ class Bundler:
     def _save(self, finding: Finding, scene: Scene) -> None:
         """The finding stands whether or not its bundle can be written."""
         with suppress(OSError):
-            self._folder.mkdir(exist_ok=True)
+            self._folder.mkdir(0o700, exist_ok=True)
             sizes = [file.stat().st_size for file in self._folder.iterdir()]
             allowance = 2 if _is_grave(finding) else 1
             if len(sizes) >= allowance * MOST_BUNDLES or sum(sizes) >= allowance * MOST_BYTES:

@@ -62,7 +62,8 @@ class Conductor:
         with ExitStack() as stack:
             # Held to the very end, so that a second Ctrl-C cannot cut the clean-up short.
             signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
-            folder = self._folder = RunFolder(options.out, may_exist=options.resume)
+            logs = filter(None, (server.options.server_log for server in self._servers))
+            folder = self._folder = RunFolder(options.out, options.resume, logs)
             stack.callback(folder.unlock)
             past = read_past(folder.journal)
             if options.resume:

@@ -2,7 +2,9 @@
 
 import fcntl
 import os
+import re
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -11,8 +13,15 @@ import msgspec
 
 from chaos.checks.verdict import Verdict
 from chaos.errors import UsageError
-from chaos.report.files import FORMS
+from chaos.report.files import FORMS, PRIVATE
+from chaos.run.log_copy import LOG_NAME
+from chaos.run.own_files import note_ours, require_ours
 
+# Every name that a run may write or remove.
+_NAMES = re.compile(
+    rf"journal\.sqlite(-\w+)?|\.?verdict\.json|bundles|stacks-\d+\.txt|{LOG_NAME.pattern}|"
+    + "|".join(map(re.escape, FORMS))
+)
 _VERDICT_ROOM = 1024 * 1024
 # `is_running` holds the lock for an instant.
 _LOCK_TRIES = 5
@@ -21,10 +30,14 @@ _LOCK_TRIES = 5
 class RunFolder:
     """Locked until `unlock`."""
 
-    def __init__(self, out: str | None, may_exist: bool = False) -> None:
+    def __init__(self, out: str | None, may_exist: bool = False, logs: Iterable[str] = ()) -> None:
+        """`logs` are the files that the run will follow."""
+        for log in logs if out else ():
+            _require_apart(Path(log), Path(out or ""))
         try:
             self.path = Path(out) if out else _new_folder()
-            self.path.mkdir(parents=True, exist_ok=True)
+            self._is_new = not (out and self.path.exists())
+            self.path.mkdir(0o700, parents=True, exist_ok=True)
             self.journal = self.path / "journal.sqlite"
             self.verdict = self.path / "verdict.json"
             self._draft = self.path / ".verdict.json"
@@ -46,7 +59,14 @@ class RunFolder:
                 f"{self.path} already holds a run. Choose another --out, or pass --resume."
             )
         try:
-            self.journal.touch()
+            if not self.journal.exists():
+                require_ours(self.path, self._names())
+        except OSError as error:
+            raise _unusable(error) from None
+        try:
+            if not self.journal.exists():
+                self.journal.touch(PRIVATE)
+            self._draft.touch(PRIVATE)
             # Claims the room now, so that a disk that fills up cannot cost us the verdict.
             self._draft.write_bytes(bytes(_VERDICT_ROOM))
         except OSError as error:
@@ -56,6 +76,9 @@ class RunFolder:
                 if not self.journal.stat().st_size:
                     self.journal.unlink()
             raise _unusable(error) from None
+
+    def _names(self) -> list[str]:
+        return [path.name for path in self.path.iterdir() if _NAMES.fullmatch(path.name)]
 
     def unlock(self) -> None:
         self._draft.unlink(missing_ok=True)
@@ -80,7 +103,7 @@ class RunFolder:
         self._draft.replace(self.verdict)
 
     def _fill_draft(self, content: bytes) -> None:
-        self._draft.touch()  # A cleaner of old files may have taken it.
+        self._draft.touch(PRIVATE)  # A cleaner of old files may have taken it.
         with self._draft.open("r+b") as file:
             file.write(content)
             file.truncate()
@@ -88,13 +111,27 @@ class RunFolder:
     def discard(self) -> None:
         """For a run that never began: the same --out can be used again. Logs stay."""
         self.withdraw_verdict()
-        self.journal.unlink()
-        self._draft.unlink()
+        for path in (self._draft, *self.path.glob(f"{self.journal.name}*")):
+            if _NAMES.fullmatch(path.name):
+                path.unlink(missing_ok=True)
         with suppress(OSError):
             if not (log := self.path / "locust.log").stat().st_size:
                 log.unlink()
         with suppress(OSError):
-            self.path.rmdir()
+            if left := self._names():
+                note_ours(self.path, left)
+            elif self._is_new:
+                self.path.rmdir()
+
+
+def _require_apart(log: Path, folder: Path) -> None:
+    """A log that is its own copy would grow until the disk is full."""
+    real = Path(os.path.realpath(log))
+    if real.parent == Path(os.path.realpath(folder)) and _NAMES.fullmatch(real.name):
+        raise UsageError(
+            f"--server-log {log} is a file that the run in {folder} would write. "
+            "Choose another --out."
+        )
 
 
 def is_running(folder: Path) -> bool:
@@ -139,6 +176,6 @@ def _new_folder() -> Path:
     for number in count(1):
         path = Path("runs", name if number == 1 else f"{name}-{number}")
         with suppress(FileExistsError):
-            path.mkdir()
+            path.mkdir(0o700)
             break
     return path

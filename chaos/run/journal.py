@@ -1,6 +1,7 @@
 """The journal: every event of a run, in SQLite."""
 
 import sqlite3
+import time
 import zlib
 from collections import deque
 from collections.abc import Iterator
@@ -11,9 +12,10 @@ from typing import Any, Union
 import msgspec
 
 from chaos.errors import UsageError
-from chaos.events import Event, ServerSample, event_types
+from chaos.events import Event, ProbeSample, ResourceSample, ServerSample, Tally, event_types
+from chaos.report.files import PRIVATE
 from chaos.run.log_copy import make_room
-from chaos.run.read_only import open_to_read
+from chaos.run.read_only import count_file, open_to_read
 from chaos.scenario import from_plain, to_plain
 from chaos.text import Redactor
 
@@ -23,6 +25,9 @@ _LONGEST_PLAIN = 2000
 # Bytes of events that may wait in memory for room on the disk.
 MOST_WAITING = 8_000_000
 _SAMPLE_INTERVAL = 10.0
+# The longest that events which tell of nothing wrong stay in the -wal file alone.
+_CHECKPOINT_INTERVAL = 10.0
+_BUSY_MILLISECONDS = 5000
 # Fields with a fixed vocabulary, which a key that happens to be such a word must not spoil.
 _OUR_OWN_WORDS = frozenset(
     {"event", "kind", "ending", "severity", "source", "excuses", "counts", "state", "drop"}
@@ -42,7 +47,10 @@ class Journal:
         self._redactor = redactor
         self._samples: dict[int, ServerSample] = {}
         self._folder = path.parent
+        self._count_file = count_file(path)
+        self._checkpoint_due = 0.0
         try:
+            self._count_file.touch(PRIVATE)
             self._database = sqlite3.connect(path, isolation_level=None)
             self._database.executescript(
                 f"""
@@ -55,8 +63,9 @@ class Journal:
                 PRAGMA user_version = {FORMAT};
                 """
             )
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise UsageError(f"Can't write {path}: {error}.") from None
+        self._checkpoint()
 
     def append(self, event: Event) -> Event:
         """Returns the event as a reader of the journal will see it, with secrets removed."""
@@ -72,6 +81,8 @@ class Journal:
         if self._catch_up():
             make_room(self._folder, keep=0)
         self.failure = self._catch_up() or (self.failure if self._has_dropped else None)
+        if not _is_routine(event) or time.monotonic() >= self._checkpoint_due:
+            self._checkpoint(is_routine=_is_routine(event))
         stored: Event = _decoder.decode(body)
         return stored
 
@@ -79,10 +90,31 @@ class Journal:
         """Takes back the end of a run that goes on."""
         with suppress(sqlite3.Error):
             self._database.execute("DELETE FROM events WHERE kind = 'RunEnded'")
+        self._checkpoint()
 
     def close(self) -> None:
         self._catch_up()
         self._database.close()
+
+    def _checkpoint(self, is_routine: bool = False) -> None:
+        """Moves the events into the main file, since a copy or a crash can lose the -wal file.
+
+        A reader can hold that up. The count then lets `--resume` see what a lost file took along.
+        """
+        database = self._database
+        with suppress(sqlite3.Error, OSError):
+            database.execute("PRAGMA busy_timeout = 0")
+            try:
+                is_held_up = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            except sqlite3.Error:
+                is_held_up = True
+            database.execute(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
+            self._checkpoint_due = 0 if is_held_up else time.monotonic() + _CHECKPOINT_INTERVAL
+            if not is_routine:
+                (count,) = database.execute("SELECT max(rowid) FROM events").fetchone()
+                # In place and of one length, so that it is never seen empty.
+                with self._count_file.open("r+") as file:
+                    file.write(f"{count or 0:020}\n")
 
     def _is_worth_keeping(self, sample: ServerSample) -> bool:
         """The rest serve only to settle requests, and would be half of the journal."""
@@ -101,6 +133,14 @@ class Journal:
         except sqlite3.Error as error:
             return str(error)
         return None
+
+
+def _is_routine(event: Event) -> bool:
+    if isinstance(event, Tally):
+        return not event.troubles and all(one.outcome != "failed" for one in event.counts)
+    if isinstance(event, ProbeSample):
+        return not event.unplanned
+    return isinstance(event, ServerSample | ResourceSample)
 
 
 def read_journal(path: Path) -> Iterator[Event]:

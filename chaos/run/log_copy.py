@@ -1,14 +1,18 @@
 """The copy of a server's log in the run folder."""
 
+import os
+import re
 import shutil
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
+from chaos.report.files import PRIVATE
 from chaos.text import Redactor
 
 LOG_PART_BYTES = 64 * 1024 * 1024
 LOG_PARTS = 4
+LOG_NAME = re.compile(rf"(server(-\d+)?|locust)\.log(\.[1-{LOG_PARTS - 1}])?")
 # With less than this free on the disk, logs give way to the journal.
 LOW_DISK_BYTES = 256 * 1024 * 1024
 _LONGEST_LINE = 1024 * 1024
@@ -41,7 +45,7 @@ class LogCopy:
         # The copy is a convenience. Incidents reach the journal whether or not it can be written.
         with suppress(OSError):
             make_room(self.path.parent)
-            with self.path.open("ab") as file:
+            with open(self.path, "ab", opener=_privately) as file:
                 file.write(self._redactor.data(data))
                 is_full = file.tell() >= self._part_bytes
             if is_full:
@@ -54,13 +58,19 @@ class LogCopy:
                 newer.replace(older)
 
 
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, PRIVATE)
+
+
 def make_room(folder: Path, keep: int = _PART_ON_A_LOW_DISK) -> None:
     """Removes the oldest logs while the disk is low. A current one of up to `keep` bytes stays."""
     with suppress(OSError):
         if shutil.disk_usage(folder).free >= LOW_DISK_BYTES:
             return
-        rotated = sorted(folder.glob("server*.log.*"), key=lambda part: part.suffix, reverse=True)
-        current = [log for log in folder.glob("server*.log") if log.stat().st_size > keep]
+        logs = [path for path in folder.iterdir() if LOG_NAME.fullmatch(path.name)]
+        rotated = [log for log in logs if log.suffix != ".log"]
+        rotated.sort(key=lambda part: part.suffix, reverse=True)
+        current = [log for log in logs if log.suffix == ".log" and log.stat().st_size > keep]
         for log in rotated + current:
             if shutil.disk_usage(folder).free < LOW_DISK_BYTES:
                 log.unlink()

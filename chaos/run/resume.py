@@ -1,5 +1,6 @@
 """What `--resume` takes over from the run in a folder."""
 
+import sqlite3
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
@@ -11,8 +12,9 @@ from chaos.checks.verdict import Verdict
 from chaos.config.resumed import Earlier
 from chaos.errors import UsageError
 from chaos.events import DownSign, LoadStarted, RunEnded, RunStarted, ServerUp
+from chaos.run.folder import is_running
 from chaos.run.journal import read_journal
-from chaos.run.read_only import has_events
+from chaos.run.read_only import has_events, has_lost_events
 
 
 @dataclass
@@ -50,6 +52,8 @@ class Past:
 def earlier_run(out: str) -> Earlier | None:
     """From the start of the journal alone. None if no run has begun there."""
     journal = Path(out, "journal.sqlite")
+    if not is_running(journal.parent):
+        _require_every_event(journal)
     starts: list[RunStarted] = []
     for event in read_journal(journal) if has_events(journal) else ():
         if isinstance(event, RunStarted):
@@ -57,6 +61,17 @@ def earlier_run(out: str) -> Earlier | None:
         elif isinstance(event, LoadStarted):
             return Earlier(starts, event)
     return Earlier(starts, None) if starts else None
+
+
+def _require_every_event(journal: Path) -> None:
+    try:
+        if has_lost_events(journal):
+            raise UsageError(
+                f"{journal} lacks its newest events, since {journal.name}-wal is missing or cut "
+                "short. Resuming could forget failures. Restore that file, or choose another --out."
+            )
+    except sqlite3.Error as error:
+        raise UsageError(f"{journal} is not a readable journal: {error}.") from None
 
 
 def read_past(journal: Path) -> Past:

@@ -37,7 +37,7 @@ class StackSaver:
             return f"Stacks are saved for the first {MOST_FILES} hangs only."
         file = self._folder / f"stacks-{saved + 1}.txt"
         with suppress(OSError):
-            file.touch()
+            file.touch(0o600)
         dumps = {name: await _dump(program, process.pid) for process, name in processes.items()}
         with suppress(OSError):
             text = "\n".join(f"== {name}\n{dump}" for name, (_, dump) in dumps.items())

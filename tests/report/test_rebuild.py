@@ -113,6 +113,8 @@ def test_reading_a_run_leaves_nothing_in_its_folder(tmp_path):
         assert set(folder.iterdir()) == before
     journal.close()
     (copy / "journal.sqlite-wal").unlink()
+    assert status(copy, "--out", tmp_path / "out") == 1
+    (copy / "journal.sqlite").write_bytes(b"")
     assert "left out journal.sqlite-wal" in str(invoke("report", copy).exception)
 
 
