@@ -46,6 +46,8 @@ class Flight(Struct, omit_defaults=True):
     request_id: str = ""
     # What became of it, and for one that went wrong, the evidence and the start of the response.
     symptom: str = ""
+    # Every way in which it failed.
+    symptoms: list[str] = []
     evidence: list[str] = []
     response: str = ""
     # The finding is about it, or the server's own dump names it.

@@ -44,6 +44,12 @@ class Timeouts(Section, frozen=True):
     first_token: Duration | None = None
     startup: Duration | None = None
     idle: Duration = Duration(15)
+    slow_start: Duration | None = None
+
+    @property
+    def slow_start_limit(self) -> float:
+        """The default is the 300 s that vLLM itself allows a step."""
+        return self.slow_start or 10 * self.stall
 
     @property
     def first_token_limit(self) -> float:
@@ -112,6 +118,7 @@ class Gate(Section, frozen=True):
 
     unplanned_deaths: Annotated[int, Meta(ge=0)] = 0
     failure_rate: Annotated[float, Meta(ge=0, le=1)] | None = None
+    shed_rate: Annotated[float, Meta(ge=0, le=1)] = 0.01
     cancelled_errors_per_million: Amount | None = None
     first_token: Duration | None = None
     inter_token: Duration | None = None
@@ -138,6 +145,14 @@ class Scenario(Section, frozen=True):
     client: Client = field(default_factory=Client)
     server: Server = field(default_factory=Server)
     leaks: Leaks = field(default_factory=Leaks)
+
+    def is_burst_at(self, elapsed: float) -> bool:
+        into = elapsed % (sum(stage.duration for stage in self.stages) or 1)
+        for stage in self.stages:
+            if into < stage.duration:
+                return stage.kind == "burst"
+            into -= stage.duration
+        return False
 
 
 def to_plain(value: object) -> float | str:

@@ -27,6 +27,7 @@ End = Literal[
     "unreachable",  # no connection, for any other reason
     "no-first-token",
     "stalled",
+    "failed",  # a request of the locustfile's own, which Locust counts as failed
 ]
 
 
@@ -83,6 +84,12 @@ class Attempt(Struct, omit_defaults=True):
     is_invalid: bool = False
     edge: str = ""
     exercised: bool = False
+    # A fault had us send or read it slowly.
+    was_slowed: bool = False
+    # It went out on a connection that had carried a request before.
+    was_reused: bool = False
+    # It was sent again, because that connection closed just as it went out.
+    was_retried: bool = False
     # The longest that our own process did not run while the request was open.
     blind_for: float = 0.0
     # The start of the request, kept only when something went wrong.
@@ -182,9 +189,10 @@ class Performed(Reply):
 
 
 class Crashed(Message):
-    """A workload or the client raised an exception."""
+    """A workload, a locustfile or the client raised an exception."""
 
     error: str
+    part: str = "load"
 
 
 class Plan(Message):

@@ -15,7 +15,15 @@ _SIGNIFICANCE = 0.05
 _LARGEST_EXACT_COUNT = 200
 _FAILURE_CHECKS = ("requests", "stall")
 # Deaths, hangs, contamination and the user's own limits. And a leak counts once however fast it is.
-_BEYOND_BASELINES = ("engine-death", "recovery", "stall", "contamination", "gate", "leaks")
+_BEYOND_BASELINES = (
+    "engine-death",
+    "recovery",
+    "stall",
+    "contamination",
+    "gate",
+    "leaks",
+    "regression",
+)
 
 
 class ReplicaCounts(Protocol):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import asdict, replace
 
@@ -94,7 +94,9 @@ class Court:
 
 def _sum_of(parts: list[Totals]) -> Totals:
     seen = [part.cancelled_errors for part in parts if part.cancelled_errors is not None]
-    sums = _counts({name: count or 0 for name, count in asdict(part).items()} for part in parts)
+    numbers = [asdict(part) | {"excuses": 0} for part in parts]
+    sums: dict[str, Any] = _counts({name: n or 0 for name, n in one.items()} for one in numbers)
+    sums["excuses"] = _counts(part.excuses for part in parts)
     return replace(Totals(**sums), cancelled_errors=sum(seen) if seen else None)
 
 

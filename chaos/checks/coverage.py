@@ -2,13 +2,27 @@ from collections.abc import Iterator
 
 from chaos.checks.base import Check
 from chaos.checks.history import History
+from chaos.checks.symptoms import OVERLOAD, SHED, SLOW_START
 from chaos.durations import format_duration
 from chaos.events import Event, RunEnded, RunResumed, ServerUp, Sight, Tally, TesterError
 
 MOST_LOST = 0.25
 MOST_BLIND = 0.25
+# For the load that is lost with no fault of ours to explain it.
+MOST_UNEXPLAINED = 0.05
+MOST_RETRIED = 0.02
+# Fewer requests than this show no habit.
+FEW = 10
+# A model may decline a tool many times before it calls one.
+_ENOUGH_TRIES = 40
 # A shorter lag is a busy tester, and a longer one a tester that did not run.
 _SHORTEST_PAUSE = 3.0
+
+
+def was_tried(history: History, workload: str) -> bool:
+    """Whether it got enough answers or errors to have done its job."""
+    ended = (history.requests[workload, outcome] for outcome in ("ok", "rejected", "failed"))
+    return sum(ended) >= _ENOUGH_TRIES
 
 
 class Coverage(Check):
@@ -20,6 +34,7 @@ class Coverage(Check):
         self._crashes: dict[str, str] = {}
         self._log_blind_since: float | None = None
         self._log_blind_for = self._paused_for = self._down_for = 0.0
+        self._undelivered_in_faults = 0
 
     def observe(self, event: Event) -> None:
         if isinstance(event, TesterError):
@@ -27,6 +42,8 @@ class Coverage(Check):
         if isinstance(event, Sight) and event.source == "log":
             self._log_blind_for = self._blind_seconds()
             self._log_blind_since = None if event.seeing else event.at
+        if isinstance(event, Tally) and self.history.fault_at(event.at):
+            self._undelivered_in_faults += event.undelivered
         if isinstance(event, Tally) and event.lag > _SHORTEST_PAUSE:
             self._paused_for += event.lag / max(1, event.effort.workers)
         if isinstance(event, RunResumed) and self._log_blind_since is not None:
@@ -66,20 +83,39 @@ class Coverage(Check):
 
     def _lost_load(self) -> Iterator[str]:
         history = self.history
-        lost = {name: n for (outcome, name), n in history.symptoms.items() if outcome == "excused"}
-        lost |= {"shed": history.symptoms["rejected", "shed"], "undelivered": history.undelivered}
-        share = sum(lost.values()) / max(1, history.total() + history.undelivered)
-        if share > MOST_LOST:
-            parts = ", ".join(f"{name}: {count}" for name, count in lost.items() if count)
-            yield f"{share:.0%} of the load tested nothing ({parts}); the limit is {MOST_LOST:.0%}."
+        lost = history.excuses | {
+            SHED: history.symptoms["rejected", SHED],
+            "undelivered": history.undelivered,
+        }
+        # The check of overload has a limit of its own for the last two.
+        planned = {*history.faults_fired, *(f.fault for f in history.open_faults), SLOW_START}
+        unexplained = {
+            name: n for name, n in lost.items() if name not in (*planned, SHED, OVERLOAD)
+        }
+        unexplained["undelivered"] -= self._undelivered_in_faults
+        if too_much := self._past(MOST_LOST, lost) or self._past(MOST_UNEXPLAINED, unexplained):
+            yield too_much
         elif not history.total("ok") + history.symptoms["rejected", "invited"]:
             yield "No request succeeded."
+        if history.retries >= max(FEW, MOST_RETRIED * history.total()):
+            yield (
+                f"{history.retries:,} of {history.total():,} requests had to be sent again: "
+                "the server closed their connection with no answer. Most clients would fail."
+            )
+
+    def _past(self, limit: float, lost: dict[str, int]) -> str | None:
+        share = sum(lost.values()) / max(1, self.history.total() + self.history.undelivered)
+        if share <= limit:
+            return None
+        parts = ", ".join(f"{name}: {count}" for name, count in lost.items() if count)
+        return f"{share:.0%} of the load tested nothing ({parts}); the limit is {limit:.0%}."
 
     def _idle_parts(self) -> Iterator[str]:
         history = self.history
         assert history.load is not None
         reasons = {f"{skip.kind} {skip.name}": f" {skip.reason}" for skip in history.skipped}
-        for part in history.load.named:
+        tried = [f"workload {name}" for name in history.load.workloads if was_tried(history, name)]
+        for part in dict.fromkeys([*history.load.named, *tried]):
             kind, _, name = part.partition(" ")
             done = history.faults_fired if kind == "fault" else history.exercised
             if not done[name]:

@@ -17,6 +17,8 @@ from chaos.scenario import Scenario
 _REMEMBERED = 32
 # What a fault sets off may show a moment after the fault is over.
 AFTERGLOW = 3.0
+# vLLM compiles some kernels on first use. A server is warm once it has passed any one of these.
+WARM_REQUESTS, _WARM_SECONDS, _WARM_TOKENS = 100, 120.0, 50_000
 
 
 @dataclass
@@ -45,6 +47,7 @@ class History:
         self.sample: events.ServerSample | None = None
         self.outages: deque[Outage] = deque(maxlen=_REMEMBERED)
         self.fault_windows: deque[FaultWindow] = deque(maxlen=_REMEMBERED)
+        self.slow_starts: deque[events.Silence] = deque(maxlen=_REMEMBERED)
         self._faults_over_at = -inf
         self._total = 0
         self.requests: Counter[tuple[str, Outcome]] = Counter()
@@ -55,7 +58,8 @@ class History:
         self._cancellations = Cancellations()
         self.cancelled_errors = self._cancellations.by_kind
         self.probe_sample: events.ProbeSample | None = None
-        self.chunks = self.undelivered = 0
+        self.chunks = self.undelivered = self.retries = 0
+        self._served_in_lifetime, self._warm_at = 0, inf
         self.load_seconds = self.load_cpu_seconds = 0.0
         # Time in which no conductor ran, and how often one took over.
         self.gap_seconds, self.resumes = 0.0, 0
@@ -92,6 +96,20 @@ class History:
     def sees_cancellations(self) -> bool:
         return bool(self.ever_seen & {"log", "probe"})
 
+    @property
+    def sees_deaths(self) -> bool:
+        """Requests alone do not show one: a gateway may hold or retry them through a restart."""
+        return bool(self.ever_seen & {"log", "process", "metrics", "probe"})
+
+    @property
+    def excuses(self) -> dict[str, int]:
+        counts = self.symptoms.most_common()
+        return {name: count for (outcome, name), count in counts if outcome == "excused" and count}
+
+    def is_warming_up(self, at: float) -> bool:
+        began = max(self.up_since or 0, self.load.at) if self.load else inf
+        return at < min(self._warm_at, began + _WARM_SECONDS)
+
     def sees(self, source: Source) -> bool:
         return source in self.sight and self.sight[source].seeing
 
@@ -99,6 +117,9 @@ class History:
         if outcome is None:
             return self._total
         return sum(n for (_, had), n in self.requests.items() if had == outcome)
+
+    def sent_by(self, workload: str) -> int:
+        return sum(n for (name, _), n in self.requests.items() if name == workload)
 
     def fault_at(self, at: float, since: float = 0.0) -> events.FaultFired | None:
         """The newest fault whose effects could show at that time, in something begun `since`."""
@@ -130,8 +151,12 @@ class History:
         match event:
             case events.ServerSample():
                 self.sample = event
+                if (event.generated_tokens or 0) >= _WARM_TOKENS:
+                    self._warm_at = min(self._warm_at, event.at)
             case events.Tally():
                 self._add(event)
+            case events.Silence(is_slow_start=True):
+                self.slow_starts.append(event)
             case events.RunStarted():
                 self.started = event
             case events.Listening():
@@ -169,6 +194,8 @@ class History:
                 self.deaths["unknown", False] += 1
             case events.ServerUp():
                 self.up_since = event.at
+                if not event.same_process:
+                    self._served_in_lifetime, self._warm_at = 0, inf
                 return self._end_outage(event.at, event.same_process)
             case events.RunEnded():
                 self.ended, self.load_seconds = event, event.load_seconds
@@ -193,6 +220,7 @@ class History:
     def _add(self, tally: events.Tally) -> None:
         for count in tally.counts:
             self._total += count.requests
+            self._served_in_lifetime += count.requests * (count.outcome == "ok")
             self.requests[count.workload, count.outcome] += count.requests
             # The names of failures are unbounded, and the findings hold them.
             if count.outcome != "failed" or count.symptom == "outage":
@@ -204,6 +232,9 @@ class History:
             self.faults_fired[name] += times
         self.chunks += tally.chunks
         self.undelivered += tally.undelivered
+        self.retries += tally.retries
+        if self._served_in_lifetime >= WARM_REQUESTS:
+            self._warm_at = min(self._warm_at, tally.at)
         self.first_token.merge(tally.first_token)
         self.inter_token.merge(tally.inter_token)
         self.load_seconds = max(self.load_seconds, tally.load_seconds)

@@ -155,6 +155,8 @@ class Judge:
             chunks=history.chunks,
             **{outcome: history.total(outcome) for outcome in OUTCOMES},
             undelivered=history.undelivered,
+            retries=history.retries,
+            excuses=history.excuses,
             engine_deaths=history.deaths.total(),
             injected_deaths=sum(n for (_, injected), n in history.deaths.items() if injected),
             cancelled_errors=history.cancelled_errors.total()

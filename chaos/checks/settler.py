@@ -6,12 +6,13 @@ until the server has been seen alive after it, or an outage or fault explains it
 
 from collections import Counter, deque
 from collections.abc import Mapping
+from math import inf
 
 from chaos.checks.base import MOST_EVIDENCE, MOST_SIGNATURES, provoked_by
 from chaos.checks.history import History
 from chaos.checks.outages import Outage
 from chaos.checks.stalls import StallJudge
-from chaos.checks.symptoms import Symptom, symptom_of
+from chaos.checks.symptoms import SLOW_START, Symptom, symptoms_of, worst_of
 from chaos.events import Count, Outcome, Tally, Trouble
 from chaos.wire import Attempt, Batch
 
@@ -19,6 +20,7 @@ SETTLE_SECONDS = 2.0
 WORKER_LOST = "worker-lost"
 LEFT_HANGING = "aftermath:clients-left-hanging"
 LEFT_HANGING_SUMMARY = "Clients got no error when the server was lost, and waited in vain."
+KEY_ROTATION = "key-rotation"
 _REMEMBERED_PAUSES = 32
 _MOST_TROUBLES_IN_A_TALLY = 50
 
@@ -27,12 +29,13 @@ class Settler:
     def __init__(self, history: History) -> None:
         self.stalls = StallJudge()
         self._history = history
-        self._held: list[tuple[Attempt, Symptom]] = []
+        self._held: list[tuple[Attempt, list[Symptom]]] = []
         self._tally = Tally(at=0)
         self._counts: Counter[tuple[str, Outcome, str]] = Counter()
         self._troubles: dict[str, Trouble] = {}
         self._evidence_given: Counter[str] = Counter()
         self._pauses: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED_PAUSES)
+        self._key_changed_at = self._served_since = -inf
 
     @property
     def holds_any(self) -> bool:
@@ -41,6 +44,9 @@ class Settler:
     def note_pause(self, began: float, ended: float) -> None:
         """The conductor did not run. A server whose output nobody reads comes to a halt."""
         self._pauses.append((began, ended))
+
+    def note_key_change(self, at: float) -> None:
+        self._key_changed_at = at
 
     def take(self, batch: Batch) -> None:
         """The batch's times must already be on the conductor's clock."""
@@ -56,13 +62,27 @@ class Settler:
                 tally.socket_faults[fault] = tally.socket_faults.get(fault, 0) + 1
             if attempt.exercised:
                 tally.exercised[attempt.workload] = tally.exercised.get(attempt.workload, 0) + 1
-            symptom = symptom_of(attempt)
-            if symptom.outcome == "ok":
+            tally.retries += attempt.was_retried
+            symptoms = [self._if_waited_in_vain(attempt, one) for one in symptoms_of(attempt)]
+            if symptoms[-1].outcome == "ok":
                 self.stalls.note_finished(attempt.started, attempt.ended)
-            if symptom.harm:
-                self._held.append((attempt, symptom))
+                self._served_since = max(self._served_since, attempt.started)
+            if symptoms[-1].is_refused_key:
+                attempt.sent = ""  # It says nothing about a key, and many may be held.
+            if any(one.harm or one.is_refused_key for one in symptoms):
+                self._held.append((attempt, symptoms))
             else:
-                self._count(attempt, symptom)
+                self._count(attempt, symptoms)
+
+    def _if_waited_in_vain(self, attempt: Attempt, symptom: Symptom) -> Symptom:
+        """We may give up on a silent request before its deadline. It is judged all the same."""
+        is_given_up = attempt.end == "interrupted" and not (attempt.detail or attempt.was_slowed)
+        is_silent = (
+            attempt.ended - attempt.last_progress >= self._history.scenario.timeouts.stall / 2
+        )
+        if symptom.outcome == "abandoned" and is_given_up and is_silent:
+            return symptom._replace(harm="stall")
+        return symptom
 
     def write_off(self, lost: Mapping[str, int]) -> None:
         """Requests, by workload, whose worker vanished. Nobody saw how they ended."""
@@ -72,13 +92,11 @@ class Settler:
     def settle(self, now: float, alive_at: float, final: bool = False) -> Tally:
         """`alive_at` is when the server was last seen to produce a token."""
         held, self._held = self._held, []
-        for attempt, symptom in held:
-            if final or self._is_ripe(attempt, symptom, now, alive_at):
-                self._count(
-                    attempt, self._explain(attempt, symptom) or self._blame(attempt, symptom)
-                )
+        for attempt, symptoms in held:
+            if final or all(self._is_ripe(attempt, one, now, alive_at) for one in symptoms):
+                self._count(attempt, [self._judge(attempt, one) for one in symptoms])
             else:
-                self._held.append((attempt, symptom))
+                self._held.append((attempt, symptoms))
         tally = self._tally
         tally.at = now
         tally.counts = [Count(*key, requests) for key, requests in self._counts.items()]
@@ -89,10 +107,28 @@ class Settler:
 
     def _is_ripe(self, attempt: Attempt, symptom: Symptom, now: float, alive_at: float) -> bool:
         ripe_at = attempt.ended + SETTLE_SECONDS
+        if symptom.is_refused_key:
+            scenario = self._history.scenario
+            # A new key may reach its file well after the server has begun to want it.
+            awaits_key = scenario.client.api_key_file and not self._had_old_key(attempt)
+            is_late = now > attempt.ended + scenario.timeouts.first_token_limit
+            return not awaits_key or is_late or self._served_since > ripe_at
+        if not symptom.harm:
+            return True
         outage = self._history.outage_at(attempt.ended)
         if now < ripe_at or (outage and outage.kind is None):
             return False
         return alive_at >= ripe_at or self._explain(attempt, symptom) is not None
+
+    def _had_old_key(self, attempt: Attempt) -> bool:
+        return attempt.started < self._key_changed_at + SETTLE_SECONDS
+
+    def _judge(self, attempt: Attempt, symptom: Symptom) -> Symptom:
+        if symptom.is_refused_key and self._had_old_key(attempt):
+            return Symptom("excused", KEY_ROTATION)
+        if not symptom.harm:
+            return symptom
+        return self._explain(attempt, symptom) or self._blame(attempt, symptom)
 
     def _explain(self, attempt: Attempt, symptom: Symptom) -> Symptom | None:
         """The symptom as a fault or an outage accounts for it."""
@@ -102,8 +138,9 @@ class Settler:
             return Symptom("excused", "tester-paused")
         if outage and not outage.injected_by:
             if outage.kind == "unreachable" or (not outage.kind and outage.may_be_the_network):
-                # A broken path does not answer with an error of vLLM's.
-                return None if symptom.harm == "error" else Symptom("excused", "network")
+                # A broken path gives no answer, neither vLLM's nor a gateway's.
+                was_answered = symptom.is_from_gateway or attempt.error
+                return None if was_answered else Symptom("excused", "network")
             hanging = outage.kind == "death" and self._left_hanging(attempt, symptom, outage)
             # No summary, since the outage is the one finding.
             return hanging or Symptom("failed", "outage")
@@ -111,7 +148,8 @@ class Settler:
             fault = window.fired
             if not self._reaches(fault.fault, attempt.workload):
                 continue
-            if window.covers(attempt.ended, attempt.started) and symptom.harm in fault.excuses:
+            is_its_harm = {symptom.harm, *symptom.may_be} & set(fault.excuses)
+            if is_its_harm and window.covers(attempt.ended, attempt.started):
                 return Symptom("excused", fault.fault)
         if symptom.harm == "stall" and any(
             began < attempt.ended and attempt.last_progress < ended for began, ended in self._pauses
@@ -132,26 +170,40 @@ class Settler:
         return load is None or workload in load.excuses_only.get(fault, [workload])
 
     def _blame(self, attempt: Attempt, symptom: Symptom) -> Symptom:
+        if symptom.harm == "stall":
+            symptom = self._judge_stall(attempt, symptom)
         if symptom.outcome != "failed":
             return symptom
-        started = self._history.started
-        if symptom.harm == "unreachable" and started and started.direct_url:
-            # vLLM itself was seen to serve.
-            return Symptom("excused", "gateway")
-        if symptom.harm == "stall":
-            symptom = self.stalls.judge(attempt, symptom)
         nearby = self._history.fault_at(attempt.ended, since=attempt.started)
         fault = attempt.socket_fault or (nearby.fault if nearby else None)
         # What has come about with no fault was not provoked by one that happens to be active.
         needs_no_fault = symptom.is_self_made or symptom.name in self._evidence_given
-        if symptom.outcome == "failed" and not needs_no_fault:
-            return symptom._replace(name=provoked_by(symptom.name, fault))
-        return symptom
+        return (
+            symptom if needs_no_fault else symptom._replace(name=provoked_by(symptom.name, fault))
+        )
 
-    def _count(self, attempt: Attempt, symptom: Symptom) -> None:
-        if symptom.summary:
-            symptom = self._note_trouble(attempt, symptom)
-        self._counts[attempt.workload, symptom.outcome, symptom.name] += 1
+    def _judge_stall(self, attempt: Attempt, symptom: Symptom) -> Symptom:
+        since, until = attempt.last_progress, attempt.ended
+        for silence in self._history.slow_starts:
+            if (
+                min(silence.at, until) - max(silence.at - silence.seconds, since)
+                > (until - since) / 2
+            ):
+                return Symptom("excused", SLOW_START)
+        if symptom.outcome == "abandoned":
+            limit = self._history.scenario.timeouts.first_token_limit
+            is_overdue = until - since >= limit
+            return self.stalls.judge_unfinished(attempt, symptom) if is_overdue else symptom
+        return self.stalls.judge(attempt, symptom)
+
+    def _count(self, attempt: Attempt, symptoms: list[Symptom]) -> None:
+        noted = [self._note_trouble(attempt, one) if one.summary else one for one in symptoms]
+        worst = worst_of(noted)
+        self._counts[attempt.workload, worst.outcome, worst.name] += 1
+        self._tally.lost += any(
+            one.outcome == "failed" and one.harm in ("cut", "unreachable") and not one.is_self_made
+            for one in noted
+        )
 
     def _note_trouble(self, attempt: Attempt, symptom: Symptom) -> Symptom:
         given = self._evidence_given

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from chaos.checks.symptoms import Symptom
+from chaos.checks.symptoms import OVERLOAD, Symptom
 from chaos.events import ServerSample
 from chaos.wire import Attempt
 
@@ -14,6 +14,16 @@ _REMEMBERED_SAMPLES = 300
 _QUEUED_SHARE = 0.5
 # The share of a request's wait in which nobody got a token, for the server to count as frozen.
 _FROZEN_SHARE = 0.8
+# Tokens a second. Our own one-token requests make fewer, and a request that is served makes more.
+_SLOWEST_GENERATION = 2.0
+_BUSY = Symptom(
+    "excused",
+    OVERLOAD,
+    "Requests missed their deadline on a busy server. Lower the load, or raise "
+    "--stall-timeout or --first-token-timeout.",
+    severity="warning",
+    check="stall",
+)
 
 
 def shows_work(before: ServerSample, after: ServerSample) -> bool:
@@ -52,33 +62,48 @@ class StallJudge:
     def judge(self, attempt: Attempt, symptom: Symptom) -> Symptom:
         """For a missed deadline that no outage accounts for."""
         since, until = attempt.last_progress, attempt.ended
-        overtaken = any(started > since and second <= until for second, started in self._finished)
-        if overtaken and not self._had_to_wait(attempt):
-            summary = (
-                f"{symptom.summary} while later requests finished, though nothing held it back."
-            )
+        # A queue is served in order, so it explains only being passed by a near neighbour.
+        margin = (until - since) / 2 if self._had_to_wait(attempt) else 0.0
+        overtaken = any(
+            started > since + margin and second <= until for second, started in self._finished
+        )
+        if overtaken and not self._may_lack_room(attempt):
+            summary = f"{symptom.summary} while requests that were sent later finished."
             return symptom._replace(summary=summary, check="stall")
-        if self._was_frozen(since, until):
+        # Without /metrics, the server may have been working for others.
+        if self._samples and self._met_silence(attempt):
             summary = f"{symptom.summary} while the server did no work for anyone."
             return symptom._replace(name="stall:server-frozen", summary=summary, check="stall")
-        summary = "Requests missed their deadline on a busy server. Lower the load, or raise "
-        summary += "--stall-timeout or --first-token-timeout."
-        return Symptom("excused", "stall:overload", summary, severity="warning", check="stall")
+        return _BUSY
 
-    def _was_frozen(self, since: float, until: float) -> bool:
-        # Without /metrics, the server may have been working for others.
+    def judge_unfinished(self, attempt: Attempt, symptom: Symptom) -> Symptom:
+        """For a request that was long silent when the load ended, but not past its own deadline."""
+        halfway = (attempt.last_progress + attempt.ended) / 2
         if not self._samples:
-            return False
+            return _BUSY
+        late = [sample for sample in self._samples if halfway <= sample.at <= attempt.ended]
+        made = [sample.generated_tokens or 0 for sample in late] or [0]
+        is_served = max(made) - min(made) >= _SLOWEST_GENERATION * (attempt.ended - halfway)
+        if is_served or self._had_to_wait(attempt):
+            return symptom
+        summary = "No answer had come when the load ended, and the server was not working on one."
+        name = f"stall:{'mid-stream' if attempt.chunks > 1 else 'no-first-token'}:{attempt.api}"
+        return Symptom("failed", name, summary, "stall", check="stall")
+
+    def _met_silence(self, attempt: Attempt) -> bool:
+        """Whether nobody got a token for most of its wait."""
+        since, until = attempt.last_progress, attempt.ended
         silences = [*self._silences, (self._progress_at, until)]
         longest = max(min(ended, until) - max(began, since) for began, ended in silences)
         return longest >= _FROZEN_SHARE * (until - since)
 
+    def _may_lack_room(self, attempt: Attempt) -> bool:
+        """Some servers start all choices together, so smaller requests pass one that lacks room."""
+        return not self._samples and attempt.has_several_choices and attempt.end == "no-first-token"
+
     def _had_to_wait(self, attempt: Attempt) -> bool:
         since, until = attempt.last_progress, attempt.ended
         samples = [sample for sample in self._samples if since - 2 * _SLACK <= sample.at <= until]
-        # Some servers start all choices together, so smaller requests pass one that lacks room.
-        if not samples and attempt.has_several_choices and attempt.end == "no-first-token":
-            return True
         preemptions = {sample.preemptions for sample in samples} - {None}
         # A queue delays a first token. A stream that runs goes back to it only by preemption.
         if preemptions and attempt.end == "stalled":

@@ -6,6 +6,7 @@ from statistics import fmean
 from msgspec import Struct
 
 from chaos.checks.history import History
+from chaos.checks.symptoms import SHED
 
 CONFIDENCE = 0.95
 
@@ -16,8 +17,10 @@ class Strength(Struct):
     hours: float
     longest_lifetime_seconds: float
     share_of_time_excused: float
-    # An upper bound at 95% confidence. None after an unplanned death, or with no requests.
+    # An upper bound at 95% confidence. None after an unplanned death, with no requests, or where
+    # a death could have gone unseen.
     deaths_per_million_under: float | None
+    deaths_observed: bool = True
 
 
 class StrengthMeter:
@@ -43,7 +46,7 @@ class StrengthMeter:
 
     def read(self) -> Strength:
         history = self._history
-        tested = history.total() - history.total("excused") - history.symptoms["rejected", "shed"]
+        tested = history.total() - history.total("excused") - history.symptoms["rejected", SHED]
         span = history.watched_seconds
         unplanned = any(count for (_, injected), count in history.deaths.items() if not injected)
         return Strength(
@@ -51,7 +54,10 @@ class StrengthMeter:
             hours=(history.ended.load_seconds if history.ended else span) / 3600,
             longest_lifetime_seconds=self._longest,
             share_of_time_excused=self._excused / span if span else 0.0,
-            deaths_per_million_under=None if unplanned else _bound(tested),
+            deaths_per_million_under=None
+            if unplanned or not history.sees_deaths
+            else _bound(tested),
+            deaths_observed=history.sees_deaths,
         )
 
 
@@ -65,6 +71,7 @@ def combined(parts: list[Strength]) -> Strength:
         longest_lifetime_seconds=max(part.longest_lifetime_seconds for part in parts),
         share_of_time_excused=fmean(part.share_of_time_excused for part in parts),
         deaths_per_million_under=None if unplanned else _bound(tested),
+        deaths_observed=all(part.deaths_observed for part in parts),
     )
 
 

@@ -28,6 +28,10 @@ class Totals(Struct):
     injected_deaths: int
     # None when there was nowhere to see them.
     cancelled_errors: int | None
+    # Requests that were sent again because a kept connection closed just as they went out.
+    retries: int = 0
+    # The excused requests by their excuse, the most frequent first.
+    excuses: dict[str, int] = {}
 
 
 class Skip(Struct):

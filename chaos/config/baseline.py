@@ -32,6 +32,7 @@ class _Verdict(Struct):
     findings: list[_Finding]
     totals: _Totals
     faults: dict[str, _Count] = {}
+    workloads: dict[str, _Count] = {}
     preflight: bool = False
 
 
@@ -53,4 +54,4 @@ def load_baseline(run: str) -> Baseline:
     counts: dict[str, int] = {}
     for finding in verdict.findings:
         counts[finding.signature] = counts.get(finding.signature, 0) + finding.count
-    return Baseline(run, verdict.totals.requests, counts, verdict.faults)
+    return Baseline(run, verdict.totals.requests, counts, verdict.faults, verdict.workloads)

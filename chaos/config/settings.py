@@ -95,7 +95,8 @@ def settings_from(
     is_own = not is_built_in(name)
     # A built-in mix makes do with what the server supports, but a lone workload is the whole test.
     is_chosen = bool(written.workloads) if is_own else len(written.workloads) == 1
-    names_workloads = options.workloads is not None or is_chosen
+    uses_mix = bool(options.locustfile_mix) and not (options.scenario and written.workloads)
+    names_workloads = options.workloads is not None or is_chosen or uses_mix
     names_faults = options.faults is not None or is_own
     if earlier and earlier.load:
         names_workloads, names_faults = earlier.names("workload"), earlier.names("fault")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from chaos.checks.history import WARM_REQUESTS
 from chaos.embedded.attempts import attempt_of, unfinished
 from chaos.embedded.line import Line
 from chaos.embedded.reports import AnyReport, Beat, Called, Died, Ready, Rested
@@ -40,6 +41,8 @@ class Crew:
         self._timeouts = timeouts
         self._sign = sign
         self._no_output_for = self._no_report_for = 0.0
+        # How many calls have ended, and when the youngest of them began.
+        self._calls_done, self._served_since = 0, 0.0
 
     @property
     def can_work(self) -> bool:
@@ -82,6 +85,8 @@ class Crew:
                 self._sign("errors", f"The engine says that it has errored: {report.error}")
             case Called() if flight := self.flights.pop(report.id, None):
                 batch.attempts.append(attempt_of(flight.call, report))
+                self._calls_done += 1
+                self._served_since = max(self._served_since, flight.started)
                 previous, histogram = report.started, batch.first_token
                 for at in report.token_times:
                     histogram.add(at - previous)
@@ -101,14 +106,18 @@ class Crew:
         stall, first_token = self._timeouts.stall, self._timeouts.first_token_limit
         self._no_report_for += seconds
         self._no_output_for = self._no_output_for + seconds if self.flights else 0.0
+        # A step that holds everyone up soon after the start may be compiling a kernel.
+        may_compile = stall / 4 < self._no_output_for < self._timeouts.slow_start_limit - stall
+        is_slow_start = may_compile and self._calls_done < WARM_REQUESTS
         for flight in list(self.flights.values()):
-            flight.silent_for += seconds
+            was_overtaken = self._served_since > flight.last_progress
+            flight.silent_for += 0.0 if is_slow_start and not was_overtaken else seconds
             is_flowing = flight.last_progress > flight.started
             limit = stall if is_flowing else first_token
             if flight.silent_for < limit:
                 continue
             # The others' last outputs came at about the same time, not at the very same.
-            if self._no_output_for > 0.8 * limit:
+            if self._no_output_for > 0.8 * limit and not was_overtaken:
                 self._hang(f"No call got an output in {self._no_output_for:.0f} s.")
             end: End = "stalled" if is_flowing else "no-first-token"
             self._give_up(flight, batch, end, f"waited {limit:g} s")

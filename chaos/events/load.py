@@ -53,6 +53,9 @@ class Tally(Event):
     troubles: list[Trouble] = []
     chunks: int = 0
     undelivered: int = 0
+    retries: int = 0
+    # Failed requests whose connection was cut or refused, here or behind a gateway.
+    lost: int = 0
     in_flight: int = 0
     lag: float = 0.0
     socket_faults: dict[str, int] = {}

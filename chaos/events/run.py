@@ -19,6 +19,8 @@ class Baseline(Struct):
     requests: int
     counts: dict[str, int]
     faults: dict[str, int]
+    # How often each did its job.
+    workloads: dict[str, int] = {}
 
 
 class Simulator(Struct, frozen=True):
@@ -82,6 +84,8 @@ class Skipped(Event):
     kind: Literal["workload", "fault", "check"]
     name: str
     reason: str
+    # The server turned out not to support it.
+    is_unsupported: bool = False
 
 
 class BundleSaved(Event):

@@ -70,6 +70,13 @@ class ServerUp(Event):
     same_process: bool | None = None
 
 
+class Silence(Event):
+    """The server gave nobody a token, not even for a one-token request, and then went on."""
+
+    seconds: float
+    is_slow_start: bool = False
+
+
 class ServerSample(Event):
     running: float | None = None
     waiting: float | None = None

@@ -5,11 +5,12 @@ import struct
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from select import POLLIN
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import gevent
-from gevent import socket
+from gevent import monkey, socket
 from gevent.lock import Semaphore
 
 from chaos import __version__
@@ -22,6 +23,8 @@ LONGEST_IDLE = 3.0
 _LOOKUP_LASTS = 1.0
 
 Socket = socket.socket
+# gevent's own would go through the event loop.
+_Poll = monkey.get_original("select", "poll")
 
 
 class ShortageError(OSError):
@@ -87,6 +90,7 @@ class Connection:
         self._socket: Socket | None = None
         self._idle_since = 0.0
         self._is_throttled = False
+        self.handshake_seconds = 0.0
 
     @property
     def socket(self) -> Socket:
@@ -96,7 +100,8 @@ class Connection:
     def open(self, receive_buffer: int | None = None) -> bool:
         """Make the connection ready for a request. True if it has carried one before."""
         is_fresh = time.monotonic() - self._idle_since < LONGEST_IDLE
-        if self._socket and is_fresh and not (receive_buffer or self._is_throttled):
+        may_reuse = self._socket and is_fresh and not (receive_buffer or self._is_throttled)
+        if may_reuse and not self._was_closed():
             return True
         self.close()
         self._is_throttled = bool(receive_buffer)
@@ -104,6 +109,12 @@ class Connection:
         if self.route.tls:
             self._socket = self.route.tls.wrap_socket(self._socket, server_hostname=self.route.host)
         return False
+
+    def _was_closed(self) -> bool:
+        """Between requests, a server has nothing else to say."""
+        poll = _Poll()
+        poll.register(self.socket, POLLIN)
+        return bool(poll.poll(0))
 
     def _connect(self, receive_buffer: int | None) -> Socket:
         found: Sequence[Any] = ()
@@ -122,7 +133,9 @@ class Connection:
                 if receive_buffer:
                     # Only a buffer set before connecting limits the window that the server sees.
                     candidate.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
+                began = time.monotonic()
                 candidate.connect(address)
+                self.handshake_seconds = time.monotonic() - began
             except OSError as error:
                 failures.append(error)
                 self.close()

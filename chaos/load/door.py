@@ -27,6 +27,7 @@ from chaos.load.cluster.worker import Worker
 from chaos.load.fault_panel import add_fault_panel
 from chaos.load.link import Link, logger
 from chaos.load.sender import Sender
+from chaos.load.table import OURS
 from chaos.load.upkeep import keep_heap_tidy
 from chaos.plugins import load_plugins
 from chaos.terminal import survive_hangup
@@ -65,10 +66,22 @@ class Door:
             (events.test_start, self._on_start),
             (events.test_stopping, self._on_stop),
             (events.quitting, self._on_quit),
+            (events.user_error, self._on_user_error),
+            (events.request, self._on_request),
         ]
         for hook, listener in listeners:
             hook.add_listener(listener)
         gevent.spawn(keep_heap_tidy)
+
+    def _on_user_error(self, exception: Exception, **_: object) -> None:
+        if self.sender:
+            self.sender.report_crash(exception, "locustfile")
+
+    def _on_request(self, exception: object = None, context: object = None, **request: Any) -> None:
+        if exception is not None and context is not OURS and self.sender:
+            name = f"{request.get('request_type')} {request.get('name')}"
+            seconds = (request.get("response_time") or 0) / 1000
+            self.sender.note_own_failure(name, seconds, exception)
 
     def _on_init(self, environment: Environment, **_: object) -> None:
         parsed = environment.parsed_options

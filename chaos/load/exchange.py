@@ -18,6 +18,8 @@ from chaos.wire import End
 _SMALL_BUFFER = 2048
 _SLOW_READ_SIZE, _SLOW_READ_PAUSE = 256, 0.05
 _TRICKLE_PIECES = 20
+# Beyond a round trip, how late a close may come that crossed our request on the way.
+_KEEP_ALIVE_RACE = 0.2
 # How long we go on reading after our FIN, so that the server sees FIN before any RST.
 _FIN_LINGER, _HALF_CLOSE_LINGER = 0.1, 5.0
 
@@ -48,7 +50,7 @@ class Exchange:
         self.detail = ""
         # The socket fault, once it has acted.
         self.struck_by: Sabotage | None = None
-        self.was_slowed = False
+        self.was_slowed = self.was_reused = self.was_retried = False
         self._connection = connection
         self._deadlines = deadlines
         self._lag = lag
@@ -68,6 +70,7 @@ class Exchange:
     def run(self, head: bytes, body: bytes) -> None:
         try:
             while not self._try(head, body):
+                self.was_retried = True
                 self._connection.close()
             self.end = "complete"
         except _Over as over:
@@ -82,8 +85,8 @@ class Exchange:
             self.response.release()
 
     def _try(self, head: bytes, body: bytes) -> bool:
-        """False when a reused connection closed before any reply, which is worth one retry."""
-        reused = self._connect()
+        """False when a kept connection closed just as the request went out: worth one retry."""
+        self.was_reused, sent_at = self._connect(), time.monotonic()
         try:
             # A server may refuse early and close while we still send; its reply tells why.
             with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
@@ -92,7 +95,9 @@ class Exchange:
         except TimeoutError:
             raise _Over("no-first-token", "the server did not read the request") from None
         except (OSError, MalformedResponseError) as error:
-            if reused and not self.response.received:
+            waited = time.monotonic() - sent_at - sum(self._lag.blocks_since(sent_at))
+            is_race = waited < _KEEP_ALIVE_RACE + 2 * self._connection.handshake_seconds
+            if self.was_reused and is_race and not self.response.received:
                 return False
             raise _Over("cut", str(error)) from None
         return True

@@ -1,10 +1,10 @@
 """The requests that are in flight or have just ended, in bounded room."""
 
-from collections import deque
+from collections import Counter, deque
 
 from msgspec.structs import replace
 
-from chaos.checks.symptoms import Symptom
+from chaos.checks.symptoms import Symptom, worst_of
 from chaos.flights import Flight, Strike
 from chaos.load.exchange import Exchange
 from chaos.wire import Attempt, Recall
@@ -36,18 +36,19 @@ class FlightRecorder:
     def begin(self, exchange: Exchange, flight: Flight) -> None:
         self._open[exchange] = flight
 
-    def end(self, exchange: Exchange, attempt: Attempt, symptom: Symptom) -> None:
-        flight = self._open.pop(exchange)
+    def end(self, exchange: Exchange, attempt: Attempt, symptoms: list[Symptom]) -> None:
+        flight, symptom = self._open.pop(exchange), worst_of(symptoms)
         flight.ended, flight.symptom = attempt.ended, symptom.name
         flight.strike = exchange.struck_by
         if attempt.end == "interrupted":
             delay = attempt.ended - attempt.started
-            flight.strike = Strike(symptom.name, "rst", "waiting", delay=delay)
+            flight.strike = Strike(symptoms[-1].name, "rst", "waiting", delay=delay)
         if symptom.outcome == "failed":
             flight.response = exchange.response.opening.decode(errors="backslashreplace")
             flight.evidence = [found.evidence for found in attempt.violations] or [symptom.summary]
-            alike = sum(kept.symptom == symptom.name for kept in self._troubled.flights)
-            if alike < _TROUBLED_A_SYMPTOM:
+            flight.symptoms = [one.name for one in symptoms if one.outcome == "failed"]
+            kept = Counter(name for other in self._troubled.flights for name in other.symptoms)
+            if any(kept[name] < _TROUBLED_A_SYMPTOM for name in flight.symptoms):
                 self._troubled.add(flight)
         self._ended.add(flight)
 

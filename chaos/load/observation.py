@@ -1,6 +1,7 @@
 """What a finished exchange tells the conductor."""
 
 import time
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -17,7 +18,12 @@ _LONGEST_SENT = 3000
 
 
 def observe(
-    exchange: Exchange, workload: Workload, request: Request, encoded: bytes, name: str
+    exchange: Exchange,
+    workload: Workload,
+    request: Request,
+    encoded: bytes,
+    name: str,
+    on_crash: Callable[[Exception], None],
 ) -> tuple[Attempt, Answer | None]:
     """The attempt, and the answer if the request succeeded."""
     response, reader = exchange.response, exchange.response.reader
@@ -27,11 +33,17 @@ def observe(
     error, violations = response.error, list(reader.violations)
     arrived = reader.answer()
     violations[:0] = contamination(arrived, encoded)
-    # A wrong count leaves the answer readable, and the workload may know where it comes from.
-    is_readable = all(violation.check == "usage" for violation in violations)
+    # A wrong count or logprob leaves the answer readable, and must not hide what else is wrong.
+    is_readable = all(violation.check in ("usage", "logprobs") for violation in violations)
     answer = arrived if is_whole and not error and is_readable else None
-    if answer and request.verify:
-        violations[:0] = request.verify(answer)
+    did_its_job = False
+    try:
+        if answer and request.verify:
+            violations[:0] = request.verify(answer)
+        did_its_job = answer is not None and not violations and workload.did_its_job(answer)
+    except Exception as crash:
+        # The request still gets its outcome.
+        on_crash(crash)
     if violations:
         answer = None
     struck_by = exchange.struck_by
@@ -54,7 +66,10 @@ def observe(
         invites_refusal=request.invites_refusal,
         is_invalid=request.is_invalid,
         edge=request.edge,
-        exercised=answer is not None and workload.did_its_job(answer),
+        exercised=did_its_job,
+        was_slowed=exchange.was_slowed,
+        was_reused=exchange.was_reused,
+        was_retried=exchange.was_retried,
     )
     if error or violations or exchange.end not in ("complete", "dropped", "interrupted"):
         sent = encoded[: _LONGEST_SENT + 1].decode()

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from itertools import count
+from math import inf
 
 import gevent
 from gevent.pool import Group
@@ -18,9 +19,10 @@ from chaos.load.performer import perform
 from chaos.load.table import trim
 from chaos.load.traffic import Traffic
 from chaos.plugins import describe, load_plugins
-from chaos.text import printable
+from chaos.text import printable, shorten
 
 BATCH_INTERVAL = 0.25
+_CRASH_INTERVAL = 1.0
 Send = Callable[[wire.Message], None]
 
 
@@ -36,6 +38,7 @@ class Sender:
         self._traffic: dict[int, Traffic] = {}
         self._paces: dict[int, wire.Pace] = {}
         self._is_held = False
+        self._crashed_at: dict[str, float] = {}
         self._background = Group()
         self._background.spawn(self._lag.run)
         self._background.spawn(self._keep_reporting)
@@ -102,8 +105,17 @@ class Sender:
             self._lobby.add(traffic.gate)
         self._background.spawn(traffic.gate.run_arrivals)
 
-    def report_crash(self, error: Exception) -> None:
-        self.send(wire.Crashed(printable(describe(error))))
+    def report_crash(self, error: Exception, part: str = "load") -> None:
+        # A task that always raises does so thousands of times a second.
+        if time.monotonic() - self._crashed_at.get(part, -inf) >= _CRASH_INTERVAL:
+            self._crashed_at[part] = time.monotonic()
+            self.send(wire.Crashed(printable(describe(error)), part))
+
+    def note_own_failure(self, name: str, seconds: float, error: object) -> None:
+        """Of a request that the locustfile sent by itself."""
+        if traffic := self._traffic.get(0):
+            name, said = printable(shorten(name, 100)), printable(shorten(str(error), 200))
+            traffic.note_own_failure(name, seconds, said)
 
     def _perform(self, traffic: Traffic, asked: wire.Perform) -> None:
         perform(traffic, asked.flights, self.report_crash)

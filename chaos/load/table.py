@@ -10,6 +10,8 @@ LONGEST_HISTORY = 2000
 # Locust's current rates look back twelve seconds.
 SECONDS_KEPT = 60
 MOST_ERROR_TEXTS = 100
+# The context of the request events that we fire, as opposed to the locustfile.
+OURS: dict[str, object] = {}
 _error_texts: set[str] = set()
 
 
@@ -32,7 +34,7 @@ def show_in_table(
         response_time=round((attempt.ended - attempt.started) * 1000),
         response_length=size,
         exception=_error_text(symptom.name) if is_failure else None,
-        context={},
+        context=OURS,
     )
 
 

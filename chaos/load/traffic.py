@@ -12,7 +12,7 @@ from typing import Any
 import gevent
 from locust.env import Environment
 
-from chaos.checks.symptoms import symptom_of
+from chaos.checks.symptoms import symptoms_of, worst_of
 from chaos.flights import Flight
 from chaos.histogram import Histogram
 from chaos.load import sabotage
@@ -130,6 +130,13 @@ class Traffic:
             if request.edge in self._resting:
                 return
 
+    def note_own_failure(self, name: str, seconds: float, error: str) -> None:
+        """Of a request that the locustfile sent. None is judged while the load is held."""
+        now = time.monotonic()
+        if not self.gate.is_shut:
+            times = now - seconds, now - seconds, now
+            self._attempts.append(Attempt(name, "locustfile", "other", *times, "failed", error))
+
     def take_batch(self) -> Batch:
         flowing = [e.last_progress for e in self._in_flight if e.last_progress > e.started]
         self._last_progress = max([self._last_progress, *flowing])
@@ -177,14 +184,17 @@ class Traffic:
         self.flights.begin(exchange, flight)
         self._in_flight[exchange] = gevent.getcurrent()
         self._open[workload.name] += 1
+        crashes: list[Exception] = []
         try:
             exchange.run(head, encoded)
         finally:
             del self._in_flight[exchange]
             self._open[workload.name] -= 1
-            attempt, answer = observe(exchange, workload, request, encoded, name)
+            attempt, answer = observe(exchange, workload, request, encoded, name, crashes.append)
             attempt.blind_for = max(self.lag.blocks_since(attempt.started), default=0.0)
             self._record(attempt, exchange, streamed=bool(body.get("stream")))
+        if crashes:
+            raise crashes[0]
         if answer is None and attempt.end != "dropped" and not request.invites_refusal:
             gevent.sleep(_PAUSE_AFTER_FAILURE)
         return answer
@@ -211,10 +221,11 @@ class Traffic:
             if first_token is not None:
                 self._first_token.add(first_token)
             self._inter_token.add_all(gaps)
-        symptom = symptom_of(attempt)
+        symptoms = symptoms_of(attempt)
+        symptom = worst_of(symptoms)
         if attempt.edge and symptom.outcome == "failed":
             self._resting.add(attempt.edge)
-        self.flights.end(exchange, attempt, symptom)
+        self.flights.end(exchange, attempt, symptoms)
         show_in_table(self._environment, attempt, symptom, exchange.response.received, first_token)
 
 

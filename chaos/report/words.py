@@ -56,6 +56,10 @@ def latency_or_dash(seconds: float | None) -> str:
 
 def strength_lines(strength: Strength) -> Iterator[str]:
     """What a pass shows."""
+    if not strength.deaths_observed:
+        yield "Deaths were not observed: a gateway could have hidden a restart."
+        yield f"Faults excused requests for {strength.share_of_time_excused:.1%} of the time."
+        return
     if (bound := strength.deaths_per_million_under) is not None:
         rounded = f"{bound:.2g}" if bound < 10 else f"{ceil(bound):,}"
         lasted = format_duration(3600 * strength.hours)

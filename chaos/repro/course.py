@@ -118,7 +118,14 @@ class ReplayCourse(Soak):
     async def last_offender(self) -> Flight | None:
         """The newest request that showed the finding by itself."""
         flights = await self._recall(since=0)
-        return next((f for f in flights if is_same(self._signature, f.symptom, True)), None)
+        return next(
+            (
+                f
+                for f in flights
+                if any(is_same(self._signature, name, True) for name in (f.symptom, *f.symptoms))
+            ),
+            None,
+        )
 
     async def why_in_vain(self, case: Case) -> str | None:
         """Of the last trial."""

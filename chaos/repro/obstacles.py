@@ -2,6 +2,7 @@
 
 from chaos.checks import CHECKS
 from chaos.checks.history import History
+from chaos.checks.symptoms import SHED
 from chaos.flights import Flight
 from chaos.protocol.violations import CHECKS as STREAM_CHECKS
 from chaos.repro.case import Case
@@ -9,7 +10,6 @@ from chaos.repro.likeness import FROM_THE_LOG
 from chaos.run.bundle import Bundle
 from chaos.workloads import WORKLOADS
 
-_TURNED_AWAY = ("shed", "api-key", "gateway", "network")
 _OF_THE_PROCESS = ("aftermath:exit-status-0", "aftermath:orphans")
 
 
@@ -47,8 +47,8 @@ def why_in_vain(case: Case, sent: list[Flight], history: History, since: float) 
     if any(one.name in offenders and one.symptom == "end-of-run" for one in sent):
         return "the request that it is about did not end in time"
     watched = offenders or {one.name for one in case.flights}
-    # Only a request's first defect is its symptom, so any other failure may hide ours.
-    spoiled = [f for f in sent if f.name in watched and (f.evidence or f.symptom in _TURNED_AWAY)]
+    # A request that failed in another way may not have come as far as ours.
+    spoiled = [f for f in sent if f.name in watched and (f.evidence or f.symptom == SHED)]
     if spoiled and 2 * len(spoiled) >= len(watched):
         return f"a request that matters ended in {spoiled[0].symptom}"
     return None

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import anyio
 from msgspec.structs import replace
 
+from chaos.checks.base import cause_of
 from chaos.checks.outages import Outage
 from chaos.config.overrides import override
 from chaos.config.settings import Settings, settings_from
@@ -48,7 +49,11 @@ def settings_for(bundle: Bundle, options: Options) -> Settings:
     settings = settings_from(options)
     known = {kind.name for kind in WORKLOADS} - {"own", "threads"}
     workloads = [one for one in bundle.workloads if one.name in known] or [WorkloadChoice("chat")]
-    base = Scenario(timeouts=replace(bundle.timeouts, startup=None), workloads=workloads)
+    timeouts = replace(bundle.timeouts, startup=None)
+    if cause_of(bundle.finding.signature) == "hang":
+        # Every trial meets a server that has just started.
+        timeouts = replace(timeouts, slow_start=timeouts.stall)
+    base = Scenario(timeouts=timeouts, workloads=workloads)
     scenario = override(base, base, options)
     if not settings.command and not scenario.timeouts.startup:
         scenario = replace(scenario, timeouts=replace(scenario.timeouts, startup=_BRIEF_WAIT))

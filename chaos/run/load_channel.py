@@ -80,7 +80,7 @@ class LoadChannel:
             case wire.Crashed():
                 self._crashes += 1
                 if self._crashes <= _MOST_CRASHES:
-                    self._record(TesterError(clock.now(), "load", message.error))
+                    self._record(TesterError(clock.now(), message.part, message.error))
             case wire.Roll():
                 self._note_changes(message)
                 for take in self.takers.values():

@@ -60,6 +60,8 @@ class LoadLink:
 
     def send(self, message: wire.ToLoad) -> None:
         message.replica = self._recorder.replica
+        if isinstance(message, wire.NewHeaders):
+            self.settler.note_key_change(clock.now())
         self.channel.send(message)
 
     def set_pace(self, users: int | None, rate: float | None = None, abandon: bool = False) -> None:
@@ -118,7 +120,9 @@ class LoadLink:
             effort.cpu_seconds = 0.0  # The same processes serve every replica.
         if final:
             self.settler.write_off(self.roster.write_off())
-        tally = self.settler.settle(clock.now(), self._pulse.alive_at, final)
+        # A silence is recorded when it ends, and the requests that met it must wait for that.
+        alive_at = self._pulse.silent_since or self._pulse.alive_at
+        tally = self.settler.settle(clock.now(), alive_at, final)
         tally.load_seconds, tally.effort = round(self.load_seconds(), 3), effort
         tally.in_flight = 0 if final else self._pulse.in_flight
         self._pulse.in_doubt = self.settler.holds_any
@@ -138,7 +142,7 @@ class LoadLink:
     def _take_batch(self, batch: wire.Batch) -> None:
         self.roster.take(batch, clock.now())
         for attempt in batch.attempts:
-            if attempt.status == 401:
+            if attempt.status in (401, 403):
                 self.on_refused_key()
             if attempt.error and tells_of_dead_engine(attempt.error) and not attempt.is_stale:
                 self._recorder.sign(

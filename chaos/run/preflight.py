@@ -35,8 +35,7 @@ def must_work(selection: Selection) -> list[str]:
 
 async def try_each_workload(selection: Selection, link: LoadLink, history: History) -> None:
     def is_known(name: str) -> bool:
-        sent = sum(count for (workload, _), count in history.requests.items() if workload == name)
-        return bool(history.exercised[name]) or sent >= _TRIES
+        return bool(history.exercised[name]) or history.sent_by(name) >= _TRIES
 
     link.set_pace(_USERS)
     names = [choice.name for choice in selection.workloads]

@@ -100,7 +100,8 @@ def _add_workload(
     missing = [need for need in kind.needs if need not in fit.features]
     if missing:
         remedy = fit.lacks.get(missing[0], "")
-        selection.skip("workload", choice.name, f"The server lacks {missing[0]}. {remedy}".strip())
+        reason = f"The server lacks {missing[0]}. {remedy}".strip()
+        selection.skipped.append(Skipped(clock.now(), "workload", choice.name, reason, True))
     elif kind.disruptive and no_consent:
         selection.skip("workload", choice.name, no_consent)
     else:

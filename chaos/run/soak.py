@@ -132,7 +132,12 @@ class Soak:
             return "gave-up", "the server did not survive its first request."
         on_answer = self._link.settler.stalls.note_finished
         liveness = Liveness(
-            self.api, self._recorder, self._pulse, self._scenario.timeouts, on_answer
+            self.api,
+            self._recorder,
+            self._pulse,
+            self._scenario.timeouts,
+            on_answer,
+            self.run_clock.paused,
         )
         background.start_soon(watch_metrics, self.api, self._recorder, self._pulse)
         background.start_soon(watch_resources, self._server, self.api, self._recorder)
@@ -253,7 +258,14 @@ class Soak:
         """Every request may finish or miss its deadline. Then the server must go idle."""
         history, link = self._history, self._link
         link.set_pace(0)
-        await until(lambda: link.is_drained, self._scenario.timeouts.first_token_limit + 2)
+        timeouts = self._scenario.timeouts
+
+        def is_decided() -> bool:
+            is_alive = clock.now() - self._pulse.alive_at < timeouts.stall
+            return link.is_drained or is_alive or not history.is_serving
+
+        await until(lambda: link.is_drained, timeouts.first_token_limit + 2)
+        await until(is_decided, timeouts.slow_start_limit)
         link.set_pace(0, abandon=True)
         if not await until(lambda: link.is_drained, _LOAD_STOP_LIMIT):
             self._recorder.record(TesterError(clock.now(), "load", "it stopped reporting."))

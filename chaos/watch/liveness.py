@@ -1,12 +1,13 @@
 """Decides whether the server lives. /health raises suspicion; a one-token request settles it."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 import anyio
 
 from chaos import clock
 from chaos.checks.symptoms import is_from_gateway, is_shedding, tells_of_dead_engine
-from chaos.events import FaultFired, HealthyWhileSilent, SignKind
+from chaos.events import FaultFired, HealthyWhileSilent, SignKind, Silence
 from chaos.scenario import Timeouts
 from chaos.target.api import Reply, ServerApi
 from chaos.watch.pulse import Pulse
@@ -16,6 +17,8 @@ _TICK = 0.5
 _QUIET_UNDER_LOAD, _QUIET_WHEN_IDLE = 2.0, 30.0
 # One bad answer may be that request's own bad luck.
 _CONFIRMATIONS = 3
+# No sound server keeps everyone waiting this long for a token.
+_NOTABLE_SILENCE = 2.0
 _HEALTH_SHOULD_KNOW = 10.0
 _HEALTH_WHILE_FLOWING = 10.0
 
@@ -43,6 +46,7 @@ class Liveness:
         pulse: Pulse,
         timeouts: Timeouts,
         on_answer: Callable[[float, float], None],
+        pause_clock: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
         """`on_answer` gets the start and end of each one-token request that succeeded."""
         self._api = api
@@ -51,6 +55,7 @@ class Liveness:
         self._pulse = pulse
         self._timeouts = timeouts
         self._on_answer = on_answer
+        self._pause_clock = pause_clock
         self._asked_during: FaultFired | None = None
         self._health_at = 0.0
 
@@ -139,9 +144,6 @@ class Liveness:
     async def _ask_for_a_token(self) -> Reply:
         """Waits for as long as the server works for anyone: a long queue is not a hang."""
         replies: list[Reply] = []
-        # Without /metrics we cannot see the server working for others, so allow it longer.
-        seen = self._history.sees("metrics")
-        limit = self._timeouts.stall if seen else self._timeouts.first_token_limit
 
         async def ask() -> None:
             alive_at = self._pulse.alive_at
@@ -151,19 +153,44 @@ class Liveness:
                 await anyio.sleep(_TICK)
                 reply = await self._api.one_token(timeout=None)
             replies.append(reply)
-            group.cancel_scope.cancel()
+            answered.set()
 
+        answered, silent_for = anyio.Event(), 0.0
         async with anyio.create_task_group() as group:
             group.start_soon(ask)
-            # Counted in ticks, so that time in which we did not run is left out.
-            silent_for, alive_at = 0.0, self._pulse.alive_at
-            while silent_for < limit and self._is_on_duty():
-                await anyio.sleep(_TICK)
-                silent_for = silent_for + _TICK if self._pulse.alive_at == alive_at else 0.0
-                alive_at = self._pulse.alive_at
+            while not (replies or silent_for) and self._is_on_duty():
+                silent_for = await self._wait_out_silence(answered)
             group.cancel_scope.cancel()
-        silence = f"no answer, and no token for anyone, in {limit:g} s"
+        silence = f"no answer, and no token for anyone, in {silent_for:g} s"
         return replies[0] if replies else Reply(failure="timeout", detail=silence)
+
+    async def _wait_out_silence(self, answered: anyio.Event) -> float:
+        """How long it lasted if it is a hang, or 0 once there is a sign of life."""
+        history, pulse, timeouts = self._history, self._pulse, self._timeouts
+        alive_at, silent_for = pulse.alive_at, 0.0
+        # Requests that were open have waited since the last token, and not since we asked.
+        head_start = clock.now() - alive_at if pulse.in_flight or pulse.in_doubt else 0.0
+        is_slow_start = history.is_warming_up(alive_at)
+        # Without /metrics we cannot see the server working for others, so allow it longer.
+        limit = timeouts.stall if history.sees("metrics") else timeouts.first_token_limit
+        with ExitStack() as stack:
+            pulse.silent_since = alive_at
+            stack.callback(setattr, pulse, "silent_since", None)
+            while pulse.alive_at == alive_at and not answered.is_set() and self._is_on_duty():
+                is_struck = any(fault.lethal for fault in history.open_faults)
+                may_compile = is_slow_start and not is_struck
+                if silent_for >= max(limit, timeouts.slow_start_limit * may_compile):
+                    return silent_for
+                if may_compile and silent_for == _NOTABLE_SILENCE:
+                    stack.enter_context(self._pause_clock())
+                # Counted in ticks, so that time in which we did not run is left out.
+                with anyio.move_on_after(_TICK):
+                    await answered.wait()
+                silent_for += _TICK
+        if silent_for > _NOTABLE_SILENCE and self._is_on_duty():
+            seconds = round(head_start + silent_for, 1)
+            self._recorder.record(Silence(clock.now(), seconds, is_slow_start))
+        return 0.0
 
     def _tells_of_a_full_queue(self, reply: Reply) -> bool:
         """Not a gateway's rate limit, which says nothing of the engine."""

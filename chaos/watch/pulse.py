@@ -14,6 +14,8 @@ class Pulse:
     in_doubt: bool = False
     # Someone waits for a token that is newer than this.
     wanted_after: float = 0.0
+    # While a silence is being timed, when it began.
+    silent_since: float | None = None
 
     @property
     def alive_at(self) -> float:

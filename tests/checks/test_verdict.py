@@ -36,9 +36,10 @@ def test_a_waived_finding_is_shown_and_fails_nothing():
 @pytest.mark.parametrize(
     ("trouble", "doubt"),
     [
-        (lambda s: s.requests(*[refusal(200, 429)] * 34), "shed: 34"),
-        (lambda s: s.requests(*[refusal(200, 401)] * 34), "api-key: 34"),
-        (lambda s: s.requests(undelivered=34), "undelivered: 34"),
+        (lambda s: s.requests(*[refusal(200, 429)] * 2), "2 shed"),
+        (lambda s: s.requests(*[attempt(200, "out-of-ports")] * 6), "tester-out-of-ports: 6"),
+        (lambda s: s.requests(undelivered=6), "undelivered: 6"),
+        (lambda s: s.requests(*[attempt(200, was_retried=True)] * 10), "sent again"),
         (lambda s: s.requests(lag=300), "paused"),
         (lambda s: s.tell(events.Sight(500, "log", False)), "log could not be read for 8m"),
         (lambda s: s.sign(200, "unreachable").back(500), "could not be reached for 5m"),
@@ -52,7 +53,7 @@ def test_doubts(trouble, doubt):
 
 
 def test_a_little_of_each_trouble_leaves_no_doubt():
-    story = Story().busy().requests(*[refusal(200, 429)] * 10, undelivered=10, lag=5)
+    story = Story().busy().requests(refusal(200, 429), undelivered=3, lag=5)
     story.tell(events.Sight(300, "log", False), events.Sight(310, "log", True))
     assert story.sign(400, "unreachable").back(410).end().verdict == "pass"
 

@@ -11,7 +11,7 @@ from tests.harness import clean_env, soak, soaking
 
 FAKE = Path(__file__).parent / "fake"
 SERVE = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve"]
-QUICK = ["--duration", "1s", "--stall-timeout", "1s", "--first-token-timeout", "1s", "--seed", "1"]
+QUICK = ["--duration", "1s", "--stall-timeout", "6s", "--first-token-timeout", "6s", "--seed", "1"]
 
 
 def fake_env():
@@ -19,9 +19,11 @@ def fake_env():
     return clean_env(PYTHONPATH=path)
 
 
-def soak_threads(tmp_path, model, *args, **options):
+def soak_threads(tmp_path, model, *args, slow_start="6s", **options):
     table = "".join(f"{key} = {value!r}\n" for key, value in options.items())
-    (tmp_path / "threads.toml").write_text(f"[workloads.threads]\n{table}")
+    (tmp_path / "threads.toml").write_text(
+        f"timeouts.slow_start = '{slow_start}'\n[workloads.threads]\n{table}"
+    )
     return soak(tmp_path, "threads.toml", *QUICK, *args, "--", *SERVE, model, env=fake_env())
 
 
@@ -89,10 +91,18 @@ def test_each_defect_fails_the_run(tmp_path, model, signature):
 
 @pytest.mark.slow
 def test_one_forgotten_call_is_a_stall_and_no_hang(tmp_path):
-    run = soak_threads(tmp_path, "forgets-a-call", "--duration", "2s", cancelled=0)
+    # The other threads go on calling until the deadline, however slow the machine.
+    run = soak_threads(tmp_path, "forgets-a-call", "--duration", "1h", "--fail-fast", cancelled=0)
 
     assert run.signatures() == {"stall:no-first-token:generate"}
     assert (run.totals["failed"], run.totals["engine_deaths"]) == (1, 0)
+
+
+@pytest.mark.slow
+def test_a_slow_step_soon_after_the_start_is_no_hang(tmp_path):
+    run = soak_threads(tmp_path, "compiles", slow_start="5m", cancelled=0)
+
+    assert (run.status, run.totals["failed"]) == (0, 0), run.output
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 import socket
 import ssl
+import time
 
 import pytest
 import trustme
@@ -24,20 +25,32 @@ def test_requests_share_a_connection(driver):
 
 
 @pytest.mark.parametrize(("answers", "symptom"), [(True, "ok"), (False, CUT)])
-def test_a_reused_connection_that_closes_is_retried_once(driver, answers, symptom):
+def test_a_reused_connection_that_closes_at_once_is_retried_once(driver, answers, symptom):
     def script(peer):
         line = peer.accept()
         line.answer()
-        first = line.request()
+        line.socket.recv(1)
         line.socket.close()
         line = peer.accept()
-        second = line.answer() if answers else line.request()
+        line.answer() if answers else line.request()
         line.socket.close()
-        return first == second
 
     with serving(script) as peer:
         result = driver.run(plan_for(peer.url), [ask(), ask()])
-    assert (symptoms(result), peer.result) == (["ok", symptom], True)
+    assert symptoms(result) == ["ok", symptom]
+    assert [attempt.was_retried for attempt in result[0].attempts] == [False, True]
+
+
+def test_a_request_that_the_server_held_and_then_cut_is_not_retried(driver):
+    def script(peer):
+        line = peer.accept()
+        line.answer()
+        line.request()
+        time.sleep(3)
+        line.socket.close()
+
+    with serving(script) as peer:
+        assert symptoms(driver.run(plan_for(peer.url), [ask(), ask()])) == ["ok", CUT]
 
 
 def test_a_reply_that_began_is_not_retried(driver):
@@ -86,7 +99,7 @@ def test_ipv6(driver):
         (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.0 200 OK\r\n\r\n" + event("stop") + DONE, "ok"),
         (b"HTTP/1.1 200 OK\r\n\r\n" + event(), "done-marker:truncated:completions"),
         (b"HTTP/1.1 200 OK\r\ncontent-length: 999\r\n\r\n" + event(), CUT),
-        (b"HTTP/1.1 502 Bad Gateway\r\n\r\n<html>", "gateway"),
+        (b"HTTP/1.1 502 Bad Gateway\r\n\r\n<html>", "requests:gateway-502"),
         (b"HTTP/1.1 429 Slow\r\ncontent-length: 0\r\n\r\n", "shed"),
         (b"SSH-2.0-OpenSSH\r\n", CUT),
         (b"", CUT),

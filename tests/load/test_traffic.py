@@ -60,7 +60,7 @@ def test_each_quirk_is_ok(driver, quirk):
     assert {attempt.api for attempt in result[0].attempts} == {"chat", "completions"}
 
 
-@pytest.mark.parametrize(("key", "symptom"), [("sesame", "ok"), ("barley", "api-key")])
+@pytest.mark.parametrize(("key", "symptom"), [("sesame", "ok"), ("barley", "requests:denied-401")])
 def test_the_api_key(driver, key, symptom):
     with in_thread(api_key="sesame") as mock:
         plan = against(mock, endpoint={"headers": {"authorization": f"Bearer {key}"}})

@@ -83,7 +83,8 @@ def test_it_waits_for_the_server_and_counts_errors_and_deaths_across_restarts(tm
 def test_it_notices_a_hang_behind_a_good_health_check(tmp_path):
     with attachable(tmp_path, "--defect", "hang") as mock:
         use(mock.url, timeout=1)
-        with watching(tmp_path, "--url", mock.url, "--stall-timeout", "1s") as run:
+        (tmp_path / "brief.toml").write_text('timeouts = { stall = "3s", slow_start = "3s" }')
+        with watching(tmp_path, "brief.toml", "--url", mock.url) as run:
             run.wait_for("while /health said 200")
             now = scrape(metrics_url(run))
             stop(run)

@@ -131,7 +131,7 @@ def test_a_server_that_dies_on_its_first_request_needs_no_search(tmp_path):
 
 def test_the_request_that_was_never_aborted_is_its_bundles_offender(tmp_path):
     faulty = mock_command("--defect", "no-abort", "--token-interval", "20ms")
-    (tmp_path / "brief.toml").write_text('[timeouts]\nidle = "1s"\n')
+    (tmp_path / "brief.toml").write_text('[timeouts]\nidle = "3s"\n')
     (tmp_path / "one.py").write_text(ONE_TOKEN)
     options = ["--plugin", "one.py", "--workloads", "one", "--faults", "disconnect-rst"]
     run = soak(tmp_path, "brief.toml", *options, "--users", "1", "--duration", "1s", "--", *faulty)

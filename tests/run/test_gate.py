@@ -78,7 +78,7 @@ def test_a_log_command_that_keeps_ending_and_repeating_counts_each_error_once(tm
 @pytest.mark.slow
 def test_a_hang_saves_stacks(tmp_path):
     run = launch(
-        tmp_path, *CHAT, *IMPATIENT, "--fail-fast", "--duration", "1h", defects=["hang:20"]
+        tmp_path, *CHAT, *IMPATIENT, "--fail-fast", "--duration", "1h", defects=["hang:400"]
     )
 
     assert "hang" in run.signatures("error"), run.output

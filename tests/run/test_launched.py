@@ -55,8 +55,11 @@ def test_an_unplanned_death_is_one_finding(tmp_path, defects, signatures):
 
 @slow
 def test_a_hang_is_not_hidden_by_the_kill_that_was_due(tmp_path):
+    (tmp_path / "kill.toml").write_text(
+        'timeouts.slow_start = "3s"\nfaults = [{ name = "kill-engine", at = "50%" }]'
+    )
     options = ["--duration", "1s", "--workloads", "chat"]
-    run = launch(tmp_path, "smoke", *IMPATIENT, *options, defects=["hang:1"])
+    run = launch(tmp_path, "kill.toml", *IMPATIENT, *options, defects=["hang:1"])
     assert (run.status, run.signatures()) == (1, {"hang"}), run.output
 
 

@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 SCENARIO = """
 users = 2
 workloads = { chat = 1, mcp = 1 }
-timeouts = { idle = "1s" }
+timeouts = { idle = "3s" }
 """
 
 

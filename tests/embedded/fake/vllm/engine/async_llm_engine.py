@@ -2,6 +2,7 @@ import asyncio
 import itertools
 import os
 import threading
+import time
 from types import SimpleNamespace
 
 # The call that meets the defect.
@@ -22,6 +23,7 @@ class AsyncLLMEngine:
         self._numbers = itertools.count(1)
         self._cause = None
         self._is_frozen = False
+        self._busy_until = 0
         self._prompts = {}
 
     @classmethod
@@ -54,6 +56,7 @@ class AsyncLLMEngine:
                 await self._go_wrong(request_id)
             if self._is_frozen:
                 await asyncio.Event().wait()
+            await asyncio.sleep(max(0, self._busy_until - time.monotonic()))
             if self.errored:
                 raise self.dead_error
             is_mixed_up = self._defect == "mixes-up" and number > 1
@@ -73,6 +76,8 @@ class AsyncLLMEngine:
             os._exit(7)
         elif self._defect == "freezes":
             self._is_frozen = True
+        elif self._defect == "compiles":
+            self._busy_until = time.monotonic() + 10
         elif self._defect == "forgets-a-call":
             await asyncio.Event().wait()
         elif self._defect == "blocks-a-thread":

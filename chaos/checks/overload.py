@@ -1,0 +1,53 @@
+from collections.abc import Iterator
+
+from chaos.checks.base import Check
+from chaos.checks.history import History
+from chaos.checks.symptoms import OVERLOAD, SHED
+from chaos.events import Event, Tally
+
+# Seconds that the queue of a burst or a fault may take to drain.
+_DRAIN = 10.0
+
+
+class Overload(Check):
+    name = "overload"
+    summary = "Outside bursts, the server takes on the load and serves it in time."
+
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
+        self._strained_at = -float("inf")
+        self._requests = 0
+        self._unserved = {SHED: 0, OVERLOAD: 0}
+
+    def observe(self, event: Event) -> None:
+        if not isinstance(event, Tally):
+            return
+        history = self.history
+        if history.scenario.is_burst_at(event.load_seconds) or history.excuses_at(event.at):
+            self._strained_at = event.at
+        since_strain = event.at - self._strained_at
+        # A request that queued in a burst misses its deadline that much later.
+        graces = {SHED: _DRAIN, OVERLOAD: history.scenario.timeouts.first_token_limit}
+        for count in event.counts:
+            if since_strain > graces.get(count.symptom, _DRAIN):
+                self._requests += count.requests
+                if count.symptom in self._unserved:
+                    self._unserved[count.symptom] += count.requests
+            if count.symptom == SHED:
+                self.report(
+                    "overload:shed",
+                    "warning",
+                    "The server turned requests away with HTTP 429, or because its queue was full.",
+                    count=count.requests,
+                    advice="Lower the load, or raise the rate limit or the queue's size.",
+                )
+
+    def doubts(self) -> Iterator[str]:
+        limit, shed, late = self.history.scenario.gate.shed_rate, *self._unserved.values()
+        share = (shed + late) / max(1, self._requests)
+        if self.history.ended and share > limit:
+            yield (
+                f"Outside bursts and faults, {share:.1%} of requests were not served "
+                f"({shed:,} shed, {late:,} too late); the limit is {limit:.1%}. Lower the load, or "
+                "raise shed_rate under [gate]."
+            )
