@@ -1,13 +1,22 @@
 """Runs Triton kernels on CPU tensors, and checks each of their memory accesses."""
 
+import os
+from functools import cache
+
+from .errors import EmulatorLimitError, IllegalMemoryAccessError
 from .steps import step
 
-__all__ = ["install", "step"]
+__all__ = ["EmulatorLimitError", "IllegalMemoryAccessError", "install", "step"]
 
 
+@cache
 def install() -> None:
     """Makes every Triton launch in this process run on the CPU."""
-    from . import hooks, interpreter
+    from . import addresses, hooks, interpreter, launch
 
-    interpreter.install()
     hooks.install()
+    if os.environ.get("VLLM_CHAOS_KERNELS") == "interpreter":
+        interpreter.install()
+    else:
+        addresses.install()
+        launch.install()

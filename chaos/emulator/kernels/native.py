@@ -1,0 +1,73 @@
+"""Compiles a kernel to machine code with llvmlite, which vLLM has through numba, and caches it."""
+
+import ctypes
+import hashlib
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import triton
+from triton.runtime.cache import get_cache_manager
+
+from . import frontend
+from .compiler.program import translate
+from .compiler.runtime import ENTRY
+
+_CODE, _SITES = "emulator.o", "emulator.json"
+
+
+class NativeKernel:
+    """One specialization of a kernel. `run` takes the address of its words (see compiler/abi)."""
+
+    def __init__(self, source: Any, options: Any, argument_names: list[str]) -> None:
+        identity = [_build(), source.hash(), source.fn.fn.__code__.co_filename, options.debug]
+        stored = get_cache_manager(hashlib.sha256(repr(identity).encode()).hexdigest())
+        if not stored.get_file(_SITES):
+            translation = translate(*frontend.generic_ir(source, options), argument_names)
+            stored.put(_machine_code(translation.llvm), _CODE)
+            stored.put(json.dumps(translation.sites), _SITES)
+        self.sites: list[list[str]] = json.loads(Path(stored.get_file(_SITES)).read_bytes())
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+        self._engine.add_object_file(stored.get_file(_CODE))
+        self._engine.finalize_object()
+        signature = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
+        self.run = signature(self._engine.get_function_address(ENTRY))
+
+
+@cache
+def _build() -> str:
+    """All that the machine code depends on besides the kernel."""
+    digest = hashlib.sha256()
+    for path in [Path(frontend.__file__), *sorted(Path(__file__).parent.glob("compiler/*.py"))]:
+        digest.update(path.read_bytes())
+    digest.update(Path(__file__).read_bytes())
+    return repr([digest.hexdigest(), triton.__version__, llvmlite.__version__, _processor()])
+
+
+@cache
+def _processor() -> tuple[str, str]:
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def _machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name, features = _processor()
+    return llvm.Target.from_default_triple().create_target_machine(name, features, opt=1, jit=True)
+
+
+def _machine_code(text: str) -> bytes:
+    machine = _machine()
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    # These make compiling several times slower, and a kernel may be compiled during a step.
+    tuning.loop_unrolling = tuning.loop_interleaving = tuning.slp_vectorization = False
+    builder = llvm.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(module, builder)
+    code: bytes = machine.emit_object(module)
+    return code
