@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # vLLM starts in about half the time with its bytecode compiled.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
 
-.PHONY: chromium soak soak-mock test test-fast test-full lint bench bench-bugs constraints dashboards
+.PHONY: chromium soak soak-mock test test-fast test-full lint bench bench-bugs bench-emulator constraints dashboards
 
 soak: $(VENV)/.vllm
 	$(BIN)/vllm-chaos soak smoke --standin $(ARGS)
@@ -33,6 +33,9 @@ bench: $(VENV)/.base
 
 bench-bugs: $(VENV)/.vllm
 	$(BIN)/python -m bench.bugs $(ARGS)
+
+bench-emulator: $(VENV)/.vllm
+	$(BIN)/python -m bench.emulator $(ARGS)
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --all-extras --universal --python-version 3.11 \
