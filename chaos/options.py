@@ -32,7 +32,7 @@ HELP = {
     "strict": "Warnings fail the run too.",
     "fail_fast": "Stop at the first finding that fails the run.",
     "until": "Stop at the first finding with this signature. * and ? are wildcards.",
-    "omit_prompts": "Keep the text of your own prompts out of bundles.",
+    "omit_prompts": "Keep your own prompts, and whatever could quote them, out of the run's files.",
     "baseline": "An earlier run's folder. Errors that it had as often become warnings.",
     "on_exit": "A command to run however the run ends.",
     "workloads": "Comma-separated workloads, each NAME or NAME=WEIGHT.",

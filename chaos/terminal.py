@@ -1,4 +1,4 @@
-"""Outliving the terminal."""
+"""The terminal: outliving it, and keeping secrets and CI commands out of it."""
 
 import os
 import signal
@@ -6,9 +6,13 @@ import sys
 from pathlib import Path
 from typing import Any, TextIO
 
+from chaos.text import Redactor, without_ci_commands
+
 
 class _Forgiving:
     """A stream that turns into /dev/null at its first failed write."""
+
+    redactor = Redactor()
 
     def __init__(self, stream: TextIO | None) -> None:
         # Python has None for a stream that was closed from the start.
@@ -16,7 +20,7 @@ class _Forgiving:
 
     def write(self, text: str) -> int:
         try:
-            self._stream.write(text)
+            self._stream.write(without_ci_commands(self.redactor.text(text)))
             self._stream.flush()
         except UnicodeEncodeError:
             self.write(text.encode("ascii", "backslashreplace").decode())
@@ -35,3 +39,8 @@ def survive_hangup() -> None:
     # A handler, since children would inherit SIG_IGN.
     signal.signal(signal.SIGHUP, lambda *_: None)
     sys.stdout, sys.stderr = _Forgiving(sys.stdout), _Forgiving(sys.stderr)
+
+
+def hide_secrets(redactor: Redactor) -> None:
+    """From all that this process prints after `survive_hangup`, tracebacks included."""
+    _Forgiving.redactor = redactor

@@ -1,3 +1,6 @@
+import json
+import re
+
 import pytest
 
 from chaos.text import Redactor, printable, read_text, shorten, slug
@@ -30,7 +33,7 @@ def test_a_slug_leaves_out_what_varies():
     assert (first, slug("404")) == ("request-of-failed-after-s", "no-message")
 
 
-def test_the_redactor_takes_the_longest_secret_first_and_spares_short_ones():
+def test_the_redactor_takes_the_longest_secret_first_and_spares_placeholders():
     redactor = Redactor(["sesame", "sesame-seed", "EMPTY"])
     assert redactor.text("sesame-seed EMPTY") == "[redacted] EMPTY"
     assert redactor.data(b"\xff sesame") == b"\xff [redacted]"
@@ -43,3 +46,30 @@ def test_the_redactor_takes_the_longest_secret_first_and_spares_short_ones():
 
 def test_a_secret_that_is_not_utf8_is_redacted_too():
     assert Redactor(["sesame\udcff"]).data(b"a sesame\xff") == b"a [redacted]"
+
+
+def test_a_short_secret_is_sought_as_a_word_and_spoils_no_body():
+    redactor = Redactor(["123"])
+    assert redactor.text("key 123, not 1234") == "key [redacted], not 1234"
+    plain = {"body": '{"seed": 123, "key": "123"}'}
+    assert redactor.values(plain) == {"body": '{"seed": 123, "key": "[redacted]"}'}
+
+
+def test_a_secret_is_found_when_it_is_escaped_or_cut_off():
+    redactor = Redactor(['a+b/"sesame', "same-beginning-one", "same-beginning-two", "Open_Sesame"])
+    told = ['a+b/\\"sesame', "a%2Bb%2F%22sesame", "same-beginning-two", "same-beginni"]
+    assert [redactor.text(text) for text in told] == ["[redacted]"] * 4
+    assert redactor.text(slug("Bad Open_Sesame")) == "bad-[redacted]"
+
+
+@pytest.mark.parametrize(
+    "command", ["::error::x", " \t::add-mask::x", "a ##[error]x", "###vso[x]", "##teamcity[x]"]
+)
+def test_no_line_is_a_command_to_a_ci_system(command):
+    assert not re.search(r"^\s*::|##\w*\[", printable(f"first\n{command}"), re.MULTILINE)
+    assert json.loads(printable(json.dumps(command))) == command
+
+
+def test_what_only_looks_like_one_is_left_alone():
+    text = "::1 at::Tensor\n## Steps [1]"
+    assert printable(text) == text

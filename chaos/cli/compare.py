@@ -43,7 +43,7 @@ def compare(
     comparison = compare_runs(before, after, tolerance / 100, strict)
     if as_json:
         # Through json for its ASCII escapes, which no terminal acts on.
-        print(json.dumps(msgspec.json.decode(msgspec.json.encode(comparison)), indent=2))
+        print(printable(json.dumps(msgspec.json.decode(msgspec.json.encode(comparison)), indent=2)))
     else:
         print_comparison(comparison)
     raise typer.Exit(EXIT_STATUS[comparison.result])

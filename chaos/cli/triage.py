@@ -47,7 +47,7 @@ def triage(
                 summary.add(incident, log)
         for incident in reader.close():
             summary.add(incident, log)
-    text = _as_json(summary) if as_json else printable("\n".join(_as_text(summary)))
+    text = printable(_as_json(summary) if as_json else "\n".join(_as_text(summary)))
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
     if check and summary.counts["engine_death"]:

@@ -6,17 +6,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from chaos.errors import UsageError
-from chaos.options import GRAFANA_TOKEN
 from chaos.scenario import Client
 from chaos.target.address import option_values
-from chaos.text import REDACTED, read_text
+from chaos.text import read_text
 from chaos.wire import Endpoint
 
 KEY_VARIABLES = ("VLLM_API_KEY", "OPENAI_API_KEY")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _LONGEST_KEY = 16_384
 _OURS = ("content-length", "transfer-encoding")
-_SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|password|signature", re.IGNORECASE)
 
 
 def endpoint_for(
@@ -67,29 +65,3 @@ def _key_in(name: str) -> str:
     if not key:
         raise UsageError(f"{name} must hold one API key.")
     return key
-
-
-def secrets_in(endpoint: Endpoint, command: Sequence[str], env: Mapping[str, str]) -> list[str]:
-    found = [env.get(name, "").strip() for name in (*KEY_VARIABLES, "HF_TOKEN", GRAFANA_TOKEN)]
-    found += _keys_in(command)
-    for name, value in endpoint.headers.items():
-        if _SECRET_NAME.search(name):
-            found.append(value.rpartition(" ")[2])
-    return [secret for secret in found if secret]
-
-
-def hide_keys(command: Sequence[str]) -> list[str]:
-    """By position, so that it also hides a key too short for the redactor to look for."""
-    keys = _keys_in(command)
-
-    def hide(word: str) -> str:
-        name, equals, value = word.partition("=")
-        if word in keys:
-            return REDACTED
-        return f"{name}={REDACTED}" if equals and value in keys else word
-
-    return list(map(hide, command))
-
-
-def _keys_in(command: Sequence[str]) -> list[str]:
-    return option_values(command, "--api-key") + option_values(command, "--hf-token")

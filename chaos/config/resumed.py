@@ -1,6 +1,6 @@
 """The settings of a run that is resumed: its own, and the way to the server anew."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -9,10 +9,12 @@ from chaos.errors import UsageError
 from chaos.events import LoadStarted, RunStarted
 from chaos.options import Options, ServerOptions
 from chaos.plugins import load_plugins
-from chaos.scenario import Client, Scenario
+from chaos.scenario import Client, FaultChoice, Scenario, WorkloadChoice
+from chaos.text import REDACTED
 
 _KEPT = ("duration", "users", "rate", "seed", "workloads", "faults")
 _KEPT_TIMEOUTS = ("connect", "stall", "first_token")
+Choice = TypeVar("Choice", FaultChoice, WorkloadChoice)
 
 
 class Earlier(NamedTuple):
@@ -33,6 +35,8 @@ def resumed_options(options: Options, earlier: Earlier) -> Options:
             raise UsageError(f"The run in {options.out} began without --{key}. Leave it out.")
     if options.scenario not in (None, first.scenario_name):
         raise UsageError(f"The run in {options.out} has the scenario {first.scenario_name}.")
+    if "--omit-prompts" in first.soak_words:
+        options = replace(options, omit_prompts=True)
     if not (options.url or options.server_command or options.standin):
         if first.server_command:
             raise UsageError("The run launched its server. Give its command, or --standin, again.")
@@ -48,6 +52,11 @@ def resumed_scenario(stored: Scenario, written: Scenario | None, options: Option
     load_plugins(stored.plugins)
     client = written.client if written else replace(stored.client, headers={})
     base = replace(stored, client=client, on_exit=(written or stored).on_exit)
+    if written:
+        faults = _with_secrets(stored.faults, written.faults)
+        workloads = _with_secrets(stored.workloads, written.workloads)
+        stored = replace(stored, faults=faults, workloads=workloads)
+        base = replace(base, faults=faults, workloads=workloads)
     given = override(base, base, replace(options, locustfile_mix={}, from_locust=False, plugin=[]))
     for key in _KEPT:
         if getattr(options, key) is not None and getattr(given, key) != getattr(stored, key):
@@ -58,6 +67,7 @@ def resumed_scenario(stored: Scenario, written: Scenario | None, options: Option
         if getattr(given.timeouts, key) != getattr(stored.timeouts, key):
             raise _differs(f"{key.replace('_', '-')}-timeout", options)
     _require_headers(stored.client, given.client)
+    _require_secrets(replace(base, client=given.client), options)
     # --startup-timeout and --fail-fast judge nothing, so they may change.
     return replace(base, client=given.client, timeouts=given.timeouts, gate=given.gate)
 
@@ -69,3 +79,30 @@ def _differs(option: str, options: Options) -> UsageError:
 def _require_headers(stored: Client, given: Client) -> None:
     if lacking := sorted(stored.headers.keys() - given.headers.keys()):
         raise UsageError(f"Header values are not stored. Give {', '.join(lacking)} again.")
+
+
+def _with_secrets(stored: list[Choice], written: list[Choice]) -> list[Choice]:
+    """The options that the journal lacks come from the same entry of the scenario file."""
+    unused, choices = list(written), []
+    for choice in stored:
+        if twin := next((one for one in unused if one.name == choice.name), None):
+            unused.remove(twin)
+            lacking = [key for key in twin.options if REDACTED in str(choice.options.get(key))]
+            found = {key: twin.options[key] for key in lacking}
+            choice = replace(choice, options=choice.options | found)
+        choices.append(choice)
+    return choices
+
+
+def _require_secrets(scenario: Scenario, options: Options) -> None:
+    if REDACTED in str(scenario.client.extra_body):
+        raise UsageError("The extra body's secrets are not stored. Give it again.")
+    parts = {"on_exit": [] if options.on_exit else [*scenario.on_exit]}
+    choices: list[FaultChoice | WorkloadChoice] = [*scenario.faults, *scenario.workloads]
+    for choice in choices:
+        parts.setdefault(choice.name, []).append(str(choice.options))
+    if lacking := [name for name, part in parts.items() if REDACTED in str(part)]:
+        raise UsageError(
+            f"The arguments and secrets of {', '.join(lacking)} are not stored. "
+            "Name the run's scenario file again."
+        )

@@ -11,11 +11,12 @@ from msgspec.structs import replace
 
 from chaos.config.baseline import load_baseline
 from chaos.config.commands import require_program, split_command
-from chaos.config.endpoint import endpoint_for, secrets_in
+from chaos.config.endpoint import endpoint_for
 from chaos.config.launch import launch_for
 from chaos.config.overrides import override
 from chaos.config.resumed import Earlier, resumed_options, resumed_scenario
 from chaos.config.scenario_file import DEFAULT_SCENARIO, is_built_in, load_scenario
+from chaos.config.secrets import redactor_for
 from chaos.config.shape import peak_users
 from chaos.config.workers import Workforce, workforce_for
 from chaos.durations import format_duration
@@ -67,6 +68,7 @@ def settings_of_each(options: Options, earlier: Earlier | None = None) -> list[S
         other = settings_from(replace(own, seed=settings.scenario.seed), earlier=earlier)
         if other.endpoint.url in [known.endpoint.url for known in servers]:
             raise UsageError(f"{other.endpoint.url} is named twice.")
+        settings.redactor.add(other.redactor.secrets)
         servers.append(dataclasses.replace(other, redactor=settings.redactor))
     return [dataclasses.replace(one, replicas=len(servers)) for one in servers]
 
@@ -100,6 +102,7 @@ def settings_from(
     names_faults = options.faults is not None or is_own
     if earlier and earlier.load:
         names_workloads, names_faults = earlier.names("workload"), earlier.names("fault")
+    log_command = split_command(options.server_log_command, "--server-log-command")
     return Settings(
         options,
         scenario,
@@ -107,10 +110,10 @@ def settings_from(
         endpoint,
         command,
         env,
-        Redactor(secrets_in(endpoint, command, env)),
+        redactor_for(scenario, endpoint.headers, env, command, log_command),
         names_workloads=names_workloads,
         names_faults=names_faults,
-        log_command=split_command(options.server_log_command, "--server-log-command"),
+        log_command=log_command,
         baseline=load_baseline(options.baseline) if options.baseline else None,
         workforce=workforce_for(options),
         caveat=caveat,

@@ -1,5 +1,4 @@
 import os
-import shlex
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from chaos.faults.reach import Reach
 from chaos.scenario import Duration, FaultChoice
 from chaos.target.child import Child, can_run
 from chaos.target.guardian import RunCommand
-from chaos.text import shorten
+from chaos.text import program_only, shorten
 
 _LAST_OUTPUT = 400
 
@@ -53,7 +52,7 @@ class Command(ScheduledFault):
             )
         if failure := await self._run(self.options.inject, reach):
             raise MissedError(failure)
-        return shlex.join(self.options.inject)
+        return " ".join(program_only(self.options.inject))
 
     async def heal(self, reach: Reach) -> None:
         if self._withdraw:
@@ -80,7 +79,7 @@ class Command(ScheduledFault):
         if status == 0:
             return None
         how = "timed out" if status is None else f"exited with status {status}"
-        return f"{shorten(shlex.join(argv), 200)} {how}. {said}".strip()
+        return f"{shorten(argv[0], 200)} {how}. {said}".strip()
 
 
 def _variables(reach: Reach) -> dict[str, str]:

@@ -8,22 +8,21 @@ from chaos import events
 from chaos.checks.judge import Judge
 from chaos.checks.outages import Outage
 from chaos.report.news import event_lines, outage_line
-from chaos.text import Redactor, printable, shorten
+from chaos.text import printable, shorten
 
 
 class Bulletin:
-    def __init__(self, judge: Judge, metrics_url: str, redactor: Redactor) -> None:
+    def __init__(self, judge: Judge, metrics_url: str) -> None:
         self._judge = judge
         self._history = judge.history
         self._metrics_url = metrics_url
-        self._redactor = redactor
         self._standing: set[str] = set()
 
     def say(self, line: str) -> None:
         # A full disk behind the output must not end the watch.
         with suppress(OSError):
             stamp = time.strftime("%Y-%m-%d %H:%M:%S")
-            print(stamp, printable(self._redactor.text(line)), flush=True)
+            print(stamp, printable(line), flush=True)
 
     def announce(self, event: events.Event, outage: Outage | None) -> None:
         if isinstance(event, events.ServerSample):

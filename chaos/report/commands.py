@@ -11,7 +11,7 @@ import msgspec
 from chaos.events import RunStarted
 from chaos.options import Options
 from chaos.report.words import one_line
-from chaos.text import REDACTED
+from chaos.text import REDACTED, program_only
 
 # They are not options, or belong to that one run.
 _LEFT_OUT = {"scenario", "server_command", "locustfile_mix", "from_locust", "more_servers"}
@@ -23,7 +23,7 @@ _PLAIN = set(ascii_letters + digits + punctuation) - set("\\'")
 
 
 def soak_words(options: Options, server_command: list[str]) -> list[str]:
-    """The arguments of `vllm-chaos soak` that these options amount to, without header values."""
+    """The arguments of `vllm-chaos soak` that these options amount to, without private values."""
     given = msgspec.to_builtins(options)
     given["header"] = [f"{header.partition(':')[0]}: {REDACTED}" for header in options.header]
     if options.locustfile_mix and not (options.workloads or options.scenario):
@@ -31,6 +31,8 @@ def soak_words(options: Options, server_command: list[str]) -> list[str]:
         given["workloads"] = ",".join(f"{name}={weight:g}" for name, weight in mix)
     words = [options.scenario] if options.scenario else []
     for table in given, *given.get("more_servers", ()):
+        if line := table.get("server_log_command"):
+            table["server_log_command"] = shlex.join(program_only(shlex.split(line)))
         words += _flags(table)
     return [*words, "--", *server_command] if server_command else words
 

@@ -1,8 +1,7 @@
 """What `replay` and `shrink` do first."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from chaos.repro.case import Case, require_sound
 from chaos.repro.obstacles import why_unknown
 from chaos.repro.rig import settings_for
 from chaos.run.bundle import Bundle, read_bundle
-from chaos.terminal import survive_hangup
+from chaos.terminal import hide_secrets, survive_hangup
 from chaos.text import printable
 
 
@@ -25,26 +24,22 @@ class Opened(NamedTuple):
     say: Callable[[str], None]
 
 
-@contextmanager
-def opened(path: Path, options: Options) -> Iterator[Opened]:
-    """No key is in an error that leaves it."""
+def opened(path: Path, options: Options) -> Opened:
     survive_hangup()
     bundle = read_bundle(path)
     require_sound(Case(bundle.flights, bundle.faults), str(path))
     if not (bundle.flights or bundle.faults):
         raise UsageError(f"{path} holds no request. Run the soak again with its --seed.")
     settings = settings_for(bundle, options)
+    hide_secrets(settings.redactor)
     if why := why_unknown(bundle):
         raise UsageError(why)
 
     def say(line: str) -> None:
-        print(f"{time.strftime('%H:%M:%S')} {printable(settings.redactor.text(line))}", flush=True)
+        print(f"{time.strftime('%H:%M:%S')} {printable(line)}", flush=True)
 
     say(f"{bundle.finding.signature}: {size_of(Case(bundle.flights, bundle.faults))}")
-    try:
-        yield Opened(bundle, settings, say)
-    except UsageError as error:
-        raise UsageError(settings.redactor.text(str(error))) from None
+    return Opened(bundle, settings, say)
 
 
 def size_of(case: Case) -> str:

@@ -25,26 +25,26 @@ _LARGEST_RECORD = 1024
 
 
 def run_replay(path: Path, options: Options, times: int | None) -> int:
-    with opened(path, options) as (bundle, settings, say):
-        before, seen = _earlier_replays(path, bundle), Replays(0, 0)
-        needed = _clean_replays_needed(before) if before else 0
-        most = times or max(_USUAL_TIMES, min(needed, _MOST_UNASKED))
-        obstacles: list[str] = []
+    bundle, settings, say = opened(path, options)
+    before, seen = _earlier_replays(path, bundle), Replays(0, 0)
+    needed = _clean_replays_needed(before) if before else 0
+    most = times or max(_USUAL_TIMES, min(needed, _MOST_UNASKED))
+    obstacles: list[str] = []
 
-        async def job(course: ReplayCourse) -> None:
-            case = course.whole_case()
-            for note in course.notes:
-                say(note)
-            while seen.tries < most:
-                came_back = await course.shows(case)
-                seen.tries, seen.hits = seen.tries + 1, seen.hits + came_back
-                result = "it came back" if came_back else "not seen"
-                if not came_back and (why := await course.why_in_vain(case)):
-                    obstacles.append(why)
-                    result += f", but {why}"
-                say(f"Replay {seen.tries} of {most}: {result}")
+    async def job(course: ReplayCourse) -> None:
+        case = course.whole_case()
+        for note in course.notes:
+            say(note)
+        while seen.tries < most:
+            came_back = await course.shows(case)
+            seen.tries, seen.hits = seen.tries + 1, seen.hits + came_back
+            result = "it came back" if came_back else "not seen"
+            if not came_back and (why := await course.why_in_vain(case)):
+                obstacles.append(why)
+                result += f", but {why}"
+            say(f"Replay {seen.tries} of {most}: {result}")
 
-        course, cut_short, shown_at_once = run_on_rig(bundle, settings, say, job)
+    course, cut_short, shown_at_once = run_on_rig(bundle, settings, say, job)
     if shown_at_once:
         seen.tries = seen.hits = 1
     lines = [f"It ended early: {cut_short}"] if cut_short else []
@@ -61,7 +61,7 @@ def run_replay(path: Path, options: Options, times: int | None) -> int:
                 f"Not seen, but in {len(obstacles)} of {counted(seen.tries, 'replay')} it had no "
                 f"chance to show: {obstacles[-1]}. That does not show a fix."
             )
-    print(printable(settings.redactor.text("\n".join(["", *lines, line]))))
+    print(printable("\n".join(["", *lines, line])))
     return status
 
 

@@ -25,7 +25,7 @@ from chaos.run.folder import RunFolder
 from chaos.run.journal import redacted
 from chaos.run.lane import Lane
 from chaos.run.load_channel import LoadChannel
-from chaos.run.locust_process import start_locust
+from chaos.run.locust_process import Locust
 from chaos.scenario import Duration, Scenario, WorkloadChoice
 from chaos.target.guardian import Guardian
 from chaos.watch.recorder import Recorder
@@ -90,8 +90,7 @@ class _Rig:
             lane = Lane(self._settings, recorder, channel, None, folder, guardian, parts, course)
             assert isinstance(lane.soak, ReplayCourse)
             lane.soak.log_copy = folder.server_log(0)
-            log = folder.path / "locust.log"
-            locust = start_locust(theirs, self._settings.workforce, log, guardian)
+            locust = Locust(theirs, self._settings, folder.path, guardian)
             try:
                 await self._run(lane, channel, signals)
             finally:

@@ -8,7 +8,7 @@ import anyio
 from msgspec.structs import replace
 
 from chaos import clock
-from chaos.config.endpoint import hide_keys
+from chaos.config.secrets import hide_keys
 from chaos.config.settings import Settings
 from chaos.durations import format_duration
 from chaos.errors import UsageError
@@ -37,10 +37,10 @@ _WEAR = (
 
 
 def run_shrink(path: Path, options: Options, out: Path, budget: float, tries: int) -> int:
-    with opened(path, options) as (bundle, settings, say):
-        _claim(out)
-        job = _Job(bundle, settings, say, out, budget, tries)
-        course, cut_short, shown_at_once = run_on_rig(bundle, settings, say, job.run)
+    bundle, settings, say = opened(path, options)
+    _claim(out)
+    job = _Job(bundle, settings, say, out, budget, tries)
+    course, cut_short, shown_at_once = run_on_rig(bundle, settings, say, job.run)
     if shown_at_once:
         own = [flight for flight in bundle.flights if flight.workload == OWN_REQUESTS]
         job.keep(course, Case(own[:1] or bundle.flights[:1], []))
@@ -56,7 +56,7 @@ def run_shrink(path: Path, options: Options, out: Path, budget: float, tries: in
         job.write()
         lines += [f"Shrunk to {size_of(job.best)}, in {cost}.", job.proof]
         lines += [f"Wrote {out / name}" for name in _RESULTS if (out / name).exists()]
-    print(printable(settings.redactor.text("\n".join(["", *lines]))))
+    print(printable("\n".join(["", *lines])))
     return DONE if job.best and not cut_short and not job.has_failed else NOT_DONE
 
 
@@ -152,7 +152,7 @@ class _Job:
 
     def write(self) -> None:
         """After every gain, so that even SIGKILL leaves the best so far."""
-        bundle, redact = self._bundle, self._settings.redactor.text
+        bundle, redactor = self._bundle, self._settings.redactor
         sign = None if bundle.faults or self._sign == script.BY_FINGERPRINT else self._sign
         if sign is None:
             self.proof = "No script can show this by itself: `vllm-chaos replay bundle.json` does."
@@ -161,10 +161,11 @@ class _Job:
             _claim(self._out)
         self._has_written = True
         try:
-            write_bundle(self._out / "bundle.json", bundle, self._settings.redactor, 0o666)
+            write_bundle(self._out / "bundle.json", bundle, redactor, 0o666)
             if sign:
-                write_whole(self._out / "repro.py", redact(script.script_for(bundle, sign)))
-            write_whole(self._out / "report.md", redact(bug_report(bundle, self.proof, bool(sign))))
+                write_whole(self._out / "repro.py", redactor.code(script.script_for(bundle, sign)))
+            report = bug_report(bundle, self.proof, bool(sign))
+            write_whole(self._out / "report.md", redactor.code(report))
         except OSError as error:
             raise UsageError(f"Can't write to {self._out}: {error.strerror}.") from None
 

@@ -12,7 +12,7 @@ import anyio
 
 from chaos import __version__, clock, events
 from chaos.checks.base import Finding, cause_of
-from chaos.config.endpoint import hide_keys
+from chaos.config.secrets import hide_keys
 from chaos.run.bundle import Bundle, Environment, write_bundle
 from chaos.run.lane import Lane
 from chaos.run.log_copy import make_room

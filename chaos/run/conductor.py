@@ -26,7 +26,7 @@ from chaos.run.folder import RunFolder
 from chaos.run.journal import Journal, read_journal
 from chaos.run.lane import Lane
 from chaos.run.load_channel import LoadChannel
-from chaos.run.locust_process import start_locust
+from chaos.run.locust_process import Locust
 from chaos.run.resume import Past, read_past, require_whole
 from chaos.run.upkeep import keep_heap_tidy
 from chaos.target.child import Child
@@ -100,7 +100,7 @@ class Conductor:
 
     def _assemble(self, past: Past, parts: ExitStack) -> None:
         folder, options, court = self._folder, self._settings.options, self._court
-        self._journal = Journal(folder.journal, self._settings.redactor)
+        self._journal = Journal(folder.journal, self._settings.redactor, options.omit_prompts)
         parts.callback(self._journal.close)
         for end in past.ends:
             court.judge(end.replica).history.load_seconds = end.load_seconds
@@ -160,8 +160,8 @@ class Conductor:
     def _start_load(self, background: TaskGroup) -> None:
         if self._locust_end:
             if self._lanes[0].needs_locust:
-                log, workforce = self._folder.path / "locust.log", self._settings.workforce
-                self._locust = start_locust(self._locust_end, workforce, log, self._guardian)
+                folder = self._folder.path
+                self._locust = Locust(self._locust_end, self._settings, folder, self._guardian)
             background.start_soon(self._progress.keep_showing)
         background.start_soon(self._stop_with_load)
 

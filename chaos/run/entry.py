@@ -17,7 +17,7 @@ from chaos.report.summary import print_verdict
 from chaos.run.conductor import Conductor, Result
 from chaos.run.exit_hook import ExitHook
 from chaos.run.resume import earlier_run
-from chaos.terminal import survive_hangup
+from chaos.terminal import hide_secrets, survive_hangup
 from chaos.text import Redactor, printable
 
 
@@ -34,7 +34,7 @@ def run_soak(options: Options, channel: socket.socket | None = None) -> int:
         earlier = earlier_run(options.out) if options.resume and options.out else None
         servers = settings_of_each(options, earlier)
         arm(servers[0].scenario.on_exit)
-        redactor = servers[0].redactor
+        hide_secrets(redactor := servers[0].redactor)
         if servers[0].caveat:
             print(printable(servers[0].caveat), file=sys.stderr)
         verdict, folder, outlook, linger = anyio.run(_conduct, servers, channel)

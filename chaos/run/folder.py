@@ -115,9 +115,6 @@ class RunFolder:
             if _NAMES.fullmatch(path.name):
                 path.unlink(missing_ok=True)
         with suppress(OSError):
-            if not (log := self.path / "locust.log").stat().st_size:
-                log.unlink()
-        with suppress(OSError):
             if left := self._names():
                 note_ours(self.path, left)
             elif self._is_new:

@@ -15,6 +15,7 @@ from chaos.errors import UsageError
 from chaos.events import Event, ProbeSample, ResourceSample, ServerSample, Tally, event_types
 from chaos.report.files import PRIVATE
 from chaos.run.log_copy import make_room
+from chaos.run.masking import EventMask
 from chaos.run.read_only import count_file, open_to_read
 from chaos.scenario import from_plain, to_plain
 from chaos.text import Redactor
@@ -38,13 +39,14 @@ _decoder = msgspec.json.Decoder(_AnyEvent, dec_hook=from_plain)
 
 
 class Journal:
-    def __init__(self, path: Path, redactor: Redactor) -> None:
+    def __init__(self, path: Path, redactor: Redactor, omit_prompts: bool = False) -> None:
         # Why some events are not stored, if so.
         self.failure: str | None = None
         self._waiting: deque[tuple[float, str, str | bytes]] = deque()
         self._waiting_bytes = 0
         self._has_dropped = False
         self._redactor = redactor
+        self._mask = EventMask() if omit_prompts else None
         self._samples: dict[int, ServerSample] = {}
         self._folder = path.parent
         self._count_file = count_file(path)
@@ -71,7 +73,7 @@ class Journal:
         """Returns the event as a reader of the journal will see it, with secrets removed."""
         if isinstance(event, ServerSample) and not self._is_worth_keeping(event):
             return event
-        body = _encoded(event, self._redactor)
+        body = _encoded(event, self._redactor, self._mask)
         packed = zlib.compress(body) if len(body) > _LONGEST_PLAIN else body.decode()
         if self._waiting_bytes < MOST_WAITING:
             self._waiting.append((event.at, type(event).__name__, packed))
@@ -164,6 +166,7 @@ def redacted(event: Event, redactor: Redactor) -> Event:
     return kept
 
 
-def _encoded(event: Event, redactor: Redactor) -> bytes:
+def _encoded(event: Event, redactor: Redactor, mask: EventMask | None = None) -> bytes:
     plain = msgspec.to_builtins(event, enc_hook=to_plain)
+    plain = mask.apply(event, plain) if mask else plain
     return msgspec.json.encode(redactor.values(plain, keep=_OUR_OWN_WORDS))

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from chaos import clock, wire
-from chaos.config.endpoint import endpoint_for, secrets_in
+from chaos.config.endpoint import endpoint_for
+from chaos.config.secrets import secrets_in_headers
 from chaos.config.settings import Settings
 from chaos.errors import UsageError
 from chaos.target.api import ServerApi
@@ -32,7 +33,7 @@ class KeyFile:
             endpoint = endpoint_for(self._api.url, settings.scenario.client, [], {})
             if endpoint.headers != self._headers:
                 self._headers = endpoint.headers
-                settings.redactor.add(secrets_in(endpoint, [], {}))
+                settings.redactor.add(secrets_in_headers(endpoint.headers))
                 self._api.set_headers(endpoint.headers)
                 self._tell_load(wire.NewHeaders(endpoint.headers))
                 return True

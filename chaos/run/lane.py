@@ -4,10 +4,9 @@ import socket
 from contextlib import ExitStack
 
 from anyio.abc import TaskGroup
-from msgspec.structs import replace
 
 from chaos import __version__, clock
-from chaos.config.endpoint import hide_keys
+from chaos.config.secrets import as_stored, hide_keys
 from chaos.config.settings import Settings
 from chaos.errors import UsageError
 from chaos.events import Ending, RunEnded, RunResumed, RunStarted, Skipped
@@ -22,7 +21,6 @@ from chaos.run.soak import Soak
 from chaos.target.guardian import Guardian
 from chaos.target.probe import open_probe, probe_environment
 from chaos.target.server import LaunchedServer, Server
-from chaos.text import REDACTED
 from chaos.watch.log import LogWatcher
 from chaos.watch.pulse import Pulse
 from chaos.watch.recorder import Recorder
@@ -55,7 +53,8 @@ class Lane:
             self.server: Server = LaunchedServer(settings.command, env, guardian)
         else:
             self.server = Server(settings.options.pid)
-        log_copy = LogCopy(folder.server_log(recorder.replica), settings.redactor)
+        log_path, omit_prompts = folder.server_log(recorder.replica), settings.options.omit_prompts
+        log_copy = LogCopy(log_path, settings.redactor, omit_prompts=omit_prompts)
         parts.callback(log_copy.close)
         self.log, pulse = LogWatcher(recorder, log_copy.write), Pulse()
         link = self.link = LoadLink(channel, recorder, pulse)
@@ -109,14 +108,12 @@ class Lane:
 
     def _record_start(self) -> None:
         settings = self.settings
-        client = settings.scenario.client
-        client = replace(client, headers=dict.fromkeys(client.headers, REDACTED))
         self.recorder.record(
             RunStarted(
                 clock.now(),
                 __version__,
                 settings.scenario_name,
-                replace(settings.scenario, client=client),
+                as_stored(settings.scenario),
                 settings.endpoint.url,
                 hide_keys(settings.command),
                 settings.options.strict,

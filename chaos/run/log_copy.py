@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from chaos.report.files import PRIVATE
+from chaos.run.masking import stack_frames
 from chaos.text import Redactor
 
 LOG_PART_BYTES = 64 * 1024 * 1024
@@ -20,12 +21,19 @@ _PART_ON_A_LOW_DISK = 1024 * 1024
 
 
 class LogCopy:
-    """The server's log without secrets, in a few parts of bounded size."""
+    """A process's log without secrets, in a few parts of bounded size."""
 
-    def __init__(self, path: Path, redactor: Redactor, part_bytes: int = LOG_PART_BYTES) -> None:
+    def __init__(
+        self,
+        path: Path,
+        redactor: Redactor,
+        part_bytes: int = LOG_PART_BYTES,
+        omit_prompts: bool = False,
+    ) -> None:
         self.path = path
         self._redactor = redactor
         self._part_bytes = part_bytes
+        self._omit_prompts = omit_prompts
         self._unfinished_line = b""
 
     def write(self, data: bytes) -> None:
@@ -40,6 +48,9 @@ class LogCopy:
         self._append(self._unfinished_line)
 
     def _append(self, data: bytes) -> None:
+        if self._omit_prompts:
+            frames = stack_frames(data.decode(errors="replace"))
+            data = f"{frames}\n".encode() if frames else b""
         if not data:
             return
         # The copy is a convenience. Incidents reach the journal whether or not it can be written.

@@ -25,20 +25,19 @@ from chaos.run.upkeep import keep_heap_tidy
 from chaos.run.vigil import Vigil
 from chaos.target.guardian import Guardian
 from chaos.target.probe import open_probe
-from chaos.terminal import survive_hangup
-from chaos.text import Redactor, printable
+from chaos.terminal import hide_secrets, survive_hangup
+from chaos.text import printable
 from chaos.watch.recorder import Recorder
 
 
 def run_watch(options: Options) -> int:
     survive_hangup()
-    redactor = Redactor()
     try:
         settings = settings_from(options)
-        redactor = settings.redactor
+        hide_secrets(settings.redactor)
         linger = anyio.run(_watch, settings)
     except UsageError as error:
-        print(f"Error: {printable(redactor.text(str(error)))}", file=sys.stderr)
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
         return BAD_USAGE
     linger()
     return 0
@@ -51,7 +50,7 @@ async def _watch(settings: Settings) -> Callable[[], None]:
     with ExitStack() as parts:
         signals = parts.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
         outlets = Outlets(court, name, settings.options, parts)
-        bulletin = Bulletin(recorder.judge, outlets.url, settings.redactor)
+        bulletin = Bulletin(recorder.judge, outlets.url)
         vigil = Vigil(settings, recorder, bulletin.say)
         guardian = Guardian()
         parts.callback(guardian.close)

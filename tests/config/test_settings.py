@@ -1,6 +1,6 @@
 import pytest
 
-from chaos.config.endpoint import hide_keys
+from chaos.config.secrets import hide_keys
 from chaos.config.settings import settings_from
 from chaos.errors import UsageError
 from chaos.options import Options

@@ -83,16 +83,17 @@ def test_the_command_has_every_server_and_no_header_value():
 
 
 def test_a_replay_reaches_the_server_as_the_soak_did_and_survives_a_report():
-    client = Client(api_key_file="key", insecure=True, headers={"Team": "[redacted]"})
+    log, odd = "cat secret", "a  'é\\'\n\x1b"
+    client = Client(api_key_file="key", ca_file=odd, insecure=True, headers={"Team": "[redacted]"})
     started = MadeUpRun(client=client, plugins=["mine.py"]).events[0]
-    log = "cat  'é\\'\n\x1b"
     more = [ServerOptions("b", server_log_command="other")]
     options = Options(url="a", server_log_command=log, pid=7, users=3, more_servers=more)
     started.soak_words = soak_words(options, [])
     shown = one_line(replay_command(started, Path("b.json")))
     words = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {shown}"]).decode()
     assert words.split("\0")[:-1] == [
-        *("vllm-chaos", "replay", "b.json", "--server-log-command", log, "--api-key-file", "key"),
+        *("vllm-chaos", "replay", "b.json", "--server-log-command", "cat '[redacted]'"),
+        *("--api-key-file", "key", "--ca-file", odd),
         *("--insecure", "--header", "Team: [redacted]", "--plugin", "mine.py"),
         *("--url", started.url),
     ]

@@ -81,7 +81,6 @@ def test_a_folder_holds_one_run(tmp_path):
 
 def test_a_run_that_never_began_leaves_nothing(tmp_path):
     folder = RunFolder(str(tmp_path / "run"))
-    (folder.path / "locust.log").touch()
     folder.discard()
     assert list(tmp_path.iterdir()) == []
 
