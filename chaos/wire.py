@@ -63,6 +63,18 @@ class Profile(Struct, frozen=True):
     token_ids: int = 4000
 
 
+Flaw = Literal["empty", "degenerate", "one-token", "identical", "looping", "disobeyed"]
+
+
+class AnswerMarks(Struct, omit_defaults=True):
+    """The flaws that an answer was tested for and lacks, and the first that it has."""
+
+    passed: list[Flaw]
+    flaw: Flaw | None = None
+    example: str = ""
+    is_prose: bool = False
+
+
 class Attempt(Struct, omit_defaults=True):
     """One request as the load saw it. It holds observations, never excuses."""
 
@@ -77,6 +89,7 @@ class Attempt(Struct, omit_defaults=True):
     status: int | None = None
     error: ServerError | None = None
     violations: list[Violation] = []
+    answer: AnswerMarks | None = None
     chunks: int = 0
     has_several_choices: bool = False
     socket_fault: str | None = None

@@ -23,6 +23,7 @@ _BEYOND_BASELINES = (
     "gate",
     "leaks",
     "regression",
+    "answers",
 )
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from msgspec.structs import asdict, replace
 
 from chaos.checks import strength
+from chaos.checks.answer_counts import summed
 from chaos.checks.base import CHECKS, Check, Finding, worst_first
 from chaos.checks.figures import RecoveryFigures
 from chaos.checks.judge import Judge, percentiles
@@ -55,6 +56,7 @@ class Court:
             recovery=self._by_replica([part.recovery for part in parts]),
             strength=strength.combined([part.strength for part in parts]),
             trends=self._by_replica([part.trends for part in parts]),
+            answers=list(summed(*(part.answers for part in parts)).values()),
             continuity=replace(
                 parts[0].continuity, requests_lost=sum(p.continuity.requests_lost for p in parts)
             ),

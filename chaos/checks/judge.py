@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from chaos.checks.allowances import apply_allowances
+from chaos.checks.answers import Answers
 from chaos.checks.base import CHECKS, Check, Finding, worst_first
 from chaos.checks.continuity import ContinuityMeter
 from chaos.checks.figures import RecoveryTable
@@ -124,6 +125,7 @@ class Judge:
             recovery=self._recovery.rows(),
             strength=self._strength.read(),
             trends=leaks.trends if (leaks := self.check(Leaks)) else [],
+            answers=answers.counts() if (answers := self.check(Answers)) else [],
             continuity=self._continuity.read(),
             skipped=skipped,
             observed=sorted(history.ever_seen),

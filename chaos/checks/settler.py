@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Mapping
 from math import inf
 
+from chaos.checks.answer_counts import AnswerCounter
 from chaos.checks.base import MOST_EVIDENCE, MOST_SIGNATURES, provoked_by
 from chaos.checks.history import History
 from chaos.checks.outages import Outage
@@ -31,6 +32,7 @@ class Settler:
         self._history = history
         self._held: list[tuple[Attempt, list[Symptom]]] = []
         self._tally = Tally(at=0)
+        self._answers = AnswerCounter()
         self._counts: Counter[tuple[str, Outcome, str]] = Counter()
         self._troubles: dict[str, Trouble] = {}
         self._evidence_given: Counter[str] = Counter()
@@ -57,6 +59,7 @@ class Settler:
         tally.first_token.merge(batch.first_token)
         tally.inter_token.merge(batch.inter_token)
         for attempt in batch.attempts:
+            self._answers.add(attempt)
             tally.chunks += attempt.chunks
             if fault := attempt.socket_fault:
                 tally.socket_faults[fault] = tally.socket_faults.get(fault, 0) + 1
@@ -98,7 +101,7 @@ class Settler:
             else:
                 self._held.append((attempt, symptoms))
         tally = self._tally
-        tally.at = now
+        tally.at, tally.answers = now, self._answers.take(now, final)
         tally.counts = [Count(*key, requests) for key, requests in self._counts.items()]
         tally.troubles = list(self._troubles.values())
         self._tally = Tally(at=0, in_flight=tally.in_flight)

@@ -9,6 +9,7 @@ from chaos.checks.continuity import Continuity
 from chaos.checks.figures import RecoveryFigures
 from chaos.checks.strength import Strength
 from chaos.checks.trends import Trend
+from chaos.events import AnswerCount
 
 Result = Literal["pass", "fail", "inconclusive"]
 EXIT_STATUS: dict[Result, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -72,5 +73,6 @@ class Verdict(Struct, kw_only=True):
     observed: list[str]
     first_token_seconds: dict[str, float | None]
     inter_token_seconds: dict[str, float | None]
+    answers: list[AnswerCount] = []
     # Empty in a run with one server.
     replicas: list[Replica] = []

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from chaos.errors import UsageError
-from chaos.events import Baseline
+from chaos.events import AnswerCount, Baseline
 from chaos.text import read_text
 
 LARGEST_FILE = 64 * 1024 * 1024
@@ -34,6 +34,7 @@ class _Verdict(Struct):
     faults: dict[str, _Count] = {}
     workloads: dict[str, _Count] = {}
     preflight: bool = False
+    answers: list[AnswerCount] = []
 
 
 def load_baseline(run: str) -> Baseline:
@@ -54,4 +55,6 @@ def load_baseline(run: str) -> Baseline:
     counts: dict[str, int] = {}
     for finding in verdict.findings:
         counts[finding.signature] = counts.get(finding.signature, 0) + finding.count
-    return Baseline(run, verdict.totals.requests, counts, verdict.faults, verdict.workloads)
+    return Baseline(
+        run, verdict.totals.requests, counts, verdict.faults, verdict.workloads, verdict.answers
+    )

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 from chaos.checks.symptoms import tells_of_dead_engine
 from chaos.embedded.reports import Called
-from chaos.protocol import Answer, Choice, ServerError, Violation
+from chaos.protocol import Answer, Choice, ServerError, Usage, Violation
 from chaos.text import printable, shorten, slug
 from chaos.wire import Attempt, End
+from chaos.workloads.answer_flaws import AnswerMarker
 from chaos.workloads.contamination import contamination
 from chaos.workloads.threads import Call, Threads
 
 
-def attempt_of(call: Call, report: Called) -> Attempt:
+def attempt_of(call: Call, report: Called, marker: AnswerMarker) -> Attempt:
     times = report.token_times
     attempt = _attempt(call, report.started, times[-1] if times else report.started, report.ended)
     attempt.chunks = len(times)
@@ -26,6 +27,11 @@ def attempt_of(call: Call, report: Called) -> Attempt:
             attempt.violations.append(Violation("requests", detail, said))
     elif report.left:
         attempt.end, attempt.socket_fault = "dropped", "cancel-call"
+    else:
+        reason = "length" if report.tokens >= call.max_tokens else "stop"
+        answer = Answer([Choice(report.text, finish_reason=reason)], Usage(0, report.tokens))
+        body = {"prompt": call.prompt, "max_tokens": call.max_tokens}
+        attempt.answer = marker.mark(Threads, attempt, body, answer, call.word_to_repeat)
     attempt.exercised = attempt.end == "complete" and not (attempt.error or attempt.violations)
     return attempt
 

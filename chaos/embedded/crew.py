@@ -13,6 +13,7 @@ from chaos.embedded.reports import AnyReport, Beat, Called, Died, Ready, Rested
 from chaos.events import SignKind
 from chaos.scenario import Timeouts
 from chaos.wire import Batch, End
+from chaos.workloads.answer_flaws import AnswerMarker
 from chaos.workloads.threads import Call
 
 
@@ -40,6 +41,7 @@ class Crew:
         self.rounds_done = 0
         self._timeouts = timeouts
         self._sign = sign
+        self._marker = AnswerMarker()
         self._no_output_for = self._no_report_for = 0.0
         # How many calls have ended, and when the youngest of them began.
         self._calls_done, self._served_since = 0, 0.0
@@ -84,7 +86,7 @@ class Crew:
                 self.is_dead = True
                 self._sign("errors", f"The engine says that it has errored: {report.error}")
             case Called() if flight := self.flights.pop(report.id, None):
-                batch.attempts.append(attempt_of(flight.call, report))
+                batch.attempts.append(attempt_of(flight.call, report, self._marker))
                 self._calls_done += 1
                 self._served_since = max(self._served_since, flight.started)
                 previous, histogram = report.started, batch.first_token

@@ -12,6 +12,7 @@ from chaos.events.faults import (
 )
 from chaos.events.load import (
     OUTCOMES,
+    AnswerCount,
     Count,
     Effort,
     Outcome,
@@ -59,6 +60,7 @@ __all__ = [
     "OUTCOMES",
     "SOURCES",
     "Aftermath",
+    "AnswerCount",
     "Baseline",
     "BundleSaved",
     "CausePlanted",

@@ -1,8 +1,8 @@
 """What became of the requests, and who sent them."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from chaos.events.base import Event
 from chaos.histogram import Histogram
@@ -17,6 +17,23 @@ class Count(Struct, array_like=True):
     outcome: Outcome
     symptom: str
     requests: int
+
+
+class AnswerCount(Struct, omit_defaults=True):
+    """Answers that were tested for one flaw, and those that had it."""
+
+    workload: str
+    api: str
+    flaw: str
+    # The workload asks for prose.
+    is_prose: bool
+    judged: Annotated[int, Meta(ge=1, le=2**53)]
+    flawed: Annotated[int, Meta(ge=0, le=2**53)] = 0
+    example: str = ""
+
+    def __post_init__(self) -> None:
+        if self.flawed > self.judged:
+            raise ValueError("More answers are flawed than were judged")
 
 
 class Trouble(Struct, omit_defaults=True):
@@ -63,6 +80,8 @@ class Tally(Event):
     exercised: dict[str, int] = {}
     first_token: Histogram = field(default_factory=Histogram)
     inter_token: Histogram = field(default_factory=Histogram)
+    # Since the last tally that had any.
+    answers: list[AnswerCount] = []
     # The run's clock.
     load_seconds: float = 0.0
     effort: Effort = field(default_factory=Effort)

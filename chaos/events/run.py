@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from chaos.events.base import Event
+from chaos.events.load import AnswerCount
 from chaos.options import SimulatorName
 from chaos.scenario import Scenario
 
@@ -21,6 +22,7 @@ class Baseline(Struct):
     faults: dict[str, int]
     # How often each did its job.
     workloads: dict[str, int] = {}
+    answers: list[AnswerCount] = []
 
 
 class Simulator(Struct, frozen=True):

@@ -28,6 +28,7 @@ from chaos.load.table import show_in_table
 from chaos.protocol import Answer, open_reader
 from chaos.wire import Attempt, Batch, Order, Pace, Plan
 from chaos.workloads import Request, Workload
+from chaos.workloads.answer_flaws import AnswerMarker
 from chaos.workloads.mix import Mix
 
 # Keeps users from spinning on a server that fails or refuses at once.
@@ -69,6 +70,7 @@ class Traffic:
         self._first_token, self._inter_token = Histogram(), Histogram()
         self._last_progress = 0.0
         self._resting = RestingEdges()
+        self._marker = AnswerMarker()
 
     def new_connection(self) -> Connection:
         return Connection(self._route, self._plan.timeouts.connect)
@@ -192,6 +194,9 @@ class Traffic:
             self._open[workload.name] -= 1
             attempt, answer = observe(exchange, workload, request, encoded, name, crashes.append)
             attempt.blind_for = max(self.lag.blocks_since(attempt.started), default=0.0)
+            if attempt.end == "complete" and attempt.status == 200 and not attempt.error:
+                said, word = answer or exchange.response.reader.answer(), request.word_to_repeat
+                attempt.answer = self._marker.mark(workload, attempt, body, said, word)
             self._record(attempt, exchange, streamed=bool(body.get("stream")))
         if crashes:
             raise crashes[0]

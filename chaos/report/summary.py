@@ -6,6 +6,7 @@ from textwrap import indent
 
 from rich.text import Text
 
+from chaos.checks.answer_counts import answer_lines
 from chaos.checks.base import Finding
 from chaos.checks.figures import RecoveryFigures
 from chaos.checks.logged_errors import NO_LOG
@@ -64,6 +65,7 @@ def _figures(verdict: Verdict) -> Iterator[str]:
     if totals.undelivered:
         yield f"Arrivals that found no free user: {totals.undelivered:,}"
     yield f"Chunks checked: {totals.chunks:,}"
+    yield from answer_lines(verdict.answers)
     for label, seconds in (
         ("First token", verdict.first_token_seconds),
         ("Between tokens", verdict.inter_token_seconds),

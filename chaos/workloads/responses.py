@@ -12,6 +12,7 @@ class Responses(Workload):
     name = "responses"
     summary = "Streamed Responses with text, reasoning and function calls."
     needs = ("responses",)
+    asks_for_prose = True
     uses = (
         *("responses-reasoning", "responses-logprobs", "responses-tools", "responses-tool-results"),
         *("responses-required-tool", "responses-named-tool"),
@@ -26,7 +27,7 @@ class Responses(Workload):
         return any(c.text or c.reasoning or c.tool_calls for c in answer.choices)
 
     def _text(self, rng: Random) -> Session:
-        profile, text = self.profile, prompts.prompt(rng, self.profile)
+        profile, (text, word) = self.profile, prompts.task(rng, self.profile)
         forms = [text, prompts.user_says(text)]
         if "responses-parts" in profile.features:
             forms.append(fields.in_parts(text))
@@ -37,7 +38,7 @@ class Responses(Workload):
         if "responses-logprobs" in profile.features and rng.random() < 0.3:
             top = prompts.top_logprobs(rng, profile)
             body |= {"include": ["message.output_text.logprobs"], "top_logprobs": top}
-        yield Request(RESPONSES, body)
+        yield Request(RESPONSES, body, word_to_repeat=word)
 
     def _calls(self, rng: Random) -> Session:
         profile, marker = self.profile, new_marker(rng)

@@ -39,6 +39,7 @@ _SHARED_IDS = 4
 class Sampling(Workload):
     name = "sampling"
     summary = "Seeded mixes of sampling options, prompt forms and reused request ids."
+    asks_for_prose = True
     uses = (*KNOBS, "n", "echo", "echo-logprobs", "prompt_logprobs", "token-ids", "prompt-lists")
 
     def session(self, rng: Random) -> Session:

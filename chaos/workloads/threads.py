@@ -23,11 +23,13 @@ class Call(Struct, frozen=True):
     # the generator.
     leave: Literal["cancel", "close"] | None = None
     leave_after: int = 0
+    word_to_repeat: str = ""
 
 
 class Threads(Accompanied):
     name = "threads"
     summary = "The engine as a library: `generate` from several threads, each with its own loop."
+    asks_for_prose = True
     companion = "chaos.embedded.companion:EngineCompanion"
 
     class Options(Accompanied.Options, frozen=True):
@@ -42,9 +44,11 @@ class Threads(Accompanied):
 
     def _call(self, rng: Random, stagger: float) -> Call:
         leaves = rng.random() < self.options.cancelled
+        name, task = f"{rng.getrandbits(128):032x}", prompts.task(rng, self.profile)
         return Call(
-            id=f"{rng.getrandbits(128):032x}",
-            prompt=prompts.prompt(rng, self.profile),
+            id=name,
+            prompt=task.text_to_continue,
+            word_to_repeat=task.word_to_repeat,
             max_tokens=prompts.answer_length(rng, self.profile),
             temperature=rng.choice((0, 0.7, 1)),
             delay=stagger + rng.choice((0, 0, 0.02)),

@@ -20,6 +20,7 @@ _OPEN_ENDS = ("<", "</", "<t", "[", "[T", "{", "(", "\\", "#", "*", "|", "é", "
 class Twins(Workload):
     name = "twins"
     summary = "One request sent twice, streamed and not or again after an abort, and compared."
+    asks_for_prose = True
     adapts_to = (
         *("tools", "tool-results", "required-tool", "named-tool"),
         *("seed", "n", "token-ids", "stream_interval"),

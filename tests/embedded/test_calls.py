@@ -10,6 +10,7 @@ from chaos.embedded.attempts import attempt_of
 from chaos.embedded.companion import DRIVER
 from chaos.embedded.reports import Called
 from chaos.wire import Profile
+from chaos.workloads.answer_flaws import AnswerMarker
 from chaos.workloads.threads import Call, Threads
 
 CALL = Call("a", "Hi", max_tokens=4, temperature=0, delay=0, linger=0)
@@ -46,14 +47,19 @@ def test_rounds_follow_from_the_seed_and_vary():
     ],
 )
 def test_each_report_has_its_outcome(change, outcome, name):
-    assert symptom_of(attempt_of(CALL, replace(WHOLE, **change)))[:2] == (outcome, name)
+    assert symptom_of(attempt_of(CALL, replace(WHOLE, **change), AnswerMarker()))[:2] == (
+        outcome,
+        name,
+    )
 
 
 def test_only_the_error_of_a_dead_engine_can_be_excused():
     raised = replace(WHOLE, error=("KeyError", "'a'"))
 
-    assert symptom_of(attempt_of(CALL, raised)).harm is None
-    assert symptom_of(attempt_of(CALL, replace(raised, is_dead=True))).harm == "error"
+    assert symptom_of(attempt_of(CALL, raised, AnswerMarker())).harm is None
+    assert (
+        symptom_of(attempt_of(CALL, replace(raised, is_dead=True), AnswerMarker())).harm == "error"
+    )
 
 
 def test_the_driver_suits_an_old_python_that_has_only_vllm():

@@ -1,6 +1,15 @@
 """Defects to plant. Each registers itself when its module is imported."""
 
-from chaos.mock.defects import answers, logprobs, responses, sampling, server, stream, tools
+from chaos.mock.defects import (
+    answers,
+    logprobs,
+    nonsense,
+    responses,
+    sampling,
+    server,
+    stream,
+    tools,
+)
 from chaos.mock.defects.registry import DEFECTS, Moment, Planted, catalogue
 
 __all__ = [
@@ -10,6 +19,7 @@ __all__ = [
     "answers",
     "catalogue",
     "logprobs",
+    "nonsense",
     "responses",
     "sampling",
     "server",

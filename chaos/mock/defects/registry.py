@@ -35,6 +35,7 @@ class Defect:
     when: Condition | None
     lethal: bool
     spares_probes: bool
+    lasting: bool
 
 
 DEFECTS: dict[str, Defect] = {}
@@ -48,9 +49,10 @@ def defect(
     when: Condition | None = None,
     lethal: bool = False,
     spares_probes: bool = True,
+    lasting: bool = False,
 ) -> Callable[[Act], Act]:
     def register(act: Act) -> Act:
-        DEFECTS[name] = Defect(description, act, moment, when, lethal, spares_probes)
+        DEFECTS[name] = Defect(description, act, moment, when, lethal, spares_probes, lasting)
         return act
 
     return register
@@ -82,6 +84,8 @@ class _Planting:
             if self.defect.when and not self.defect.when(subject.generation):
                 return False
         self.seen += 1
+        if self.defect.lasting:
+            return self.seen > self.number
         return self.seen == self.number + 1 if self.defect.lethal else self.seen % self.number == 0
 
 
@@ -101,7 +105,7 @@ def _plant(spec: str) -> _Planting:
     name, colon, number = spec.partition(":")
     require_known("defect", [name], DEFECTS)
     found = DEFECTS[name]
-    least = 0 if found.lethal else 1
+    least = 0 if found.lethal or found.lasting else 1
     if not colon:
         return _Planting(found, least)
     if found.moment is Moment.SETUP:
@@ -112,9 +116,12 @@ def _plant(spec: str) -> _Planting:
 
 
 def catalogue() -> str:
-    lines = ["Defects (--defect NAME). NAME:N strikes every Nth time; with *, once after N."]
+    lines = [
+        "Defects (--defect NAME). NAME:N strikes every Nth time; with *, once after N;",
+        "with +, always after N.",
+    ]
     for name, each in sorted(DEFECTS.items()):
-        lines.append(f"  {name + ' *' * each.lethal:<27}{each.description}")
+        lines.append(f"  {name + ' *' * each.lethal + ' +' * each.lasting:<27}{each.description}")
     lines += ["", "Quirks (--quirk NAME), which are legal."]
     lines += [f"  {name:<27}{description}" for name, description in QUIRKS.items()]
     return "\n".join(lines)

@@ -50,6 +50,7 @@ class AsyncLLMEngine:
         if number == 1:
             self._first_prompt = prompt
         count = min(8, params.max_tokens)
+        words = ["!"] * 8 if self._defect == "says-bangs" else prompt.split()
         for made in range(1, count + 1):
             await asyncio.sleep(0.002)
             if number == UNLUCKY:
@@ -60,7 +61,7 @@ class AsyncLLMEngine:
             if self.errored:
                 raise self.dead_error
             is_mixed_up = self._defect == "mixes-up" and number > 1
-            text = self._first_prompt if is_mixed_up else "word " * made
+            text = self._first_prompt if is_mixed_up else " ".join(words[:made])
             choice = SimpleNamespace(text=text, token_ids=[7] * made)
             yield SimpleNamespace(request_id=request_id, outputs=[choice], finished=made == count)
 
