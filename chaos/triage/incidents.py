@@ -20,6 +20,11 @@ class RootCause(Struct, frozen=True):
     known: str | None = None  # Its name in known.toml.
     advice: str | None = None
 
+    @property
+    def is_emulator_limit(self) -> bool:
+        """The emulator lacks something, which says nothing about vLLM."""
+        return self.known == "emulator-limit"
+
 
 class Incident(Struct, frozen=True):
     kind: Kind

@@ -5,6 +5,7 @@ from functools import cache, lru_cache
 from importlib.resources import files
 
 import msgspec
+from msgspec.structs import replace
 
 from chaos.triage.incidents import RootCause
 
@@ -33,8 +34,11 @@ def _patterns() -> list[tuple[re.Pattern[str], Known]]:
 @lru_cache(maxsize=128)
 def _fitting(type_name: str, message: str, frame: str | None) -> list[Known]:
     text = f"{type_name}: {message}"
-    fits = [known for pattern, known in _patterns() if pattern.search(text)]
-    return [known for known in fits if re.search(known.frame, frame or "")]
+    return [
+        replace(known, name=":".join([known.name, *found.groupdict().values()]))
+        for pattern, known in _patterns()
+        if (found := pattern.search(text)) and re.search(known.frame, frame or "")
+    ]
 
 
 def root_cause(type_name: str, message: str, frame: str | None = None) -> RootCause:

@@ -143,6 +143,8 @@ def test_only_frames_of_vllm_count(path, expected):
         ("AcceleratorError", "CUDA error: device-side assert triggered", "cuda-device-assert"),
         ("OutOfMemoryError", "CUDA out of memory. Tried to allocate 2 GiB", "out-of-memory"),
         ("RuntimeError", "Worker failed with error 'CUDA out of memory'", "out-of-memory"),
+        ("EmulatorLimitError", "It lacks a test for out of memory.", "emulator-limit"),
+        ("IllegalMemoryAccessError", "illegal memory access in kernel _k at", "illegal-access:_k"),
         ("MemoryError", "", "host-out-of-memory"),
         ("DistBackendError", "Watchdog caught collective operation timeout", "nccl-timeout"),
         ("KeyError", "'chatcmpl-2fdd35'", "request-id-keyerror"),

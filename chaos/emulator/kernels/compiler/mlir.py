@@ -58,7 +58,7 @@ class Operation:
     attributes: dict[str, str]
     successors: list[str]
     blocks: list[Block]  # of its region: once control flow is lowered, none has two
-    location: str  # file:line, innermost first and then its callers
+    location: str  # file:line, and then a line for each caller
 
     @property
     def type(self) -> Type:
@@ -74,7 +74,7 @@ class Operation:
         return self.attributes[attribute].lstrip("@").strip('"')
 
     def unsupported(self, what: str) -> EmulatorLimitError:
-        return EmulatorLimitError(f"{what} at {self.location}")
+        return EmulatorLimitError(f"{what} at {self.location.splitlines()[0]}")
 
 
 def parse(text: str) -> dict[str, Operation]:
@@ -113,7 +113,7 @@ def _operation(line: str, lines: Iterator[str], aliases: dict[str, str]) -> Oper
         attributes=dict(_ATTRIBUTE.findall(attributes)),
         successors=re.findall(r"\^\w+", head["successors"] or ""),
         blocks=blocks,
-        location=", called from ".join(_source_lines(location, aliases)) or "an unknown line",
+        location="\n".join(_source_lines(location, aliases)) or "an unknown line",
     )
 
 
