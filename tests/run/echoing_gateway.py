@@ -28,7 +28,7 @@ class Handler(BaseHTTPRequestHandler):
     def fail(self, body):
         key = self.headers["authorization"].removeprefix("Bearer ")
         known = [body, *self.headers.values(), os.environ.get("HF_TOKEN", ""), *sys.argv[3:]]
-        message = f"Bad key {key} in a call to us:\n::error::no\n##[error]no\n{' '.join(known)}"
+        message = f"Bad key {key} in a call to us: ##[error]no\n::error::no\n{' '.join(known)}"
         try:
             raise RuntimeError(message)
         except RuntimeError:
