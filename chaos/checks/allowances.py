@@ -14,7 +14,8 @@ AS_OFTEN = 1.25
 _SIGNIFICANCE = 0.05
 _LARGEST_EXACT_COUNT = 200
 _FAILURE_CHECKS = ("requests", "stall")
-# Deaths, hangs, contamination and the user's own limits. And a leak counts once however fast it is.
+# Deaths, hangs, contamination and the user's own limits. A leak or a slowdown counts once,
+# however large it is.
 _BEYOND_BASELINES = (
     "engine-death",
     "recovery",
@@ -24,6 +25,7 @@ _BEYOND_BASELINES = (
     "leaks",
     "regression",
     "answers",
+    "slowdown",
 )
 
 

@@ -30,6 +30,10 @@ def is_saturated(tally: Tally) -> bool:
     return tally.effort.busiest >= _SATURATED
 
 
+def is_late(tally: Tally) -> bool:
+    return tally.lag > _LATE
+
+
 class Bottleneck(Check):
     name = "bottleneck"
     summary = "The tester itself has enough CPU, file descriptors and ports."
@@ -56,7 +60,7 @@ class Bottleneck(Check):
                 summary = f"A load process used a whole core for {lasted}, so the tester limited "
                 summary += "the load. Latencies of that time are not judged."
                 self._say("cpu", summary, "Add --workers, or lower --users.")
-        elif event.lag > _LATE:
+        elif is_late(event):
             self._late_for += seconds
             if self._is_long(self._late_for):
                 lasted = format_duration(self._late_for)

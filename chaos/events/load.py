@@ -85,6 +85,9 @@ class Tally(Event):
     # The run's clock.
     load_seconds: float = 0.0
     effort: Effort = field(default_factory=Effort)
+    # The load that was asked for. Format 1 does not say.
+    users: int = 0
+    rate: float | None = None
 
 
 class WorkersAwaited(Event):

@@ -30,7 +30,8 @@ _LOG_BYTES, _SAMPLES, _INTERVAL = 64 * 1024, 60, 0.4
 _OF_AN_OUTAGE = ("engine-death", "aftermath")
 # These are about a whole run, or about us, so no moment would bring them back.
 _TIMELESS = re.compile(
-    r"(answers|gate|leak|drift|recovery|tester|overload|regression):|slow-start|.*:more-\w+$|restarted-in-gap|unreachable"
+    r"(answers|gate|leak|drift|slowdown|recovery|tester|overload|regression):"
+    r"|slow-start|.*:more-\w+$|restarted-in-gap|unreachable"
 )
 
 

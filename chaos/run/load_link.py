@@ -125,6 +125,8 @@ class LoadLink:
         tally = self.settler.settle(clock.now(), alive_at, final)
         tally.load_seconds, tally.effort = round(self.load_seconds(), 3), effort
         tally.in_flight = 0 if final else self._pulse.in_flight
+        tally.users = self.roster.users if self.pace.users is None else self.pace.users
+        tally.rate = self.pace.rate
         self._pulse.in_doubt = self.settler.holds_any
         if self.has_reported:
             self._recorder.record(tally)

@@ -1,0 +1,197 @@
+"""A server that becomes many times slower in one step. docs/leaks.md gives the method."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from math import log
+from statistics import median
+from typing import NamedTuple
+
+from chaos import events
+from chaos.checks.base import Check
+from chaos.checks.bottleneck import is_late, is_saturated
+from chaos.checks.disturbance import is_disturbed
+from chaos.checks.history import History
+from chaos.durations import format_duration, format_latency
+from chaos.histogram import Histogram
+
+FACTOR = 8
+_WINDOW_SECONDS, _WINDOW_REQUESTS = 5.0, 10
+_FEWEST_WINDOWS, _COMPARED_WINDOWS, _REMEMBERED_WINDOWS = 3, 7, 200
+_WARNING_AFTER, _ERROR_AFTER = 15.0, 60.0
+# Shorter gaps are chunks that arrived together, and say nothing of the engine's pace.
+_SHORTEST_GAP = 0.001
+_WORDS = {
+    "inter-token": "The median time between tokens",
+    "first-token": "The median time to first token",
+    "request": "The mean time of a request",
+}
+_ADVICE = (
+    "Look at that moment for a throttled GPU, preemptions, a lost compiled graph, or other work "
+    "on the server's machine."
+)
+_SHARED = "The server has other users, whose load may explain it."
+
+
+@dataclass
+class _Window:
+    """Tallies, pooled until they are enough for a median."""
+
+    began: float
+    is_open_loop: bool
+    in_flight_before: int
+    seconds: float = 0.0
+    requests: int = 0
+    in_flight_seconds: float = 0.0
+    # Users, or arrivals a second in an open loop.
+    loads: list[float] = field(default_factory=list)
+    first_token: Histogram = field(default_factory=Histogram)
+    inter_token: Histogram = field(default_factory=Histogram)
+
+
+class _Reading(NamedTuple):
+    is_open_loop: bool
+    load: float
+    seconds: float
+
+
+@dataclass
+class _SlowSpell:
+    figure: str
+    began: float
+    usual: float
+    latest: float = 0.0
+    windows: int = 0
+    seconds: float = 0.0
+
+
+class Slowdown(Check):
+    name = "slowdown"
+    summary = f"The server does not suddenly become {FACTOR} times slower under the same load."
+
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
+        self._last: events.Tally | None = None
+        self._window: _Window | None = None
+        self._readings: dict[str, deque[_Reading]] = defaultdict(
+            lambda: deque(maxlen=_REMEMBERED_WINDOWS)
+        )
+        self._spell: _SlowSpell | None = None
+        self._has_socket_faults = self._is_shared = False
+
+    def observe(self, event: events.Event) -> None:
+        match event:
+            case events.Tally():
+                self._has_socket_faults |= bool(event.socket_faults)
+                self._take(event)
+                self._last = event
+            case events.RunResumed():
+                self._last = self._window = None
+            case events.QuietPoint(state="shared"):
+                self._is_shared = True
+            case events.RunEnded():
+                self._conclude()
+
+    def _take(self, tally: events.Tally) -> None:
+        last, is_open_loop = self._last, tally.rate is not None
+        if last is None or not self._is_usable(last, tally):
+            return
+        if self._window is None or self._window.is_open_loop != is_open_loop:
+            self._window = _Window(last.at, is_open_loop, last.in_flight)
+        window, seconds = self._window, tally.at - last.at
+        window.seconds += seconds
+        window.requests += sum(count.requests for count in tally.counts if count.outcome == "ok")
+        window.in_flight_seconds += tally.in_flight * seconds
+        window.loads = _range_of([*window.loads, *(t.rate or t.users for t in (last, tally))])
+        window.first_token.merge(tally.first_token)
+        window.inter_token.merge(tally.inter_token)
+        if window.seconds >= _WINDOW_SECONDS and window.requests >= _WINDOW_REQUESTS:
+            self._window = None
+            is_draining = is_open_loop and tally.in_flight < window.in_flight_before
+            self._judge(window, is_draining)
+
+    def _is_usable(self, last: events.Tally, tally: events.Tally) -> bool:
+        # With more in flight than users, those of a burst have yet to finish.
+        is_loaded = last.users > 0 and tally.users > 0 and last.in_flight <= tally.users
+        is_testers = is_saturated(tally) or is_late(tally) or tally.effort.lost_seconds > 0
+        has_fault = self.history.fault_at(tally.at) or is_disturbed(self.history, last.at)
+        return is_loaded and not is_testers and not has_fault
+
+    def _judge(self, window: _Window, is_draining: bool) -> None:
+        figures = self._figures(window)
+        usual = {name: self._usual(name, window) for name in figures}
+        slow = {name: was for name, was in usual.items() if was and figures[name] >= FACTOR * was}
+        # A queue forms without any slowdown, and a reader that we stall keeps its user waiting.
+        if "request" not in slow:
+            slow.pop("first-token", None)
+        elif self._has_socket_faults or window.first_token.samples:
+            del slow["request"]
+        if not slow:
+            if any(usual.values()):
+                self._spell = None
+            for name, seconds in figures.items():
+                self._readings[name].append(_Reading(window.is_open_loop, window.loads[0], seconds))
+        elif not is_draining:
+            if self._spell is None:
+                figure = next(iter(slow))
+                self._spell = _SlowSpell(figure, window.began, slow[figure])
+            self._spell.latest = figures.get(self._spell.figure, self._spell.latest)
+            self._spell.windows += 1
+            self._spell.seconds += window.seconds
+            self._report(self._spell)
+
+    def _figures(self, window: _Window) -> dict[str, float]:
+        figures = {}
+        if (gap := window.inter_token.quantile(0.5) or 0) >= _SHORTEST_GAP:
+            figures["inter-token"] = gap
+        # In an open loop these grow without end once arrivals are a little too many.
+        if not window.is_open_loop:
+            if first_token := window.first_token.quantile(0.5):
+                figures["first-token"] = first_token
+            figures["request"] = window.in_flight_seconds / window.requests
+        return figures
+
+    def _usual(self, figure: str, window: _Window) -> float | None:
+        """From the latest windows with the nearest load. Twice the users may wait twice as long."""
+        load = window.loads[-1]
+        alike = [
+            reading
+            for reading in reversed(self._readings[figure])
+            if reading.is_open_loop == window.is_open_loop
+            and (reading.load >= load or not window.is_open_loop)
+        ]
+        nearest = sorted(alike, key=lambda reading: abs(log(reading.load / load)))
+        times = [r.seconds * max(1, load / r.load) for r in nearest[:_COMPARED_WINDOWS]]
+        return median(times) if len(times) >= _FEWEST_WINDOWS else None
+
+    def _report(self, spell: _SlowSpell, is_last: bool = False) -> None:
+        if spell.windows < _FEWEST_WINDOWS or spell.seconds < _WARNING_AFTER:
+            return
+        signature = f"slowdown:{spell.figure}"
+        is_error = is_last or spell.seconds >= _ERROR_AFTER
+        known = self.findings.get(signature)
+        if known and known.severity == "error" and known.first_at != spell.began:
+            return
+        summary = (
+            f"{_WORDS[spell.figure]} rose from {format_latency(spell.usual)} to "
+            f"{format_latency(spell.latest)}, which neither the load nor a fault explains. "
+            f"It stayed high for {format_duration(spell.seconds)}"
+            f"{', until the end of the run' * is_last}."
+        )
+        severity: events.Severity = "error" if is_error else "warning"
+        self.report(signature, severity, summary, count=int(not known), advice=_ADVICE)
+        finding = self.findings[signature]
+        finding.summary, finding.first_at = summary, spell.began
+        self._allow_for_other_users()
+
+    def _conclude(self) -> None:
+        if self._spell:
+            self._report(self._spell, is_last=True)
+        self._allow_for_other_users()
+
+    def _allow_for_other_users(self) -> None:
+        for finding in self.findings.values() if self._is_shared else ():
+            finding.severity, finding.allowance = "warning", _SHARED
+
+
+def _range_of(values: list[float]) -> list[float]:
+    return [min(values), max(values)]
