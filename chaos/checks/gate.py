@@ -9,6 +9,9 @@ from chaos.durations import format_duration, format_latency
 from chaos.events import Event, RunEnded, ServerUp, Tally
 from chaos.histogram import BOUNDS, Histogram
 
+# A log command that is started again is out of sight for a moment.
+_LARGEST_UNOBSERVED_SHARE = 0.1
+
 
 class Gate(Check):
     name = "gate"
@@ -17,10 +20,15 @@ class Gate(Check):
     def __init__(self, history: History) -> None:
         super().__init__(history)
         self._first_token, self._inter_token = Histogram(), Histogram()
+        # Made after the log and the probe went out of sight.
+        self._unobserved_requests = 0
 
     def observe(self, event: Event) -> None:
         if isinstance(event, Tally):
             self._note_latencies(event)
+            history = self.history
+            if history.sees_cancellations and not (history.sees("log") or history.sees("probe")):
+                self._unobserved_requests += sum(count.requests for count in event.counts)
         elif isinstance(event, ServerUp):
             self._judge_recovery(event)
         elif isinstance(event, RunEnded):
@@ -32,8 +40,13 @@ class Gate(Check):
         history, gate = self.history, self.history.scenario.gate
         if not (history.ended and history.load):
             return
-        if gate.cancelled_errors_per_million is not None and not history.sees_cancellations:
-            yield "The gate limits CancelledErrors, but they were not observed. Pass --server-log."
+        if gate.cancelled_errors_per_million is not None:
+            unobserved = "The gate limits CancelledErrors, but they were not observed"
+            share = self._unobserved_requests / max(1, history.total())
+            if not history.sees_cancellations:
+                yield f"{unobserved}. Pass this server's log with --server-log."
+            elif share > _LARGEST_UNOBSERVED_SHARE:
+                yield f"{unobserved} for {share:.0%} of the requests, as the log was lost."
         for key, limit, histogram in self._latencies():
             if limit and not histogram.samples:
                 when = "outside a fault while the tester kept up"
@@ -88,7 +101,7 @@ class Gate(Check):
     def _judge_cancellations(self) -> None:
         history, limit = self.history, self.history.scenario.gate.cancelled_errors_per_million
         count = history.cancelled_errors.total() - history.cancelled_errors["injected"]
-        rate = 1e6 * count / max(1, history.total())
+        rate = 1e6 * count / max(1, history.total() - self._unobserved_requests)
         if limit is not None and rate > limit:
             summary = f"{rate:,.1f} CancelledErrors per million requests; the limit is {limit:g}."
             self.report("gate:cancelled-errors", "error", summary, count=count)

@@ -43,6 +43,7 @@ class History:
         self.up_since: float | None = None
         self.sight: dict[Source, events.Sight] = {}
         self.ever_seen: set[Source] = set()
+        self.log_checked: events.LogChecked | None = None
         self.skipped: list[events.Skipped] = []
         self.sample: events.ServerSample | None = None
         self.outages: deque[Outage] = deque(maxlen=_REMEMBERED)
@@ -111,6 +112,8 @@ class History:
         return at < min(self._warm_at, began + _WARM_SECONDS)
 
     def sees(self, source: Source) -> bool:
+        if source == "log" and self.log_checked and not self.log_checked.is_servers:
+            return False
         return source in self.sight and self.sight[source].seeing
 
     def total(self, outcome: Outcome | None = None) -> int:
@@ -168,10 +171,16 @@ class History:
             case events.Skipped():
                 others = [s for s in self.skipped if (s.kind, s.name) != (event.kind, event.name)]
                 self.skipped = [*others, event]
+                if (event.kind, event.name) == ("check", "logged-errors"):
+                    self.ever_seen.discard("log")  # How format 1 says that the log stayed empty.
             case events.Sight():
                 self.sight[event.source] = event
-                if event.seeing:
+                if self.sees(event.source):
                     self.ever_seen.add(event.source)
+            case events.LogChecked():
+                self.log_checked = event
+                if event.is_servers:
+                    self.ever_seen.add("log")
             case events.Logged() if event.incident.kind in ("cancelled_error", "cancel_scope"):
                 self._cancellations.add("log", self.cancellation_kind(event), event.count)
             case events.ProbeSample():

@@ -8,6 +8,7 @@ from msgspec.structs import astuple, replace
 from chaos import events
 from chaos.checks.base import Check
 from chaos.checks.bottleneck import is_saturated
+from chaos.checks.engine_caches import why_undecided
 from chaos.checks.history import History
 from chaos.checks.series import Odometer
 from chaos.checks.trend_words import deciding, describe
@@ -20,17 +21,9 @@ _SHORTEST, _REFIT, _LATENCY_WINDOW = 60, 12, 2
 _FEWEST_LATENCIES = 20
 _MOST_LIFETIMES = 5
 _USAGES = [name.replace("_", "-") for name in events.Usage.__struct_fields__]
-_WITHOUT_GRAMMARS = frozenset({"chat", "completions", "sampling", "pressure", "threads"})
-# Several times the requests that fill vLLM's grammar cache, and what it then holds with slack.
-_REQUESTS_PAST_A_FULL_CACHE, _GRAMMAR_CACHE = 50_000, 2000 * MB
 _NO_FIGURES = (
     "The server's processes were out of reach, and /metrics gave no process figures. "
     "Launch the server, or give --pid."
-)
-_ENGINE_UNDECIDED = (
-    "Only for the engine's memory, whose growth vLLM's cache of compiled grammars could explain. "
-    f"To tell, run on to {_REQUESTS_PAST_A_FULL_CACHE:,} requests with tools or constraints, or "
-    "with --workloads chat,completions,sampling."
 )
 _ADVICE = "A cache that is still filling, such as the tokenizer's, looks the same: run for longer."
 
@@ -49,7 +42,8 @@ class Leaks(Check):
         self._longest: dict[int, tuple[float, list[Trend]]] = {}
         self._fitted_at = self._latencies_since = 0.0
         self._latencies: dict[str, Histogram] = defaultdict(Histogram)
-        self._has_figures = self._is_engine_undecided = False
+        self._has_figures = False
+        self._why_undecided: str | None = None
         self._odometer = Odometer()
 
     def observe(self, event: events.Event) -> None:
@@ -65,9 +59,11 @@ class Leaks(Check):
             return
         if isinstance(event, events.ResourceSample):
             lifetime.api_started = event.api_started
-        elif isinstance(event, events.Tally):
+            lifetime.prefix_cache_blocks = event.prefix_cache_blocks
+        elif isinstance(event, events.Tally) and (load := self.history.load):
+            names = load.grammar_workloads or ()
             lifetime.grammar_requests += sum(
-                count.requests for count in event.counts if count.workload not in _WITHOUT_GRAMMARS
+                c.requests for c in event.counts if c.workload in names
             )
         is_calm = self.history.is_serving and not self.history.fault_at(event.at)
         if is_calm and event.at >= lifetime.began + settings.warm_up:
@@ -83,8 +79,8 @@ class Leaks(Check):
     def why_skipped(self) -> str | None:
         if not self._has_figures:
             return _NO_FIGURES
-        if self._is_engine_undecided:
-            return _ENGINE_UNDECIDED
+        if self._why_undecided:
+            return self._why_undecided
         if any(trend.figure == "memory" for trend in self.trends):
             return None
         settings = self.history.scenario.leaks
@@ -160,13 +156,13 @@ class Leaks(Check):
 
     def _report_afresh(self) -> None:
         """What has levelled off since the last fit is withdrawn."""
-        before, self.findings, self._is_engine_undecided = self.findings, {}, False
+        before, self.findings, self._why_undecided = self.findings, {}, None
         growing = {(t.figure, t.role): t for t in deciding(self.trends) if t.shape == "growing"}
         for (figure, role), trend in growing.items():
             if figure == "descriptors" and ("sockets", role) in growing:
                 continue
-            if _may_be_the_grammar_cache(trend) and not self._gate_allows(trend):
-                self._is_engine_undecided = True
+            if (why := why_undecided(trend)) and not self._gate_allows(trend):
+                self._why_undecided = why
                 continue
             is_drift, allowance = trend.unit == "seconds", self._allowance(trend)
             signature = f"drift:{figure}" if is_drift else f"leak:{figure}:{role}"
@@ -190,11 +186,3 @@ class Leaks(Check):
     def _gate_allows(self, trend: Trend) -> bool:
         limit = self.history.scenario.gate.leak_mb_per_hour
         return trend.unit == "bytes" and limit is not None and trend.per_hour < limit * MB
-
-
-def _may_be_the_grammar_cache(trend: Trend) -> bool:
-    growth = trend.per_hour * (trend.until - trend.since) / 3600
-    is_early = 0 < trend.grammar_requests < _REQUESTS_PAST_A_FULL_CACHE
-    return (
-        (trend.figure, trend.role) == ("memory", "engine") and is_early and growth < _GRAMMAR_CACHE
-    )

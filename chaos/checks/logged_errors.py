@@ -4,6 +4,7 @@ from chaos.events import Event, Logged, Severity
 from chaos.text import shorten
 
 NO_LOG = "Pass --server-log FILE or --server-log-command, or let `vllm-chaos soak` launch it."
+_UNPROVEN = "The log has not shown that it is this server's. Is it the right one?"
 
 _SEVERITIES: dict[str, Severity] = {
     "cancel_scope": "error",
@@ -43,4 +44,9 @@ class LoggedErrors(Check):
         )
 
     def why_skipped(self) -> str | None:
-        return None if "log" in self.history.sight else NO_LOG
+        history = self.history
+        if "log" not in history.sight:
+            return NO_LOG
+        if history.log_checked and not history.log_checked.is_servers:
+            return history.log_checked.reason or _UNPROVEN
+        return None

@@ -58,6 +58,7 @@ class Trend(Struct):
     # The lifetime's requests from workloads that may have the server compile a grammar.
     grammar_requests: int = 0
     replica: str | None = None
+    prefix_cache_blocks: int | None = None
 
 
 class Lifetime:
@@ -68,6 +69,7 @@ class Lifetime:
         self.series: defaultdict[tuple[str, str], Series] = defaultdict(Series)
         self.in_flight = Series()
         self.grammar_requests = 0
+        self.prefix_cache_blocks: int | None = None
 
     def trends(self, shortest: float) -> list[Trend]:
         """Of the series that span `shortest` seconds."""
@@ -102,6 +104,7 @@ class Lifetime:
             load_grew=self._load_grew(found.since),
             from_metrics=self.api_started is not None and role == "api",
             grammar_requests=self.grammar_requests,
+            prefix_cache_blocks=self.prefix_cache_blocks,
         )
 
     def _load_grew(self, since: float) -> bool:

@@ -56,6 +56,7 @@ class EmbeddedSoak(Soak):
         background.start_soon(self._load.run)
         self._server.start()
         engine = await self._await_engine()
+        self._log.identity.confirm()  # The driver itself logs what its calls raise.
         self._recorder.record(Listening(clock.now()))
         background.start_soon(watch_processes, self._server, self._recorder)
         background.start_soon(watch_resources, self._server, _EngineApi(self._load), self._recorder)
@@ -67,7 +68,7 @@ class EmbeddedSoak(Soak):
         workloads = [choice.name for choice in selection.workloads]
         named, faults = selection.named, selection.fault_names
         self._recorder.record(
-            LoadStarted(clock.now(), engine.model, engine.version, workloads, faults, named)
+            LoadStarted(clock.now(), engine.model, engine.version, workloads, faults, named, {}, [])
         )
 
         async def selected() -> Selection:

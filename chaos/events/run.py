@@ -80,6 +80,14 @@ class LoadStarted(Event):
     named: list[str]
     # The faults that excuse only some workloads' requests, and those workloads.
     excuses_only: dict[str, list[str]] = {}
+    # Those that declare `compiles_grammars`.
+    grammar_workloads: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        # Format 1 did not store them, and took every workload but these for one.
+        if self.grammar_workloads is None:
+            plain = ("chat", "completions", "sampling", "pressure", "threads")
+            self.grammar_workloads = [name for name in self.workloads if name not in plain]
 
 
 class Skipped(Event):

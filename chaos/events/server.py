@@ -32,6 +32,14 @@ class Sight(Event):
     reason: str = ""
 
 
+class LogChecked(Event):
+    """Whether the log has shown that it is this server's. Format 1 took it on trust."""
+
+    is_servers: bool
+    # Empty while it is too early to say.
+    reason: str = ""
+
+
 class Logged(Event):
     """Incidents of one signature in the server's log; `incident` is the first of them."""
 
@@ -126,6 +134,8 @@ class ResourceSample(Event):
     room: dict[str, Usage] = {}
     # The figures are those of /metrics, for the one API server that started at this time.
     api_started: float | None = None
+    # That the engines' prefix caches can hold together. None is unknown.
+    prefix_cache_blocks: int | None = None
 
 
 class OpenSession(Struct):

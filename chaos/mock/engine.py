@@ -51,7 +51,7 @@ class Engine:
         self.aborted_ids: deque[str] = deque(maxlen=256)
         self.dead = self.hung = False
         self._shut_down = shut_down
-        self._interval = options.seconds("token_interval")
+        self.interval = options.seconds("token_interval")
         self._loop = asyncio.get_running_loop()
         self._step_due: float | None = None
 
@@ -93,7 +93,7 @@ class Engine:
         self.waiting_sequences += job.sequences
         self._admit()
         if self._step_due is None:
-            self._ask_for_step(self._loop.time() + self._interval)
+            self._ask_for_step(self._loop.time() + self.interval)
 
     def remove(self, job: Job) -> None:
         if job in self.running:
@@ -161,7 +161,7 @@ class Engine:
             job.step()
         if self.running and self._step_due is not None:
             # Steps keep to a grid, so delays do not add up, but lost ones are not made up for.
-            self._ask_for_step(max(self._step_due + self._interval, self._loop.time()))
+            self._ask_for_step(max(self._step_due + self.interval, self._loop.time()))
         else:
             self._step_due = None
 

@@ -48,11 +48,11 @@ class Bulletin:
                 yield "It sends no load and no faults, but asks for one token about every 30 s."
             case events.LoadStarted():
                 yield f"Serving {event.model}, vLLM {event.server_version or 'of unknown version'}"
-                if not history.sees_cancellations:
+                if not (history.sees_cancellations or "log" in history.sight):
                     yield "CancelledErrors: not observed. Pass --server-log FILE."
             case events.DownSign() if history.outage and len(history.outage.signs) == 1:
                 yield f"The server is down. {event.detail}"
-            case events.ServerUp() | events.Sight():
+            case events.ServerUp() | events.Sight() | events.LogChecked():
                 yield from event_lines(event, history)
             case events.RunEnded():
                 hangs = self._judge.meters.outages["hang", False]

@@ -36,7 +36,7 @@ def event_lines(event: events.Event, history: History) -> Iterator[str]:
         case events.LoadStarted():
             faults = ", ".join(event.faults) or "none"
             yield f"Load on {event.model}: {', '.join(event.workloads)}. Faults: {faults}"
-            if not history.sees_cancellations:
+            if not (history.sees_cancellations or "log" in history.sight):
                 yield f"CancelledErrors: not observed. {NO_LOG}"
         case events.FaultFired():
             yield f"Fault {event.fault}"
@@ -51,6 +51,8 @@ def event_lines(event: events.Event, history: History) -> Iterator[str]:
         case events.ServerUp() if history.outages:
             down_for = event.at - history.outages[-1].began
             yield f"The server is back after {format_duration(down_for)}"
+        case events.LogChecked() if event.reason:
+            yield f"Not observing the log: {event.reason}"
         case events.Sight() if event.reason and not event.seeing:
             yield f"Not observing the {event.source}: {event.reason}"
 

@@ -78,7 +78,8 @@ def _figures(verdict: Verdict) -> Iterator[str]:
     unplanned = totals.engine_deaths - totals.injected_deaths
     yield f"Engine deaths: {totals.injected_deaths} injected, {unplanned} unplanned"
     cancelled = totals.cancelled_errors
-    yield f"CancelledErrors: {f'not observed. {NO_LOG}' if cancelled is None else cancelled}"
+    remedy = f" {NO_LOG}" * any(skip.reason == NO_LOG for skip in verdict.skipped)
+    yield f"CancelledErrors: {f'not observed.{remedy}' if cancelled is None else cancelled}"
     yield from verdict.continuity.lines()
     if verdict.trends:
         yield overview(verdict.trends)

@@ -25,7 +25,8 @@ def why_unknown(bundle: Bundle) -> str | None:
 
 
 def why_blind(signature: str, history: History, has_metrics: bool, is_launched: bool) -> str | None:
-    if signature.startswith(FROM_THE_LOG) and not history.sees("log"):
+    log = history.sight.get("log")
+    if signature.startswith(FROM_THE_LOG) and not (log and log.seeing):
         return "This finding shows in the server's log. Pass --server-log FILE."
     if signature.startswith("abort:") and not has_metrics:
         return "This finding shows in /metrics. If a gateway hides them, pass --direct-url."

@@ -9,7 +9,7 @@ from chaos import __version__, clock
 from chaos.config.secrets import as_stored, hide_keys
 from chaos.config.settings import Settings
 from chaos.errors import UsageError
-from chaos.events import Ending, RunEnded, RunResumed, RunStarted, Skipped
+from chaos.events import Ending, RunEnded, RunResumed, RunStarted
 from chaos.report.commands import soak_words
 from chaos.run.companions import Companions, MakeSoak
 from chaos.run.folder import RunFolder
@@ -94,10 +94,6 @@ class Lane:
         """`ending` is the run's, for a server whose own course did not come to one."""
         self.log.close()
         self.link.tally(final=True)
-        is_given = self.settings.options.server_log or self.settings.log_command
-        if is_given and self.link.has_reported and not self.log.tail:
-            reason = "The log did not grow during the run. Is it the right one?"
-            self.recorder.record(Skipped(clock.now(), "check", "logged-errors", reason))
         how, detail = self.ending or ending
         self.recorder.record(RunEnded(clock.now(), how, detail, self.soak.run_clock.elapsed))
 

@@ -44,7 +44,8 @@ async def make_plan(
         buttons=selection.buttons,
     )
     # A workload that cannot be set up says so here, and not from inside Locust.
-    Mix(plan.workloads, plan.profile, plan.seed)
+    mix = Mix(plan.workloads, plan.profile, plan.seed)
+    selection.grammar_workloads = [each.name for each in mix.workloads if each.compiles_grammars]
     return plan, selection, await api.version()
 
 

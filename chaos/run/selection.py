@@ -25,6 +25,7 @@ class Selection:
     skipped: list[Skipped] = field(default_factory=list)
     named: list[str] = field(default_factory=list)
     excuses_only: dict[str, list[str]] = field(default_factory=dict)
+    grammar_workloads: list[str] = field(default_factory=list)
     # What the web UI may fire, by name.
     on_demand: dict[str, FaultChoice] = field(default_factory=dict)
 

@@ -102,10 +102,14 @@ class Soak:
 
     async def watch_log(self, background: TaskGroup) -> None:
         if isinstance(self._server, LaunchedServer):
+            self._log.identify(background, self.api, is_own_output=True)
             background.start_soon(self._server.pump_output, self._log.take)
         elif path := self._settings.options.server_log:
-            background.start_soon(LogFile(Path(path)).follow, self._recorder, self._log.take)
+            file = LogFile(Path(path))
+            self._log.identify(background, self.api, past=file.start())
+            background.start_soon(file.follow, self._recorder, self._log.take)
         elif argv := self._settings.log_command:
+            self._log.identify(background, self.api)
             command = LogCommand(argv, self._reach.guardian, self._recorder)
             await background.start(command.follow, self._log.take)
         else:
@@ -197,6 +201,7 @@ class Soak:
                 selection.fault_names,
                 selection.named,
                 selection.excuses_only,
+                selection.grammar_workloads,
             )
         )
         return selection

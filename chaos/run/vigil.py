@@ -91,10 +91,12 @@ class Vigil:
     async def _follow_log(self, group: TaskGroup, guardian: Guardian) -> None:
         recorder, take = self._recorder, self.log.take
         if path := self._settings.options.server_log:
-            follow = partial(LogFile(Path(path)).follow, recorder, take)
-            group.start_soon(self._for_ever, follow)
+            file = LogFile(Path(path))
+            self.log.identify(group, self.api, past=file.start())
+            group.start_soon(self._for_ever, partial(file.follow, recorder, take))
             recorder.sight("log", True)
         elif argv := self._settings.log_command:
+            self.log.identify(group, self.api)
             await group.start(LogCommand(argv, guardian, recorder).follow, take)
 
     async def _meet_server(self) -> None:

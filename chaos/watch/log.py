@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 
+from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from chaos import clock
 from chaos.events import Logged
+from chaos.target.api import ServerApi
 from chaos.triage import Incident, RootCause, Triage, startup_failure
+from chaos.watch.log_identity import LogIdentity
 from chaos.watch.recorder import Recorder, next_tick
 
 _TAIL_BYTES = 200_000
@@ -23,6 +26,7 @@ class LogWatcher:
         self.tail = b""
         # Whether the server that was started last has logged its death.
         self.tells_of_death = False
+        self.identity = LogIdentity(recorder)
         self._recorder = recorder
         self._keep_copy = keep_copy
         self._triage = Triage()
@@ -32,7 +36,16 @@ class LogWatcher:
     def take(self, data: bytes) -> None:
         self._keep_copy(data)
         self.tail = (self.tail + data)[-_TAIL_BYTES:]
+        self.identity.take(data)
         self._note(self._triage.feed(data, clock.now()))
+
+    def identify(
+        self, group: TaskGroup, api: ServerApi, is_own_output: bool = False, past: bytes = b""
+    ) -> None:
+        """Before the log is read."""
+        self.identity.begin(is_own_output, past)
+        if not is_own_output:
+            group.start_soon(self.identity.keep_marking, api)
 
     async def run(self) -> None:
         allowance = _BURST

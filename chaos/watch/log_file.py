@@ -14,6 +14,7 @@ from chaos.watch.recorder import Recorder, next_tick
 _READ_SIZE = 1 << 18
 _POLL = 0.2
 _REMEMBERED_BYTES = 256
+_START_BYTES = 4 << 20
 
 
 class LogFile:
@@ -34,6 +35,10 @@ class LogFile:
         self._file = os.open(self._path, os.O_RDONLY)
         self._offset, self._last_bytes = 0, b""
         self._lives_elsewhere = False
+
+    def start(self) -> bytes:
+        """Its first lines, which may tell of the server's start."""
+        return os.pread(self._file, _START_BYTES, 0)
 
     def close(self) -> None:
         os.close(self._file)

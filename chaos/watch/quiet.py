@@ -9,6 +9,7 @@ import anyio
 from chaos import clock
 from chaos.events import Drop, QuietPoint, ServerSample, Skipped
 from chaos.target.api import ServerApi
+from chaos.watch.balancer import are_of_several_servers, requests_go_elsewhere, scrapes_are_balanced
 from chaos.watch.log import LogWatcher
 from chaos.watch.logged_gauges import drop_and_read_the_log
 from chaos.watch.metrics import sample_metrics
@@ -24,6 +25,10 @@ _NOTICE = 1.0
 _UNPROVEN = (
     "A long request ended before it could be dropped, so only idleness was checked. "
     "The server must honour ignore_eos, and take over a second for the answer."
+)
+_BALANCED = (
+    "It can't be made behind a balancer, since /metrics does not show the one server that gets "
+    "our requests. Give each replica its own --url."
 )
 
 
@@ -51,7 +56,9 @@ class QuietProof:
         self._is_ours = is_ours
         self._idle_kv = 0.0
         self._is_shared = False
-        self._has_tried_a_drop = False
+        self._has_tried_a_drop = self._is_balanced = False
+        # Those of the proof in hand.
+        self._samples: list[ServerSample] = []
 
     async def take_baseline(self) -> None:
         """Before any load."""
@@ -64,14 +71,42 @@ class QuietProof:
 
     async def prove(self, with_drops: bool) -> None:
         """Nothing of the load may be in flight."""
-        lifetime = self._history.up_since
         drops: tuple[Drop, ...] = ("stream", "plain") if with_drops else ()
         if not self._history.sees("metrics"):
             await self._prove_from_the_log(drops)
             return
         if self._is_shared:
             self._recorder.record(QuietPoint(clock.now(), "shared"))
+        elif not self._is_balanced:
+            await self._prove_from_metrics(drops)
+
+    async def _prove_from_metrics(self, drops: tuple[Drop, ...]) -> None:
+        lifetime, self._samples = self._history.up_since, []
+        is_balanced = await scrapes_are_balanced(self._api)
+        if not is_balanced and (self._api.has_direct_url or not self._is_ours):
+            limit = self._history.scenario.timeouts.idle
+            is_balanced = await requests_go_elsewhere(self._api, limit)
+        points = [] if is_balanced else await self._quiet_points(drops)
+        # A server that was lost meanwhile has a finding of its own.
+        if not (self._history.is_serving and self._history.up_since == lifetime):
             return
+        if is_balanced or are_of_several_servers(self._samples):
+            self._is_balanced = True
+            self._recorder.record(Skipped(clock.now(), "check", "abort", _BALANCED))
+            return
+        for point in filter(None, points):
+            self._recorder.record(point)
+        if len(points) > 1 and not self._has_tried_a_drop:
+            self._has_tried_a_drop = True
+            if points[1] is None:
+                self._recorder.record(Skipped(clock.now(), "check", "abort", _UNPROVEN))
+
+    async def _sample(self) -> ServerSample | None:
+        if sample := await sample_metrics(self._api):
+            self._samples.append(sample)
+        return sample
+
+    async def _quiet_points(self, drops: tuple[Drop, ...]) -> list[QuietPoint | None]:
         point = await self._judge_rest(0)
         points = [point]
         for drop in drops:
@@ -82,14 +117,7 @@ class QuietProof:
                 control = await self._drop(drop, direct=True)
                 point.aborts_directly = control is not None and control.state == "idle"
             points.append(point)
-        # A server that was lost meanwhile has a finding of its own.
-        if self._history.is_serving and self._history.up_since == lifetime:
-            for point in filter(None, points):
-                self._recorder.record(point)
-            if len(points) > 1 and not self._has_tried_a_drop:
-                self._has_tried_a_drop = True
-                if points[1] is None:
-                    self._recorder.record(Skipped(clock.now(), "check", "abort", _UNPROVEN))
+        return points
 
     async def _prove_from_the_log(self, drops: tuple[Drop, ...]) -> None:
         if not (self._log and self._is_ours):
@@ -105,7 +133,7 @@ class QuietProof:
 
     async def _drop(self, drop: Drop, direct: bool) -> QuietPoint | None:
         """None if the long request never ran, or ended too soon. That proves nothing."""
-        before = await sample_metrics(self._api)
+        before = await self._sample()
         if before is None:
             return None
         is_running = False
@@ -119,7 +147,7 @@ class QuietProof:
             with anyio.move_on_after(_START_LIMIT):
                 while not is_running:
                     await anyio.sleep(_LOOK / 4)
-                    now = await sample_metrics(self._api)
+                    now = await self._sample()
                     is_running = now is not None and (now.running or 0) > (before.running or 0)
             group.cancel_scope.cancel()
         point = await self._judge_rest(_load(before)) if is_running else None
@@ -133,7 +161,7 @@ class QuietProof:
         return point
 
     async def _judge_rest(self, load: float) -> QuietPoint | None:
-        began, first = clock.now(), await sample_metrics(self._api)
+        began, first = clock.now(), await self._sample()
         last, trail = await self._await_rest(load, self._history.scenario.timeouts.idle)
         if first is None or last is None:
             return None
@@ -159,9 +187,9 @@ class QuietProof:
                 for _ in range(tokens):
                     group.start_soon(self._api.one_token, limit)
             await anyio.sleep(_LOOK / 4)
-            before = await sample_metrics(self._api)
+            before = await self._sample()
             await anyio.sleep(_LOOK)
-            after = await sample_metrics(self._api)
+            after = await self._sample()
             if before is None or after is None or not self._history.is_serving:
                 return None, trail
             trail.is_generating = _between(before, after) > 0

@@ -20,6 +20,8 @@ _FIGURE = re.compile(
     rb"(\d{1,20}(?:\.\d*)?(?:e\+?\d\d?)?)(?!\S)",
     re.MULTILINE,
 )
+_CACHE_CONFIG = re.compile(rb"^vllm:cache_config_info\{.*", re.MULTILINE)
+_BLOCKS = re.compile(rb'[{,]num_gpu_blocks="(\d{1,12})"')
 _PATIENCE, _SHORTEST_INTERVAL = 5.0, 0.05
 _LARGEST_FIGURE = 2**62
 
@@ -37,14 +39,31 @@ def parse_process_metrics(text: bytes, at: float) -> ResourceSample | None:
     return ResourceSample(at, {"api": used}, {"api": room}, figures.get(b"start_time_seconds", 0))
 
 
+def parse_prefix_cache_blocks(text: bytes) -> int | None:
+    """Of all engines together. None if /metrics does not say."""
+    sizes = [
+        0 if b'enable_prefix_caching="False"' in line else int(found[1])
+        for line in _CACHE_CONFIG.findall(text)
+        if (found := _BLOCKS.search(line))
+    ]
+    return sum(sizes) if sizes else None
+
+
 async def watch_resources(server: Server, api: ServerApi, recorder: Recorder) -> None:
     history = recorder.history
+    # A restarted server may have another cache size.
+    blocks, blocks_of = None, None
     with open_gpus() as gpus:
         while True:
             if history.is_serving:
                 lifetime = history.up_since
+                if blocks_of != lifetime:
+                    reply = await api.get("/metrics", timeout=_PATIENCE)
+                    if reply.status:
+                        blocks, blocks_of = parse_prefix_cache_blocks(reply.body), lifetime
                 sample = await _sample(server, api, gpus)
                 if sample and history.is_serving and history.up_since == lifetime:
+                    sample.prefix_cache_blocks = blocks
                     recorder.record(sample)
             await anyio.sleep(max(history.scenario.leaks.interval, _SHORTEST_INTERVAL))
 

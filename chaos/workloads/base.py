@@ -61,6 +61,8 @@ class Workload:
     adapts_to: ClassVar[tuple[str, ...]] = ()
     # It could take a server down, so a shared or remote one gets it only on request.
     disruptive: ClassVar[bool] = False
+    # Its tools or constraints have the engine compile grammars, whose cache looks like a leak.
+    compiles_grammars: bool = False
     # Its prompts all call for different answers of many words, so a sound model gives such.
     asks_for_prose: ClassVar[bool] = False
 

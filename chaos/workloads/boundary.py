@@ -71,6 +71,7 @@ class Edge(NamedTuple):
 
 class Boundary(Workload):
     name = "boundary"
+    compiles_grammars = True
     summary = "Empty, extreme and invalid values. Each must get a 4xx or a valid answer."
     uses = ("responses",)
     adapts_to = ("structured-fields", "guided-fields")

@@ -40,6 +40,7 @@ class Own(Workload):
     def __init__(self, profile: Profile, options: Mapping[str, Any]) -> None:
         super().__init__(profile, options)
         self._records = records_of(self.options.file)
+        self.compiles_grammars = self._records.has_constraints
         for path, line in self._records.first_lines.items():
             is_lacking = path in _FEATURES and _FEATURES[path] not in profile.features
             if is_lacking and not self.options.allow_refusals:

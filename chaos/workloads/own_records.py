@@ -109,6 +109,15 @@ def _conversation(key: str, messages: Any, system: str) -> Record | None:
     return Record(turns, system) if turns else None
 
 
+def _is_constrained(body: Json) -> bool:
+    text = body.get("text")
+    forms = body.get("response_format"), text.get("format") if isinstance(text, dict) else None
+    return any(isinstance(form, dict) and form.get("type") != "text" for form in forms) or any(
+        value and (key in ("tools", "structured_outputs") or key.startswith("guided_"))
+        for key, value in body.items()
+    )
+
+
 class Records:
     """A checked copy of the file's records, so that any one can be read at once."""
 
@@ -118,6 +127,7 @@ class Records:
         self._ends = array("Q", [0])
         # For each path that whole requests go to, the line of the first.
         self.first_lines: dict[str, int] = {}
+        self.has_constraints = False
         with path.open("rb") as file:
             for line, value in read_records(file):
                 self._add(line, value)
@@ -142,6 +152,7 @@ class Records:
             raise BadLineError(line, f"The file has more than {MOST_RECORDS:,} records.")
         if record:
             self.first_lines.setdefault(record.path, line)
+            self.has_constraints |= _is_constrained(record.body)
             self._ends.append(self._ends[-1] + self._copy.write(data))
 
 

@@ -10,6 +10,7 @@ from chaos.workloads.markers import new_marker
 
 class Responses(Workload):
     name = "responses"
+    compiles_grammars = True
     summary = "Streamed Responses with text, reasoning and function calls."
     needs = ("responses",)
     asks_for_prose = True

@@ -13,6 +13,7 @@ from chaos.workloads.markers import new_marker
 
 class Structured(Workload):
     name = "structured"
+    compiles_grammars = True
     summary = "Answers bound to a JSON schema, regex, choice or grammar, which they must fit."
     needs = ("json-schema",)
     uses = (*KINDS[1:], "schema-bounds", "structured-completions", "n")

@@ -15,6 +15,7 @@ _MOST_TURNS = 5
 
 class Tools(Workload):
     name = "tools"
+    compiles_grammars = True
     summary = "Agent conversations: the model calls tools, gets their results and goes on."
     needs = ("chat", "tools")
     uses = (

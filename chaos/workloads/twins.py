@@ -19,6 +19,7 @@ _OPEN_ENDS = ("<", "</", "<t", "[", "[T", "{", "(", "\\", "#", "*", "|", "é", "
 
 class Twins(Workload):
     name = "twins"
+    compiles_grammars = True
     summary = "One request sent twice, streamed and not or again after an abort, and compared."
     asks_for_prose = True
     adapts_to = (

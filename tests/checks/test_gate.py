@@ -68,6 +68,26 @@ def test_a_limit_that_cannot_be_judged_is_no_pass(gate):
     assert Story(gate=gate, sees=()).busy().end().verdict == "inconclusive"
 
 
+@pytest.mark.parametrize(
+    "why_not",
+    [events.LogChecked(80, False), events.Skipped(900, "check", "logged-errors", "Format 1.")],
+)
+def test_a_log_that_never_showed_the_server_is_not_observed(why_not):
+    story = Story(gate=Gate(cancelled_errors_per_million=0), sees=())
+    told = [why_not, events.Sight(90, "log", True)]
+    verdict = story.tell(*sorted(told, key=lambda event: event.at)).busy().end()
+    assert (verdict.verdict, verdict.totals.cancelled_errors) == ("inconclusive", None)
+    assert (verdict.observed, "logged-errors" in str(verdict.skipped)) == ([], True)
+
+
+@pytest.mark.parametrize("lost", [events.Sight(990, "log", False), events.LogChecked(990, False)])
+@pytest.mark.parametrize(("afterwards", "result"), [(5, "pass"), (50, "inconclusive")])
+def test_the_log_must_cover_most_requests(lost, afterwards, result):
+    story = Story(gate=Gate(cancelled_errors_per_million=0)).busy(100)
+    story.settle(150)
+    assert story.tell(lost).busy(afterwards).end().verdict == result
+
+
 def test_latency_leaves_out_what_a_fault_caused():
     story = timed(Story(gate=Gate(first_token=Duration(1))).busy(), 150, 0.1)
     timed(story.fire(200, name="freeze-engine", lethal=False, excuses=["stall"]), 205, 9)

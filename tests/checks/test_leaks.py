@@ -69,9 +69,41 @@ def test_the_grammar_cache_excuses_only_what_it_could_hold(workload, end, per_se
     def sample(at):
         return ResourceSample(at, {"engine": Usage(memory=GB + per_second * at)})
 
-    verdict = run(Story(), sample, end=end, workload=workload).end(at=end)
+    story = Story().tell(events.LoadStarted(100, "model", None, ["chat", workload], [], []))
+    verdict = run(story, sample, end=end, workload=workload).end(at=end)
     assert found(verdict) == ({"leak:memory:engine": severity} if severity else {})
     assert ("compiled grammars" in (why_skipped(verdict) or "")) == (severity is None)
+
+
+@pytest.mark.parametrize(("declared", "leaks"), [([], ["leak:memory:engine"]), (["own"], [])])
+def test_a_workload_declares_whether_it_fills_the_grammar_cache(declared, leaks):
+    def sample(at):
+        return ResourceSample(at, {"engine": Usage(memory=GB + 1_800_000 * at)})
+
+    load = events.LoadStarted(100, "model", None, ["chat", "own"], [], [], {}, declared)
+    assert list(found(run(Story().tell(load), sample, workload="own").end())) == leaks
+
+
+@pytest.mark.parametrize(
+    ("blocks", "role", "megabytes", "result"),
+    [
+        (131_072, "engine", 18, "pass"),
+        (None, "engine", 18, "pass"),
+        (2_000_000, "engine", 270, "pass"),
+        (131_072, "engine", 60, "fail"),
+        (2048, "engine", 18, "fail"),
+        (0, "engine", 18, "fail"),
+        (131_072, "api", 18, "fail"),
+    ],
+)
+def test_the_prefix_cache_excuses_only_what_it_could_hold(blocks, role, megabytes, result):
+    def sample(at):
+        used = {role: Usage(memory=GB + megabytes * 1000 * at)}
+        return ResourceSample(at, used, prefix_cache_blocks=blocks)
+
+    verdict = run(Story(), sample).end()
+    assert verdict.verdict == result
+    assert ("prefix cache" in (why_skipped(verdict) or "")) == (result == "pass")
 
 
 def test_a_sound_server_passes():

@@ -56,7 +56,7 @@ class Attachable:
 @contextmanager
 def attachable(folder, *options):
     log = folder / "mock.log"
-    command = [word.replace("{port}", "0") for word in mock_command(*options)]
+    command = [word.replace("{port}", "0") for word in mock_command("--access-log", *options)]
     env = os.environ | {"PYTHONUNBUFFERED": "1"}
     with (
         log.open("ab") as output,

@@ -11,7 +11,7 @@ from chaos.target.memory_limit import memory_room
 from chaos.target.nvml import GpuShare, open_gpus
 from chaos.target.processes import ProcessTree
 from chaos.target.usage import measure
-from chaos.watch.resources import parse_process_metrics
+from chaos.watch.resources import parse_prefix_cache_blocks, parse_process_metrics
 
 HOARDER = """
 import os, socket, sys, threading
@@ -116,3 +116,11 @@ def test_the_process_figures_of_metrics():
 @pytest.mark.parametrize("text", [b"", METRICS * 2, METRICS.replace(b"1.2e+09", b"NaN")])
 def test_metrics_that_do_not_describe_one_process_give_nothing(text):
     assert parse_process_metrics(text, 1) is None
+
+
+def test_the_prefix_cache_is_summed_over_engines():
+    line = b'vllm:cache_config_info{enable_prefix_caching="%b",engine="%d",num_gpu_blocks="900",'
+    line += b'num_gpu_blocks_override="7"} 1.0\n'
+    assert parse_prefix_cache_blocks(line % (b"True", 0) + line % (b"True", 1)) == 1800
+    assert parse_prefix_cache_blocks(line % (b"False", 0)) == 0
+    assert parse_prefix_cache_blocks(METRICS) is None

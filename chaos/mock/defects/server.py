@@ -29,6 +29,11 @@ def hang(job: Job) -> None:
     job.engine.hung = True
 
 
+@defect("slowdown", "Every step takes 20 times as long from then on.", lethal=True)
+def slowdown(job: Job) -> None:
+    job.engine.interval *= 20
+
+
 @defect("engine-death", "The engine dies of a CUDA illegal memory access.", lethal=True)
 def engine_death(job: Job) -> None:
     error = "RuntimeError: CUDA error: an illegal memory access was encountered"
