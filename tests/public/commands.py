@@ -1,0 +1,45 @@
+"""Short commands, run as a user runs them."""
+
+import re
+import subprocess
+import sys
+from functools import cache
+
+from tests.harness import CLI, clean_env
+
+
+def call(*argv, cwd=None, stdin="", **env):
+    done = subprocess.run(
+        [str(word) for word in argv],
+        cwd=cwd,
+        env=clean_env(**env),
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=240,
+        check=False,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def cli(*words, **how):
+    return call(*CLI, *words, **how)
+
+
+@cache
+def help_of(command):
+    """`locust` gives only the options that a locustfile of ours adds."""
+    if command == "locust":
+        # Locust prints its help before it reads a locustfile.
+        program = "import chaos.load.user, locust.main; locust.main.main()"
+        text = call(sys.executable, "-c", program, "--help").stdout
+        return text.partition("vllm-chaos options:")[2]
+    done = cli(*command.split(), "--help")
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def options_of(command):
+    rows = re.findall(r"^  (-\S.*?)(?:  |$)", help_of(command), re.MULTILINE)
+    return set(re.findall(r"--[a-z][\w-]*", " ".join(rows))) - {"--help"}
