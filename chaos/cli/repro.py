@@ -17,6 +17,7 @@ _TARGET = (
     *PER_SERVER,
     *("tool_server", "no_probe", "standin", "vllm_python", "plugin"),
     *("allow_disruption", "model", "api_key_env", "api_key_file", "ca_file", "insecure", "header"),
+    "extra_body",
     *("connect_timeout", "stall_timeout", "first_token_timeout", "startup_timeout"),
 )
 Bundle = Annotated[Path, typer.Argument(help="A file in a run's bundles/.", show_default=False)]

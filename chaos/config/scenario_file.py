@@ -102,12 +102,12 @@ def _program_beside(folder: Path, argv: list[str], where: str) -> list[str]:
     return [_beside(folder, argv[0], where), *argv[1:]] if argv and "/" in argv[0] else argv
 
 
-def require_shallow(value: object, depth: int = 0) -> None:
-    if depth > DEEPEST_NESTING:
+def require_shallow(value: object, depth: int = 0, limit: int = DEEPEST_NESTING) -> None:
+    if depth > limit:
         raise _too_deep()
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            require_shallow(item, depth + 1)
+            require_shallow(item, depth + 1, limit)
 
 
 def _too_deep() -> UsageError:

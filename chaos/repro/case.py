@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from chaos.errors import UsageError
 from chaos.flights import Flight
 from chaos.run.bundle import Firing
+from chaos.text import REDACTED
 
-MOST_FLIGHTS, LONGEST_SPAN = 20_000, 3600.0
+LONGEST_SPAN = 3600.0
 _SHORTEST_LULL = 0.05
 
 
@@ -79,16 +79,8 @@ def for_model(flight: Flight, recorded: str, model: str) -> Flight:
     return with_body(flight, body_of(flight) | {"model": model})
 
 
-def require_sound(case: Case, name: str) -> None:
-    """For a bundle that someone has edited."""
-    if len(case.flights) > MOST_FLIGHTS or case.span > LONGEST_SPAN * 24:
-        raise UsageError(f"{name} exceeds the limits: {MOST_FLIGHTS:,} requests within a day.")
-    for flight in case.flights:
-        try:
-            is_object = isinstance(body_of(flight), dict)
-        except (ValueError, RecursionError):
-            is_object = False
-        if not is_object:
-            raise UsageError(f"{name}: the body of request {flight.name} is not a JSON object.")
-        if not all(text.isprintable() for pair in flight.headers.items() for text in pair):
-            raise UsageError(f"{name}: a header of request {flight.name} is not printable.")
+def with_secrets(flight: Flight, extra_body: dict[str, Any]) -> Flight:
+    """The fields that the bundle holds redacted come from --extra-body."""
+    body = body_of(flight) if extra_body else {}
+    given = {key: value for key, value in extra_body.items() if REDACTED in str(body.get(key))}
+    return with_body(flight, body | given) if given else flight

@@ -15,9 +15,10 @@ from chaos.errors import UsageError
 from chaos.events import Ending, LoadStarted
 from chaos.faults import FAULTS, ScheduledFault
 from chaos.flights import Flight
-from chaos.repro.case import Case, for_model
+from chaos.repro.case import Case, for_model, with_secrets
 from chaos.repro.likeness import FROM_THE_LOG, UNKNOWN_DEATH, is_same, leaks_within
 from chaos.repro.obstacles import why_blind, why_in_vain
+from chaos.repro.trust import known_fault, why_harmful
 from chaos.run.bundle import Bundle, Firing
 from chaos.run.injector import Injector
 from chaos.run.planning import why_protected
@@ -31,8 +32,6 @@ from chaos.watch.recorder import until
 
 # For a death that follows the last reply, and for the log to be read.
 _GRACE, _LOG_GRACE, _ABORT_GRACE = 0.1, 1.5, 2.0
-# Their effect is in the requests already, or is someone else's program.
-_NOT_FIRED = ("drop-all", "command")
 _MOST_RECALLED = 4096, 8 * 1024 * 1024
 
 
@@ -73,6 +72,7 @@ class ReplayCourse(Soak):
         flights = [
             for_model(f, self._bundle.profile.model, self.api.model) for f in self._bundle.flights
         ]
+        flights = [with_secrets(one, self._scenario.client.extra_body) for one in flights]
         return Case(flights, list(filter(self._can_fire, self._bundle.faults)))
 
     async def shows(self, case: Case) -> bool:
@@ -144,7 +144,8 @@ class ReplayCourse(Soak):
 
     def _can_fire(self, firing: Firing) -> bool:
         name = firing.choice.name
-        if name in _NOT_FIRED or name not in [kind.name for kind in FAULTS]:
+        # The effect of drop-all is in the requests already.
+        if name == "drop-all" or not known_fault(name):
             reason = None if name == "drop-all" else "A bundle does not hold its code."
         else:
             fault = FAULTS[name](firing.choice)
@@ -162,6 +163,12 @@ class ReplayCourse(Soak):
         if (why := await why_protected(self._reach)) and not settings.options.allow_disruption:
             raise UsageError(
                 f"A replay could take the server down, and {why}. "
+                "Pass --allow-disruption if that is acceptable."
+            )
+        is_allowed = self._server.is_launched or settings.options.allow_disruption
+        if not is_allowed and (what := why_harmful(self.whole_case())):
+            raise UsageError(
+                f"The bundle {what}, which could take down a server that was not launched for it. "
                 "Pass --allow-disruption if that is acceptable."
             )
         sample = await sample_metrics(self.api)

@@ -9,9 +9,10 @@ from chaos.config.settings import Settings
 from chaos.errors import UsageError
 from chaos.options import Options
 from chaos.report.words import counted
-from chaos.repro.case import Case, require_sound
+from chaos.repro.case import Case
 from chaos.repro.obstacles import why_unknown
 from chaos.repro.rig import settings_for
+from chaos.repro.trust import require_sound
 from chaos.run.bundle import Bundle, read_bundle
 from chaos.terminal import hide_secrets, survive_hangup
 from chaos.text import printable
@@ -27,11 +28,12 @@ class Opened(NamedTuple):
 def opened(path: Path, options: Options) -> Opened:
     survive_hangup()
     bundle = read_bundle(path)
-    require_sound(Case(bundle.flights, bundle.faults), str(path))
     if not (bundle.flights or bundle.faults):
         raise UsageError(f"{path} holds no request. Run the soak again with its --seed.")
     settings = settings_for(bundle, options)
     hide_secrets(settings.redactor)
+    # Only now are the plugins' faults known.
+    require_sound(bundle, str(path))
     if why := why_unknown(bundle):
         raise UsageError(why)
 

@@ -2,12 +2,13 @@
 
 import os
 import shlex
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from chaos.checks.rates import chances_to_rule_out
+from chaos.checks.rates import chances_to_rule_out, fault_of
 from chaos.config.baseline import load_baseline
 from chaos.errors import UsageError
 from chaos.options import Options
@@ -70,13 +71,14 @@ def judge_absence(
 ) -> tuple[int, str]:
     clean = counted(tries, "replay")
     if before is None or is_partial:
-        count, requests = _rate_in_soak(path, bundle)
+        count, chances, chance = _rate_in_soak(path, bundle)
+        needed = chances_to_rule_out(count, chances)
         why = "A fault was left out" if is_partial else "No replay has ever brought it back"
         return NOT_SEEN, (
             f"Not seen in {clean}. {why}, so that does not show a fix.\n"
             "Replay it on the old build first, or soak with "
             f"--until {shlex.quote(bundle.finding.signature)}: it came {counted(count, 'time')} in "
-            f"{requests:,} requests, and {chances_to_rule_out(count, requests):,} without it would "
+            f"{counted(chances, chance)}, and {needed:,} without it would "
             "rule that rate out at 95% confidence."
         )
     needed = _clean_replays_needed(before)
@@ -94,12 +96,20 @@ def _clean_replays_needed(before: Replays) -> int:
     return 19 if before.tries == 1 else chances_to_rule_out(before.hits, before.tries)
 
 
-def _rate_in_soak(path: Path, bundle: Bundle) -> tuple[int, int]:
-    """That of the whole run, if the bundle still lies in its folder."""
+def _rate_in_soak(path: Path, bundle: Bundle) -> tuple[int, int, str]:
+    """How often it came, in how many chances of what kind.
+
+    That of the whole run, if the bundle still lies in its folder.
+    """
+    signature, count, requests = bundle.finding.signature, bundle.finding.count, bundle.requests
+    # A fault that was still at work is in the bundle, and not yet in the run's count.
+    fired = Counter(bundle.faults_fired) | Counter(one.choice.name for one in bundle.faults)
     with suppress(UsageError, KeyError):
         run = load_baseline(str(path.resolve().parent.parent))
-        return max(1, run.counts[bundle.finding.signature]), max(1, run.requests)
-    return max(1, bundle.finding.count), max(1, bundle.requests)
+        count, requests, fired = run.counts[signature], run.requests, Counter(run.faults)
+    if fault := fault_of(signature, fired):
+        return max(1, count), fired[fault], f"{fault} fault"
+    return max(1, count), max(1, requests), "request"
 
 
 def _record_of(path: Path) -> Path:
@@ -114,7 +124,7 @@ def _recorded(record: Path) -> Replays | None:
 
 def _earlier_replays(path: Path, bundle: Bundle) -> Replays | None:
     replays = _recorded(_record_of(path)) or bundle.replays
-    return replays if replays and 0 < replays.hits <= replays.tries else None
+    return replays if replays and replays.is_possible else None
 
 
 def _remember(path: Path, seen: Replays, before: Replays | None) -> None:

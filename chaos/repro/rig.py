@@ -27,6 +27,7 @@ from chaos.run.lane import Lane
 from chaos.run.load_channel import LoadChannel
 from chaos.run.locust_process import Locust
 from chaos.scenario import Duration, Scenario, WorkloadChoice
+from chaos.sections import convert
 from chaos.target.guardian import Guardian
 from chaos.watch.recorder import Recorder
 from chaos.workloads import WORKLOADS
@@ -53,6 +54,8 @@ def settings_for(bundle: Bundle, options: Options) -> Settings:
     if cause_of(bundle.finding.signature) == "hang":
         # Every trial meets a server that has just started.
         timeouts = replace(timeouts, slow_start=timeouts.stall)
+    for one in workloads:
+        convert(one.options, WORKLOADS[one.name].Options, f"The bundle's workloads.{one.name}")
     base = Scenario(timeouts=timeouts, workloads=workloads)
     scenario = override(base, base, options)
     if not settings.command and not scenario.timeouts.startup:

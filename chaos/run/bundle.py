@@ -44,6 +44,10 @@ class Replays(Struct):
     tries: int
     hits: int
 
+    @property
+    def is_possible(self) -> bool:
+        return 0 < self.hits <= self.tries <= 10**9
+
 
 class Bundle(Struct, kw_only=True):
     format: int = FORMAT
@@ -52,6 +56,8 @@ class Bundle(Struct, kw_only=True):
     environment: Environment
     # How many requests the run had made by then.
     requests: int
+    # And how often each fault had fired.
+    faults_fired: dict[str, int] = {}
     profile: Profile
     timeouts: Timeouts = field(default_factory=Timeouts)
     workloads: list[WorkloadChoice] = []
@@ -92,5 +98,5 @@ def read_bundle(path: Path) -> Bundle:
         return msgspec.json.decode(data, type=Bundle, dec_hook=from_plain)
     except OSError as error:
         raise UsageError(f"Can't read {path}: {error.strerror}.") from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError, OverflowError) as error:
         raise UsageError(f"{path} is not a bundle: {error}.") from None

@@ -165,6 +165,7 @@ class Bundler:
                 options.vllm_python,
             ),
             requests=self._history.total(),
+            faults_fired=dict(self._history.faults_fired),
             profile=self._soak.profile or Profile(self._soak.api.model),
             timeouts=settings.scenario.timeouts,
             workloads=[choice for choice in settings.scenario.workloads if choice.name in used],

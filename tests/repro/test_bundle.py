@@ -4,10 +4,12 @@ from random import Random
 import pytest
 
 from chaos.errors import UsageError
-from chaos.repro.case import Case, body_of, for_model, require_sound
+from chaos.repro.case import body_of, for_model, with_secrets
 from chaos.repro.replay import judge_absence
-from chaos.run.bundle import Replays, read_bundle
+from chaos.repro.trust import require_sound
+from chaos.run.bundle import Firing, Replays, read_bundle
 from chaos.run.masking import without_prompts
+from chaos.scenario import FaultChoice
 from chaos.triage import RootCause
 from chaos.wire import Profile
 from chaos.workloads.constraints import KINDS, constraint_in, random_constraint
@@ -16,6 +18,10 @@ from tests.mock.harness import CHAT, chat
 from tests.repro.made_up import bundle, flight, saved
 
 ODD = {"prompt": "\ud800", "top_k": 2**70, "temperature": float("inf")}
+
+
+def firing(name, **fields):
+    return {"at": 0, "choice": {"name": name, **fields}}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -34,6 +40,11 @@ def test_a_bundle_keeps_odd_values_however_it_is_saved(tmp_path, encoding):
         (lambda plain: plain["flights"][0].update(body="[" * 10**6), "not a JSON object"),
         (lambda plain: plain["flights"][0].update(headers={"a": "b\r\nc"}), "not printable"),
         (lambda plain: plain["flights"][0].update(ended=1e9), "exceeds the limits"),
+        (lambda plain: plain["flights"][0].update(headers={"Host": "b"}), "the client's own"),
+        (lambda plain: plain["timeouts"].update(stall="nan"), "A timeout"),
+        (lambda plain: plain.update(replays={"tries": 1, "hits": 0}), "at least one hit"),
+        (lambda plain: plain.update(faults=[firing("disconnect-rst")]), "strikes single requests"),
+        (lambda plain: plain.update(faults=[firing("slow-step", options={"a": 1})]), "slow-step"),
     ],
 )
 def test_an_edited_bundle_is_refused_with_the_cause(tmp_path, edit, message):
@@ -41,7 +52,7 @@ def test_an_edited_bundle_is_refused_with_the_cause(tmp_path, edit, message):
     edit(plain := json.loads(path.read_text()))
     path.write_text(json.dumps(plain))
     with pytest.raises(UsageError, match=message):
-        require_sound(Case(read_bundle(path).flights, []), "it")
+        require_sound(read_bundle(path), "it")
 
 
 def test_omitted_prompts_keep_their_shape_and_leave_no_trace(tmp_path):
@@ -99,3 +110,25 @@ def test_absence_is_a_fix_only_against_a_known_rate(
 ):
     judged = judge_absence(tmp_path / "made.json", bundle("hang"), before, tries, is_partial)
     assert (judged[0], words in judged[1]) == (status, True), judged
+
+
+@pytest.mark.parametrize(("fired", "words"), [(4, "4 kill-engine faults, and 12"), (0, "1 kill-e")])
+def test_the_chance_of_what_a_fault_provokes_is_one_firing(tmp_path, fired, words):
+    made = bundle("aftermath:orphans@kill-engine", faults=[Firing(0, FaultChoice("kill-engine"))])
+    made.faults_fired = {"kill-engine": fired}
+    assert f"1 time in {words}" in judge_absence(tmp_path / "made.json", made, None, 5, False)[1]
+
+
+def test_the_firings_are_those_of_the_whole_run_if_it_is_at_hand(tmp_path):
+    made = bundle("aftermath:orphans@kill-engine")
+    verdict = {"format": 1, "totals": {"requests": 9000}, "faults": {"kill-engine": 20}}
+    verdict["findings"] = [{"signature": made.finding.signature, "count": 2}]
+    (tmp_path / "verdict.json").write_text(json.dumps(verdict))
+    _, line = judge_absence(tmp_path / "bundles/made.json", made, None, 5, False)
+    assert "2 times in 20 kill-engine faults, and 30 without it" in line
+
+
+def test_a_redacted_field_is_given_again():
+    made = flight(1, {"key": "[redacted]", "n": 2})
+    body = body_of(with_secrets(made, {"key": "sesame", "n": 1, "more": 1}))
+    assert body == {"model": "mock", "key": "sesame", "n": 2}
