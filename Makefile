@@ -19,7 +19,7 @@ test: $(VENV)/.vllm $(BIN)/promtool $(VENV)/validators chromium lint
 test-fast: lint
 	$(BIN)/pytest -n 2 -m "not vllm and not slow"
 
-test-full: $(VENV)/.vllm $(BIN)/promtool $(VENV)/validators chromium lint
+test-full: $(VENV)/.nixl $(BIN)/promtool $(VENV)/validators chromium lint
 	$(BIN)/pytest -n 3 --dist loadgroup
 
 lint: $(VENV)/.dev
@@ -77,4 +77,8 @@ $(VENV)/.vllm: $(VENV)/.base
 	@$(BIN)/python scripts/vllm_fits.py $(VENV)
 	@echo "Installing vLLM (about 9 GB the first time)"
 	@$(INSTALL) -e '.[vllm]' || { echo "vLLM could not be installed, for the reason above. 'make soak-mock' and 'make test-fast' need no vLLM."; exit 1; }
+	@touch $@
+
+$(VENV)/.nixl: $(VENV)/.vllm
+	$(INSTALL) -e '.[nixl]'
 	@touch $@

@@ -10,6 +10,7 @@ from . import models
 from .names import RANDOM, SHRINK_OPTION, TINY_MODELS
 
 _FIT_TO_CACHE = -1
+_MAX_RANKS = 2
 
 
 def extend(parser: Any) -> None:
@@ -48,8 +49,14 @@ def fit(options: Namespace) -> None:
         made = models.tiny(name) if name in TINY_MODELS else models.shrunk(model)
         model = models.Source(str(made), None, options.trust_remote_code)
         options.model = options.model_tag = model.name
-        options.revision = None
+        options.revision = options.quantization = None
+        options.load_format = "auto"
         options.served_model_name = options.served_model_name or [name]
+        if options.tensor_parallel_size > _MAX_RANKS:
+            options.tensor_parallel_size = _MAX_RANKS
+            print(
+                f"vllm-chaos emulator: so small a model runs at -tp {_MAX_RANKS}", file=sys.stderr
+            )
     _fit_draft(options, model, is_random)
     options.lora_modules = options.lora_modules and [
         dataclasses.replace(adapter, path=str(models.lora(model, adapter.name)))

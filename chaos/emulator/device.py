@@ -11,8 +11,12 @@ import torch
 
 from .platform import DEVICE_MEMORY
 
-# In these modules `is_cuda` guards Triton kernels. Elsewhere it may guard compiled ones.
-_TRITON_MODULES = ("vllm.v1.worker.", "vllm.model_executor.layers.mamba.")
+# In these modules `is_cuda` guards what runs here too. Elsewhere it may lead to compiled code.
+_CHECKING_MODULES = (
+    "vllm.v1.worker.",
+    "vllm.v1.kv_offload.",
+    "vllm.model_executor.layers.mamba.",
+)
 
 
 class Event:
@@ -110,4 +114,4 @@ def _copying(to: Callable[..., Any]) -> Callable[..., Any]:
 
 def _is_cuda(tensor: Any) -> bool:
     caller: str = sys._getframe(1).f_globals.get("__name__", "")
-    return caller.startswith(_TRITON_MODULES)
+    return caller.startswith(_CHECKING_MODULES)

@@ -8,6 +8,9 @@ from typing import Any
 import torch
 from vllm.platforms.interface import Platform, PlatformEnum
 
+from .kernels.errors import EmulatorLimitError
+from .names import SHRINK_OPTION
+
 DEVICE_MEMORY = 16 << 30
 
 
@@ -36,7 +39,12 @@ class EmulatorPlatform(Platform):  # type: ignore[misc]
 
     @classmethod
     def check_and_update_config(cls, vllm_config: Any) -> None:
-        parallel = vllm_config.parallel_config
+        model, parallel = vllm_config.model_config, vllm_config.parallel_config
+        if model is not None and model.quantization is not None:
+            raise EmulatorLimitError(
+                f"it has no kernels for {model.quantization} quantization. Name a model that is "
+                f"not quantized, or add --{SHRINK_OPTION}."
+            )
         if parallel.worker_cls == "auto":
             parallel.worker_cls = f"{__package__}.worker.EmulatorWorker"
         parallel.disable_custom_all_reduce = True

@@ -1,12 +1,15 @@
 """vLLM's GPU worker, less what measures, compiles and warms up a GPU."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from typing import Any
 
 import torch
 
-from . import attention, device, kernels
+from . import attention, device, experts, kernels, offloading
+from .limits import naming_limits
+from .sleep import SleepBackend
 
 device.install()
 kernels.install()
@@ -24,6 +27,7 @@ MAX_DEFAULT_CACHE_BYTES = 1 << 30
 class EmulatorWorker(gpu_worker.Worker):  # type: ignore[misc]
     _request_ids: tuple[str, ...] = ()
 
+    @naming_limits()
     def init_device(self) -> None:
         self.device = torch.device("cpu")
         buffer_utils.is_uva_available = lambda: True
@@ -31,6 +35,10 @@ class EmulatorWorker(gpu_worker.Worker):  # type: ignore[misc]
         backend = self.vllm_config.attention_config.backend
         if backend is None or backend.name != "TRITON_ATTN":
             attention.install()
+        experts.install()
+        if self.vllm_config.kv_transfer_config is not None:
+            offloading.install()
+        self._sleep_mode_backend = SleepBackend(self.vllm_config)
         gpu_worker.init_worker_distributed_environment(
             self.vllm_config, self.rank, self.distributed_init_method, self.local_rank, "gloo"
         )
@@ -64,8 +72,20 @@ class EmulatorWorker(gpu_worker.Worker):  # type: ignore[misc]
         freeze_gc_heap()
         return CompilationTimes(language_model=0.0, encoder=0.0)
 
+    @naming_limits()
+    def load_model(self, **options: Any) -> None:
+        super().load_model(**options)
+
+    @naming_limits()
+    def initialize_from_config(self, kv_cache_config: Any) -> None:
+        super().initialize_from_config(kv_cache_config)
+
     def execute_model(self, scheduler_output: Any) -> Any:
-        self._request_ids = tuple(scheduler_output.num_scheduled_tokens)
+        requests = self._request_ids = tuple(scheduler_output.num_scheduled_tokens)
+        if requests and (released := self._sleep_mode_backend.released):
+            raise kernels.IllegalMemoryAccessError(
+                f"the model ran while asleep, without its {' and '.join(sorted(released))}"
+            )
         with self._step():
             return super().execute_model(scheduler_output)
 
@@ -73,7 +93,17 @@ class EmulatorWorker(gpu_worker.Worker):  # type: ignore[misc]
         with self._step():
             return super().sample_tokens(grammar_output)
 
-    def _step(self) -> AbstractContextManager[None]:
+    @naming_limits()
+    def execute_dummy_batch(self) -> None:
+        super().execute_dummy_batch()
+
+    @naming_limits()
+    def probe_forward(self) -> Any:
+        return super().probe_forward()
+
+    @contextmanager
+    def _step(self) -> Iterator[None]:
         runner = self.model_runner
         state = runner.req_states if hasattr(runner, "req_states") else runner.input_batch
-        return kernels.step(self._request_ids, state.req_id_to_index)
+        with naming_limits(), kernels.step(self._request_ids, state.req_id_to_index):
+            yield

@@ -24,6 +24,8 @@ _FIXED_VARIABLES = {
     # Unless this is set and empty, vLLM turns Triton off when it finds no GPU.
     "CUDA_VISIBLE_DEVICES": "",
     "VLLM_TRITON_FORCE_FIRST_CONFIG": "1",
+    # Its kernels are compiled for GPUs. Such models then run with ordinary attention.
+    "VLLM_MLA_DISABLE": "1",
 }
 _TRIED = ("0.28", "0.33", "0.34", "0.35", "0.36")
 
@@ -47,7 +49,8 @@ def emulator_environment(env: Mapping[str, str] = os.environ) -> dict[str, str]:
 def has_random_weights(serve_args: Sequence[str]) -> bool:
     """Whether the answers are noise, as they are from a built-in or shrunk model."""
     model = _model_in(serve_args) or DEFAULT_MODEL
-    return model in TINY_MODELS or SHRINK_OPTION in given_options(serve_args)
+    given = given_options(serve_args)
+    return model in TINY_MODELS or SHRINK_OPTION in given or given.get("load-format") == "dummy"
 
 
 def emulator_caveat(version: str) -> str | None:

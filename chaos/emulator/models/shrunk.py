@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 from huggingface_hub import snapshot_download
 
@@ -24,12 +25,21 @@ _LIMITS = {
         "shared_intermediate_size",
     ),
     2 * _WIDTH: ("intermediate_size", "ffn_dim", "n_inner", "hidden_dim"),
-    8: ("num_experts", "num_local_experts", "n_routed_experts"),
+    8: ("num_experts", "num_local_experts", "n_routed_experts", "mamba_num_heads"),
     _HEADS: ("linear_num_key_heads", "linear_num_value_heads"),
     2: ("num_experts_per_tok", "depth"),
     1: ("n_group", "topk_group", "first_k_dense_replace"),
 }
-_SMALL_FILES = ("*.json", "*.jinja", "*.txt", "*.model", "*.model.v*", "*.tiktoken", "*.py")
+_SMALL_FILES = (
+    "*_Pooling/config.json",
+    "*.json",
+    "*.jinja",
+    "*.txt",
+    "*.model",
+    "*.model.v*",
+    "*.tiktoken",
+    "*.py",
+)
 _DESCRIBE_WEIGHTS = ("*.index.json", "params.json", "*quant*_config.json")
 
 
@@ -38,8 +48,6 @@ def shrunk(source: Source) -> Path:
 
 
 def _make(source: Source, folder: Path) -> None:
-    import torch
-
     config = source.load(transformers.AutoConfig)
     shrink_config(config)
     architecture = (config.architectures or ["model with no `architectures`"])[0]
@@ -59,10 +67,11 @@ def _make(source: Source, folder: Path) -> None:
         original = Path(
             snapshot_download(source.name, revision=source.revision, allow_patterns=patterns)
         )
-    files = {file for pattern in _SMALL_FILES for file in original.glob(pattern)}
-    for file in files:
+    for file in {file for pattern in _SMALL_FILES for file in original.glob(pattern)}:
         if not any(map(file.match, _DESCRIBE_WEIGHTS)):
-            shutil.copyfile(file, folder / file.name)
+            copy = folder / file.relative_to(original)
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, copy)
     random_model(model_class, config).save_pretrained(folder)
     for file in original.glob("generation_config.json"):  # Saving replaced it.
         shutil.copyfile(file, folder / file.name)
@@ -78,6 +87,9 @@ def shrink_config(config: Any) -> None:
                 setattr(config, name, limit)
     if old_head_size:
         _shrink_heads(config, old_head_size)
+    if _number(config, "mamba_n_heads"):
+        config.mamba_n_groups = 1
+        config.mamba_n_heads = config.mamba_expand * config.hidden_size // config.mamba_d_head
     if _number(config, "num_hidden_layers") > 2:
         _shrink_layers(config)
     for inner in vars(config).values():
@@ -100,6 +112,9 @@ def _shrink_heads(config: Any, old_head_size: int) -> None:
     config.num_attention_heads = _HEADS
     if _number(config, "num_key_value_heads"):
         config.num_key_value_heads = _HEADS // 2 if grouped else _HEADS
+    if _number(config, "qk_rope_head_dim"):  # Latent attention has sizes of its own.
+        config.num_key_value_heads = _HEADS
+        return
     if vars(config).get("head_dim"):
         config.head_dim = _HEAD_SIZE
     # These settings divide up the dimensions of a head.

@@ -33,14 +33,17 @@ def random_model(build: Any, config: Any) -> Any:
 
 def _scale_vocabulary(model: Any) -> None:
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
-    root_width = embedding.weight.shape[1] ** 0.5
+    width = embedding.weight.shape[1]
     scale = float(getattr(embedding, "embed_scale", 1))
-    if head is None or head.weight is not embedding.weight:
-        embedding.weight *= root_width / scale
-    if head is None:
-        return
-    # A tied head that is too large makes each token predict itself.
-    head.weight *= _LOGIT_SPREAD / (scale if head.weight is embedding.weight else 1)
-    ends = getattr(model.config.get_text_config(), "eos_token_id", None)
-    if ends is not None:
-        head.weight[ends] *= _END_GAIN
+    if head is not None and head.weight is embedding.weight:
+        embedding.weight /= scale**0.5
+        # Each token would predict itself, were it not for random signs in the last norm.
+        named = model.get_decoder().named_parameters()
+        *_, norm = (w for name, w in named if w.shape == (width,) and name.endswith("weight"))
+        norm += noise("signs", width, spread=1).sign() - 1
+    else:
+        embedding.weight *= width**0.5 / scale
+    if head is not None:
+        head.weight *= _LOGIT_SPREAD
+        ends = getattr(model.config.get_text_config(), "eos_token_id", None)
+        head.weight[[] if ends is None else ends] *= _END_GAIN

@@ -1,0 +1,30 @@
+"""Models from the hub, with their own weights and shrunk."""
+
+import json
+
+import pytest
+
+from tests.real.emulator.serving import emulator, prompt_of
+
+pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
+
+
+def test_real_weights(tmp_path):
+    with emulator(tmp_path, MODEL) as server:
+        reply = server.json("/v1/chat/completions", messages=QUESTION, temperature=0, max_tokens=12)
+        assert "Paris" in reply["choices"][0]["message"]["content"]
+        server.assert_as_transformers(server.greedy("Once upon a time", tokens=12))
+
+
+def test_a_production_line_runs_shrunk(tmp_path):
+    """The draft that it names is for the real weights, and is never fetched."""
+    draft = {"model": "/models/EAGLE-for-it", "num_speculative_tokens": 2}
+    line = [MODEL, "--gpu-memory-utilization", 0.9, "--speculative-config", json.dumps(draft)]
+    with emulator(tmp_path, *line, "--quantization", "fp8", "--shrink-model") as server:
+        assert server.model == MODEL
+        prompt = server.json("/tokenize", messages=QUESTION)["tokens"]
+        assert "SmolLM" in server.json("/detokenize", tokens=prompt)["prompt"]
+        server.assert_as_transformers(*server.together([prompt, prompt_of(70)], tokens=8))
+        assert server.metric("vllm:spec_decode_num_draft_tokens_total") > 0
