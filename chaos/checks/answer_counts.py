@@ -3,18 +3,19 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from math import log
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from chaos.events import AnswerCount
-from chaos.wire import Attempt, Flaw
+from chaos.wire import Attempt
 
 # Stands for whichever flaw an answer had.
 ANY = "any"
 LEAST_RISE = 0.1
-# The G statistic. Chance gives this once in 10**12 tests, and a week has a few million.
-CERTAIN = 50
+# G statistics. Chance gives them once in 700 tests, once in 3 million and once in 10**12.
+# A week has a few million tests.
+LIKELY, VERY_LIKELY, CERTAIN = 9, 25, 50
 _LONGEST_BLOCK = 60.0
 
 # Workload, API and flaw.
@@ -136,16 +137,3 @@ def rises(new: Iterable[AnswerCount], old: Mapping[Key, AnswerCount]) -> Iterato
         # The size of a plain sample that is as precise as the weighted one.
         size = 1 / sum(weight**2 / then.judged for weight, then in parts)
         yield Rise(rows, now, Share(share * size, size))
-
-
-def answer_lines(counts: list[AnswerCount]) -> Iterator[str]:
-    for api in sorted({row.api for row in counts}):
-        own = [row for row in counts if row.api == api]
-        shares = {
-            flaw: Share.of(rows)
-            for flaw in (ANY, *get_args(Flaw))
-            if (rows := [row for row in own if row.flaw == flaw])
-        }
-        judged = shares.pop(ANY).judged
-        flaws = [f"{flaw} {n.flawed:,} of {n.judged:,}" for flaw, n in shares.items() if n.flawed]
-        yield f"Answers judged, {api}: {judged:,} ({', '.join(flaws) or 'no flaws'})"

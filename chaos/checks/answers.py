@@ -6,7 +6,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from chaos.checks.answer_counts import ANY, Counts, Rise, Share, difference, groups, rises, summed
+from chaos.checks.answer_counts import (
+    ANY,
+    LIKELY,
+    VERY_LIKELY,
+    Counts,
+    Rise,
+    Share,
+    difference,
+    groups,
+    rises,
+    summed,
+)
 from chaos.checks.base import Check
 from chaos.checks.history import History
 from chaos.durations import format_duration
@@ -35,8 +46,6 @@ LIMITS = {
 # With no chat template, a model that was tuned to chat often has nothing to add.
 _APIS_WITHOUT_TEMPLATE = ("completions", "generate")
 _EMPTY_WITHOUT_TEMPLATE = LIMITS["empty"]._replace(limit=0.9, usual=0.6)
-# G statistics for a doubt. Chance gives them once in 700 tests, and once in 3 million.
-_LIKELY, _VERY_LIKELY = 9, 25
 _ANSWERED = ("ok", "rejected")
 
 RANDOM_WEIGHTS = "With random weights, answers are judged only for getting worse."
@@ -139,7 +148,7 @@ class Answers(Check):
             key: replace(row, judged=row.judged + round(unseen * self._part([row])))
             for key, row in self._total.items()
         }
-        early = _over_limits(padded, _VERY_LIKELY, "At the start of the run, ")
+        early = _over_limits(padded, VERY_LIKELY, "At the start of the run, ")
         self._bad_start = early | self._bad_start
 
     def _bad_ending(self) -> dict[tuple[str, str], str]:
@@ -149,7 +158,7 @@ class Answers(Check):
             for rise, _, than in self._rises(point):
                 row = rise.rows[0]
                 is_bad = rise.now.value >= _limit(row).limit
-                if is_bad and rise.now.is_above(rise.before, _VERY_LIKELY):
+                if is_bad and rise.now.is_above(rise.before, VERY_LIKELY):
                     doubts[row.api, row.flaw] = f"At the end of the run, {_compared(rise, than)}"
         return doubts
 
@@ -200,7 +209,7 @@ def _limited(counts: Counts) -> list[AnswerCount]:
 
 
 def _over_limits(
-    counts: Counts, certainty: float = _LIKELY, when: str = ""
+    counts: Counts, certainty: float = LIKELY, when: str = ""
 ) -> dict[tuple[str, str], str]:
     doubts: dict[tuple[str, str], str] = {}
     for rows in groups(_limited(counts)):

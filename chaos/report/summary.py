@@ -6,13 +6,13 @@ from textwrap import indent
 
 from rich.text import Text
 
-from chaos.checks.answer_counts import answer_lines
 from chaos.checks.base import Finding
 from chaos.checks.figures import RecoveryFigures
 from chaos.checks.logged_errors import NO_LOG
 from chaos.checks.trend_words import overview
 from chaos.checks.verdict import Verdict
 from chaos.durations import format_duration, format_latency
+from chaos.report.answers import answer_lines
 from chaos.report.progress import plain_console
 from chaos.report.words import (
     STYLES,
@@ -65,7 +65,7 @@ def _figures(verdict: Verdict) -> Iterator[str]:
     if totals.undelivered:
         yield f"Arrivals that found no free user: {totals.undelivered:,}"
     yield f"Chunks checked: {totals.chunks:,}"
-    yield from answer_lines(verdict.answers)
+    yield from answer_lines(verdict)
     for label, seconds in (
         ("First token", verdict.first_token_seconds),
         ("Between tokens", verdict.inter_token_seconds),

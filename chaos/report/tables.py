@@ -10,6 +10,7 @@ from chaos.checks.trends import Trend
 from chaos.checks.verdict import Verdict
 from chaos.durations import format_duration
 from chaos.events import OUTCOMES
+from chaos.report.answers import FLAWS, answer_shares, out_of
 from chaos.report.model import Report
 from chaos.report.words import clipped, on_replica
 from chaos.scenario import Duration, Gate
@@ -116,6 +117,14 @@ def workloads(report: Report) -> Table:
             for name, done in report.verdict.workloads.items()
         ],
     )
+
+
+def answers(verdict: Verdict) -> Table:
+    rows: list[list[object]] = [
+        [api, judged, *map(out_of, shares.values())]
+        for api, judged, shares in answer_shares(verdict)
+    ]
+    return _table("Answers", ["API", "Judged", *map(str.capitalize, FLAWS)], rows)
 
 
 def faults(verdict: Verdict) -> Table:

@@ -9,6 +9,7 @@ from chaos import events
 from chaos.checks.answer_counts import ANY, Share
 from chaos.checks.answers import RANDOM_WEIGHTS, Answers
 from chaos.checks.court import Court
+from chaos.report.compare.answers import answer_changes
 from chaos.scenario import Server
 from chaos.wire import AnswerMarks
 from tests.checks.story import Story, attempt, found
@@ -138,6 +139,20 @@ def test_worse_than_the_baseline_is_an_error_even_below_the_limits():
     assert "against 0% in the baseline" in worse.reasons[0]
     assert Soak(worse).lasting(50, some).end().verdict == "pass"
     assert Soak(worse).lasting(50, SOUND).end().verdict == "pass"
+
+
+def test_compare_calls_a_certain_rise_a_regression_and_a_likely_one_suspect():
+    some = ["empty"] * 3 + [None] * 7
+    sound, short, long = (
+        Soak().lasting(n, f).end() for n, f in ((50, SOUND), (1, some), (50, some))
+    )
+    for old, new, expected in (
+        (sound, long, (0, 30, True, False)),
+        (sound, short, (0, 30, False, True)),
+        (long, long, (30, 30, False, False)),
+    ):
+        (change,) = answer_changes(old, new)
+        assert (change.old, change.new, change.regression, change.suspect) == expected
 
 
 @pytest.mark.parametrize("collapses", [False, True])

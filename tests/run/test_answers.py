@@ -37,6 +37,7 @@ def test_from_the_start_it_is_inconclusive_unless_declared_and_fails_against_a_b
     bad = run("bad")
     assert bad.status == 3, bad.output
     assert "'!!!!" in bad.verdict["reasons"][0]
+    assert "<h3>Answers</h3>" in (bad.folder / "report.html").read_text()
     declared = run("declared", "--random-weights")
     assert declared.status == 0, declared.output
     assert "With random weights" in declared.output

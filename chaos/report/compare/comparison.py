@@ -10,6 +10,7 @@ from msgspec import Struct
 from chaos.checks.verdict import Result
 from chaos.durations import format_duration
 from chaos.report.compare import figures
+from chaos.report.compare.answers import answer_changes
 from chaos.report.compare.course import Side
 from chaos.report.compare.findings import Fate, fates
 from chaos.scenario import Duration, to_plain
@@ -57,6 +58,7 @@ def compare_runs(old: Side, new: Side, tolerance: float, strict: bool) -> Compar
         *figures.speed_changes(old, new, tolerance, decides=same_load),
         *figures.recovery_changes(old, new, tolerance),
         *figures.slope_changes(old, new),
+        *answer_changes(old.verdict, new.verdict),
     ]
     is_undecided = any(fate.undecided for fate in findings) or any(c.suspect for c in changes)
     result: Outcome = "no regression"

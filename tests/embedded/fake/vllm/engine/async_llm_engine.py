@@ -50,7 +50,7 @@ class AsyncLLMEngine:
         if number == 1:
             self._first_prompt = prompt
         count = min(8, params.max_tokens)
-        words = ["!"] * 8 if self._defect == "says-bangs" else prompt.split()
+        words = prompt.split()
         for made in range(1, count + 1):
             await asyncio.sleep(0.002)
             if number == UNLUCKY:
