@@ -118,6 +118,7 @@ class Judge:
             seed=history.scenario.seed,
             model=load.model if load else None,
             server_version=load.server_version if load else None,
+            simulator=started.simulator if started else None,
             started_at=started.at if started else None,
             load_seconds=history.load_seconds,
             workloads={name: history.exercised[name] for name in (load.workloads if load else ())},

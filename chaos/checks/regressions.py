@@ -1,6 +1,26 @@
 from chaos.checks.base import Check
 from chaos.checks.coverage import was_tried
+from chaos.checks.history import History
 from chaos.events import Event, RunEnded, Skipped
+
+
+def _no_longer(skip: Skipped) -> str:
+    return f"the server no longer supports it. {skip.reason}"
+
+
+def idle_workloads(history: History) -> dict[str, str]:
+    """Those that were tried enough and never did their job, each with the words for that."""
+    return {
+        name: f"not once in {history.sent_by(name):,} requests now."
+        for name in (history.load.workloads if history.load else ())
+        if was_tried(history, name) and not history.exercised[name]
+    }
+
+
+def lost_workloads(history: History) -> dict[str, str]:
+    """The same, with those that the server does not support."""
+    skips = (skip for skip in history.skipped if skip.kind == "workload" and skip.is_unsupported)
+    return {skip.name: _no_longer(skip) for skip in skips} | idle_workloads(history)
 
 
 class Regressions(Check):
@@ -10,11 +30,10 @@ class Regressions(Check):
     def observe(self, event: Event) -> None:
         history = self.history
         if isinstance(event, Skipped) and event.kind == "workload" and event.is_unsupported:
-            self._compare(event.name, f"the server no longer supports it. {event.reason}")
-        elif isinstance(event, RunEnded) and history.load:
-            for name in history.load.workloads:
-                if was_tried(history, name) and not history.exercised[name]:
-                    self._compare(name, f"not once in {history.sent_by(name):,} requests now.")
+            self._compare(event.name, _no_longer(event))
+        elif isinstance(event, RunEnded):
+            for name, now in idle_workloads(history).items():
+                self._compare(name, now)
 
     def _compare(self, workload: str, now: str) -> None:
         baseline = self.history.started and self.history.started.baseline

@@ -1,6 +1,7 @@
 """A server that becomes many times slower in one step. docs/leaks.md gives the method."""
 
 from collections import defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import log
 from statistics import median
@@ -17,7 +18,7 @@ from chaos.histogram import Histogram
 FACTOR = 8
 _WINDOW_SECONDS, _WINDOW_REQUESTS = 5.0, 10
 _FEWEST_WINDOWS, _COMPARED_WINDOWS, _REMEMBERED_WINDOWS = 3, 7, 200
-_WARNING_AFTER, _ERROR_AFTER = 15.0, 60.0
+_DOUBT_AFTER, _WARNING_AFTER, _ERROR_AFTER = 10.0, 15.0, 60.0
 # Shorter gaps are chunks that arrived together, and say nothing of the engine's pace.
 _SHORTEST_GAP = 0.001
 _WORDS = {
@@ -63,6 +64,14 @@ class _SlowSpell:
     windows: int = 0
     seconds: float = 0.0
 
+    @property
+    def is_certain(self) -> bool:
+        return self.windows >= _FEWEST_WINDOWS and self.seconds >= _WARNING_AFTER
+
+    def words(self) -> str:
+        usual, latest = format_latency(self.usual), format_latency(self.latest)
+        return f"{_WORDS[self.figure]} rose from {usual} to {latest}"
+
 
 class Slowdown(Check):
     name = "slowdown"
@@ -90,6 +99,13 @@ class Slowdown(Check):
                 self._is_shared = True
             case events.RunEnded():
                 self._conclude()
+
+    def doubts(self) -> Iterator[str]:
+        spell = self._spell
+        if not (spell and self.history.ended) or self._is_shared or spell.is_certain:
+            return
+        if spell.seconds >= _DOUBT_AFTER:
+            yield f"{spell.words()} shortly before the end. Run for longer to tell if that lasts."
 
     def _take(self, tally: events.Tally) -> None:
         last, is_open_loop = self._last, tally.rate is not None
@@ -164,7 +180,7 @@ class Slowdown(Check):
         return median(times) if len(times) >= _FEWEST_WINDOWS else None
 
     def _report(self, spell: _SlowSpell, is_last: bool = False) -> None:
-        if spell.windows < _FEWEST_WINDOWS or spell.seconds < _WARNING_AFTER:
+        if not spell.is_certain:
             return
         signature = f"slowdown:{spell.figure}"
         is_error = is_last or spell.seconds >= _ERROR_AFTER
@@ -172,8 +188,7 @@ class Slowdown(Check):
         if known and known.severity == "error" and known.first_at != spell.began:
             return
         summary = (
-            f"{_WORDS[spell.figure]} rose from {format_latency(spell.usual)} to "
-            f"{format_latency(spell.latest)}, which neither the load nor a fault explains. "
+            f"{spell.words()}, which neither the load nor a fault explains. "
             f"It stayed high for {format_duration(spell.seconds)}"
             f"{', until the end of the run' * is_last}."
         )

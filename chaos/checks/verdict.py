@@ -9,7 +9,7 @@ from chaos.checks.continuity import Continuity
 from chaos.checks.figures import RecoveryFigures
 from chaos.checks.strength import Strength
 from chaos.checks.trends import Trend
-from chaos.events import AnswerCount
+from chaos.events import AnswerCount, Simulator
 
 Result = Literal["pass", "fail", "inconclusive"]
 EXIT_STATUS: dict[Result, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -60,6 +60,8 @@ class Verdict(Struct, kw_only=True):
     seed: int | None
     model: str | None
     server_version: str | None
+    # What took the place of the GPU, if we launched the server that way.
+    simulator: Simulator | None = None
     started_at: float | None
     load_seconds: float
     # How often each workload did its job, and each fault took effect.

@@ -12,7 +12,18 @@ from chaos.durations import format_duration
 from chaos.events import RunStarted
 from chaos.report.commands import replay_command, soak_command
 from chaos.report.timeline import Timeline
-from chaos.report.words import clipped, counted, label_of, latency_or_dash, strength_lines, utc
+from chaos.report.words import (
+    clipped,
+    counted,
+    excuse_lines,
+    label_of,
+    latency_or_dash,
+    simulator_lines,
+    simulator_name,
+    strength_lines,
+    utc,
+)
+from chaos.text import printable
 
 MOST_FINDINGS, _MOST_DOUBTS = 300, 30
 # In characters. Escaping can make a text five times as long.
@@ -90,7 +101,9 @@ class Report:
     @property
     def remarks(self) -> list[str]:
         """What to bear in mind, whatever the verdict."""
-        return [*self.doubts, *self.verdict.continuity.lines()]
+        verdict = self.verdict
+        lines = *simulator_lines(verdict.simulator), *excuse_lines(verdict.totals)
+        return [*self.doubts, *map(printable, lines), *verdict.continuity.lines()]
 
     @cached_property
     def command(self) -> str:
@@ -161,6 +174,7 @@ class Report:
         for name, value in (
             ("Model", verdict.model),
             ("vLLM", verdict.server_version or "unknown"),
+            ("In place of the GPU", simulator_name(verdict.simulator)),
             ("vllm-chaos", started.version),
             ("Server", ", ".join(replica.url for replica in verdict.replicas) or started.url),
             ("Scenario", verdict.scenario),

@@ -59,6 +59,12 @@ def _load(sheet: Sheet, judge: Judge) -> None:
     if history.started and history.started.watching:
         return
     sheet.gauge("requests_in_flight", "Open requests.", recent[-1].in_flight if recent else 0)
+    for name, what in ("first_token", "to a first token"), ("inter_token", "between tokens"):
+        times = Histogram()
+        for tally in recent:
+            times.merge(getattr(tally, name))
+        figures = {percent: times.quantile(percent / 100) for percent in (50, 95, 99)}
+        sheet.gauge(f"recent_{name}_seconds", f"Time {what}, of late.", figures, "percentile")
     lag = max((tally.lag for tally in recent), default=None)
     sheet.gauge("schedule_lag_seconds", "The furthest that the load ran behind, of late.", lag)
 

@@ -16,10 +16,12 @@ from chaos.report.answers import answer_lines
 from chaos.report.progress import plain_console
 from chaos.report.words import (
     STYLES,
+    excuse_lines,
     label_of,
     on_replica,
     outcomes_of,
     seconds_or_dash,
+    simulator_lines,
     strength_lines,
 )
 from chaos.text import printable
@@ -51,6 +53,8 @@ def print_verdict(
     for reason in verdict.reasons:
         if reason not in shown:
             console.print(f"  {printable(reason)}")
+    for line in simulator_lines(verdict.simulator):
+        console.print(f"  {printable(line)}")
     if (page := (reports or folder) / "report.html").is_file():
         console.print(f"Report: {printable(str(page))}")
     console.print(f"Run folder: {printable(str(folder))}")
@@ -60,6 +64,7 @@ def _figures(verdict: Verdict) -> Iterator[str]:
     totals = verdict.totals
     outcomes = outcomes_of(totals)
     yield f"Requests: {totals.requests:,} in {format_duration(verdict.load_seconds)} ({outcomes})"
+    yield from excuse_lines(totals)
     for replica in verdict.replicas:
         yield f"Replica {replica.url}: {replica.verdict} ({outcomes_of(replica.totals)})"
     if totals.undelivered:

@@ -8,9 +8,13 @@ from chaos.checks.base import Finding
 from chaos.checks.strength import Strength
 from chaos.checks.verdict import Totals
 from chaos.durations import format_duration, format_latency
-from chaos.events import OUTCOMES
+from chaos.events import OUTCOMES, Simulator
 from chaos.text import printable, shorten
 
+_LEFT_OUT = {
+    "standin": "vLLM's model runner and sampler, the model and the GPU",
+    "emulator": "a GPU, its libraries and its timing",
+}
 # For rich.
 STYLES = {
     "pass": "bold green",
@@ -71,6 +75,28 @@ def strength_lines(strength: Strength) -> Iterator[str]:
         f"Longest server lifetime: {format_duration(strength.longest_lifetime_seconds)}. "
         f"Faults excused requests for {strength.share_of_time_excused:.1%} of the time."
     )
+
+
+def simulator_lines(simulator: Simulator | None) -> Iterator[str]:
+    if simulator is None:
+        return
+    yield f"This run used the {simulator.title}, so it did not test {_LEFT_OUT[simulator.name]}."
+    if simulator.is_guessed:
+        release = f"vLLM {simulator.vllm_version}" if simulator.vllm_version else "this vLLM"
+        yield f"Its adapter for {release} was guessed, and may itself cause failures in the engine."
+
+
+def simulator_name(simulator: Simulator | None) -> str | None:
+    if simulator is None:
+        return None
+    return simulator.title + ", with a guessed adapter" * simulator.is_guessed
+
+
+def excuse_lines(totals: Totals) -> Iterator[str]:
+    if totals.excuses:
+        yield "Excused: " + ", ".join(f"{name} {count:,}" for name, count in totals.excuses.items())
+    if totals.retries:
+        yield f"Retries on a kept connection that had just closed: {totals.retries:,}"
 
 
 def outcomes_of(totals: Totals) -> str:

@@ -1,6 +1,6 @@
 """Can we release?"""
 
-from grafana_foundation_sdk.builders import stat
+from grafana_foundation_sdk.builders import stat, timeseries
 from grafana_foundation_sdk.models.common import BigValueColorMode
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
@@ -10,7 +10,6 @@ from dashboards.source.panels import (
     bars,
     coloured,
     graph,
-    latency,
     mapped,
     names,
     number,
@@ -172,8 +171,8 @@ def _load() -> Panels:
             {"chunks": rate(ours("chunks_total"))},
             "cps",
         ),
-        latency("First token", "As clients saw it.", ours("first_token_seconds_bucket")),
-        latency("Between tokens", "As clients saw it.", ours("inter_token_seconds_bucket")),
+        _latency("First token", "first_token"),
+        _latency("Between tokens", "inter_token"),
         graph(
             "In flight",
             "The tester's open requests.",
@@ -208,3 +207,10 @@ def _tester() -> Panels:
             "reqps",
         ),
     ]
+
+
+def _latency(title: str, figure: str) -> timeseries.Panel:
+    """Not from the histogram, whose buckets are up to 50% wide."""
+    about = "As clients saw it in the last half minute, on the slowest replica."
+    worst = f"max by (percentile) ({ours(f'recent_{figure}_seconds')})"
+    return graph(title, about, {"p{{percentile}}": worst}, "s")

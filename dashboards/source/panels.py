@@ -87,7 +87,7 @@ def graph(title: str, about: str, queries: Queries, unit: str = "short") -> time
 
 def latency(title: str, about: str, buckets: str) -> timeseries.Panel:
     queries = {f"p{percent}": quantile(percent / 100, buckets) for percent in (50, 95, 99)}
-    return graph(title, about, queries, "s")
+    return graph(title, f"{about} Estimated from vLLM's buckets.", queries, "s")
 
 
 def states(

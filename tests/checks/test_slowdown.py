@@ -122,3 +122,9 @@ def test_a_fault_explains_it_only_while_it_lasts(excuses, until, signatures):
 def test_other_users_of_the_server_make_it_a_warning():
     verdict = run(gap=SLOW).tell(events.QuietPoint(400, "shared")).end(at=400)
     assert (verdict.verdict, found(verdict)) == ("pass", {"slowdown:inter-token": "warning"})
+
+
+def test_a_run_that_ends_just_after_the_step_is_no_pass():
+    verdict = run(gap=SLOW, end=226).end(at=226)
+    assert (verdict.verdict, found(verdict)) == ("inconclusive", {})
+    assert "shortly before the end" in verdict.reasons[0]

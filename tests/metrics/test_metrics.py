@@ -4,6 +4,7 @@ import pytest
 
 from chaos import clock, events
 from chaos.checks.court import Court
+from chaos.histogram import Histogram
 from chaos.protocol import Violation
 from chaos.report.run_metrics import metrics_of, run_name
 from chaos.scenario import Duration, FaultChoice, Stage, Waiver
@@ -31,6 +32,15 @@ def test_the_counters_exist_before_anything_has_happened():
     for name in ("requests", "engine_deaths", "cancelled_errors", "outages", "violations"):
         assert early(f"{name}_total") == 0
     assert early("observing") == early("server_up") == 0
+
+
+def test_a_steady_time_is_exported_within_2_percent():
+    times = Histogram()
+    times.add_all([0.0201] * 50)
+    story = Story().requests(inter_token=times)
+    story.settle(102)
+    p95 = read(story)("recent_inter_token_seconds", percentile="95")
+    assert p95 == pytest.approx(0.0201, rel=0.02)
 
 
 def test_no_series_is_born_later_however_much_goes_wrong():

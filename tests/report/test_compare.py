@@ -168,6 +168,25 @@ def test_a_loss_that_noise_hides_is_not_called_tolerable(tmp_path):
     assert result.exit_code == 3
 
 
+@pytest.mark.parametrize(
+    ("how", "status"), [("idle", 1), ("unsupported", 1), ("not chosen", 0), ("waived", 0)]
+)
+def test_a_workload_that_no_longer_does_its_job_is_a_regression(how, status, compare):
+    both = [WorkloadChoice("chat"), WorkloadChoice("tools")]
+    old = MadeUpRun(workloads=both).load(20)
+    tried = events.Tally(120, [events.Count("tools", "ok", "", 500)])
+    old.tell(events.Tally(120, tried.counts, exercised={"tools": 500}))
+    if how == "idle":
+        new = MadeUpRun(workloads=both).load(20).tell(tried)
+    else:
+        new = MadeUpRun(waivers=[Waiver("regression:*", "Known.")] * (how == "waived")).load(20)
+    if how in ("unsupported", "waived"):
+        new.tell(events.Skipped(120, "workload", "tools", "No parser.", is_unsupported=True))
+    found = compare(old, new)
+    assert found["status"] == status
+    assert ("regression:workload:tools" in found["fates"]) == (how != "not chosen")
+
+
 def test_a_killed_run_shows_nothing_either_way(compare):
     assert compare(MadeUpRun().load(20), MadeUpRun().load(20), ending=None)["status"] == 3
 

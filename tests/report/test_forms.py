@@ -172,3 +172,38 @@ def test_the_live_view_covers_every_replica(capsys):
             assert words in shown
         assert "freeze (http://127.0.0.1:2)" in shown
     assert r"error x1 [bold]\x1b[2J on http://127.0.0.1:2" in panel
+
+
+def every_form(run, tmp_path):
+    folder, result = reported(run, tmp_path)
+    files = (folder / name for name in ("report.html", "summary.md", "junit.xml"))
+    texts = [" ".join(result.output.split()), *(file.read_text() for file in files)]
+    return texts, json.loads((folder / "verdict.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("simulator", "title"),
+    [
+        (None, None),
+        (events.Simulator("standin", "0.36.0"), "stand-in"),
+        (events.Simulator("emulator", "0.99.0", is_guessed=True), "emulator"),
+    ],
+)
+def test_every_form_says_what_took_the_place_of_the_gpu(simulator, title, tmp_path):
+    run = MadeUpRun().load(10)
+    run.events[0].simulator = simulator
+    texts, verdict = every_form(run, tmp_path)
+    texts.append(invoke("compare", tmp_path / "run", tmp_path / "run").output)
+    for text in texts:
+        assert [name for name in ("stand-in", "emulator") if name in text] == [title] * bool(title)
+        assert ("guessed" in text) == (title == "emulator")
+    assert (verdict["simulator"] or {}).get("name") == (simulator and simulator.name)
+
+
+def test_every_form_names_each_excuse_and_the_retries(tmp_path):
+    run = MadeUpRun().load(60)
+    counts = [events.Count("chat", "excused", *each) for each in (("network", 3), ("slow-step", 5))]
+    texts, _ = every_form(run.tell(events.Tally(run.now, counts, retries=7)), tmp_path)
+    for text in texts:
+        assert "Excused: slow-step 5, network 3" in text
+        assert "just closed: 7" in text

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from chaos.checks.verdict import Result
 from chaos.durations import format_duration
+from chaos.events import Simulator
 from chaos.report.compare import figures
 from chaos.report.compare.answers import answer_changes
 from chaos.report.compare.course import Side
@@ -18,8 +19,8 @@ from chaos.text import shorten
 
 Outcome = Literal["regression", "no regression", "inconclusive"]
 EXIT_STATUS: dict[Outcome, int] = {"no regression": 0, "regression": 1, "inconclusive": 3}
-# Under another load, another speed says nothing about the server.
-_LOAD = ("users", "rate", "stages", "workloads", "servers")
+# Under another load or simulator, another speed says nothing about the server.
+_LOAD = ("users", "rate", "stages", "workloads", "servers", "simulator")
 
 
 class Run(Struct):
@@ -28,6 +29,7 @@ class Run(Struct):
     scenario: str
     model: str | None
     server_version: str | None
+    simulator: Simulator | None
     requests: int
     load_seconds: float
 
@@ -90,6 +92,7 @@ def _run(side: Side) -> Run:
         verdict.scenario,
         verdict.model,
         verdict.server_version,
+        verdict.simulator,
         verdict.totals.requests,
         verdict.load_seconds,
     )
@@ -115,6 +118,7 @@ def _settings(side: Side) -> dict[str, Any]:
         "plugins": sorted(PurePath(file).name for file in scenario.plugins),
         "waivers": sorted(waiver.signature for waiver in scenario.waivers),
         "model": verdict.model,
+        "simulator": verdict.simulator and verdict.simulator.title,
         "servers": max(1, len(verdict.replicas)),
         "strict": side.started.strict,
         # Without the log, the same death has another signature.

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from chaos import events
 from chaos.checks.court import Court
 from chaos.checks.disturbance import is_disturbed
+from chaos.checks.regressions import lost_workloads
 from chaos.checks.verdict import Verdict
 from chaos.histogram import FINE_BOUNDS, Histogram
 from chaos.report.hindsight import StoredRun, judge_stored, new_court
@@ -108,6 +109,8 @@ class Side:
     started: events.RunStarted
     readings: list[Counts]
     calm_latencies: dict[str, Histogram]
+    # Those that did not do their job on some replica, each with the words for that.
+    lost_workloads: dict[str, str]
 
     def rises(self, key: Key) -> list[float]:
         return [b.get(key, 0) - a.get(key, 0) for a, b in pairwise(self.readings)]
@@ -128,4 +131,5 @@ def read_side(name: str, run: StoredRun, plugins: Sequence[str] = ()) -> Side:
     verdict, _ = judge_stored(run, court, course, plugins)
     started = court.judge(0).history.started
     assert started is not None
-    return Side(name, verdict, started, course.readings(verdict), course.calm_latencies)
+    lost = {w: how for judge in court.judges for w, how in lost_workloads(judge.history).items()}
+    return Side(name, verdict, started, course.readings(verdict), course.calm_latencies, lost)

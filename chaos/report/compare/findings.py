@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from itertools import groupby
 from pathlib import PurePath
 from typing import Literal, get_args
@@ -17,6 +18,7 @@ from chaos.checks.rates import (
     fault_of,
     rate_over_blocks,
 )
+from chaos.checks.regressions import Regressions
 from chaos.durations import format_duration
 from chaos.report.compare.course import REQUESTS, Key, Side
 from chaos.report.compare.figures import direction_of, slope_of, steepest_trends
@@ -43,9 +45,19 @@ class Fate(Struct):
 
 def fates(old: Side, new: Side, strict: bool) -> list[Fate]:
     return sorted(
-        _each(old, new, strict),
+        [*_lost_workloads(old, new), *_each(old, new, strict)],
         key=lambda fate: (not fate.regression, not fate.undecided, _ORDER.index(fate.status)),
     )
+
+
+def _lost_workloads(old: Side, new: Side) -> Iterator[Fate]:
+    for name, now in new.lost_workloads.items():
+        if old.verdict.workloads.get(name) and name not in old.lost_workloads:
+            signature, waivers = f"regression:workload:{name}", new.started.scenario.waivers
+            waived = any(fnmatchcase(signature, waiver.signature) for waiver in waivers)
+            summary = f"The workload {name} did its job in the old run, and {now}"
+            label = "waived" if waived else "error"
+            yield Fate(signature, "new", label, summary, 0, 1, regression=not waived)
 
 
 def _each(old: Side, new: Side, strict: bool) -> Iterator[Fate]:
@@ -77,7 +89,8 @@ def _each(old: Side, new: Side, strict: bool) -> Iterator[Fate]:
 def _by_signature(side: Side) -> tuple[dict[str, Finding], Counter[str]]:
     worst: dict[str, Finding] = {}
     counts: Counter[str] = Counter()
-    for finding in side.verdict.findings:
+    # What a run lost since its own baseline says nothing about these two.
+    for finding in (f for f in side.verdict.findings if f.check != Regressions.name):
         worst.setdefault(finding.signature, finding)
         counts[finding.signature] += finding.count
     return worst, counts

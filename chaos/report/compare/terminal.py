@@ -11,7 +11,7 @@ from chaos.report.compare.comparison import Comparison
 from chaos.report.compare.figures import Change
 from chaos.report.compare.findings import Fate
 from chaos.report.progress import plain_console
-from chaos.report.words import STYLES, clipped, counted, one_line
+from chaos.report.words import STYLES, clipped, counted, one_line, simulator_name
 
 _MOST_FINDINGS_SHOWN = 40
 _RESULTS = {"regression": "fail", "no regression": "pass", "inconclusive": "inconclusive"}
@@ -23,6 +23,7 @@ def print_comparison(comparison: Comparison) -> None:
         server = (
             f"{run.model} on vLLM {run.server_version or 'unknown'}" if run.model else "no load"
         )
+        server += f" (the {simulator_name(run.simulator)})" if run.simulator else ""
         load = f"{counted(run.requests, 'request')} in {format_duration(run.load_seconds)}"
         console.print(one_line(f"{label}: {run.run} ({run.verdict}), {server}, {load}"))
     for warning in comparison.warnings:
