@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST ?= $(VENV)/lowest
 # vLLM starts in about half the time with its bytecode compiled.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
 
-.PHONY: chromium soak soak-mock test test-fast test-full lint bench bench-bugs bench-emulator constraints dashboards
+.PHONY: chromium soak soak-mock test test-fast test-full test-lowest lint bench bench-bugs bench-emulator constraints dashboards
 
 soak: $(VENV)/.vllm
 	$(BIN)/vllm-chaos soak smoke --standin $(ARGS)
@@ -21,6 +22,14 @@ test-fast: lint
 
 test-full: $(VENV)/.nixl $(BIN)/promtool $(VENV)/validators chromium lint
 	$(BIN)/pytest -n 3 --dist loadgroup
+
+# The oldest release that pyproject.toml allows of each dependency, in an environment of its own.
+test-lowest: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
+		--extra mcp --extra gpu pyproject.toml >$(LOWEST)/pins.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) -c $(LOWEST)/pins.txt -e '.[dev]'
+	$(LOWEST)/bin/pytest $(or $(ARGS),-n 3 --dist loadgroup -m "not vllm")
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -54,7 +54,7 @@ class EmbeddedSoak(Soak):
 
     async def run(self, background: TaskGroup) -> tuple[Ending, str]:
         background.start_soon(self._load.run)
-        self._server.start()
+        await self._server.start()
         engine = await self._await_engine()
         self._log.identity.confirm()  # The driver itself logs what its calls raise.
         self._recorder.record(Listening(clock.now()))

@@ -18,9 +18,11 @@ from chaos.run.load_channel import LoadChannel
 from chaos.run.load_link import LoadLink
 from chaos.run.log_copy import LogCopy
 from chaos.run.soak import Soak
+from chaos.target.fork_server import ForkedServer
 from chaos.target.guardian import Guardian
 from chaos.target.probe import open_probe, probe_environment
 from chaos.target.server import LaunchedServer, Server
+from chaos.target.simulator import modules_to_preload
 from chaos.watch.log import LogWatcher
 from chaos.watch.pulse import Pulse
 from chaos.watch.recorder import Recorder
@@ -49,8 +51,7 @@ class Lane:
         probe = open_probe(settings.options, bool(settings.command), guardian, parts)
         if settings.command:
             probing = probe_environment(probe.directory, settings.env) if probe else {}
-            env = {**settings.env, **probing}
-            self.server: Server = LaunchedServer(settings.command, env, guardian)
+            self.server: Server = _launched(settings, {**settings.env, **probing}, guardian)
         else:
             self.server = Server(settings.options.pid)
         log_path, omit_prompts = folder.server_log(recorder.replica), settings.options.omit_prompts
@@ -99,7 +100,7 @@ class Lane:
 
     async def stop(self) -> None:
         await self.soak.api.close()
-        await self.server.stop()
+        await self.server.close()
         await self._companions.stop()
 
     def _record_start(self) -> None:
@@ -120,3 +121,11 @@ class Lane:
                 simulator=settings.simulator,
             )
         )
+
+
+def _launched(settings: Settings, env: dict[str, str], guardian: Guardian) -> LaunchedServer:
+    if settings.simulator is None:  # CUDA does not survive a fork.
+        return LaunchedServer(settings.command, env, guardian)
+    modules = modules_to_preload(settings.simulator.name)
+    timeout = settings.scenario.timeouts.startup_limit
+    return ForkedServer(settings.command, env, guardian, modules, timeout)

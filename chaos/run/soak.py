@@ -123,7 +123,7 @@ class Soak:
         """Watchers go into `background`, which outlives this."""
         if self._server.is_launched:
             await require_vacant(self._settings, self.api)
-        self._server.start()
+        await self._server.start()
         listing = await await_listing(self._settings, self._server, self.api, self._log)
         self.api.model, context_length = choose_model(listing, self._scenario.client.model)
         self._recorder.record(Listening(clock.now()))

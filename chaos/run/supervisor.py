@@ -162,7 +162,7 @@ class Supervisor:
             if self._server.is_launched:
                 await anyio.sleep(POLL)
                 self._log.begin_lifetime()
-            self._server.start()
+            await self._server.start()
             failure = await self._await_token(self._timeouts.startup_limit)
             if failure is None:
                 await self.note_up()
@@ -208,6 +208,7 @@ class Supervisor:
         return replies[0] if replies else None
 
     async def note_up(self) -> None:
+        self._server.note_up()
         sample, before = await sample_metrics(self._api), self._process_started
         self._process_started = sample.started if sample else None
         same = before == self._process_started if before and self._process_started else None

@@ -1,5 +1,6 @@
 """A process that we start, and that ends with us even if we are killed."""
 
+import os
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -40,13 +41,19 @@ class Child:
             )
         except OSError as error:
             raise UsageError(f"Can't run {argv[0]}: {error.strerror}.") from None
-        self.tree = ProcessTree(self._process.pid)
-        self._stop = StopSession(self._process.pid, birth(self._process.pid))
+        self._watch(self._process.pid, guardian)
+
+    def _watch(self, pid: int, guardian: Guardian) -> None:
+        self.tree = ProcessTree(pid)
+        self._stop = StopSession(pid, birth(pid))
         self._withdraw = guardian.entrust(self._stop)
 
     @property
     def exit_status(self) -> int | None:
         """Negative for a signal, and None while it runs."""
+        return self._poll()
+
+    def _poll(self) -> int | None:
         return self._process.poll()
 
     async def stop(self) -> None:
@@ -56,9 +63,23 @@ class Child:
         for straggler in self.tree.members():
             with suppress(psutil.Error):
                 straggler.kill()
-        self._process.poll()
+        self._poll()
         self.release()
 
     def release(self) -> None:
         """Whatever it has left running may outlive us."""
         self._withdraw()
+
+
+class ForkedChild(Child):
+    """One that the fork server made. It is our child all the same, in a session of its own."""
+
+    def __init__(self, pid: int, guardian: Guardian) -> None:
+        self._status: int | None = None
+        self._watch(pid, guardian)
+
+    def _poll(self) -> int | None:
+        if self._status is None:
+            pid, status = os.waitpid(self.tree.root.pid, os.WNOHANG)
+            self._status = os.waitstatus_to_exitcode(status) if pid else None
+        return self._status

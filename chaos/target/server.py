@@ -33,11 +33,18 @@ class Server:
     def exit_status(self) -> int | None:
         return None
 
-    def start(self) -> None:
+    async def start(self) -> None:
         """Nothing to do: restarting it is its supervisor's job."""
+
+    def note_up(self) -> None:
+        """It has given a token."""
 
     async def stop(self) -> None:
         """Nothing to do: it is not ours."""
+
+    async def close(self) -> None:
+        """Stops it for good."""
+        await self.stop()
 
 
 class LaunchedServer(Server):
@@ -57,9 +64,12 @@ class LaunchedServer(Server):
     def exit_status(self) -> int | None:
         return self._child.exit_status if self._child else None
 
-    def start(self) -> None:
-        self._child = Child(self.command, self._guardian, self._output_sink, self.env)
+    async def start(self) -> None:
+        self._child = await self._launch()
         self.tree = self._child.tree
+
+    async def _launch(self) -> Child:
+        return Child(self.command, self._guardian, self._output_sink, self.env)
 
     async def stop(self) -> None:
         if self._child:

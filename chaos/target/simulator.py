@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from chaos.options import SimulatorName
+
 _VARIABLES = {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
@@ -14,6 +16,32 @@ _VARIABLES = {
     # Keeps `python -m` from importing a folder named vllm in the current directory.
     "PYTHONSAFEPATH": "1",
 }
+# What takes most of a start. Each release has only some of them.
+_MODULES = [
+    "vllm.entrypoints.cli.benchmark.main",
+    "vllm.entrypoints.cli.serve",
+    "vllm.entrypoints.cli.openai",
+    "vllm.entrypoints.cli.preload",
+    "vllm.entrypoints.cli.run_batch",
+    "vllm.entrypoints.launchers.run_batch",
+    "vllm.entrypoints.openai.chat_completion.api_router",
+    "vllm.entrypoints.openai.responses.api_router",
+    "vllm.entrypoints.anthropic.api_router",
+    "vllm.v1.engine.async_llm",
+    "vllm.v1.engine.core",
+    "vllm.kernels",
+    "vllm.model_executor.layers.quantization.fp8",
+    "vllm.model_executor.layers.quantization.online.base",
+    "vllm.model_executor.model_loader.weight_utils",
+]
+_WORKERS = {
+    "standin": "vllm_chaos_standin.adapter.worker",
+    "emulator": "vllm_chaos_emulator.worker",
+}
+
+
+def modules_to_preload(name: SimulatorName) -> list[str]:
+    return [*_MODULES, _WORKERS[name]]
 
 
 def plugin_environment(
