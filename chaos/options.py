@@ -18,7 +18,7 @@ SimulatorName = Literal["standin", "emulator"]
 
 HELP = {
     "scenario": "A scenario's TOML file, or the name of a built-in one.",
-    "vllm_python": "As --standin, with the vLLM of this Python or virtual environment.",
+    "vllm_python": "Use this Python's or environment's vLLM, for --standin (implied) or --emulator.",
     "direct_url": "vLLM's own URL, for watching, when the load goes through a gateway.",
     "server_log": "The server's log file, for root causes and CancelledErrors.",
     "server_log_command": "A command that prints the log, such as 'kubectl logs -f POD'.",
@@ -76,6 +76,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     url: str | None = None
     server_command: list[str] = []
     standin: bool = False
+    emulator: bool = False
     vllm_python: str | None = None
     direct_url: str | None = None
     server_log: str | None = None
@@ -125,6 +126,10 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The servers after the first, whose own options are the fields above.
     more_servers: list[ServerOptions] = []
 
+    @property
+    def simulator(self) -> SimulatorName | None:
+        return "emulator" if self.emulator else "standin" if self.standin else None
+
     def for_each_server(self) -> "list[Options]":
         return [self, *(replace(self, **asdict(server)) for server in self.more_servers)]
 
@@ -146,6 +151,8 @@ def options_from(given: dict[str, Any]) -> Options:
         ServerOptions(**{name: values[index] for name, values in lists.items() if values})
         for index in range(count)
     )
-    if given.get("vllm_python") is not None:
+    if given.get("standin") and given.get("emulator"):
+        raise UsageError("Give --standin or --emulator, not both.")
+    if given.get("vllm_python") is not None and not given.get("emulator"):
         given = given | {"standin": True}
     return Options(**given | asdict(first), more_servers=more)

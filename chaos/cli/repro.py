@@ -15,7 +15,7 @@ from chaos.options import PER_SERVER, Options, options_from
 # These options of `soak` name the server and the way to it.
 _TARGET = (
     *PER_SERVER,
-    *("tool_server", "no_probe", "standin", "vllm_python", "plugin"),
+    *("tool_server", "no_probe", "standin", "emulator", "vllm_python", "plugin"),
     *("allow_disruption", "model", "api_key_env", "api_key_file", "ca_file", "insecure", "header"),
     "extra_body",
     *("connect_timeout", "stall_timeout", "first_token_timeout", "startup_timeout"),

@@ -34,6 +34,7 @@ _MASTER = f"Where those workers connect. Default: 127.0.0.1:{DEFAULT_MASTER_PORT
 _PREFLIGHT = "Try each workload and watcher, print the fault schedule and its downtime, and exit."
 _NO_PROBE = "Keep the probe out of a launched server."
 _STANDIN = "Launch real vLLM with the stand-in worker, which needs no GPU."
+_EMULATOR = "Launch real vLLM with its own model runner and Triton kernels, on the CPU."
 
 
 def soak(
@@ -48,6 +49,7 @@ def soak(
     tool_server: Annotated[Text, option("tool_server", "URL")] = None,
     no_probe: Annotated[bool, option("no_probe", text=_NO_PROBE)] = False,
     standin: Annotated[bool, option("standin", text=_STANDIN)] = False,
+    emulator: Annotated[bool, option("emulator", text=_EMULATOR)] = False,
     vllm_python: Annotated[Text, option("vllm_python", "PATH")] = None,
     duration: Annotated[Text, option("duration", "TIME", "Time under load: 90s, 72h.")] = None,
     users: Annotated[int | None, option("users", "N", "Requests at once.")] = None,

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from chaos.errors import UsageError
 from chaos.events import Simulator
 from chaos.options import Options
-from chaos.target import address
+from chaos.target import address, emulator
 from chaos.target.standin import adapter_caveat, standin_launch, standin_version
-from chaos.target.vllm_python import find_python
+from chaos.target.vllm_python import find_python, require_vllm
 
 
 class Launch(NamedTuple):
@@ -23,17 +23,22 @@ class Launch(NamedTuple):
 def launch_for(options: Options, env: Mapping[str, str]) -> Launch:
     _require_one_server(options)
     command, caveat, simulator = list(options.server_command), None, None
-    if options.standin:
+    if name := options.simulator:
         if command and [PurePath(command[0]).name, *command[1:2]] != ["vllm", "serve"]:
-            flag = "--vllm-python" if options.vllm_python else "--standin"
+            flag = "--vllm-python" if options.vllm_python else f"--{name}"
             raise UsageError(f"With {flag}, the command after -- must start with `vllm serve`.")
         arguments, python = command[2:], find_python(options.vllm_python)
-        version = standin_version(python)
         if not (options.url or address.option_values(arguments, "--port")):
             arguments += ["--port", "{port}"]
-        command, env = standin_launch(arguments, python=python, env=env, version=version)
-        caveat = adapter_caveat(version)
-        simulator = Simulator("standin", version, is_guessed=bool(caveat))
+        if name == "emulator":
+            version = require_vllm(python, name)
+            command, env = emulator.emulator_launch(arguments, python=python, env=env)
+            caveat = emulator.emulator_caveat(version)
+        else:
+            version = standin_version(python)
+            command, env = standin_launch(arguments, python=python, env=env, version=version)
+            caveat = adapter_caveat(version)
+        simulator = Simulator(name, version, is_guessed=bool(caveat))
     if any("{port}" in word for word in command):
         port = str(address.free_port())
         command = [word.replace("{port}", port) for word in command]
@@ -42,12 +47,20 @@ def launch_for(options: Options, env: Mapping[str, str]) -> Launch:
     return Launch(command, env, caveat, simulator)
 
 
+def has_random_weights(options: Options) -> bool:
+    """As far as the server's command tells. The stand-in answers sensibly with no weights."""
+    if options.emulator and emulator.has_random_weights(options.server_command[2:]):
+        return True
+    load_format = address.option_values(options.server_command, "--load-format")
+    return load_format == ["dummy"] and not options.standin
+
+
 def _require_one_server(options: Options) -> None:
-    launches = options.server_command or options.standin
+    launches = options.server_command or options.simulator
     if not (launches or options.url):
         raise UsageError(
             "Name a server: --url URL to attach to one, `-- vllm serve MODEL ...` to launch one, "
-            "or --standin for real vLLM without a GPU."
+            "or --standin or --emulator for real vLLM without a GPU."
         )
     if options.server_log and options.server_log_command:
         raise UsageError("Give --server-log or --server-log-command, not both.")

@@ -37,9 +37,16 @@ def resumed_options(options: Options, earlier: Earlier) -> Options:
         raise UsageError(f"The run in {options.out} has the scenario {first.scenario_name}.")
     if "--omit-prompts" in first.soak_words:
         options = replace(options, omit_prompts=True)
-    if not (options.url or options.server_command or options.standin):
+    # The reports name one simulator for the whole run.
+    if first.simulator and options.simulator != first.simulator.name:
+        flag = f"--{first.simulator.name}"
+        raise UsageError(f"The run in {options.out} began with {flag}. Give it again.")
+    if options.simulator and not first.simulator:
+        flag = f"--{options.simulator}"
+        raise UsageError(f"The run in {options.out} began without {flag}. Leave it out.")
+    if not (options.url or options.server_command or options.simulator):
         if first.server_command:
-            raise UsageError("The run launched its server. Give its command, or --standin, again.")
+            raise UsageError("The run launched its server. Give its command again.")
         servers = [ServerOptions(start.url, start.direct_url) for start in more]
         return replace(options, url=first.url, direct_url=first.direct_url, more_servers=servers)
     if len(options.more_servers) != len(more):

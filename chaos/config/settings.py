@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from chaos.config.baseline import load_baseline
 from chaos.config.commands import require_program, split_command
 from chaos.config.endpoint import endpoint_for
-from chaos.config.launch import launch_for
+from chaos.config.launch import has_random_weights, launch_for
 from chaos.config.overrides import override
 from chaos.config.resumed import Earlier, resumed_options, resumed_scenario
 from chaos.config.scenario_file import DEFAULT_SCENARIO, is_built_in, load_scenario
@@ -90,6 +90,8 @@ def settings_from(
     except UsageError as error:
         raise UsageError(f"{name}: {error}" if options.scenario else error) from None
     command, env, caveat, simulator = launch_for(options, env)
+    if has_random_weights(options):
+        scenario = replace(scenario, server=replace(scenario.server, random_weights=True))
     url = address.base_url(options.url) if options.url else address.url_of_command(command)
     endpoint = endpoint_for(url, scenario.client, command, env)
     if options.direct_url:

@@ -74,7 +74,7 @@ def _require_own_engine(settings: Settings) -> None:
     if settings.options.url or not settings.command:
         raise UsageError(
             "It builds the engine inside its own process, so a server at a URL is of no use to it. "
-            "In place of --url, pass --standin or `-- vllm serve MODEL ...`."
+            "In place of --url, pass --standin, --emulator or `-- vllm serve MODEL ...`."
         )
     if others := [choice.name for choice in scenario.workloads if choice.name != Threads.name]:
         raise UsageError(

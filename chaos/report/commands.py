@@ -77,12 +77,12 @@ def _way_to_server(started: RunStarted) -> dict[str, Any]:
 
 
 def _target(started: RunStarted) -> list[str]:
-    """A launched server as the user named it, since its port and its stand-in were ours."""
+    """A launched server as the user named it, since its port and its simulator were ours."""
     url = ["--url", started.url]
     if not started.server_command:
         return url
     options, command = _split(started.soak_words)
-    ours = ["--standin"] * ("--standin" in options)
+    ours = [flag for flag in ("--standin", "--emulator") if flag in options]
     if "--vllm-python" in options[:-1]:
         ours += options[options.index("--vllm-python") :][:2]
     launch = ours + command or ["--", *started.server_command]

@@ -52,6 +52,11 @@ def _environment(bundle: Bundle) -> Iterator[str]:
             "The model runner was vllm-chaos's stand-in, with no weights and no GPU. The API "
             "server, scheduler, detokenizer and parsers were vLLM's own."
         )
+    if where.emulator:
+        yield (
+            "vLLM's own model runner, sampler and Triton kernels ran on a CPU, under vllm-chaos's "
+            "emulator. No GPU was used."
+        )
     if bundle.prompts_omitted:
         yield "The prompts' text was replaced by filler of the same length."
 
@@ -59,9 +64,9 @@ def _environment(bundle: Bundle) -> Iterator[str]:
 def _server_command(bundle: Bundle) -> str:
     where = bundle.environment
     words = where.server_command
-    if where.standin:
+    if where.standin or where.emulator:
         release = ["--vllm-python", where.vllm_python] if where.vllm_python else []
-        words = ["vllm-chaos", "standin", *words[2:], *release]
+        words = ["vllm-chaos", "emulator" if where.emulator else "standin", *words[2:], *release]
     if not words:
         return "Not recorded, since the server was already running. Add it here."
     return _block(shlex.join(word.replace("{port}", "8000") for word in words), "sh")

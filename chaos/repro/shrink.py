@@ -138,6 +138,7 @@ class _Job:
                 environment,
                 server_command=hide_keys(options.server_command),
                 standin=options.standin,
+                emulator=options.emulator,
                 vllm_python=options.vllm_python,
             )
         self.best = case

@@ -38,6 +38,7 @@ class Environment(Struct):
     server_command: list[str]
     standin: bool = False
     vllm_python: str | None = None
+    emulator: bool = False
 
 
 class Replays(Struct):

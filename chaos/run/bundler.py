@@ -163,6 +163,7 @@ class Bundler:
                 hide_keys(options.server_command),
                 options.standin,
                 options.vllm_python,
+                options.emulator,
             ),
             requests=self._history.total(),
             faults_fired=dict(self._history.faults_fired),

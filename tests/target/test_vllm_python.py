@@ -2,10 +2,13 @@
 
 import shutil
 import venv
+from types import SimpleNamespace
 
 import pytest
 
-from chaos.config.launch import launch_for
+from chaos.config.launch import has_random_weights, launch_for
+from chaos.config.resumed import resumed_options
+from chaos.config.settings import settings_from
 from chaos.errors import UsageError
 from chaos.events import RunStarted, Simulator
 from chaos.options import options_from
@@ -93,3 +96,46 @@ def test_the_adapter_of_an_unknown_release_is_marked_as_guessed(tmp_path):
 def test_a_run_that_stored_only_its_options_is_known_by_them(words, simulator):
     started = RunStarted(0, "0.1", "smoke", Scenario(), "", [], False, soak_words=words)
     assert started.simulator == simulator
+
+
+def test_the_emulator_takes_the_standins_place_in_that_python(tmp_path):
+    home = environment_with("0.99.0", tmp_path)
+    settings = settings_from(options_from({"vllm_python": str(home), "emulator": True}), {})
+    assert settings.command[0] == str(home / "bin/python")
+    assert settings.env["CHAOS_EMULATOR"] == "1"
+    assert settings.simulator == Simulator("emulator", "0.99.0", is_guessed=True)
+    assert settings.scenario.server.random_weights
+    with pytest.raises(UsageError, match="not both"):
+        options_from({"standin": True, "emulator": True})
+
+
+@pytest.mark.parametrize(
+    ("simulator", "serve", "is_random"),
+    [
+        ("emulator", "", True),
+        ("emulator", "tiny-vision", True),
+        ("emulator", "org/model --shrink-model", True),
+        ("emulator", "org/model", False),
+        (None, "org/model --load_format=dummy", True),
+        (None, "tiny", False),
+        ("standin", "--load-format dummy", False),
+    ],
+)
+def test_random_weights_are_told_from_the_command(simulator, serve, is_random):
+    given = {"server_command": ["vllm", "serve", *serve.split()]}
+    options = options_from(given | ({simulator: True} if simulator else {}))
+    assert has_random_weights(options) == is_random
+
+
+@pytest.mark.parametrize(
+    ("began", "given", "why"),
+    [
+        (Simulator("emulator"), {"standin": True}, "began with --emulator"),
+        (Simulator("standin"), {}, "began with --standin"),
+        (None, {"emulator": True}, "began without --emulator"),
+    ],
+)
+def test_a_resumed_run_keeps_its_simulator(began, given, why):
+    started = RunStarted(0, "0.1", "smoke", Scenario(), "", ["vllm"], False, simulator=began)
+    with pytest.raises(UsageError, match=why):
+        resumed_options(options_from(given), SimpleNamespace(starts=[started]))
