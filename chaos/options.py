@@ -18,7 +18,7 @@ SimulatorName = Literal["standin", "emulator"]
 
 HELP = {
     "scenario": "A scenario's TOML file, or the name of a built-in one.",
-    "vllm_python": "Use this Python's or environment's vLLM, for --standin (implied) or --emulator.",
+    "vllm_python": "The Python or environment whose vLLM --standin (implied) or --emulator runs.",
     "direct_url": "vLLM's own URL, for watching, when the load goes through a gateway.",
     "server_log": "The server's log file, for root causes and CancelledErrors.",
     "server_log_command": "A command that prints the log, such as 'kubectl logs -f POD'.",

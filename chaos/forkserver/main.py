@@ -90,7 +90,8 @@ def _detach(channel: socket.socket, new_session: bool) -> None:
 def _inherit(request: dict[str, Any], fds: list[int], starting: int) -> int:
     """Takes on what `spawn` would pass down. Returns the new number of `starting`."""
     resource.setrlimit(resource.RLIMIT_NOFILE, request["max_files"])
-    moved = [fcntl.fcntl(fd, fcntl.F_DUPFD, max(request["fds"]) + 1) for fd in (*fds, starting)]
+    above: int = max(request["fds"]) + 1
+    moved = [fcntl.fcntl(fd, fcntl.F_DUPFD, above) for fd in (*fds, starting)]
     for fd in (*fds, starting):
         os.close(fd)
     for fd, number in zip(moved, request["fds"]):
@@ -118,7 +119,7 @@ def _spawn_through(channel: socket.socket, spare: int) -> None:
             request = {"argv": words[-3:], "env": dict(os.environ), "max_files": limit}
             with lock, suppress(OSError):
                 return request_fork(channel, fds, fds=fds, **request)
-        return int(spawn(path, args, passfds))
+        return spawn(path, args, passfds)
 
     def reap() -> None:
         with suppress(ChildProcessError):

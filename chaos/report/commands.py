@@ -82,7 +82,7 @@ def _target(started: RunStarted) -> list[str]:
     if not started.server_command:
         return url
     options, command = _split(started.soak_words)
-    ours = [flag for flag in ("--standin", "--emulator") if flag in options]
+    ours: list[str] = [flag for flag in ("--standin", "--emulator") if flag in options]
     if "--vllm-python" in options[:-1]:
         ours += options[options.index("--vllm-python") :][:2]
     launch = ours + command or ["--", *started.server_command]
