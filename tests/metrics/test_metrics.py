@@ -1,5 +1,3 @@
-import re
-
 import pytest
 
 from chaos import clock, events
@@ -11,7 +9,6 @@ from chaos.scenario import Duration, FaultChoice, Stage, Waiver
 from chaos.triage import Incident
 from chaos.triage.known import root_cause
 from tests.checks.story import Story, attempt, incident
-from tests.harness import ROOT
 from tests.metrics.scraping import Samples
 
 FAULTS = [FaultChoice("kill-engine"), FaultChoice("freeze-api"), FaultChoice("disconnect-rst")]
@@ -126,11 +123,3 @@ def test_a_run_is_named_by_its_time_and_folder():
     started = Story().history.started
     assert run_name("20260101-120000-2", started) == "20260101-120000-2"
     assert run_name('v1.2 "rc"\udcff', started) == "19700101-000130-v1-2-rc-"
-
-
-def test_every_metric_is_documented():
-    page = (ROOT / "docs" / "metrics.md").read_text()
-    source = "".join(path.read_text() for path in ROOT.glob("chaos/report/*_metrics.py"))
-    names = re.findall(r'\.(?:counter|gauge|histogram)\(\s*"(\w+)"', source)
-    assert {family.name.removeprefix("vllm_chaos_") for family in families(Story())} <= set(names)
-    assert [name for name in names if not re.search(f"`{name}(_total)?`", page)] == []

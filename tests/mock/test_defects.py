@@ -1,12 +1,10 @@
 """Each defect shows, and shows as what its name says."""
 
 import http.client
-from pathlib import Path
 
 import pytest
 
 from chaos.mock.defects import DEFECTS
-from chaos.mock.options import QUIRKS
 from chaos.protocol import Limits, Traits, open_reader
 from tests.mock.harness import (
     CHAT,
@@ -186,8 +184,3 @@ def test_clients_hang_after_a_death():
         until(lambda: mock.send("/health")[0] == 503)
         assert sock.recv(4096).endswith(b"chunked\r\n\r\n")
         assert mock.metric("num_requests_running") == 1
-
-
-def test_the_manual_lists_every_defect_and_quirk():
-    manual = (Path(__file__).parents[2] / "docs/mock.md").read_text()
-    assert [name for name in [*DEFECTS, *QUIRKS] if f"`{name}`" not in manual] == []

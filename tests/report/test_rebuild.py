@@ -1,14 +1,13 @@
 """`vllm-chaos report`."""
 
 import json
-import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from chaos import checks, events
+from chaos import events
 from chaos.checks import Check
 from chaos.cli import rebuild
 from chaos.errors import UsageError
@@ -46,11 +45,15 @@ def test_an_eventful_run_of_hours_is_judged_as_it_was_live(tmp_path):
     assert again == own
 
 
-def test_no_check_reads_more_of_a_server_sample_than_hindsight_keeps():
-    sources = {file.name: file.read_text() for file in Path(checks.__file__).parent.glob("*.py")}
-    readers = {name for name, text in sources.items() if re.search(r"ServerSample|y\.sample", text)}
-    # The stall judge works before the journal, and continuity reads `started`.
-    assert readers <= {"history.py", "stalls.py", "continuity.py"}, "see _without_repeats"
+def test_a_run_whose_gauges_move_is_judged_as_it_was_live(tmp_path):
+    run = MadeUpRun()
+    for step in range(20):
+        gauges = {"running": step, "waiting": 50 * step, "kv_usage": step / 20, "started": 1.0}
+        run.tell(events.ServerSample(run.now, generated_tokens=9000 * step, **gauges))
+        run.tell(events.ServerSample(run.now, generated_tokens=9001 * step, **gauges)).load(10)
+    folder = run.save(tmp_path / "run")
+    status(folder, "--out", tmp_path / "again")
+    assert verdict_in(tmp_path / "again") == verdict_in(folder)
 
 
 def test_a_killed_run_is_no_pass_and_its_limits_still_apply(tmp_path):

@@ -1,28 +1,48 @@
 """Every workload against real vLLM. It may find only the defects in docs/vllm-defects.md."""
 
 import json
-import re
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
 import pytest
 
-from tests.harness import ROOT, soak
+from tests.harness import soak
 from tests.mock.harness import Client
 from tests.workloads.driver import fit_of
 
 pytestmark = pytest.mark.vllm
 MIX = "chat,completions,tools=3,responses=2,sampling=2,structured=2,pressure,boundary=2,twins=2,own"
-
-
-def confirmed_signatures():
-    rows = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs/vllm-defects.md").read_text(), re.MULTILINE)
-    return [signature for row in rows for signature in re.findall("`(.*?)`", row)]
+CONFIRMED = (
+    "tool-calls:arguments-not-json-under-auto:chat",
+    "tool-calls:arguments-not-json-under-auto:responses",
+    "tool-calls:unknown-name:chat",
+    "tool-calls:unknown-name:responses",
+    "twins:stream-text-end-lost-with-tools:chat",
+    "text-leak:text-without-tokens-after-token-ids:completions",
+    "logprobs:not-finite:completions",
+    "twins:stream-text-*-with-*reasoning:chat",
+    "twins:stream-call-lost-with-tools-and-reasoning:chat",
+    "twins:stream-reasoning-*lost-with-reasoning:chat",
+    "structured:breaks-*-after-streamed-reasoning:chat",
+    "invalid-input:top_k:*",
+    "invalid-input:stop:*",
+    "invalid-input:bad_words:*",
+    "invalid-input:request_id:*",
+    "invalid-input:grammar:*",
+    "invalid-input:regex:*",
+    "invalid-input:json*:*",
+    "invalid-input:choice:*",
+    "invalid-input:*:connection-cut",
+    "exception:UnicodeEncodeError:encode:*",
+    "exception:PydanticSerializationError:*",
+    "exception:TypeError:encode:textencodeinput-must-be-union",
+    "exception:OverflowError:encode:*",
+    "exception:VLLMValidationError:*",
+)
 
 
 def unconfirmed(run):
-    known = confirmed_signatures()
-    return {s for s in run.signatures() if not any(fnmatchcase(s, each) for each in known)}
+    return {s for s in run.signatures() if not any(fnmatchcase(s, each) for each in CONFIRMED)}
 
 
 @pytest.fixture
