@@ -27,7 +27,7 @@ from chaos.events import AnswerCount, Event, RunEnded, Tally
 class Limit(NamedTuple):
     # Completes "80% of the answers ...".
     wording: str
-    # No sound model reaches `limit`. `usual` is well above what small ones were seen to do.
+    # No sound model should reach `limit`. `usual` is the most that is expected of a small one.
     limit: float
     usual: float
     # Otherwise a user's own prompts may call for it.
