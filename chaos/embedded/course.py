@@ -48,7 +48,7 @@ class EmbeddedSoak(Soak):
             self._recorder,
             self._log,
             self._link,
-            self._pulse,
+            self._liveness,
             self._scenario.timeouts,
         )
 

@@ -1,6 +1,6 @@
 """One file per fault."""
 
 from chaos.faults.base import FAULTS, Fault, MissedError, ScheduledFault, SocketFault
-from chaos.faults.reach import Reach
+from chaos.faults.context import FaultContext
 
-__all__ = ["FAULTS", "Fault", "MissedError", "Reach", "ScheduledFault", "SocketFault"]
+__all__ = ["FAULTS", "Fault", "FaultContext", "MissedError", "ScheduledFault", "SocketFault"]

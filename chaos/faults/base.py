@@ -4,7 +4,7 @@ from typing import Any, ClassVar, get_args
 
 from chaos.errors import UsageError
 from chaos.events import Harm
-from chaos.faults.reach import Reach
+from chaos.faults.context import FaultContext
 from chaos.flights import Act, Phase
 from chaos.registry import Registry
 from chaos.scenario import Duration, FaultChoice, Section
@@ -88,15 +88,15 @@ class ScheduledFault(Fault):
         if choice.share:
             raise UsageError("This fault has no `share`. Give it `at`, `every` or `random`.")
 
-    def why_unavailable(self, reach: Reach) -> str | None:
+    def why_unavailable(self, reach: FaultContext) -> str | None:
         """What is missing for it to run, with the option that would supply it."""
         return None
 
-    async def inject(self, reach: Reach) -> str:
+    async def inject(self, reach: FaultContext) -> str:
         """Act, and return what was hit. Raises MissedError when there was nothing."""
         raise NotImplementedError
 
-    async def heal(self, reach: Reach) -> None:
+    async def heal(self, reach: FaultContext) -> None:
         """Undo it. Called on every way out, even if `inject` did not finish."""
 
 

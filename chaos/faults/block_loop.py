@@ -1,5 +1,5 @@
+from chaos.faults.context import FaultContext
 from chaos.faults.probed import ProbeFault
-from chaos.faults.reach import Reach
 from chaos.scenario import Duration
 
 
@@ -10,7 +10,7 @@ class BlockLoop(ProbeFault):
     excuses = ("stall",)
     lasts = Duration(2)
 
-    async def strike(self, reach: Reach) -> str:
+    async def strike(self, reach: FaultContext) -> str:
         line = reach.rng.choice(await self.connect(reach, "api"))
         await line.ask("block-loop", seconds=float(self.choice.lasts or self.lasts))
         return f"the event loop in pid {line.pid}"

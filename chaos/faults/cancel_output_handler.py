@@ -1,7 +1,7 @@
 from chaos import clock
 from chaos.events import CausePlanted
+from chaos.faults.context import FaultContext
 from chaos.faults.probed import ProbeFault
-from chaos.faults.reach import Reach
 
 
 class CancelOutputHandler(ProbeFault):
@@ -11,7 +11,7 @@ class CancelOutputHandler(ProbeFault):
     lethal = True
     excuses = ("error", "cut", "unreachable")
 
-    async def strike(self, reach: Reach) -> str:
+    async def strike(self, reach: FaultContext) -> str:
         line = reach.rng.choice(await self.connect(reach, "api"))
         reach.record(CausePlanted(clock.now(), self.name))
         await line.ask("cancel-output-handler")

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from chaos.events import Harm
 from chaos.faults.base import MissedError, ScheduledFault
-from chaos.faults.reach import Reach
+from chaos.faults.context import FaultContext
 from chaos.scenario import Duration, FaultChoice
 from chaos.target.child import Child, can_run
 from chaos.target.guardian import RunCommand
@@ -39,13 +39,13 @@ class Command(ScheduledFault):
         self.excuses = usual if self.options.excuses is None else self.options.excuses
         self.lasts = 10.0 if self.options.undo else 0.0
 
-    def why_unavailable(self, reach: Reach) -> str | None:
+    def why_unavailable(self, reach: FaultContext) -> str | None:
         for argv in filter(None, (self.options.inject, self.options.undo)):
             if not can_run(argv):
                 return f"There is no program {argv[0]!r}. Give each argument as its own item."
         return None
 
-    async def inject(self, reach: Reach) -> str:
+    async def inject(self, reach: FaultContext) -> str:
         if self.options.undo:
             self._withdraw = reach.guardian.entrust(
                 RunCommand(self.options.undo, _variables(reach))
@@ -54,7 +54,7 @@ class Command(ScheduledFault):
             raise MissedError(failure)
         return " ".join(program_only(self.options.inject))
 
-    async def heal(self, reach: Reach) -> None:
+    async def heal(self, reach: FaultContext) -> None:
         if self._withdraw:
             # Also after a failed `inject`, which may have done half of its work.
             failure = await self._run(self.options.undo, reach)
@@ -62,7 +62,7 @@ class Command(ScheduledFault):
             if failure:
                 raise subprocess.SubprocessError(failure)
 
-    async def _run(self, argv: list[str], reach: Reach) -> str | None:
+    async def _run(self, argv: list[str], reach: FaultContext) -> str | None:
         """What went wrong, if anything."""
         with tempfile.TemporaryFile() as output:
             child = Child(argv, reach.guardian, output, os.environ | _variables(reach))
@@ -82,6 +82,6 @@ class Command(ScheduledFault):
         return f"{shorten(argv[0], 200)} {how}. {said}".strip()
 
 
-def _variables(reach: Reach) -> dict[str, str]:
+def _variables(reach: FaultContext) -> dict[str, str]:
     """With several servers, the commands run once for each."""
     return {"VLLM_CHAOS_URL": reach.api.url}

@@ -9,7 +9,7 @@ from anyio.abc import SocketAttribute, SocketStream
 from msgspec import Meta
 
 from chaos.faults.base import MissedError, ScheduledFault
-from chaos.faults.reach import Reach
+from chaos.faults.context import FaultContext
 from chaos.limits import raise_open_file_limit
 
 _CONNECT_LIMIT = 10.0
@@ -27,7 +27,7 @@ class ConnectionStorm(ScheduledFault):
 
     _streams: tuple[SocketStream, ...] = ()
 
-    async def inject(self, reach: Reach) -> str:
+    async def inject(self, reach: FaultContext) -> str:
         url = urlsplit(reach.api.url)
         is_plain = url.scheme == "http"
         port = url.port or (80 if is_plain else 443)
@@ -48,7 +48,7 @@ class ConnectionStorm(ScheduledFault):
             raise MissedError("No connection was accepted.")
         return f"{len(self._streams)} of {self.options.connections} connections opened"
 
-    async def heal(self, reach: Reach) -> None:
+    async def heal(self, reach: FaultContext) -> None:
         for stream in self._streams:
             with suppress(OSError):
                 raw = stream.extra(SocketAttribute.raw_socket)

@@ -1,6 +1,6 @@
 from chaos import clock
 from chaos.events import CausePlanted
-from chaos.faults.reach import Reach
+from chaos.faults.context import FaultContext
 from chaos.faults.steps import LethalStepFault
 
 
@@ -9,6 +9,6 @@ class GpuIllegalAccess(LethalStepFault):
     summary = "Make a kernel in the worker write to unmapped GPU memory. Needs a GPU."
     role = "gpu-worker"
 
-    async def strike(self, reach: Reach) -> str:
+    async def strike(self, reach: FaultContext) -> str:
         reach.record(CausePlanted(clock.now(), self.name, "illegal memory access"))
         return await self.order_step(reach, "illegal-access")

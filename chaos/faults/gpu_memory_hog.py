@@ -1,8 +1,8 @@
 from chaos import clock
 from chaos.events import CausePlanted
 from chaos.faults.base import MissedError
+from chaos.faults.context import FaultContext
 from chaos.faults.probed import ProbeFault
-from chaos.faults.reach import Reach
 from chaos.scenario import Duration, Share
 
 _TORCH_START_LIMIT = 180.0
@@ -21,7 +21,7 @@ class GpuMemoryHog(ProbeFault):
     class Options(ProbeFault.Options, frozen=True):
         of_free: Share = 1.0
 
-    async def strike(self, reach: Reach) -> str:
+    async def strike(self, reach: FaultContext) -> str:
         line = reach.rng.choice(await self.connect(reach, self.role))
         reach.record(CausePlanted(clock.now(), self.name))
         share = self.options.of_free

@@ -1,5 +1,5 @@
 from chaos.events import Harm
-from chaos.faults.reach import Reach
+from chaos.faults.context import FaultContext
 from chaos.faults.steps import StepFault
 from chaos.scenario import Duration, FaultChoice
 
@@ -22,5 +22,5 @@ class HangStep(StepFault):
                 ("error", "cut", "unreachable"),
             )
 
-    async def strike(self, reach: Reach) -> str:
+    async def strike(self, reach: FaultContext) -> str:
         return await self.order_step(reach, "delay", seconds=None)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import anyio
 
 from chaos.faults.base import MissedError, ScheduledFault
-from chaos.faults.reach import Reach
+from chaos.faults.context import FaultContext
 from chaos.flights import Act
 from chaos.wire import Order, OrderDone, Reply
 
@@ -29,7 +29,7 @@ class MassFault(ScheduledFault):
     # It touches only our own connections.
     disruptive = False
 
-    async def inject(self, reach: Reach) -> str:
+    async def inject(self, reach: FaultContext) -> str:
         orders, seconds = reach.find(LoadOrders), float(self.choice.lasts or self.lasts)
         with anyio.move_on_after(_PATIENCE):
             while orders:

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 from msgspec import Meta
 
 from chaos.faults.base import MissedError, ScheduledFault
-from chaos.faults.reach import Reach
+from chaos.faults.context import FaultContext
 from chaos.scenario import FaultChoice
 from chaos.target.probe import Line, Probe, ProbeError, Role
 
@@ -23,7 +23,7 @@ class ProbeFault(ScheduledFault):
         super().__init__(choice)
         self._lines = AsyncExitStack()
 
-    def why_unavailable(self, reach: Reach) -> str | None:
+    def why_unavailable(self, reach: FaultContext) -> str | None:
         probe = reach.find(Probe)
         if probe is None:
             return "It needs the probe: launch the server without --no-probe, or pass --probe-dir."
@@ -36,19 +36,19 @@ class ProbeFault(ScheduledFault):
             "vLLM on this host, started with the variables from `vllm-chaos probe-env`."
         )
 
-    async def inject(self, reach: Reach) -> str:
+    async def inject(self, reach: FaultContext) -> str:
         try:
             return await self.strike(reach)
         except ProbeError as error:
             raise MissedError(str(error)) from None
 
-    async def strike(self, reach: Reach) -> str:
+    async def strike(self, reach: FaultContext) -> str:
         raise NotImplementedError
 
-    async def heal(self, reach: Reach) -> None:
+    async def heal(self, reach: FaultContext) -> None:
         await self._lines.aclose()
 
-    async def connect(self, reach: Reach, role: Role) -> list[Line]:
+    async def connect(self, reach: FaultContext, role: Role) -> list[Line]:
         probe = reach.find(Probe)
         lines = await probe.lines(role, self._lines) if probe else []
         if not lines and role == self.role:

@@ -2,8 +2,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from chaos.faults.context import FaultContext
 from chaos.faults.probed import ExceptionName
-from chaos.faults.reach import Reach
 from chaos.faults.steps import LethalStepFault
 
 
@@ -15,5 +15,5 @@ class RaiseInStep(LethalStepFault):
         exception: ExceptionName = "RuntimeError"
         message: Annotated[str, Meta(max_length=200, pattern=r"^[^\r\n]*\Z")] = ""
 
-    async def strike(self, reach: Reach) -> str:
+    async def strike(self, reach: FaultContext) -> str:
         return await self.raise_in_step(reach, [self.options.exception], self.options.message)

@@ -1,5 +1,5 @@
+from chaos.faults.context import FaultContext
 from chaos.faults.raise_in_send import RaiseInSend
-from chaos.faults.reach import Reach
 from chaos.faults.tool_faults import NO_TOOL_SERVER
 from chaos.target.api import Reply, ServerApi
 from chaos.toolserver.handle import ToolServer
@@ -10,7 +10,7 @@ class RaiseInToolStream(RaiseInSend):
     name = "raise-in-tool-stream"
     summary = "Raise an exception inside the send of a streamed Response that has a tool session."
 
-    def why_unavailable(self, reach: Reach) -> str | None:
+    def why_unavailable(self, reach: FaultContext) -> str | None:
         if reach.find(ToolServer) is None:
             return NO_TOOL_SERVER
         return super().why_unavailable(reach)

@@ -7,7 +7,7 @@ import psutil
 
 from chaos.events import Harm
 from chaos.faults.base import MissedError, ScheduledFault
-from chaos.faults.reach import Reach
+from chaos.faults.context import FaultContext
 from chaos.target.guardian import SendSignal
 from chaos.target.processes import Role, birth, title
 
@@ -17,7 +17,7 @@ _ROLE_NAMES = {"api": "API server", "engine": "EngineCore", "worker": "worker"}
 class ProcessFault(ScheduledFault):
     role: ClassVar[Role]
 
-    def why_unavailable(self, reach: Reach) -> str | None:
+    def why_unavailable(self, reach: FaultContext) -> str | None:
         if reach.server.tree is None:
             return "It needs the server's processes: launch the server, or pass --pid."
         candidates = reach.server.tree.with_role(self.role)
@@ -33,7 +33,7 @@ class ProcessFault(ScheduledFault):
             return f"This user may not signal {title(candidates[0])}."
         return None
 
-    def pick(self, reach: Reach) -> psutil.Process:
+    def pick(self, reach: FaultContext) -> psutil.Process:
         if reason := self.why_unavailable(reach):
             raise MissedError(reason)
         assert reach.server.tree is not None
@@ -47,7 +47,7 @@ class LethalSignal(ProcessFault):
     lethal = True
     excuses = ("error", "cut", "unreachable")
 
-    async def inject(self, reach: Reach) -> str:
+    async def inject(self, reach: FaultContext) -> str:
         victim = self.pick(reach)
         hit = f"{self.number.name} to {title(victim)}"
         victim.send_signal(self.number)
@@ -61,7 +61,7 @@ class Freeze(ProcessFault):
     lasts = 15.0
     _thaw: SendSignal | None = None
 
-    async def inject(self, reach: Reach) -> str:
+    async def inject(self, reach: FaultContext) -> str:
         victim = self.pick(reach)
         self._thaw = SendSignal(victim.pid, birth(victim.pid), signal.SIGCONT)
         # Before the stop, so that there is no moment at which our death would leave it frozen.
@@ -69,7 +69,7 @@ class Freeze(ProcessFault):
         victim.send_signal(signal.SIGSTOP)
         return f"SIGSTOP to {title(victim)}"
 
-    async def heal(self, reach: Reach) -> None:
+    async def heal(self, reach: FaultContext) -> None:
         if self._thaw:
             self._thaw.carry_out()
             self._withdraw()

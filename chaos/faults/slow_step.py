@@ -1,4 +1,4 @@
-from chaos.faults.reach import Reach
+from chaos.faults.context import FaultContext
 from chaos.faults.steps import StepFault
 from chaos.scenario import Duration
 
@@ -12,5 +12,5 @@ class SlowStep(StepFault):
     class Options(StepFault.Options, frozen=True):
         delay: Duration = Duration(0.2)
 
-    async def strike(self, reach: Reach) -> str:
+    async def strike(self, reach: FaultContext) -> str:
         return await self.order_step(reach, "delay", seconds=float(self.options.delay))

@@ -7,8 +7,8 @@ import anyio
 from chaos import clock
 from chaos.events import CausePlanted
 from chaos.faults.base import MissedError
+from chaos.faults.context import FaultContext
 from chaos.faults.probed import ProbeFault
-from chaos.faults.reach import Reach
 from chaos.probe.terms import MARK
 from chaos.target.probe import Line, ProbeError, ProbeLostError, Role
 
@@ -18,7 +18,7 @@ _STEP_LIMIT = 60.0
 class StepFault(ProbeFault):
     role: ClassVar[Role] = "worker"
 
-    async def order_step(self, reach: Reach, order: str, **fields: Any) -> str:
+    async def order_step(self, reach: FaultContext, order: str, **fields: Any) -> str:
         """Returns the workers that were hit, once a step has been."""
         engines: dict[int, list[Line]] = {}
         for line in await self.connect(reach, self.role):
@@ -34,7 +34,7 @@ class StepFault(ProbeFault):
             raise MissedError(f"The engine took no step in {_STEP_LIMIT:g} s.")
         return f"the step in pid {', '.join(line.pid for line in workers)}"
 
-    async def _provoke_steps(self, reach: Reach) -> None:
+    async def _provoke_steps(self, reach: FaultContext) -> None:
         """An idle engine takes none."""
         while True:
             await anyio.sleep(0.5)
@@ -58,7 +58,7 @@ class LethalStepFault(StepFault):
     lethal = True
     excuses = ("error", "cut", "unreachable")
 
-    async def raise_in_step(self, reach: Reach, exceptions: list[str], message: str) -> str:
+    async def raise_in_step(self, reach: FaultContext, exceptions: list[str], message: str) -> str:
         """The first of the exceptions that the server has is raised."""
         reach.record(CausePlanted(clock.now(), self.name, MARK))
         return await self.order_step(reach, "raise", exceptions=exceptions, message=message)

@@ -8,7 +8,7 @@ import anyio
 
 from chaos.events import Harm
 from chaos.faults.base import MissedError, ScheduledFault
-from chaos.faults.reach import Reach
+from chaos.faults.context import FaultContext
 from chaos.scenario import Duration, FaultChoice
 from chaos.toolserver.handle import ControlError, ToolServer
 from chaos.toolserver.messages import LONGEST_ORDER, Act, Order
@@ -33,7 +33,7 @@ class ToolFault(ScheduledFault):
         super().__init__(choice)
         self._key = secrets.token_hex(8)
 
-    def why_unavailable(self, reach: Reach) -> str | None:
+    def why_unavailable(self, reach: FaultContext) -> str | None:
         if reach.find(ToolServer) is None:
             return NO_TOOL_SERVER
         return None
@@ -41,7 +41,7 @@ class ToolFault(ScheduledFault):
     def delay(self) -> float:
         return 0.0
 
-    async def inject(self, reach: Reach) -> str:
+    async def inject(self, reach: FaultContext) -> str:
         tools = reach.find(ToolServer)
         assert tools is not None
         lapses_in = min(LONGEST_ORDER, PATIENCE + (self.choice.lasts or self.lasts))
@@ -55,7 +55,7 @@ class ToolFault(ScheduledFault):
             raise MissedError(str(error)) from None
         raise MissedError(f"No call reached the tool server in {PATIENCE:g} s.")
 
-    async def heal(self, reach: Reach) -> None:
+    async def heal(self, reach: FaultContext) -> None:
         tools = reach.find(ToolServer)
         assert tools is not None
         # An order also ends with the tool server, or by itself.

@@ -8,8 +8,8 @@ import anyio
 from chaos import clock
 from chaos.events import VictimFate
 from chaos.faults.base import MissedError
+from chaos.faults.context import FaultContext
 from chaos.faults.probed import ProbeFault
-from chaos.faults.reach import Reach
 from chaos.target.api import Reply, ServerApi
 from chaos.target.fit import choose_model
 from chaos.target.probe import Line, ProbeError
@@ -48,7 +48,7 @@ class VictimFault(ProbeFault):
         """The order has the fault's name, unless this is overridden."""
         await line.ask(self.name, marker=marker)
 
-    async def strike(self, reach: Reach) -> str:
+    async def strike(self, reach: FaultContext) -> str:
         self._marker = f"chaos-victim-{secrets.token_hex(8)}"
         self._reply: Reply | None = None
         self._servers = await self.connect(reach, "api")
@@ -72,7 +72,7 @@ class VictimFault(ProbeFault):
         kind = "streamed" if self.streamed else "non-streamed"
         return f"a {kind} request of its own, which got: {outcome.client_got or 'nothing'}"
 
-    async def _send(self, reach: Reach) -> None:
+    async def _send(self, reach: FaultContext) -> None:
         self._reply = await self.ask(reach.api, self._marker, self._budget)
 
     async def _look(self) -> Sighting:

@@ -26,8 +26,8 @@ from chaos.run.scene import NEVER_ABORTED
 from chaos.run.selection import Selection
 from chaos.run.soak import Soak
 from chaos.target.fit import choose_model
+from chaos.watch.idle_probe import IdleProbe
 from chaos.watch.metrics import sample_metrics
-from chaos.watch.quiet import QuietProof
 from chaos.watch.recorder import until
 
 # For a death that follows the last reply, and for the log to be read.
@@ -55,7 +55,7 @@ class ReplayCourse(Soak):
         # The findings' counts when the trial began, and when it ran out of time, if it did.
         self._before: dict[str, int] = {}
         self._when_cut_off: list[Finding] | None = None
-        self._injector = Injector(self._reach, self._recorder, self.run_clock, self._pulse)
+        self._injector = Injector(self._reach, self._recorder, self.run_clock, self._liveness)
 
     @property
     def is_fresh(self) -> bool:
@@ -182,7 +182,7 @@ class ReplayCourse(Soak):
                 if listing.ok:
                     self.api.model, _ = choose_model(listing, self._bundle.profile.model)
         profile = replace(self._bundle.profile, model=self.api.model)
-        self._quiet = QuietProof(
+        self._quiet = IdleProbe(
             self.api, self._recorder, profile.context_length, self._server.is_launched
         )
         endpoint = replace(settings.endpoint, headers=self.api.headers)
@@ -214,11 +214,11 @@ class ReplayCourse(Soak):
         # The supervisor must see for itself which clients a lost server leaves hanging.
         await until(lambda: not self._history.outage or self._history.outage.aftermath)
         has_lived = self._history.is_serving and self._touched == self._history.up_since
-        if self._pulse.in_flight and has_lived:
+        if self._liveness.in_flight and has_lived:
             link.tally()
             self._when_cut_off = self._recorder.judge.findings()
-        link.set_pace(0, abandon=bool(self._pulse.in_flight))
-        await until(lambda: not self._pulse.in_flight, 5)
+        link.set_pace(0, abandon=bool(self._liveness.in_flight))
+        await until(lambda: not self._liveness.in_flight, 5)
 
     async def _fire(self, firing: Firing) -> None:
         await anyio.sleep(firing.at)
@@ -226,18 +226,18 @@ class ReplayCourse(Soak):
             await self._injector.fire_now(firing.choice)
 
     async def _settle(self) -> None:
-        history, pulse, link = self._history, self._pulse, self._link
+        history, liveness, link = self._history, self._liveness, self._link
         await anyio.sleep(_LOG_GRACE if self._signature.startswith(FROM_THE_LOG) else _GRACE)
         if history.is_serving and (await self.api.one_token(timeout=2)).ok:
-            pulse.token_at = clock.now()
+            liveness.token_at = clock.now()
         else:
-            pulse.wanted_after = clock.now()
+            liveness.wanted_after = clock.now()
 
         def is_settled() -> bool:
             link.tally()
             if history.outage:
                 return history.outage.aftermath is not None
-            return not (pulse.is_token_wanted or link.settler.holds_any)
+            return not (liveness.is_token_wanted or link.settler.holds_any)
 
         await until(is_settled)
         if self._is_left_over and self._quiet:

@@ -27,7 +27,7 @@ MakeSoak = Callable[..., Soak]
 class Companion:
     """A workload names its subclass in `Accompanied.companion`."""
 
-    # What faults get to act on, through `Reach.find`.
+    # What faults get to act on, through `FaultContext.find`.
     handle: object = None
 
     def __init__(self, recorder: Recorder, guardian: Guardian, parts: ExitStack) -> None:

@@ -12,12 +12,12 @@ import anyio
 
 from chaos import clock
 from chaos.events import FaultEnded, FaultFired, Resumed, TesterError
-from chaos.faults import FAULTS, MissedError, Reach, ScheduledFault
+from chaos.faults import FAULTS, FaultContext, MissedError, ScheduledFault
 from chaos.plugins import describe
 from chaos.run.run_clock import RunClock
 from chaos.run.schedule import Due
 from chaos.scenario import FaultChoice
-from chaos.watch.pulse import Pulse
+from chaos.watch.liveness_state import LivenessState
 from chaos.watch.recorder import Recorder, until
 
 # A server that has just come back gets this much load before the next fault.
@@ -27,12 +27,14 @@ _SLOW_POLL = 0.2
 
 
 class Injector:
-    def __init__(self, reach: Reach, recorder: Recorder, run_clock: RunClock, pulse: Pulse) -> None:
+    def __init__(
+        self, reach: FaultContext, recorder: Recorder, run_clock: RunClock, liveness: LivenessState
+    ) -> None:
         self._reach = reach
         self._recorder = recorder
         self._history = recorder.history
         self._run_clock = run_clock
-        self._pulse = pulse
+        self._liveness = liveness
         self._numbers = count(self._history.last_fault + 1)
         self._active = 0
         self._is_held = False
@@ -99,10 +101,10 @@ class Injector:
         """A fault that struck a hung server would take the blame for the hang."""
         if self._active:
             return True
-        history, pulse = self._history, self._pulse
-        pulse.wanted_after = clock.now()
+        history, liveness = self._history, self._liveness
+        liveness.wanted_after = clock.now()
         with self._run_clock.paused():
-            await until(lambda: history.outage or not pulse.is_token_wanted)
+            await until(lambda: history.outage or not liveness.is_token_wanted)
         return history.is_serving
 
     async def _fire(self, choice: FaultChoice, place: int | None = None) -> None:
@@ -129,13 +131,13 @@ class Injector:
             await self._time_the_next_token(fault.name)
 
     async def _time_the_next_token(self, fault: str) -> None:
-        history, pulse = self._history, self._pulse
-        healed_at = pulse.wanted_after = clock.now()
-        await until(lambda: history.outage or pulse.token_at > healed_at)
+        history, liveness = self._history, self._liveness
+        healed_at = liveness.wanted_after = clock.now()
+        await until(lambda: history.outage or liveness.token_at > healed_at)
         if history.is_serving:
-            self._recorder.record(Resumed(clock.now(), fault, pulse.token_at - healed_at))
+            self._recorder.record(Resumed(clock.now(), fault, liveness.token_at - healed_at))
 
-    async def _let_it_work(self, fault: ScheduledFault, reach: Reach) -> None:
+    async def _let_it_work(self, fault: ScheduledFault, reach: FaultContext) -> None:
         history, lasts = self._history, fault.choice.lasts or fault.lasts
         if not fault.lethal:
             await anyio.sleep(lasts)
@@ -156,7 +158,7 @@ class Injector:
                 await self._heal(fault, reach)
             await until(lambda: history.is_serving)
 
-    async def _heal(self, fault: ScheduledFault, reach: Reach) -> None:
+    async def _heal(self, fault: ScheduledFault, reach: FaultContext) -> None:
         if fault.is_healed:
             return
         fault.is_healed = True

@@ -23,8 +23,8 @@ from chaos.target.guardian import Guardian
 from chaos.target.probe import open_probe, probe_environment
 from chaos.target.server import LaunchedServer, Server
 from chaos.target.simulator import modules_to_preload
+from chaos.watch.liveness_state import LivenessState
 from chaos.watch.log import LogWatcher
-from chaos.watch.pulse import Pulse
 from chaos.watch.recorder import Recorder
 from chaos.watch.stacks import StackSaver
 
@@ -57,13 +57,13 @@ class Lane:
         log_path, omit_prompts = folder.server_log(recorder.replica), settings.options.omit_prompts
         log_copy = LogCopy(log_path, settings.redactor, omit_prompts=omit_prompts)
         parts.callback(log_copy.close)
-        self.log, pulse = LogWatcher(recorder, log_copy.write), Pulse()
-        link = self.link = LoadLink(channel, recorder, pulse)
+        self.log, liveness = LogWatcher(recorder, log_copy.write), LivenessState()
+        link = self.link = LoadLink(channel, recorder, liveness)
         other_load = companions.take_over(locust_end) if locust_end else None
         self.needs_locust = other_load is None
         handles = (*companions.handles, probe)
         soak = self.soak = (other_load or course)(
-            settings, self.server, guardian, recorder, self.log, link, pulse, handles
+            settings, self.server, guardian, recorder, self.log, link, liveness, handles
         )
         link.load_seconds = lambda: soak.run_clock.elapsed
         link.shortages = soak.api.shortages

@@ -13,8 +13,8 @@ from chaos.durations import format_duration
 from chaos.errors import UsageError
 from chaos.faults.orders import LoadOrders
 from chaos.run.load_channel import LoadChannel
-from chaos.run.roster import Roster
-from chaos.watch.pulse import Pulse
+from chaos.run.worker_pool import WorkerPool
+from chaos.watch.liveness_state import LivenessState
 from chaos.watch.recorder import Recorder, next_tick, until
 
 TALLY_INTERVAL = 2.0
@@ -23,18 +23,18 @@ _START_LIMIT, _REPLY_LIMIT = 120.0, 10.0
 
 
 class LoadLink:
-    def __init__(self, channel: LoadChannel, recorder: Recorder, pulse: Pulse) -> None:
+    def __init__(self, channel: LoadChannel, recorder: Recorder, liveness: LivenessState) -> None:
         self.settler = Settler(recorder.history)
         self.pace = wire.Pace(number=0, users=0)
         self.orders = LoadOrders(self.ask)
         self.channel = channel
-        self.roster = Roster()
+        self.pool = WorkerPool()
         self.has_reported = False
         self.load_seconds: Callable[[], float] = lambda: 0.0
         self.on_refused_key: Callable[[], object] = lambda: None
         self.shortages: Counter[str] = Counter()
         self._recorder = recorder
-        self._pulse = pulse
+        self._liveness = liveness
         self._question_numbers = count(1)
         self._replies: dict[int, dict[int | None, wire.Reply]] = {}
         channel.takers[recorder.replica] = self._take
@@ -42,16 +42,16 @@ class LoadLink:
     @property
     def waiting(self) -> int:
         """Requests in flight that wait for the server."""
-        return sum(batch.in_flight - batch.slowed for batch in self.roster.present.values())
+        return sum(batch.in_flight - batch.slowed for batch in self.pool.present.values())
 
     @property
     def is_current(self) -> bool:
         """Every worker has reported since it learned the latest pace."""
-        return all(b.pace_number == self.pace.number for b in self.roster.present.values())
+        return all(b.pace_number == self.pace.number for b in self.pool.present.values())
 
     @property
     def is_drained(self) -> bool:
-        return self.channel.is_closed or (self.is_current and not self._pulse.in_flight)
+        return self.channel.is_closed or (self.is_current and not self._liveness.in_flight)
 
     @property
     def is_answered(self) -> bool:
@@ -86,7 +86,7 @@ class LoadLink:
         """The reply of every worker that gives one in time. The question gets its number here."""
         number = question.number = next(self._question_numbers)
         replies = self._replies[number] = {}
-        asked = set(self.roster.present)
+        asked = set(self.pool.present)
         try:
             self.send(question)
             await until(lambda: self._has_heard_all(asked, replies.keys()), limit)
@@ -95,7 +95,7 @@ class LoadLink:
             del self._replies[number]
 
     def _has_heard_all(self, asked: set[int | None], heard: Set[int | None]) -> bool:
-        return self.channel.is_closed or asked & self.roster.present.keys() <= heard
+        return self.channel.is_closed or asked & self.pool.present.keys() <= heard
 
     async def keep_tallying(self) -> None:
         tallied_at = ticked_at = clock.now()
@@ -107,27 +107,27 @@ class LoadLink:
                 # The news that piled up meanwhile comes first.
                 tallied_at = ticked_at
                 continue
-            self.roster.tick(ticked_at - before, is_loading=self.pace.users != 0)
+            self.pool.tick(ticked_at - before, is_loading=self.pace.users != 0)
             if ticked_at - tallied_at >= TALLY_INTERVAL - _TICK / 2:
                 tallied_at = ticked_at
                 self.tally()
 
     def tally(self, final: bool = False) -> None:
-        effort = self.roster.take_effort()
+        effort = self.pool.take_effort()
         effort.shortages = dict(self.shortages)
         self.shortages.clear()
         if self._recorder.replica:
             effort.cpu_seconds = 0.0  # The same processes serve every replica.
         if final:
-            self.settler.write_off(self.roster.write_off())
+            self.settler.write_off(self.pool.write_off())
         # A silence is recorded when it ends, and the requests that met it must wait for that.
-        alive_at = self._pulse.silent_since or self._pulse.alive_at
+        alive_at = self._liveness.silent_since or self._liveness.alive_at
         tally = self.settler.settle(clock.now(), alive_at, final)
         tally.load_seconds, tally.effort = round(self.load_seconds(), 3), effort
-        tally.in_flight = 0 if final else self._pulse.in_flight
-        tally.users = self.roster.users if self.pace.users is None else self.pace.users
+        tally.in_flight = 0 if final else self._liveness.in_flight
+        tally.users = self.pool.users if self.pace.users is None else self.pace.users
         tally.rate = self.pace.rate
-        self._pulse.in_doubt = self.settler.holds_any
+        self._liveness.in_doubt = self.settler.holds_any
         if self.has_reported:
             self._recorder.record(tally)
 
@@ -135,14 +135,14 @@ class LoadLink:
         if isinstance(message, wire.Batch):
             self._take_batch(message)
         elif isinstance(message, wire.Roll):
-            self.settler.write_off(self.roster.call(message))
+            self.settler.write_off(self.pool.call(message))
         elif isinstance(message, wire.Reply) and message.number in self._replies:
             self._replies[message.number][message.worker] = message
-        self._pulse.in_flight = sum(batch.in_flight for batch in self.roster.present.values())
+        self._liveness.in_flight = sum(batch.in_flight for batch in self.pool.present.values())
         self._share_pace()
 
     def _take_batch(self, batch: wire.Batch) -> None:
-        self.roster.take(batch, clock.now())
+        self.pool.take(batch, clock.now())
         for attempt in batch.attempts:
             if attempt.status in (401, 403):
                 self.on_refused_key()
@@ -150,14 +150,14 @@ class LoadLink:
                 self._recorder.sign(
                     "errors", f"A request got: {attempt.error.message}", attempt.ended
                 )
-        self._pulse.token_at = max(self._pulse.token_at, batch.last_progress)
+        self._liveness.token_at = max(self._liveness.token_at, batch.last_progress)
         self.settler.take(batch)
-        self._pulse.in_doubt, self.has_reported = self.settler.holds_any, True
+        self._liveness.in_doubt, self.has_reported = self.settler.holds_any, True
 
     def _share_pace(self) -> None:
         channel, replica = self.channel, self._recorder.replica
         told, channel.told[replica] = channel.told.get(replica, {}), {}
-        shares = self.roster.shares(self.pace, channel.users_before(replica))
+        shares = self.pool.shares(self.pace, channel.users_before(replica))
         for worker, (users, rate) in shares.items():
             pace = replace(self.pace, users=users, rate=rate, worker=worker, replica=replica)
             channel.told[replica][worker] = pace

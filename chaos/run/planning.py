@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from chaos.config.settings import Settings
 from chaos.config.shape import peak_users
-from chaos.faults import Reach
+from chaos.faults import FaultContext
 from chaos.protocol import Traits
 from chaos.run.selection import Selection, missing_consent, select
 from chaos.target.address import is_local, option_values
@@ -17,7 +17,7 @@ from chaos.workloads.mix import Mix
 
 
 async def make_plan(
-    settings: Settings, reach: Reach, context_length: int | None
+    settings: Settings, reach: FaultContext, context_length: int | None
 ) -> tuple[Plan, Selection, str | None]:
     """Also returns the server's version, if it states one."""
     scenario, api = settings.scenario, reach.api
@@ -78,7 +78,7 @@ def _profile(settings: Settings, model: str, fit: Fit) -> Profile:
     )
 
 
-async def why_protected(reach: Reach) -> str | None:
+async def why_protected(reach: FaultContext) -> str | None:
     """Why nothing that could take the server down may run unasked."""
     if reach.server.is_launched:
         return None

@@ -42,7 +42,7 @@ class Scene:
             return
         seconds, most = WIDE if self.is_outage else NARROW
         since, until, now = max(self.since, self.at - seconds), self.at + _SLACK, clock.now()
-        workers = max(1, len(link.roster.present))
+        workers = max(1, len(link.pool.present))
         names = [self.offender] if self.offender else []
         asked = wire.Recall(
             0, now - since, now - until, most // workers, MOST_BYTES // workers, names
@@ -52,7 +52,7 @@ class Scene:
         own = [f for f in api.recent if f.name == self.offender] if self.offender else near
         flights = [self._placed(flight, 0) for flight in own]
         for reply in await link.ask(asked):
-            offset = link.roster.offset(reply.worker)
+            offset = link.pool.offset(reply.worker)
             if isinstance(reply, wire.Recalled) and offset is not None:
                 flights += [self._placed(flight, offset) for flight in reply.flights]
         self.flights = sorted(flights, key=lambda flight: flight.started)

@@ -8,7 +8,7 @@ from chaos import clock
 from chaos.config.settings import Settings
 from chaos.errors import UsageError
 from chaos.events import Skipped
-from chaos.faults import FAULTS, Reach, ScheduledFault, SocketFault
+from chaos.faults import FAULTS, FaultContext, ScheduledFault, SocketFault
 from chaos.scenario import FaultChoice, WorkloadChoice
 from chaos.target.fit import Fit
 from chaos.wire import Button, SocketPlan
@@ -58,7 +58,7 @@ def missing_consent(settings: Settings, why_protected: str | None) -> str | None
     return None
 
 
-def select(settings: Settings, fit: Fit, reach: Reach, no_consent: str | None) -> Selection:
+def select(settings: Settings, fit: Fit, reach: FaultContext, no_consent: str | None) -> Selection:
     selection = Selection()
     for choice in settings.scenario.workloads:
         _add_workload(selection, choice, settings, fit, no_consent)
@@ -74,7 +74,7 @@ def select(settings: Settings, fit: Fit, reach: Reach, no_consent: str | None) -
 
 
 def _on_demand(
-    selection: Selection, reach: Reach, no_consent: str | None
+    selection: Selection, reach: FaultContext, no_consent: str | None
 ) -> dict[str, FaultChoice]:
     """The scenario's scheduled faults, and every other that can run with its default options."""
     choices = {choice.name: choice for choice in selection.scheduled_faults}
@@ -113,7 +113,7 @@ def _add_fault(
     selection: Selection,
     choice: FaultChoice,
     settings: Settings,
-    reach: Reach,
+    reach: FaultContext,
     no_consent: str | None,
 ) -> None:
     fault = FAULTS[choice.name](choice)

@@ -13,7 +13,7 @@ from chaos.config.settings import Settings
 from chaos.config.shape import level_at
 from chaos.errors import UsageError
 from chaos.events import Ending, Event, Listening, LoadStarted, ServerSample, TesterError
-from chaos.faults import Reach
+from chaos.faults import FaultContext
 from chaos.run import preflight
 from chaos.run.injector import Injector
 from chaos.run.load_link import LoadLink
@@ -28,15 +28,15 @@ from chaos.target.fit import choose_model
 from chaos.target.guardian import Guardian
 from chaos.target.probe import Probe
 from chaos.target.server import LaunchedServer, Server
-from chaos.watch.liveness import Liveness
+from chaos.watch.idle_probe import IdleProbe
+from chaos.watch.liveness import LivenessMonitor
+from chaos.watch.liveness_state import LivenessState
 from chaos.watch.log import LogWatcher
 from chaos.watch.log_command import LogCommand
 from chaos.watch.log_file import LogFile
 from chaos.watch.metrics import watch_metrics
 from chaos.watch.probe import ProbeWatcher
 from chaos.watch.processes import watch_processes
-from chaos.watch.pulse import Pulse
-from chaos.watch.quiet import QuietProof
 from chaos.watch.recorder import Recorder, next_tick, until
 from chaos.watch.resources import watch_resources
 from chaos.wire import Profile
@@ -56,7 +56,7 @@ class Soak:
         recorder: Recorder,
         log: LogWatcher,
         link: LoadLink,
-        pulse: Pulse,
+        liveness: LivenessState,
         companions: tuple[object, ...] = (),
     ) -> None:
         self.run_clock = RunClock(recorder.history.load_seconds)
@@ -66,18 +66,18 @@ class Soak:
         self.time_is_up = False
         self.outlook: list[str] = []
         self.profile: Profile | None = None
-        self._quiet: QuietProof | None = None
+        self._quiet: IdleProbe | None = None
         self._drops_requests = False
         scenario = self._scenario = settings.scenario
         self.api = ServerApi(
             settings.endpoint, scenario.timeouts.connect, scenario.client.extra_body
         )
         self.supervisor = Supervisor(
-            server, self.api, recorder, log, link, pulse, scenario.timeouts
+            server, self.api, recorder, log, link, liveness, scenario.timeouts
         )
         self._settings = settings
         self._server = server
-        self._reach = Reach(
+        self._reach = FaultContext(
             server,
             self.api,
             guardian,
@@ -89,7 +89,7 @@ class Soak:
         self._history = recorder.history
         self._log = log
         self._link = link
-        self._pulse = pulse
+        self._liveness = liveness
         recorder.listeners.append(self._pass_on_sample)
 
     @property
@@ -135,21 +135,19 @@ class Soak:
                 raise await start_failure(self._settings, self._server, self._log, when)
             return "gave-up", "the server did not survive its first request."
         on_answer = self._link.settler.stalls.note_finished
-        liveness = Liveness(
+        monitor = LivenessMonitor(
             self.api,
             self._recorder,
-            self._pulse,
+            self._liveness,
             self._scenario.timeouts,
             on_answer,
             self.run_clock.paused,
         )
-        background.start_soon(watch_metrics, self.api, self._recorder, self._pulse)
+        background.start_soon(watch_metrics, self.api, self._recorder, self._liveness)
         background.start_soon(watch_resources, self._server, self.api, self._recorder)
         if probe := self._reach.find(Probe):
             background.start_soon(ProbeWatcher(probe, self._recorder).run)
-        return await self._under_supervision(
-            partial(self._start_load, context_length), liveness.run
-        )
+        return await self._under_supervision(partial(self._start_load, context_length), monitor.run)
 
     async def _under_supervision(
         self,
@@ -180,7 +178,7 @@ class Soak:
             plan, selection.named = preflight.trial_plan(plan), preflight.must_work(selection)
         length, is_ours = plan.profile.context_length, self._server.is_launched
         self._drops_requests = selection.drops_requests and not self._settings.options.preflight
-        self._quiet = QuietProof(self.api, self._recorder, length, is_ours, self._log)
+        self._quiet = IdleProbe(self.api, self._recorder, length, is_ours, self._log)
         await self._quiet.take_baseline()
         self._require_same_build(version)
         self.profile = plan.profile
@@ -226,7 +224,7 @@ class Soak:
 
     async def _apply_load(self, selection: Selection) -> None:
         scenario, run_clock = self._scenario, self.run_clock
-        injector = Injector(self._reach, self._recorder, run_clock, self._pulse)
+        injector = Injector(self._reach, self._recorder, run_clock, self._liveness)
         faults = schedule(selection.scheduled_faults, scenario.seed or 0, scenario.duration)
         # Under Locust's own command, its web UI and keys may change the number of users.
         leave_to_locust = self._settings.options.from_locust and not scenario.stages
@@ -241,7 +239,7 @@ class Soak:
                 if self._history.is_serving:
                     level = level_at(scenario, run_clock.elapsed)
                     if leave_to_locust:
-                        level = level._replace(users=self._link.roster.users or level.users)
+                        level = level._replace(users=self._link.pool.users or level.users)
                     users, rate = level.share(replica, replicas)
                     self._link.set_pace(None if leave_to_locust and replicas == 1 else users, rate)
                     if not users and not was_idle:
@@ -266,7 +264,7 @@ class Soak:
         timeouts = self._scenario.timeouts
 
         def is_decided() -> bool:
-            is_alive = clock.now() - self._pulse.alive_at < timeouts.stall
+            is_alive = clock.now() - self._liveness.alive_at < timeouts.stall
             return link.is_drained or is_alive or not history.is_serving
 
         await until(lambda: link.is_drained, timeouts.first_token_limit + 2)
@@ -275,7 +273,7 @@ class Soak:
         if not await until(lambda: link.is_drained, _LOAD_STOP_LIMIT):
             self._recorder.record(TesterError(clock.now(), "load", "it stopped reporting."))
         # A worker that is missing may still hold requests.
-        elif history.is_serving and self._quiet and not link.roster.misses_any:
+        elif history.is_serving and self._quiet and not link.pool.misses_any:
             # Only where the run drops requests anyway: `--faults none` means none.
             await self._quiet.prove(with_drops=self._drops_requests)
 
@@ -283,12 +281,12 @@ class Soak:
         """The server must still serve at the end."""
         history, link = self._history, self._link
         await self._come_to_rest()
-        self._pulse.wanted_after = clock.now()
+        self._liveness.wanted_after = clock.now()
 
         def is_settled() -> bool:
             if history.outage:
                 return history.outage.aftermath is not None
-            return not (self._pulse.is_token_wanted or link.settler.holds_any)
+            return not (self._liveness.is_token_wanted or link.settler.holds_any)
 
         await until(is_settled)
         if history.outage and history.outage.kind is None:

@@ -16,9 +16,9 @@ from chaos.target.api import Reply, ServerApi
 from chaos.target.processes import title
 from chaos.target.server import Server
 from chaos.watch.liveness import sign_in
+from chaos.watch.liveness_state import LivenessState
 from chaos.watch.log import LogWatcher
 from chaos.watch.metrics import sample_metrics
-from chaos.watch.pulse import Pulse
 from chaos.watch.recorder import Recorder, until
 from chaos.watch.stacks import StackSaver
 
@@ -50,7 +50,7 @@ class Supervisor:
         recorder: Recorder,
         log: LogWatcher,
         link: Load,
-        pulse: Pulse,
+        liveness: LivenessState,
         timeouts: Timeouts,
     ) -> None:
         self.stacks: StackSaver | None = None
@@ -60,7 +60,7 @@ class Supervisor:
         self._history = recorder.history
         self._log = log
         self._link = link
-        self._pulse = pulse
+        self._liveness = liveness
         self._timeouts = timeouts
         self._process_started: float | None = None
 
@@ -122,10 +122,10 @@ class Supervisor:
     async def _leaves_clients_hanging(self) -> bool:
         """A server that drains its requests before it stops may take its time."""
         while True:
-            token_at = self._pulse.token_at
+            token_at = self._liveness.token_at
             if await until(lambda: self._link.is_answered, self._timeouts.stall):
                 return False
-            if self._pulse.token_at - token_at < _LAST_TOKENS:
+            if self._liveness.token_at - token_at < _LAST_TOKENS:
                 return True
 
     async def _await_cause(self, outage: Outage) -> None:
@@ -212,5 +212,5 @@ class Supervisor:
         sample, before = await sample_metrics(self._api), self._process_started
         self._process_started = sample.started if sample else None
         same = before == self._process_started if before and self._process_started else None
-        self._pulse.token_at = clock.now()
+        self._liveness.token_at = clock.now()
         self._recorder.record(ServerUp(clock.now(), same))

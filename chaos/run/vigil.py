@@ -23,14 +23,14 @@ from chaos.target.fit import choose_model
 from chaos.target.guardian import Guardian
 from chaos.target.probe import Probe
 from chaos.target.server import Server
-from chaos.watch.liveness import Liveness
+from chaos.watch.liveness import LivenessMonitor
+from chaos.watch.liveness_state import LivenessState
 from chaos.watch.log import LogWatcher
 from chaos.watch.log_command import LogCommand
 from chaos.watch.log_file import LogFile
 from chaos.watch.metrics import watch_metrics
 from chaos.watch.probe import ProbeWatcher
 from chaos.watch.processes import watch_processes
-from chaos.watch.pulse import Pulse
 from chaos.watch.recorder import Recorder, until
 from chaos.watch.resources import watch_resources
 
@@ -61,15 +61,15 @@ class Vigil:
         self._recorder = recorder
         self._say = say
         self._server = Server(settings.options.pid)
-        self._pulse = Pulse()
+        self._liveness = LivenessState()
         endless = replace(scenario.timeouts, startup=_FOR_EVER)
         self._supervisor = Supervisor(
-            self._server, self.api, recorder, self.log, _NoLoad(), self._pulse, endless
+            self._server, self.api, recorder, self.log, _NoLoad(), self._liveness, endless
         )
 
     async def keep(self, group: TaskGroup, guardian: Guardian, probe: Probe | None) -> None:
         """Returns with the watchers in `group`. Raises UsageError for what waiting can't mend."""
-        api, recorder, pulse = self.api, self._recorder, self._pulse
+        api, recorder, liveness = self.api, self._recorder, self._liveness
         await self._follow_log(group, guardian)
         await self._meet_server()
         timeouts = self._settings.scenario.timeouts
@@ -77,8 +77,8 @@ class Vigil:
             self.log.run,
             self._supervisor.keep_serving,
             self._follow_model,
-            Liveness(api, recorder, pulse, timeouts, on_answer=lambda *_: None).run,
-            partial(watch_metrics, api, recorder, pulse),
+            LivenessMonitor(api, recorder, liveness, timeouts, on_answer=lambda *_: None).run,
+            partial(watch_metrics, api, recorder, liveness),
             partial(watch_resources, self._server, api, recorder),
         ]
         if self._server.tree:
@@ -116,7 +116,7 @@ class Vigil:
         await self._supervisor.note_up()
         if not reply.ok:
             # Busy, or already hung: the liveness watcher can tell.
-            self._pulse.wanted_after = clock.now()
+            self._liveness.wanted_after = clock.now()
         await self._note_model()
 
     async def _note_model(self) -> None:

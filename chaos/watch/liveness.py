@@ -10,7 +10,7 @@ from chaos.checks.symptoms import is_from_gateway, is_shedding, tells_of_dead_en
 from chaos.events import FaultFired, HealthyWhileSilent, SignKind, Silence
 from chaos.scenario import Timeouts
 from chaos.target.api import Reply, ServerApi
-from chaos.watch.pulse import Pulse
+from chaos.watch.liveness_state import LivenessState
 from chaos.watch.recorder import Recorder, next_tick
 
 _TICK = 0.5
@@ -38,12 +38,12 @@ def sign_in(reply: Reply) -> SignKind | None:
     return None
 
 
-class Liveness:
+class LivenessMonitor:
     def __init__(
         self,
         api: ServerApi,
         recorder: Recorder,
-        pulse: Pulse,
+        liveness: LivenessState,
         timeouts: Timeouts,
         on_answer: Callable[[float, float], None],
         pause_clock: Callable[[], AbstractContextManager[None]] = nullcontext,
@@ -52,7 +52,7 @@ class Liveness:
         self._api = api
         self._recorder = recorder
         self._history = recorder.history
-        self._pulse = pulse
+        self._liveness = liveness
         self._timeouts = timeouts
         self._on_answer = on_answer
         self._pause_clock = pause_clock
@@ -66,17 +66,17 @@ class Liveness:
                 await self._ask_a_silenced_server()
                 continue
             unhealthy = await self._is_unhealthy()
-            busy = self._pulse.in_flight or self._pulse.in_doubt
+            busy = self._liveness.in_flight or self._liveness.in_doubt
             # Well inside the stall timeout: an answer shows that a silent stream is stuck.
             limit = min(_QUIET_UNDER_LOAD, self._timeouts.stall / 4) if busy else _QUIET_WHEN_IDLE
-            is_quiet = clock.now() - self._pulse.token_at > limit
-            if unhealthy or is_quiet or self._pulse.is_token_wanted:
+            is_quiet = clock.now() - self._liveness.token_at > limit
+            if unhealthy or is_quiet or self._liveness.is_token_wanted:
                 await self._examine()
 
     async def _is_unhealthy(self) -> bool:
         now = clock.now()
         # While tokens flow it could raise no suspicion that would stand, and asking costs CPU.
-        if now - self._pulse.token_at < _TICK and now < self._health_at + _HEALTH_WHILE_FLOWING:
+        if now - self._liveness.token_at < _TICK and now < self._health_at + _HEALTH_WHILE_FLOWING:
             return False
         self._health_at = now
         health = await self._api.get("/health", timeout=2)
@@ -101,8 +101,10 @@ class Liveness:
         if not fault or fault is self._asked_during or "unreachable" in fault.excuses:
             return
         # A slow reader goes on getting tokens that were made long ago.
-        pulse = self._pulse
-        worked_at = pulse.engine_worked_at if self._history.sees("metrics") else pulse.alive_at
+        liveness = self._liveness
+        worked_at = (
+            liveness.engine_worked_at if self._history.sees("metrics") else liveness.alive_at
+        )
         silent_for = clock.now() - max(fault.at, worked_at)
         if silent_for >= _HEALTH_SHOULD_KNOW:
             self._asked_during = fault
@@ -123,7 +125,7 @@ class Liveness:
                 return
             kind = sign_in(reply)
             if kind is None:
-                self._pulse.token_at = clock.now()
+                self._liveness.token_at = clock.now()
                 if reply.ok:
                     self._on_answer(asked_at, clock.now())
                 return
@@ -132,10 +134,10 @@ class Liveness:
                 break
             await anyio.sleep(_TICK)
         else:
-            if self._pulse.token_at > asked_at:
+            if self._liveness.token_at > asked_at:
                 return
         assert kind is not None
-        since = max(self._pulse.alive_at, self._history.up_since or 0) + 0.001
+        since = max(self._liveness.alive_at, self._history.up_since or 0) + 0.001
         # An idle server was last seen alive well before the fault that stopped it.
         since = max([since, *(fault.at for fault in self._history.open_faults if fault.lethal)])
         detail = f"A one-token request got: {reply}"
@@ -146,10 +148,10 @@ class Liveness:
         replies: list[Reply] = []
 
         async def ask() -> None:
-            alive_at = self._pulse.alive_at
+            alive_at = self._liveness.alive_at
             reply = await self._api.one_token(timeout=None)
             # A hung engine's queue fills up too, so a full one proves nothing until it moves.
-            while self._tells_of_a_full_queue(reply) and self._pulse.alive_at == alive_at:
+            while self._tells_of_a_full_queue(reply) and self._liveness.alive_at == alive_at:
                 await anyio.sleep(_TICK)
                 reply = await self._api.one_token(timeout=None)
             replies.append(reply)
@@ -166,17 +168,17 @@ class Liveness:
 
     async def _wait_out_silence(self, answered: anyio.Event) -> float:
         """How long it lasted if it is a hang, or 0 once there is a sign of life."""
-        history, pulse, timeouts = self._history, self._pulse, self._timeouts
-        alive_at, silent_for = pulse.alive_at, 0.0
+        history, liveness, timeouts = self._history, self._liveness, self._timeouts
+        alive_at, silent_for = liveness.alive_at, 0.0
         # Requests that were open have waited since the last token, and not since we asked.
-        head_start = clock.now() - alive_at if pulse.in_flight or pulse.in_doubt else 0.0
+        head_start = clock.now() - alive_at if liveness.in_flight or liveness.in_doubt else 0.0
         is_slow_start = history.is_warming_up(alive_at)
         # Without /metrics we cannot see the server working for others, so allow it longer.
         limit = timeouts.stall if history.sees("metrics") else timeouts.first_token_limit
         with ExitStack() as stack:
-            pulse.silent_since = alive_at
-            stack.callback(setattr, pulse, "silent_since", None)
-            while pulse.alive_at == alive_at and not answered.is_set() and self._is_on_duty():
+            liveness.silent_since = alive_at
+            stack.callback(setattr, liveness, "silent_since", None)
+            while liveness.alive_at == alive_at and not answered.is_set() and self._is_on_duty():
                 is_struck = any(fault.lethal for fault in history.open_faults)
                 may_compile = is_slow_start and not is_struck
                 if silent_for >= max(limit, timeouts.slow_start_limit * may_compile):

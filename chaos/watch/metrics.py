@@ -11,7 +11,7 @@ from chaos import clock
 from chaos.checks.stalls import shows_work
 from chaos.events import ServerSample
 from chaos.target.api import ServerApi
-from chaos.watch.pulse import Pulse
+from chaos.watch.liveness_state import LivenessState
 from chaos.watch.recorder import Recorder, next_tick
 from chaos.watch.restarts import RestartDetector
 
@@ -51,7 +51,7 @@ async def sample_metrics(api: ServerApi) -> ServerSample | None:
     return parse_metrics(reply.body, clock.now()) if reply.ok else None
 
 
-async def watch_metrics(api: ServerApi, recorder: Recorder, pulse: Pulse) -> None:
+async def watch_metrics(api: ServerApi, recorder: Recorder, liveness: LivenessState) -> None:
     history, restarts = recorder.history, RestartDetector(partial(sample_metrics, api))
     lifetime = history.up_since
     while True:
@@ -67,7 +67,7 @@ async def watch_metrics(api: ServerApi, recorder: Recorder, pulse: Pulse) -> Non
                 if seen_at and not history.sees("process") and history.up_since == lifetime:
                     recorder.sign("exit", "/metrics shows that it was restarted.", seen_at)
                 if before and shows_work(before, sample):
-                    pulse.engine_worked_at = sample.at
+                    liveness.engine_worked_at = sample.at
                 # An idle server would otherwise fill the journal with copies.
                 if not before or sample.waiting or astuple(sample)[1:] != astuple(before)[1:]:
                     recorder.record(sample)

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from chaos.errors import UsageError
-from chaos.faults import FAULTS, MissedError, Reach
+from chaos.faults import FAULTS, FaultContext, MissedError
 from chaos.scenario import Duration, FaultChoice
 from chaos.target.processes import is_alive
 from chaos.target.server import Server
@@ -17,7 +17,7 @@ def fault(name, **fields):
 
 
 def reach(pid):
-    return Reach(Server(pid), None, None, Random(1))
+    return FaultContext(Server(pid), None, None, Random(1))
 
 
 @pytest.mark.parametrize("act", ["fin", "rst"])

@@ -10,7 +10,7 @@ from random import Random
 
 import httpx
 
-from chaos.faults import FAULTS, Reach
+from chaos.faults import FAULTS, FaultContext
 from chaos.scenario import FaultChoice
 from chaos.target.api import ServerApi
 from chaos.target.probe import Probe, probe_environment
@@ -52,7 +52,7 @@ class Toy:
         return self.get("/state").json()
 
     def reach(self, api=None, record=lambda _: None):
-        return Reach(Server(), api, None, Random(1), (self.probe,), record)
+        return FaultContext(Server(), api, None, Random(1), (self.probe,), record)
 
     @asynccontextmanager
     async def struck_by(self, striker):

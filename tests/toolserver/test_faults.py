@@ -4,7 +4,7 @@ from random import Random
 import anyio
 import pytest
 
-from chaos.faults import FAULTS, MissedError, Reach, tool_faults
+from chaos.faults import FAULTS, FaultContext, MissedError, tool_faults
 from chaos.scenario import FaultChoice
 from chaos.target.guardian import Guardian
 from chaos.toolserver.conversation import FAILURE
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.anyio
 
 
 def reach_of(*companions):
-    return Reach(None, None, None, Random(0), companions=companions)
+    return FaultContext(None, None, None, Random(0), companions=companions)
 
 
 @asynccontextmanager

@@ -5,10 +5,10 @@ from chaos import clock, events
 from chaos.scenario import Duration, Timeouts
 from chaos.target.api import Reply
 from chaos.watch import liveness
-from chaos.watch.liveness import Liveness, sign_in
+from chaos.watch.liveness import LivenessMonitor, sign_in
+from chaos.watch.liveness_state import LivenessState
 from chaos.watch.log import LogWatcher
 from chaos.watch.metrics import parse_metrics
-from chaos.watch.pulse import Pulse
 from chaos.watch.recorder import Recorder, until
 
 METRICS = b"""\
@@ -63,8 +63,8 @@ def serving():
 class SheddingServer:
     """Refuses every request, whether or not its engine works."""
 
-    def __init__(self, status, pulse, is_working):
-        self.status, self.pulse, self.is_working = status, pulse, is_working
+    def __init__(self, status, state, is_working):
+        self.status, self.state, self.is_working = status, state, is_working
         self.refusals = 0
 
     async def get(self, path, timeout):
@@ -73,8 +73,8 @@ class SheddingServer:
     async def one_token(self, timeout):
         self.refusals += 1
         if self.is_working:
-            self.pulse.engine_worked_at = clock.now()
-        self.pulse.wanted_after = clock.now() + 60
+            self.state.engine_worked_at = clock.now()
+        self.state.wanted_after = clock.now() + 60
         return Reply(self.status, b'{"error": {"type": "Busy", "message": "queue is full"}}')
 
 
@@ -83,11 +83,11 @@ class SheddingServer:
 )
 def test_a_full_queue_that_does_not_move_is_a_hang(monkeypatch, status, is_working, signs):
     monkeypatch.setattr(liveness, "_TICK", 0.001)
-    (recorder, recorded), pulse = serving(), Pulse()
+    (recorder, recorded), state = serving(), LivenessState()
     recorder.sight("metrics", True)
     recorder.record(events.ServerSample(3, running=2, waiting=1))
-    api = SheddingServer(status, pulse, is_working)
-    watcher = Liveness(api, recorder, pulse, Timeouts(stall=Duration(0.02)), print)
+    api = SheddingServer(status, state, is_working)
+    watcher = LivenessMonitor(api, recorder, state, Timeouts(stall=Duration(0.02)), print)
 
     async def watch():
         async with anyio.create_task_group() as group:

@@ -38,7 +38,7 @@ class _Trail:
     is_generating = False
 
 
-class QuietProof:
+class IdleProbe:
     def __init__(
         self,
         api: ServerApi,

@@ -14,7 +14,7 @@ Handle = TypeVar("Handle")
 
 
 @dataclass(frozen=True)
-class Reach:
+class FaultContext:
     server: Server
     api: ServerApi
     # Entrust it with the undoing of anything that would outlast us.

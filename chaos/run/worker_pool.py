@@ -22,7 +22,7 @@ class _Member:
     cpu_seconds: float = 0.0
 
 
-class Roster:
+class WorkerPool:
     def __init__(self) -> None:
         # By worker; the local runner is None.
         self._members: dict[int | None, _Member] = {}

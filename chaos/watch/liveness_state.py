@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass
-class Pulse:
+class LivenessState:
     # When a request of ours last got a token.
     token_at: float = 0.0
     # When /metrics last showed that the engine did work, for anyone.

@@ -7,26 +7,26 @@ import pytest
 from chaos.config.shape import Level
 from chaos.run.load_channel import LoadChannel
 from chaos.run.load_link import LoadLink
-from chaos.run.roster import Roster, apportion
-from chaos.watch.pulse import Pulse
+from chaos.run.worker_pool import WorkerPool, apportion
+from chaos.watch.liveness_state import LivenessState
 from chaos.watch.recorder import Recorder
 from chaos.wire import Batch, Crashed, Pace, Roll, load_inbox
 from tests.checks.story import attempt
 
 
-def roster_of(**users):
-    roster = Roster()
+def pool_of(**users):
+    pool = WorkerPool()
     for number, count in enumerate(users.values()):
-        roster.take(Batch(0, users=count, open={"chat": count}, worker=number), 0)
-    return roster
+        pool.take(Batch(0, users=count, open={"chat": count}, worker=number), 0)
+    return pool
 
 
 def test_each_workers_times_are_put_on_our_clock_however_late_its_batch():
-    roster = Roster()
+    pool = WorkerPool()
     for worker, skew in ((0, -5000), (1, 86400)):
-        roster.take(Batch(100 + skew, worker=worker), 100.001)
+        pool.take(Batch(100 + skew, worker=worker), 100.001)
         late = Batch(110 + skew, [attempt(109 + skew)], last_progress=108 + skew, worker=worker)
-        roster.take(late, 130)
+        pool.take(late, 130)
         assert late.attempts[0].ended == pytest.approx(109, abs=0.01)
         assert late.last_progress == pytest.approx(108, abs=0.01)
 
@@ -42,27 +42,27 @@ def test_shares_add_up():
 
 
 def test_a_missing_workers_share_goes_to_the_others():
-    roster = roster_of(a=6, b=2, c=2)
-    assert roster.shares(Pace(1, 5, 10.0)) == {0: (3, 6), 1: (1, 2), 2: (1, 2)}
-    assert not roster.call(Roll({0: "a", 1: "b"}, {2: "c"}, 10))
-    assert roster.shares(Pace(1, 4, 8.0)) == {0: (3, 6), 1: (1, 2), 2: (0, None)}
-    assert roster.shares(Pace(2, None)) == {0: (None, None), 1: (None, None), 2: (0, None)}
+    pool = pool_of(a=6, b=2, c=2)
+    assert pool.shares(Pace(1, 5, 10.0)) == {0: (3, 6), 1: (1, 2), 2: (1, 2)}
+    assert not pool.call(Roll({0: "a", 1: "b"}, {2: "c"}, 10))
+    assert pool.shares(Pace(1, 4, 8.0)) == {0: (3, 6), 1: (1, 2), 2: (0, None)}
+    assert pool.shares(Pace(2, None)) == {0: (None, None), 1: (None, None), 2: (0, None)}
 
 
 def test_the_requests_of_a_worker_that_is_gone_are_written_off_once():
-    roster = roster_of(a=6, b=2)
-    assert roster.call(Roll({0: "a"}, {}, 8)) == {"chat": 2}
-    assert not roster.call(Roll({0: "a"}, {}, 8))
-    assert roster.write_off() == {"chat": 6}
+    pool = pool_of(a=6, b=2)
+    assert pool.call(Roll({0: "a"}, {}, 8)) == {"chat": 2}
+    assert not pool.call(Roll({0: "a"}, {}, 8))
+    assert pool.write_off() == {"chat": 6}
 
 
 def test_a_silent_worker_loses_its_share_of_the_load():
-    roster = roster_of(a=3, b=1)
-    roster.call(Roll({0: "a", 1: "b"}, {}, 4))
+    pool = pool_of(a=3, b=1)
+    pool.call(Roll({0: "a", 1: "b"}, {}, 4))
     for is_loading in [True] * 9 + [False] * 5:
-        roster.take(Batch(0, users=3, worker=0, cpu_seconds=0.5), 0)
-        roster.tick(1, is_loading)
-    effort = roster.take_effort()
+        pool.take(Batch(0, users=3, worker=0, cpu_seconds=0.5), 0)
+        pool.tick(1, is_loading)
+    effort = pool.take_effort()
     assert (effort.lost_seconds, effort.busiest, effort.cpu_seconds) == (8 / 4, 0.5, 7)
 
 
@@ -76,8 +76,8 @@ def test_replicas_together_ask_no_worker_for_more_users_than_it_has():
         with ours, theirs:
             channel = LoadChannel(ours, lambda event: None)
             for replica in range(replicas):
-                link = LoadLink(channel, Recorder(replica=replica), Pulse())
-                link.roster = roster_of(**{str(number): size for number, size in sizes.items()})
+                link = LoadLink(channel, Recorder(replica=replica), LivenessState())
+                link.pool = pool_of(**{str(number): size for number, size in sizes.items()})
                 link.set_pace(Level(users, None).share(replica, replicas).users)
             asked = Counter()
             for pace in load_inbox().feed(theirs.recv(1 << 16)):
