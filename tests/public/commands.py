@@ -41,5 +41,6 @@ def help_of(command):
 
 
 def options_of(command):
-    rows = re.findall(r"^  (-\S.*?)(?:  |$)", help_of(command), re.MULTILINE)
+    listing = help_of(command).rpartition("\nOptions:\n")[2]
+    rows = re.findall(r"^  (-\S.*?)(?:  |$)", listing, re.MULTILINE)
     return set(re.findall(r"--[a-z][\w-]*", " ".join(rows))) - {"--help"}
