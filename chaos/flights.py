@@ -42,6 +42,7 @@ class Flight(Struct, omit_defaults=True):
     invites_refusal: bool = False
     is_invalid: bool = False
     edge: str = ""
+    has_unknown_reply: bool = False
     # The X-Request-Id that it carried, of which vLLM makes its own id.
     request_id: str = ""
     # What became of it, and for one that went wrong, the evidence and the start of the response.

@@ -9,6 +9,7 @@ from chaos.flights import Act, Flight, Phase
 from chaos.histogram import Histogram
 from chaos.options import Options
 from chaos.protocol import ServerError, Traits, Violation
+from chaos.request_fields import RequestField
 from chaos.scenario import Timeouts, WorkloadChoice, from_plain, to_plain
 
 # A process of ours that stands still for longer than this has paused.
@@ -61,6 +62,12 @@ class Profile(Struct, frozen=True):
     traits: Traits = field(default_factory=Traits)
     # The token ids below this are known to exist.
     token_ids: int = 4000
+    # These are found only for a workload that surveys inputs, and are empty or 0 where unknown.
+    request_fields: dict[str, list[RequestField]] = {}
+    vocabulary: int = 0
+    block_size: int = 0
+    # What the chat template adds to one message.
+    template_tokens: int = 0
 
 
 Flaw = Literal["empty", "degenerate", "one-token", "identical", "looping", "disobeyed"]
@@ -107,6 +114,12 @@ class Attempt(Struct, omit_defaults=True):
     blind_for: float = 0.0
     # The start of the request, kept only when something went wrong.
     sent: str = ""
+
+    @property
+    def has_verdict(self) -> bool:
+        """The server dealt with what was asked: it answered, or refused it as invalid."""
+        code = self.error.code if self.error else self.status
+        return self.end == "complete" and code is not None and code < 500 and code != 429
 
     @property
     def is_stale(self) -> bool:
@@ -267,6 +280,11 @@ class Pace(Message):
     users: int | None
     rate: float | None = None
     abandon_in_flight: bool = False
+    # This worker's place among those that send, by which they share out a list of inputs.
+    rank: int = 0
+    workers: int = 1
+    # The edges that are known to take the server down.
+    fatal_edges: tuple[str, ...] = ()
 
 
 class Notice(Message):

@@ -68,6 +68,7 @@ class History:
         self.last_fault = self.next_place = 0
         # The first bundle of each signature.
         self.bundles: dict[str, str] = {}
+        self.fatal_edges: tuple[str, ...] = ()
         self.last_tally: events.Tally | None = None
         self.first_token, self.inter_token = Histogram(), Histogram()
 
@@ -187,6 +188,8 @@ class History:
                 self._add_escapes(event)
             case events.BundleSaved():
                 self.bundles.setdefault(event.signature, event.path)
+            case events.FatalInput():
+                self.fatal_edges += (event.edge,)
             case events.FaultFired():
                 self.fault_windows.append(FaultWindow(event))
                 self.last_fault = event.number

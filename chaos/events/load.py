@@ -90,6 +90,14 @@ class Tally(Event):
     rate: float | None = None
 
 
+class FatalInput(Event):
+    """An edge that was in flight when the server was lost took it down again, as the only edge."""
+
+    workload: str
+    edge: str
+    path: str
+
+
 class WorkersAwaited(Event):
     workers: int
     address: str

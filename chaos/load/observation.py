@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from chaos.load.exchange import Exchange
 from chaos.protocol import Answer
+from chaos.protocol.violations import is_wrong_in_any_reply
 from chaos.text import printable, shorten
 from chaos.wire import Attempt
 from chaos.workloads import Request, Workload
@@ -31,6 +32,8 @@ def observe(
     if is_whole:
         reader.finish()
     error, violations = response.error, list(reader.violations)
+    if request.has_unknown_reply:
+        violations = list(filter(is_wrong_in_any_reply, violations))
     arrived = reader.answer()
     violations[:0] = contamination(arrived, encoded)
     # A wrong count or logprob leaves the answer readable, and must not hide what else is wrong.

@@ -54,6 +54,7 @@ def _run_session(traffic: Traffic, turns: list[Flight], is_due: Callable[[Flight
             body = json.loads(flight.body)
             request = Request(flight.path, body, flight.headers, flight.invites_refusal)
             request = replace(request, is_invalid=flight.is_invalid, edge=flight.edge)
+            request = replace(request, has_unknown_reply=flight.has_unknown_reply)
             request = _with_check(workload, request, earlier)
             if request.verify is None:
                 request = _with_original_check(workload, flight, request, earlier)

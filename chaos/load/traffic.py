@@ -23,12 +23,12 @@ from chaos.load.gate import Gate
 from chaos.load.lag import LagMeter
 from chaos.load.observation import observe
 from chaos.load.response import Response
-from chaos.load.resting import RestingEdges
 from chaos.load.table import show_in_table
 from chaos.protocol import Answer, open_reader
 from chaos.wire import Attempt, Batch, Order, Pace, Plan
 from chaos.workloads import Request, Workload
 from chaos.workloads.answer_flaws import AnswerMarker
+from chaos.workloads.base import Place
 from chaos.workloads.mix import Mix
 
 # Keeps users from spinning on a server that fails or refuses at once.
@@ -69,7 +69,6 @@ class Traffic:
         self._attempts: list[Attempt] = []
         self._first_token, self._inter_token = Histogram(), Histogram()
         self._last_progress = 0.0
-        self._resting = RestingEdges()
         self._marker = AnswerMarker()
 
     def new_connection(self) -> Connection:
@@ -85,6 +84,8 @@ class Traffic:
         self._route.add_headers(headers)
 
     def set_pace(self, pace: Pace) -> None:
+        if pace.users != 0:
+            self._mix.set_place(Place(self._plan.seed, pace.rank, pace.workers, pace.fatal_edges))
         self.gate.set_pace(pace)
         if pace.abandon_in_flight:
             self._abandon_all("")
@@ -118,8 +119,10 @@ class Traffic:
             except StopIteration:
                 return
             if self.gate.is_shut:
+                if request.edge:
+                    workload.put_back(request)
                 return
-            if request.edge in self._resting:
+            if request.edge and workload.is_set_aside(request.edge):
                 answer = None
                 continue
             plan = self._plan
@@ -128,9 +131,6 @@ class Traffic:
             faults = [request.drop] if request.drop else plan.socket_faults
             strike = sabotage.choose(faults, body, Random(name))
             answer = self.send(connection, workload, request, name, body, strike)
-            # The server may be going down, and the session's other edges are not to blame.
-            if request.edge in self._resting:
-                return
 
     def note_own_failure(self, name: str, seconds: float, error: str) -> None:
         """Of a request that the locustfile sent. None is judged while the load is held."""
@@ -182,7 +182,7 @@ class Traffic:
         flight = Flight(name, workload.name, request.path, text, exchange.started)
         flight.headers, flight.request_id = dict(request.headers), headers.get(_ID_HEADER, "")
         flight.invites_refusal, flight.is_invalid = request.invites_refusal, request.is_invalid
-        flight.edge = request.edge
+        flight.edge, flight.has_unknown_reply = request.edge, request.has_unknown_reply
         self.flights.begin(exchange, flight)
         self._in_flight[exchange] = gevent.getcurrent()
         self._open[workload.name] += 1
@@ -198,9 +198,12 @@ class Traffic:
                 said, word = answer or exchange.response.reader.answer(), request.word_to_repeat
                 attempt.answer = self._marker.mark(workload, attempt, body, said, word)
             self._record(attempt, exchange, streamed=bool(body.get("stream")))
+            if request.edge and not attempt.has_verdict:
+                workload.put_back(request)
         if crashes:
             raise crashes[0]
-        if answer is None and attempt.end != "dropped" and not request.invites_refusal:
+        is_refusal = request.invites_refusal and attempt.has_verdict
+        if answer is None and attempt.end != "dropped" and not is_refusal:
             gevent.sleep(_PAUSE_AFTER_FAILURE)
         return answer
 
@@ -228,8 +231,6 @@ class Traffic:
             self._inter_token.add_all(gaps)
         symptoms = symptoms_of(attempt)
         symptom = worst_of(symptoms)
-        if attempt.edge and symptom.outcome == "failed":
-            self._resting.add(attempt.edge)
         self.flights.end(exchange, attempt, symptoms)
         show_in_table(self._environment, attempt, symptom, exchange.response.received, first_token)
 

@@ -24,6 +24,11 @@ CHECKS = {
 EVIDENCE_BYTES = 1024
 
 
+def is_wrong_in_any_reply(violation: Violation) -> bool:
+    """Whatever shape the request asked for."""
+    return violation.check == "size-limit" or violation.detail in ("invalid-json", "invalid-utf8")
+
+
 def clip(text: str, size: int) -> str:
     """At most `size` bytes of `text`, and no lone surrogates, which encoders refuse."""
     return text[:size].encode(errors="backslashreplace")[:size].decode(errors="ignore")

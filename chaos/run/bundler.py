@@ -31,7 +31,7 @@ _OF_AN_OUTAGE = ("engine-death", "aftermath")
 # These are about a whole run, or about us, so no moment would bring them back.
 _TIMELESS = re.compile(
     r"(answers|gate|leak|drift|slowdown|recovery|tester|overload|regression):"
-    r"|slow-start|.*:more-\w+$|restarted-in-gap|unreachable"
+    r"|fatal-input:|slow-start|.*:more-\w+$|restarted-in-gap|unreachable"
 )
 
 

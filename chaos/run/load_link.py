@@ -86,7 +86,7 @@ class LoadLink:
         """The reply of every worker that gives one in time. The question gets its number here."""
         number = question.number = next(self._question_numbers)
         replies = self._replies[number] = {}
-        asked = set(self.pool.present)
+        asked = {one for one in self.pool.present if question.worker in (None, one)}
         try:
             self.send(question)
             await until(lambda: self._has_heard_all(asked, replies.keys()), limit)
@@ -158,8 +158,13 @@ class LoadLink:
         channel, replica = self.channel, self._recorder.replica
         told, channel.told[replica] = channel.told.get(replica, {}), {}
         shares = self.pool.shares(self.pace, channel.users_before(replica))
+        senders = [worker for worker, (users, _) in shares.items() if users != 0]
+        fatal_edges = self._recorder.history.fatal_edges
         for worker, (users, rate) in shares.items():
             pace = replace(self.pace, users=users, rate=rate, worker=worker, replica=replica)
+            if users != 0:
+                pace.rank, pace.workers = senders.index(worker), len(senders)
+                pace.fatal_edges = fatal_edges
             channel.told[replica][worker] = pace
             if pace != told.get(worker):
                 self.send(pace)

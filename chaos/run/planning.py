@@ -10,6 +10,7 @@ from chaos.protocol import Traits
 from chaos.run.selection import Selection, missing_consent, select
 from chaos.target.address import is_local, option_values
 from chaos.target.fit import Fit, find_fit
+from chaos.target.survey import survey_inputs
 from chaos.watch.metrics import sample_metrics
 from chaos.wire import Plan, Profile
 from chaos.workloads import WORKLOADS
@@ -31,9 +32,12 @@ async def make_plan(
         fit.lacks.pop("strict-auto", None)
     selection = select(settings, fit, reach, no_consent)
     _skip_parts(selection, fit)
+    profile = _profile(settings, api.model, fit)
+    if any(WORKLOADS[choice.name].surveys_inputs for choice in selection.workloads):
+        profile = await survey_inputs(api, profile, scenario.timeouts.first_token_limit)
     plan = Plan(
         endpoint=replace(settings.endpoint, headers=api.headers),
-        profile=_profile(settings, api.model, fit),
+        profile=profile,
         seed=scenario.seed or 0,
         users=peak_users(scenario),
         timeouts=scenario.timeouts,

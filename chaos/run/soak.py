@@ -15,6 +15,7 @@ from chaos.errors import UsageError
 from chaos.events import Ending, Event, Listening, LoadStarted, ServerSample, TesterError
 from chaos.faults import FaultContext
 from chaos.run import preflight
+from chaos.run.fatal_inputs import FatalInputFinder
 from chaos.run.injector import Injector
 from chaos.run.load_link import LoadLink
 from chaos.run.planning import make_plan
@@ -67,6 +68,7 @@ class Soak:
         self.outlook: list[str] = []
         self.profile: Profile | None = None
         self._quiet: IdleProbe | None = None
+        self._finder: FatalInputFinder | None = None
         self._drops_requests = False
         scenario = self._scenario = settings.scenario
         self.api = ServerApi(
@@ -182,6 +184,7 @@ class Soak:
         await self._quiet.take_baseline()
         self._require_same_build(version)
         self.profile = plan.profile
+        self._finder = FatalInputFinder(plan, self.api, self._link, self._recorder, self._liveness)
         for skipped in selection.skipped:
             self._recorder.record(skipped)
         self.is_ready = True
@@ -236,7 +239,11 @@ class Soak:
             group.start_soon(injector.serve_buttons, asked, selection.on_demand)
             was_idle = False
             while injector.is_about_to_fire or not self._is_over():
-                if self._history.is_serving:
+                if self._finder and self._finder.has_work:
+                    with run_clock.paused():
+                        async with injector.holding_fire():
+                            await self._finder.examine()
+                elif self._history.is_serving:
                     level = level_at(scenario, run_clock.elapsed)
                     if leave_to_locust:
                         level = level._replace(users=self._link.pool.users or level.users)

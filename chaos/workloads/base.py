@@ -35,8 +35,19 @@ class Request:
     is_invalid: bool = False
     # What is wrong with it, as FIELD=VALUE. Its finding is named after the field.
     edge: str = ""
+    # It has a field that may change the reply in any way, so that only valid JSON is owed.
+    has_unknown_reply: bool = False
     # The prompt orders the model to repeat this word.
     word_to_repeat: str = ""
+
+
+class Place(NamedTuple):
+    """Where in a run a workload's instance stands. Each worker has its own instance."""
+
+    seed: int = 0
+    rank: int = 0
+    workers: int = 1
+    fatal_edges: tuple[str, ...] = ()
 
 
 class Turn(NamedTuple):
@@ -65,6 +76,9 @@ class Workload:
     compiles_grammars: bool = False
     # Its prompts all call for different answers of many words, so a sound model gives such.
     asks_for_prose: ClassVar[bool] = False
+    # It wants the server's request fields and its vocabulary and block sizes in the profile.
+    surveys_inputs: ClassVar[bool] = False
+    place = Place()
 
     class Options(Section, frozen=True):
         pass
@@ -87,6 +101,13 @@ class Workload:
     def check_for(self, request: Request, earlier: list[Turn]) -> Verify | None:
         """The `verify` of a replayed request, from its body alone, so that it can be shrunk."""
         return None
+
+    def put_back(self, request: Request) -> None:
+        """The server neither answered nor refused this edge, so it is still untested."""
+
+    def is_set_aside(self, edge: str) -> bool:
+        """Whether the edge is known, or bound, to take the server down."""
+        return edge in self.place.fatal_edges
 
     def did_its_job(self, answer: Answer) -> bool:
         """Whether this answer shows the feature that the workload is there to exercise."""

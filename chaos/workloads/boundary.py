@@ -1,145 +1,153 @@
-import json
+from collections import deque
+from collections.abc import Mapping
+from functools import cached_property
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
-from chaos.text import shorten
-from chaos.workloads import edges, fields, prompts, toolbox
-from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES, Request, Session, Workload
-from chaos.workloads.constraints import Constraint
-from chaos.workloads.edges import FLAGS, FLOATS, ID_LISTS, INTEGERS, TEXT_LISTS, TEXTS
-from chaos.workloads.fields import Json
+from chaos.wire import Profile
+from chaos.workloads import fields, prompts
+from chaos.workloads.all_edges import all_edges
+from chaos.workloads.base import RESPONSES, Request, Session, Turn, Verify, Workload
+from chaos.workloads.edge_order import Walk
+from chaos.workloads.edges import ANSWER_TOKENS, Edge, merged
+from chaos.workloads.known_fields import KNOWN_NAMES
 from chaos.workloads.markers import new_marker
 
-# -1 asks for the whole vocabulary at every position.
-_LOGPROB_COUNTS = [count for count in INTEGERS if count != -1] + [21]
-_EVERYWHERE: dict[str, list[Any]] = {
-    **dict.fromkeys(("temperature", "top_p", "repetition_penalty"), FLOATS),
-    **dict.fromkeys(("presence_penalty", "frequency_penalty"), FLOATS),
-    **dict.fromkeys(("top_k", "seed", "priority"), INTEGERS),
-    **dict.fromkeys(("model", "user", "cache_salt", "request_id"), TEXTS),
-    "stop": TEXTS + TEXT_LISTS,
-    "logit_bias": edges.BIASES,
-}
-_CHOICES: dict[str, list[Any]] = {
-    **_EVERYWHERE,
-    **dict.fromkeys(("max_tokens", "min_tokens", "truncate_prompt_tokens"), INTEGERS),
-    **dict.fromkeys(("stop_token_ids", "allowed_token_ids"), ID_LISTS),
-    **dict.fromkeys(("echo", "ignore_eos", "add_special_tokens", "skip_special_tokens"), FLAGS),
-    "min_p": FLOATS,
-    "n": edges.SMALL_COUNTS,
-    "prompt_logprobs": _LOGPROB_COUNTS,
-    "bad_words": TEXT_LISTS,
-    "stream_options": [{"include_usage": None}, {"continuous_usage_stats": True}],
-    "response_format": [{"type": kind} for kind in ("", "text", "json_schema", "structural_tag")],
-}
-FIELDS: dict[str, dict[str, list[Any]]] = {
-    CHAT: {
-        **_CHOICES,
-        **dict.fromkeys(("continue_final_message", "add_generation_prompt"), FLAGS),
-        "messages": edges.MESSAGES,
-        "max_completion_tokens": INTEGERS,
-        "top_logprobs": _LOGPROB_COUNTS,
-        "tool_choice": ["required", "auto", {"type": "function", "function": {"name": "absent"}}],
-        "reasoning_effort": TEXTS[:3],
-    },
-    COMPLETIONS: {
-        **_CHOICES,
-        "prompt": TEXTS + TEXT_LISTS + ID_LISTS + [[[5], []], [5, "a"]],
-        "logprobs": _LOGPROB_COUNTS,
-        "suffix": TEXTS[:3],
-    },
-    RESPONSES: {
-        **_EVERYWHERE,
-        **dict.fromkeys(("instructions", "previous_response_id"), TEXTS),
-        **dict.fromkeys(("max_output_tokens", "max_tool_calls"), INTEGERS),
-        "input": TEXTS + edges.MESSAGES,
-        "top_logprobs": _LOGPROB_COUNTS,
-        "tool_choice": ["required", {"type": "function", "name": "absent"}],
-    },
-}
-_LONGEST_PROMPT = 300_000
+# Most edges take a server no time to refuse.
 _EDGES_A_SESSION = 12
-_LONGEST_VALUE = 120
-
-
-class Edge(NamedTuple):
-    name: str
-    value: object
-    # The fields that put it into a request.
-    added: Json
+_ORDINARY_SHARE, _ORDINARY_TOKENS = 0.3, 32
+_MAX_PUT_BACK = 1024
+# After this many fatal edges of one field, its value no longer seems to matter.
+_FATAL_EDGES_A_FIELD = 3
 
 
 class Boundary(Workload):
     name = "boundary"
-    compiles_grammars = True
-    summary = "Empty, extreme and invalid values. Each must get a 4xx or a valid answer."
+    summary = (
+        "Every field with empty, extreme and invalid values. Each must get a 4xx or an answer."
+    )
     uses = ("responses",)
     adapts_to = ("structured-fields", "guided-fields")
     disruptive = True
+    compiles_grammars = True
+    surveys_inputs = True
+
+    def __init__(self, profile: Profile, options: Mapping[str, Any]) -> None:
+        super().__init__(profile, options)
+        # By name and API, whether it was answered the last time.
+        self._works: dict[tuple[str, str], bool] = {}
 
     def session(self, rng: Random) -> Session:
-        # There are over a thousand edges, and most take a server no time to refuse.
-        for _ in range(_EDGES_A_SESSION):
-            yield from self._one_edge(rng)
-
-    def _one_edge(self, rng: Random) -> Session:
-        path = fields.text_api(rng, self.profile)
-        # The answer is short, in case an extreme limit on its length is accepted.
-        text = prompts.repeat_order(rng, new_marker(rng))
-        body = fields.asking(path, text) | {"max_tokens": 8} | fields.delivery(rng, 0.5)
-        kinds = (self._field, self._constraint, self._tool, self._full_context)
-        (kind,) = rng.choices(kinds, (70, 20, 8 * (path == CHAT), 1))
-        if kind == self._full_context and path == CHAT:
-            yield from self._full_chat(rng, body)
+        if rng.random() < _ORDINARY_SHARE:
+            # It shares its steps with the other users' edges.
+            if (yield self._ordinary(rng)):
+                self._turns.note_answer()
             return
-        if kind == self._field and "responses" in self.profile.features and rng.random() < 0.2:
-            path, body = RESPONSES, {"input": text, "max_output_tokens": 8, "store": False}
-            body["stream"] = rng.random() < 0.5
-        yield _request(path, body, kind(rng, path))
+        for _ in range(_EDGES_A_SESSION):
+            edge = self._turns.next(self.place.rank, self.place.workers)
+            # A pair tells something new only if each of its options works by itself.
+            options = [self._on_api(name, edge.path) for name in edge.parts]
+            for option in options:
+                if (option.name, option.path) not in self._works:
+                    yield from self._send(rng, option)
+            if all(self._works[option.name, option.path] for option in options):
+                yield from self._send(rng, edge)
 
-    def _field(self, rng: Random, path: str) -> Edge:
-        name, values = rng.choice(list(FIELDS[path].items()))
-        wrong = [v for v in edges.WRONG_TYPES if not (v == -1 and "logprobs" in name)]
-        value = rng.choice(wrong if rng.random() < 0.15 else values)
-        added = {name: value}
-        if name == "top_logprobs" and path == CHAT:
-            added["logprobs"] = rng.random() < 0.8
-        elif name == "top_logprobs":
-            added["include"] = ["message.output_text.logprobs"]
-        return Edge(name, value, added)
+    def put_back(self, request: Request) -> None:
+        by_api = self._edges.get(request.edge, [])
+        for edge in (edge for edge in by_api if edge.path == request.path):
+            self._turns.put_back(edge)
 
-    def _constraint(self, rng: Random, _: str) -> Edge:
-        kind = rng.choice([*edges.CONSTRAINTS, "json-schema"])
-        value = rng.choice(edges.CONSTRAINTS.get(kind, edges.SCHEMAS))
-        return Edge(kind, value, Constraint(kind, value).fields(self.profile))
+    def is_set_aside(self, edge: str) -> bool:
+        fatal = self.place.fatal_edges
+        if not fatal or edge in fatal or edge not in self._edges:
+            return edge in fatal
+        own = self._edges[edge][0]
+        known = [self._edges[name][0] for name in fatal if name in self._edges]
+        return _is_bound_to_kill(own, known) or any(map(self.is_set_aside, own.parts))
 
-    def _tool(self, rng: Random, _: str) -> Edge:
-        function = rng.choice(edges.FUNCTIONS)
-        mode = rng.choice(("auto", "required", "named") if "name" in function else ("auto",))
-        offer = toolbox.for_chat([{"name": None} | function], mode)
-        offer["tools"] *= rng.choice((1, 1, 1, 0, 2))
-        return Edge("tools", function if offer["tools"] else [], offer)
+    def check_for(self, request: Request, earlier: list[Turn]) -> Verify | None:
+        """There is none. Without this, a replay would look for one by running a session."""
+        return None
 
-    def _full_context(self, rng: Random, _: str) -> Edge:
-        length = self._near_the_limit(rng)
-        return Edge(
-            "prompt-length", length, {"prompt": fields.token_ids(rng, self.profile, length)}
+    @cached_property
+    def _edges(self) -> dict[str, list[Edge]]:
+        return all_edges(self.profile)
+
+    @cached_property
+    def _turns(self) -> "_Turns":
+        return _Turns(Walk(self._edges, self.place.seed))
+
+    def _on_api(self, name: str, path: str) -> Edge:
+        return next(edge for edge in self._edges[name] if edge.path == path)
+
+    def _send(self, rng: Random, edge: Edge) -> Session:
+        answer = yield self._request(rng, edge)
+        self._works[edge.name, edge.path] = answer is not None
+        if answer:
+            self._turns.note_answer()
+
+    def _ordinary(self, rng: Random) -> Request:
+        profile = self.profile
+        path = fields.text_api(rng, profile)
+        body = fields.asking(path, prompts.prompt(rng, profile)) | prompts.streamed()
+        body["max_tokens"] = min(_ORDINARY_TOKENS, max(1, profile.context_length // 4))
+        body["temperature"] = rng.choice((0, 1))
+        return Request(path, body | fields.logprobs(rng, profile, path, share=0.5))
+
+    def _request(self, rng: Random, edge: Edge) -> Request:
+        text = prompts.repeat_order(rng, new_marker(rng))
+        if edge.path == RESPONSES:
+            plain = {"input": text, "max_output_tokens": ANSWER_TOKENS, "store": False}
+            plain["stream"] = rng.random() < 0.5
+        else:
+            plain = fields.asking(edge.path, text) | {"max_tokens": ANSWER_TOKENS}
+            plain |= fields.delivery(rng, 0.5)
+        # A greedy request would never reach most of the sampler.
+        body = merged(plain | {"temperature": 1}, edge.make())
+        names = {name.partition(".")[0] for name in edge.field.split("+")} & body.keys()
+        return Request(
+            edge.path,
+            body,
+            invites_refusal=True,
+            is_invalid=True,
+            edge=edge.name,
+            has_unknown_reply=not names <= KNOWN_NAMES,
         )
 
-    def _full_chat(self, rng: Random, body: Json) -> Session:
-        """A prompt of one token first, whose usage tells what the chat template adds."""
-        short = yield Request(CHAT, body | fields.asking(CHAT, prompts.filler(rng, 1)))
-        if short and short.usage:
-            length = self._near_the_limit(rng)
-            filler = prompts.filler(rng, length - (short.usage.prompt_tokens - 1))
-            yield _request(CHAT, body, Edge("prompt-length", length, fields.asking(CHAT, filler)))
 
-    def _near_the_limit(self, rng: Random) -> int:
-        return min(self.profile.context_length, _LONGEST_PROMPT) + rng.choice(
-            (-9, -8, -7, -1, 0, 1)
-        )
+def _is_bound_to_kill(edge: Edge, fatal: list[Edge]) -> bool:
+    """One fatal edge may be a single unlucky value. More of them show a pattern."""
+    of_field = [other for other in fatal if other.field == edge.field]
+    sizes = [other.size for other in of_field if edge.series and other.series == edge.series]
+    return (
+        (len(sizes) > 1 and edge.size > min(sizes))
+        or len(of_field) >= _FATAL_EDGES_A_FIELD
+        or any(sum(part in other.parts for other in fatal) > 1 for part in edge.parts)
+    )
 
 
-def _request(path: str, body: Json, edge: Edge) -> Request:
-    name = f"{edge.name}={shorten(json.dumps(edge.value), _LONGEST_VALUE)}"
-    return Request(path, body | edge.added, invites_refusal=True, is_invalid=True, edge=name)
+class _Turns:
+    """Which edge is next: one that got no verdict has one more turn once the server answers."""
+
+    def __init__(self, walk: Walk) -> None:
+        self._walk = walk
+        self._waiting: deque[Edge] = deque(maxlen=_MAX_PUT_BACK)
+        self._due: deque[Edge] = deque(maxlen=_MAX_PUT_BACK)
+        self._repeated: deque[Edge] = deque(maxlen=_MAX_PUT_BACK)
+
+    def next(self, rank: int, workers: int) -> Edge:
+        if not self._due:
+            return self._walk.take(rank, workers)
+        self._repeated.append(self._due.popleft())
+        return self._repeated[-1]
+
+    def put_back(self, edge: Edge) -> None:
+        if edge in self._repeated:
+            self._repeated.remove(edge)
+        else:
+            self._waiting.append(edge)
+
+    def note_answer(self) -> None:
+        self._due += self._waiting
+        self._waiting.clear()

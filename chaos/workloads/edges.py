@@ -1,67 +1,77 @@
-"""Empty, extreme and invalid values, by the type of the field that takes them.
+"""An edge is one unusual input. These are the pieces that every kind of edge is made of."""
 
-Nothing here makes a server that accepts it allocate much: counts that multiply work stay small.
-"""
+import json
+from collections.abc import Callable, Iterable, Iterator
+from enum import Enum
+from typing import NamedTuple
 
-from math import inf, nan
-from typing import Any
+from chaos.text import shorten
+from chaos.wire import Profile
+from chaos.workloads.fields import Json
 
-from chaos.workloads.schemas import closed
-
-WRONG_TYPES: list[Any] = [None, "", "x", True, -1, 0.5, [], [None], [[]], {}, {"": None}]
-INTEGERS: list[Any] = [0, 1, -1, -2, 1.5, "1"]
-INTEGERS += [sign * 2**bits + off for bits in (31, 63, 70) for sign in (1, -1) for off in (-1, 0)]
-FLOATS: list[Any] = [0, -0.0, 1, 2, -2, 2.0001, 1e-9, 5e-324, 1e39, 1e308, -1e308, nan, inf, -inf]
-TEXTS: list[Any] = ["", " ", "\n", "\x00", "\ud800", "a\udfffb", "\ufffd", "\U0010ffff", "\u202e"]
-TEXTS += ["e" + "\u0301" * 60, "a" * 5000, "{{ 7 * 7 }}", "%s {0}", "<|endoftext|></s>"]
-FLAGS: list[Any] = [True, False]
-SMALL_COUNTS: list[Any] = [0, -1, 1, 17, 1.5, "2", -(2**63)]
-
-TEXT_LISTS: list[Any] = [[], ["a", "a"], list("abcdefghijklmnopq"), *([text] for text in TEXTS)]
-ID_LISTS: list[Any] = [[], [5, 5], list(range(300)), *([number] for number in INTEGERS)]
-BIASES: list[Any] = [{str(key): 1} for key in (*INTEGERS, "", "x")]
-BIASES += [{"5": value} for value in FLOATS]
+ANSWER_TOKENS = 4
+_LONGEST_VALUE = 120
 
 
-def _nested(depth: int) -> dict[str, Any]:
-    return closed(a=_nested(depth - 1)) if depth else {"type": "null"}
+class Stage(Enum):
+    """When in a round its edges come: they are spread evenly over this span."""
+
+    # Every field, and the lengths that would cross any limit of a buffer.
+    FIRST = (0.0, 1.0)
+    # The other sides of those lengths.
+    LENGTHS = (0.9, 2.2)
+    VALUES = (0.4, 5.0)
+    PAIRS = (0.6, 9.0)
+    REST = (1.5, 9.0)
 
 
-SCHEMAS: list[Any] = [
-    *({}, True, False, "", "{", "[]", closed(), _nested(20)),
-    *({"type": ""}, {"type": "nothing"}, {"type": []}, {"type": None}),
-    *({key: []} for key in ("enum", "anyOf", "allOf", "oneOf")),
-    *({"$ref": target} for target in ("", "#", "#/$defs/absent")),
-    *({"const": text} for text in TEXTS[:6]),
-    *({"type": "string", "pattern": pattern} for pattern in ("", "(", "(?=a)b")),
-    {"type": "string", "minLength": 5, "maxLength": 1},
-    {"type": "string", "maxLength": -1},
-    {"type": "integer", "minimum": 5, "maximum": 1},
-    {"type": "integer", "minimum": 2**70},
-    {"type": "number", "multipleOf": 0},
-    {"type": "array", "minItems": 3, "maxItems": 1},
-    {"type": "object", "required": ["absent"], "additionalProperties": False},
-]
-REGEXES: list[Any] = [*TEXTS[:8], "(", "[", "[z-a]", "a{2,1}", "*", "^$", "()", "|", r"(a)\1"]
-REGEXES += ["(?=a)b", r"[^\s\S]", "\\"]
-GRAMMARS: list[Any] = [*TEXTS[:6], "root ::=", 'root ::= ""', "root ::= root", "root ::= absent"]
-GRAMMARS += ['other ::= "a"', 'root ::= "a', 'root ::= root "a" | "b"', "start: "]
-CONSTRAINTS = {"json": SCHEMAS, "regex": REGEXES, "grammar": GRAMMARS, "choice": TEXT_LISTS}
+class Edge(NamedTuple):
+    field: str
+    # Its value, in words where that is long.
+    label: str
+    path: str
+    stage: Stage
+    # Makes the fields that put it into a request. Most are too large to keep.
+    make: Callable[[], Json]
+    # Edges of one field and series differ only in size.
+    series: str = ""
+    size: int = 0
+    # It is sent to every API that takes it in each round, and not to one after the other.
+    is_for_each_api: bool = False
+    # The names of the edges that a pair is made of.
+    parts: tuple[str, ...] = ()
 
-_HELLO = {"role": "user", "content": "Hi"}
-MESSAGES: list[Any] = [
-    [],
-    [_HELLO] * 40,
-    *([{"role": role, "content": "Hi"}] for role in ("", "system", "assistant", "tool", "\ud800")),
-    *([{"role": "user", "content": content}] for content in (*TEXTS, *WRONG_TYPES)),
-    *([{"role": "user", "content": [{"type": kind}]}] for kind in ("text", "image_url", "")),
-    *(
-        [_HELLO, {"role": "assistant", "tool_calls": [{"id": "a", "type": "function", **call}]}]
-        for call in (
-            {},
-            *({"function": {"name": "f", "arguments": text}} for text in ("", "{", "[]", "null")),
-        )
-    ),
-]
-FUNCTIONS: list[Any] = [{}, *({"name": text} for text in (*TEXTS[:6], 'a"b', "a" * 5000))]
-FUNCTIONS += [{"name": "f", "parameters": schema, "strict": True} for schema in SCHEMAS]
+    @property
+    def name(self) -> str:
+        return f"{self.field}={self.label}"
+
+
+def spelled(value: object) -> str:
+    return shorten(json.dumps(value), _LONGEST_VALUE)
+
+
+def sizes(profile: Profile, stated: Iterable[float], most: int) -> Iterator[tuple[int, bool]]:
+    """Both sides of every power of two and every limit, and whether each is among the first.
+
+    Just above a power of two is the first size that a buffer can't hold. A stated limit is the
+    largest size that gets past validation.
+    """
+    block = profile.block_size
+    marks = {2**power for power in range(19)} | {block, 2 * block}
+    limits = {profile.vocabulary, profile.context_length, profile.max_logprobs, *map(int, stated)}
+    first = {mark + 1 for mark in marks} | limits
+    for size in sorted({mark + step for mark in marks | limits for step in (-1, 0, 1)}):
+        if 0 < size <= most:
+            yield size, size in first
+
+
+def merged(*bodies: Json) -> Json:
+    """Later values win. A name with dots is a field inside an object."""
+    whole: Json = {}
+    for name, value in (item for body in bodies for item in body.items()):
+        outer, dot, inner = name.partition(".")
+        if dot:
+            held = whole.get(outer)
+            value = merged(held if isinstance(held, dict) else {}, {inner: value})
+        whole[outer] = value
+    return whole

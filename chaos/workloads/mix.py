@@ -6,7 +6,7 @@ from random import Random
 
 from chaos.scenario import WorkloadChoice
 from chaos.wire import Profile
-from chaos.workloads.base import WORKLOADS, Session, Workload
+from chaos.workloads.base import WORKLOADS, Place, Session, Workload
 
 
 class Mix:
@@ -14,6 +14,11 @@ class Mix:
         self.workloads = [WORKLOADS[choice.name](profile, choice.options) for choice in choices]
         self._cumulative_weights = list(accumulate(choice.weight for choice in choices))
         self._seed = seed
+        self.set_place(Place(seed))
+
+    def set_place(self, place: Place) -> None:
+        for workload in self.workloads:
+            workload.place = place
 
     def session(self, worker: int, index: int) -> tuple[Workload, Session]:
         """The same arguments and seed always give the same session."""

@@ -6,7 +6,7 @@ import pytest
 from chaos.protocol import Violation
 from chaos.scenario import WorkloadChoice
 from chaos.wire import SocketPlan
-from tests.load.peer import ENDING, HEAD, TOKEN, ask, plan_for, serving, symptoms
+from tests.load.peer import ENDING, HEAD, TOKEN, ask, chunk, plan_for, serving, symptoms
 from tests.mock.harness import in_thread
 
 SYMPTOMS = {
@@ -110,22 +110,17 @@ def test_the_table_stays_bounded(driver):
         assert set(range(9980, 10_000)) <= set(per_second)
 
 
-def test_an_edge_that_the_server_failed_on_rests_and_the_others_go_on(driver):
-    def reply(status):
-        return b"HTTP/1.1 %d No\r\ncontent-length: 2\r\n\r\n{}" % status
-
-    def fail_on_the_second(peer):
+def test_a_reply_to_an_unknown_field_need_only_be_json(driver):
+    def script(peer):
         line = peer.accept()
-        return [line.answer(reply(status))[1]["top_k"] for status in (400, 500, 400, 400)]
+        for data in (b"{}", b"{}", b"{"):
+            line.answer(HEAD + chunk(b"data: %b\n\n" % data) + chunk(b""))
 
-    edges = [
-        replace(ask(top_k=value), invites_refusal=True, is_invalid=True, edge=f"top_k={value}")
-        for value in (1, 2, 3)
-    ]
-    with serving(fail_on_the_second) as peer:
-        result = driver.run(plan_for(peer.url), edges, sessions=2)
-    assert peer.result == [1, 2, 1, 3]
-    assert symptoms(result) == ["invited", "invalid-input:top_k:server-error", "invited", "invited"]
+    unknown = replace(ask(terse=True), has_unknown_reply=True)
+    with serving(script) as peer:
+        result = driver.run(plan_for(peer.url), [ask(), unknown, unknown])
+    wrong = "chunk-shape:{}:completions".format
+    assert symptoms(result) == [wrong("wrong-shape"), "ok", wrong("invalid-json")]
 
 
 def knows_why(_):

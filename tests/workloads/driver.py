@@ -9,6 +9,7 @@ import anyio
 from msgspec.structs import replace
 
 from chaos.protocol import Traits, open_reader, parse_error
+from chaos.protocol.violations import is_wrong_in_any_reply
 from chaos.scenario import Timeouts
 from chaos.target.api import ServerApi
 from chaos.target.fit import choose_model, find_fit
@@ -88,7 +89,8 @@ def _send(client, profile, request, seen):
             seen.troubles[f"http:{code}:{error.message[:40]}"] = body
         return None
     answer = reader.answer()
-    found = contamination(answer, sent) + reader.violations
+    owed = is_wrong_in_any_reply if request.has_unknown_reply else None
+    found = contamination(answer, sent) + list(filter(owed, reader.violations))
     found = found or list(request.verify(answer) if request.verify else ())
     for violation in found[:1]:
         seen.troubles[f"{violation.check}:{violation.detail}"] = (body, violation.evidence)

@@ -9,7 +9,7 @@ import pytest
 
 from chaos.protocol import Answer, Choice, ToolCall, Usage
 from chaos.wire import Profile
-from chaos.workloads import WORKLOADS, Request, edges
+from chaos.workloads import WORKLOADS, Request
 from chaos.workloads.base import CHAT
 from chaos.workloads.comparison import differences
 from chaos.workloads.constraints import Constraint
@@ -46,7 +46,7 @@ def calling(arguments, name=None, id="a", reason="tool_calls"):
     return lambda known: Choice("", "", [ToolCall(id, name or known, arguments)], reason)
 
 
-@pytest.mark.parametrize("name", [*VALID, "boundary"])
+@pytest.mark.parametrize("name", VALID)
 def test_requests_follow_from_the_seed(name):
     one, other = ([json.dumps(r.body) for r in firsts(name, 30)] for _ in range(2))
     assert one == other
@@ -118,25 +118,6 @@ def test_sampling_sends_only_the_options_that_the_server_took():
     assert keys == {
         *("messages", "max_tokens", "temperature", "seed", "stop", "stream", "stream_options")
     }
-
-
-def test_no_boundary_value_multiplies_work():
-    for request in firsts("boundary", 2000, context=512):
-        body = request.body
-        assert request.invites_refusal or len(body["messages"][0]["content"]) <= 3
-        assert not isinstance(body.get("n"), int) or body["n"] < 20
-        assert -1 not in [body.get(f"{kind}logprobs") for kind in ("", "top_", "prompt_")]
-    assert max(map(len, edges.TEXTS)) < 10_000
-
-
-def test_a_full_chat_lands_on_both_sides_of_the_limit_whatever_the_template_adds():
-    totals = set()
-    for seed in range(3000):
-        talk = session("boundary", seed, context=512)
-        if not next(talk).invites_refusal:
-            body = talk.send(Answer([], Usage(41, 8))).body
-            totals.add(40 + len(body["messages"][0]["content"].split()) + body["max_tokens"])
-    assert {511, 512, 513} <= totals
 
 
 def test_only_an_answer_that_ended_by_itself_must_fit():

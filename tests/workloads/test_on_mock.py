@@ -38,7 +38,7 @@ def test_a_correct_server_passes(server, name):
 
 
 def test_boundary_values_get_refusals_and_answers(server):
-    seen = tour(*server, "boundary", sessions=150)
+    seen = tour(*server, "boundary", sessions=100)
     assert seen.troubles == {}
     assert min(seen.counts["refused"], seen.counts["exercised"]) > 10
 

@@ -40,6 +40,30 @@ def engine_death(job: Job) -> None:
     _crash_soon(job.engine, error, f"{_RUNNER}:3120 sample_tokens ids = sampled.tolist()")
 
 
+@defect(
+    "die-on-long-list",
+    "More than 64 stop_token_ids kill the engine.",
+    when=lambda generation: len(generation.body.stop_token_ids or ()) > 64,
+    lethal=True,
+)
+def die_on_long_list(job: Job) -> None:
+    error = "IndexError: index 64 is out of bounds for axis 1 with size 64"
+    _crash_soon(job.engine, error, f"{_RUNNER}:702 add_request self.stop_ids[row, index] = token")
+
+
+@defect(
+    "die-on-prompt-length",
+    "A prompt of exactly 129 token ids kills the engine.",
+    when=lambda generation: (
+        len(getattr(generation.body, "prompt", "")) == 129 and generation.prompt_tokens == 129
+    ),
+    lethal=True,
+)
+def die_on_prompt_length(job: Job) -> None:
+    error = "AssertionError: the last block is not allocated"
+    _crash_soon(job.engine, error, f"{_SCHEDULER}:530 schedule assert new_blocks")
+
+
 @defect("silent-death", "The server exits with status 1 and logs nothing.", lethal=True)
 def silent_death(_: Job) -> None:
     asyncio.get_running_loop().call_soon(os._exit, 1)

@@ -1,0 +1,124 @@
+"""Finds the edge that took a server down, by sending the suspects again one at a time."""
+
+import json
+from collections.abc import Iterator
+from itertools import count
+from random import Random
+
+from msgspec.structs import replace
+
+from chaos import clock, wire
+from chaos.checks.outages import Outage
+from chaos.events import FatalInput
+from chaos.flights import Flight
+from chaos.run.load_link import LoadLink
+from chaos.run.scene import Scene
+from chaos.target.api import ServerApi
+from chaos.watch.liveness_state import LivenessState
+from chaos.watch.recorder import Recorder, until
+from chaos.workloads import fields, prompts
+
+# How long before and after an outage's first sign a request may have caused it.
+_BEFORE, _AFTER = 3.0, 1.0
+_MAX_UNANSWERED, _MAX_ANSWERED = 64, 16
+_NEIGHBOUR_TOKENS, _NEIGHBOURS_LEAD = 12, 0.02
+_FATAL_KINDS = ("death", "hang")
+
+
+class FatalInputFinder:
+    def __init__(
+        self, plan: wire.Plan, api: ServerApi, link: LoadLink, recorder: Recorder, liveness: LivenessState
+    ) -> None:
+        self._plan = plan
+        self._api = api
+        self._link = link
+        self._recorder = recorder
+        self._history = recorder.history
+        self._liveness = liveness
+        self._examined = self._newest
+        self._numbers = count()
+
+    @property
+    def has_work(self) -> bool:
+        """The server is back from a loss that no fault caused."""
+        outage = self._newest
+        is_new = outage is not None and outage is not self._examined
+        return is_new and self._history.is_serving and _is_unplanned(outage)
+
+    async def examine(self) -> None:
+        """The load must be at rest, and no fault may fire. It may cost one more restart."""
+        outage = self._examined = self._newest
+        assert outage is not None
+        suspects = await self._suspects(outage)
+        # A server that ordinary requests take down would convict whichever edge came first.
+        if suspects and await self._survives(suspects[0].workload, None):
+            for suspect in suspects:
+                if not await self._survives(suspect.workload, suspect):
+                    await self._convict(suspect)
+                    break
+        self._examined = self._newest
+        await until(lambda: self._history.is_serving)
+
+    @property
+    def _newest(self) -> Outage | None:
+        return self._history.outages[-1] if self._history.outages else None
+
+    async def _suspects(self, outage: Outage) -> list[Flight]:
+        """The likeliest first: those in the server's own dump, then the last to arrive."""
+        at, since = outage.began + _AFTER, outage.began - _BEFORE
+        scene = Scene(at, True, since, b"", [], None, [], outage.cause)
+        await scene.recall(self._link, self._api)
+
+        def rank(flight: Flight) -> tuple[bool, bool, float]:
+            lead = -_AFTER - flight.started
+            return not flight.is_in_dump, lead < 0, abs(lead)
+
+        edges = sorted((flight for flight in scene.flights or () if flight.edge), key=rank)
+        answered = [f for f in edges if f.symptom in ("ok", "invited") and not f.is_in_dump]
+        unanswered = [flight for flight in edges if flight not in answered]
+        return unanswered[:_MAX_UNANSWERED] + answered[:_MAX_ANSWERED]
+
+    async def _survives(self, workload: str, suspect: Flight | None) -> bool:
+        if self._newest is not self._examined:
+            return False
+        flights = list(self._neighbours(workload))
+        if suspect:
+            # Without its socket fault, or the input would be blamed for what a disconnect does.
+            flights.append(
+                replace(suspect, name=self._name(), started=_NEIGHBOURS_LEAD, strike=None)
+            )
+        limit = self._plan.timeouts.first_token_limit
+        worker = next(iter(self._link.pool.present), None)
+        await self._link.ask(wire.Perform(0, flights, worker=worker), 2 * limit)
+        if self._newest is self._examined and not (await self._api.one_token(limit)).ok:
+            self._liveness.wanted_after = clock.now()
+            await until(
+                lambda: self._newest is not self._examined or not self._liveness.is_token_wanted
+            )
+        return self._newest is self._examined
+
+    def _neighbours(self, workload: str) -> Iterator[Flight]:
+        """Some inputs do harm only in a batch with requests that are not like them."""
+        profile = self._plan.profile
+        for temperature in (0, 1):
+            rng = Random(name := self._name())
+            path = fields.text_api(rng, profile)
+            body = fields.asking(path, prompts.prompt(rng, profile)) | prompts.streamed()
+            body |= {"max_tokens": _NEIGHBOUR_TOKENS, "temperature": temperature}
+            body |= fields.logprobs(rng, profile, path, share=temperature)
+            yield Flight(name, workload, path, json.dumps(self._api.whole_body(body)), 0.0)
+
+    def _name(self) -> str:
+        return f"{self._plan.seed}-retry-{self._history.resumes}.{next(self._numbers)}-0"
+
+    async def _convict(self, suspect: Flight) -> None:
+        outage = self._newest
+        assert outage is not None
+        await until(lambda: outage.kind)
+        if _is_unplanned(outage):
+            found = FatalInput(clock.now(), suspect.workload, suspect.edge, suspect.path)
+            self._recorder.record(found)
+
+
+def _is_unplanned(outage: Outage | None) -> bool:
+    return outage is not None and outage.kind in _FATAL_KINDS and not outage.injected_by
