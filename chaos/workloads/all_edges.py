@@ -57,9 +57,9 @@ def _edges_of(profile: Profile, path: str) -> Iterator[Edge]:
     yield from _prompt_lengths(profile, path)
     for one, other in combinations(sorted(options[:_MAX_OPTIONS], key=lambda e: e.name), 2):
         if one.field != other.field:
-            field, label = f"{one.field}+{other.field}", f"{one.label} and {other.label}"
+            both, label = f"{one.field}+{other.field}", f"{one.label} and {other.label}"
             parts = (one.name, other.name)
-            yield Edge(field, label, path, Stage.PAIRS, partial(_both, one, other), parts=parts)
+            yield Edge(both, label, path, Stage.PAIRS, partial(_both, one, other), parts=parts)
 
 
 def _both(one: Edge, other: Edge) -> Json:

@@ -51,7 +51,8 @@ class _Maker:
             yield from (self._of_value(value, stage) for value in some if self._is_safe(value))
 
     def _lengths(self) -> Iterator[Edge]:
-        field, make = self._field, self._collection
+        field = self._field
+        make: Callable[[int], Any] = self._collection
         unit = "items" if field.holder == "list" else "entries"
         early, late = Stage.FIRST, Stage.LENGTHS
         if not field.holder:
