@@ -1,4 +1,3 @@
-from collections import deque
 from collections.abc import Mapping
 from functools import cached_property
 from random import Random
@@ -8,7 +7,7 @@ from chaos.wire import Profile
 from chaos.workloads import fields, prompts
 from chaos.workloads.all_edges import all_edges
 from chaos.workloads.base import RESPONSES, Request, Session, Turn, Verify, Workload
-from chaos.workloads.edge_order import Walk
+from chaos.workloads.edge_order import Turns, Walk
 from chaos.workloads.edges import ANSWER_TOKENS, Edge, merged
 from chaos.workloads.known_fields import KNOWN_NAMES
 from chaos.workloads.markers import new_marker
@@ -16,7 +15,6 @@ from chaos.workloads.markers import new_marker
 # Most edges take a server no time to refuse.
 _EDGES_A_SESSION = 12
 _ORDINARY_SHARE, _ORDINARY_TOKENS = 0.3, 32
-_MAX_PUT_BACK = 1024
 # After this many fatal edges of one field, its value no longer seems to matter.
 _FATAL_EDGES_A_FIELD = 3
 
@@ -38,12 +36,20 @@ class Boundary(Workload):
         self._works: dict[tuple[str, str], bool] = {}
 
     def session(self, rng: Random) -> Session:
+        if self._turns.should_probe():
+            # A server that is going down would use up edges without testing them.
+            path = fields.text_api(rng, self.profile)
+            if (yield Request(path, fields.asking(path, "Hi") | {"max_tokens": 1})):
+                self._turns.note_answer()
+            return
         if rng.random() < _ORDINARY_SHARE:
             # It shares its steps with the other users' edges.
             if (yield self._ordinary(rng)):
                 self._turns.note_answer()
             return
         for _ in range(_EDGES_A_SESSION):
+            if self._turns.is_in_doubt:
+                return
             edge = self._turns.next(self.place.rank, self.place.workers)
             # A pair tells something new only if each of its options works by itself.
             options = [self._on_api(name, edge.path) for name in edge.parts]
@@ -75,8 +81,8 @@ class Boundary(Workload):
         return all_edges(self.profile)
 
     @cached_property
-    def _turns(self) -> "_Turns":
-        return _Turns(Walk(self._edges, self.place.seed))
+    def _turns(self) -> Turns:
+        return Turns(Walk(self._edges, self.place.seed))
 
     def _on_api(self, name: str, path: str) -> Edge:
         return next(edge for edge in self._edges[name] if edge.path == path)
@@ -125,29 +131,3 @@ def _is_bound_to_kill(edge: Edge, fatal: list[Edge]) -> bool:
         or len(of_field) >= _FATAL_EDGES_A_FIELD
         or any(sum(part in other.parts for other in fatal) > 1 for part in edge.parts)
     )
-
-
-class _Turns:
-    """Which edge is next: one that got no verdict has one more turn once the server answers."""
-
-    def __init__(self, walk: Walk) -> None:
-        self._walk = walk
-        self._waiting: deque[Edge] = deque(maxlen=_MAX_PUT_BACK)
-        self._due: deque[Edge] = deque(maxlen=_MAX_PUT_BACK)
-        self._repeated: deque[Edge] = deque(maxlen=_MAX_PUT_BACK)
-
-    def next(self, rank: int, workers: int) -> Edge:
-        if not self._due:
-            return self._walk.take(rank, workers)
-        self._repeated.append(self._due.popleft())
-        return self._repeated[-1]
-
-    def put_back(self, edge: Edge) -> None:
-        if edge in self._repeated:
-            self._repeated.remove(edge)
-        else:
-            self._waiting.append(edge)
-
-    def note_answer(self) -> None:
-        self._due += self._waiting
-        self._waiting.clear()

@@ -1,11 +1,15 @@
 """The seeded order in which edges are sent. A round has each of them once."""
 
+from collections import Counter, deque
 from collections.abc import Mapping
 from random import Random
 from zlib import crc32
 
 from chaos.workloads.base import RESPONSES
 from chaos.workloads.edges import Edge
+
+MAX_TURNS = 3
+_MAX_PUT_BACK, _MAX_PROBES = 4096, 500
 
 
 def round_of(edges: Mapping[str, list[Edge]], seed: int, number: int) -> list[Edge]:
@@ -40,7 +44,7 @@ class Walk:
 
     def __init__(self, edges: Mapping[str, list[Edge]], seed: int) -> None:
         self._edges, self._seed = edges, seed
-        self._number = 0
+        self.number = 0
         self._round = round_of(edges, seed, 0)
         self._taken: set[int] = set()
         self._share, self._place = (0, 1), 0
@@ -52,8 +56,48 @@ class Walk:
         while self._place in self._taken:
             self._place += workers
         if self._place >= len(self._round):
-            self._number += 1
-            self._round = round_of(self._edges, self._seed, self._number)
+            self.number += 1
+            self._round = round_of(self._edges, self._seed, self.number)
             self._taken, self._place = set(), rank % len(self._round)
         self._taken.add(self._place)
         return self._round[self._place]
+
+
+class Turns:
+    """Which edge is next. One that got no verdict comes again once the server answers."""
+
+    def __init__(self, walk: Walk) -> None:
+        self._walk = walk
+        self._waiting: deque[Edge] = deque(maxlen=_MAX_PUT_BACK)
+        self._due: deque[Edge] = deque(maxlen=_MAX_PUT_BACK)
+        self._lost_turns: Counter[tuple[str, str]] = Counter()
+        self._round = 0
+        self._probes_left = 0
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """An edge got no verdict, and nothing has been answered since."""
+        return self._probes_left > 0
+
+    def should_probe(self) -> bool:
+        """Not for ever, or a server that fails every probe would never get another edge."""
+        is_in_doubt = self.is_in_doubt
+        self._probes_left -= is_in_doubt
+        return is_in_doubt
+
+    def next(self, rank: int, workers: int) -> Edge:
+        return self._due.popleft() if self._due else self._walk.take(rank, workers)
+
+    def put_back(self, edge: Edge) -> None:
+        self._probes_left = _MAX_PROBES
+        if self._round != self._walk.number:
+            self._round, self._lost_turns = self._walk.number, Counter()
+        key = (edge.name, edge.path)
+        self._lost_turns[key] += 1
+        if self._lost_turns[key] < MAX_TURNS:
+            self._waiting.append(edge)
+
+    def note_answer(self) -> None:
+        self._probes_left = 0
+        self._due += self._waiting
+        self._waiting.clear()

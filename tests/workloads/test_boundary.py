@@ -135,20 +135,30 @@ def test_only_a_field_that_the_readers_do_not_know_loosens_the_checks():
     assert {(r.has_unknown_reply, "terse" in r.body) for r in requests} == {(0, 0), (1, 1)}
 
 
-def test_an_edge_without_a_verdict_has_one_more_turn_once_the_server_answers():
+def test_an_outage_uses_up_no_edges():
     workload, seen = boundary(), []
 
     def reply(request):
         seen.append(request.edge)
-        first = next(filter(None, seen), None)
-        if len(seen) <= 20 or request.edge == first:
-            return workload.put_back(request)
-        return Answer()
+        if not 20 < len(seen) <= 100:
+            return Answer()
+        return workload.put_back(request) if request.edge else None
 
     list(islice(sent(workload, reply), 200))
-    lost = list(filter(None, seen[:20]))
-    assert len(set(lost)) == len(lost)
-    assert {seen.count(edge) for edge in lost} == {2}
+    [lost] = filter(None, seen[20:100])
+    assert next(filter(None, seen[100:])) == lost
+
+
+@pytest.mark.parametrize(("probe", "turns"), [(Answer(), 3), (None, 1)])
+def test_edges_that_never_get_a_verdict_do_not_hold_the_others_up(probe, turns):
+    workload = boundary()
+
+    def reply(request):
+        return workload.put_back(request) if request.edge else probe
+
+    seen = [request.edge for request in islice(sent(workload, reply), 1200) if request.edge]
+    assert len(set(seen)) > 2
+    assert seen.count(seen[0]) == turns
 
 
 def test_a_pair_waits_for_its_options_to_work_alone():
