@@ -199,7 +199,7 @@ class Traffic:
                 attempt.answer = self._marker.mark(workload, attempt, body, said, word)
             self._record(attempt, exchange, streamed=bool(body.get("stream")))
             if request.edge and not attempt.has_verdict:
-                workload.put_back(request)
+                workload.put_back(request, may_be_down=attempt.end != "dropped")
         if crashes:
             raise crashes[0]
         is_refusal = request.invites_refusal and attempt.has_verdict

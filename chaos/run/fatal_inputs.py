@@ -27,7 +27,12 @@ _FATAL_KINDS = ("death", "hang")
 
 class FatalInputFinder:
     def __init__(
-        self, plan: wire.Plan, api: ServerApi, link: LoadLink, recorder: Recorder, liveness: LivenessState
+        self,
+        plan: wire.Plan,
+        api: ServerApi,
+        link: LoadLink,
+        recorder: Recorder,
+        liveness: LivenessState,
     ) -> None:
         self._plan = plan
         self._api = api

@@ -102,7 +102,7 @@ class Workload:
         """The `verify` of a replayed request, from its body alone, so that it can be shrunk."""
         return None
 
-    def put_back(self, request: Request) -> None:
+    def put_back(self, request: Request, may_be_down: bool = False) -> None:
         """The server neither answered nor refused this edge, so it is still untested."""
 
     def is_set_aside(self, edge: str) -> bool:

@@ -59,10 +59,10 @@ class Boundary(Workload):
             if all(self._works[option.name, option.path] for option in options):
                 yield from self._send(rng, edge)
 
-    def put_back(self, request: Request) -> None:
+    def put_back(self, request: Request, may_be_down: bool = False) -> None:
         by_api = self._edges.get(request.edge, [])
         for edge in (edge for edge in by_api if edge.path == request.path):
-            self._turns.put_back(edge)
+            self._turns.put_back(edge, may_be_down)
 
     def is_set_aside(self, edge: str) -> bool:
         fatal = self.place.fatal_edges

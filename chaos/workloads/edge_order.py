@@ -88,8 +88,9 @@ class Turns:
     def next(self, rank: int, workers: int) -> Edge:
         return self._due.popleft() if self._due else self._walk.take(rank, workers)
 
-    def put_back(self, edge: Edge) -> None:
-        self._probes_left = _MAX_PROBES
+    def put_back(self, edge: Edge, may_be_down: bool) -> None:
+        if may_be_down:
+            self._probes_left = _MAX_PROBES
         if self._round != self._walk.number:
             self._round, self._lost_turns = self._walk.number, Counter()
         key = (edge.name, edge.path)

@@ -142,7 +142,7 @@ def test_an_outage_uses_up_no_edges():
         seen.append(request.edge)
         if not 20 < len(seen) <= 100:
             return Answer()
-        return workload.put_back(request) if request.edge else None
+        return workload.put_back(request, may_be_down=True) if request.edge else None
 
     list(islice(sent(workload, reply), 200))
     [lost] = filter(None, seen[20:100])
@@ -154,7 +154,7 @@ def test_edges_that_never_get_a_verdict_do_not_hold_the_others_up(probe, turns):
     workload = boundary()
 
     def reply(request):
-        return workload.put_back(request) if request.edge else probe
+        return workload.put_back(request, may_be_down=True) if request.edge else probe
 
     seen = [request.edge for request in islice(sent(workload, reply), 1200) if request.edge]
     assert len(set(seen)) > 2
