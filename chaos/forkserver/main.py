@@ -97,8 +97,10 @@ def _inherit(request: dict[str, Any], fds: list[int], starting: int) -> int:
     for fd, number in zip(moved, request["fds"]):
         os.dup2(fd, number)
         os.close(fd)
-    os.environ.clear()
-    os.environ.update(request["env"])
+    # Only what differs: setproctitle, which names vLLM's processes, needs the original strings.
+    for name in os.environ.keys() - request["env"].keys():
+        del os.environ[name]
+    os.environ.update(request["env"].items() - os.environ.items())
     # It chose as it was imported, before vLLM set the variable for several API servers.
     if values := sys.modules.get("prometheus_client.values"):
         vars(values)["ValueClass"] = values.get_value_class()

@@ -71,9 +71,9 @@ async def lines(server, count):
 
 
 @asynccontextmanager
-async def serving(folder, heavy=HEAVY, timeout=60):
+async def serving(folder, heavy=HEAVY, timeout=60, program=SERVER):
     (folder / "heavy.py").write_text(heavy)
-    (folder / "server.py").write_text(SERVER)
+    (folder / "server.py").write_text(program)
     command, env = [sys.executable, "-m", "server", "--flag"], {"PYTHONPATH": str(folder)}
     server = ForkedServer(command, env, guardian := Guardian(), ["absent", "heavy"], timeout)
     try:
@@ -146,3 +146,11 @@ async def test_imports_that_fail_ahead_of_time_are_left_to_the_server(tmp_path, 
     heavy = f"{HEAVY}import sys, time\nif 'forkserver' in sys.orig_argv[1]: {trouble}"
     async with serving(tmp_path, heavy, timeout) as server:
         assert all(one["imported_by"] == one["pid"] for one in await lines(server, 3))
+
+
+async def test_a_spawned_process_can_set_its_title(tmp_path):
+    pytest.importorskip("setproctitle")
+    naming = "    if depth == 1: __import__('setproctitle').setproctitle('VLLM::EngineCore')\n"
+    async with serving(tmp_path, program=SERVER.replace("    me =", f"{naming}    me =")) as server:
+        _, engine, _ = await lines(server, 3)
+        assert engine["pid"] in [process.pid for process in server.tree.with_role("engine")]
