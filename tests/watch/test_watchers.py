@@ -92,7 +92,7 @@ def test_a_full_queue_that_does_not_move_is_a_hang(monkeypatch, status, is_worki
     async def watch():
         async with anyio.create_task_group() as group:
             group.start_soon(watcher.run)
-            await until(lambda: recorder.history.outage or api.refusals > 60, 30)
+            await until(lambda: recorder.history.outage if signs else api.refusals > 60, 30)
             group.cancel_scope.cancel()
 
     anyio.run(watch)
