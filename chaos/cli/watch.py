@@ -41,7 +41,7 @@ def watch(
     It runs until SIGINT or SIGTERM. Exit status: 0 stopped, 2 bad usage.
     """
     # Imported late, so that the other commands start quickly.
-    from chaos.run.watch_entry import run_watch
+    from chaos.run.watch import run_watch
 
     given = {name: value for name, value in ctx.params.items() if value is not None}
     given["header"] = list(header or ())

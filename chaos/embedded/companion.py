@@ -3,8 +3,8 @@
 import socket
 import tempfile
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,18 @@ from msgspec import structs
 
 from chaos import clock
 from chaos.config.settings import Settings
-from chaos.embedded.course import EmbeddedSoak
 from chaos.embedded.load import EmbeddedLoad
+from chaos.embedded.target import EmbeddedTarget
 from chaos.errors import UsageError
 from chaos.events import Skipped
 from chaos.faults import FAULTS
 from chaos.faults.signals import LethalSignal
-from chaos.run.companions import Companion, MakeSoak
+from chaos.run.companions import Companion
 from chaos.run.load_link import LoadLink
 from chaos.sections import convert
-from chaos.target.guardian import RunCommand
+from chaos.target.guardian import Guardian, RunCommand
 from chaos.target.serve_command import python_of, split_serve
+from chaos.watch.recorder import Recorder
 from chaos.workloads.threads import Threads
 
 DRIVER = Path(__file__).with_name("driver.py")
@@ -31,42 +32,56 @@ _NO_FAULT = "An embedded engine takes only faults that kill EngineCore or a work
 
 
 class EngineCompanion(Companion):
-    def adapt(self, settings: Settings, options: Mapping[str, Any]) -> Settings:
+    def __init__(
+        self,
+        settings: Settings,
+        options: Mapping[str, Any],
+        recorder: Recorder,
+        guardian: Guardian,
+        resources: ExitStack,
+    ) -> None:
         _require_own_engine(settings)
         python, serve_args = _take_apart(settings)
         scenario = settings.scenario
-        self._options = options
         self._unfit = list(dict.fromkeys(c.name for c in scenario.faults if not _fits(c.name)))
         if self._unfit and settings.names_faults:
             raise UsageError(f"{_NO_FAULT} Leave out {', '.join(self._unfit)}.")
         faults = [choice for choice in scenario.faults if _fits(choice.name)]
         loops = convert(options, Threads.Options).loops
-        return replace(
+        self._options = options
+        self._recorder = recorder
+        self._guardian = guardian
+        self._resources = resources
+        self._listener = _listen(guardian, resources)
+        self._load: EmbeddedLoad | None = None
+        self.settings = replace(
             settings,
-            command=[*python, str(DRIVER), self._listen(), loops, *serve_args],
+            command=[*python, str(DRIVER), self._listener.getsockname(), loops, *serve_args],
             scenario=structs.replace(scenario, faults=faults),
         )
 
-    def take_over(self, channel: socket.socket) -> MakeSoak:
-        self.parts.enter_context(channel)
-        load = EmbeddedLoad(self._listener, channel, self._options, self.recorder)
-        return partial(EmbeddedSoak, load)
+    def target(self, settings: Settings, locust_end: socket.socket) -> EmbeddedTarget:
+        self._load = EmbeddedLoad(self._listener, locust_end, self._options, self._recorder)
+        return EmbeddedTarget(settings, self._guardian, self._resources, self._load)
 
     async def start(self, background: TaskGroup, link: LoadLink) -> None:
         for name in self._unfit:
-            self.recorder.record(Skipped(clock.now(), "fault", name, _NO_FAULT))
+            self._recorder.record(Skipped(clock.now(), "fault", name, _NO_FAULT))
+        if self._load:
+            background.start_soon(self._load.run)
 
-    def _listen(self) -> str:
-        """In a folder that only this user can enter."""
-        try:
-            folder = self.parts.enter_context(tempfile.TemporaryDirectory(prefix="vllm-chaos-"))
-            self.parts.callback(self.guardian.entrust(RunCommand(["rm", "-r", folder])))
-            self._listener = self.parts.enter_context(socket.socket(socket.AF_UNIX))
-            self._listener.bind(path := f"{folder}/driver")
-            self._listener.listen()
-        except OSError as error:
-            raise UsageError(f"It needs a socket in TMPDIR: {error}.") from None
-        return path
+
+def _listen(guardian: Guardian, resources: ExitStack) -> socket.socket:
+    """In a folder that only this user can enter."""
+    try:
+        folder = resources.enter_context(tempfile.TemporaryDirectory(prefix="vllm-chaos-"))
+        resources.callback(guardian.entrust(RunCommand(["rm", "-r", folder])))
+        listener = resources.enter_context(socket.socket(socket.AF_UNIX))
+        listener.bind(f"{folder}/driver")
+        listener.listen()
+    except OSError as error:
+        raise UsageError(f"It needs a socket in TMPDIR: {error}.") from None
+    return listener
 
 
 def _require_own_engine(settings: Settings) -> None:

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from chaos.mock import log
-from chaos.mock.job import Job
+from chaos.mock.generation import Generation
 from chaos.mock.options import Options
 from chaos.mock.refusal import RefusalError, server_error
 
@@ -38,13 +39,24 @@ class Totals:
     finished: Counter[str] = field(default_factory=Counter)
 
 
+class Scheduled(Protocol):
+    """What the engine needs of a job."""
+
+    generation: Generation
+    sequences: int
+
+    def step(self) -> None: ...
+
+    def fail(self, error: RefusalError) -> None: ...
+
+
 class Engine:
     def __init__(self, options: Options, shut_down: Callable[[int], None]) -> None:
         self.options = options
         self.conduct = Conduct()
         self.totals = Totals()
-        self.running: dict[Job, None] = {}
-        self.waiting: dict[Job, None] = {}
+        self.running: dict[Scheduled, None] = {}
+        self.waiting: dict[Scheduled, None] = {}
         self.running_sequences = self.waiting_sequences = 0
         self.recent_prompts: deque[str] = deque(maxlen=16)
         self.aborted_prompts: deque[str] = deque(maxlen=256)
@@ -87,7 +99,7 @@ class Engine:
                 status=503,
             )
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: Scheduled) -> None:
         self.recent_prompts.append(job.generation.prompts[0].text)
         self.waiting[job] = None
         self.waiting_sequences += job.sequences
@@ -95,7 +107,7 @@ class Engine:
         if self._step_due is None:
             self._ask_for_step(self._loop.time() + self.interval)
 
-    def remove(self, job: Job) -> None:
+    def remove(self, job: Scheduled) -> None:
         if job in self.running:
             del self.running[job]
             self.running_sequences -= job.sequences

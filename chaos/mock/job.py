@@ -2,22 +2,19 @@
 
 from collections.abc import Callable
 from itertools import cycle
-from typing import TYPE_CHECKING
 
 from chaos.mock.connection import Connection
+from chaos.mock.engine import Engine
 from chaos.mock.events import CUT, DONE, STEP, Events, editable, encode, frame
 from chaos.mock.generation import Generation
 from chaos.mock.refusal import RefusalError
-
-if TYPE_CHECKING:
-    from chaos.mock.engine import Engine
 
 _TINY_WRITE_SIZES = cycle((1, 2, 17, 3, 1, 29, 5, 1, 11, 7, 43))
 
 
 class Job:
     def __init__(
-        self, engine: "Engine", connection: Connection, generation: Generation, events: Events
+        self, engine: Engine, connection: Connection, generation: Generation, events: Events
     ) -> None:
         self.engine = engine
         self.generation = generation

@@ -54,7 +54,7 @@ class Bulletin:
                 yield f"The server is down. {event.detail}"
             case events.ServerUp() | events.Sight() | events.LogChecked():
                 yield from event_lines(event, history)
-            case events.RunEnded():
+            case events.RunEnded(ending="stopped"):
                 hangs = self._judge.meters.outages["hang", False]
                 seen = history.sees_cancellations
                 cancelled = history.cancelled_errors.total() if seen else "not observed"

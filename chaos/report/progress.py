@@ -70,16 +70,16 @@ class Progress:
         """A panel that is redrawn on a terminal; elsewhere a line now and then."""
         if self._console.is_interactive:
             self._live.start()
-        while True:
-            if self._live.is_started:
-                self._live.update(self._status.panel(), refresh=True)
-                await anyio.sleep(1)
-            else:
-                await anyio.sleep(10 if self._elapsed() < 600 else 60)
-                self._say(self._status.line())
-
-    def close(self) -> None:
-        self._live.stop()
+        try:
+            while True:
+                if self._live.is_started:
+                    self._live.update(self._status.panel(), refresh=True)
+                    await anyio.sleep(1)
+                else:
+                    await anyio.sleep(10 if self._elapsed() < 600 else 60)
+                    self._say(self._status.line())
+        finally:
+            self._live.stop()
 
     def _say(self, line: str) -> None:
         self._console.print(f"{time.strftime('%H:%M:%S')} {printable(line)}")

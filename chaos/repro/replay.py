@@ -14,9 +14,9 @@ from chaos.errors import UsageError
 from chaos.options import Options
 from chaos.report.files import write_whole
 from chaos.report.words import counted
-from chaos.repro.course import ReplayCourse
+from chaos.repro.driver import ReplayDriver
 from chaos.repro.entry import opened
-from chaos.repro.rig import run_on_rig
+from chaos.repro.rig import run_trials
 from chaos.run.bundle import Bundle, Replays
 from chaos.text import printable, read_text
 
@@ -32,30 +32,30 @@ def run_replay(path: Path, options: Options, times: int | None) -> int:
     most = times or max(_USUAL_TIMES, min(needed, _MOST_UNASKED))
     obstacles: list[str] = []
 
-    async def job(course: ReplayCourse) -> None:
-        case = course.whole_case()
-        for note in course.notes:
+    async def job(driver: ReplayDriver) -> None:
+        case = driver.whole_case()
+        for note in driver.notes:
             say(note)
         while seen.tries < most:
-            came_back = await course.shows(case)
+            came_back = await driver.shows(case)
             seen.tries, seen.hits = seen.tries + 1, seen.hits + came_back
             result = "it came back" if came_back else "not seen"
-            if not came_back and (why := await course.why_in_vain(case)):
+            if not came_back and (why := await driver.why_in_vain(case)):
                 obstacles.append(why)
                 result += f", but {why}"
             say(f"Replay {seen.tries} of {most}: {result}")
 
-    course, cut_short, shown_at_once = run_on_rig(bundle, settings, say, job)
+    driver, cut_short, shown_at_once = run_trials(bundle, settings, say, job)
     if shown_at_once:
         seen.tries = seen.hits = 1
     lines = [f"It ended early: {cut_short}"] if cut_short else []
-    lines += [f"Also seen: {name} ({count}x)" for name, count in course.others.most_common(10)]
+    lines += [f"Also seen: {name} ({count}x)" for name, count in driver.others.most_common(10)]
     if seen.hits:
         _remember(path, seen, before)
         status, line = CAME_BACK, f"Came back in {seen.hits} of {counted(seen.tries, 'replay')}."
     else:
         status, line = judge_absence(
-            path, bundle, before, seen.tries - len(obstacles), bool(course.notes)
+            path, bundle, before, seen.tries - len(obstacles), bool(driver.notes)
         )
         if obstacles and status != FIXED:
             line = (

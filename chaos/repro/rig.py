@@ -1,44 +1,34 @@
-"""Sets up a server and a load for trials of one bundle, and takes them down on every way out."""
+"""Runs trials of one bundle, in a folder that is removed afterwards."""
 
 import dataclasses
-import signal
-import socket
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from typing import NamedTuple
 
 import anyio
 from msgspec.structs import replace
 
 from chaos.checks.base import cause_of
-from chaos.checks.outages import Outage
 from chaos.config.overrides import override
 from chaos.config.settings import Settings, settings_from
-from chaos.errors import UsageError, first_error
 from chaos.events import Aftermath, Event, TesterError
 from chaos.options import Options
-from chaos.repro.course import ReplayCourse
+from chaos.repro.driver import Job, ReplayDriver
 from chaos.run.bundle import Bundle
 from chaos.run.folder import RunFolder
-from chaos.run.journal import redacted
-from chaos.run.lane import Lane
-from chaos.run.load_channel import LoadChannel
-from chaos.run.locust_process import Locust
+from chaos.run.resume import Past
+from chaos.run.runner import Runner, hold_signals
 from chaos.scenario import Duration, Scenario, WorkloadChoice
 from chaos.sections import convert
-from chaos.target.guardian import Guardian
-from chaos.watch.recorder import Recorder
 from chaos.workloads import WORKLOADS
 
 # How long an attached server gets to come back, unless --startup-timeout says that it will.
 _BRIEF_WAIT = Duration(4)
-Job = Callable[[ReplayCourse], Awaitable[None]]
 
 
 class Outcome(NamedTuple):
-    course: ReplayCourse
+    driver: ReplayDriver
     # Why the job did not run to its end, if so.
     cut_short: str | None
     # The server died of the finding before any trial, on the one-token request.
@@ -63,82 +53,32 @@ def settings_for(bundle: Bundle, options: Options) -> Settings:
     return dataclasses.replace(settings, scenario=scenario, names_workloads=True)
 
 
-def run_on_rig(bundle: Bundle, settings: Settings, say: Callable[[str], None], job: Job) -> Outcome:
-    async def run() -> Outcome:
-        return await _Rig(bundle, settings, say).run(job)
-
-    return anyio.run(run)
+def run_trials(bundle: Bundle, settings: Settings, say: Callable[[str], None], job: Job) -> Outcome:
+    return anyio.run(_run_trials, bundle, settings, say, job)
 
 
-class _Rig:
-    def __init__(self, bundle: Bundle, settings: Settings, say: Callable[[str], None]) -> None:
-        self._bundle = bundle
-        self._settings = settings
-        self._say = say
-        self._scope = anyio.CancelScope()
-        self._cut_short: str | None = None
+async def _run_trials(
+    bundle: Bundle, settings: Settings, say: Callable[[str], None], job: Job
+) -> Outcome:
+    errors: list[str] = []
 
-    async def run(self, job: Job) -> Outcome:
-        with ExitStack() as parts:
-            signals = parts.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
-            folder = RunFolder(parts.enter_context(tempfile.TemporaryDirectory()))
-            parts.callback(folder.unlock)
-            recorder = Recorder(partial(redacted, redactor=self._settings.redactor))
-            recorder.listeners.append(self._observe)
-            guardian = Guardian()
-            parts.callback(guardian.close)
-            ours, theirs = map(parts.enter_context, socket.socketpair())
-            channel = LoadChannel(ours, recorder.record)
-            course = partial(ReplayCourse, self._bundle, job)
-            lane = Lane(self._settings, recorder, channel, None, folder, guardian, parts, course)
-            assert isinstance(lane.soak, ReplayCourse)
-            lane.soak.log_copy = folder.server_log(0)
-            locust = Locust(theirs, self._settings, folder.path, guardian)
-            try:
-                await self._run(lane, channel, signals)
-            finally:
-                with anyio.CancelScope(shield=True):
-                    await lane.stop()
-                    await locust.stop()
-        if lane.ending and lane.ending[0] == "gave-up":
-            self._cut_short = self._cut_short or self._why_gone(lane.ending[1])
-        at_once = not lane.soak.trials and lane.soak.has_shown()
-        return Outcome(lane.soak, self._cut_short, at_once)
-
-    async def _run(
-        self, lane: Lane, channel: LoadChannel, signals: AsyncIterator[signal.Signals]
-    ) -> None:
-        async def stop_on_signal() -> None:
-            async for received in signals:
-                self._stop(f"it was stopped by {signal.Signals(received).name}.")
-
-        async def stop_with_load() -> None:
-            await channel.listen(lambda: None)
-            self._stop("Locust exited.")
-
-        self._say("Starting the server" if lane.server.is_launched else "Attaching to the server")
-        try:
-            async with anyio.create_task_group() as background:
-                background.start_soon(stop_on_signal)
-                background.start_soon(stop_with_load)
-                await lane.begin(background)
-                with self._scope:
-                    await lane.run(background)
-                background.cancel_scope.cancel()
-        except* UsageError as group:
-            raise first_error(group) from None
-
-    def _observe(self, event: Event, _: Outage | None) -> None:
+    def observe(event: Event, _: object) -> None:
         if isinstance(event, TesterError):
-            self._stop(f"the {event.part} failed: {event.error}")
-        elif isinstance(event, Aftermath) and not self._settings.command:
-            self._say("The server is down. Its own supervisor must bring it back.")
+            errors.append(f"the {event.part} failed: {event.error}")
+            runner.stop("broke", errors[0])
+        elif isinstance(event, Aftermath) and not settings.command:
+            say("The server is down. Its own supervisor must bring it back.")
 
-    def _stop(self, why: str) -> None:
-        self._cut_short = self._cut_short or why
-        self._scope.cancel()
-
-    def _why_gone(self, detail: str) -> str:
-        if self._settings.command or self._settings.options.startup_timeout:
-            return detail
-        return f"{detail} Launch it after --, or wait for its supervisor with --startup-timeout."
+    with hold_signals() as signals, ExitStack() as resources:
+        folder = RunFolder(resources.enter_context(tempfile.TemporaryDirectory()))
+        resources.callback(folder.unlock)
+        runner = Runner([settings], signals, resources, Past(), folder)
+        (run,) = runner.runs
+        run.recorder.listeners.append(observe)
+        driver = ReplayDriver(run, bundle, job, folder.server_log(0))
+        say("Starting the server" if settings.command else "Attaching to the server")
+        ((ending, why),) = await runner.run([driver])
+    if ending == "gave-up" and not (settings.command or settings.options.startup_timeout):
+        why += " Launch it after --, or wait for its supervisor with --startup-timeout."
+    shown_at_once = not driver.trials and driver.has_shown()
+    return Outcome(driver, errors[0] if errors else why or None, shown_at_once)

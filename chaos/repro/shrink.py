@@ -19,10 +19,10 @@ from chaos.report.words import counted
 from chaos.repro import script
 from chaos.repro.bug_report import bug_report
 from chaos.repro.case import Case
-from chaos.repro.course import ReplayCourse
+from chaos.repro.driver import ReplayDriver
 from chaos.repro.entry import opened, size_of
 from chaos.repro.proof import Proof
-from chaos.repro.rig import run_on_rig
+from chaos.repro.rig import run_trials
 from chaos.repro.shrinker import Shrinker
 from chaos.run.bundle import Bundle, Replays, write_bundle
 from chaos.text import printable
@@ -40,16 +40,16 @@ def run_shrink(path: Path, options: Options, out: Path, budget: float, tries: in
     bundle, settings, say = opened(path, options)
     _claim(out)
     job = _Job(bundle, settings, say, out, budget, tries)
-    course, cut_short, shown_at_once = run_on_rig(bundle, settings, say, job.run)
+    driver, cut_short, shown_at_once = run_trials(bundle, settings, say, job.run)
     if shown_at_once:
         own = [flight for flight in bundle.flights if flight.workload == OWN_REQUESTS]
-        job.keep(course, Case(own[:1] or bundle.flights[:1], []))
+        job.keep(driver, Case(own[:1] or bundle.flights[:1], []))
         job.proof = "The server dies on its first request, whatever that is."
     cut_short = None if shown_at_once else cut_short or job.cut_short
-    cost = f"{counted(course.trials, 'trial')} and {counted(course.restarts, 'restart')}"
+    cost = f"{counted(driver.trials, 'trial')} and {counted(driver.restarts, 'restart')}"
     lines = [f"It ended early: {cut_short}"] if cut_short else []
     if job.best is None:
-        lines += [f"Also seen: {name} ({count}x)" for name, count in course.others.most_common(10)]
+        lines += [f"Also seen: {name} ({count}x)" for name, count in driver.others.most_common(10)]
         lines += [_WEAR] * job.shows_with_wear
         lines.append(f"The finding did not come back in {cost}. Nothing was shrunk or written.")
     else:
@@ -95,24 +95,24 @@ class _Job:
         self._said = ("", 0.0)
         self._has_written = False
 
-    async def run(self, course: ReplayCourse) -> None:
-        whole = course.whole_case()
-        for note in course.notes:
+    async def run(self, driver: ReplayDriver) -> None:
+        whole = driver.whole_case()
+        for note in driver.notes:
             self._say(note)
 
         def on_news(stage: str) -> None:
             if shrinker.best is not self.best and shrinker.best:
-                self.keep(course, shrinker.best)
+                self.keep(driver, shrinker.best)
                 self._bundle.replays = Replays(shrinker.tries, shrinker.hits)
                 self.write()
-            self._tell(course, stage)
+            self._tell(driver, stage)
 
         async def keep_telling() -> None:
             while True:
                 await anyio.sleep(_NEWS_INTERVAL)
-                self._tell(course, shrinker.stage)
+                self._tell(driver, shrinker.stage)
 
-        shrinker = Shrinker(course, self._bundle.is_lethal, self._tries, on_news)
+        shrinker = Shrinker(driver, self._bundle.is_lethal, self._tries, on_news)
         async with anyio.create_task_group() as group:
             group.start_soon(keep_telling)
             with anyio.move_on_after(self._budget) as budget:
@@ -125,13 +125,13 @@ class _Job:
             self._bundle.replays = Replays(shrinker.tries, shrinker.hits)
             if shrinker.hits < shrinker.tries:
                 self._say(f"It is flaky: it showed in {shrinker.hits} of {shrinker.tries} tries.")
-            await self._prove(course, self.best, shrinker.hits < shrinker.tries)
+            await self._prove(driver, self.best, shrinker.hits < shrinker.tries)
 
-    def keep(self, course: ReplayCourse, case: Case) -> None:
+    def keep(self, driver: ReplayDriver, case: Case) -> None:
         bundle, options = self._bundle, self._settings.options
         environment = replace(
             bundle.environment,
-            server_version=course.server_version or bundle.environment.server_version,
+            server_version=driver.server_version or bundle.environment.server_version,
         )
         if self._settings.command:
             environment = replace(
@@ -145,7 +145,7 @@ class _Job:
         self._bundle = replace(
             bundle,
             environment=environment,
-            profile=replace(bundle.profile, model=course.api.model),
+            profile=replace(bundle.profile, model=driver.api.model),
             flights=case.flights,
             faults=case.faults,
             metrics=[],
@@ -170,25 +170,25 @@ class _Job:
         except OSError as error:
             raise UsageError(f"Can't write to {self._out}: {error.strerror}.") from None
 
-    def _tell(self, course: ReplayCourse, stage: str) -> None:
+    def _tell(self, driver: ReplayDriver, stage: str) -> None:
         size = size_of(self.best) if self.best else "not seen yet"
         last, at = self._said
         if size != last or clock.now() > at + _NEWS_INTERVAL:
             self._said = size, clock.now()
-            cost = f"trial {course.trials}, {counted(course.restarts, 'restart')}"
+            cost = f"trial {driver.trials}, {counted(driver.restarts, 'restart')}"
             self._say(f"{stage.capitalize()}: {size} ({cost})")
 
-    async def _prove(self, course: ReplayCourse, case: Case, is_flaky: bool) -> None:
+    async def _prove(self, driver: ReplayDriver, case: Case, is_flaky: bool) -> None:
         bundle = self._bundle
         if not bundle.is_lethal and not bundle.faults:
-            await course.shows(case)
-            offender = await course.last_offender()
+            await driver.shows(case)
+            offender = await driver.last_offender()
             if offender and offender.evidence:
                 summary = offender.evidence[0].partition(" In: ")[0]
                 bundle.finding = replace(
                     bundle.finding, summary=summary, evidence=offender.evidence
                 )
-        sign, proof = self._sign, Proof(course, bundle, self._settings)
+        sign, proof = self._sign, Proof(driver, bundle, self._settings)
         if sign is None or bundle.faults:
             return
         self._say("Running the script")

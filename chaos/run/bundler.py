@@ -14,10 +14,10 @@ from chaos import __version__, clock, events
 from chaos.checks.base import Finding, cause_of
 from chaos.config.secrets import hide_keys
 from chaos.run.bundle import Bundle, Environment, write_bundle
-from chaos.run.lane import Lane
 from chaos.run.log_copy import make_room
 from chaos.run.masking import without_prompts
 from chaos.run.scene import NEVER_ABORTED, Scene, firings_before
+from chaos.run.target_run import TargetRun
 from chaos.triage import RootCause
 from chaos.watch.recorder import next_tick
 from chaos.wire import Profile
@@ -36,10 +36,10 @@ _TIMELESS = re.compile(
 
 
 class Bundler:
-    def __init__(self, lane: Lane, folder: Path) -> None:
-        recorder = self._recorder = lane.recorder
-        self._settings, self._link, self._soak = lane.settings, lane.link, lane.soak
-        self._history, self._log = recorder.history, lane.log
+    def __init__(self, run: TargetRun, folder: Path) -> None:
+        recorder = self._recorder = run.recorder
+        self._settings, self._link, self._api = run.settings, run.link, run.target.api
+        self._history, self._log = recorder.history, run.log
         self._folder = folder / "bundles"
         self._samples: deque[events.ServerSample] = deque(maxlen=_SAMPLES)
         self._resources: events.ResourceSample | None = None
@@ -63,9 +63,9 @@ class Bundler:
         async with self._turn:
             # At once, though its finding may come only when the server is back.
             if self._outage:
-                await self._outage.recall(self._link, self._soak.api)
+                await self._outage.recall(self._link, self._api)
             for finding, scene in self._news():
-                await scene.recall(self._link, self._soak.api)
+                await scene.recall(self._link, self._api)
                 self._save(finding, scene)
 
     def finish(self) -> None:
@@ -119,7 +119,7 @@ class Bundler:
         scene = self._scene(self._rest_began if finding.check == "abort" else finding.last_at)
         if finding.signature.startswith(NEVER_ABORTED):
             is_streamed = finding.signature.endswith(":stream")
-            dropped = [one for one in self._soak.api.recent if one.strike]
+            dropped = [one for one in self._api.recent if one.strike]
             alike = [f for f in dropped if bool(json.loads(f.body).get("stream")) == is_streamed]
             scene.offender = alike[-1].name if alike else ""
         return scene
@@ -167,7 +167,7 @@ class Bundler:
             ),
             requests=self._history.total(),
             faults_fired=dict(self._history.faults_fired),
-            profile=self._soak.profile or Profile(self._soak.api.model),
+            profile=self._link.plan.profile if self._link.plan else Profile(self._api.model),
             timeouts=settings.scenario.timeouts,
             workloads=[choice for choice in settings.scenario.workloads if choice.name in used],
             log=scene.log.decode(errors="replace"),

@@ -1,8 +1,8 @@
-"""What a workload needs beside its requests: a process of its own, or another kind of run."""
+"""What a workload needs beside its requests: a process of its own, or another kind of target."""
 
 import pkgutil
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -15,13 +15,11 @@ from chaos.config.settings import Settings
 from chaos.errors import UsageError
 from chaos.events import Skipped
 from chaos.run.load_link import LoadLink
-from chaos.run.soak import Soak
+from chaos.run.targets import AttachedTarget, LaunchedTarget, Target
 from chaos.target.guardian import Guardian
 from chaos.watch.recorder import Recorder
 from chaos.workloads import WORKLOADS
 from chaos.workloads.accompanied import Accompanied
-
-MakeSoak = Callable[..., Soak]
 
 
 class Companion:
@@ -30,18 +28,20 @@ class Companion:
     # What faults get to act on, through `FaultContext.find`.
     handle: object = None
 
-    def __init__(self, recorder: Recorder, guardian: Guardian, parts: ExitStack) -> None:
-        """Whatever goes into `parts` is closed when the run is over."""
-        self.recorder = recorder
-        self.guardian = guardian
-        self.parts = parts
+    def __init__(
+        self,
+        settings: Settings,
+        options: Mapping[str, Any],
+        recorder: Recorder,
+        guardian: Guardian,
+        resources: ExitStack,
+    ) -> None:
+        """Raises UsageError if the workload can't run. `resources` are closed after the run."""
+        # As the run is to use them: a subclass may change the server's command.
+        self.settings = settings
 
-    def adapt(self, settings: Settings, options: Mapping[str, Any]) -> Settings:
-        """May change the server's command. Raises UsageError if the workload can't run."""
-        return settings
-
-    def take_over(self, channel: socket.socket) -> MakeSoak | None:
-        """To be the load in place of Locust, keep its end of the socket and return the course."""
+    def target(self, settings: Settings, locust_end: socket.socket) -> Target | None:
+        """One that brings its own load, which then has Locust's end of the socket."""
         return None
 
     async def start(self, background: TaskGroup, link: LoadLink) -> None:
@@ -58,18 +58,21 @@ class Companions:
     """Those of a run's workloads. One that can't run is skipped, unless the user named it."""
 
     def __init__(
-        self, settings: Settings, recorder: Recorder, guardian: Guardian, parts: ExitStack
+        self, settings: Settings, recorder: Recorder, guardian: Guardian, resources: ExitStack
     ) -> None:
         self.settings = settings
         self._recorder = recorder
+        self._guardian = guardian
+        self._resources = resources
         self._members: list[Companion] = []
         self._skipped: dict[str, str] = {}
         for choice in settings.scenario.workloads:
             workload = WORKLOADS[choice.name]
             if issubclass(workload, Accompanied):
-                member = pkgutil.resolve_name(workload.companion)(recorder, guardian, parts)
+                kind: type[Companion] = pkgutil.resolve_name(workload.companion)
                 try:
-                    self.settings = member.adapt(self.settings, choice.options)
+                    member = kind(self.settings, choice.options, recorder, guardian, resources)
+                    self.settings = member.settings
                     self._members.append(member)
                 except UsageError as error:
                     self._skip(choice.name, str(error))
@@ -78,8 +81,12 @@ class Companions:
     def handles(self) -> tuple[object, ...]:
         return tuple(member.handle for member in self._members)
 
-    def take_over(self, channel: socket.socket) -> MakeSoak | None:
-        return next(filter(None, (member.take_over(channel) for member in self._members)), None)
+    def target(self, locust_end: socket.socket | None) -> Target:
+        for member in self._members:
+            if locust_end and (target := member.target(self.settings, locust_end)):
+                return target
+        kind = LaunchedTarget if self.settings.command else AttachedTarget
+        return kind(self.settings, self._guardian, self._resources)
 
     async def start(self, background: TaskGroup, link: LoadLink) -> None:
         for name, reason in self._skipped.items():

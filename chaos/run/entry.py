@@ -1,4 +1,4 @@
-"""The path that both doors share: from options to an exit status."""
+"""A soak from its options to its exit status, whether our command or Locust's started it."""
 
 import socket
 import sys
@@ -10,13 +10,13 @@ from chaos import wire
 from chaos.checks.base import matches
 from chaos.checks.verdict import BAD_USAGE, EXIT_STATUS
 from chaos.config.commands import split_command
-from chaos.config.settings import Settings, settings_of_each
+from chaos.config.settings import settings_of_each
 from chaos.errors import UsageError
 from chaos.options import Options
 from chaos.report.summary import print_verdict
-from chaos.run.conductor import Conductor, Result
 from chaos.run.exit_hook import ExitHook
 from chaos.run.resume import earlier_run
+from chaos.run.stored_soak import run_in_folder
 from chaos.terminal import hide_secrets, survive_hangup
 from chaos.text import Redactor, printable
 
@@ -37,7 +37,7 @@ def run_soak(options: Options, channel: socket.socket | None = None) -> int:
         hide_secrets(redactor := servers[0].redactor)
         if servers[0].caveat:
             print(printable(servers[0].caveat), file=sys.stderr)
-        verdict, folder, outlook, linger = anyio.run(_conduct, servers, channel)
+        verdict, folder, outlook, linger = anyio.run(run_in_folder, servers, channel)
     except UsageError as error:
         message = printable(redactor.text(str(error)))
         if not _tell_locust(channel, wire.Notice(message, is_error=True)):
@@ -52,10 +52,6 @@ def run_soak(options: Options, channel: socket.socket | None = None) -> int:
     hook.run(verdict.verdict, EXIT_STATUS[verdict.verdict], folder)
     linger()
     return EXIT_STATUS[verdict.verdict]
-
-
-async def _conduct(servers: list[Settings], channel: socket.socket | None) -> Result:
-    return await Conductor(servers, channel).conduct()
 
 
 def _tell_locust(channel: socket.socket | None, notice: wire.Notice) -> bool:

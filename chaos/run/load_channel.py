@@ -22,6 +22,8 @@ class LoadChannel:
         self.asked_faults: deque[str] = deque(maxlen=_MOST_ASKED)
         # By replica and worker: the pace that it was last told.
         self.told: dict[int, dict[int | None, wire.Pace]] = {}
+        # The replicas that are not yet ready for load, and may still become so.
+        self.starting: set[int] = set()
         self.is_closed = False
         self.awaited: wire.Gathering | None = None
         self._channel = channel

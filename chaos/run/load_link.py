@@ -1,7 +1,6 @@
 """The load on one server, as the conductor steers it and hears of it."""
 
-from collections import Counter
-from collections.abc import Callable, Set
+from collections.abc import Set
 from itertools import count
 
 from msgspec.structs import replace
@@ -11,9 +10,12 @@ from chaos.checks.settler import Settler
 from chaos.checks.symptoms import tells_of_dead_engine
 from chaos.durations import format_duration
 from chaos.errors import UsageError
+from chaos.events import Event, ServerSample
 from chaos.faults.orders import LoadOrders
 from chaos.run.load_channel import LoadChannel
+from chaos.run.run_clock import RunClock
 from chaos.run.worker_pool import WorkerPool
+from chaos.target.api import ServerApi
 from chaos.watch.liveness_state import LivenessState
 from chaos.watch.recorder import Recorder, next_tick, until
 
@@ -23,21 +25,30 @@ _START_LIMIT, _REPLY_LIMIT = 120.0, 10.0
 
 
 class LoadLink:
-    def __init__(self, channel: LoadChannel, recorder: Recorder, liveness: LivenessState) -> None:
+    def __init__(
+        self,
+        channel: LoadChannel,
+        recorder: Recorder,
+        liveness: LivenessState,
+        run_clock: RunClock,
+        api: ServerApi,
+    ) -> None:
         self.settler = Settler(recorder.history)
         self.pace = wire.Pace(number=0, users=0)
         self.orders = LoadOrders(self.ask)
         self.channel = channel
         self.pool = WorkerPool()
         self.has_reported = False
-        self.load_seconds: Callable[[], float] = lambda: 0.0
-        self.on_refused_key: Callable[[], object] = lambda: None
-        self.shortages: Counter[str] = Counter()
+        self.plan: wire.Plan | None = None
+        self._run_clock = run_clock
+        self._api = api
         self._recorder = recorder
         self._liveness = liveness
         self._question_numbers = count(1)
         self._replies: dict[int, dict[int | None, wire.Reply]] = {}
         channel.takers[recorder.replica] = self._take
+        channel.starting.add(recorder.replica)
+        recorder.listeners.append(self._pass_on_sample)
 
     @property
     def waiting(self) -> int:
@@ -69,13 +80,19 @@ class LoadLink:
             self.pace = wire.Pace(self.pace.number + 1, users, rate, abandon)
             self._share_pace()
 
-    async def await_first_report(self, patience_for_workers: float) -> None:
-        channel = self.channel
+    async def start(self, plan: wire.Plan) -> None:
+        """Returns once the load has taken the plan. It sends nothing until it gets a pace."""
+        channel, patience = self.channel, plan.timeouts.startup_limit
+        # No server gets load before each has started, so a wrong URL is still only an error.
+        channel.starting.discard(self._recorder.replica)
+        await until(lambda: not channel.starting)
+        self.plan = plan
+        self.send(plan)
         await until(lambda: self.has_reported or channel.awaited, _START_LIMIT)
-        if channel.awaited and not await until(lambda: self.has_reported, patience_for_workers):
+        if channel.awaited and not await until(lambda: self.has_reported, patience):
             raise UsageError(
                 f"Fewer than {channel.awaited.workers} workers came to {channel.awaited.address} "
-                f"in {format_duration(patience_for_workers)}. Raise --startup-timeout if need be."
+                f"in {format_duration(patience)}. Raise --startup-timeout if need be."
             )
         if not self.has_reported:
             raise UsageError("Locust did not start. See locust.log in the run folder.")
@@ -114,8 +131,8 @@ class LoadLink:
 
     def tally(self, final: bool = False) -> None:
         effort = self.pool.take_effort()
-        effort.shortages = dict(self.shortages)
-        self.shortages.clear()
+        effort.shortages = dict(self._api.shortages)
+        self._api.shortages.clear()
         if self._recorder.replica:
             effort.cpu_seconds = 0.0  # The same processes serve every replica.
         if final:
@@ -123,13 +140,17 @@ class LoadLink:
         # A silence is recorded when it ends, and the requests that met it must wait for that.
         alive_at = self._liveness.silent_since or self._liveness.alive_at
         tally = self.settler.settle(clock.now(), alive_at, final)
-        tally.load_seconds, tally.effort = round(self.load_seconds(), 3), effort
+        tally.load_seconds, tally.effort = round(self._run_clock.elapsed, 3), effort
         tally.in_flight = 0 if final else self._liveness.in_flight
         tally.users = self.pool.users if self.pace.users is None else self.pace.users
         tally.rate = self.pace.rate
         self._liveness.in_doubt = self.settler.holds_any
         if self.has_reported:
             self._recorder.record(tally)
+
+    def _pass_on_sample(self, event: Event, _: object) -> None:
+        if isinstance(event, ServerSample):
+            self.settler.stalls.note_sample(event)
 
     def _take(self, message: wire.ToConductor) -> None:
         if isinstance(message, wire.Batch):
@@ -145,7 +166,7 @@ class LoadLink:
         self.pool.take(batch, clock.now())
         for attempt in batch.attempts:
             if attempt.status in (401, 403):
-                self.on_refused_key()
+                self._api.on_refused_key()
             if attempt.error and tells_of_dead_engine(attempt.error) and not attempt.is_stale:
                 self._recorder.sign(
                     "errors", f"A request got: {attempt.error.message}", attempt.ended

@@ -1,5 +1,7 @@
 """Fits the scenario to the server, which gives the plan for the load."""
 
+from typing import NamedTuple
+
 import anyio
 from msgspec.structs import replace
 
@@ -17,10 +19,13 @@ from chaos.workloads import WORKLOADS
 from chaos.workloads.mix import Mix
 
 
-async def make_plan(
-    settings: Settings, reach: FaultContext, context_length: int | None
-) -> tuple[Plan, Selection, str | None]:
-    """Also returns the server's version, if it states one."""
+class Planned(NamedTuple):
+    plan: Plan
+    selection: Selection
+    server_version: str | None
+
+
+async def make_plan(settings: Settings, reach: FaultContext, context_length: int | None) -> Planned:
     scenario, api = settings.scenario, reach.api
     no_consent = missing_consent(settings, await why_protected(reach))
     kinds = [WORKLOADS[choice.name] for choice in scenario.workloads]
@@ -50,7 +55,7 @@ async def make_plan(
     # A workload that cannot be set up says so here, and not from inside Locust.
     mix = Mix(plan.workloads, plan.profile, plan.seed)
     selection.grammar_workloads = [each.name for each in mix.workloads if each.compiles_grammars]
-    return plan, selection, await api.version()
+    return Planned(plan, selection, await api.version())
 
 
 def _skip_parts(selection: Selection, fit: Fit) -> None:

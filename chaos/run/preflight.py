@@ -8,46 +8,53 @@ from msgspec.structs import replace
 from chaos.checks.history import History
 from chaos.faults import FAULTS, ScheduledFault
 from chaos.report.preflight import Firing, preflight_lines
-from chaos.run.load_link import LoadLink
+from chaos.run.driver import Driver, End
+from chaos.run.load_phases import start_load, wind_down
+from chaos.run.planning import Planned
 from chaos.run.schedule import OPEN_ENDED_ROUND, schedule
 from chaos.run.selection import Selection
+from chaos.run.target_run import TargetRun
 from chaos.watch.recorder import until
-from chaos.wire import Plan
 
 _USERS = 4
 # A model may decline a tool many times before it calls one.
 _TRIES = 40
-_MOST_FIRINGS = 100_000
+_MAX_FIRINGS = 100_000
 
 
-def trial_plan(plan: Plan) -> Plan:
-    """A workload with a tiny weight gets its turn as soon as any other."""
-    evenly = [replace(choice, weight=1) for choice in plan.workloads]
-    return replace(plan, users=_USERS, workloads=evenly, socket_faults=[])
+class PreflightDriver(Driver):
+    def __init__(self, run: TargetRun) -> None:
+        super().__init__(run)
+        # What the real run would bring, for the terminal.
+        self.outlook: list[str] = []
 
+    async def drive(self) -> End:
+        run, history = self.run, self.run.history
+        plan, selection, version = await run.target.plan(run.reach)
+        names = [choice.name for choice in selection.workloads]
+        # A workload with a tiny weight gets its turn as soon as any other, and each must work.
+        evenly = [replace(choice, weight=1) for choice in plan.workloads]
+        plan = replace(plan, users=_USERS, workloads=evenly, socket_faults=[])
+        named = [part for part in selection.named if part.startswith("workload ")]
+        selection.named = list(dict.fromkeys(named + [f"workload {name}" for name in names]))
+        idle = await start_load(run, Planned(plan, selection, version))
+        self.has_begun = True
 
-def must_work(selection: Selection) -> list[str]:
-    named = [part for part in selection.named if part.startswith("workload ")]
-    return list(
-        dict.fromkeys(named + [f"workload {choice.name}" for choice in selection.workloads])
-    )
+        def is_known(name: str) -> bool:
+            return bool(history.exercised[name]) or history.sent_by(name) >= _TRIES
 
-
-async def try_each_workload(selection: Selection, link: LoadLink, history: History) -> None:
-    def is_known(name: str) -> bool:
-        return bool(history.exercised[name]) or history.sent_by(name) >= _TRIES
-
-    link.set_pace(_USERS)
-    names = [choice.name for choice in selection.workloads]
-    limit = 2 * history.scenario.timeouts.first_token_limit
-    await until(lambda: history.outages or all(map(is_known, names)), limit)
-
-
-def outlook(selection: Selection, history: History, saw_it_start: bool) -> list[str]:
-    started, load = history.started, history.load
-    startup = load.at - started.at if saw_it_start and started and load else None
-    firings = list(islice(_firings(selection, history), _MOST_FIRINGS))
-    return list(preflight_lines(history, firings, startup))
+        run.clock.start()
+        run.link.set_pace(_USERS)
+        limit = 2 * history.scenario.timeouts.first_token_limit
+        await until(lambda: history.outages or all(map(is_known, names)), limit)
+        run.clock.stop()
+        end = await wind_down(run, idle, with_drops=False)
+        run.link.tally()
+        started, load, is_ours = history.started, history.load, run.target.server.is_launched
+        startup = load.at - started.at if is_ours and started and load else None
+        firings = list(islice(_firings(selection, history), _MAX_FIRINGS))
+        self.outlook = list(preflight_lines(history, firings, startup))
+        return end
 
 
 def _firings(selection: Selection, history: History) -> Iterator[Firing]:

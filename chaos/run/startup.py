@@ -1,7 +1,5 @@
 """Waits for a server to finish starting, and explains why if it never does."""
 
-from urllib.parse import urlsplit
-
 import anyio
 
 from chaos import clock
@@ -9,7 +7,6 @@ from chaos.config.endpoint import KEY_VARIABLES
 from chaos.config.settings import Settings
 from chaos.durations import format_duration
 from chaos.errors import UsageError
-from chaos.target.address import option_values, require_unused
 from chaos.target.api import Reply, ServerApi
 from chaos.target.server import Server
 from chaos.text import shorten
@@ -19,18 +16,6 @@ POLL = 0.2
 # How long a URL may lead nowhere when nothing says that a server is on its way.
 _PATIENCE = 5.0
 _STARTED = b"Application startup complete"
-
-
-async def require_vacant(settings: Settings, api: ServerApi) -> None:
-    """Before a launch. With --url, the port may belong to a gateway in front of the server."""
-    port = str(urlsplit(api.url).port)
-    if not settings.options.url or port in option_values(settings.command, "--port"):
-        require_unused(api.url)
-    elif (await api.get("/v1/models", timeout=2)).ok and (await api.get("/health", timeout=2)).ok:
-        raise UsageError(
-            f"A server already answers at {api.url}, so the launched one would not be tested. "
-            "Stop it, or leave out the command to attach to it."
-        )
 
 
 async def await_listing(

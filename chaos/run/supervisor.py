@@ -1,7 +1,6 @@
 """Sees a server through its first token, and through every outage until it serves again."""
 
 from collections.abc import Callable
-from typing import Protocol
 
 import anyio
 
@@ -10,11 +9,11 @@ from chaos.checks.outages import Outage
 from chaos.checks.recovery import ATTEMPTS
 from chaos.durations import format_duration
 from chaos.events import Aftermath, RecoveryFailed, ServerUp
+from chaos.run.load_link import LoadLink
 from chaos.run.startup import POLL, raise_if_misconfigured, why_start_failed
-from chaos.scenario import Timeouts
-from chaos.target.api import Reply, ServerApi
+from chaos.run.targets import Target
+from chaos.target.api import Reply
 from chaos.target.processes import title
-from chaos.target.server import Server
 from chaos.watch.liveness import sign_in
 from chaos.watch.liveness_state import LivenessState
 from chaos.watch.log import LogWatcher
@@ -29,39 +28,25 @@ _FIRST_TOKEN_TRIES = 3
 _LAST_TOKENS = 2.0
 
 
-class Load(Protocol):
-    @property
-    def waiting(self) -> int: ...
-
-    @property
-    def is_current(self) -> bool: ...
-
-    @property
-    def is_answered(self) -> bool: ...
-
-    def set_pace(self, users: int | None, *, abandon: bool = False) -> None: ...
-
-
 class Supervisor:
     def __init__(
         self,
-        server: Server,
-        api: ServerApi,
+        target: Target,
         recorder: Recorder,
         log: LogWatcher,
-        link: Load,
+        link: LoadLink,
         liveness: LivenessState,
-        timeouts: Timeouts,
+        stacks: StackSaver | None,
     ) -> None:
-        self.stacks: StackSaver | None = None
-        self._server = server
-        self._api = api
+        self._stacks = stacks
+        self._server = target.server
+        self._api = target.api
         self._recorder = recorder
         self._history = recorder.history
         self._log = log
         self._link = link
         self._liveness = liveness
-        self._timeouts = timeouts
+        self._timeouts = target.settings.scenario.timeouts
         self._process_started: float | None = None
 
     async def first_token(self) -> bool:
@@ -81,25 +66,25 @@ class Supervisor:
             if failures >= _FIRST_TOKEN_TRIES or left <= POLL:
                 self._recorder.sign(kind or "unreachable", f"The first request got: {reply}")
             await anyio.sleep(POLL)
-        await self.take_stock()
+        await self._take_stock()
         return False
 
     async def keep_serving(self) -> None:
         """Returns only when it gives up."""
         while True:
             await self._recorder.until(lambda: self._history.outage)
-            await self.take_stock()
+            await self._take_stock()
             if not await self._recover():
                 return
 
-    async def take_stock(self) -> None:
+    async def _take_stock(self) -> None:
         """Lets a lost server react by itself first: a quick restart would hide hanging clients."""
         outage = self._history.outage
         if outage is None or outage.aftermath:
             return
         self._link.set_pace(0)
         # First, while the requests that it hangs on are still there.
-        stacks = await self.stacks.save() if self.stacks and "hang" in outage.signs else None
+        stacks = await self._stacks.save() if self._stacks and "hang" in outage.signs else None
         patience = min(_EXIT_GRACE, self._timeouts.stall)
         left_hanging = await self._leaves_clients_hanging()
         waiting = self._link.waiting if left_hanging and self._link.is_current else 0

@@ -63,14 +63,18 @@ class Reply:
 
 class ServerApi:
     def __init__(
-        self, endpoint: Endpoint, connect_timeout: float, extra_body: dict[str, Any]
+        self,
+        endpoint: Endpoint,
+        connect_timeout: float,
+        extra_body: dict[str, Any],
+        on_refused_key: Callable[[], bool] = lambda: False,
     ) -> None:
         self.url = endpoint.url
         self.direct_url = endpoint.direct_url or endpoint.url
         self.has_direct_url = endpoint.direct_url is not None
         self.model = ""
         # Called after a 401. True if it has set a new key.
-        self.on_refused_key: Callable[[], bool] = lambda: False
+        self.on_refused_key = on_refused_key
         self.headers = endpoint.headers
         # For the flight recorder.
         self.recent: deque[Flight] = deque(maxlen=_MOST_RECENT)

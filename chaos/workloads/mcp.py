@@ -19,7 +19,7 @@ class Mcp(Accompanied):
     compiles_grammars = True
     summary = "Responses whose built-in tool calls go to an MCP server, streamed and not."
     needs = ("responses", "built-in-tools")
-    companion = "chaos.toolserver.companion:ToolCompanion"
+    companion = "chaos.run.tool_companion:ToolCompanion"
 
     class Options(Accompanied.Options, frozen=True):
         streamed: Annotated[float, Meta(ge=0, le=1)] = 0.5

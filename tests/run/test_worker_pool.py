@@ -76,7 +76,7 @@ def test_replicas_together_ask_no_worker_for_more_users_than_it_has():
         with ours, theirs:
             channel = LoadChannel(ours, lambda event: None)
             for replica in range(replicas):
-                link = LoadLink(channel, Recorder(replica=replica), LivenessState())
+                link = LoadLink(channel, Recorder(replica=replica), LivenessState(), None, None)
                 link.pool = pool_of(**{str(number): size for number, size in sizes.items()})
                 link.set_pace(Level(users, None).share(replica, replicas).users)
             asked = Counter()

@@ -5,7 +5,7 @@ import pytest
 from chaos import clock, events
 from chaos.checks.settler import Settler
 from chaos.checks.tool_sessions import NO_CALLS, NO_LEDGER
-from chaos.toolserver.audit import Audit
+from chaos.run.tool_audit import Audit
 from chaos.watch.recorder import Recorder
 from chaos.wire import Attempt, Batch
 from chaos.workloads.mcp import REQUEST_ID_PREFIX

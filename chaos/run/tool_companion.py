@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,13 +17,14 @@ from chaos.events import TesterError
 from chaos.report.progress import plain_console
 from chaos.run.companions import Companion
 from chaos.run.load_link import LoadLink
+from chaos.run.tool_audit import Audit
 from chaos.target.address import base_url, is_local, option_values
+from chaos.target.guardian import Guardian
 from chaos.target.serve_command import split_serve
 from chaos.toolserver.access import shared_token
-from chaos.toolserver.audit import Audit
 from chaos.toolserver.handle import ControlError, LaunchedToolServer, ToolServer
 from chaos.toolserver.serve import require_sdk
-from chaos.watch.recorder import until
+from chaos.watch.recorder import Recorder, until
 
 PARSER_VARIABLE = "VLLM_USE_EXPERIMENTAL_PARSER_CONTEXT"
 _FLAG = "--tool-server"
@@ -34,7 +35,14 @@ _TICKS_BETWEEN_READINGS = 10
 class ToolCompanion(Companion):
     handle: ToolServer | None = None
 
-    def adapt(self, settings: Settings, options: Mapping[str, Any]) -> Settings:
+    def __init__(
+        self,
+        settings: Settings,
+        options: Mapping[str, Any],
+        recorder: Recorder,
+        guardian: Guardian,
+        resources: ExitStack,
+    ) -> None:
         command, env = settings.command, settings.env
         lacks_one = bool(split_serve(command)) and not option_values(command, _FLAG)
         if given := settings.options.tool_server:
@@ -42,7 +50,7 @@ class ToolCompanion(Companion):
             self.handle = ToolServer(url, shared_token(is_local(url)))
         elif lacks_one:
             require_sdk()
-            self.handle = LaunchedToolServer(self.guardian)
+            self.handle = LaunchedToolServer(guardian)
         self._additions = []
         if self.handle and lacks_one:
             flag = [_FLAG, urlsplit(self.handle.url).netloc]
@@ -51,24 +59,26 @@ class ToolCompanion(Companion):
         if settings.options.standin and PARSER_VARIABLE not in env:
             env = {**env, PARSER_VARIABLE: "1"}
             self._additions.append(f"{PARSER_VARIABLE}=1")
-        return replace(settings, command=command, env=env)
+        self.settings = replace(settings, command=command, env=env)
+        self._recorder = recorder
+        self._audit = Audit(self.handle, recorder) if self.handle else None
+        self._watching: anyio.CancelScope | None = None
 
     async def start(self, background: TaskGroup, link: LoadLink) -> None:
         if self._additions:
             said = f"For the mcp workload, vLLM gets {' and '.join(self._additions)}"
             plain_console().print(f"{time.strftime('%H:%M:%S')} {said}")
-        if self.handle:
+        if self.handle and self._audit:
             await self.handle.start()
-            self._audit = Audit(self.handle, self.recorder)
             await self._audit.begin()
             self._watching = anyio.CancelScope()
-            background.start_soon(self._watch, self.handle, link)
+            background.start_soon(self._watch, self.handle, self._audit, link, self._watching)
 
     async def settle(self) -> None:
-        if self.handle is None:
+        if not (self._audit and self._watching):
             return
         self._watching.cancel()
-        history = self.recorder.history
+        history = self._recorder.history
         try:
             for _ in range(round(history.scenario.timeouts.idle / _TICK)):
                 if not await self._audit.read():
@@ -76,17 +86,19 @@ class ToolCompanion(Companion):
                 await until(lambda: False, _TICK)
             await self._audit.read(is_quiet=history.is_serving)
         except ControlError as error:
-            self.recorder.record(TesterError(clock.now(), "tool server", str(error)))
+            self._recorder.record(TesterError(clock.now(), "tool server", str(error)))
 
     async def stop(self) -> None:
         if self.handle:
             await self.handle.stop()
 
-    async def _watch(self, tools: ToolServer, link: LoadLink) -> None:
-        history = self.recorder.history
+    async def _watch(
+        self, tools: ToolServer, audit: Audit, link: LoadLink, scope: anyio.CancelScope
+    ) -> None:
+        history = self._recorder.history
         # Counted in ticks, so that time in which we did not run is left out.
         ticks, quiet_for = 0, 0.0
-        with self._watching:
+        with scope:
             while True:
                 await anyio.sleep(_TICK)
                 await self._revive(tools)
@@ -97,10 +109,10 @@ class ToolCompanion(Companion):
                 if history.load and (is_quiet or ticks % _TICKS_BETWEEN_READINGS == 0):
                     # Only the last reading must succeed: a fault may have the server down.
                     with suppress(ControlError):
-                        await self._audit.read(is_quiet)
+                        await audit.read(is_quiet)
 
     async def _revive(self, tools: ToolServer) -> None:
         if isinstance(tools, LaunchedToolServer) and tools.has_exited and not tools.is_killed:
-            self.recorder.record(TesterError(clock.now(), "tool server", "it exited by itself."))
+            self._recorder.record(TesterError(clock.now(), "tool server", "it exited by itself."))
             with suppress(UsageError):
                 await tools.start()

@@ -1,10 +1,9 @@
-"""A soak whose load is one trial after another. Watchers, checks and restarts are as usual."""
+"""A run whose load is one trial after another. Monitors, checks and restarts are as usual."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import anyio
 from msgspec.structs import replace
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 from chaos import clock, wire
 from chaos.checks.base import Finding
 from chaos.errors import UsageError
-from chaos.events import Ending, LoadStarted
+from chaos.events import LoadStarted
 from chaos.faults import FAULTS, ScheduledFault
 from chaos.flights import Flight
 from chaos.repro.case import Case, for_model, with_secrets
@@ -20,11 +19,11 @@ from chaos.repro.likeness import FROM_THE_LOG, UNKNOWN_DEATH, is_same, leaks_wit
 from chaos.repro.obstacles import why_blind, why_in_vain
 from chaos.repro.trust import known_fault, why_harmful
 from chaos.run.bundle import Bundle, Firing
-from chaos.run.injector import Injector
+from chaos.run.driver import Driver, End
+from chaos.run.load_phases import is_settled
 from chaos.run.planning import why_protected
 from chaos.run.scene import NEVER_ABORTED
-from chaos.run.selection import Selection
-from chaos.run.soak import Soak
+from chaos.run.target_run import TargetRun
 from chaos.target.fit import choose_model
 from chaos.watch.idle_probe import IdleProbe
 from chaos.watch.metrics import sample_metrics
@@ -35,18 +34,20 @@ _GRACE, _LOG_GRACE, _ABORT_GRACE = 0.1, 1.5, 2.0
 _MOST_RECALLED = 4096, 8 * 1024 * 1024
 
 
-class ReplayCourse(Soak):
-    def __init__(
-        self, bundle: Bundle, job: "Callable[[ReplayCourse], Awaitable[None]]", *parts: Any
-    ) -> None:
-        super().__init__(*parts)
+Job = Callable[["ReplayDriver"], Awaitable[None]]
+
+
+class ReplayDriver(Driver):
+    def __init__(self, run: TargetRun, bundle: Bundle, job: Job, log_copy: Path) -> None:
+        super().__init__(run)
+        self.api = run.target.api
         self.trials = self.restarts = 0
         self.server_version: str | None = None
         # The bundle's finding as it last showed, and the others that trials have met.
         self.finding: Finding | None = None
         self.others: Counter[str] = Counter()
         self.notes: list[str] = []
-        self.log_copy: Path | None = None
+        self.log_copy = log_copy
         self._bundle = bundle
         self._signature = bundle.finding.signature
         self._job = job
@@ -55,7 +56,10 @@ class ReplayCourse(Soak):
         # The findings' counts when the trial began, and when it ran out of time, if it did.
         self._before: dict[str, int] = {}
         self._when_cut_off: list[Finding] | None = None
-        self._injector = Injector(self._reach, self._recorder, self.run_clock, self._liveness)
+        self._history, self._recorder, self._link = run.history, run.recorder, run.link
+        self._scenario = run.settings.scenario
+        self._is_ours = run.target.server.is_launched
+        self._idle = IdleProbe(self.api, run.recorder, bundle.profile.context_length, self._is_ours)
 
     @property
     def is_fresh(self) -> bool:
@@ -91,9 +95,9 @@ class ReplayCourse(Soak):
         self._before = {found.signature: found.count for found in self._recorder.judge.findings()}
         self._when_cut_off = None
         running = await self._running() if self._signature.startswith(NEVER_ABORTED) else None
-        if self._is_left_over and self._quiet:
+        if self._is_left_over:
             # What an earlier trial leaked is still there.
-            await self._quiet.take_baseline()
+            await self._idle.take_baseline()
         await act()
         await self._settle()
         is_left_running = running is not None and await self._still_generates(running)
@@ -150,7 +154,7 @@ class ReplayCourse(Soak):
         else:
             fault = FAULTS[name](firing.choice)
             assert isinstance(fault, ScheduledFault)
-            if not (reason := fault.why_unavailable(self._reach)):
+            if not (reason := fault.why_unavailable(self.run.reach)):
                 return True
         if reason and (note := f"The fault {name} is left out. {reason}") not in self.notes:
             if self._signature.endswith(f"@{name}") and firing.lethal:
@@ -158,14 +162,20 @@ class ReplayCourse(Soak):
             self.notes.append(note)
         return False
 
-    async def _start_load(self, context_length: int | None) -> Selection:
-        settings, scenario = self._settings, self._scenario
-        if (why := await why_protected(self._reach)) and not settings.options.allow_disruption:
+    async def drive(self) -> End:
+        """Nothing waits for a server that the last trial took down."""
+        await self._start_load()
+        await self._job(self)
+        return End("completed")
+
+    async def _start_load(self) -> None:
+        settings, scenario = self.run.settings, self._scenario
+        if (why := await why_protected(self.run.reach)) and not settings.options.allow_disruption:
             raise UsageError(
                 f"A replay could take the server down, and {why}. "
                 "Pass --allow-disruption if that is acceptable."
             )
-        is_allowed = self._server.is_launched or settings.options.allow_disruption
+        is_allowed = self._is_ours or settings.options.allow_disruption
         if not is_allowed and (what := why_harmful(self.whole_case())):
             raise UsageError(
                 f"The bundle {what}, which could take down a server that was not launched for it. "
@@ -173,7 +183,7 @@ class ReplayCourse(Soak):
             )
         sample = await sample_metrics(self.api)
         has_metrics = sample is not None and sample.running is not None
-        if why := why_blind(self._signature, self._history, has_metrics, self._server.is_launched):
+        if why := why_blind(self._signature, self._history, has_metrics, self._is_ours):
             raise UsageError(why)
         if not scenario.client.model:
             # The finding may be in one adapter or one of a gateway's models, and not in the first.
@@ -182,23 +192,11 @@ class ReplayCourse(Soak):
                 if listing.ok:
                     self.api.model, _ = choose_model(listing, self._bundle.profile.model)
         profile = replace(self._bundle.profile, model=self.api.model)
-        self._quiet = IdleProbe(
-            self.api, self._recorder, profile.context_length, self._server.is_launched
-        )
         endpoint = replace(settings.endpoint, headers=self.api.headers)
         plan = wire.Plan(endpoint, profile, 0, 1, scenario.timeouts, scenario.workloads)
-        self._link.send(replace(plan, plugins=scenario.plugins, is_replay=True))
-        await self._link.await_first_report(0)
+        await self._link.start(replace(plan, plugins=scenario.plugins, is_replay=True))
         self.server_version = await self.api.version()
         self._recorder.record(LoadStarted(clock.now(), profile.model, None, [], [], []))
-        return Selection()
-
-    async def _apply_load(self, selection: Selection) -> None:
-        await self._job(self)
-
-    async def _wind_down(self) -> tuple[Ending, str]:
-        """Nothing waits for a server that the last trial took down."""
-        return "completed", ""
 
     async def _perform(self, case: Case) -> None:
         link, timeouts = self._link, self._scenario.timeouts
@@ -214,34 +212,32 @@ class ReplayCourse(Soak):
         # The supervisor must see for itself which clients a lost server leaves hanging.
         await until(lambda: not self._history.outage or self._history.outage.aftermath)
         has_lived = self._history.is_serving and self._touched == self._history.up_since
-        if self._liveness.in_flight and has_lived:
+        if self.run.liveness.in_flight and has_lived:
             link.tally()
             self._when_cut_off = self._recorder.judge.findings()
-        link.set_pace(0, abandon=bool(self._liveness.in_flight))
-        await until(lambda: not self._liveness.in_flight, 5)
+        link.set_pace(0, abandon=bool(self.run.liveness.in_flight))
+        await until(lambda: not self.run.liveness.in_flight, 5)
 
     async def _fire(self, firing: Firing) -> None:
         await anyio.sleep(firing.at)
         if self._history.is_serving:
-            await self._injector.fire_now(firing.choice)
+            await self.run.injector.fire_now(firing.choice)
 
     async def _settle(self) -> None:
-        history, liveness, link = self._history, self._liveness, self._link
+        history, liveness, link = self._history, self.run.liveness, self._link
         await anyio.sleep(_LOG_GRACE if self._signature.startswith(FROM_THE_LOG) else _GRACE)
         if history.is_serving and (await self.api.one_token(timeout=2)).ok:
             liveness.token_at = clock.now()
         else:
             liveness.wanted_after = clock.now()
 
-        def is_settled() -> bool:
+        def is_tallied_and_settled() -> bool:
             link.tally()
-            if history.outage:
-                return history.outage.aftermath is not None
-            return not (liveness.is_token_wanted or link.settler.holds_any)
+            return is_settled(self.run)
 
-        await until(is_settled)
-        if self._is_left_over and self._quiet:
-            await self._quiet.prove(with_drops=False)
+        await until(is_tallied_and_settled)
+        if self._is_left_over:
+            await self._idle.prove(with_drops=False)
 
     async def _still_generates(self, before: float) -> bool:
         """A soak proves this with a request of its own, where a trial must use the case's."""

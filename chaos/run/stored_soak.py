@@ -1,0 +1,113 @@
+"""A soak or a preflight in its run folder, from what is stored there to the verdict."""
+
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import NamedTuple
+
+from chaos import clock
+from chaos.checks.base import matches
+from chaos.checks.court import Court
+from chaos.checks.verdict import Verdict
+from chaos.config.settings import Settings
+from chaos.errors import UsageError
+from chaos.report.files import write_after_run
+from chaos.report.outlets import Outlets
+from chaos.report.progress import Progress
+from chaos.run.folder import RunFolder
+from chaos.run.journal import Journal, read_journal
+from chaos.run.preflight import PreflightDriver
+from chaos.run.resume import Past, read_past, require_whole
+from chaos.run.runner import Runner, Signals, hold_signals
+from chaos.run.soak import SoakDriver
+
+
+class Result(NamedTuple):
+    verdict: Verdict
+    folder: Path
+    # What a preflight found out.
+    outlook: list[str]
+    # To be called last: it waits for Prometheus to scrape the final verdict.
+    linger: Callable[[], None]
+
+
+async def run_in_folder(servers: list[Settings], locust: socket.socket | None) -> Result:
+    """Raises UsageError when the load never began."""
+    options = servers[0].options
+    with hold_signals() as signals, ExitStack() as stack:
+        logs = filter(None, (server.options.server_log for server in servers))
+        folder = RunFolder(options.out, options.resume, logs)
+        stack.callback(folder.unlock)
+        past = read_past(folder.journal)
+        if options.resume:
+            require_whole(past, folder.verdict)
+        if past.is_over:
+            for end in past.ends:
+                past.court.observe(end)
+            return Result(_write_verdict(past.court, folder), folder.path, [], lambda: None)
+        is_resumed = past.has_begun
+        try:
+            outlook, linger = await _run(servers, signals, past, folder, locust)
+        except UsageError as error:
+            if not is_resumed:
+                folder.discard()
+            elif past.court.judges[0].history.ended:
+                _write_verdict(past.court, folder)
+            log = folder.server_log(0)
+            hint = f"\nThe server's log: {log}" if log.exists() and len(servers) == 1 else ""
+            raise UsageError(f"{error}{hint}") from None
+        return Result(_write_verdict(past.court, folder), folder.path, outlook, linger)
+
+
+async def _run(
+    servers: list[Settings],
+    signals: Signals,
+    past: Past,
+    folder: RunFolder,
+    locust: socket.socket | None,
+) -> tuple[list[str], Callable[[], None]]:
+    settings, options, court = servers[0], servers[0].options, past.court
+    with ExitStack() as resources:
+        journal = Journal(folder.journal, settings.redactor, options.omit_prompts)
+        resources.enter_context(closing(journal))
+        for end in past.ends:
+            court.judge(end.replica).history.load_seconds = end.load_seconds
+        clock.not_before(max(judge.history.now for judge in court.judges))
+        outlets = Outlets(court, folder.path.resolve().name, options, resources)
+        runner = Runner(servers, signals, resources, past, folder, journal, locust)
+
+        def elapsed() -> float:
+            return max(run.clock.elapsed for run in runner.runs)
+
+        def stop_early(*_: object) -> None:
+            if why := _why_stop_early(settings, court):
+                runner.stop("stopped", why)
+
+        progress = Progress(court, elapsed, folder.path, outlets.url)
+        for run in runner.runs:
+            run.recorder.listeners += [outlets.observe, progress.announce, stop_early]
+        folder.withdraw_verdict()
+        journal.reopen()
+        preflights = [PreflightDriver(run) for run in runner.runs if options.preflight]
+        displays = [] if locust else [progress.keep_showing]
+        await runner.run(preflights or [SoakDriver(run) for run in runner.runs], *displays)
+    return [line for driver in preflights for line in driver.outlook], outlets.linger
+
+
+def _why_stop_early(settings: Settings, court: Court) -> str | None:
+    if settings.scenario.gate.fail_fast and any(
+        judge.failing(judge.findings()) for judge in court.judges
+    ):
+        return "it was to stop at its first failure."
+    awaited = settings.options.until
+    if awaited and any(matches(f.signature, awaited) for f in court.findings()):
+        return "the finding that --until names had come."
+    return None
+
+
+def _write_verdict(court: Court, folder: RunFolder) -> Verdict:
+    verdict = court.verdict()
+    folder.write_verdict(verdict)
+    write_after_run(folder.path, verdict, read_journal(folder.journal))
+    return verdict

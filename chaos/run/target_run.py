@@ -1,0 +1,131 @@
+"""All that a run has for one of its targets, from its first event to its last."""
+
+import socket
+from contextlib import ExitStack, closing
+from functools import partial
+from random import Random
+
+from anyio.abc import TaskGroup
+
+from chaos import __version__, clock, wire
+from chaos.config.secrets import as_stored, hide_keys
+from chaos.config.settings import Settings
+from chaos.events import Ending, RunEnded, RunResumed, RunStarted
+from chaos.faults import FaultContext
+from chaos.report.commands import soak_words
+from chaos.run.companions import Companions
+from chaos.run.folder import RunFolder
+from chaos.run.injector import Injector
+from chaos.run.load_channel import LoadChannel
+from chaos.run.load_link import LoadLink
+from chaos.run.log_copy import LogCopy
+from chaos.run.run_clock import RunClock
+from chaos.run.supervisor import Supervisor
+from chaos.run.targets import Monitor
+from chaos.target.guardian import Guardian
+from chaos.watch.liveness import LivenessMonitor
+from chaos.watch.liveness_state import LivenessState
+from chaos.watch.log import LogWatcher
+from chaos.watch.metrics import watch_metrics
+from chaos.watch.probe import ProbeWatcher
+from chaos.watch.recorder import Recorder
+from chaos.watch.resources import watch_resources
+from chaos.watch.stacks import StackSaver
+
+
+class TargetRun:
+    def __init__(
+        self,
+        settings: Settings,
+        recorder: Recorder,
+        channel: LoadChannel,
+        locust_end: socket.socket | None,
+        folder: RunFolder | None,
+        guardian: Guardian,
+        resources: ExitStack,
+    ) -> None:
+        """A target that brings its own load takes `locust_end`."""
+        self.recorder, self.history = recorder, recorder.history
+        self.companions = Companions(settings, recorder, guardian, resources)
+        target = self.target = self.companions.target(locust_end)
+        settings = self.settings = target.settings
+        self.clock = RunClock(self.history.load_seconds)
+        liveness = self.liveness = LivenessState()
+        link = self.link = LoadLink(channel, recorder, liveness, self.clock, target.api)
+        target.key_file.listeners.append(lambda headers: link.send(wire.NewHeaders(headers)))
+        stacks = None
+        if folder:
+            path, omit_prompts = folder.server_log(recorder.replica), settings.options.omit_prompts
+            copy = LogCopy(path, settings.redactor, omit_prompts=omit_prompts)
+            self.log = LogWatcher(recorder, resources.enter_context(closing(copy)).write)
+            stacks = StackSaver(target.server, folder.path, settings.redactor)
+        else:
+            self.log = LogWatcher(recorder, keep_copy=lambda _: None)
+        self.supervisor = Supervisor(target, recorder, self.log, link, liveness, stacks)
+        self.liveness_monitor = LivenessMonitor(
+            target.api,
+            recorder,
+            liveness,
+            settings.scenario.timeouts,
+            link.settler.stalls.note_finished,
+            self.clock.paused,
+        )
+        handles = (link.orders, *self.companions.handles, target.probe)
+        rng = Random(settings.scenario.seed)
+        self.reach = FaultContext(
+            target.server, target.api, guardian, rng, handles, recorder.record
+        )
+        self.injector = Injector(self.reach, recorder, self.clock, liveness)
+
+    async def begin(self, background: TaskGroup, watching: bool) -> list[Monitor]:
+        """Records the start, and returns the monitors of the log."""
+        history, recorder = self.history, self.recorder
+        if history.started:
+            recorder.record(RunResumed(clock.now(), history.now, history.load_seconds))
+        if monitors := await self.target.open_log(self.log, recorder, background):
+            recorder.sight("log", True)
+        elif "log" in history.ever_seen:
+            recorder.sight("log", False, "The run was resumed without it.")
+        if not history.started:
+            self._record_start(watching)
+        return monitors
+
+    def monitors(self) -> list[Monitor]:
+        """Those that start once the target has given a token."""
+        target, recorder = self.target, self.recorder
+        monitors: list[Monitor] = [partial(watch_resources, target.server, target.api, recorder)]
+        if target.serves_http:
+            monitors.append(partial(watch_metrics, target.api, recorder, self.liveness))
+            if target.probe:
+                monitors.append(ProbeWatcher(target.probe, recorder).run)
+        return monitors
+
+    def record_end(self, ending: Ending, detail: str) -> None:
+        self.log.close()
+        self.link.tally(final=True)
+        self.recorder.record(RunEnded(clock.now(), ending, detail, self.clock.elapsed))
+
+    async def stop(self) -> None:
+        await self.target.api.close()
+        await self.target.server.close()
+        await self.companions.stop()
+
+    def _record_start(self, watching: bool) -> None:
+        settings = self.settings
+        self.recorder.record(
+            RunStarted(
+                clock.now(),
+                __version__,
+                settings.scenario_name,
+                as_stored(settings.scenario),
+                settings.endpoint.url,
+                hide_keys(settings.command),
+                settings.options.strict,
+                settings.options.preflight,
+                settings.endpoint.direct_url,
+                settings.baseline,
+                soak_words(settings.options, hide_keys(settings.options.server_command)),
+                watching,
+                simulator=settings.simulator,
+            )
+        )
