@@ -18,6 +18,7 @@ import msgspec
 
 from chaos import __version__, events
 from chaos.checks.verdict import Verdict
+from chaos.findings import signature_of
 from chaos.histogram import Histogram
 from chaos.report.files import write_after_run
 from chaos.run.journal import Journal, read_journal
@@ -122,10 +123,22 @@ class Simulation:
             tally.counts.append(events.Count(name, "ok", "", each - dropped // len(WORKLOADS)))
             tally.exercised[name] = each
         if rng.random() < 0.001:
-            name = f"logprobs:kind-{rng.randrange(20)}:chat"
+            detail = f"kind-{rng.randrange(20)}", "chat"
+            name = signature_of("logprobs", detail)
             tally.counts.append(events.Count("chat", "failed", name, 1))
             summary = "A logprob is not a number."
-            tally.troubles.append(events.Trouble(name, "logprobs", "error", summary, 1, ["x" * 99]))
+            tally.troubles.append(
+                events.Trouble(
+                    name,
+                    "logprobs",
+                    "error",
+                    summary,
+                    1,
+                    ["x" * 99],
+                    kind="logprobs",
+                    detail=detail,
+                )
+            )
         rest = count - sum(counted.requests for counted in tally.counts)
         tally.counts.append(events.Count("chat", "abandoned", FAULTS[0], rest))
         tally.socket_faults = dict.fromkeys(FAULTS[:2], rest // 2)

@@ -106,7 +106,8 @@ class Redactor:
         if not isinstance(plain, str) or (field in keep and _PLAIN_WORD.fullmatch(plain)):
             return plain
         # A recorded request's body must stay JSON.
-        text = self.code(plain) if field == "body" else self._value(plain)
+        redact = {"body": self.code, "detail": self.text}.get(field, self._value)
+        text = redact(plain)
         return text.encode(errors="backslashreplace").decode()
 
     def _value(self, text: str) -> str:

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from bench.bugs import runs
 from bench.bugs.environments import RELEASES, environment, server
-from chaos.checks.base import cause_of
+from chaos.findings import signature_of
 from chaos.repro import script
 from chaos.repro.case import Case, end_of
 from chaos.run.bundle import Replays, read_bundle
@@ -69,7 +69,7 @@ def bundles_by_cause(folders):
     for folder in folders:
         for finding in runs.verdict(folder)["findings"]:
             saved = [read_bundle(folder / finding["bundle"])] if finding["bundle"] else []
-            bundles.setdefault(cause_of(finding["signature"]), []).extend(saved)
+            bundles.setdefault(signature_of(finding["kind"], finding["detail"]), []).extend(saved)
     return bundles
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from bench.bugs import runs
 from bench.bugs.environments import RELEASES
-from chaos.checks.base import cause_of
 from chaos.config.scenario_file import load_scenario
 from chaos.faults import FAULTS
 from chaos.standin.releases import NEWEST
@@ -53,7 +52,7 @@ def main():
             runs.run(soak_for(name, given.duration), RELEASES[NEWEST], sys.executable, seed, folder)
             print(f"{name}: {runs.verdict(folder)['totals']}", flush=True)
             for found in runs.findings(folder):
-                seen[cause_of(found.signature)].add(name)
+                seen[found.signature].add(name)
     for signature, names in sorted(seen.items()):
         print(f"{signature}: {', '.join(sorted(names))}")
 

@@ -1,9 +1,46 @@
+from functools import partial
+
 from chaos.checks.base import Check
 from chaos.checks.history import History
 from chaos.durations import format_duration
 from chaos.events import Event, QuietPoint
+from chaos.findings import FindingKind
 
 _DROPPED = {"stream": "A dropped stream", "plain": "A dropped non-streamed request"}
+
+_abort = partial(FindingKind, needs=("metrics",), baseline_softens=True)
+KV_NOT_FREED = _abort(
+    "abort:kv-not-freed",
+    "error",
+    "The server kept KV cache in use with no request open.",
+    "Blocks leak, so the server holds fewer requests over time, and in the end none.",
+    "Replay the bundle to find the request that leaks. Dropped requests are the usual cause.",
+    replay="idle",
+)
+NOT_IDLE = _abort(
+    "abort:not-idle",
+    "error",
+    "The server still held requests after every client had left.",
+    "Requests are stuck in the scheduler, where they take the place of real ones.",
+    "Replay the bundle to find the request that stays. Dropped requests are the usual cause.",
+    replay="idle",
+)
+NOT_ABORTED = _abort(
+    "abort:not-aborted",
+    "error",
+    "The server went on generating for a client that had disconnected.",
+    "Each abandoned request uses the GPU and KV cache until it reaches max_tokens.",
+    "Remove any custom middleware and try again, since it can hide a disconnect from vLLM.",
+    replay="drop",
+)
+GATEWAY_HIDES_DROP = _abort(
+    "abort:gateway-swallows-disconnects",
+    "error",
+    "The gateway does not pass a client's disconnect on to the server.",
+    "vLLM aborts properly, but never learns of it, so abandoned requests run to max_tokens.",
+    "Have the gateway close its upstream connection when the client closes its own.",
+    replay="drop",
+)
 
 
 class Abort(Check):
@@ -22,22 +59,23 @@ class Abort(Check):
             return
         waited = format_duration(event.waited)
         if event.state == "kv-held":
-            signature = "abort:kv-not-freed"
+            kind = KV_NOT_FREED
             summary = f"KV cache was still in use {waited} after the last request."
         elif event.drop is None:
-            signature = "abort:not-idle"
+            kind = NOT_IDLE
             summary = f"The server still held requests {waited} after the last one had left."
         elif event.aborts_directly:
-            signature = f"abort:gateway-swallows-disconnects:{event.drop}"
+            kind = GATEWAY_HIDES_DROP
             summary = (
                 f"{_DROPPED[event.drop]} was aborted when sent to --direct-url, but not through "
                 "the gateway at --url."
             )
         else:
-            signature = f"abort:not-aborted:{event.drop}"
+            kind = NOT_ABORTED
             summary = f"{_DROPPED[event.drop]} went on for {waited} and {event.tokens:.0f} tokens."
-        self.report(
-            signature, "error", summary, evidence=[_figures(event)], advice=self._advice(event)
+        detail = [event.drop] if event.drop and kind.replay == "drop" else []
+        self.report_finding(
+            kind, summary, detail=detail, evidence=[_figures(event)], advice=self._advice(event)
         )
 
     def why_skipped(self) -> str | None:

@@ -1,32 +1,23 @@
-"""Turns errors into warnings where the scenario's gate, or the last release, allows for them."""
+"""Sets findings aside where a waiver, the gate or the baseline allows for them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import exp, lgamma, log, log1p, sqrt
 from statistics import NormalDist
 from typing import Protocol
 
-from chaos.checks.base import Finding
+from msgspec.structs import replace
+
+from chaos.checks.base import Check, Finding
+from chaos.checks.gate import FAILURE_RATE
 from chaos.checks.history import History
 from chaos.events import Baseline
+from chaos.findings import matches
+from chaos.scenario import Waiver
 
 # A rate within this factor of the baseline's counts as the same, however many requests show it.
 AS_OFTEN = 1.25
 _SIGNIFICANCE = 0.05
 _LARGEST_EXACT_COUNT = 200
-_FAILURE_CHECKS = ("requests", "stall")
-# Deaths, hangs, contamination and the user's own limits. A leak or a slowdown counts once,
-# however large it is.
-_BEYOND_BASELINES = (
-    "engine-death",
-    "recovery",
-    "stall",
-    "contamination",
-    "gate",
-    "leaks",
-    "regression",
-    "answers",
-    "slowdown",
-)
 
 
 class ReplicaCounts(Protocol):
@@ -36,19 +27,63 @@ class ReplicaCounts(Protocol):
 
 
 def apply_allowances(
-    findings: list[Finding], history: History, replicas: Sequence[ReplicaCounts]
+    reported: Iterable[Finding], history: History, replicas: Sequence[ReplicaCounts]
 ) -> list[Finding]:
-    """Changes the findings in place, and returns those that the gate adds.
+    """Copies of the findings, waived and softened, with any that the gate adds.
 
     `replicas` are all the servers of the run, which are pooled as the baseline's are.
     """
+    waivers = history.scenario.waivers
+    findings = [_with_waivers(finding, waivers) for finding in _merged(reported)]
     errors = [f for f in findings if f.severity == "error" and not f.waived]
     _allow_deaths(errors, history)
     if baseline := history.started and history.started.baseline:
         for finding in errors:
-            if _may_be_known(finding) and _was_as_frequent(finding, baseline, replicas):
+            if finding.baseline_softens and _was_as_frequent(finding, baseline, replicas):
                 _soften(finding, f"The baseline {baseline.run} had this as often.")
-    return _allow_failures(errors, history)
+    return findings + [_with_waivers(added, waivers) for added in _allow_failures(errors, history)]
+
+
+def _merged(reported: Iterable[Finding]) -> Iterable[Finding]:
+    """Two checks may see the same occurrences of one cause, which is still one finding."""
+    merged: dict[str, Finding] = {}
+    for finding in reported:
+        if twin := merged.get(finding.signature):
+            occurrences = twin.occurrences | finding.occurrences
+            finding = replace(
+                twin,
+                severity=min(twin.severity, finding.severity),
+                count=occurrences.total(),
+                faults={fault: count for fault, count in occurrences.items() if fault},
+                evidence=twin.evidence or finding.evidence,
+            )
+        merged[finding.signature] = finding
+    return merged.values()
+
+
+def _waivers_by_fault(finding: Finding, waivers: Sequence[Waiver]) -> dict[str, Waiver | None]:
+    return {
+        fault: next((one for one in waivers if matches(one.signature, finding.cause, fault)), None)
+        for fault in sorted(finding.occurrences) or [""]
+    }
+
+
+def _with_waivers(finding: Finding, waivers: Sequence[Waiver]) -> Finding:
+    """It is waived when each of its occurrences is, so their order does not matter."""
+    covering = _waivers_by_fault(finding, waivers).values() if waivers else [None]
+    if not all(covering):
+        return replace(finding)
+    reasons = dict.fromkeys(waiver.reason for waiver in covering if waiver)
+    return replace(finding, waived=True, waiver_reason=" ".join(reasons))
+
+
+def _not_waived(findings: list[Finding], history: History) -> int:
+    return sum(
+        finding.occurrences[fault]
+        for finding in findings
+        for fault, waiver in _waivers_by_fault(finding, history.scenario.waivers).items()
+        if not waiver
+    )
 
 
 def _soften(finding: Finding, why: str) -> None:
@@ -57,8 +92,8 @@ def _soften(finding: Finding, why: str) -> None:
 
 def _allow_deaths(errors: list[Finding], history: History) -> None:
     allowed = history.scenario.gate.unplanned_deaths
-    deaths = [finding for finding in errors if finding.signature.startswith("engine_death:")]
-    if sum(finding.count for finding in deaths) <= allowed:
+    deaths = [finding for finding in errors if finding.declared.covered_by == "unplanned_deaths"]
+    if _not_waived(deaths, history) <= allowed:
         for finding in deaths:
             _soften(finding, f"The gate allows {allowed} unplanned deaths.")
 
@@ -68,8 +103,8 @@ def _allow_failures(errors: list[Finding], history: History) -> list[Finding]:
     limit = history.scenario.gate.failure_rate
     if limit is None:
         return []
-    failures = [finding for finding in errors if finding.check in _FAILURE_CHECKS]
-    failed = sum(finding.count for finding in failures) + history.symptoms["failed", "outage"]
+    failures = [finding for finding in errors if finding.declared.covered_by == "failure_rate"]
+    failed = _not_waived(failures, history) + history.symptoms["failed", "outage"]
     rate = failed / max(1, history.total())
     # Until the end, one early failure would be a high rate, and would stop a fail-fast run.
     if history.ended is None or rate <= limit:
@@ -77,20 +112,14 @@ def _allow_failures(errors: list[Finding], history: History) -> list[Finding]:
             _soften(finding, f"The gate allows {limit:.4%} of requests to fail.")
         return []
     summary = f"{rate:.4%} of requests failed; the limit is {limit:.4%}."
-    return [
-        Finding("gate:failure-rate", "gate", "error", summary, failed, history.now, history.now)
-    ]
-
-
-def _may_be_known(finding: Finding) -> bool:
-    return finding.check not in _BEYOND_BASELINES and "left-hanging" not in finding.signature
+    return [Check(history).report_finding(FAILURE_RATE, summary, count=failed)]
 
 
 def _was_as_frequent(
     finding: Finding, baseline: Baseline, replicas: Sequence[ReplicaCounts]
 ) -> bool:
     before = baseline.counts.get(finding.signature, 0)
-    fault = finding.signature.partition("@")[2]
+    fault = finding.fault or ""
     firings = sum(replica.history.faults_fired[fault] for replica in replicas)
     if baseline.faults.get(fault) and firings:
         chances_before, chances = baseline.faults[fault], firings

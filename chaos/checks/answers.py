@@ -22,6 +22,7 @@ from chaos.checks.base import Check
 from chaos.checks.history import History
 from chaos.durations import format_duration
 from chaos.events import AnswerCount, Event, RunEnded, Tally
+from chaos.findings import FindingKind
 
 
 class Limit(NamedTuple):
@@ -51,9 +52,16 @@ _ANSWERED = ("ok", "rejected")
 RANDOM_WEIGHTS = "With random weights, answers are judged only for getting worse."
 NO_ANSWERS = "No request left the model free to answer as it liked, and got a whole answer."
 _DECLARE = "If the model has random weights, say so with --random-weights."
-_ADVICE = (
+
+WORSE_ANSWERS = FindingKind(
+    "answers",
+    "error",
+    "The model's answers got worse.",
+    "More were empty, repetitive or off the prompt than earlier or in the baseline. Users get "
+    "nonsense with status 200.",
     "Send the server a prompt and read its answer. Look for NaN logits, a corrupt KV cache, "
-    "or a changed model, tokenizer or chat template."
+    "or a changed model, tokenizer or chat template.",
+    replay="never",
 )
 
 
@@ -171,13 +179,12 @@ class Answers(Check):
             if (row.api, row.flaw) not in self._worse and now.is_above(before):
                 self._worse.add((row.api, row.flaw))
                 times = map(format_duration, (since.load_seconds, self.history.load_seconds))
-                self.report(
-                    f"answers:{row.flaw}:{row.api}",
-                    "error",
+                self.report_finding(
+                    WORSE_ANSWERS,
                     f"The answers got worse: {_compared(rise, than)}",
                     evidence=[f"From {' to '.join(times)} of load.", _example(rise.rows)],
                     count=int(rise.now.flawed),
-                    advice=_ADVICE,
+                    detail=(row.flaw, row.api),
                 )
 
     def _rises(self, since: _Checkpoint) -> Iterator[tuple[Rise, int, str]]:

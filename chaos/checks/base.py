@@ -1,13 +1,15 @@
 """What a check is."""
 
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import get_args
 
 from msgspec import Struct
 
 from chaos.checks.history import History
 from chaos.checks.outages import Outage
-from chaos.events import Event, Severity
+from chaos.events import Event
+from chaos.findings import KINDS, FindingKind, Severity, implicit_kind, matches, signature_of
 from chaos.registry import Registry
 from chaos.text import shorten
 
@@ -15,10 +17,23 @@ MOST_SIGNATURES = 200
 MOST_EVIDENCE = 3
 LONGEST_EVIDENCE = 8000
 
+OVERFLOW = {
+    severity: FindingKind(
+        f"*:more-{severity}s",
+        severity,
+        f"There were more distinct {severity}s than are listed.",
+        f"A check lists {MOST_SIGNATURES} findings at most, and counts the rest here.",
+        "Fix the listed ones first: one cause with a varying message often lies behind them.",
+        replay="never",
+    )
+    for severity in get_args(Severity)
+}
+
 
 class Finding(Struct):
     """One cause, however often it shows."""
 
+    # Its identity, rendered from `kind`, `detail` and `fault`.
     signature: str
     check: str
     severity: Severity
@@ -35,6 +50,32 @@ class Finding(Struct):
     bundle: str | None = None
     # The server's URL, in a run with several.
     replica: str | None = None
+    kind: str = ""
+    detail: tuple[str, ...] = ()
+    # The injected fault that it is about, if any.
+    fault: str | None = None
+    # How many occurrences came during each fault. The rest came with none.
+    faults: dict[str, int] = {}
+    # From its kind, so that a stored run is judged alike without the plugin that declares it.
+    baseline_softens: bool = False
+
+    @property
+    def declared(self) -> FindingKind:
+        CHECKS.discover()
+        return KINDS.get(self.kind) or implicit_kind(self.kind)
+
+    @property
+    def cause(self) -> str:
+        return signature_of(self.kind, self.detail)
+
+    @property
+    def occurrences(self) -> Counter[str]:
+        """By the fault that was active, or "" for none."""
+        return +Counter({**self.faults, "": self.count - sum(self.faults.values())})
+
+    def has_cause(self, pattern: str) -> bool:
+        """Whichever fault the pattern names, since the cause may come with another or with none."""
+        return matches(pattern.partition("@")[0], self.cause)
 
 
 class Check:
@@ -65,49 +106,71 @@ class Check:
         """What the check lacks, with the option that would supply it."""
         return None
 
-    def report(
-        self,
-        signature: str,
-        severity: Severity,
-        summary: str,
-        *,
-        evidence: Iterable[str] = (),
-        count: int = 1,
-        advice: str | None = None,
-        check: str | None = None,
-    ) -> None:
-        if signature not in self.findings and len(self.findings) >= MOST_SIGNATURES:
-            signature = f"{self.name}:more-{severity}s"
-            summary = f"More kinds of {severity} than the {MOST_SIGNATURES} that are listed."
-        now = self.history.now
-        finding = self.findings.setdefault(
-            signature,
-            Finding(signature, check or self.name, severity, summary, 0, now, now, advice=advice),
+    def report(self, signature: str, severity: Severity, summary: str) -> None:
+        """Adds to a finding of no declared kind."""
+        name, _, fault = signature.partition("@")
+        advice = None
+        if severity not in get_args(Severity):
+            advice = f'Its severity {severity!r} counts as an error. Use "error" or "warning".'
+            severity = "error"
+        self.report_finding(
+            implicit_kind(name), summary, fault=fault or None, severity=severity, advice=advice
         )
+
+    def report_finding(
+        self,
+        kind: FindingKind,
+        summary: str | None = None,
+        *,
+        detail: str | Sequence[str] = (),
+        fault: str | None = None,
+        during: str | Mapping[str, int] | None = None,
+        count: int = 1,
+        evidence: Iterable[str] = (),
+        severity: Severity | None = None,
+        advice: str | None = None,
+    ) -> Finding:
+        """Adds to a finding. The kind supplies the summary, severity and advice that are left out.
+
+        `fault` is an injected fault that the finding is about, and becomes part of its identity.
+        `during` is one that merely was active, or says how many of `count` came during each.
+        """
+        detail = (detail,) if isinstance(detail, str) else tuple(detail)
+        severity = "warning" if (severity or kind.severity) == "warning" else "error"
+        signature = signature_of(kind.name, detail, fault)
+        if signature not in self.findings and len(self.findings) >= MOST_SIGNATURES:
+            kind, detail, fault = OVERFLOW[severity], (self.name,), None
+            signature, summary, advice = signature_of(kind.name, detail), None, None
+        now = self.history.now
+        finding = self.findings.get(signature) or Finding(
+            signature,
+            kind.check or self.name,
+            severity,
+            summary or kind.title,
+            0,
+            now,
+            now,
+            advice=advice or kind.advice or None,
+            kind=kind.name,
+            detail=detail,
+            fault=fault,
+            baseline_softens=kind.baseline_softens,
+        )
+        self.findings[signature] = finding
         if severity == "error":
             finding.severity = severity
         finding.count += count
         finding.last_at = now
+        if during := fault or during:
+            more = {during: count} if isinstance(during, str) else during
+            finding.faults = dict(Counter(finding.faults) + Counter(more))
         fresh = (shorten(text, LONGEST_EVIDENCE) for text in evidence if text)
         finding.evidence = list(dict.fromkeys([*finding.evidence, *fresh]))[:MOST_EVIDENCE]
+        return finding
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda f: (f.waived, f.severity != "error", f.first_at))
-
-
-def cause_of(signature: str) -> str:
-    """Without the fault that `provoked_by` added."""
-    return signature.partition("@")[0]
-
-
-def matches(signature: str, pattern: str) -> bool:
-    """Whichever fault was active, since the same cause may come with another or with none."""
-    return fnmatchcase(cause_of(signature), cause_of(pattern))
-
-
-def provoked_by(signature: str, fault: str | None) -> str:
-    return f"{signature}@{fault}" if fault else signature
 
 
 CHECKS: Registry[Check] = Registry("check", "chaos.checks")

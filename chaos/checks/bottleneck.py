@@ -5,6 +5,7 @@ from chaos.checks.history import History
 from chaos.checks.symptoms import OUT_OF
 from chaos.durations import format_duration
 from chaos.events import Event, Tally
+from chaos.findings import FindingKind
 from chaos.wire import Shortage
 
 _SATURATED = 0.9
@@ -23,6 +24,15 @@ _SHORTAGES: dict[Shortage, tuple[str, str]] = {
         "connections, or send from more machines.",
     ),
 }
+
+TESTER = FindingKind(
+    "tester",
+    "warning",
+    "The tester, and not the server, limited the run.",
+    "The server got less load than was asked for. This never fails a run.",
+    "Give the tester more of what it lacked, add --workers, or lower --users.",
+    replay="never",
+)
 
 
 def is_saturated(tally: Tally) -> bool:
@@ -72,7 +82,5 @@ class Bottleneck(Check):
         return seconds >= max(_SHORTEST, _SMALLEST_SHARE * self._load_seconds)
 
     def _say(self, what: str, summary: str, remedy: str, count: int = 1) -> None:
-        signature = f"tester:{what}"
-        self.report(signature, "warning", summary, count=count, advice=remedy)
-        finding = self.findings[signature]
+        finding = self.report_finding(TESTER, detail=what, count=count, advice=remedy)
         finding.summary, finding.allowance = summary, _NOT_THE_SERVERS

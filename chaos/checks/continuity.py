@@ -12,6 +12,16 @@ from chaos.checks.history import History
 from chaos.checks.settler import WORKER_LOST
 from chaos.durations import format_duration
 from chaos.events.server import SAME_START
+from chaos.findings import FindingKind
+
+RESTARTED_IN_GAP = FindingKind(
+    "restarted-in-gap",
+    "warning",
+    "The server was restarted while the tester was away. It may have died.",
+    "Nobody watched it between the stop of the run and --resume, so the cause is unknown.",
+    "Read the server's log for that time, for example with `vllm-chaos triage`.",
+    replay="never",
+)
 
 
 class Continuity(Struct):
@@ -83,6 +93,5 @@ class RestartsInGaps(Check):
         elif isinstance(event, events.ServerSample) and event.started:
             before, self._started = self._started, event.started
             if self._is_after_gap and before and abs(event.started - before) > SAME_START:
-                summary = "The server was restarted while the tester was away. It may have died."
-                self.report("restarted-in-gap", "warning", summary)
+                self.report_finding(RESTARTED_IN_GAP)
             self._is_after_gap = False

@@ -1,14 +1,67 @@
 from collections.abc import Iterator
+from functools import partial
 
-from chaos.checks.base import Check, provoked_by
+from chaos.checks.base import Check
 from chaos.checks.history import History
 from chaos.checks.outages import Outage
 from chaos.durations import format_duration
 from chaos.events import Event, Silence, Tally
+from chaos.findings import FindingKind
 from chaos.text import shorten
-from chaos.triage.incidents import signature
+from chaos.triage.incidents import detail_of
 
 _TO_SEE_DEATHS = "Pass --server-log, --pid, or --direct-url with vLLM's own /metrics behind it."
+
+UNKNOWN_CAUSE = ("unknown-cause",)
+
+_loss = partial(FindingKind, check="engine-death", replay="outage", loses_server=True)
+DEATH = _loss(
+    "engine_death",
+    "error",
+    "The engine died, and no fault caused it.",
+    "Every open request fails, and the server is down until it has restarted.",
+    "Read the root cause, then shrink the bundle to the requests that kill it.",
+    covered_by="unplanned_deaths",
+)
+DEATH_AFTER_RESTART = _loss(
+    "engine_death:after-restart",
+    "error",
+    "A restarted server died on its first request.",
+    "The server starts but cannot serve, so one crash becomes a crash loop.",
+    "Read the end of server.log. Look for what the last one left: GPU memory, or a damaged cache.",
+    covered_by="unplanned_deaths",
+)
+HANG = _loss(
+    "hang",
+    "error",
+    "The server stopped producing tokens for everyone.",
+    "Its processes live, so no supervisor restarts it, and users wait until they time out.",
+    "See where it is stuck with py-spy. If that is installed, the run folder has stacks-N.txt.",
+    is_timeout=True,
+)
+STOPPED = _loss(
+    "server-stopped",
+    "error",
+    "The server shut down though no fault asked it to.",
+    "Something sent it a signal to stop, such as an eviction, a rollout or a failed probe.",
+    "Read the events of its supervisor or pod at that time.",
+)
+UNREACHABLE = FindingKind(
+    "unreachable",
+    "warning",
+    "The server could not be reached, but nothing shows that it died.",
+    "The network or a gateway probably broke for a while. The requests it cost are excused.",
+    "Check the path to the server. With --server-log or --pid, a death would show as one.",
+    replay="never",
+)
+SLOW_START = FindingKind(
+    "slow-start",
+    "warning",
+    "The server was silent for long soon after it started, and then went on.",
+    "The first users after each restart wait that long, and may time out.",
+    "vLLM compiles some kernels on first use. Warm it up before it gets users.",
+    replay="never",
+)
 
 
 class Deaths(Check):
@@ -25,9 +78,8 @@ class Deaths(Check):
             silence = f"The server gave no token for {format_duration(event.seconds)}"
             self._suspicion = self._suspicion or silence
             if event.is_slow_start and event.seconds >= history.scenario.timeouts.stall:
-                advice = "vLLM compiles some kernels on first use. Warm it up before it gets users."
                 summary = f"{silence} soon after it started, and then went on."
-                self.report("slow-start", "warning", summary, advice=advice)
+                self.report_finding(SLOW_START, summary)
         elif isinstance(event, Tally) and event.lost >= max(2, event.in_flight / 2):
             self._suspicion = self._suspicion or f"{event.lost} requests were lost at once"
 
@@ -44,38 +96,35 @@ class Deaths(Check):
             return
         evidence = ["\n".join(sign.detail for sign in outage.signs.values())]
         evidence += [sign.incident.excerpt for sign in outage.signs.values() if sign.incident]
-        name, summary = self._describe(outage)
+        kind, detail, summary = self._describe(outage)
         stacks = outage.aftermath.stacks if outage.aftermath else None
-        self.report(
-            provoked_by(name, outage.during),
-            "warning" if outage.kind == "unreachable" else "error",
+        self.report_finding(
+            kind,
             summary,
+            detail=detail,
+            during=outage.during,
             evidence=evidence,
             advice=outage.cause.advice if outage.cause else stacks,
         )
 
-    def _describe(self, outage: Outage) -> tuple[str, str]:
+    def _describe(self, outage: Outage) -> tuple[FindingKind, tuple[str, ...], str]:
         when = " on its first request" if outage.on_first_request else ""
         if outage.kind == "hang":
             healthy = outage.aftermath and outage.aftermath.health_says_ok
-            return "hang", f"The server hung{when}{' while /health said 200' if healthy else ''}."
+            return HANG, (), f"The server hung{when}{' while /health said 200' if healthy else ''}."
         if outage.kind == "stop":
-            return "server-stopped", "The server shut down though no fault asked it to."
+            return STOPPED, (), STOPPED.title
         if outage.kind == "unreachable":
-            return "unreachable", "The server could not be reached, but nothing shows that it died."
+            return UNREACHABLE, (), UNREACHABLE.title
         if cause := outage.cause:
             message = shorten(cause.message.partition("\n")[0], 200)
             place = f" (at {cause.frame})" if cause.frame else ""
             logged = outage.logged_incident
-            name = (
-                logged.signature
-                if logged and logged.root_cause
-                else signature("engine_death", cause)
-            )
-            return name, f"The engine died{when}: {cause.type}: {message}{place}"
+            detail = logged.detail if logged and logged.root_cause else detail_of(cause)
+            return DEATH, detail, f"The engine died{when}: {cause.type}: {message}{place}"
         why = (
             "Its log holds no cause."
             if "log" in self.history.sight
             else ("Pass --server-log FILE to learn the cause.")
         )
-        return "engine_death:unknown-cause", f"The engine died{when}. {why}"
+        return DEATH, UNKNOWN_CAUSE, f"The engine died{when}. {why}"

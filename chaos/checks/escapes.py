@@ -1,5 +1,16 @@
-from chaos.checks.base import Check, provoked_by
+from chaos.checks.base import Check
 from chaos.events import Event, ProbeSample
+from chaos.findings import FindingKind
+
+ESCAPED = FindingKind(
+    "cancelled_error:escaped",
+    "warning",
+    "A CancelledError escaped a request.",
+    "No fault caused it, and it may have skipped the request's clean-up.",
+    "Pass --server-log FILE to get its traceback.",
+    needs=("log", "probe"),
+    replay="log",
+)
 
 
 class Escapes(Check):
@@ -14,10 +25,9 @@ class Escapes(Check):
         fault = history.fault_at(event.at)
         if history.outage_at(event.at) or (fault and "cut" in fault.excuses):
             return
-        self.report(
-            provoked_by("cancelled_error:escaped", fault.fault if fault else None),
-            "warning",
-            "A CancelledError escaped a request.",
+        self.report_finding(
+            ESCAPED,
+            during=fault.fault if fault else None,
             evidence=[event.last_escape],
             count=event.unplanned,
         )

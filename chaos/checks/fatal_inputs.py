@@ -1,10 +1,16 @@
 from chaos.checks.base import Check
 from chaos.events import Event, FatalInput
+from chaos.findings import FindingKind
 from chaos.text import shorten
 
-_ADVICE = (
-    "Any client can send this. Refuse it at a gateway until the server is mended. "
-    "The bundle of the outage holds the request."
+# The outage is the error, and one waiver should do for both.
+FATAL_INPUT = FindingKind(
+    "fatal-input",
+    "warning",
+    "A single request takes the server down.",
+    "Any client can send it, by accident or on purpose.",
+    "Refuse it at a gateway until the server is mended. The outage's bundle holds the request.",
+    replay="never",
 )
 
 
@@ -19,11 +25,9 @@ class FatalInputs(Check):
         cause = outage.cause
         effect = "hangs" if outage.kind == "hang" else "kills"
         why = f" ({cause.type}: {shorten(cause.message, 100)})" if cause else ""
-        # The outage is the error, and one waiver should do for both.
-        self.report(
-            f"{self.name}:{event.edge.partition('=')[0]}",
-            "warning",
+        self.report_finding(
+            FATAL_INPUT,
             f"A request with {event.edge} {effect} the server{why}. It is no longer sent.",
             evidence=[f"POST {event.path} with {event.edge}, from the workload {event.workload}."],
-            advice=_ADVICE,
+            detail=event.edge.partition("=")[0],
         )

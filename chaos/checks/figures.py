@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from chaos import events
 from chaos.checks.history import History
-from chaos.checks.settler import LEFT_HANGING
+from chaos.checks.request_kinds import LEFT_HANGING
 
 
 class Spread(Struct):
@@ -60,11 +60,11 @@ class RecoveryTable:
                 self._waiting[lost.injected_by.fault] += event.clients_waiting
             case events.Tally():
                 for count in event.counts:
-                    name = count.symptom.rpartition("@")[2]
+                    name = count.fault
                     if count.symptom == "outage" and self._history.outages:
                         name = self._history.outages[-1].during or ""
                     if count.outcome == "failed" and name in self._token:
-                        is_hanging = count.symptom.startswith(LEFT_HANGING)
+                        is_hanging = count.symptom == LEFT_HANGING.name
                         (self._stalled if is_hanging else self._harmed)[name] += count.requests
 
     def rows(self) -> list[RecoveryFigures]:

@@ -1,6 +1,15 @@
-from chaos.checks.base import Check, provoked_by
+from chaos.checks.base import Check
 from chaos.durations import format_duration
 from chaos.events import Event, HealthyWhileSilent
+from chaos.findings import FindingKind
+
+OK_WHILE_FROZEN = FindingKind(
+    "health:ok-while-frozen",
+    "warning",
+    "/health said 200 while a fault kept the server from any work.",
+    "A liveness probe on /health will not restart a server that hangs this way.",
+    "Make the liveness probe ask for one token, in place of /health.",
+)
 
 
 class FrozenHealth(Check):
@@ -9,9 +18,5 @@ class FrozenHealth(Check):
 
     def observe(self, event: Event) -> None:
         if isinstance(event, HealthyWhileSilent):
-            self.report(
-                provoked_by("health:ok-while-frozen", event.fault),
-                "warning",
-                f"/health said 200 after {format_duration(event.silent_for)} without a token.",
-                advice="A liveness probe on /health will not restart a server that hangs this way.",
-            )
+            summary = f"/health said 200 after {format_duration(event.silent_for)} without a token."
+            self.report_finding(OK_WHILE_FROZEN, summary, fault=event.fault)

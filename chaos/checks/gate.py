@@ -1,16 +1,54 @@
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import partial
 
-from chaos.checks.base import Check, provoked_by
+from chaos.checks.base import Check
 from chaos.checks.bottleneck import is_saturated
 from chaos.checks.disturbance import is_disturbed
 from chaos.checks.history import History
 from chaos.durations import format_duration, format_latency
 from chaos.events import Event, RunEnded, ServerUp, Tally
+from chaos.findings import FindingKind
 from chaos.histogram import BOUNDS, Histogram
 
 # A log command that is started again is out of sight for a moment.
 _LARGEST_UNOBSERVED_SHARE = 0.1
+
+_limit = partial(FindingKind, check="gate", replay="never")
+FAILURE_RATE = _limit(
+    "gate:failure-rate",
+    "error",
+    "More requests failed than the gate allows.",
+    "The failures that are listed as warnings add up to more than failure_rate.",
+    "Start with the most frequent of them.",
+)
+CANCELLED_ERRORS = _limit(
+    "gate:cancelled-errors",
+    "error",
+    "The server had more CancelledErrors than the gate allows.",
+    "Those that no fault caused are above cancelled_errors_per_million.",
+    "The cancelled_error findings have their tracebacks.",
+)
+RECOVERY_TIME = _limit(
+    "gate:recovery",
+    "error",
+    "The server took longer to come back than the gate allows.",
+    "Each crash costs more downtime than you planned for.",
+    "See in the server's log where the start spends its time, such as loading or compiling.",
+)
+_LATENCIES = {
+    key: _limit(
+        f"gate:{key.replace('_', '-')}",
+        "error",
+        f"The {what} was above the gate's limit.",
+        "Outside faults, the server is slower at this load than you require.",
+        "Run `vllm-chaos compare` with the last good run. If that was as slow, lower the load.",
+    )
+    for key, what in (
+        ("first_token", "time to first token"),
+        ("inter_token", "time between tokens"),
+    )
+}
 
 
 class Gate(Check):
@@ -84,9 +122,8 @@ class Gate(Check):
             if limit and seconds and self._exceeds(histogram, limit):
                 name = key.replace("_", "-")
                 was = f"The p{percentile:g} {name} time was {format_latency(seconds)}"
-                self.report(
-                    f"gate:{name}", "error", f"{was}; the limit is {format_latency(limit)}."
-                )
+                summary = f"{was}; the limit is {format_latency(limit)}."
+                self.report_finding(_LATENCIES[key], summary)
 
     def _judge_recovery(self, up: ServerUp) -> None:
         limit = self.history.scenario.gate.recovery
@@ -96,7 +133,9 @@ class Gate(Check):
             if took > limit:
                 was = f"The server took {format_duration(took)} to come back"
                 summary = f"{was}; the limit is {format_duration(limit)}."
-                self.report(provoked_by("gate:recovery", outage.fault), "error", summary)
+                self.report_finding(
+                    RECOVERY_TIME, summary, fault=outage.injected_fault, during=outage.during
+                )
 
     def _judge_cancellations(self) -> None:
         history, limit = self.history, self.history.scenario.gate.cancelled_errors_per_million
@@ -104,4 +143,4 @@ class Gate(Check):
         rate = 1e6 * count / max(1, history.total() - self._unobserved_requests)
         if limit is not None and rate > limit:
             summary = f"{rate:,.1f} CancelledErrors per million requests; the limit is {limit:g}."
-            self.report("gate:cancelled-errors", "error", summary, count=count)
+            self.report_finding(CANCELLED_ERRORS, summary, count=count)

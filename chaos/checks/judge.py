@@ -1,10 +1,7 @@
 """Runs every check over the events, live or from a journal, and gives the verdict."""
 
 from collections.abc import Callable, Iterable
-from fnmatch import fnmatchcase
 from typing import TypeVar
-
-from msgspec.structs import replace
 
 from chaos.checks.allowances import apply_allowances
 from chaos.checks.answers import Answers
@@ -75,17 +72,9 @@ class Judge:
         return max((finding.count for finding in found if finding), default=0)
 
     def findings(self) -> list[Finding]:
-        """The worst first. Two checks may see one cause, which is still one finding."""
-        merged: dict[str, Finding] = {}
-        for check in self._checks:
-            for signature, finding in check.findings.items():
-                if twin := merged.get(signature):
-                    twin.count = max(twin.count, finding.count)
-                    twin.evidence = twin.evidence or finding.evidence
-                else:
-                    merged[signature] = self._with_waiver(finding)
-        findings = list(merged.values())
-        findings += map(self._with_waiver, apply_allowances(findings, self.history, self.replicas))
+        """The worst first."""
+        reported = (finding for check in self._checks for finding in check.findings.values())
+        findings = apply_allowances(reported, self.history, self.replicas)
         for finding in findings:
             finding.bundle = self.history.bundles.get(finding.signature)
         return worst_first(findings)
@@ -144,12 +133,6 @@ class Judge:
                 except Exception as error:
                     self._crashes[check.name] = describe(error)
         return answers
-
-    def _with_waiver(self, finding: Finding) -> Finding:
-        for waiver in self.history.scenario.waivers:
-            if fnmatchcase(finding.signature, waiver.signature):
-                return replace(finding, waived=True, waiver_reason=waiver.reason)
-        return replace(finding)
 
     def _totals(self) -> Totals:
         history = self.history

@@ -14,6 +14,7 @@ from chaos.checks.series import Odometer
 from chaos.checks.trend_words import deciding, describe
 from chaos.checks.trends import MB, Lifetime, Trend
 from chaos.durations import format_duration
+from chaos.findings import FindingKind
 from chaos.histogram import Histogram
 
 # In sampling intervals: the shortest series to fit, and the time between fits and latency samples.
@@ -26,6 +27,31 @@ _NO_FIGURES = (
     "Launch the server, or give --pid."
 )
 _ADVICE = "A cache that is still filling, such as the tokenizer's, looks the same: run for longer."
+
+LEAK = FindingKind(
+    "leak",
+    "error",
+    "A resource of the server kept growing.",
+    "At this pace the server runs out of it, and is killed or stops serving.",
+    "Run one workload or fault at a time to find what makes it grow.",
+    replay="never",
+    is_trend=True,
+)
+DRIFT = FindingKind(
+    "drift",
+    "warning",
+    "Latency kept growing under the same load.",
+    "The server gets slower the longer it runs.",
+    "Look for a leak that grows with it, and for a GPU that heats up and throttles.",
+    replay="never",
+    is_trend=True,
+)
+
+
+def finding_of(trend: Trend) -> tuple[FindingKind, tuple[str, ...]]:
+    """The kind and detail that it has as a finding."""
+    is_drift = trend.unit == "seconds"
+    return (DRIFT, (trend.figure,)) if is_drift else (LEAK, (trend.figure, trend.role))
 
 
 class Leaks(Check):
@@ -164,17 +190,16 @@ class Leaks(Check):
             if (why := why_undecided(trend)) and not self._gate_allows(trend):
                 self._why_undecided = why
                 continue
-            is_drift, allowance = trend.unit == "seconds", self._allowance(trend)
-            signature = f"drift:{figure}" if is_drift else f"leak:{figure}:{role}"
-            self.report(
-                signature,
-                "warning" if is_drift or trend.load_grew or allowance else "error",
+            (kind, detail), allowance = finding_of(trend), self._allowance(trend)
+            finding = self.report_finding(
+                kind,
                 describe(trend),
+                detail=detail,
+                severity="warning" if trend.load_grew or allowance else None,
                 advice=_ADVICE if trend.unit == "bytes" else None,
             )
-            finding = self.findings[signature]
             finding.allowance = allowance
-            finding.first_at = before.get(signature, finding).first_at
+            finding.first_at = before.get(finding.signature, finding).first_at
 
     def _allowance(self, trend: Trend) -> str | None:
         if self.history.ended is None:

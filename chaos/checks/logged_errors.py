@@ -1,17 +1,38 @@
-from chaos.checks.base import Check, provoked_by
+from functools import partial
+
+from chaos.checks.base import Check
 from chaos.checks.cancellations import is_injected
-from chaos.events import Event, Logged, Severity
+from chaos.events import Event, Logged
+from chaos.findings import FindingKind
 from chaos.text import shorten
 
 NO_LOG = "Pass --server-log FILE or --server-log-command, or let `vllm-chaos soak` launch it."
 _UNPROVEN = "The log has not shown that it is this server's. Is it the right one?"
 
-_SEVERITIES: dict[str, Severity] = {
-    "cancel_scope": "error",
-    # When it harms a request, that request fails the run.
-    "cancelled_error": "warning",
-    "exception": "warning",
-}
+_logged = partial(FindingKind, needs=("log",), replay="log", baseline_softens=True)
+CANCEL_SCOPE = _logged(
+    "cancel_scope",
+    "error",
+    "The server left a cancel scope in another task than the one that entered it.",
+    "The cancellation can then strike unrelated tasks, and take down requests or the server.",
+    "Find the async generator or MCP session in the traceback, and report it with the bundle.",
+)
+# When it harms a request, that request fails the run.
+CANCELLED = _logged(
+    "cancelled_error",
+    "warning",
+    "The server logged a CancelledError that no fault explains.",
+    "A cancellation escaped its handler, which may have skipped the request's clean-up.",
+    "See whether requests failed or stayed in the engine at that time, and replay the bundle.",
+)
+EXCEPTION = _logged(
+    "exception",
+    "warning",
+    "The server logged a traceback that no fault explains.",
+    "An error went unhandled. If it harmed a request, that request is a finding of its own.",
+    "Read the traceback. Waive the finding if it is harmless.",
+)
+_BY_INCIDENT = {kind.name: kind for kind in (CANCEL_SCOPE, CANCELLED, EXCEPTION)}
 
 
 class LoggedErrors(Check):
@@ -19,7 +40,7 @@ class LoggedErrors(Check):
     summary = "The server's log shows no CancelledError, broken cancel scope or other traceback."
 
     def observe(self, event: Event) -> None:
-        if not isinstance(event, Logged) or event.incident.kind not in _SEVERITIES:
+        if not isinstance(event, Logged) or event.incident.kind not in _BY_INCIDENT:
             return
         incident, cause = event.incident, event.incident.root_cause
         fault = self.history.fault_at(event.at)
@@ -33,11 +54,11 @@ class LoggedErrors(Check):
         unnamed = "a CancelledError" if incident.kind == "cancelled_error" else "a traceback"
         what = f"{cause.type}: {cause.message}".rstrip(": ") if cause else unnamed
         place = f" (at {cause.frame})" if cause and cause.frame else ""
-        needs_no_fault = incident.signature in self.findings
-        self.report(
-            provoked_by(incident.signature, fault.fault if fault and not needs_no_fault else None),
-            _SEVERITIES[incident.kind],
+        self.report_finding(
+            _BY_INCIDENT[incident.kind],
             f"The server logged {shorten(what.splitlines()[0], 200)}{place}",
+            detail=incident.detail,
+            during=fault.fault if fault else None,
             evidence=[incident.excerpt],
             count=event.count,
             advice=cause.advice if cause else None,

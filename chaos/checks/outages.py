@@ -23,8 +23,12 @@ class Outage:
     kind: Kind | None = None
 
     @property
+    def injected_fault(self) -> str | None:
+        return self.injected_by.fault if self.injected_by else None
+
+    @property
     def fault(self) -> str | None:
-        return self.injected_by.fault if self.injected_by else self.during
+        return self.injected_fault or self.during
 
     @property
     def logged_incident(self) -> Incident | None:

@@ -4,9 +4,19 @@ from chaos.checks.base import Check
 from chaos.checks.history import History
 from chaos.checks.symptoms import OVERLOAD, SHED
 from chaos.events import Event, Tally
+from chaos.findings import FindingKind
 
 # Seconds that the queue of a burst or a fault may take to drain.
 _DRAIN = 10.0
+
+SHEDDING = FindingKind(
+    "overload:shed",
+    "warning",
+    "The server turned requests away with HTTP 429, or because its queue was full.",
+    "The load is more than it accepts. What it turned away was not tested.",
+    "Lower the load, or raise the rate limit or the queue's size.",
+    replay="never",
+)
 
 
 class Overload(Check):
@@ -34,13 +44,7 @@ class Overload(Check):
                 if count.symptom in self._unserved:
                     self._unserved[count.symptom] += count.requests
             if count.symptom == SHED:
-                self.report(
-                    "overload:shed",
-                    "warning",
-                    "The server turned requests away with HTTP 429, or because its queue was full.",
-                    count=count.requests,
-                    advice="Lower the load, or raise the rate limit or the queue's size.",
-                )
+                self.report_finding(SHEDDING, count=count.requests)
 
     def doubts(self) -> Iterator[str]:
         limit, shed, late = self.history.scenario.gate.shed_rate, *self._unserved.values()

@@ -1,6 +1,6 @@
 """Rates and their uncertainty: whether a defect is gone, and whether a figure has changed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from math import ceil, fsum, hypot, inf, log, sqrt
 from statistics import NormalDist
@@ -14,12 +14,6 @@ FEWEST_BLOCKS = 3
 _Z = NormalDist().inv_cdf((1 + INTERVAL_CONFIDENCE) / 2)
 # Student's t at that confidence, two-sided, by degrees of freedom.
 _T = {2: 9.925, 3: 5.841, 4: 4.604, 5: 4.032, 7: 3.499, 9: 3.25, 15: 2.947, 30: 2.75}
-
-
-def fault_of(signature: str, firings: Mapping[str, int]) -> str | None:
-    """The fault that provoked a finding, if that is among those that fired."""
-    _, at, fault = signature.rpartition("@")
-    return fault if at and firings.get(fault) else None
 
 
 def chances_to_rule_out(count: int, chances: int) -> int:

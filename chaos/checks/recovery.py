@@ -1,8 +1,27 @@
-from chaos.checks.base import Check, provoked_by
+from chaos.checks.base import Check
+from chaos.checks.deaths import DEATH_AFTER_RESTART
 from chaos.checks.history import History
 from chaos.events import Event, RecoveryFailed, ServerUp
+from chaos.findings import FindingKind
 
 ATTEMPTS = 3
+
+ATTEMPT_FAILED = FindingKind(
+    "recovery:attempt-failed",
+    "warning",
+    "An attempt to bring the server back gave no token.",
+    "An outage lasts longer than one restart.",
+    "Read that start in the server's log. If it was only slow, raise --startup-timeout.",
+    replay="never",
+)
+GAVE_UP = FindingKind(
+    "recovery:gave-up",
+    "error",
+    "The server did not come back after it was lost.",
+    "One crash takes it down until a person steps in. The run ended there.",
+    "Read the end of the server's log. An attached server needs a supervisor that restarts it.",
+    replay="never",
+)
 
 
 class Recovery(Check):
@@ -19,14 +38,15 @@ class Recovery(Check):
         if not isinstance(event, RecoveryFailed):
             return
         self._reasons.append(event.reason)
-        fault = self.history.outage.fault if self.history.outage else None
+        outage = self.history.outage
+        fault, during = (outage.injected_fault, outage.fault) if outage else (None, None)
         if event.died_serving:
-            signature = provoked_by("engine_death:after-restart", fault)
-            self.report(signature, "error", event.reason, check="engine-death")
+            self.report_finding(DEATH_AFTER_RESTART, event.reason, during=during)
         elif len(self._reasons) < ATTEMPTS:
-            signature = provoked_by("recovery:attempt-failed", fault)
-            self.report(signature, "warning", f"A recovery failed: {event.reason}")
+            summary = f"A recovery failed: {event.reason}"
+            self.report_finding(ATTEMPT_FAILED, summary, fault=fault, during=during)
         if len(self._reasons) >= ATTEMPTS:
             summary = f"The server did not come back in {ATTEMPTS} attempts: {event.reason}"
-            signature = provoked_by("recovery:gave-up", fault)
-            self.report(signature, "error", summary, evidence=self._reasons)
+            self.report_finding(
+                GAVE_UP, summary, fault=fault, during=during, evidence=self._reasons
+            )

@@ -2,6 +2,16 @@ from chaos.checks.base import Check
 from chaos.checks.coverage import was_tried
 from chaos.checks.history import History
 from chaos.events import Event, RunEnded, Skipped
+from chaos.findings import FindingKind
+
+WORKLOAD_LOST = FindingKind(
+    "regression:workload",
+    "error",
+    "A workload that did its job in the baseline no longer does.",
+    "A feature that users had, such as tool calls, is gone or never takes effect.",
+    "Compare the server's flags, parsers and chat template with those of the baseline.",
+    replay="never",
+)
 
 
 def _no_longer(skip: Skipped) -> str:
@@ -39,4 +49,4 @@ class Regressions(Check):
         baseline = self.history.started and self.history.started.baseline
         if baseline and baseline.workloads.get(workload):
             summary = f"The workload {workload} did its job in the baseline, and {now}"
-            self.report(f"regression:workload:{workload}", "error", summary)
+            self.report_finding(WORKLOAD_LOST, summary, detail=workload)

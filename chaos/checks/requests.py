@@ -1,4 +1,5 @@
 from chaos.checks.base import Check
+from chaos.checks.symptoms import request_kind
 from chaos.events import Event, Tally
 
 
@@ -8,11 +9,13 @@ class Requests(Check):
 
     def observe(self, event: Event) -> None:
         for trouble in event.troubles if isinstance(event, Tally) else ():
-            self.report(
-                trouble.signature,
-                trouble.severity,
+            self.report_finding(
+                request_kind(trouble.kind, trouble.check, trouble.baseline_softens),
                 trouble.summary,
-                evidence=trouble.evidence,
+                detail=trouble.detail,
+                fault=trouble.fault,
+                during=trouble.faults,
                 count=trouble.count,
-                check=trouble.check,
+                evidence=trouble.evidence,
+                severity=trouble.severity,
             )

@@ -1,7 +1,25 @@
-from chaos.checks.base import Check, provoked_by
+from chaos.checks.base import Check
 from chaos.checks.history import History
 from chaos.checks.outages import Outage
 from chaos.events import CausePlanted, Event
+from chaos.findings import FindingKind
+
+CAUSE_MISSING = FindingKind(
+    "root-cause:missing",
+    "warning",
+    "The server died, and its log holds no cause.",
+    "A real crash of this sort would leave you nothing to debug.",
+    "Check that the log includes the engine's output. If so, report the silent death to vLLM.",
+    needs=("log",),
+)
+CAUSE_WRONG = FindingKind(
+    "root-cause:wrong",
+    "warning",
+    "The server's log blames another error than the one that killed it.",
+    "After a real crash of this sort, the log would send you the wrong way.",
+    "Report to vLLM which error hid the injected one. The evidence has the traceback.",
+    needs=("log",),
+)
 
 
 class RootCauseLogged(Check):
@@ -23,18 +41,10 @@ class RootCauseLogged(Check):
         cause = outage.cause
         excerpts = [sign.incident.excerpt for sign in outage.signs.values() if sign.incident]
         if cause is None:
-            signature, summary = "missing", "The server died, and its log holds no cause."
+            self.report_finding(CAUSE_MISSING, fault=planted.fault, evidence=excerpts)
         elif not any(planted.text in text for text in (cause.message, *excerpts)):
-            signature = "wrong"
             summary = f"The log blames {cause.type} for a death that another error caused."
-        else:
-            return
-        self.report(
-            provoked_by(f"root-cause:{signature}", planted.fault),
-            "warning",
-            summary,
-            evidence=excerpts,
-        )
+            self.report_finding(CAUSE_WRONG, summary, fault=planted.fault, evidence=excerpts)
 
     def why_skipped(self) -> str | None:
         is_blind = self._planted and "log" not in self.history.ever_seen

@@ -9,18 +9,18 @@ from collections.abc import Mapping
 from math import inf
 
 from chaos.checks.answer_counts import AnswerCounter
-from chaos.checks.base import MOST_EVIDENCE, MOST_SIGNATURES, provoked_by
+from chaos.checks.base import MOST_EVIDENCE, MOST_SIGNATURES, OVERFLOW
 from chaos.checks.history import History
 from chaos.checks.outages import Outage
+from chaos.checks.request_kinds import LEFT_HANGING
 from chaos.checks.stalls import StallJudge
-from chaos.checks.symptoms import SLOW_START, Symptom, symptoms_of, worst_of
+from chaos.checks.symptoms import SLOW_START, Symptom, failure, symptoms_of, worst_of
 from chaos.events import Count, Outcome, Tally, Trouble
+from chaos.findings import FindingKind, signature_of
 from chaos.wire import Attempt, Batch
 
 SETTLE_SECONDS = 2.0
 WORKER_LOST = "worker-lost"
-LEFT_HANGING = "aftermath:clients-left-hanging"
-LEFT_HANGING_SUMMARY = "Clients got no error when the server was lost, and waited in vain."
 KEY_ROTATION = "key-rotation"
 _REMEMBERED_PAUSES = 32
 _MOST_TROUBLES_IN_A_TALLY = 50
@@ -33,7 +33,7 @@ class Settler:
         self._held: list[tuple[Attempt, list[Symptom]]] = []
         self._tally = Tally(at=0)
         self._answers = AnswerCounter()
-        self._counts: Counter[tuple[str, Outcome, str]] = Counter()
+        self._counts: Counter[tuple[str, Outcome, str, str]] = Counter()
         self._troubles: dict[str, Trouble] = {}
         self._evidence_given: Counter[str] = Counter()
         self._pauses: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED_PAUSES)
@@ -90,7 +90,7 @@ class Settler:
     def write_off(self, lost: Mapping[str, int]) -> None:
         """Requests, by workload, whose worker vanished. Nobody saw how they ended."""
         for workload, requests in lost.items():
-            self._counts[workload, "excused", WORKER_LOST] += requests
+            self._counts[workload, "excused", WORKER_LOST, ""] += requests
 
     def settle(self, now: float, alive_at: float, final: bool = False) -> Tally:
         """`alive_at` is when the server was last seen to produce a token."""
@@ -102,7 +102,7 @@ class Settler:
                 self._held.append((attempt, symptoms))
         tally = self._tally
         tally.at, tally.answers = now, self._answers.take(now, final)
-        tally.counts = [Count(*key, requests) for key, requests in self._counts.items()]
+        tally.counts = [Count(*key[:3], requests, key[3]) for key, requests in self._counts.items()]
         tally.troubles = list(self._troubles.values())
         self._tally = Tally(at=0, in_flight=tally.in_flight)
         self._counts, self._troubles = Counter(), {}
@@ -131,7 +131,9 @@ class Settler:
             return Symptom("excused", KEY_ROTATION)
         if not symptom.harm:
             return symptom
-        return self._explain(attempt, symptom) or self._blame(attempt, symptom)
+        return self._explain(attempt, symptom) or (
+            self._judge_stall(attempt, symptom) if symptom.harm == "stall" else symptom
+        )
 
     def _explain(self, attempt: Attempt, symptom: Symptom) -> Symptom | None:
         """The symptom as a fault or an outage accounts for it."""
@@ -165,25 +167,12 @@ class Settler:
         waited = attempt.ended - outage.began
         if symptom.harm != "stall" or waited < self._history.scenario.timeouts.stall / 2:
             return None
-        signature = provoked_by(LEFT_HANGING, outage.fault)
-        return Symptom("failed", signature, LEFT_HANGING_SUMMARY, check="aftermath")
+        hanging = failure(LEFT_HANGING, LEFT_HANGING.title)
+        return hanging._replace(fault=outage.injected_fault, during=outage.fault)
 
     def _reaches(self, fault: str, workload: str) -> bool:
         load = self._history.load
         return load is None or workload in load.excuses_only.get(fault, [workload])
-
-    def _blame(self, attempt: Attempt, symptom: Symptom) -> Symptom:
-        if symptom.harm == "stall":
-            symptom = self._judge_stall(attempt, symptom)
-        if symptom.outcome != "failed":
-            return symptom
-        nearby = self._history.fault_at(attempt.ended, since=attempt.started)
-        fault = attempt.socket_fault or (nearby.fault if nearby else None)
-        # What has come about with no fault was not provoked by one that happens to be active.
-        needs_no_fault = symptom.is_self_made or symptom.name in self._evidence_given
-        return (
-            symptom if needs_no_fault else symptom._replace(name=provoked_by(symptom.name, fault))
-        )
 
     def _judge_stall(self, attempt: Attempt, symptom: Symptom) -> Symptom:
         since, until = attempt.last_progress, attempt.ended
@@ -200,33 +189,47 @@ class Settler:
         return self.stalls.judge(attempt, symptom)
 
     def _count(self, attempt: Attempt, symptoms: list[Symptom]) -> None:
-        noted = [self._note_trouble(attempt, one) if one.summary else one for one in symptoms]
+        noted = [self._note(attempt, one, one.kind) if one.kind else one for one in symptoms]
         worst = worst_of(noted)
-        self._counts[attempt.workload, worst.outcome, worst.name] += 1
+        is_harmed = worst.kind is LEFT_HANGING or (worst.harm and not worst.is_self_made)
+        fault = worst.during if is_harmed else None
+        self._counts[attempt.workload, worst.outcome, worst.name, fault or ""] += 1
         self._tally.lost += any(
             one.outcome == "failed" and one.harm in ("cut", "unreachable") and not one.is_self_made
             for one in noted
         )
 
-    def _note_trouble(self, attempt: Attempt, symptom: Symptom) -> Symptom:
-        given = self._evidence_given
+    def _note(self, attempt: Attempt, symptom: Symptom, kind: FindingKind) -> Symptom:
+        nearby = self._history.fault_at(attempt.ended, since=attempt.started)
+        during = symptom.during or attempt.socket_fault or (nearby.fault if nearby else None)
+        given, name = self._evidence_given, signature_of(kind.name, symptom.detail, symptom.fault)
         is_tally_full = len(self._troubles) >= _MOST_TROUBLES_IN_A_TALLY
-        is_run_full = len(given) >= MOST_SIGNATURES and symptom.name not in given
-        if symptom.name not in self._troubles and (is_tally_full or is_run_full):
-            name = f"requests:more-{symptom.severity}s"
-            symptom = symptom._replace(name=name, summary="Requests failed in many more ways.")
-        name = symptom.name
-        trouble = self._troubles.setdefault(
-            name, Trouble(name, symptom.check, symptom.severity, count=0)
+        is_run_full = len(given) >= MOST_SIGNATURES and name not in given
+        if name not in self._troubles and (is_tally_full or is_run_full):
+            kind = OVERFLOW[kind.severity]
+            name = signature_of(kind.name, ["requests"])
+            symptom = symptom._replace(name=name, summary="", detail=("requests",), fault=None)
+        trouble = self._troubles.get(name) or Trouble(
+            name,
+            kind.check or "requests",
+            kind.severity,
+            count=0,
+            kind=kind.name,
+            detail=symptom.detail,
+            fault=symptom.fault,
+            baseline_softens=kind.baseline_softens,
         )
+        self._troubles[name] = trouble
         trouble.count += 1
+        if during:
+            trouble.faults[during] = trouble.faults.get(during, 0) + 1
         if given[name] < MOST_EVIDENCE:
             if not trouble.evidence:
                 trouble.summary, trouble.request = symptom.summary, attempt.name
                 trouble.at = round(attempt.ended, 4)
             given[name] += 1
             trouble.evidence.append(_evidence(attempt))
-        return symptom
+        return symptom._replace(during=during)
 
 
 def _evidence(attempt: Attempt) -> str:

@@ -13,6 +13,7 @@ from chaos.checks.bottleneck import is_late, is_saturated
 from chaos.checks.disturbance import is_disturbed
 from chaos.checks.history import History
 from chaos.durations import format_duration, format_latency
+from chaos.findings import FindingKind, Severity, signature_of
 from chaos.histogram import Histogram
 
 FACTOR = 8
@@ -26,11 +27,17 @@ _WORDS = {
     "first-token": "The median time to first token",
     "request": "The mean time of a request",
 }
-_ADVICE = (
-    "Look at that moment for a throttled GPU, preemptions, a lost compiled graph, or other work "
-    "on the server's machine."
-)
 _SHARED = "The server has other users, whose load may explain it."
+
+SLOWDOWN = FindingKind(
+    "slowdown",
+    "error",
+    "The server suddenly became many times slower under the same load.",
+    "Users wait far longer, though nothing fails. It is a warning if it passed within a minute.",
+    "Look at that moment for a throttled GPU, preemptions, a lost compiled graph, or other work "
+    "on the server's machine.",
+    replay="never",
+)
 
 
 @dataclass
@@ -182,9 +189,8 @@ class Slowdown(Check):
     def _report(self, spell: _SlowSpell, is_last: bool = False) -> None:
         if not spell.is_certain:
             return
-        signature = f"slowdown:{spell.figure}"
         is_error = is_last or spell.seconds >= _ERROR_AFTER
-        known = self.findings.get(signature)
+        known = self.findings.get(signature_of(SLOWDOWN.name, [spell.figure]))
         if known and known.severity == "error" and known.first_at != spell.began:
             return
         summary = (
@@ -192,9 +198,10 @@ class Slowdown(Check):
             f"It stayed high for {format_duration(spell.seconds)}"
             f"{', until the end of the run' * is_last}."
         )
-        severity: events.Severity = "error" if is_error else "warning"
-        self.report(signature, severity, summary, count=int(not known), advice=_ADVICE)
-        finding = self.findings[signature]
+        severity: Severity = "error" if is_error else "warning"
+        finding = self.report_finding(
+            SLOWDOWN, detail=spell.figure, severity=severity, count=int(not known)
+        )
         finding.summary, finding.first_at = summary, spell.began
         self._allow_for_other_users()
 

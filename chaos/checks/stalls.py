@@ -2,7 +2,8 @@
 
 from collections import deque
 
-from chaos.checks.symptoms import OVERLOAD, Symptom
+from chaos.checks import request_kinds as kinds
+from chaos.checks.symptoms import Symptom, failure
 from chaos.events import ServerSample
 from chaos.wire import Attempt
 
@@ -16,14 +17,7 @@ _QUEUED_SHARE = 0.5
 _FROZEN_SHARE = 0.8
 # Tokens a second. Our own one-token requests make fewer, and a request that is served makes more.
 _SLOWEST_GENERATION = 2.0
-_BUSY = Symptom(
-    "excused",
-    OVERLOAD,
-    "Requests missed their deadline on a busy server. Lower the load, or raise "
-    "--stall-timeout or --first-token-timeout.",
-    severity="warning",
-    check="stall",
-)
+_BUSY = failure(kinds.STALL_OVERLOAD, kinds.STALL_OVERLOAD.title)._replace(outcome="excused")
 
 
 def shows_work(before: ServerSample, after: ServerSample) -> bool:
@@ -69,11 +63,11 @@ class StallJudge:
         )
         if overtaken and not self._may_lack_room(attempt):
             summary = f"{symptom.summary} while requests that were sent later finished."
-            return symptom._replace(summary=summary, check="stall")
+            return symptom._replace(summary=summary)
         # Without /metrics, the server may have been working for others.
         if self._samples and self._met_silence(attempt):
             summary = f"{symptom.summary} while the server did no work for anyone."
-            return symptom._replace(name="stall:server-frozen", summary=summary, check="stall")
+            return failure(kinds.STALL_FROZEN, summary, harm="stall")
         return _BUSY
 
     def judge_unfinished(self, attempt: Attempt, symptom: Symptom) -> Symptom:
@@ -87,8 +81,8 @@ class StallJudge:
         if is_served or self._had_to_wait(attempt):
             return symptom
         summary = "No answer had come when the load ended, and the server was not working on one."
-        name = f"stall:{'mid-stream' if attempt.chunks > 1 else 'no-first-token'}:{attempt.api}"
-        return Symptom("failed", name, summary, "stall", check="stall")
+        kind = kinds.STALL_MID_STREAM if attempt.chunks > 1 else kinds.STALL_BEFORE_TOKEN
+        return failure(kind, summary, attempt.api, harm="stall")
 
     def _met_silence(self, attempt: Attempt) -> bool:
         """Whether nobody got a token for most of its wait."""

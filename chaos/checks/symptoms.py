@@ -1,9 +1,13 @@
 """What a request's own course says about it, before faults and outages are considered."""
 
+import dataclasses
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
-from chaos.events import Harm, Outcome, Severity
+from chaos.checks import request_kinds as kinds
+from chaos.events import Harm, Outcome
+from chaos.findings import KINDS, FindingKind, implicit_kind, signature_of
 from chaos.protocol import ServerError, Violation
 from chaos.text import shorten, slug
 from chaos.wire import Attempt, Shortage
@@ -18,7 +22,7 @@ _TRUNCATIONS = {("done-marker", "truncated"), ("responses-events", "terminal-mis
 OUT_OF: dict[Shortage, str] = {"files": "tester-out-of-files", "ports": "tester-out-of-ports"}
 
 
-SHED, OVERLOAD, SLOW_START = "shed", "stall:overload", "slow-start"
+SHED, OVERLOAD, SLOW_START = "shed", kinds.STALL_OVERLOAD.name, "slow-start"
 _WORST_FIRST: tuple[Outcome, ...] = ("failed", "excused", "rejected", "abandoned", "ok")
 
 
@@ -27,14 +31,28 @@ class Symptom(NamedTuple):
     name: str
     summary: str = ""
     harm: Harm | None = None
-    severity: Severity = "error"
-    check: str = "requests"
+    # Of the finding that it adds to, if any. `name` is rendered from the first two.
+    kind: FindingKind | None = None
+    detail: tuple[str, ...] = ()
+    fault: str | None = None
+    during: str | None = None
     # The request's own input provoked it, whatever fault was active.
     is_self_made: bool = False
     # Other harms that would look the same from where we stand.
     may_be: tuple[Harm, ...] = ()
     is_from_gateway: bool = False
     is_refused_key: bool = False
+
+
+def failure(kind: FindingKind, summary: str, *detail: str, harm: Harm | None = None) -> Symptom:
+    return Symptom("failed", signature_of(kind.name, detail), summary, harm, kind, detail)
+
+
+@lru_cache(1024)
+def request_kind(name: str, check: str, baseline_softens: bool = True) -> FindingKind:
+    """A workload's violation needs no declared kind. It is counted by request like any other."""
+    kind = KINDS.get(name) or implicit_kind(name, baseline_softens)
+    return kind if kind.check else dataclasses.replace(kind, check=check, is_declared=False)
 
 
 def symptoms_of(attempt: Attempt) -> list[Symptom]:
@@ -49,7 +67,10 @@ def symptoms_of(attempt: Attempt) -> list[Symptom]:
 
 def worst_of(symptoms: list[Symptom]) -> Symptom:
     """The one that gives the request its outcome."""
-    return min(symptoms, key=lambda one: (_WORST_FIRST.index(one.outcome), one.severity))
+    return min(
+        symptoms,
+        key=lambda one: (_WORST_FIRST.index(one.outcome), one.kind.severity if one.kind else ""),
+    )
 
 
 def symptom_of(attempt: Attempt) -> Symptom:
@@ -57,12 +78,12 @@ def symptom_of(attempt: Attempt) -> Symptom:
 
 
 def _of_violation(violation: Violation, api: str) -> Symptom:
-    return Symptom(
-        "failed",
-        f"{violation.check}:{violation.detail}:{api}",
+    return failure(
+        request_kind(violation.check, violation.check),
         shorten(violation.evidence.partition("\n")[0], 200),
-        "cut" if (violation.check, violation.detail) in _TRUNCATIONS else None,
-        check=violation.check,
+        violation.detail,
+        api,
+        harm="cut" if (violation.check, violation.detail) in _TRUNCATIONS else None,
     )
 
 
@@ -79,30 +100,28 @@ def _of_end(attempt: Attempt) -> Symptom:
             return Symptom("excused", OUT_OF["ports"])
         case "unreachable":
             summary = f"No connection could be made ({attempt.detail})."
-            return Symptom("failed", "requests:no-connection", summary, "unreachable")
+            return failure(kinds.NO_CONNECTION, summary, harm="unreachable")
         case "failed":
-            name = f"requests:locustfile:{slug(attempt.name)}"
             summary = f"The locustfile's own request {attempt.name} failed: {attempt.detail}"
-            return Symptom("failed", name, summary, "error", may_be=("cut", "unreachable", "stall"))
+            symptom = failure(kinds.OWN_REQUEST, summary, slug(attempt.name), harm="error")
+            return symptom._replace(may_be=("cut", "unreachable", "stall"))
         case "refused":
             summary = "The server refused a connection."
-            return Symptom("failed", "requests:connection-refused", summary, "unreachable")
+            return failure(kinds.CONNECTION_REFUSED, summary, harm="unreachable")
         case "stalled":
-            return Symptom("failed", f"stall:mid-stream:{api}", "A stream stopped", "stall")
+            return failure(kinds.STALL_MID_STREAM, "A stream stopped", api, harm="stall")
         case "no-first-token":
-            return Symptom("failed", f"stall:no-first-token:{api}", "No token came", "stall")
+            return failure(kinds.STALL_BEFORE_TOKEN, "No token came", api, harm="stall")
         case _ if attempt.is_invalid and attempt.last_progress <= attempt.started:
             said = "the connection was cut."
-            return _of_invalid(attempt, f"connection-cut:{api}", "connection-cut", said, "cut")
+            return _of_invalid(attempt, ("connection-cut", api), "connection-cut", said, "cut")
         case _:
             summary = f"The connection ended before the response did ({attempt.detail})."
             # A server that was held up closes a kept connection as idle, with our request unread.
             may_be: tuple[Harm, ...] = (
                 ("stall",) if attempt.was_reused and not attempt.status else ()
             )
-            return Symptom(
-                "failed", f"requests:connection-cut:{api}", summary, "cut", may_be=may_be
-            )
+            return failure(kinds.CONNECTION_CUT, summary, api, harm="cut")._replace(may_be=may_be)
 
 
 def _who_left(attempt: Attempt) -> str:
@@ -132,34 +151,40 @@ def _of_error(attempt: Attempt, error: ServerError) -> Symptom:
         return Symptom("rejected", "invited")
     if attempt.status in (401, 403, 407):
         summary = f"A valid request was denied with HTTP {code}: {shorten(error.message, 160)}"
-        return Symptom("failed", f"requests:denied-{code}", summary, is_refused_key=True)
+        return failure(kinds.DENIED, summary, str(code))._replace(is_refused_key=True)
     if is_from_gateway(attempt.status, error):
         return _of_gateway(attempt, error)
-    how = "error-event" if in_stream else f"http-{code}"
     what = "an error event in a 200 stream" if in_stream else f"HTTP {code}"
-    said = f"{what}: {shorten(error.message, 160)}"
-    name = f"{how}:{attempt.api}:{slug(error.message)}"
+    said = f"got {what}: {shorten(error.message, 160)}"
+    detail = attempt.api, slug(error.message)
     if attempt.is_invalid:
-        return _of_invalid(attempt, name, "server-error", f"got {said}", "error")
-    return Symptom("failed", f"requests:{name}", f"A valid request got {said}", "error")
+        how = "error-event" if in_stream else f"http-{code}"
+        return _of_invalid(attempt, (how, *detail), "server-error", said, "error")
+    if in_stream:
+        return failure(kinds.ERROR_EVENT, f"A valid request {said}", *detail, harm="error")
+    return failure(kinds.HTTP_ERROR, f"A valid request {said}", str(code), *detail, harm="error")
 
 
 def _of_gateway(attempt: Attempt, error: ServerError) -> Symptom:
     said = (
         f"got HTTP {attempt.status} from a gateway: {shorten(' '.join(error.message.split()), 160)}"
     )
-    name = f"gateway-{attempt.status}"
-    symptom = Symptom("failed", f"requests:{name}", f"A valid request {said}", "unreachable")
+    status = str(attempt.status)
+    symptom = failure(kinds.GATEWAY_ERROR, f"A valid request {said}", status, harm="unreachable")
     if attempt.is_invalid:
-        symptom = _of_invalid(attempt, name, "connection-cut", said, "unreachable")
+        symptom = _of_invalid(
+            attempt, (f"gateway-{status}",), "connection-cut", said, "unreachable"
+        )
     # A gateway reports a cut as 502 or 503, and its own timeout as 504.
     may_be: Harm = "stall" if attempt.status == 504 else "cut"
     return symptom._replace(may_be=(may_be,), is_from_gateway=True)
 
 
-def _of_invalid(attempt: Attempt, name: str, effect: str, said: str, harm: Harm) -> Symptom:
+def _of_invalid(
+    attempt: Attempt, detail: tuple[str, ...], effect: str, said: str, harm: Harm
+) -> Symptom:
     """A field that goes unchecked is one cause, on whichever API and however the error comes."""
     if attempt.edge:
-        name = f"{attempt.edge.partition('=')[0]}:{effect}"
+        detail = attempt.edge.partition("=")[0], effect
     summary = f"{attempt.edge or 'Invalid input'} should get a 4xx or an answer, but {said}"
-    return Symptom("failed", f"invalid-input:{name}", summary, harm, "warning", is_self_made=True)
+    return failure(kinds.INVALID_INPUT, summary, *detail, harm=harm)._replace(is_self_made=True)

@@ -1,8 +1,9 @@
 from collections.abc import Iterator
 
-from chaos.checks.base import Check, provoked_by
+from chaos.checks.base import Check
 from chaos.checks.history import History
 from chaos.events import Event, ToolLedger
+from chaos.findings import FindingKind
 
 NO_LEDGER = (
     "Run `vllm-chaos tool-server`, and give its address as --tool-server to both vLLM and the soak."
@@ -10,6 +11,15 @@ NO_LEDGER = (
 NO_CALLS = (
     "No call reached the tool server. vLLM needs --tool-server with its address, and either "
     "gpt-oss, or a tool parser and VLLM_USE_EXPERIMENTAL_PARSER_CONTEXT=1."
+)
+
+LEFT_OPEN = FindingKind(
+    "tool-sessions:left-open",
+    "error",
+    "MCP sessions stayed open after their requests had ended.",
+    "Each holds a connection and tasks in the API server until it restarts.",
+    "Have the tool server close idle sessions, and report it to vLLM with the bundle.",
+    baseline_softens=True,
 )
 
 
@@ -30,16 +40,14 @@ class ToolSessions(Check):
         # Only the oldest are listed, and the last of them stands for the rest.
         unlisted = event.left_open - len(event.oldest)
         for session in event.oldest:
-            self.report(
-                provoked_by("tool-sessions:left-open", session.fault),
-                "error",
-                "MCP sessions stayed open after their requests had ended.",
+            self.report_finding(
+                LEFT_OPEN,
+                fault=session.fault,
                 evidence=[
                     f"The session of request {session.request_id} was still open after "
                     f"{session.age:.0f} s. Calls in it: {session.calls}."
                 ],
                 count=1 + (unlisted if session is event.oldest[-1] else 0),
-                advice="Each holds a connection and tasks in the API server until it restarts.",
             )
 
     def doubts(self) -> Iterator[str]:

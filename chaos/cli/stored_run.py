@@ -6,6 +6,7 @@ import msgspec
 
 from chaos.checks.verdict import Verdict
 from chaos.config.baseline import LARGEST_FILE
+from chaos.config.migration import upgrade_verdict
 from chaos.errors import UsageError
 from chaos.report.hindsight import StoredRun
 from chaos.run.folder import is_running
@@ -51,6 +52,6 @@ def open_run(folder: Path) -> StoredRun:
 
 def _own_verdict(path: Path) -> Verdict | None:
     try:
-        return msgspec.json.decode(read_text(path, LARGEST_FILE), type=Verdict)
+        return upgrade_verdict(msgspec.json.decode(read_text(path, LARGEST_FILE), type=Verdict))
     except (OSError, msgspec.DecodeError, UnicodeError, RecursionError):
         return None

@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from chaos.config.migration import upgrade_counts
 from chaos.errors import UsageError
 from chaos.events import AnswerCount, Baseline
 from chaos.text import read_text
@@ -55,6 +56,7 @@ def load_baseline(run: str) -> Baseline:
     counts: dict[str, int] = {}
     for finding in verdict.findings:
         counts[finding.signature] = counts.get(finding.signature, 0) + finding.count
+    counts = upgrade_counts(counts)
     return Baseline(
         run, verdict.totals.requests, counts, verdict.faults, verdict.workloads, verdict.answers
     )

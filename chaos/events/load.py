@@ -5,18 +5,20 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from chaos.events.base import Event
+from chaos.findings import Severity
 from chaos.histogram import Histogram
 
 Outcome = Literal["ok", "rejected", "abandoned", "excused", "failed"]
 OUTCOMES: tuple[Outcome, ...] = ("ok", "rejected", "abandoned", "excused", "failed")
-Severity = Literal["error", "warning"]
 
 
-class Count(Struct, array_like=True):
+class Count(Struct, array_like=True, omit_defaults=True):
     workload: str
     outcome: Outcome
     symptom: str
     requests: int
+    # The fault that was active when they were harmed, and that does not excuse it.
+    fault: str = ""
 
 
 class AnswerCount(Struct, omit_defaults=True):
@@ -48,6 +50,12 @@ class Trouble(Struct, omit_defaults=True):
     # The first of them, and when it ended.
     request: str = ""
     at: float = 0.0
+    # As in a finding.
+    kind: str = ""
+    detail: tuple[str, ...] = ()
+    fault: str | None = None
+    faults: dict[str, int] = {}
+    baseline_softens: bool = True
 
 
 class Effort(Struct, omit_defaults=True):

@@ -6,6 +6,7 @@ from typing import Any
 from chaos.protocol.chat import ChatReader
 from chaos.protocol.completions import CompletionsReader
 from chaos.protocol.errors import parse_error
+from chaos.protocol.kinds import CHECKS
 from chaos.protocol.model import (
     Answer,
     Choice,
@@ -20,7 +21,6 @@ from chaos.protocol.reader import Reader
 from chaos.protocol.request import mapping
 from chaos.protocol.responses import ResponsesReader
 from chaos.protocol.schema import schema_problem
-from chaos.protocol.violations import CHECKS
 
 __all__ = [
     "CHECKS",

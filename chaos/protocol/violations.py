@@ -1,25 +1,6 @@
-"""The checks, and the record of which ones a response broke."""
+"""The record of which checks a response broke."""
 
 from chaos.protocol.model import Violation
-
-CHECKS = {
-    "sse-framing": "A stream consists of whole server-sent events",
-    "chunk-shape": "Each event or body is UTF-8 JSON with the fields and types of its API",
-    "stream-id": "All events of a response carry the same id",
-    "choice-index": "Every requested choice appears, and no other",
-    "finish-reason": "Each choice ends exactly once, for a known reason",
-    "done-marker": "A stream ends with one [DONE]",
-    "logprobs": "Logprobs are present, finite, not above 0, in order and as many as usage says",
-    "usage": "Usage is present when due, adds up and respects the token limit",
-    "tool-calls": "Tool calls assemble, follow tool_choice and fit a strict schema",
-    "responses-events": "Responses events come in order, add up and end once",
-    "text-leak": "The response's own tokens account for its text",
-    "contamination": "No answer holds another request's marker",
-    "twins": "A request gets the same answer streamed or not, and again after an abort",
-    "structured": "An answer that ended by itself fits its schema, regex, choice or grammar",
-    "sampling": "Stop strings, min_tokens and echo have their effect",
-    "size-limit": "Events, bodies, streams and JSON nesting stay within limits",
-}
 
 EVIDENCE_BYTES = 1024
 
@@ -53,7 +34,7 @@ class Flags:
         if any(seen.check == check and seen.detail == detail for seen in self.violations):
             return
         if self.event:
-            sentence += " In: " + self.event[:EVIDENCE_BYTES].decode(errors="backslashreplace")
+            sentence += "\nIn: " + self.event[:EVIDENCE_BYTES].decode(errors="backslashreplace")
         self.violations.append(Violation(check, detail, clip(sentence, EVIDENCE_BYTES)))
 
     def damage(self, check: str, detail: str, sentence: str) -> None:

@@ -16,6 +16,7 @@ from chaos.report.words import (
     clipped,
     counted,
     excuse_lines,
+    faults_active,
     label_of,
     latency_or_dash,
     simulator_lines,
@@ -114,7 +115,7 @@ class Report:
         """Those that fail the run come first, and deaths and hangs first among them."""
         failing = set(map(id, self.failing))
         findings = sorted(
-            self.verdict.findings, key=lambda f: (id(f) not in failing, f.check != "engine-death")
+            self.verdict.findings, key=lambda f: (id(f) not in failing, not f.declared.loses_server)
         )
         entries: list[Entry] = []
         room = _ALL_EVIDENCE
@@ -133,8 +134,7 @@ class Report:
         lines: dict[str, tuple[int, str, int]] = {}
         for number, entry in enumerate(self.entries, 1):
             if entry.fails:
-                # The offending bytes are for whoever opens the finding.
-                text = entry.summary.partition(" In: ")[0]
+                text = entry.summary
                 first, _, count = lines.get(text, (number, text, 0))
                 lines[text] = first, text, count + entry.finding.count
         return list(lines.values())
@@ -188,13 +188,12 @@ class Report:
                 yield name, clipped(str(value), _LONGEST_COMMAND)
 
     def _entry(self, finding: Finding, fails: bool, evidence: list[str]) -> Entry:
-        name, _, fault = finding.signature.rpartition("@")
-        fault = fault if fault in self.verdict.faults else ""
-        cause = self.timeline.causes.get(name if fault else finding.signature)
+        cause = self.timeline.causes.get(finding.cause)
         details = [
             ("Root cause", cause and f"{cause.type}: {cause.message}".rstrip(": ")),
             ("Raised at", cause and cause.frame),
-            ("Provoked by", fault),
+            ("Provoked by", finding.fault),
+            ("Came during", faults_active(finding)),
             ("Replica", finding.replica),
             ("Advice", finding.advice),
             ("Allowed", finding.allowance),

@@ -17,6 +17,7 @@ from chaos.report.progress import plain_console
 from chaos.report.words import (
     STYLES,
     excuse_lines,
+    faults_active,
     label_of,
     on_replica,
     outcomes_of,
@@ -118,6 +119,7 @@ def _finding(finding: Finding) -> Text:
     label = label_of(finding)
     lines = [
         finding.summary,
+        (during := faults_active(finding)) and f"Came during: {during}.",
         finding.advice,
         finding.allowance,
         finding.waiver_reason and f"Waived: {finding.waiver_reason}",

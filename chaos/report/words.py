@@ -26,6 +26,14 @@ STYLES = {
 }
 
 
+def faults_active(finding: Finding) -> str | None:
+    """As "freeze-engine (3), no fault (1)". None where the signature says it all."""
+    if finding.fault or not finding.faults:
+        return None
+    counts = finding.occurrences.most_common()
+    return ", ".join(f"{fault or 'no fault'} ({count:,})" for fault, count in counts)
+
+
 def label_of(finding: Finding) -> str:
     return "waived" if finding.waived else finding.severity
 

@@ -14,15 +14,15 @@ from chaos.errors import UsageError
 from chaos.events import LoadStarted
 from chaos.faults import FAULTS, ScheduledFault
 from chaos.flights import Flight
+from chaos.protocol.kinds import CONTAMINATION
 from chaos.repro.case import Case, for_model, with_secrets
-from chaos.repro.likeness import FROM_THE_LOG, UNKNOWN_DEATH, is_same, leaks_within
+from chaos.repro.likeness import is_death, is_same, leaks_within
 from chaos.repro.obstacles import why_blind, why_in_vain
 from chaos.repro.trust import known_fault, why_harmful
 from chaos.run.bundle import Bundle, Firing
 from chaos.run.driver import Driver, End
 from chaos.run.load_phases import is_settled
 from chaos.run.planning import why_protected
-from chaos.run.scene import NEVER_ABORTED
 from chaos.run.target_run import TargetRun
 from chaos.target.fit import choose_model
 from chaos.watch.idle_probe import IdleProbe
@@ -49,7 +49,7 @@ class ReplayDriver(Driver):
         self.notes: list[str] = []
         self.log_copy = log_copy
         self._bundle = bundle
-        self._signature = bundle.finding.signature
+        self._wanted, self._kind = bundle.finding, bundle.finding.declared
         self._job = job
         self._touched: float | None = None
         self._trial_began = 0.0
@@ -65,12 +65,6 @@ class ReplayDriver(Driver):
     def is_fresh(self) -> bool:
         return self._history.outage is not None or self._touched != self._history.up_since
 
-    @property
-    def _is_left_over(self) -> bool:
-        return self._signature.startswith("abort:") and not self._signature.startswith(
-            NEVER_ABORTED
-        )
-
     def whole_case(self) -> Case:
         """The bundle's, for this server's model and with the faults that can be fired here."""
         flights = [
@@ -81,7 +75,7 @@ class ReplayDriver(Driver):
 
     async def shows(self, case: Case) -> bool:
         is_shown = await self.watch(lambda: self._perform(case.from_zero()))
-        if is_shown and self._signature.startswith("contamination:"):
+        if is_shown and self._kind is CONTAMINATION:
             return leaks_within(await self._recall(self._trial_began))
         return is_shown
 
@@ -94,8 +88,8 @@ class ReplayDriver(Driver):
         self._trial_began = clock.now()
         self._before = {found.signature: found.count for found in self._recorder.judge.findings()}
         self._when_cut_off = None
-        running = await self._running() if self._signature.startswith(NEVER_ABORTED) else None
-        if self._is_left_over:
+        running = await self._running() if self._kind.replay == "drop" else None
+        if self._kind.replay == "idle":
             # What an earlier trial leaked is still there.
             await self._idle.take_baseline()
         await act()
@@ -109,25 +103,19 @@ class ReplayDriver(Driver):
         is_whole = self._when_cut_off is None
         findings = self._recorder.judge.findings() if is_whole else self._when_cut_off or []
         for finding in (f for f in findings if f.count > self._before.get(f.signature, 0)):
-            if is_same(self._signature, finding.signature, history.sees("log")):
+            if is_same(self._wanted, finding, history.sees("log")):
                 self.finding, shown = finding, True
-            elif finding.check != "aftermath":
+            elif not finding.declared.is_aftermath:
                 self.others[finding.signature] += 1
         # With a URL alone, it is a finding only once the server is back or the run is over.
         is_gone = history.outage and not history.outage.kind and "refused" in history.outage.signs
-        return shown or bool(
-            is_whole and is_gone and is_same(self._signature, UNKNOWN_DEATH, False)
-        )
+        return shown or bool(is_whole and is_gone and is_death(self._wanted))
 
     async def last_offender(self) -> Flight | None:
         """The newest request that showed the finding by itself."""
         flights = await self._recall(since=0)
         return next(
-            (
-                f
-                for f in flights
-                if any(is_same(self._signature, name, True) for name in (f.symptom, *f.symptoms))
-            ),
+            (f for f in flights if self._wanted.cause in (f.symptom, *f.symptoms)),
             None,
         )
 
@@ -137,7 +125,7 @@ class ReplayDriver(Driver):
         check = ("check", self._bundle.finding.check)
         if skip := next((one for one in skips if (one.kind, one.name) == check), None):
             return f"its check was skipped ({skip.reason})"
-        if self._when_cut_off is not None and self._signature.startswith("abort:"):
+        if self._when_cut_off is not None and self._kind.replay in ("idle", "drop"):
             return "its requests did not end in time"
         began = self._trial_began
         return why_in_vain(case, await self._recall(began), self._history, began)
@@ -157,7 +145,7 @@ class ReplayDriver(Driver):
             if not (reason := fault.why_unavailable(self.run.reach)):
                 return True
         if reason and (note := f"The fault {name} is left out. {reason}") not in self.notes:
-            if self._signature.endswith(f"@{name}") and firing.lethal:
+            if set(self._wanted.occurrences) == {name} and firing.lethal:
                 raise UsageError(f"The finding needs the fault {name}. {reason}")
             self.notes.append(note)
         return False
@@ -183,7 +171,7 @@ class ReplayDriver(Driver):
             )
         sample = await sample_metrics(self.api)
         has_metrics = sample is not None and sample.running is not None
-        if why := why_blind(self._signature, self._history, has_metrics, self._is_ours):
+        if why := why_blind(self._kind, self._history, has_metrics, self._is_ours):
             raise UsageError(why)
         if not scenario.client.model:
             # The finding may be in one adapter or one of a gateway's models, and not in the first.
@@ -202,7 +190,7 @@ class ReplayDriver(Driver):
         link, timeouts = self._link, self._scenario.timeouts
         # A request that has lost its token budget might go on for minutes.
         limit = 3 * case.span + 10
-        if self._signature.startswith(("stall", "hang")):
+        if self._kind.is_timeout:
             limit += 2 * timeouts.first_token_limit
         link.set_pace(1)
         async with anyio.create_task_group() as group:
@@ -225,7 +213,7 @@ class ReplayDriver(Driver):
 
     async def _settle(self) -> None:
         history, liveness, link = self._history, self.run.liveness, self._link
-        await anyio.sleep(_LOG_GRACE if self._signature.startswith(FROM_THE_LOG) else _GRACE)
+        await anyio.sleep(_LOG_GRACE if self._kind.replay == "log" else _GRACE)
         if history.is_serving and (await self.api.one_token(timeout=2)).ok:
             liveness.token_at = clock.now()
         else:
@@ -236,7 +224,7 @@ class ReplayDriver(Driver):
             return is_settled(self.run)
 
         await until(is_tallied_and_settled)
-        if self._is_left_over:
+        if self._kind.replay == "idle":
             await self._idle.prove(with_drops=False)
 
     async def _still_generates(self, before: float) -> bool:

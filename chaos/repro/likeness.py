@@ -1,22 +1,25 @@
 """Whether a finding of a replay is the bundle's."""
 
-from chaos.checks.base import cause_of
+from chaos.checks.base import Finding
+from chaos.checks.deaths import DEATH, DEATH_AFTER_RESTART, UNKNOWN_CAUSE
+from chaos.checks.escapes import ESCAPED
+from chaos.checks.logged_errors import CANCELLED
 from chaos.flights import Flight
 from chaos.workloads.markers import markers_in
 
-UNKNOWN_DEATH = "engine_death:unknown-cause"
-FROM_THE_LOG = ("exception:", "cancelled_error", "cancel_scope")
+
+def is_death(finding: Finding) -> bool:
+    return finding.declared in (DEATH, DEATH_AFTER_RESTART)
 
 
-def is_same(wanted: str, seen: str, sees_log: bool) -> bool:
-    """A death whose cause one side could not read may be any death."""
-    wanted, seen = cause_of(wanted), cause_of(seen)
-    if wanted.startswith("engine_death") and seen.startswith("engine_death"):
-        return wanted in (seen, UNKNOWN_DEATH) or (seen == UNKNOWN_DEATH and not sees_log)
+def is_same(wanted: Finding, seen: Finding, sees_log: bool) -> bool:
+    if wanted.cause == seen.cause:
+        return True
+    # A death whose cause one side could not read may be any death.
+    if is_death(wanted) and is_death(seen):
+        return wanted.detail == UNKNOWN_CAUSE or (seen.detail == UNKNOWN_CAUSE and not sees_log)
     # The probe's word for one that the log, where it is read, tells more of.
-    if wanted == "cancelled_error:escaped":
-        return seen.startswith("cancelled_error")
-    return wanted == seen
+    return wanted.declared is ESCAPED and seen.declared is CANCELLED
 
 
 def leaks_within(sent: list[Flight]) -> bool:

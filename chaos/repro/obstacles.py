@@ -3,20 +3,24 @@
 from chaos.checks import CHECKS
 from chaos.checks.history import History
 from chaos.checks.symptoms import SHED
+from chaos.findings import FindingKind
 from chaos.flights import Flight
-from chaos.protocol.violations import CHECKS as STREAM_CHECKS
 from chaos.repro.case import Case
-from chaos.repro.likeness import FROM_THE_LOG
 from chaos.run.bundle import Bundle
 from chaos.workloads import WORKLOADS
 
-_OF_THE_PROCESS = ("aftermath:exit-status-0", "aftermath:orphans")
+_TO_SEE = {
+    "log": "the server's log. Pass --server-log FILE.",
+    "probe": "the probe's figures. Launch the server after --.",
+    "metrics": "/metrics. If a gateway hides them, pass --direct-url.",
+    "process": "how the server exits. Launch it after --.",
+}
 
 
 def why_unknown(bundle: Bundle) -> str | None:
     """If the check that made the finding is not at hand."""
     check, workloads = bundle.finding.check, {kind.name for kind in WORKLOADS}
-    is_known = check in (*STREAM_CHECKS, "stall") or any(kind.name == check for kind in CHECKS)
+    is_known = bundle.finding.declared.is_declared or any(kind.name == check for kind in CHECKS)
     # A workload's own check goes by any name.
     owners = {flight.workload for flight in bundle.flights if flight.is_offender}
     if is_known or (owners and owners <= workloads):
@@ -24,14 +28,13 @@ def why_unknown(bundle: Bundle) -> str | None:
     return f"The check {check} is a plugin's. Pass --plugin FILE, as the soak did."
 
 
-def why_blind(signature: str, history: History, has_metrics: bool, is_launched: bool) -> str | None:
-    log = history.sight.get("log")
-    if signature.startswith(FROM_THE_LOG) and not (log and log.seeing):
-        return "This finding shows in the server's log. Pass --server-log FILE."
-    if signature.startswith("abort:") and not has_metrics:
-        return "This finding shows in /metrics. If a gateway hides them, pass --direct-url."
-    if signature.startswith(_OF_THE_PROCESS) and not is_launched:
-        return "This finding shows in how the server exits. Launch it after --."
+def why_blind(
+    kind: FindingKind, history: History, has_metrics: bool, is_launched: bool
+) -> str | None:
+    in_sight = {source: sight.seeing for source, sight in history.sight.items()}
+    in_sight |= {"metrics": has_metrics, "process": is_launched}
+    if kind.needs and not any(in_sight.get(source) for source in kind.needs):
+        return f"This finding shows in {_TO_SEE[kind.needs[0]]}"
     return None
 
 

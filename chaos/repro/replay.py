@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from chaos.checks.rates import chances_to_rule_out, fault_of
+from chaos.checks.rates import chances_to_rule_out
 from chaos.config.baseline import load_baseline
 from chaos.errors import UsageError
 from chaos.options import Options
@@ -107,7 +107,7 @@ def _rate_in_soak(path: Path, bundle: Bundle) -> tuple[int, int, str]:
     with suppress(UsageError, KeyError):
         run = load_baseline(str(path.resolve().parent.parent))
         count, requests, fired = run.counts[signature], run.requests, Counter(run.faults)
-    if fault := fault_of(signature, fired):
+    if (fault := bundle.finding.fault) and fired[fault]:
         return max(1, count), fired[fault], f"{fault} fault"
     return max(1, count), max(1, requests), "request"
 

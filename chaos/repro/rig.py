@@ -9,7 +9,7 @@ from typing import NamedTuple
 import anyio
 from msgspec.structs import replace
 
-from chaos.checks.base import cause_of
+from chaos.checks.deaths import HANG
 from chaos.config.overrides import override
 from chaos.config.settings import Settings, settings_from
 from chaos.events import Aftermath, Event, TesterError
@@ -41,7 +41,7 @@ def settings_for(bundle: Bundle, options: Options) -> Settings:
     known = {kind.name for kind in WORKLOADS} - {"own", "threads"}
     workloads = [one for one in bundle.workloads if one.name in known] or [WorkloadChoice("chat")]
     timeouts = replace(bundle.timeouts, startup=None)
-    if cause_of(bundle.finding.signature) == "hang":
+    if bundle.finding.declared is HANG:
         # Every trial meets a server that has just started.
         timeouts = replace(timeouts, slow_start=timeouts.stall)
     for one in workloads:

@@ -9,46 +9,39 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from chaos.checks.base import cause_of
+from chaos.checks import request_kinds as kinds
+from chaos.checks.base import Finding
 from chaos.checks.rates import chances_to_rule_out
 from chaos.flights import Flight
-from chaos.repro.likeness import FROM_THE_LOG
 from chaos.repro.standalone import answers, client, main, signs
 from chaos.run.bundle import Bundle
 
 Shows = Callable[[signs.Seen], bool]
 _PARTS = (client, answers, signs, main)
-# The first that fits a signature holds.
-_OF_THE_SERVER: dict[str, Shows] = {
-    r"engine_death|hang|server-stopped": signs.server_is_lost,
-    r"abort:": signs.server_holds_on,
-    r"stall:|size-limit:(?:event|body|stream)": signs.request_stalls,
-    r"[\w-]+:http-(\d+)": signs.status_is_wrong,
-    r"[\w-]+:error-event": signs.stream_has_an_error,
-    r"invalid-input:[^:]+:server-error": signs.server_has_an_error,
-    r"[\w-]+(?::[\w-]+)?:connection-cut": signs.connection_is_cut,
+_ENDLESS = {"event-too-large", "body-too-large", "stream-too-long"}
+_BY_KIND: dict[str, Shows] = {
+    kinds.ERROR_EVENT.name: signs.stream_has_an_error,
+    kinds.CONNECTION_CUT.name: signs.connection_is_cut,
 }
-_OF_ANSWERS: dict[str, Shows] = {
-    r"sse-framing:stray-line": signs.line_is_stray,
-    r"chunk-shape:": signs.event_is_malformed,
-    r"stream-id:": signs.id_changes,
-    r"choice-index:": signs.choices_are_wrong,
-    r"finish-reason:": signs.finish_reason_is_wrong,
-    r"done-marker:": signs.done_is_wrong,
-    r"logprobs:(?:not-finite|above-zero)": signs.logprob_is_wrong,
-    r"logprobs:(?:missing|fewer|more).*(?<!responses)$": signs.logprobs_are_miscounted,
-    r"usage:": signs.usage_is_wrong,
-    r"tool-calls:.*:chat": signs.tool_call_is_broken,
-    r"responses-events:": signs.events_are_out_of_order,
-    r"text-leak:": signs.text_has_no_tokens,
-    r"contamination:": signs.answer_has_foreign_text,
-    r"twins:[\w-]+-prompt-tokens": signs.prompt_tokens_differ,
-    r"twins:": signs.answers_differ,
-    r"sampling:stop-ignored": signs.stop_is_ignored,
-    r"sampling:echo-differs": signs.echo_is_wrong,
-    r"sampling:min-tokens-ignored": signs.min_tokens_is_ignored,
-    r"structured:breaks-json": signs.answer_is_not_json,
-    r".*:(?:chat|completions|responses|other)$": signs.answer_is_the_recorded_one,
+_BY_CHECK: dict[str, Shows] = {
+    "chunk-shape": signs.event_is_malformed,
+    "stream-id": signs.id_changes,
+    "choice-index": signs.choices_are_wrong,
+    "finish-reason": signs.finish_reason_is_wrong,
+    "done-marker": signs.done_is_wrong,
+    "usage": signs.usage_is_wrong,
+    "responses-events": signs.events_are_out_of_order,
+    "text-leak": signs.text_has_no_tokens,
+    "contamination": signs.answer_has_foreign_text,
+    "twins": signs.answers_differ,
+}
+_BY_RULE: dict[tuple[str, str], Shows] = {
+    ("sse-framing", "stray-line"): signs.line_is_stray,
+    ("logprobs", "not-finite"): signs.logprob_is_wrong,
+    ("logprobs", "above-zero"): signs.logprob_is_wrong,
+    ("sampling", "stop-ignored"): signs.stop_is_ignored,
+    ("sampling", "echo-differs"): signs.echo_is_wrong,
+    ("sampling", "min-tokens-ignored"): signs.min_tokens_is_ignored,
 }
 
 
@@ -68,16 +61,47 @@ BY_FINGERPRINT = Sign(signs.answer_is_the_recorded_one, is_about_answers=True)
 
 def sign_for(bundle: Bundle) -> Sign | None:
     """None for a finding that only the tester's own watchers can see."""
-    signature, cause = cause_of(bundle.finding.signature), bundle.root_cause
-    if signature.startswith(FROM_THE_LOG):
+    finding, kind, cause = bundle.finding, bundle.finding.declared, bundle.root_cause
+    if kind.replay == "log":
         # Up to the first id or number, which would differ.
         words = re.split(r"[\d'\"\n]", cause.message)[0] if cause else ""
         return Sign(signs.server_logs_it, f"{cause.type}: {words}".rstrip(": ")) if cause else None
-    for table in (_OF_THE_SERVER, _OF_ANSWERS):
-        for pattern, shows in table.items():
-            if found := re.match(pattern, signature):
-                return Sign(shows, "".join(found.groups()), table is _OF_ANSWERS)
+    if kind is kinds.HTTP_ERROR:
+        return Sign(signs.status_is_wrong, "".join(filter(str.isdecimal, finding.detail[:1])))
+    if shows := _of_the_server(finding):
+        return Sign(shows)
+    match finding.detail:
+        # A violation: its kind is its check, and its detail names the rule and the API.
+        case (rule, api) if finding.kind == finding.check:
+            return Sign(_of_the_answer(finding.kind, rule, api), is_about_answers=True)
     return None
+
+
+def _of_the_server(finding: Finding) -> Shows | None:
+    kind = finding.declared
+    if kind.loses_server:
+        return signs.server_is_lost
+    if kind.replay in ("idle", "drop"):
+        return signs.server_holds_on
+    if kind.is_timeout or (kind.name == "size-limit" and _ENDLESS & set(finding.detail)):
+        return signs.request_stalls
+    if kind is kinds.INVALID_INPUT:
+        is_cut = "connection-cut" in finding.detail
+        return signs.connection_is_cut if is_cut else signs.server_has_an_error
+    return _BY_KIND.get(kind.name)
+
+
+def _of_the_answer(check: str, rule: str, api: str) -> Shows:
+    match check:
+        case "logprobs" if rule.startswith(("missing", "fewer", "more")) and api != "responses":
+            return signs.logprobs_are_miscounted
+        case "tool-calls" if api == "chat":
+            return signs.tool_call_is_broken
+        case "twins" if "prompt-tokens" in rule:
+            return signs.prompt_tokens_differ
+        case "structured" if rule.startswith("breaks-json"):
+            return signs.answer_is_not_json
+    return _BY_RULE.get((check, rule)) or _BY_CHECK.get(check, signs.answer_is_the_recorded_one)
 
 
 def sessions_of(bundle: Bundle) -> list[list[dict[str, Any]]]:
@@ -89,11 +113,10 @@ def sessions_of(bundle: Bundle) -> list[list[dict[str, Any]]]:
 
 def _deadline(bundle: Bundle) -> dict[str, float]:
     """The soak's own, where the finding is that it was missed."""
-    signature, timeouts = bundle.finding.signature, bundle.timeouts
-    if signature.startswith("stall:mid-stream"):
+    kind, timeouts = bundle.finding.declared, bundle.timeouts
+    if kind is kinds.STALL_MID_STREAM:
         return {"timeout": float(timeouts.stall)}
-    is_missed = signature.startswith(("stall", "hang"))
-    return {"timeout": float(timeouts.first_token_limit)} if is_missed else {}
+    return {"timeout": float(timeouts.first_token_limit)} if kind.is_timeout else {}
 
 
 def _request(flight: Flight) -> dict[str, Any]:

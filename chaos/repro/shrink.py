@@ -184,7 +184,7 @@ class _Job:
             await driver.shows(case)
             offender = await driver.last_offender()
             if offender and offender.evidence:
-                summary = offender.evidence[0].partition(" In: ")[0]
+                summary = offender.evidence[0].partition("\n")[0]
                 bundle.finding = replace(
                     bundle.finding, summary=summary, evidence=offender.evidence
                 )

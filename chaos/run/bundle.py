@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct, field
 
 from chaos.checks.base import Finding
+from chaos.config.migration import upgrade_finding
 from chaos.errors import UsageError
 from chaos.events import ResourceSample, ServerSample
 from chaos.flights import Flight
@@ -18,7 +19,7 @@ from chaos.wire import Profile
 FORMAT = 1
 LARGEST_FILE = 128 * 1024 * 1024
 # Fields with a fixed vocabulary, which a key that happens to be such a word must not spoil.
-_OUR_OWN_WORDS = frozenset({"event", "severity", "act", "phase", "features"})
+_OUR_OWN_WORDS = frozenset({"event", "kind", "severity", "act", "phase", "features"})
 
 
 class Firing(Struct):
@@ -74,7 +75,7 @@ class Bundle(Struct, kw_only=True):
 
     @property
     def is_lethal(self) -> bool:
-        return self.finding.check == "engine-death" and self.finding.severity == "error"
+        return self.finding.declared.loses_server
 
 
 class _Format(Struct):
@@ -96,7 +97,9 @@ def read_bundle(path: Path) -> Bundle:
         data = read_text(path, LARGEST_FILE)
         if (found_format := msgspec.json.decode(data, type=_Format).format) > FORMAT:
             raise UsageError(f"{path} has format {found_format}. Upgrade vllm-chaos.")
-        return msgspec.json.decode(data, type=Bundle, dec_hook=from_plain)
+        bundle = msgspec.json.decode(data, type=Bundle, dec_hook=from_plain)
+        bundle.finding = upgrade_finding(bundle.finding)
+        return bundle
     except OSError as error:
         raise UsageError(f"Can't read {path}: {error.strerror}.") from None
     except (msgspec.DecodeError, UnicodeError, RecursionError, OverflowError) as error:

@@ -11,12 +11,12 @@ from pathlib import Path
 import anyio
 
 from chaos import __version__, clock, events
-from chaos.checks.base import Finding, cause_of
+from chaos.checks.base import Finding
 from chaos.config.secrets import hide_keys
 from chaos.run.bundle import Bundle, Environment, write_bundle
 from chaos.run.log_copy import make_room
 from chaos.run.masking import without_prompts
-from chaos.run.scene import NEVER_ABORTED, Scene, firings_before
+from chaos.run.scene import Scene, firings_before
 from chaos.run.target_run import TargetRun
 from chaos.triage import RootCause
 from chaos.watch.recorder import next_tick
@@ -27,12 +27,6 @@ BUNDLES_A_SIGNATURE = 2
 MOST_BUNDLES, MOST_BYTES = 100, 128 * 1024 * 1024
 _LEAST_FREE_DISK = 64 * 1024 * 1024
 _LOG_BYTES, _SAMPLES, _INTERVAL = 64 * 1024, 60, 0.4
-_OF_AN_OUTAGE = ("engine-death", "aftermath")
-# These are about a whole run, or about us, so no moment would bring them back.
-_TIMELESS = re.compile(
-    r"(answers|gate|leak|drift|slowdown|recovery|tester|overload|regression):"
-    r"|fatal-input:|slow-start|.*:more-\w+$|restarted-in-gap|unreachable"
-)
 
 
 class Bundler:
@@ -100,25 +94,27 @@ class Bundler:
             is_wanted = self._saved[signature] < BUNDLES_A_SIGNATURE or _is_grave(finding)
             trouble = self._troubles.get(signature)
             is_anonymous = trouble is not None and not trouble.request and self._saved[signature]
-            if is_new and is_wanted and not (is_anonymous or _TIMELESS.match(signature)):
+            if is_new and is_wanted and not is_anonymous and finding.declared.replay != "never":
                 news.append((finding, self._scene_of(finding)))
         self._troubles, self._logged = {}, {}
         return news
 
     def _scene_of(self, finding: Finding) -> Scene:
         lost, outages = self._outage, self._history.outages
-        if finding.check in _OF_AN_OUTAGE and lost and outages and lost.at >= outages[-1].began:
+        replay = finding.declared.replay
+        if replay == "outage" and lost and outages and lost.at >= outages[-1].began:
             return lost
         if trouble := self._troubles.get(finding.signature):
             scene = self._scene(trouble.at or finding.last_at)
             scene.offender = trouble.request
             return scene
-        if logged := self._logged.get(cause_of(finding.signature)):
+        if logged := self._logged.get(finding.cause):
             return self._scene(logged.at, logged.incident.root_cause)
         # By the time that a server has failed to come to rest, the cause is long past.
-        scene = self._scene(self._rest_began if finding.check == "abort" else finding.last_at)
-        if finding.signature.startswith(NEVER_ABORTED):
-            is_streamed = finding.signature.endswith(":stream")
+        scene = self._scene(self._rest_began if replay in ("idle", "drop") else finding.last_at)
+        if replay == "drop":
+            # It is about the long request that we dropped ourselves.
+            is_streamed = "stream" in finding.detail
             dropped = [one for one in self._api.recent if one.strike]
             alike = [f for f in dropped if bool(json.loads(f.body).get("stream")) == is_streamed]
             scene.offender = alike[-1].name if alike else ""
@@ -180,4 +176,4 @@ class Bundler:
 
 
 def _is_grave(finding: Finding) -> bool:
-    return finding.check == "engine-death" and not finding.waived
+    return finding.declared.loses_server and not finding.waived

@@ -7,7 +7,6 @@ from contextlib import suppress
 import anyio
 
 from chaos import wire
-from chaos.checks.base import matches
 from chaos.checks.verdict import BAD_USAGE, EXIT_STATUS
 from chaos.config.commands import split_command
 from chaos.config.settings import settings_of_each
@@ -45,7 +44,7 @@ def run_soak(options: Options, channel: socket.socket | None = None) -> int:
         hook.run("error", BAD_USAGE, None)
         return BAD_USAGE
     print_verdict(verdict, folder, outlook)
-    if options.until and not any(matches(f.signature, options.until) for f in verdict.findings):
+    if options.until and not any(f.has_cause(options.until) for f in verdict.findings):
         print(printable(f"Not seen in {verdict.totals.requests:,} requests: {options.until}"))
         print("`vllm-chaos compare OLD_RUN THIS_RUN` tells whether that rules out its old rate.")
     _tell_locust(channel, wire.Notice(f"Verdict: {verdict.verdict}. Run folder: {folder}"))

@@ -11,6 +11,7 @@ from typing import Any, Union
 
 import msgspec
 
+from chaos.config.migration import upgrade_event
 from chaos.errors import UsageError
 from chaos.events import Event, ProbeSample, ResourceSample, ServerSample, Tally, event_types
 from chaos.report.files import PRIVATE
@@ -155,7 +156,8 @@ def read_journal(path: Path) -> Iterator[Event]:
                     "Upgrade vllm-chaos."
                 )
             for (body,) in database.execute("SELECT body FROM events ORDER BY rowid"):
-                yield _decoder.decode(zlib.decompress(body) if isinstance(body, bytes) else body)
+                text = zlib.decompress(body) if isinstance(body, bytes) else body
+                yield upgrade_event(_decoder.decode(text))
     except (sqlite3.Error, msgspec.DecodeError, zlib.error, TypeError) as error:
         raise UsageError(f"{path} is not a readable journal: {error}.") from None
 

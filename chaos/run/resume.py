@@ -9,6 +9,7 @@ import msgspec
 
 from chaos.checks.court import Court
 from chaos.checks.verdict import Verdict
+from chaos.config.migration import upgrade_verdict
 from chaos.config.resumed import Earlier
 from chaos.errors import UsageError
 from chaos.events import DownSign, LoadStarted, RunEnded, RunStarted, ServerUp
@@ -95,11 +96,11 @@ def require_whole(past: Past, verdict: Path) -> None:
     if past.ends:
         return
     try:
-        given = msgspec.json.decode(verdict.read_bytes(), type=Verdict)
+        given = upgrade_verdict(msgspec.json.decode(verdict.read_bytes(), type=Verdict))
     except (OSError, msgspec.DecodeError, UnicodeError):
         return
-    journalled = {finding.signature for finding in past.court.findings()}
-    if any(finding.signature not in journalled for finding in given.findings):
+    journalled = {finding.cause for finding in past.court.findings()}
+    if any(finding.cause not in journalled for finding in given.findings):
         raise UsageError(
             f"{verdict} has findings that the journal lacks, perhaps since the disk was full. "
             "Resuming would lose them. Choose another --out."

@@ -17,8 +17,6 @@ from chaos.triage import RootCause
 # How far back it reaches, and how many requests it holds: for a lost server, and for the rest.
 WIDE, NARROW = (60.0, 4096), (10.0, 1024)
 MOST_BYTES = 8 * 1024 * 1024
-# These are about the long request that the conductor itself dropped.
-NEVER_ABORTED = ("abort:not-aborted", "abort:gateway")
 # The first sign of a death can come a moment before its cause is on our clock.
 _SLACK = 0.25
 

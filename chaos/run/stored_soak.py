@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chaos import clock
-from chaos.checks.base import matches
 from chaos.checks.court import Court
 from chaos.checks.verdict import Verdict
 from chaos.config.settings import Settings
@@ -101,7 +100,7 @@ def _why_stop_early(settings: Settings, court: Court) -> str | None:
     ):
         return "it was to stop at its first failure."
     awaited = settings.options.until
-    if awaited and any(matches(f.signature, awaited) for f in court.findings()):
+    if awaited and any(f.has_cause(awaited) for f in court.findings()):
         return "the finding that --until names had come."
     return None
 

@@ -40,13 +40,22 @@ class Incident(Struct, frozen=True):
     warning: bool = False  # vLLM logged it as a warning, and went on.
     handled: bool = False  # vLLM refused a request, or passed on a call that it could not parse.
 
+    @property
+    def detail(self) -> tuple[str, ...]:
+        """What tells it from other incidents of its kind."""
+        return tuple(self.signature.split(":")[1:])
+
 
 def signature(kind: Kind, cause: RootCause) -> str:
     """A name that repeats share, whatever their ids, addresses and line numbers."""
+    return ":".join((kind, *detail_of(cause)))
+
+
+def detail_of(cause: RootCause) -> tuple[str, ...]:
     if cause.known:
-        return f"{kind}:{cause.known}"
+        return (cause.known,)
     function = cause.frame.rpartition(" in ")[2].strip("<>") if cause.frame else ""
     fixed = _VARYING.sub(" ", cause.message.partition("\n")[0][:300])
     words = "-".join(_WORD.findall(fixed.lower())[:6])[:48]
     name = "" if cause.type == "CancelledError" else cause.type[:60]
-    return ":".join(part for part in (kind, name, function[:60], words) if part)
+    return tuple(part for part in (name, function[:60], words) if part)

@@ -4,6 +4,7 @@ from chaos import events
 from chaos.checks import CHECKS
 from chaos.checks.court import Court
 from chaos.checks.settler import Settler
+from chaos.findings import signature_of
 from chaos.protocol import ServerError, Violation
 from chaos.scenario import Duration, Scenario, WorkloadChoice
 from chaos.triage import Incident, RootCause
@@ -61,7 +62,10 @@ class Story:
         """The outcomes that were given, by outcome and symptom."""
         tally = self.settler.settle(now, now if alive_at is None else alive_at, final)
         self.tell(tally)
-        return {(count.outcome, count.symptom): count.requests for count in tally.counts}
+        return {
+            (count.outcome, signature_of(count.symptom, fault=count.fault)): count.requests
+            for count in tally.counts
+        }
 
     def sign(self, at, kind, found=None):
         return self.tell(events.DownSign(at, kind, f"A sign: {kind}.", found))

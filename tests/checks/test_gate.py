@@ -4,8 +4,7 @@ import pytest
 
 from chaos import events
 from chaos.checks.allowances import apply_allowances, binomial_at_most
-from chaos.checks.base import Finding
-from chaos.checks.leaks import Leaks
+from chaos.checks.leaks import LEAK, Leaks
 from chaos.durations import parse_duration
 from chaos.histogram import BOUNDS, Histogram
 from chaos.protocol import Violation
@@ -154,8 +153,8 @@ def test_a_baseline_never_softens_a_leak_whose_count_says_nothing_of_its_size():
     story = Story().busy()
     story.history.started.baseline = events.Baseline("old", 100, {"leak:memory:api": 1}, {})
     story.end()
-    leak = Finding("leak:memory:api", Leaks.name, "error", "It grows.", 1, 200, 900)
-    apply_allowances([leak], story.history, [story.judge])
+    leak = Leaks(story.history).report_finding(LEAK, detail=("memory", "api"))
+    (leak,) = apply_allowances([leak], story.history, [story.judge])
     assert leak.severity == "error"
 
 

@@ -67,7 +67,7 @@ def test_a_stop_between_the_kill_and_its_first_sign_blames_nobody():
 
 def test_a_death_names_the_harmless_fault_that_was_active():
     story = Story().fire(199, name="nudge", lethal=False, excuses=[]).sign(200, "exit")
-    assert found(story.end()) == {f"{UNKNOWN}@nudge": "error"}
+    assert found(story.end()) == {UNKNOWN: "error"}
 
 
 @pytest.mark.parametrize(
@@ -154,7 +154,7 @@ def test_only_three_failed_recoveries_in_a_row_are_an_error():
         ("cancel_scope", 150, {"cancel_scope:KeyError": "error"}),
         ("cancelled_error", 201, {}),
         ("exception", 201, {}),
-        ("cancel_scope", 201, {"cancel_scope:KeyError@kill-engine": "error"}),
+        ("cancel_scope", 201, {"cancel_scope:KeyError": "error"}),
     ],
 )
 def test_logged_errors_outside_and_inside_a_kill(kind, at, expected):
@@ -165,7 +165,7 @@ def test_logged_errors_outside_and_inside_a_kill(kind, at, expected):
 
 @pytest.mark.parametrize(
     ("excuses", "expected"),
-    [(["stall"], {"exception:KeyError@fault": "warning"}), (["error", "stall"], {})],
+    [(["stall"], {"exception:KeyError": "warning"}), (["error", "stall"], {})],
 )
 def test_a_pause_excuses_no_logged_exception(excuses, expected):
     story = Story().fire(200, name="fault", lethal=False, excuses=excuses)

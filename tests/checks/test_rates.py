@@ -7,7 +7,6 @@ from chaos.checks.rates import (
     chances_still_needed,
     chances_to_rule_out,
     difference,
-    fault_of,
     rate_over_blocks,
     ratio_over_blocks,
 )
@@ -20,13 +19,6 @@ def test_the_old_rate_would_rarely_survive_that_many_clean_chances(count, chance
     assert 3 <= needed <= max(3, 3 * chances / count + 1)
     assert chances_still_needed(count, chances, needed - 2) == 2
     assert chances_still_needed(count, chances, needed + 5) == 0
-
-
-def test_only_a_fault_that_fired_counts_as_the_provocation():
-    firings = {"kill-engine": 2, "freeze": 0}
-    assert fault_of("a@b@kill-engine", firings) == "kill-engine"
-    assert fault_of("hang@freeze", firings) is None
-    assert fault_of("kill-engine", firings) is None
 
 
 def wandering(rng, level, blocks=12, samples=50):

@@ -177,13 +177,3 @@ def test_requests_lost_in_a_death_during_a_harmless_fault_were_harmed():
     story = Story().busy().fire(200, name="drop-all", lethal=False, excuses=[]).sign(200.1, "exit")
     verdict = story.requests(attempt(200.2, "cut")).back(210).heal(211, name="drop-all").end()
     assert [row.harmed for row in verdict.recovery] == [1]
-
-
-@pytest.mark.parametrize("is_known", [False, True])
-def test_a_failure_is_put_down_to_a_fault_only_if_it_never_came_without(is_known):
-    story, name = Story(), "requests:http-500:chat:no"
-    if is_known:
-        story.requests(refusal(150, 500)).settle(160)
-    story.fire(200, name="nudge", lethal=False, excuses=[])
-    story.requests(refusal(201, 500))
-    assert story.settle(210) == {("failed", name if is_known else f"{name}@nudge"): 1}

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from chaos import events
 from chaos.checks import CHECKS
 from chaos.checks.court import Court
+from chaos.config.migration import upgrade_event
 from chaos.run.journal import Journal
 from chaos.scenario import Duration, Scenario, WorkloadChoice
 from chaos.text import Redactor
@@ -40,7 +41,7 @@ class MadeUpRun:
             )
 
     def tell(self, *told, replica=0):
-        self.events += [replace(event, replica=replica) for event in told]
+        self.events += [upgrade_event(replace(event, replica=replica)) for event in told]
         return self
 
     def load(self, seconds, *, requests=20, gap=0.025, leak=0, failing=None, failures=1):

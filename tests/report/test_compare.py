@@ -200,3 +200,17 @@ def test_the_table_has_intervals_and_keeps_text_harmless(tmp_path):
     assert row.endswith("ms)  REGRESSION")
     assert "\x1b" not in shown
     assert "\n# Heading" not in shown
+
+
+def test_an_exception_is_the_same_finding_during_a_fault_and_without(compare):
+    def run(fault):
+        made = MadeUpRun().load(20)
+        if fault:
+            made.tell(events.FaultFired(made.now, 1, fault, False))
+        made.tell(events.Logged(made.now, incident("exception", made.now)))
+        if fault:
+            made.tell(events.FaultEnded(made.now, 1, fault, "", True))
+        return made.load(20)
+
+    fates = compare(run("nudge"), run(None))["findings"]
+    assert [(f["signature"], f["status"]) for f in fates] == [("exception:KeyError", "as before")]

@@ -102,10 +102,10 @@ def test_a_replay_reaches_the_server_as_the_soak_did_and_survives_a_report():
 
 
 def test_the_headline_counts_a_defect_once_and_without_its_bytes(tmp_path):
-    run = MadeUpRun().load(4).trouble("a", "Bad. In: one").trouble("b", "Bad. In: two")
+    run = MadeUpRun().load(4).trouble("a", "Bad.").trouble("b", "Bad.", ["Bad.\nIn: two"])
     header, _, rest = (reported(run, tmp_path)[0] / "report.html").read_text().partition("</header")
     assert ">Bad.</a> (2 times)" in header
-    assert "Bad. In: two" in rest
+    assert "In: two" in rest
 
 
 def test_the_files_stay_small_however_much_goes_wrong(tmp_path):

@@ -3,6 +3,7 @@
 import json
 
 from chaos.checks.base import Finding
+from chaos.config.migration import upgrade_finding
 from chaos.flights import Flight
 from chaos.run.bundle import Bundle, Environment, write_bundle
 from chaos.text import Redactor
@@ -19,7 +20,7 @@ def flight(index, body, path=COMPLETIONS, started=-1.0, seconds=0.5, turn=0, **f
 def bundle(signature, *flights, **fields):
     check = "engine-death" if signature.startswith("engine_death") else signature.partition(":")[0]
     return Bundle(
-        finding=Finding(signature, check, "error", "It went wrong.", 1, 0, 0),
+        finding=upgrade_finding(Finding(signature, check, "error", "It went wrong.", 1, 0, 0)),
         environment=Environment("1", "3.11", "Linux", "http://127.0.0.1:1", "0.35.0", []),
         requests=500,
         profile=Profile("mock", deterministic=True),

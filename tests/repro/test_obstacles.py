@@ -55,7 +55,9 @@ def test_a_check_of_a_missing_plugin_is_named(signature, workload, is_known):
     ],
 )
 def test_a_finding_that_could_not_be_seen_names_the_option(signature, option):
-    assert option in why_blind(signature, History(), has_metrics=False, is_launched=False)
+    assert option in why_blind(
+        bundle(signature).finding.declared, History(), has_metrics=False, is_launched=False
+    )
 
 
 def test_a_leak_counts_only_if_its_source_is_in_the_trial():

@@ -117,7 +117,7 @@ def test_three_failed_recoveries_end_the_run(tmp_path):
     (tmp_path / "kill.toml").write_text('[[faults]]\nname = "kill-engine"\nat = "1s"')
     run = soak(tmp_path, "kill.toml", *QUICK, "--duration", "1h", "--", *command)
     assert run.signatures("error") == {
-        "engine_death:after-restart@kill-engine",
+        "engine_death:after-restart",
         "recovery:gave-up@kill-engine",
     }, run.output
     assert (run.status, deaths(run)) == (1, (1, 1))

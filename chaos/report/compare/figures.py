@@ -8,8 +8,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from chaos.checks.allowances import AS_OFTEN
+from chaos.checks.escapes import ESCAPED
+from chaos.checks.leaks import finding_of
+from chaos.checks.logged_errors import CANCEL_SCOPE, CANCELLED
 from chaos.checks.rates import Estimate, difference, rate_over_blocks, ratio_over_blocks
 from chaos.checks.trends import FIGURES, Trend, Unit
+from chaos.findings import signature_of
 from chaos.report.compare.course import LATENCIES, REQUESTS, Side
 from chaos.report.tables import deciding_trends, trend_name
 
@@ -78,7 +82,8 @@ def _scaled(estimate: Estimate | None, factor: float) -> Estimate | None:
 
 def rate_changes(old: Side, new: Side) -> Iterator[Change]:
     """Failures and deaths make a regression through their findings, which know the waivers."""
-    cancels = any(f.signature.startswith("cancel") and not f.waived for f in new.verdict.findings)
+    kinds = CANCELLED, CANCEL_SCOPE, ESCAPED
+    cancels = any(f.declared in kinds and not f.waived for f in new.verdict.findings)
     for key, name in (
         ("failed", "Failures"),
         ("deaths", "Unplanned deaths"),
@@ -148,10 +153,8 @@ def recovery_changes(old: Side, new: Side, tolerance: float) -> Iterator[Change]
 def steepest_trends(side: Side) -> dict[str, Trend]:
     """By the signature that each would have as a finding. Of several replicas, the worst."""
     trends = sorted(deciding_trends(side.verdict), key=lambda t: (t.shape == "growing", t.per_hour))
-    return {
-        f"drift:{t.figure}" if t.unit == "seconds" else f"leak:{t.figure}:{t.role}": t
-        for t in trends
-    }
+    findings = ((*finding_of(trend), trend) for trend in trends)
+    return {signature_of(kind.name, detail): trend for kind, detail, trend in findings}
 
 
 def slope_of(trend: Trend | None, side: Side) -> Estimate | None:
@@ -170,7 +173,7 @@ def slope_of(trend: Trend | None, side: Side) -> Estimate | None:
 def slope_changes(old: Side, new: Side) -> Iterator[Change]:
     """Memory, and whatever else grows. Only what the new run calls a leak can be a regression."""
     before, after = steepest_trends(old), steepest_trends(new)
-    leaks = {f.signature for f in new.verdict.findings if f.check == "leaks" and not f.waived}
+    leaks = {f.signature for f in new.verdict.findings if f.declared.is_trend and not f.waived}
     for signature, trend in sorted((before | after).items()):
         pair = before.get(signature), after.get(signature)
         grows = any(one and one.shape == "growing" for one in pair)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from itertools import groupby
 from pathlib import PurePath
 from typing import Literal, get_args
@@ -11,15 +10,16 @@ from msgspec import Struct
 
 from chaos.checks.allowances import AS_OFTEN
 from chaos.checks.base import Finding
+from chaos.checks.gate import Gate
 from chaos.checks.rates import (
     Estimate,
     chances_still_needed,
     difference,
-    fault_of,
     rate_over_blocks,
 )
-from chaos.checks.regressions import Regressions
+from chaos.checks.regressions import WORKLOAD_LOST
 from chaos.durations import format_duration
+from chaos.findings import matches, signature_of
 from chaos.report.compare.course import REQUESTS, Key, Side
 from chaos.report.compare.figures import direction_of, slope_of, steepest_trends
 from chaos.report.words import counted, label_of
@@ -53,8 +53,11 @@ def fates(old: Side, new: Side, strict: bool) -> list[Fate]:
 def _lost_workloads(old: Side, new: Side) -> Iterator[Fate]:
     for name, now in new.lost_workloads.items():
         if old.verdict.workloads.get(name) and name not in old.lost_workloads:
-            signature, waivers = f"regression:workload:{name}", new.started.scenario.waivers
-            waived = any(fnmatchcase(signature, waiver.signature) for waiver in waivers)
+            signature, waivers = (
+                signature_of(WORKLOAD_LOST.name, [name]),
+                new.started.scenario.waivers,
+            )
+            waived = any(matches(waiver.signature, signature) for waiver in waivers)
             summary = f"The workload {name} did its job in the old run, and {now}"
             label = "waived" if waived else "error"
             yield Fate(signature, "new", label, summary, 0, 1, regression=not waived)
@@ -70,13 +73,13 @@ def _each(old: Side, new: Side, strict: bool) -> Iterator[Fate]:
             fate.status, fate.remark = _whether_fixed(finding, old, new)
             yield fate
             continue
-        trend = "same" if finding.check == "leaks" else _trend_of(signature, old, new)
+        trend = "same" if finding.declared.is_trend else _trend_of(finding, old, new)
         is_error = finding.severity == "error" or strict or new.started.strict
         if signature not in before:
             fate.status, fate.remark = "new", _why_not_ruled_out(finding, old, new)
         elif trend in ("worse", "better"):
             fate.status = "more often" if trend == "worse" else "less often"
-        elif finding.check == "leaks":
+        elif finding.declared.is_trend:
             # Whether that is a regression is for the row of its slope to say.
             fate.status = _slope_status(signature, old, new)
         is_new = fate.status == "new" and is_error and not finding.allowance
@@ -90,19 +93,26 @@ def _by_signature(side: Side) -> tuple[dict[str, Finding], Counter[str]]:
     worst: dict[str, Finding] = {}
     counts: Counter[str] = Counter()
     # What a run lost since its own baseline says nothing about these two.
-    for finding in (f for f in side.verdict.findings if f.check != Regressions.name):
+    for finding in (f for f in side.verdict.findings if f.declared is not WORKLOAD_LOST):
         worst.setdefault(finding.signature, finding)
         counts[finding.signature] += finding.count
     return worst, counts
 
 
-def _chances(signature: str, side: Side) -> Key:
-    fault = fault_of(signature, side.verdict.faults)
+def _fault_of(finding: Finding, side: Side) -> str | None:
+    """The fault that it is about, whose firings are then its chances."""
+    return finding.fault if side.verdict.faults.get(finding.fault or "") else None
+
+
+def _chances(finding: Finding, side: Side) -> Key:
+    fault = _fault_of(finding, side)
     return ("fired", fault) if fault else REQUESTS
 
 
-def _trend_of(signature: str, old: Side, new: Side) -> str:
-    blocks = (side.blocks(("finding", signature), _chances(signature, new)) for side in (old, new))
+def _trend_of(finding: Finding, old: Side, new: Side) -> str:
+    blocks = (
+        side.blocks(("finding", finding.signature), _chances(finding, new)) for side in (old, new)
+    )
     return _direction(*map(rate_over_blocks, blocks))
 
 
@@ -121,30 +131,30 @@ def _direction(before: Estimate | None, after: Estimate | None) -> str:
     return direction_of(difference(before, after), (AS_OFTEN - 1) * min(before.value, after.value))
 
 
-def _occasions(signature: str, side: Side) -> int:
+def _occasions(finding: Finding, side: Side) -> int:
     """How many separate times it showed. A burst of 500 failures is no rate of 500 a run."""
-    rises = side.rises(("finding", signature))
-    fault = fault_of(signature, side.verdict.faults)
+    rises = side.rises(("finding", finding.signature))
+    fault = _fault_of(finding, side)
     if fault and ("begun", fault) in side.readings[-1]:
         pairs = zip(rises, side.readings[1:], strict=True)
         return len({reading.get(("begun", fault)) for rise, reading in pairs if rise > 0})
-    pairs_of_rises = zip(rises, side.rises(_chances(signature, side)), strict=True)
+    pairs_of_rises = zip(rises, side.rises(_chances(finding, side)), strict=True)
     shown = [rise > 0 for rise, chances in pairs_of_rises if rise or chances]
     if sum(shown) > 1 and 2 * sum(shown) >= len(shown):
         return round(sum(rises))
     return sum(is_shown for is_shown, _ in groupby(shown))
 
 
-def _still_needed(signature: str, having: Side, lacking: Side) -> int:
-    chances = _chances(signature, having)
+def _still_needed(finding: Finding, having: Side, lacking: Side) -> int:
+    chances = _chances(finding, having)
     had, clean = (round(side.readings[-1].get(chances, 0)) for side in (having, lacking))
-    return chances_still_needed(max(1, _occasions(signature, having)), had, clean)
+    return chances_still_needed(max(1, _occasions(finding, having)), had, clean)
 
 
 def _why_not_ruled_out(finding: Finding, old: Side, new: Side) -> str:
     """Empty if the old run shows that its server did not have this finding."""
     signature = finding.signature
-    if finding.check == "leaks":
+    if finding.declared.is_trend:
         (slope,) = _slopes(signature, old)
         if slope is None:
             return "The old run has no trend of this figure. Repeat it, for as long as the new."
@@ -152,7 +162,7 @@ def _why_not_ruled_out(finding: Finding, old: Side, new: Side) -> str:
             return ""
     if reason := _why_it_could_not_show(finding, new, old, "old"):
         return reason
-    if finding.check != "leaks" and (more := _more_needed(signature, new, old)):
+    if not finding.declared.is_trend and (more := _more_needed(finding, new, old)):
         return f"The old run was too short to rule it out. That takes {more}."
     return ""
 
@@ -161,20 +171,20 @@ def _whether_fixed(finding: Finding, old: Side, new: Side) -> tuple[Status, str]
     signature = finding.signature
     if reason := _why_it_could_not_show(finding, old, new, "new"):
         return "not seen", reason
-    if finding.check == "leaks":
+    if finding.declared.is_trend:
         before, after = _slopes(signature, old, new)
         if before and after and after.high < before.low:
             return "fixed", ""
         return "not seen", "The new run's trend does not rule out the old slope. Run for longer."
-    if more := _more_needed(signature, old, new):
+    if more := _more_needed(finding, old, new):
         return "not seen", f"Ruling out the old rate takes {more}."
     return "fixed", ""
 
 
-def _more_needed(signature: str, having: Side, lacking: Side) -> str | None:
-    if not (needed := _still_needed(signature, having, lacking)):
+def _more_needed(finding: Finding, having: Side, lacking: Side) -> str | None:
+    if not (needed := _still_needed(finding, having, lacking)):
         return None
-    if fault := fault_of(signature, having.verdict.faults):
+    if fault := _fault_of(finding, having):
         return f"{counted(needed, 'more firing')} of {fault}"
     more, done = counted(needed, "more request"), lacking.verdict.strength.requests
     if done:
@@ -188,7 +198,7 @@ def _why_it_could_not_show(finding: Finding, having: Side, lacking: Side, which:
     for skip in lacking.verdict.skipped:
         if (skip.kind, skip.name) == ("check", finding.check):
             return f"The {which} run skipped its check. {skip.reason}"
-    if finding.check == "gate" and had.gate != has.gate:
+    if finding.check == Gate.name and had.gate != has.gate:
         return f"The {which} run had another gate."
     plugins = {PurePath(file).name for file in has.plugins}
     missing = [
@@ -199,8 +209,6 @@ def _why_it_could_not_show(finding: Finding, having: Side, lacking: Side, which:
         ),
         *(PurePath(file).name for file in had.plugins if PurePath(file).name not in plugins),
     ]
-    if finding.check in ("escapes", "root-cause") or finding.signature.startswith("cancel"):
-        missing += sorted(
-            {"log", "probe"} & {*having.verdict.observed} - {*lacking.verdict.observed}
-        )
+    if not {*finding.declared.needs} & {*lacking.verdict.observed}:
+        missing += [need for need in finding.declared.needs if need in having.verdict.observed]
     return f"The {which} run went without {', '.join(missing)}." if missing else None
