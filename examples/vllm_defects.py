@@ -12,7 +12,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from http.client import HTTPConnection, IncompleteRead
+from http.client import HTTPConnection, HTTPException, IncompleteRead
 from urllib.parse import urlsplit
 
 CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
@@ -100,6 +100,15 @@ def invalid(path, wrong_status, url, **fields):
     return f"{json.dumps(fields)} gets: {status}" if status == wrong_status else None
 
 
+def kills(url, **fields):
+    post(url, COMPLETIONS, prompt="Hi", max_tokens=1, **fields)
+    try:
+        status, _ = post(url, COMPLETIONS, prompt="Hi", max_tokens=1)
+    except (OSError, HTTPException) as error:
+        status = error
+    return f"the next request gets: {status}" if status != 200 else None
+
+
 gets_500, is_cut = partial(invalid, COMPLETIONS, 500), partial(invalid, RESPONSES, "cut")
 DEFECTS = {
     "arguments-first": arguments_first,
@@ -117,10 +126,24 @@ DEFECTS = {
         is_cut, top_logprobs=21, include=["message.output_text.logprobs"]
     ),
     "surrogate-user": partial(is_cut, user="\ud800"),
+    "mistyped-constraint": partial(gets_500, structured_outputs=0.5),
+    "huge-repetition-count": partial(
+        gets_500, repetition_detection={"max_pattern_size": 2, "min_count": 2**70}
+    ),
+    "surrogate-session-id": partial(gets_500, session_id="\ud800"),
+    "surrogate-extra-argument": partial(gets_500, vllm_xargs={"a": "\ud800"}),
+    "surrogate-white-space": partial(
+        gets_500, structured_outputs={"json": {"type": "object"}, "whitespace_pattern": "\ud800"}
+    ),
+    "late-grammar-check": partial(is_cut, structured_outputs={"grammar": "x"}),
+    "late-thinking-check": partial(is_cut, thinking_token_budget=2),
+    "null-truncation": partial(is_cut, truncation=None),
     "late-bias-check": partial(is_cut, logit_bias={"99999999": 1}),
 }
-# Each of these needs an option of the server, which the docs give.
+# Each of these needs another server or an option of it, which the docs give.
 WITH_OPTIONS = {
+    "long-allowlist": partial(kills, allowed_token_ids=list(range(1025))),
+    "long-bias": partial(kills, logit_bias=dict.fromkeys(map(str, range(1025)), 1)),
     "answer-after-reasoning": partial(
         stream_differs, text="Tell me a story.", field="content", temperature=0, stream_interval=9
     ),

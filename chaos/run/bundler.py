@@ -131,7 +131,8 @@ class Bundler:
         with suppress(OSError):
             self._folder.mkdir(0o700, exist_ok=True)
             sizes = [file.stat().st_size for file in self._folder.iterdir()]
-            allowance = 2 if _is_grave(finding) else 1
+            # Warnings come by the dozen, and must leave room for errors.
+            allowance = 2 if _is_grave(finding) else 1 if finding.severity == "error" else 0.5
             if len(sizes) >= allowance * MOST_BUNDLES or sum(sizes) >= allowance * MOST_BYTES:
                 return
             make_room(self._folder.parent)

@@ -15,8 +15,8 @@ from chaos.workloads.markers import new_marker
 # Most edges take a server no time to refuse.
 _EDGES_A_SESSION = 12
 _ORDINARY_SHARE, _ORDINARY_TOKENS = 0.3, 32
-# After this many fatal edges of one field, its value no longer seems to matter.
-_FATAL_EDGES_A_FIELD = 3
+# After this many kinds of fatal value, a field's value no longer seems to matter.
+_FATAL_KINDS_A_FIELD = 3
 
 
 class Boundary(Workload):
@@ -25,7 +25,7 @@ class Boundary(Workload):
         "Every field with empty, extreme and invalid values. Each must get a 4xx or an answer."
     )
     uses = ("responses",)
-    adapts_to = ("structured-fields", "guided-fields")
+    adapts_to = ("structured-fields", "guided-fields", "tools")
     disruptive = True
     compiles_grammars = True
     surveys_inputs = True
@@ -112,13 +112,15 @@ class Boundary(Workload):
         # A greedy request would never reach most of the sampler.
         body = merged(plain | {"temperature": 1}, edge.make())
         names = {name.partition(".")[0] for name in edge.field.split("+")} & body.keys()
+        # Without a tool parser, Responses takes tools and promises nothing about them.
+        has_idle_tools = "tools" in body and "tools" not in self.profile.features
         return Request(
             edge.path,
             body,
             invites_refusal=True,
             is_invalid=True,
             edge=edge.name,
-            has_unknown_reply=not names <= KNOWN_NAMES,
+            has_unknown_reply=has_idle_tools or not names <= KNOWN_NAMES,
         )
 
 
@@ -128,6 +130,6 @@ def _is_bound_to_kill(edge: Edge, fatal: list[Edge]) -> bool:
     sizes = [other.size for other in of_field if edge.series and other.series == edge.series]
     return (
         (len(sizes) > 1 and edge.size > min(sizes))
-        or len(of_field) >= _FATAL_EDGES_A_FIELD
+        or len({other.series or other.name for other in of_field}) >= _FATAL_KINDS_A_FIELD
         or any(sum(part in other.parts for other in fatal) > 1 for part in edge.parts)
     )

@@ -73,10 +73,13 @@ class _Maker:
     def _series(
         self, unit: str, make: Callable[[int], Any], most: int, early: Stage, late: Stage | None
     ) -> Iterator[Edge]:
+        # A list that is too long is so whatever its items are.
+        series = unit.removeprefix("equal ")
         for size, is_first in sizes(self._profile, self._field.lengths, most):
             if stage := early if is_first else late:
                 build = partial(self._with_size, make, size)
-                yield Edge(self._field.name, f"{size} {unit}", self._path, stage, build, unit, size)
+                label = f"{size} {unit}"
+                yield Edge(self._field.name, label, self._path, stage, build, series, size)
 
     def _numbers(self) -> Iterator[Edge]:
         for size, is_first in sizes(self._profile, self._field.limits, 2**64):

@@ -1,4 +1,4 @@
-"""Bodies that are compressed or never end, for the load's client and the conductor's."""
+"""Bodies that are compressed or never end, for each of the tester's clients."""
 
 import gzip
 import time
@@ -10,6 +10,7 @@ import pytest
 
 from chaos.load.response import MalformedResponseError, Response
 from chaos.protocol import Limits, Traits, open_reader
+from chaos.repro.standalone import client
 from chaos.target.api import ServerApi
 from chaos.wire import Endpoint
 from tests.load.peer import DONE, ask, chunk, event, plan_for, serving, symptoms
@@ -104,3 +105,20 @@ def test_the_conductor_leaves_an_error_that_never_ends(piece, pause):
     with serving(endless_error(piece, pause)) as peer:
         reply = anyio.run(ask_once, peer.url)
     assert (str(reply), peer.result) == ("HTTP 500: Oops", True)
+
+
+@ENDLESS
+def test_a_reproducer_leaves_an_error_that_never_ends(piece, pause):
+    with serving(endless_error(piece, pause)) as peer:
+        reply = client.send(peer.url, {"path": "/"})
+    assert (reply.status, reply.end, peer.result) == (500, "complete", True)
+
+
+def test_a_reproducer_reads_a_compressed_stream():
+    def script(peer):
+        line = peer.accept()
+        line.head()
+        line.send(head(200, "gzip") + chunk(gzip.compress(STREAM)) + chunk(b""))
+
+    with serving(script) as peer:
+        assert client.send(peer.url, {"path": "/"}).data == STREAM

@@ -7,10 +7,11 @@ import pytest
 from chaos.errors import UsageError
 from chaos.protocol import Answer, Choice
 from chaos.scenario import Timeouts
+from chaos.target import survey
 from chaos.target.api import Reply, ServerApi
 from chaos.target.fit import Fit, _has_logits, find_fit
 from chaos.target.trials import TRIALS
-from chaos.wire import Endpoint
+from chaos.wire import Endpoint, Profile
 from chaos.workloads import WORKLOADS, Workload
 from tests.mock.harness import in_thread
 from tests.workloads.driver import fit_of
@@ -175,6 +176,19 @@ def test_token_ids_keep_within_a_small_vocabulary(field):
     wanted = {"token-ids", "logit_bias", "allowed_token_ids", "stop_token_ids"}
     fit = Scripted(refuse).fit(wanted)
     assert (fit.token_ids, wanted - fit.features) == (250, set())
+
+
+@pytest.mark.parametrize(
+    ("said", "size"),
+    [("Vocabulary size: 777", 777), ("Id is out of vocabulary", 4321), ("No", 0), (None, 0)],
+)
+def test_the_vocabulary_is_read_from_a_refusal_or_bisected(said, size):
+    def refuse(body):
+        ids = body.get("logit_bias") or body["prompt"]
+        return max(map(int, ids)) >= 4321 and said
+
+    profile = Profile("m", features={"completions"})
+    assert anyio.run(survey._vocabulary, Scripted(refuse), profile, 1) == size
 
 
 def test_logprobs_that_crash_are_not_taken_for_a_low_limit():

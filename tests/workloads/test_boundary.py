@@ -180,6 +180,11 @@ def test_a_pair_waits_for_its_options_to_work_alone():
             ["stop_token_ids=64 items", "stop_token_ids=[]", "allowed_token_ids=129 items"],
         ),
         (["top_k=3", "top_k=-1", "top_k=null"], ["top_k=5"], ["seed=5"]),
+        (
+            [f"stop_token_ids={size} items" for size in (129, 257, 127)],
+            ["stop_token_ids=129 equal items"],
+            ["stop_token_ids=65 items", "stop_token_ids=[5, 6, 7]"],
+        ),
         (["echo=true"], ["echo+n=true and 2"], ["n=2", "echo=false"]),
         (["echo+n=true and 2"], [], ["echo=true", "echo+seed=true and 2"]),
         (["echo+n=true and 2", "echo+seed=true and 2"], ["echo+top_k=true and 2"], ["echo=true"]),

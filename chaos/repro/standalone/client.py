@@ -12,10 +12,13 @@ import struct
 import threading
 import time
 import urllib.parse
+import zlib
 from typing import Any
 
 TIMEOUT = 120.0
 LARGEST_REPLY = 64 * 1024 * 1024
+# The most of an error's body that is waited for.
+ERROR_BYTES, ERROR_SECONDS = 64 * 1024, 5.0
 
 
 class Reply:
@@ -58,7 +61,12 @@ def send(url: str, request: dict[str, Any]) -> Reply:
             held.sendall(body[half:])
         with connection.getresponse() as response:
             reply.status, progress = response.status, time.monotonic()
+            # A proxy may compress unasked. 47 takes a gzip or a zlib header.
+            is_compressed = response.getheader("Content-Encoding") in ("gzip", "deflate")
+            inflate = zlib.decompressobj(47).decompress if is_compressed else bytes
+            answered = progress
             while data := response.read1(65536):
+                data = inflate(data)
                 reply.data += data
                 # A comment is not progress.
                 if any(line and not line.startswith(b":") for line in data.splitlines()):
@@ -66,12 +74,15 @@ def send(url: str, request: dict[str, Any]) -> Reply:
                 if time.monotonic() > progress + timeout or len(reply.data) > LARGEST_REPLY:
                     reply.end = "timeout"
                     break
+                is_long = len(reply.data) > ERROR_BYTES or progress > answered + ERROR_SECONDS
+                if reply.status != 200 and is_long:
+                    break
                 is_due = 0 < strike.get("token", 0) < reply.data.count(b"\ndata:") + 1
                 if is_due or (strike.get("phase") == "tool-call" and b'"arguments"' in data):
                     if disturb(held, strike, reply):
                         break
                     strike, progress = {}, time.monotonic()
-    except (OSError, http.client.HTTPException) as error:
+    except (OSError, http.client.HTTPException, zlib.error) as error:
         reply.end = "timeout" if isinstance(error, socket.timeout) else "cut"
     finally:
         connection.close()

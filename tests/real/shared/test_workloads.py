@@ -4,8 +4,14 @@ import json
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
+import anyio
 import pytest
 
+from chaos.target.api import ServerApi
+from chaos.target.fit import choose_model
+from chaos.target.survey import survey_inputs
+from chaos.wire import Endpoint, Profile
+from chaos.workloads.known_fields import KNOWN_FIELDS
 from tests.harness import soak
 from tests.mock.harness import Client
 from tests.workloads.driver import fit_of
@@ -57,6 +63,22 @@ def test_the_trials_find_what_the_stand_in_offers(client):
     assert set(fit.lacks) == expected
     assert (fit.max_logprobs, fit.raw_logits) == (20, False)
     assert fit.context_length > 2048
+
+
+def test_the_survey_finds_the_fields_and_sizes(vllm_url):
+    async def survey():
+        api = ServerApi(Endpoint(vllm_url), 10, {})
+        try:
+            api.model, _ = choose_model(await api.get("/v1/models"), None)
+            return await survey_inputs(api, Profile("", features={"chat", "completions"}), 120)
+        finally:
+            await api.close()
+
+    profile = anyio.run(survey)
+    assert (profile.vocabulary, profile.block_size % 16, profile.block_size > 0) == (49152, 0, True)
+    assert 5 < profile.template_tokens < 100
+    for path, fields in profile.request_fields.items():
+        assert {field.name for field in KNOWN_FIELDS[path]} <= {field.name for field in fields}
 
 
 def test_all_workloads_find_only_confirmed_defects(vllm_url, tmp_path):
