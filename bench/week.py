@@ -98,8 +98,8 @@ class Simulation:
 
     def _samples(self, second: int) -> Iterator[events.Event]:
         at, age, rng = START + second, second - self.born, self.rng
-        yield events.ServerSample(at, 250.0, 3.0, rng.random(), age * 5e3, age * 4e4, 0.0, START)
         if second % 10 == 0:
+            yield events.ServerSample(at, 250, 3, rng.random(), age * 5e3, age * 4e4, 0, START)
             yield events.ProbeSample(at, 520 + rng.randrange(30), rng.random() / 50)
         if second % 5 == 0:
             levels = {"api": 9e8 + 6000 * age, "engine": 2.1e9, "worker": 5.4e9, "other": 4e7}

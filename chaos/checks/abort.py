@@ -79,7 +79,11 @@ class Abort(Check):
         )
 
     def why_skipped(self) -> str | None:
-        if self.history.load and "metrics" not in self.history.ever_seen and not self._states:
+        if (
+            self.history.load
+            and "metrics" not in self.history.sources.ever_seen
+            and not self._states
+        ):
             return "It needs vLLM's /metrics. If a gateway hides them, pass --direct-url."
         if self._states == {"shared"}:
             return "The server has other users, so it never goes idle."

@@ -1,8 +1,8 @@
 from functools import partial
 
 from chaos.checks.base import Check
-from chaos.checks.outages import Outage
 from chaos.checks.request_kinds import LEFT_HANGING
+from chaos.events import Outage
 from chaos.findings import FindingKind
 
 HEALTH_LIES = FindingKind(

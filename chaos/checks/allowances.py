@@ -104,7 +104,7 @@ def _allow_failures(errors: list[Finding], history: History) -> list[Finding]:
     if limit is None:
         return []
     failures = [finding for finding in errors if finding.declared.covered_by == "failure_rate"]
-    failed = _not_waived(failures, history) + history.symptoms["failed", "outage"]
+    failed = _not_waived(failures, history) + history.requests.symptoms["failed", "outage"]
     rate = failed / max(1, history.total())
     # Until the end, one early failure would be a high rate, and would stop a fail-fast run.
     if history.ended is None or rate <= limit:

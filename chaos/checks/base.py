@@ -7,8 +7,7 @@ from typing import get_args
 from msgspec import Struct
 
 from chaos.checks.history import History
-from chaos.checks.outages import Outage
-from chaos.events import Event
+from chaos.events import Event, Outage
 from chaos.findings import KINDS, FindingKind, Severity, implicit_kind, matches, signature_of
 from chaos.registry import Registry
 from chaos.text import shorten

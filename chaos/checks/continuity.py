@@ -66,7 +66,7 @@ class ContinuityMeter:
             resumes=history.resumes,
             gap_seconds=round(history.gap_seconds, 1),
             load_seconds_lost=round(self._figures.load_seconds_lost, 1),
-            requests_lost=history.symptoms["excused", WORKER_LOST],
+            requests_lost=history.requests.symptoms["excused", WORKER_LOST],
         )
 
     def doubts(self) -> Iterator[str]:

@@ -11,7 +11,6 @@ from chaos.checks.answer_counts import summed
 from chaos.checks.base import CHECKS, Check, Finding, worst_first
 from chaos.checks.figures import RecoveryFigures
 from chaos.checks.judge import Judge, percentiles
-from chaos.checks.outages import Outage
 from chaos.checks.trends import Trend
 from chaos.checks.verdict import Replica, Result, Totals, Verdict
 from chaos.events import Event
@@ -25,15 +24,15 @@ class Court:
     def __init__(self, checks: Iterable[type[Check]] = CHECKS) -> None:
         self._checks = list(checks)
         # By replica. Most runs have one.
-        self.judges = Judge(self._checks).replicas
+        self.judges: list[Judge] = []
+        self.judge(0)
 
     def judge(self, replica: int) -> Judge:
         while len(self.judges) <= replica:
-            self.judges.append(Judge(self._checks))
-            self.judges[-1].replicas = self.judges
+            self.judges.append(Judge(self._checks, self.judges))
         return self.judges[replica]
 
-    def observe(self, event: Event) -> Outage | None:
+    def observe(self, event: Event) -> list[Event]:
         return self.judge(event.replica).observe(event)
 
     def findings(self) -> list[Finding]:
@@ -43,7 +42,7 @@ class Court:
         parts = [judge.verdict() for judge in self.judges]
         if len(parts) == 1:
             return parts[0]
-        histories = [judge.history for judge in self.judges]
+        requests = [judge.history.requests for judge in self.judges]
         return replace(
             parts[0],
             verdict=min((part.verdict for part in parts), key=_WORST_FIRST.index),
@@ -62,8 +61,8 @@ class Court:
             ),
             skipped=list({repr(skip): skip for part in parts for skip in part.skipped}.values()),
             observed=sorted({source for part in parts for source in part.observed}),
-            first_token_seconds=percentiles(_merged(one.first_token for one in histories)),
-            inter_token_seconds=percentiles(_merged(one.inter_token for one in histories)),
+            first_token_seconds=percentiles(_merged(one.first_token for one in requests)),
+            inter_token_seconds=percentiles(_merged(one.inter_token for one in requests)),
             replicas=[
                 Replica(url, part.verdict, part.totals)
                 for url, part in zip(self._urls(), parts, strict=True)

@@ -4,7 +4,7 @@ from chaos.checks.base import Check
 from chaos.checks.history import History
 from chaos.checks.symptoms import OVERLOAD, SHED, SLOW_START
 from chaos.durations import format_duration
-from chaos.events import Event, RunEnded, RunResumed, ServerUp, Sight, Tally, TesterError
+from chaos.events import Event, OutageEnded, RunResumed, Sight, Tally, TesterError
 
 MOST_LOST = 0.25
 MOST_BLIND = 0.25
@@ -21,7 +21,9 @@ _SHORTEST_PAUSE = 3.0
 
 def was_tried(history: History, workload: str) -> bool:
     """Whether it got enough answers or errors to have done its job."""
-    ended = (history.requests[workload, outcome] for outcome in ("ok", "rejected", "failed"))
+    ended = (
+        history.requests.by_workload[workload, outcome] for outcome in ("ok", "rejected", "failed")
+    )
     return sum(ended) >= _ENOUGH_TRIES
 
 
@@ -42,18 +44,16 @@ class Coverage(Check):
         if isinstance(event, Sight) and event.source == "log":
             self._log_blind_for = self._blind_seconds()
             self._log_blind_since = None if event.seeing else event.at
-        if isinstance(event, Tally) and self.history.fault_at(event.at):
+        if isinstance(event, Tally) and self.history.faults.at(event.at):
             self._undelivered_in_faults += event.undelivered
         if isinstance(event, Tally) and event.lag > _SHORTEST_PAUSE:
             self._paused_for += event.lag / max(1, event.effort.workers)
         if isinstance(event, RunResumed) and self._log_blind_since is not None:
             self._log_blind_for += event.gap_since - self._log_blind_since
             self._log_blind_since = None
-        if isinstance(event, ServerUp | RunEnded) and self.history.outages:
-            outage = self.history.outages[-1]
-            # The run's clock stands still for the downtime that a fault causes.
-            if not outage.injected_by and outage.ended in (None, event.at):
-                self._down_for += event.at - outage.began
+        # The run's clock stands still for the downtime that a fault causes.
+        if isinstance(event, OutageEnded) and not event.outage.injected_by:
+            self._down_for += event.at - event.outage.began
 
     def doubts(self) -> Iterator[str]:
         history, ended = self.history, self.history.ended
@@ -83,28 +83,30 @@ class Coverage(Check):
 
     def _lost_load(self) -> Iterator[str]:
         history = self.history
-        lost = history.excuses | {
-            SHED: history.symptoms["rejected", SHED],
-            "undelivered": history.undelivered,
+        lost = history.requests.excuses | {
+            SHED: history.requests.symptoms["rejected", SHED],
+            "undelivered": history.requests.undelivered,
         }
         # The check of overload has a limit of its own for the last two.
-        planned = {*history.faults_fired, *(f.fault for f in history.open_faults), SLOW_START}
+        planned = {*history.faults_fired, *(f.fault for f in history.faults.open), SLOW_START}
         unexplained = {
             name: n for name, n in lost.items() if name not in (*planned, SHED, OVERLOAD)
         }
         unexplained["undelivered"] -= self._undelivered_in_faults
         if too_much := self._past(MOST_LOST, lost) or self._past(MOST_UNEXPLAINED, unexplained):
             yield too_much
-        elif not history.total("ok") + history.symptoms["rejected", "invited"]:
+        elif not history.total("ok") + history.requests.symptoms["rejected", "invited"]:
             yield "No request succeeded."
-        if history.retries >= max(FEW, MOST_RETRIED * history.total()):
+        if (retries := history.requests.retries) >= max(FEW, MOST_RETRIED * history.total()):
             yield (
-                f"{history.retries:,} of {history.total():,} requests had to be sent again: "
+                f"{retries:,} of {history.total():,} requests had to be sent again: "
                 "the server closed their connection with no answer. Most clients would fail."
             )
 
     def _past(self, limit: float, lost: dict[str, int]) -> str | None:
-        share = sum(lost.values()) / max(1, self.history.total() + self.history.undelivered)
+        share = sum(lost.values()) / max(
+            1, self.history.total() + self.history.requests.undelivered
+        )
         if share <= limit:
             return None
         parts = ", ".join(f"{name}: {count}" for name, count in lost.items() if count)
@@ -117,7 +119,7 @@ class Coverage(Check):
         tried = [f"workload {name}" for name in history.load.workloads if was_tried(history, name)]
         for part in dict.fromkeys([*history.load.named, *tried]):
             kind, _, name = part.partition(" ")
-            done = history.faults_fired if kind == "fault" else history.exercised
+            done = history.faults_fired if kind == "fault" else history.requests.exercised
             if not done[name]:
                 yield f"The {part} never did its job.{reasons.get(part, '')}"
 

@@ -3,9 +3,8 @@ from functools import partial
 
 from chaos.checks.base import Check
 from chaos.checks.history import History
-from chaos.checks.outages import Outage
 from chaos.durations import format_duration
-from chaos.events import Event, Silence, Tally
+from chaos.events import Event, Outage, Silence, Tally
 from chaos.findings import FindingKind
 from chaos.text import shorten
 from chaos.triage.incidents import detail_of
@@ -74,7 +73,7 @@ class Deaths(Check):
 
     def observe(self, event: Event) -> None:
         history = self.history
-        if isinstance(event, Silence) and not history.fault_at(event.at):
+        if isinstance(event, Silence) and not history.faults.at(event.at):
             silence = f"The server gave no token for {format_duration(event.seconds)}"
             self._suspicion = self._suspicion or silence
             if event.is_slow_start and event.seconds >= history.scenario.timeouts.stall:
@@ -84,11 +83,11 @@ class Deaths(Check):
             self._suspicion = self._suspicion or f"{event.lost} requests were lost at once"
 
     def doubts(self) -> Iterator[str]:
-        if self._suspicion and not self.history.sees_deaths:
+        if self._suspicion and not self.history.sources.show_deaths:
             yield f"{self._suspicion}, and a restart could not be ruled out. {_TO_SEE_DEATHS}"
 
     def why_skipped(self) -> str | None:
-        is_blind = self.history.load is not None and not self.history.sees_deaths
+        is_blind = self.history.load is not None and not self.history.sources.show_deaths
         return f"A gateway could hide a death. {_TO_SEE_DEATHS}" if is_blind else None
 
     def observe_outage(self, outage: Outage) -> None:
@@ -124,7 +123,7 @@ class Deaths(Check):
             return DEATH, detail, f"The engine died{when}: {cause.type}: {message}{place}"
         why = (
             "Its log holds no cause."
-            if "log" in self.history.sight
+            if "log" in self.history.sources.status
             else ("Pass --server-log FILE to learn the cause.")
         )
         return DEATH, UNKNOWN_CAUSE, f"The engine died{when}. {why}"

@@ -20,10 +20,10 @@ class Escapes(Check):
     def observe(self, event: Event) -> None:
         history = self.history
         # Where the log is in sight it tells of the same errors, and tells more.
-        if not isinstance(event, ProbeSample) or not event.unplanned or history.sees("log"):
+        if not isinstance(event, ProbeSample) or not event.unplanned or history.sources.sees("log"):
             return
-        fault = history.fault_at(event.at)
-        if history.outage_at(event.at) or (fault and "cut" in fault.excuses):
+        fault = history.faults.at(event.at)
+        if history.outages.at(event.at) or (fault and "cut" in fault.excuses):
             return
         self.report_finding(
             ESCAPED,

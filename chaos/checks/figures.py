@@ -50,12 +50,10 @@ class RecoveryTable:
                 self._token.setdefault(event.fault, Spread())
             case events.Resumed():
                 self._token[event.fault].add(event.after)
-            case events.ServerUp() if self._history.outages:
-                outage = self._history.outages[-1]
-                if (fault := outage.injected_by) and outage.ended == event.at:
-                    noticed = min(sign.noticed_at or sign.at for sign in outage.signs.values())
-                    self._detect[fault.fault].add(noticed - fault.at)
-                    self._token[fault.fault].add(event.at - fault.at)
+            case events.OutageEnded(outage=outage, recovered=True) if fault := outage.injected_by:
+                noticed = min(sign.noticed_at or sign.at for sign in outage.signs.values())
+                self._detect[fault.fault].add(noticed - fault.at)
+                self._token[fault.fault].add(event.at - fault.at)
             case events.Aftermath() if (lost := self._history.outage) and lost.injected_by:
                 self._waiting[lost.injected_by.fault] += event.clients_waiting
             case events.Tally():
@@ -75,7 +73,7 @@ class RecoveryTable:
                 history.faults_fired[name],
                 self._detect[name],
                 to_token,
-                history.symptoms["excused", name],
+                history.requests.symptoms["excused", name],
                 self._harmed[name] + max(self._waiting[name], self._stalled[name]),
             )
             for name, to_token in self._token.items()

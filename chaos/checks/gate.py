@@ -7,7 +7,7 @@ from chaos.checks.bottleneck import is_saturated
 from chaos.checks.disturbance import is_disturbed
 from chaos.checks.history import History
 from chaos.durations import format_duration, format_latency
-from chaos.events import Event, RunEnded, ServerUp, Tally
+from chaos.events import Event, OutageEnded, RunEnded, Tally
 from chaos.findings import FindingKind
 from chaos.histogram import BOUNDS, Histogram
 
@@ -65,9 +65,11 @@ class Gate(Check):
         if isinstance(event, Tally):
             self._note_latencies(event)
             history = self.history
-            if history.sees_cancellations and not (history.sees("log") or history.sees("probe")):
+            if history.sources.show_cancellations and not (
+                history.sources.sees("log") or history.sources.sees("probe")
+            ):
                 self._unobserved_requests += sum(count.requests for count in event.counts)
-        elif isinstance(event, ServerUp):
+        elif isinstance(event, OutageEnded) and event.recovered:
             self._judge_recovery(event)
         elif isinstance(event, RunEnded):
             # A rate or a percentile of the first few requests would say little.
@@ -81,7 +83,7 @@ class Gate(Check):
         if gate.cancelled_errors_per_million is not None:
             unobserved = "The gate limits CancelledErrors, but they were not observed"
             share = self._unobserved_requests / max(1, history.total())
-            if not history.sees_cancellations:
+            if not history.sources.show_cancellations:
                 yield f"{unobserved}. Pass this server's log with --server-log."
             elif share > _LARGEST_UNOBSERVED_SHARE:
                 yield f"{unobserved} for {share:.0%} of the requests, as the log was lost."
@@ -125,10 +127,9 @@ class Gate(Check):
                 summary = f"{was}; the limit is {format_latency(limit)}."
                 self.report_finding(_LATENCIES[key], summary)
 
-    def _judge_recovery(self, up: ServerUp) -> None:
-        limit = self.history.scenario.gate.recovery
-        outage = self.history.outages[-1] if self.history.outages else None
-        if limit and outage and outage.ended == up.at and outage.kind != "unreachable":
+    def _judge_recovery(self, up: OutageEnded) -> None:
+        limit, outage = self.history.scenario.gate.recovery, up.outage
+        if limit and outage.kind != "unreachable":
             took = up.at - (outage.injected_by.at if outage.injected_by else outage.began)
             if took > limit:
                 was = f"The server took {format_duration(took)} to come back"

@@ -1,20 +1,19 @@
 """Runs every check over the events, live or from a journal, and gives the verdict."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from operator import methodcaller
 from typing import TypeVar
 
 from chaos.checks.allowances import apply_allowances
 from chaos.checks.answers import Answers
-from chaos.checks.base import CHECKS, Check, Finding, worst_first
+from chaos.checks.base import Check, Finding, worst_first
 from chaos.checks.continuity import ContinuityMeter
 from chaos.checks.figures import RecoveryTable
 from chaos.checks.history import History
 from chaos.checks.leaks import Leaks
-from chaos.checks.meters import Meters
-from chaos.checks.outages import Outage
 from chaos.checks.strength import StrengthMeter
 from chaos.checks.verdict import Result, Skip, Totals, Verdict
-from chaos.events import OUTCOMES, Event
+from chaos.events import OUTCOMES, BundleSaved, Event, OutageClassified
 from chaos.histogram import Histogram
 from chaos.plugins import describe
 
@@ -23,11 +22,12 @@ Kind = TypeVar("Kind", bound=Check)
 
 
 class Judge:
-    def __init__(self, checks: Iterable[type[Check]] = CHECKS) -> None:
+    def __init__(self, checks: Iterable[type[Check]], replicas: "Sequence[Judge]") -> None:
+        """`replicas` are those of all the run's servers, this one included."""
         self.history = History()
-        # The judges of all the run's servers.
-        self.replicas = [self]
-        self.meters = Meters(self.history)
+        self.replicas = replicas
+        # The first bundle of each signature.
+        self.bundles: dict[str, str] = {}
         self._crashes: dict[str, str] = {}
         self._checks: list[Check] = []
         self._recovery = RecoveryTable(self.history)
@@ -40,23 +40,25 @@ class Judge:
                 self._crashes[kind.name] = describe(error)
         self._observers = [c for c in self._checks if type(c).observe is not Check.observe]
 
-    def observe(self, event: Event) -> Outage | None:
-        """Returns the outage whose kind this event settles, if any."""
-        outage = self.history.observe(event)
-        self._recovery.observe(event)
-        self.meters.observe(event, outage)
+    def observe(self, recorded: Event) -> list[Event]:
+        """Returns the event, and then the outage events that follow from it."""
+        told = self.history.observe(recorded)
         self._strength.tick()
-        self._continuity.observe(event)
-        # As _ask_each, spelled out: a week has a million events.
-        for check in self._observers:
-            if check.name not in self._crashes:
-                try:
-                    check.observe(event)
-                except Exception as error:
-                    self._crashes[check.name] = describe(error)
-        if outage:
-            self._ask_each(lambda check: check.observe_outage(outage))
-        return outage
+        for event in told:
+            self._recovery.observe(event)
+            self._continuity.observe(event)
+            # As _ask_each, spelled out: a week has a million events.
+            for check in self._observers:
+                if check.name not in self._crashes:
+                    try:
+                        check.observe(event)
+                    except Exception as error:
+                        self._crashes[check.name] = describe(error)
+            if isinstance(event, OutageClassified):
+                self._ask_each(methodcaller("observe_outage", event.outage))
+            elif isinstance(event, BundleSaved):
+                self.bundles.setdefault(event.signature, event.path)
+        return told
 
     def adopt(self, findings: Iterable[Finding]) -> None:
         """Findings whose check is not at hand. Waivers and the gate apply to them as to any."""
@@ -76,7 +78,7 @@ class Judge:
         reported = (finding for check in self._checks for finding in check.findings.values())
         findings = apply_allowances(reported, self.history, self.replicas)
         for finding in findings:
-            finding.bundle = self.history.bundles.get(finding.signature)
+            finding.bundle = self.bundles.get(finding.signature)
         return worst_first(findings)
 
     def failing(self, findings: list[Finding]) -> list[Finding]:
@@ -110,7 +112,9 @@ class Judge:
             simulator=started.simulator if started else None,
             started_at=started.at if started else None,
             load_seconds=history.load_seconds,
-            workloads={name: history.exercised[name] for name in (load.workloads if load else ())},
+            workloads={
+                name: history.requests.exercised[name] for name in (load.workloads if load else ())
+            },
             faults=dict.fromkeys(load.faults if load else (), 0) | history.faults_fired,
             recovery=self._recovery.rows(),
             strength=self._strength.read(),
@@ -118,9 +122,9 @@ class Judge:
             answers=answers.counts() if (answers := self.check(Answers)) else [],
             continuity=self._continuity.read(),
             skipped=skipped,
-            observed=sorted(history.ever_seen),
-            first_token_seconds=percentiles(history.first_token),
-            inter_token_seconds=percentiles(history.inter_token),
+            observed=sorted(history.sources.ever_seen),
+            first_token_seconds=percentiles(history.requests.first_token),
+            inter_token_seconds=percentiles(history.requests.inter_token),
         )
 
     def _ask_each(self, ask: Callable[[Check], Answer]) -> list[tuple[Check, Answer]]:
@@ -138,15 +142,17 @@ class Judge:
         history = self.history
         return Totals(
             requests=history.total(),
-            chunks=history.chunks,
+            chunks=history.requests.chunks,
             **{outcome: history.total(outcome) for outcome in OUTCOMES},
-            undelivered=history.undelivered,
-            retries=history.retries,
-            excuses=history.excuses,
-            engine_deaths=history.deaths.total(),
-            injected_deaths=sum(n for (_, injected), n in history.deaths.items() if injected),
+            undelivered=history.requests.undelivered,
+            retries=history.requests.retries,
+            excuses=history.requests.excuses,
+            engine_deaths=history.outages.deaths.total(),
+            injected_deaths=sum(
+                n for (_, injected), n in history.outages.deaths.items() if injected
+            ),
             cancelled_errors=history.cancelled_errors.total()
-            if history.sees_cancellations
+            if history.sources.show_cancellations
             else None,
         )
 

@@ -11,6 +11,7 @@ from chaos.checks.bottleneck import is_saturated
 from chaos.checks.engine_caches import why_undecided
 from chaos.checks.history import History
 from chaos.checks.series import Odometer
+from chaos.checks.trend_fit import BLOCKS
 from chaos.checks.trend_words import deciding, describe
 from chaos.checks.trends import MB, Lifetime, Trend
 from chaos.durations import format_duration
@@ -18,7 +19,7 @@ from chaos.findings import FindingKind
 from chaos.histogram import Histogram
 
 # In sampling intervals: the shortest series to fit, and the time between fits and latency samples.
-_SHORTEST, _REFIT, _LATENCY_WINDOW = 60, 12, 2
+_SHORTEST, _REFIT, _LONGEST_REFIT, _LATENCY_WINDOW = 60, 12, 720, 2
 _FEWEST_LATENCIES = 20
 _MOST_LIFETIMES = 5
 _USAGES = [name.replace("_", "-") for name in events.Usage.__struct_fields__]
@@ -66,7 +67,7 @@ class Leaks(Check):
         self.current: list[Trend] = []
         self._lifetime: Lifetime | None = None
         self._longest: dict[int, tuple[float, list[Trend]]] = {}
-        self._fitted_at = self._latencies_since = 0.0
+        self._next_fit_at = self._latencies_since = 0.0
         self._latencies: dict[str, Histogram] = defaultdict(Histogram)
         self._has_figures = False
         self._why_undecided: str | None = None
@@ -80,6 +81,7 @@ class Leaks(Check):
             self._fit()
             self._lifetime = Lifetime(self._lifetime.number + 1 if self._lifetime else 1, event.at)
             self._latencies, self.current = defaultdict(Histogram), []
+            self._next_fit_at = event.at + _REFIT * self.history.scenario.leaks.interval
         lifetime, settings = self._lifetime, self.history.scenario.leaks
         if lifetime is None:
             return
@@ -91,10 +93,10 @@ class Leaks(Check):
             lifetime.grammar_requests += sum(
                 c.requests for c in event.counts if c.workload in names
             )
-        is_calm = self.history.is_serving and not self.history.fault_at(event.at)
+        is_calm = self.history.is_serving and not self.history.faults.at(event.at)
         if is_calm and event.at >= lifetime.began + settings.warm_up:
             self._take(event, lifetime)
-        if self.history.ended or event.at >= self._fitted_at + _REFIT * settings.interval:
+        if self.history.ended or event.at >= self._next_fit_at:
             self._fit()
 
     def doubts(self) -> Iterator[str]:
@@ -167,9 +169,12 @@ class Leaks(Check):
         return {name: pools.pop(name) for name in full}
 
     def _fit(self) -> None:
-        self._fitted_at = self.history.now
         if lifetime := self._lifetime:
-            trends = lifetime.trends(_SHORTEST * self.history.scenario.leaks.interval)
+            now, interval = self.history.now, self.history.scenario.leaks.interval
+            # A fit says little that is new until the series has grown by one of its blocks.
+            block = min((now - lifetime.began) / BLOCKS, _LONGEST_REFIT * interval)
+            self._next_fit_at = now + max(block, _REFIT * interval)
+            trends = lifetime.trends(_SHORTEST * interval)
             if self._is_watch:
                 trends = [replace(trend, per_request=0.0) for trend in trends]
                 self._longest = {}  # Only the server that runs now is of interest.

@@ -43,11 +43,11 @@ class LoggedErrors(Check):
         if not isinstance(event, Logged) or event.incident.kind not in _BY_INCIDENT:
             return
         incident, cause = event.incident, event.incident.root_cause
-        fault = self.history.fault_at(event.at)
+        fault = self.history.faults.at(event.at)
         # A fault that only holds the server up excuses no exception.
-        breaks_requests = bool({"error", "cut"} & self.history.excuses_at(event.at))
+        breaks_requests = bool({"error", "cut"} & self.history.faults.excuses_at(event.at))
         expected = is_injected(incident) or breaks_requests
-        fallout = incident.aftermath or self.history.outage_at(event.at) is not None
+        fallout = incident.aftermath or self.history.outages.at(event.at) is not None
         harmless = incident.warning or incident.handled
         if incident.kind != "cancel_scope" and (expected or fallout or harmless):
             return
@@ -66,8 +66,8 @@ class LoggedErrors(Check):
 
     def why_skipped(self) -> str | None:
         history = self.history
-        if "log" not in history.sight:
+        if "log" not in history.sources.status:
             return NO_LOG
-        if history.log_checked and not history.log_checked.is_servers:
-            return history.log_checked.reason or _UNPROVEN
+        if history.sources.log_checked and not history.sources.log_checked.is_servers:
+            return history.sources.log_checked.reason or _UNPROVEN
         return None

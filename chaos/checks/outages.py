@@ -1,80 +1,91 @@
 """Merges the signs of a lost server, from every source, into one outage."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from collections import Counter, deque
+from collections.abc import Iterator
 
-from chaos.events import Aftermath, DownSign, FaultFired, SignKind
-from chaos.triage import Incident, RootCause
-from chaos.triage.messages import cause_of_exit
+from chaos import events
+from chaos.checks.fault_windows import GRACE, REMEMBERED, FaultWindows
+from chaos.checks.sources import Sources
+from chaos.events import Event, Outage
 
-Kind = Literal["death", "hang", "stop", "unreachable"]
 
+class Outages(deque[Outage]):
+    """The recent ones, the newest last."""
 
-@dataclass
-class Outage:
-    began: float
-    # The lethal fault that caused it, and the harmless one that was active, if any.
-    injected_by: FaultFired | None = None
-    during: str | None = None
-    on_first_request: bool = False
-    signs: dict[SignKind, DownSign] = field(default_factory=dict)
-    aftermath: Aftermath | None = None
-    ended: float | None = None
-    kind: Kind | None = None
+    def __init__(self, faults: FaultWindows, sources: Sources) -> None:
+        super().__init__(maxlen=REMEMBERED)
+        self._faults, self._sources = faults, sources
+        self.current: Outage | None = None
+        self.up_since: float | None = None
+        # By known cause, and whether a fault injected them.
+        self.deaths: Counter[tuple[str, bool]] = Counter()
 
-    @property
-    def injected_fault(self) -> str | None:
-        return self.injected_by.fault if self.injected_by else None
+    def at(self, at: float) -> Outage | None:
+        """A server falls a moment before the first sign of it."""
+        for outage in reversed(self):
+            if outage.began - GRACE <= at and (outage.ended is None or at <= outage.ended):
+                return outage
+        return None
 
-    @property
-    def fault(self) -> str | None:
-        return self.injected_fault or self.during
+    def is_news(self, sign: events.DownSign) -> bool:
+        if outage := self.current:
+            return outage.kind is None and sign.kind not in outage.signs
+        return sign.at > (self.up_since or 0)
 
-    @property
-    def logged_incident(self) -> Incident | None:
-        return self.signs["log"].incident if "log" in self.signs else None
+    def observe(self, event: Event) -> Iterator[Event]:
+        """Yields the outage events that follow from this one."""
+        outage = self.current
+        match event:
+            case events.DownSign() if self.is_news(event):
+                yield from self._add_sign(event)
+            case events.Aftermath() if outage:
+                outage.aftermath = event
+                if outage.kind is None:
+                    outage.kind = outage.kind_from_signs()
+                    yield from self._classified(outage, event.at)
+            case events.RecoveryFailed(died_serving=True):
+                self.deaths["unknown", False] += 1
+            case events.ServerUp():
+                self.current, self.up_since = None, event.at
+                if outage:
+                    outage.ended = event.at
+                    yield from self._end(outage, event.at, event)
+            case events.RunResumed():
+                self.current = self.up_since = None
+                self.clear()
+                if outage:
+                    outage.ended = event.gap_since
+                    yield from self._end(outage, event.gap_since)
+            case events.RunEnded() if outage:
+                yield from self._end(outage, event.at)
 
-    @property
-    def cause(self) -> RootCause | None:
-        logged = self.logged_incident.root_cause if self.logged_incident else None
-        # A process that native code crashes may have no time to log.
-        status = self.aftermath.exit_status if self.aftermath else None
-        return logged or (cause_of_exit(status) if status else None)
+    def _add_sign(self, sign: events.DownSign) -> list[Event]:
+        is_first = self.current is None
+        outage = self.current = self.current or Outage(
+            sign.at, on_first_request=self.up_since is None
+        )
+        if is_first:
+            self.append(outage)
+        outage.signs[sign.kind] = sign
+        outage.began = min(outage.began, sign.at)
+        outage.injected_by = self._faults.killer(outage.began, self.up_since or 0)
+        nearby = self._faults.at(outage.began)
+        outage.during = nearby.fault if nearby and not nearby.lethal else None
+        return [events.OutageStarted(sign.at, outage)] if is_first else []
 
-    @property
-    def may_be_the_network(self) -> bool:
-        return self.signs.keys() <= {"gateway", "unreachable"}
+    def _end(self, outage: Outage, at: float, up: events.ServerUp | None = None) -> Iterator[Event]:
+        if outage.kind is None:
+            sees = self._sources.sees
+            outage.kind = outage.kind_from_signs() or outage.kind_by_default(
+                up.same_process if up else None, sees("process"), sees("log")
+            )
+            yield from self._classified(outage, at)
+        yield events.OutageEnded(at, outage, recovered=up is not None)
 
-    @property
-    def _stop_was_requested(self) -> bool:
-        incident = self.signs["stop"].incident
-        return incident is not None and incident.signature == "orderly_stop:requested"
-
-    def kind_from_signs(self) -> Kind | None:
-        """None while a broken path to a healthy server would look the same."""
-        signs, fault = self.signs.keys(), self.injected_by
-        if "log" in signs:
-            return "death"
-        if fault and fault.orderly:
-            return "stop"
-        # vLLM also shuts down by itself when its engine is gone, and fails requests either way.
-        if "stop" in signs and not fault and (self._stop_was_requested or "errors" not in signs):
-            return "stop"
-        has_exited = self.aftermath is not None and self.aftermath.exit_status is not None
-        if has_exited or "exit" in signs or "errors" in signs:
-            return "death"
-        if "hang" in signs:
-            return "hang"
-        return "death" if fault else None
-
-    def kind_in_hindsight(
-        self, same_process: bool | None, saw_process: bool, saw_log: bool
-    ) -> Kind:
-        """For an outage of which the process and the log, if in sight, showed nothing."""
-        if same_process is not None:
-            return "unreachable" if same_process else "death"
-        if saw_process:
-            return "unreachable"
-        if "refused" in self.signs or ("gateway" in self.signs and not saw_log):
-            return "death"
-        return "unreachable"
+    def _classified(self, outage: Outage, at: float) -> Iterator[Event]:
+        if outage.kind == "death":
+            cause = outage.cause
+            label = (cause.known or "other") if cause else "unknown"
+            self.deaths[label, outage.injected_by is not None] += 1
+        if outage.kind:
+            yield events.OutageClassified(at, outage)

@@ -21,9 +21,9 @@ def _no_longer(skip: Skipped) -> str:
 def idle_workloads(history: History) -> dict[str, str]:
     """Those that were tried enough and never did their job, each with the words for that."""
     return {
-        name: f"not once in {history.sent_by(name):,} requests now."
+        name: f"not once in {history.requests.sent_by(name):,} requests now."
         for name in (history.load.workloads if history.load else ())
-        if was_tried(history, name) and not history.exercised[name]
+        if was_tried(history, name) and not history.requests.exercised[name]
     }
 
 

@@ -1,7 +1,6 @@
 from chaos.checks.base import Check
 from chaos.checks.history import History
-from chaos.checks.outages import Outage
-from chaos.events import CausePlanted, Event
+from chaos.events import CausePlanted, Event, Outage
 from chaos.findings import FindingKind
 
 CAUSE_MISSING = FindingKind(
@@ -36,7 +35,7 @@ class RootCauseLogged(Check):
 
     def observe_outage(self, outage: Outage) -> None:
         planted = self._planted.get(outage.injected_by.fault) if outage.injected_by else None
-        if planted is None or outage.kind != "death" or not self.history.sees("log"):
+        if planted is None or outage.kind != "death" or not self.history.sources.sees("log"):
             return
         cause = outage.cause
         excerpts = [sign.incident.excerpt for sign in outage.signs.values() if sign.incident]
@@ -47,5 +46,5 @@ class RootCauseLogged(Check):
             self.report_finding(CAUSE_WRONG, summary, fault=planted.fault, evidence=excerpts)
 
     def why_skipped(self) -> str | None:
-        is_blind = self._planted and "log" not in self.history.ever_seen
+        is_blind = self._planted and "log" not in self.history.sources.ever_seen
         return "Pass --server-log FILE." if is_blind else None

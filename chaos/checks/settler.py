@@ -11,11 +11,10 @@ from math import inf
 from chaos.checks.answer_counts import AnswerCounter
 from chaos.checks.base import MOST_EVIDENCE, MOST_SIGNATURES, OVERFLOW
 from chaos.checks.history import History
-from chaos.checks.outages import Outage
 from chaos.checks.request_kinds import LEFT_HANGING
 from chaos.checks.stalls import StallJudge
 from chaos.checks.symptoms import SLOW_START, Symptom, failure, symptoms_of, worst_of
-from chaos.events import Count, Outcome, Tally, Trouble
+from chaos.events import Count, Outage, Outcome, Tally, Trouble
 from chaos.findings import FindingKind, signature_of
 from chaos.wire import Attempt, Batch
 
@@ -118,7 +117,7 @@ class Settler:
             return not awaits_key or is_late or self._served_since > ripe_at
         if not symptom.harm:
             return True
-        outage = self._history.outage_at(attempt.ended)
+        outage = self._history.outages.at(attempt.ended)
         if now < ripe_at or (outage and outage.kind is None):
             return False
         return alive_at >= ripe_at or self._explain(attempt, symptom) is not None
@@ -137,7 +136,7 @@ class Settler:
 
     def _explain(self, attempt: Attempt, symptom: Symptom) -> Symptom | None:
         """The symptom as a fault or an outage accounts for it."""
-        outage = self._history.outage_at(attempt.ended)
+        outage = self._history.outages.at(attempt.ended)
         if attempt.is_stale and symptom.harm != "stall":
             # Its deadlines leave the pause out, but nothing dates an error or a cut.
             return Symptom("excused", "tester-paused")
@@ -149,7 +148,7 @@ class Settler:
             hanging = outage.kind == "death" and self._left_hanging(attempt, symptom, outage)
             # No summary, since the outage is the one finding.
             return hanging or Symptom("failed", "outage")
-        for window in reversed(self._history.fault_windows):
+        for window in reversed(self._history.faults.windows):
             fault = window.fired
             if not self._reaches(fault.fault, attempt.workload):
                 continue
@@ -200,7 +199,7 @@ class Settler:
         )
 
     def _note(self, attempt: Attempt, symptom: Symptom, kind: FindingKind) -> Symptom:
-        nearby = self._history.fault_at(attempt.ended, since=attempt.started)
+        nearby = self._history.faults.at(attempt.ended, since=attempt.started)
         during = symptom.during or attempt.socket_fault or (nearby.fault if nearby else None)
         given, name = self._evidence_given, signature_of(kind.name, symptom.detail, symptom.fault)
         is_tally_full = len(self._troubles) >= _MOST_TROUBLES_IN_A_TALLY

@@ -136,7 +136,7 @@ class Slowdown(Check):
         # With more in flight than users, those of a burst have yet to finish.
         is_loaded = last.users > 0 and tally.users > 0 and last.in_flight <= tally.users
         is_testers = is_saturated(tally) or is_late(tally) or tally.effort.lost_seconds > 0
-        has_fault = self.history.fault_at(tally.at) or is_disturbed(self.history, last.at)
+        has_fault = self.history.faults.at(tally.at) or is_disturbed(self.history, last.at)
         return is_loaded and not is_testers and not has_fault
 
     def _judge(self, window: _Window, is_draining: bool) -> None:

@@ -42,22 +42,26 @@ class StrengthMeter:
         self._longest = max(self._longest, self._lifetime)
         self._excused += passed * self._was_excusing
         self._ticked_at, self._was_serving = history.now, history.is_serving
-        self._was_excusing = any(fault.excuses for fault in history.open_faults)
+        self._was_excusing = any(fault.excuses for fault in history.faults.open)
 
     def read(self) -> Strength:
         history = self._history
-        tested = history.total() - history.total("excused") - history.symptoms["rejected", SHED]
+        tested = (
+            history.total() - history.total("excused") - history.requests.symptoms["rejected", SHED]
+        )
         span = history.watched_seconds
-        unplanned = any(count for (_, injected), count in history.deaths.items() if not injected)
+        unplanned = any(
+            count for (_, injected), count in history.outages.deaths.items() if not injected
+        )
         return Strength(
             requests=tested,
             hours=(history.ended.load_seconds if history.ended else span) / 3600,
             longest_lifetime_seconds=self._longest,
             share_of_time_excused=self._excused / span if span else 0.0,
             deaths_per_million_under=None
-            if unplanned or not history.sees_deaths
+            if unplanned or not history.sources.show_deaths
             else _bound(tested),
-            deaths_observed=history.sees_deaths,
+            deaths_observed=history.sources.show_deaths,
         )
 
 

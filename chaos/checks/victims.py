@@ -23,7 +23,7 @@ class Victims(Check):
     summary = "A request whose task was struck fails, and the engine stops generating for it."
 
     def observe(self, event: Event) -> None:
-        if not isinstance(event, VictimFate) or self.history.outage_at(event.at):
+        if not isinstance(event, VictimFate) or self.history.outages.at(event.at):
             return
         kind = "streamed" if event.streamed else "non-streamed"
         if event.client_got is None:

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import msgspec
 
+from chaos.checks.court import Court
 from chaos.checks.verdict import EXIT_STATUS
 from chaos.cli.new_terms import Terms
 from chaos.cli.stored_run import JOURNAL, VERDICT, folder_of, open_run
 from chaos.errors import UsageError
 from chaos.report.files import FORMS, PRIVATE, write_whole
-from chaos.report.hindsight import judge_stored, new_court
+from chaos.report.hindsight import judge_stored
 from chaos.report.model import Report
 from chaos.report.summary import print_verdict
 from chaos.report.timeline import Timeline
@@ -51,7 +52,7 @@ def rebuild(run: str, terms: Terms, out: str | None, wait: bool) -> int:
 
 def _judge(folder: Path, terms: Terms) -> tuple[Report, bool]:
     """Also whether the verdict can stand as the run's own."""
-    stored, court = open_run(folder), new_court()
+    stored, court = open_run(folder), Court()
     timeline = Timeline(court)
     verdict, notes = judge_stored(stored, court, timeline, terms.plugins, terms.amend)
     own = None if stored.is_running else stored.own_verdict

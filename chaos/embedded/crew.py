@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import msgspec
 
-from chaos.checks.history import WARM_REQUESTS
 from chaos.embedded.attempts import attempt_of, unfinished
 from chaos.embedded.line import Line
 from chaos.embedded.reports import AnyReport, Beat, Called, Died, Ready, Rested
 from chaos.events import SignKind
 from chaos.scenario import Timeouts
+from chaos.watch.run_state import WARM_REQUESTS
 from chaos.wire import Batch, End
 from chaos.workloads.answer_flaws import AnswerMarker
 from chaos.workloads.threads import Call

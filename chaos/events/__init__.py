@@ -1,4 +1,4 @@
-"""What happened. These are the records of the journal, and all that checks ever see."""
+"""What happened. Checks see only these: the journal's records, and the outages that they show."""
 
 from chaos.events.base import Event
 from chaos.events.faults import (
@@ -22,6 +22,7 @@ from chaos.events.load import (
     WorkerChanged,
     WorkersAwaited,
 )
+from chaos.events.outages import Outage, OutageClassified, OutageEnded, OutageStarted
 from chaos.events.run import (
     Baseline,
     BundleSaved,
@@ -81,6 +82,10 @@ __all__ = [
     "LogChecked",
     "Logged",
     "OpenSession",
+    "Outage",
+    "OutageClassified",
+    "OutageEnded",
+    "OutageStarted",
     "Outcome",
     "ProbeSample",
     "QuietPoint",
@@ -106,9 +111,4 @@ __all__ = [
     "VictimFate",
     "WorkerChanged",
     "WorkersAwaited",
-    "event_types",
 ]
-
-
-def event_types() -> list[type[Event]]:
-    return [kind for kind in Event.__subclasses__() if kind.__module__.startswith(__name__)]

@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from chaos import events
 from chaos.checks.judge import Judge
-from chaos.checks.outages import Outage
 from chaos.report.news import event_lines, outage_line
 from chaos.text import printable, shorten
 
@@ -17,6 +16,7 @@ class Bulletin:
         self._history = judge.history
         self._metrics_url = metrics_url
         self._standing: set[str] = set()
+        self._hangs = 0
 
     def say(self, line: str) -> None:
         # A full disk behind the output must not end the watch.
@@ -24,13 +24,9 @@ class Bulletin:
             stamp = time.strftime("%Y-%m-%d %H:%M:%S")
             print(stamp, printable(line), flush=True)
 
-    def announce(self, event: events.Event, outage: Outage | None) -> None:
+    def announce(self, event: events.Event) -> None:
         if isinstance(event, events.ServerSample):
             return
-        if outage:
-            cause = outage.cause
-            why = f": {cause.type}: {shorten(cause.message, 300)}" if cause else ""
-            self.say(outage_line(outage) + why)
         findings = {found.signature: found for found in self._judge.findings()}
         for signature, finding in findings.items():
             if signature not in self._standing and not finding.waived:
@@ -48,15 +44,20 @@ class Bulletin:
                 yield "It sends no load and no faults, but asks for one token about every 30 s."
             case events.LoadStarted():
                 yield f"Serving {event.model}, vLLM {event.server_version or 'of unknown version'}"
-                if not (history.sees_cancellations or "log" in history.sight):
+                if not (history.sources.show_cancellations or "log" in history.sources.status):
                     yield "CancelledErrors: not observed. Pass --server-log FILE."
-            case events.DownSign() if history.outage and len(history.outage.signs) == 1:
-                yield f"The server is down. {event.detail}"
-            case events.ServerUp() | events.Sight() | events.LogChecked():
+            case events.OutageStarted():
+                yield f"The server is down. {event.outage.first_sign.detail}"
+            case events.OutageClassified(outage=outage):
+                self._hangs += outage.kind == "hang"
+                cause = outage.cause
+                why = f": {cause.type}: {shorten(cause.message, 300)}" if cause else ""
+                yield outage_line(outage) + why
+            case events.OutageEnded() | events.Sight() | events.LogChecked():
                 yield from event_lines(event, history)
             case events.RunEnded(ending="stopped"):
-                hangs = self._judge.meters.outages["hang", False]
-                seen = history.sees_cancellations
+                hangs = self._hangs
+                seen = history.sources.show_cancellations
                 cancelled = history.cancelled_errors.total() if seen else "not observed"
-                deaths = history.deaths.total()
+                deaths = history.outages.deaths.total()
                 yield f"Stopped. Deaths: {deaths}. Hangs: {hangs}. CancelledErrors: {cancelled}."

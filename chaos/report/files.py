@@ -8,7 +8,7 @@ from pathlib import Path
 
 from chaos.checks.court import Court
 from chaos.checks.verdict import Verdict
-from chaos.events import Event, ProbeSample, ServerSample
+from chaos.events import Event
 from chaos.plugins import describe
 from chaos.report.junit import render_junit
 from chaos.report.markdown import render_markdown
@@ -40,9 +40,8 @@ def write_after_run(folder: Path, verdict: Verdict, journal: Iterable[Event]) ->
     report = Report(verdict, court, Timeline(court), folder)
     try:
         for event in journal:
-            if not isinstance(event, ServerSample | ProbeSample):
-                court.observe(event)
-                report.timeline.observe(event)
+            for told in court.observe(event):
+                report.timeline.observe(told)
     except Exception as error:
         failures["the whole timeline"] = error
     for name, render in FORMS.items():

@@ -1,7 +1,7 @@
 """Judges a run from its journal: one that is over, still going, or was killed."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Protocol
@@ -11,56 +11,20 @@ from msgspec.structs import replace
 from chaos.checks import CHECKS
 from chaos.checks.base import Finding
 from chaos.checks.court import Court
-from chaos.checks.leaks import Leaks
 from chaos.checks.verdict import Replica, Verdict
 from chaos.durations import format_duration
 from chaos.errors import UsageError
 from chaos.events import (
     Event,
-    ProbeSample,
-    ResourceSample,
     RunEnded,
     RunStarted,
-    ServerSample,
-    Tally,
 )
 
 _OF_THE_GATE = re.compile("The gate limits|too near the gate's limit")
-_PERIODIC = Tally, ResourceSample, ProbeSample
 
 
 class Observer(Protocol):
     def observe(self, event: Event) -> None: ...
-
-
-class _LeaksInHindsight(Leaks):
-    """A fit a minute is for a live warning. Only the last fit of a lifetime decides."""
-
-    _next_fit_at = 0.0
-
-    def observe(self, event: Event) -> None:
-        if event.at < self._next_fit_at:
-            self._fitted_at = max(self._fitted_at, event.at)
-        elif (age := self.history.load_seconds) > 3600:
-            self._fitted_at, self._next_fit_at = 0.0, event.at + age / 10
-        super().observe(event)
-
-
-def _without_repeats(events: Iterable[Event]) -> Iterator[Event]:
-    """Over half of a journal is ServerSamples, and built-in checks read only their `started`."""
-    started: dict[int, float | None] = {}
-    for event in events:
-        if isinstance(event, ServerSample):
-            if event.replica in started and started[event.replica] == event.started:
-                continue
-            started[event.replica] = event.started
-        elif not isinstance(event, _PERIODIC):
-            started.clear()
-        yield event
-
-
-def new_court() -> Court:
-    return Court(_LeaksInHindsight if check is Leaks else check for check in CHECKS)
 
 
 @dataclass
@@ -79,11 +43,11 @@ def judge_stored(
     amend: Callable[[RunStarted], RunStarted] | None = None,
 ) -> tuple[Verdict, list[str]]:
     """The verdict, and notes on it. `plugins` are the loaded ones; `amend` sets new limits."""
-    for event in run.events if plugins else _without_repeats(run.events):
+    for event in run.events:
         if amend and isinstance(event, RunStarted):
             event = amend(event)
-        court.observe(event)
-        observer.observe(event)
+        for told in court.observe(event):
+            observer.observe(told)
     started = court.judge(0).history.started
     if started is None:
         raise UsageError("Its journal holds no run.")

@@ -5,8 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from chaos import events
-from chaos.checks.history import History
-from chaos.checks.outages import Outage
+from chaos.events import Outage
 from chaos.report.news import outage_line
 from chaos.report.words import clipped
 
@@ -37,16 +36,16 @@ class Marks:
         self._faults: dict[tuple[int, int], events.FaultFired] = {}
         self._outages: dict[int, Outage] = {}
 
-    def observe(self, event: events.Event, history: History) -> None:
+    def observe(self, event: events.Event) -> None:
         replica = event.replica
         match event:
             case events.FaultFired():
                 self._faults[replica, event.number] = event
             case events.FaultEnded() if fired := self._faults.pop((replica, event.number), None):
                 self._add(_of_fault(fired, event.at, "" if event.took_effect else " (missed)"))
-            case events.DownSign() if history.outage:
-                self._outages[replica] = history.outage
-            case events.ServerUp() if outage := self._outages.pop(replica, None):
+            case events.OutageStarted():
+                self._outages[replica] = event.outage
+            case events.OutageEnded() if outage := self._outages.pop(replica, None):
                 self._add(_of_outage(outage, event.at, replica))
             case events.RunResumed() if not replica:
                 for mark in self._still_open(event.gap_since):

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from chaos import events
 from chaos.checks.history import History
 from chaos.checks.logged_errors import NO_LOG
-from chaos.checks.outages import Outage
 from chaos.checks.recovery import ATTEMPTS
 from chaos.durations import format_duration
+from chaos.events import Outage
 from chaos.text import shorten
 
 _OUTAGE_NAMES = {
@@ -36,21 +36,22 @@ def event_lines(event: events.Event, history: History) -> Iterator[str]:
         case events.LoadStarted():
             faults = ", ".join(event.faults) or "none"
             yield f"Load on {event.model}: {', '.join(event.workloads)}. Faults: {faults}"
-            if not (history.sees_cancellations or "log" in history.sight):
+            if not (history.sources.show_cancellations or "log" in history.sources.status):
                 yield f"CancelledErrors: not observed. {NO_LOG}"
         case events.FaultFired():
             yield f"Fault {event.fault}"
         case events.FaultEnded():
             how = "is over" if event.took_effect else "missed"
             yield f"Fault {event.fault} {how}: {event.detail}"
-        case events.DownSign() if history.outage and len(history.outage.signs) == 1:
-            yield f"The server is down; load is held. {event.detail}"
+        case events.OutageStarted():
+            yield f"The server is down; load is held. {event.outage.first_sign.detail}"
+        case events.OutageClassified():
+            yield outage_line(event.outage)
         case events.Aftermath() if history.started and not history.started.server_command:
             limit = format_duration(ATTEMPTS * history.scenario.timeouts.startup_limit)
             yield f"Its own supervisor must bring the server back. Waiting up to {limit}."
-        case events.ServerUp() if history.outages:
-            down_for = event.at - history.outages[-1].began
-            yield f"The server is back after {format_duration(down_for)}"
+        case events.OutageEnded(recovered=True):
+            yield f"The server is back after {format_duration(event.at - event.outage.began)}"
         case events.LogChecked() if event.reason:
             yield f"Not observing the log: {event.reason}"
         case events.Sight() if event.reason and not event.seeing:

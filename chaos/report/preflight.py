@@ -35,7 +35,7 @@ def preflight_lines(
     yield from _table(_workloads(history))
     yield "Watchers"
     yield from _table(
-        (source, "works" if source in history.ever_seen else f"not observed. {remedy}")
+        (source, "works" if source in history.sources.ever_seen else f"not observed. {remedy}")
         for source, remedy in _REMEDIES.items()
     )
     span = f" over {format_duration(scenario.duration)}" if scenario.duration else ""
@@ -46,8 +46,8 @@ def preflight_lines(
 
 def _workloads(history: History) -> Iterator[tuple[str, str]]:
     for name in history.load.workloads if history.load else ():
-        failed = history.requests[name, "failed"]
-        state = "works" if history.exercised[name] else "never did its job"
+        failed = history.requests.by_workload[name, "failed"]
+        state = "works" if history.requests.exercised[name] else "never did its job"
         yield name, state + (f"; {failed} requests failed" if failed else "")
     for skip in history.skipped:
         if skip.kind == "workload":

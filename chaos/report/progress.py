@@ -10,8 +10,7 @@ from rich.live import Live
 
 from chaos import events
 from chaos.checks.court import Court
-from chaos.checks.outages import Outage
-from chaos.report.news import event_lines, outage_line
+from chaos.report.news import event_lines
 from chaos.report.status import Status
 from chaos.report.words import label_of
 from chaos.text import printable
@@ -45,7 +44,7 @@ class Progress:
             for finding in judge.findings()
         }
 
-    def announce(self, event: events.Event, outage: Outage | None) -> None:
+    def announce(self, event: events.Event) -> None:
         """For every event of every replica, once the court has seen it."""
         judge = self._court.judge(event.replica)
         started = judge.history.started
@@ -55,7 +54,7 @@ class Progress:
             name = started.scenario_name if started else ""
             self._say(f"Scenario {name}, seed {judge.history.scenario.seed}")
             self._say(self._whereabouts)
-        lines = [*([outage_line(outage)] if outage else []), *event_lines(event, judge.history)]
+        lines = list(event_lines(event, judge.history))
         for finding in judge.findings():
             if (event.replica, finding.signature) not in self._announced:
                 self._announced.add((event.replica, finding.signature))

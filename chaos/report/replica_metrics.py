@@ -14,10 +14,10 @@ from chaos.checks.base import CHECKS
 from chaos.checks.history import History
 from chaos.checks.judge import Judge
 from chaos.checks.leaks import Leaks
-from chaos.checks.meters import UNPLANNED
 from chaos.events import OUTCOMES, SOURCES
 from chaos.faults import FAULTS, SocketFault
 from chaos.histogram import Histogram
+from chaos.report.meters import UNPLANNED, Meters
 from chaos.report.metric_sheet import Sheet
 from chaos.text import shorten
 from chaos.triage.known import known_causes
@@ -38,23 +38,29 @@ _RESOURCES = {
 _STALE_INTERVALS, _STALE_SECONDS = 3, 10
 
 
-def describe_replica(sheet: Sheet, judge: Judge, more_faults: Collection[str]) -> None:
-    _load(sheet, judge)
-    _losses(sheet, judge)
-    _findings(sheet, judge)
-    _faults(sheet, judge, more_faults)
-    _server(sheet, judge)
+def describe_replica(
+    sheet: Sheet, judge: Judge, meters: Meters, more_faults: Collection[str]
+) -> None:
+    _load(sheet, judge, meters)
+    _losses(sheet, judge, meters)
+    _findings(sheet, judge, meters)
+    _faults(sheet, judge, meters, more_faults)
+    _server(sheet, judge, meters)
 
 
-def _load(sheet: Sheet, judge: Judge) -> None:
-    history, recent = judge.history, judge.meters.recent_tallies
+def _load(sheet: Sheet, judge: Judge, meters: Meters) -> None:
+    history, recent = judge.history, meters.recent_tallies
     workloads = [choice.name for choice in history.scenario.workloads] or [""]
-    requests = dict.fromkeys(product(workloads, OUTCOMES), 0) | history.requests
+    requests = dict.fromkeys(product(workloads, OUTCOMES), 0) | history.requests.by_workload
     sheet.counter("requests", "Requests by workload and outcome.", requests, "workload", "outcome")
-    sheet.counter("chunks", "Stream events that were checked.", history.chunks)
-    sheet.counter("undelivered", "Arrivals that found no free user.", history.undelivered)
-    sheet.histogram("first_token_seconds", "Time to a stream's first token.", history.first_token)
-    sheet.histogram("inter_token_seconds", "Time between a stream's tokens.", history.inter_token)
+    sheet.counter("chunks", "Stream events that were checked.", history.requests.chunks)
+    sheet.counter("undelivered", "Arrivals that found no free user.", history.requests.undelivered)
+    sheet.histogram(
+        "first_token_seconds", "Time to a stream's first token.", history.requests.first_token
+    )
+    sheet.histogram(
+        "inter_token_seconds", "Time between a stream's tokens.", history.requests.inter_token
+    )
     sheet.gauge("load_expected", "1 while requests should be flowing.", _expects_load(history))
     if history.started and history.started.watching:
         return
@@ -71,7 +77,7 @@ def _load(sheet: Sheet, judge: Judge) -> None:
 
 def _expects_load(history: History) -> bool:
     scenario, elapsed = history.scenario, history.load_seconds
-    if not (history.load and history.load.workloads) or history.ended or history.open_faults:
+    if not (history.load and history.load.workloads) or history.ended or history.faults.open:
         return False
     if scenario.duration and elapsed >= scenario.duration:
         return False
@@ -80,10 +86,10 @@ def _expects_load(history: History) -> bool:
     return next((stage.kind for stage in ahead), "hold") != "idle"
 
 
-def _losses(sheet: Sheet, judge: Judge) -> None:
-    history, meters, outage = judge.history, judge.meters, judge.history.outage
+def _losses(sheet: Sheet, judge: Judge, meters: Meters) -> None:
+    history, outage = judge.history, judge.history.outage
     causes = [*(known.name for known in known_causes()), "other", "unknown"]
-    deaths = dict.fromkeys(product(causes, _INJECTED), 0) | history.deaths
+    deaths = dict.fromkeys(product(causes, _INJECTED), 0) | history.outages.deaths
     sheet.counter("engine_deaths", "Engine deaths.", deaths, "cause", "injected")
     outages = {key: meters.outages[key] for key in product(_OUTAGE_KINDS, _INJECTED)}
     sheet.counter("outages", "Times that the server was lost.", outages, "kind", "injected")
@@ -100,9 +106,9 @@ def _losses(sheet: Sheet, judge: Judge) -> None:
     sheet.gauge("server_hung_but_healthy", text, is_lying)
 
 
-def _findings(sheet: Sheet, judge: Judge) -> None:
+def _findings(sheet: Sheet, judge: Judge, meters: Meters) -> None:
     violations = Counter(dict.fromkeys(_REQUEST_CHECKS, 0))
-    for check, count in judge.meters.violations.items():
+    for check, count in meters.violations.items():
         violations[check if check in violations else "other"] += count
     sheet.counter("violations", "Requests that broke a check.", violations, "check")
     checks = dict.fromkeys([*_REQUEST_CHECKS, *(check.name for check in CHECKS)])
@@ -113,9 +119,9 @@ def _findings(sheet: Sheet, judge: Judge) -> None:
     sheet.gauge("findings", "Distinct findings so far.", findings, "check", "severity")
 
 
-def _faults(sheet: Sheet, judge: Judge, more: Collection[str]) -> None:
-    history, meters = judge.history, judge.meters
-    active = Counter(fault.fault for fault in history.open_faults)
+def _faults(sheet: Sheet, judge: Judge, meters: Meters, more: Collection[str]) -> None:
+    history = judge.history
+    active = Counter(fault.fault for fault in history.faults.open)
     planned = [choice.name for choice in history.scenario.faults]
     fired = {n: history.faults_fired[n] for n in [*planned, *more, *history.faults_fired, *active]}
     sheet.counter("faults", "Faults that took effect.", fired, "fault")
@@ -123,7 +129,7 @@ def _faults(sheet: Sheet, judge: Judge, more: Collection[str]) -> None:
     scheduled = [name for name in fired if name not in per_request]
     text = "Scheduled faults that are active."
     sheet.gauge("faults_active", text, {name: active[name] for name in scheduled}, "fault")
-    lasted = {name: meters.fault_seconds(name) for name in scheduled}
+    lasted = {name: meters.fault_seconds[name] for name in scheduled}
     sheet.counter("fault_seconds", "How long the faults that are over lasted.", lasted, "fault")
     text = "Time to the next token from a lethal fault, another fault's end or an unplanned loss."
     for name in [*scheduled, UNPLANNED]:
@@ -131,23 +137,23 @@ def _faults(sheet: Sheet, judge: Judge, more: Collection[str]) -> None:
         sheet.within(fault=name).histogram("recovery_seconds", text, times, _RECOVERY_BOUNDS)
 
 
-def _server(sheet: Sheet, judge: Judge) -> None:
+def _server(sheet: Sheet, judge: Judge, meters: Meters) -> None:
     history = judge.history
     if history.started and (load := history.load):
         about = (history.started.url, load.model, load.server_version or "")
         labels = {tuple(shorten(text, 200) for text in about): 1}
         sheet.gauge("server_info", "Which server this is.", labels, "url", "model", "version")
-    seeing = {source: history.sees(source) for source in SOURCES}
+    seeing = {source: history.sources.sees(source) for source in SOURCES}
     sheet.gauge("observing", "1 while this source of evidence can be read.", seeing, "source")
     sheet.gauge("server_up", "1 while the server produces tokens.", history.is_serving)
     if not history.is_serving:
         return
     up_since = history.up_since or 0
-    if (probed := history.probe_sample) and history.sees("probe") and probed.at >= up_since:
+    if (probed := meters.probed) and history.sources.sees("probe") and probed.at >= up_since:
         sheet.gauge("server_tasks", "Live asyncio tasks in the server.", probed.tasks)
         sheet.gauge("server_loop_lag_seconds", "The worst recent event-loop lag.", probed.lag)
     lasts = _STALE_INTERVALS * history.scenario.leaks.interval + _STALE_SECONDS
-    if (sample := judge.meters.resources) and sample.at >= max(up_since, clock.now() - lasts):
+    if (sample := meters.resources) and sample.at >= max(up_since, clock.now() - lasts):
         for figure, (name, text) in _RESOURCES.items():
             by_role = {role: getattr(used, figure) for role, used in sample.used.items()}
             sheet.gauge(f"server_{name}", text, by_role, "role")

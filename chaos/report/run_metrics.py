@@ -10,6 +10,7 @@ from prometheus_client.core import Metric
 from chaos.checks.court import Court
 from chaos.checks.verdict import EXIT_STATUS
 from chaos.events import RunStarted
+from chaos.report.meters import RunMeters
 from chaos.report.metric_sheet import Sheet
 from chaos.report.replica_metrics import describe_replica
 
@@ -25,7 +26,9 @@ def run_name(folder_name: str, started: RunStarted | None) -> str:
     return name if _DATED.match(name) else f"{stamp}-{name}"
 
 
-def metrics_of(court: Court, folder_name: str, more_faults: Collection[str] = ()) -> list[Metric]:
+def metrics_of(
+    court: Court, meters: RunMeters, folder_name: str, more_faults: Collection[str] = ()
+) -> list[Metric]:
     """`more_faults` may fire though the scenario lacks them."""
     histories = [judge.history for judge in court.judges]
     started = histories[0].started
@@ -45,22 +48,22 @@ def metrics_of(court: Court, folder_name: str, more_faults: Collection[str] = ()
         earned = court.verdict().verdict
         results = {result: result == earned for result in EXIT_STATUS}
         sheet.gauge("verdict", "1 for the verdict earned so far.", results, "verdict")
-        _load_processes(sheet, court)
+        _load_processes(sheet, meters)
     sheet.counter("conductor_cpu_seconds", "CPU time of the conductor.", time.process_time())
     conductor = psutil.Process()
     sheet.gauge("conductor_start_time_seconds", "When it started.", conductor.create_time())
     resident = conductor.memory_info().rss
     sheet.gauge("conductor_memory_bytes", "Resident memory of the conductor.", resident)
     for number, judge in enumerate(court.judges):
-        describe_replica(sheet.within(replica=str(number)), judge, more_faults)
+        describe_replica(sheet.within(replica=str(number)), judge, meters[number], more_faults)
     return sheet.families()
 
 
-def _load_processes(sheet: Sheet, court: Court) -> None:
+def _load_processes(sheet: Sheet, meters: RunMeters) -> None:
     """The same ones serve every replica."""
-    used = sum(judge.history.load_cpu_seconds for judge in court.judges)
+    used = sum(one.load_cpu_seconds for one in meters.values())
     sheet.counter("load_cpu_seconds", "CPU time of the load's processes.", used)
-    efforts = [tally.effort for tally in court.judges[0].meters.recent_tallies]
+    efforts = [tally.effort for tally in meters[0].recent_tallies]
     sheet.gauge("load_workers", "Load processes.", efforts[-1].workers if efforts else 0)
     busiest = max((effort.busiest for effort in efforts), default=None)
     sheet.gauge("load_busiest_cpu_ratio", "The most of a core that one took, of late.", busiest)

@@ -99,7 +99,7 @@ class Status:
         histories, parts = self._histories, []
         for history in histories:
             where = f" ({_url(history)})" if len(histories) > 1 else ""
-            parts += [f"{fault.fault}{where}" for fault in history.open_faults]
+            parts += [f"{fault.fault}{where}" for fault in history.faults.open]
             if outage := history.outage:
                 down_for = format_duration(round(clock.now() - outage.began))
                 parts.append(f"server down for {down_for}{where}")
@@ -116,7 +116,9 @@ def _outcomes(histories: list[History]) -> str:
 
 
 def _deaths(histories: list[History]) -> str:
-    deaths = [(key[1], count) for history in histories for key, count in history.deaths.items()]
+    deaths = [
+        (key[1], count) for history in histories for key, count in history.outages.deaths.items()
+    ]
     unplanned = sum(count for injected, count in deaths if not injected)
     text = counted(sum(count for _, count in deaths), "death")
     return f"{text} ({unplanned} unplanned)" if deaths else text

@@ -108,12 +108,12 @@ def trends(verdict: Verdict) -> Table:
 
 
 def workloads(report: Report) -> Table:
-    histories = [judge.history for judge in report.court.judges]
+    sent = [judge.history.requests.by_workload for judge in report.court.judges]
     return _table(
         "Workloads",
         ["Workload", "Did its job", *map(str.capitalize, OUTCOMES)],
         [
-            [name, done, *(sum(h.requests[name, end] for h in histories) for end in OUTCOMES)]
+            [name, done, *(sum(one[name, end] for one in sent) for end in OUTCOMES)]
             for name, done in report.verdict.workloads.items()
         ],
     )

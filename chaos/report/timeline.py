@@ -62,7 +62,7 @@ class Timeline:
         elif isinstance(event, events.ResourceSample):
             self._add_memory(event)
         else:
-            self.marks.observe(event, self._court.judge(event.replica).history)
+            self.marks.observe(event)
             if isinstance(event, events.Logged | events.DownSign) and event.incident:
                 self._note_cause(event.incident)
             elif isinstance(event, events.LoadStarted) and self.began is None:

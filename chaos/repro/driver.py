@@ -51,7 +51,7 @@ class ReplayDriver(Driver):
         self._bundle = bundle
         self._wanted, self._kind = bundle.finding, bundle.finding.declared
         self._job = job
-        self._touched: float | None = None
+        self._touched: int | None = None
         self._trial_began = 0.0
         # The findings' counts when the trial began, and when it ran out of time, if it did.
         self._before: dict[str, int] = {}
@@ -63,7 +63,7 @@ class ReplayDriver(Driver):
 
     @property
     def is_fresh(self) -> bool:
-        return self._history.outage is not None or self._touched != self._history.up_since
+        return self._history.outage is not None or self._touched != self._history.lifetime
 
     def whole_case(self) -> Case:
         """The bundle's, for this server's model and with the faults that can be fired here."""
@@ -83,8 +83,8 @@ class ReplayDriver(Driver):
         """Whether the finding follows from `act`, which gets a server that serves."""
         history = self._history
         await until(lambda: history.is_serving)
-        self.restarts += self._touched not in (None, history.up_since)
-        self.trials, self._touched = self.trials + 1, history.up_since
+        self.restarts += self._touched not in (None, history.lifetime)
+        self.trials, self._touched = self.trials + 1, history.lifetime
         self._trial_began = clock.now()
         self._before = {found.signature: found.count for found in self._recorder.judge.findings()}
         self._when_cut_off = None
@@ -103,7 +103,7 @@ class ReplayDriver(Driver):
         is_whole = self._when_cut_off is None
         findings = self._recorder.judge.findings() if is_whole else self._when_cut_off or []
         for finding in (f for f in findings if f.count > self._before.get(f.signature, 0)):
-            if is_same(self._wanted, finding, history.sees("log")):
+            if is_same(self._wanted, finding, history.sources.sees("log")):
                 self.finding, shown = finding, True
             elif not finding.declared.is_aftermath:
                 self.others[finding.signature] += 1
@@ -199,7 +199,7 @@ class ReplayDriver(Driver):
             await link.ask(wire.Perform(0, case.flights), limit)
         # The supervisor must see for itself which clients a lost server leaves hanging.
         await until(lambda: not self._history.outage or self._history.outage.aftermath)
-        has_lived = self._history.is_serving and self._touched == self._history.up_since
+        has_lived = self._history.is_serving and self._touched == self._history.lifetime
         if self.run.liveness.in_flight and has_lived:
             link.tally()
             self._when_cut_off = self._recorder.judge.findings()

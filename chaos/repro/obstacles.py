@@ -31,7 +31,7 @@ def why_unknown(bundle: Bundle) -> str | None:
 def why_blind(
     kind: FindingKind, history: History, has_metrics: bool, is_launched: bool
 ) -> str | None:
-    in_sight = {source: sight.seeing for source, sight in history.sight.items()}
+    in_sight = {source: sight.seeing for source, sight in history.sources.status.items()}
     in_sight |= {"metrics": has_metrics, "process": is_launched}
     if kind.needs and not any(in_sight.get(source) for source in kind.needs):
         return f"This finding shows in {_TO_SEE[kind.needs[0]]}"
@@ -42,7 +42,7 @@ def why_in_vain(case: Case, sent: list[Flight], history: History, since: float) 
     """Why a trial that did not show the finding says nothing about a fix."""
     if any(outage.began >= since and not outage.injected_by for outage in history.outages):
         return "the server was lost in another way"
-    for window in history.fault_windows:
+    for window in history.faults.windows:
         if window.missed and window.fired.at >= since:
             return f"the fault {window.fired.fault} found nothing to strike"
     if any(firing.lethal for firing in case.faults):

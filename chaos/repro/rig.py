@@ -62,7 +62,7 @@ async def _run_trials(
 ) -> Outcome:
     errors: list[str] = []
 
-    def observe(event: Event, _: object) -> None:
+    def observe(event: Event) -> None:
         if isinstance(event, TesterError):
             errors.append(f"the {event.part} failed: {event.error}")
             runner.stop("broke", errors[0])

@@ -42,7 +42,7 @@ class Bundler:
         self._troubles: dict[str, events.Trouble] = {}
         self._logged: dict[str, events.Logged] = {}
         self._counts = {finding.signature: finding.count for finding in recorder.judge.findings()}
-        self._saved = Counter(dict.fromkeys(recorder.history.bundles, BUNDLES_A_SIGNATURE))
+        self._saved = Counter(dict.fromkeys(recorder.judge.bundles, BUNDLES_A_SIGNATURE))
         self._turn = anyio.Lock()
         recorder.listeners.append(self._observe)
 
@@ -68,7 +68,7 @@ class Bundler:
             if scene.flights is not None:
                 self._save(finding, scene)
 
-    def _observe(self, event: events.Event, _: object) -> None:
+    def _observe(self, event: events.Event) -> None:
         match event:
             case events.ServerSample():
                 self._samples.append(event)

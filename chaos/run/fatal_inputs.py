@@ -8,8 +8,7 @@ from random import Random
 from msgspec.structs import replace
 
 from chaos import clock, wire
-from chaos.checks.outages import Outage
-from chaos.events import FatalInput
+from chaos.events import FatalInput, Outage
 from chaos.flights import Flight
 from chaos.run.load_link import LoadLink
 from chaos.run.scene import Scene

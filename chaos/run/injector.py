@@ -35,7 +35,7 @@ class Injector:
         self._history = recorder.history
         self._run_clock = run_clock
         self._liveness = liveness
-        self._numbers = count(self._history.last_fault + 1)
+        self._numbers = count(self._recorder.state.last_fault + 1)
         self._active = 0
         self._is_held = False
         self._next: Due | None = None
@@ -51,7 +51,7 @@ class Injector:
     async def follow(self, schedule: Iterator[Due]) -> None:
         async with anyio.create_task_group() as group:
             # A resumed run goes on from the first fault that was not seen through.
-            for place, due in islice(enumerate(schedule), self._history.next_place, None):
+            for place, due in islice(enumerate(schedule), self._recorder.state.next_place, None):
                 self._next = due
                 await self._await_turn(due)
                 self._next = None
@@ -87,7 +87,7 @@ class Injector:
 
         def may_fire() -> bool:
             rested = history.is_serving and clock.now() > (history.up_since or 0) + _BREATHER
-            dying = any(fault.lethal for fault in history.open_faults)
+            dying = any(fault.lethal for fault in history.faults.open)
             free = (due.choice.overlap or not self._active) and not self._is_held
             return self._run_clock.elapsed >= due.at and rested and free and not dying
 
@@ -148,9 +148,9 @@ class Injector:
             await self._heal(fault, reach)
             lasts = 0
         with self._run_clock.paused():
-            lifetime, timeouts = history.up_since, history.scenario.timeouts
+            lifetime, timeouts = history.lifetime, history.scenario.timeouts
             patience = timeouts.first_token_limit + timeouts.stall
-            if not await until(lambda: history.outage or history.up_since != lifetime, patience):
+            if not await until(lambda: history.outage or history.lifetime != lifetime, patience):
                 raise MissedError("The server went on serving.")
             if lasts:
                 # The server may be unable to return before the fault is undone.

@@ -6,14 +6,15 @@ import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any, Union
 
 import msgspec
 
 from chaos.config.migration import upgrade_event
 from chaos.errors import UsageError
-from chaos.events import Event, ProbeSample, ResourceSample, ServerSample, Tally, event_types
+from chaos.events import Event, ProbeSample, ResourceSample, ServerSample, Tally
+from chaos.events.base import EVENTS, OF_A_PLUGIN, UnknownEvent, stored_name
 from chaos.report.files import PRIVATE
 from chaos.run.log_copy import make_room
 from chaos.run.masking import EventMask
@@ -25,8 +26,7 @@ FORMAT = 2
 # A longer body is stored as a zlib blob. Those of a sound run are nearly all shorter.
 _LONGEST_PLAIN = 2000
 # Bytes of events that may wait in memory for room on the disk.
-MOST_WAITING = 8_000_000
-_SAMPLE_INTERVAL = 10.0
+MAX_WAITING = 8_000_000
 # The longest that events which tell of nothing wrong stay in the -wal file alone.
 _CHECKPOINT_INTERVAL = 10.0
 _BUSY_MILLISECONDS = 5000
@@ -34,9 +34,6 @@ _BUSY_MILLISECONDS = 5000
 _OUR_OWN_WORDS = frozenset(
     {"event", "kind", "ending", "severity", "source", "excuses", "counts", "state", "drop"}
 )
-
-_AnyEvent: Any = Union[tuple(event_types())]  # noqa: UP007
-_decoder = msgspec.json.Decoder(_AnyEvent, dec_hook=from_plain)
 
 
 class Journal:
@@ -48,7 +45,6 @@ class Journal:
         self._has_dropped = False
         self._redactor = redactor
         self._mask = EventMask() if omit_prompts else None
-        self._samples: dict[int, ServerSample] = {}
         self._folder = path.parent
         self._count_file = count_file(path)
         self._checkpoint_due = 0.0
@@ -72,12 +68,12 @@ class Journal:
 
     def append(self, event: Event) -> Event:
         """Returns the event as a reader of the journal will see it, with secrets removed."""
-        if isinstance(event, ServerSample) and not self._is_worth_keeping(event):
-            return event
         body = _encoded(event, self._redactor, self._mask)
+        # First, since a plugin's event that cannot be read back must not spoil the journal.
+        stored = _decoder(type(event)).decode(body)
         packed = zlib.compress(body) if len(body) > _LONGEST_PLAIN else body.decode()
-        if self._waiting_bytes < MOST_WAITING:
-            self._waiting.append((event.at, type(event).__name__, packed))
+        if self._waiting_bytes < MAX_WAITING:
+            self._waiting.append((event.at, stored_name(type(event)), packed))
             self._waiting_bytes += len(packed)
         else:
             self._has_dropped = True
@@ -86,7 +82,6 @@ class Journal:
         self.failure = self._catch_up() or (self.failure if self._has_dropped else None)
         if not _is_routine(event) or time.monotonic() >= self._checkpoint_due:
             self._checkpoint(is_routine=_is_routine(event))
-        stored: Event = _decoder.decode(body)
         return stored
 
     def reopen(self) -> None:
@@ -119,14 +114,6 @@ class Journal:
                 with self._count_file.open("r+") as file:
                     file.write(f"{count or 0:020}\n")
 
-    def _is_worth_keeping(self, sample: ServerSample) -> bool:
-        """The rest serve only to settle requests, and would be half of the journal."""
-        last = self._samples.get(sample.replica)
-        if last and sample.started == last.started and sample.at < last.at + _SAMPLE_INTERVAL:
-            return False
-        self._samples[sample.replica] = sample
-        return True
-
     def _catch_up(self) -> str | None:
         """Why some events still wait, if so."""
         try:
@@ -155,17 +142,32 @@ def read_journal(path: Path) -> Iterator[Event]:
                     f"{path} has format {found}, and this release reads up to {FORMAT}. "
                     "Upgrade vllm-chaos."
                 )
-            for (body,) in database.execute("SELECT body FROM events ORDER BY rowid"):
+            for name, body in database.execute("SELECT kind, body FROM events ORDER BY rowid"):
                 text = zlib.decompress(body) if isinstance(body, bytes) else body
-                yield upgrade_event(_decoder.decode(text))
+                yield upgrade_event(_decoded(name, text))
     except (sqlite3.Error, msgspec.DecodeError, zlib.error, TypeError) as error:
         raise UsageError(f"{path} is not a readable journal: {error}.") from None
 
 
 def redacted(event: Event, redactor: Redactor) -> Event:
     """As a journal would give it back, for a course that keeps none."""
-    kept: Event = _decoder.decode(_encoded(event, redactor))
-    return kept
+    return _decoder(type(event)).decode(_encoded(event, redactor))
+
+
+@cache
+def _decoder(kind: type[Event]) -> "msgspec.json.Decoder[Event]":
+    return msgspec.json.Decoder(kind, dec_hook=from_plain)
+
+
+def _decoded(name: str, body: str | bytes) -> Event:
+    try:
+        if kind := EVENTS.get(name):
+            return _decoder(kind).decode(body)
+        if not name.startswith(OF_A_PLUGIN):
+            raise msgspec.ValidationError("there is no such event")
+        return msgspec.convert(msgspec.json.decode(body) | {"event": "UnknownEvent"}, UnknownEvent)
+    except msgspec.ValidationError as error:
+        raise msgspec.ValidationError(f"{name}: {error}") from None
 
 
 def _encoded(event: Event, redactor: Redactor, mask: EventMask | None = None) -> bytes:

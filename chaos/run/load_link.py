@@ -148,7 +148,7 @@ class LoadLink:
         if self.has_reported:
             self._recorder.record(tally)
 
-    def _pass_on_sample(self, event: Event, _: object) -> None:
+    def _pass_on_sample(self, event: Event) -> None:
         if isinstance(event, ServerSample):
             self.settler.stalls.note_sample(event)
 
@@ -180,7 +180,7 @@ class LoadLink:
         told, channel.told[replica] = channel.told.get(replica, {}), {}
         shares = self.pool.shares(self.pace, channel.users_before(replica))
         senders = [worker for worker, (users, _) in shares.items() if users != 0]
-        fatal_edges = self._recorder.history.fatal_edges
+        fatal_edges = self._recorder.state.fatal_edges
         for worker, (users, rate) in shares.items():
             pace = replace(self.pace, users=users, rate=rate, worker=worker, replica=replica)
             if users != 0:

@@ -41,7 +41,9 @@ class PreflightDriver(Driver):
         self.has_begun = True
 
         def is_known(name: str) -> bool:
-            return bool(history.exercised[name]) or history.sent_by(name) >= _TRIES
+            return (
+                bool(history.requests.exercised[name]) or history.requests.sent_by(name) >= _TRIES
+            )
 
         run.clock.start()
         run.link.set_pace(_USERS)

@@ -1,6 +1,7 @@
 """What `--resume` takes over from the run in a folder."""
 
 import sqlite3
+from collections import defaultdict
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
@@ -13,9 +14,11 @@ from chaos.config.migration import upgrade_verdict
 from chaos.config.resumed import Earlier
 from chaos.errors import UsageError
 from chaos.events import DownSign, LoadStarted, RunEnded, RunStarted, ServerUp
+from chaos.report.meters import Meters, RunMeters
 from chaos.run.folder import is_running
 from chaos.run.journal import read_journal
 from chaos.run.read_only import has_events, has_lost_events
+from chaos.watch.run_state import RunState
 
 
 @dataclass
@@ -23,6 +26,9 @@ class Past:
     """A run's journal, judged up to where it broke off."""
 
     court: Court = field(default_factory=Court)
+    # By replica.
+    states: defaultdict[int, RunState] = field(default_factory=lambda: defaultdict(RunState))
+    meters: RunMeters = field(default_factory=lambda: defaultdict(Meters))
     # Kept from the court, since the run may not be over after all.
     ends: list[RunEnded] = field(default_factory=list)
     # The replicas that went down by no fault of ours, and were not seen to serve again.
@@ -78,10 +84,12 @@ def _require_every_event(journal: Path) -> None:
 def read_past(journal: Path) -> Past:
     past = Past()
     for event in read_journal(journal) if has_events(journal) else ():
+        past.states[event.replica].observe(event)
         if isinstance(event, RunEnded):
             past.ends.append(event)
         else:
-            past.court.observe(event)
+            for told in past.court.observe(event):
+                past.meters[event.replica].observe(told)
         if isinstance(event, DownSign):
             outage = past.court.judge(event.replica).history.outage
             if outage and not outage.injected_by:

@@ -71,7 +71,7 @@ def firings_before(at: float, since: float, history: History) -> list[Firing]:
     """A command's words stay out: they may hold credentials, and no replay runs them."""
     choices = {c.name: c for c in reversed(history.scenario.faults) if c.name != "command"}
     firings = []
-    for window in history.fault_windows:
+    for window in history.faults.windows:
         fired, ended = window.fired, window.ended or at
         is_near = since <= fired.at <= at + _SLACK and at - ended < WIDE[0]
         if is_near and not window.missed:

@@ -70,10 +70,8 @@ async def _run(
     with ExitStack() as resources:
         journal = Journal(folder.journal, settings.redactor, options.omit_prompts)
         resources.enter_context(closing(journal))
-        for end in past.ends:
-            court.judge(end.replica).history.load_seconds = end.load_seconds
         clock.not_before(max(judge.history.now for judge in court.judges))
-        outlets = Outlets(court, folder.path.resolve().name, options, resources)
+        outlets = Outlets(court, past.meters, folder.path.resolve().name, options, resources)
         runner = Runner(servers, signals, resources, past, folder, journal, locust)
 
         def elapsed() -> float:

@@ -5,10 +5,9 @@ from collections.abc import Callable
 import anyio
 
 from chaos import clock
-from chaos.checks.outages import Outage
 from chaos.checks.recovery import ATTEMPTS
 from chaos.durations import format_duration
-from chaos.events import Aftermath, RecoveryFailed, ServerUp
+from chaos.events import Aftermath, Outage, RecoveryFailed, ServerUp
 from chaos.run.load_link import LoadLink
 from chaos.run.startup import POLL, raise_if_misconfigured, why_start_failed
 from chaos.run.targets import Target
@@ -117,7 +116,7 @@ class Supervisor:
         if self._server.is_launched and self._server.has_exited:
             await anyio.sleep(POLL)  # Its last words are still in the pipe.
             self._log.end_lifetime()
-        elif "log" in self._history.ever_seen:
+        elif "log" in self._history.sources.ever_seen:
             await until(lambda: outage.signs.keys() & {"log", "stop"}, _LOG_GRACE)
 
     async def _orphans(self) -> list[str]:

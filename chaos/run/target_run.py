@@ -49,7 +49,7 @@ class TargetRun:
         self.companions = Companions(settings, recorder, guardian, resources)
         target = self.target = self.companions.target(locust_end)
         settings = self.settings = target.settings
-        self.clock = RunClock(self.history.load_seconds)
+        self.clock = RunClock(self.recorder.state.load_seconds)
         liveness = self.liveness = LivenessState()
         link = self.link = LoadLink(channel, recorder, liveness, self.clock, target.api)
         target.key_file.listeners.append(lambda headers: link.send(wire.NewHeaders(headers)))
@@ -81,10 +81,10 @@ class TargetRun:
         """Records the start, and returns the monitors of the log."""
         history, recorder = self.history, self.recorder
         if history.started:
-            recorder.record(RunResumed(clock.now(), history.now, history.load_seconds))
+            recorder.record(RunResumed(clock.now(), history.now, recorder.state.load_seconds))
         if monitors := await self.target.open_log(self.log, recorder, background):
             recorder.sight("log", True)
-        elif "log" in history.ever_seen:
+        elif "log" in history.sources.ever_seen:
             recorder.sight("log", False, "The run was resumed without it.")
         if not history.started:
             self._record_start(watching)

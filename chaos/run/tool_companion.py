@@ -102,7 +102,7 @@ class ToolCompanion(Companion):
             while True:
                 await anyio.sleep(_TICK)
                 await self._revive(tools)
-                at_rest = link.pace.users == 0 and link.is_drained and not history.open_faults
+                at_rest = link.pace.users == 0 and link.is_drained and not history.faults.open
                 ticks += 1
                 quiet_for = quiet_for + _TICK if at_rest and history.is_serving else 0.0
                 is_quiet = quiet_for >= history.scenario.timeouts.idle

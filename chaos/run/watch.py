@@ -61,7 +61,7 @@ async def _watch(settings: Settings) -> tuple[End, Callable[[], None]]:
     name = f"watch-{socket.gethostname()[:45]}-{urlsplit(settings.endpoint.url).port or 'web'}"
     with hold_signals() as signals, ExitStack() as resources:
         past = Past()
-        outlets = Outlets(past.court, name, settings.options, resources)
+        outlets = Outlets(past.court, past.meters, name, settings.options, resources)
         runner = Runner([settings], signals, resources, past)
         (run,) = runner.runs
         bulletin = Bulletin(run.recorder.judge, outlets.url)

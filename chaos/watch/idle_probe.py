@@ -72,7 +72,7 @@ class IdleProbe:
     async def prove(self, with_drops: bool) -> None:
         """Nothing of the load may be in flight."""
         drops: tuple[Drop, ...] = ("stream", "plain") if with_drops else ()
-        if not self._history.sees("metrics"):
+        if not self._history.sources.sees("metrics"):
             await self._prove_from_the_log(drops)
             return
         if self._is_shared:
@@ -81,14 +81,14 @@ class IdleProbe:
             await self._prove_from_metrics(drops)
 
     async def _prove_from_metrics(self, drops: tuple[Drop, ...]) -> None:
-        lifetime, self._samples = self._history.up_since, []
+        lifetime, self._samples = self._history.lifetime, []
         is_balanced = await scrapes_are_balanced(self._api)
         if not is_balanced and (self._api.has_direct_url or not self._is_ours):
             limit = self._history.scenario.timeouts.idle
             is_balanced = await requests_go_elsewhere(self._api, limit)
         points = [] if is_balanced else await self._quiet_points(drops)
         # A server that was lost meanwhile has a finding of its own.
-        if not (self._history.is_serving and self._history.up_since == lifetime):
+        if not (self._history.is_serving and self._history.lifetime == lifetime):
             return
         if is_balanced or are_of_several_servers(self._samples):
             self._is_balanced = True
@@ -122,10 +122,10 @@ class IdleProbe:
     async def _prove_from_the_log(self, drops: tuple[Drop, ...]) -> None:
         if not (self._log and self._is_ours):
             return
-        lifetime = self._history.up_since
+        lifetime = self._history.lifetime
         for drop in drops:
             point = await drop_and_read_the_log(self._api, self._log, drop, self._budget)
-            if not (point and self._history.is_serving and self._history.up_since == lifetime):
+            if not (point and self._history.is_serving and self._history.lifetime == lifetime):
                 return
             self._recorder.record(point)
             if point.state != "idle":

@@ -82,7 +82,7 @@ class LivenessMonitor:
         health = await self._api.get("/health", timeout=2)
         if health.ok:
             self._recorder.sight("health", True)
-        return not health.ok and self._history.sees("health")
+        return not health.ok and self._history.sources.sees("health")
 
     def _is_on_duty(self) -> bool:
         return self._history.is_serving and not self._silencing_fault()
@@ -90,7 +90,7 @@ class LivenessMonitor:
     def _silencing_fault(self) -> FaultFired | None:
         """One that is meant to silence a server that lives on."""
         partial = self._history.load.excuses_only if self._history.load else {}
-        for fault in self._history.open_faults:
+        for fault in self._history.faults.open:
             silences = {"stall", "unreachable"} & set(fault.excuses)
             if silences and not fault.lethal and fault.fault not in partial:
                 return fault
@@ -103,7 +103,9 @@ class LivenessMonitor:
         # A slow reader goes on getting tokens that were made long ago.
         liveness = self._liveness
         worked_at = (
-            liveness.engine_worked_at if self._history.sees("metrics") else liveness.alive_at
+            liveness.engine_worked_at
+            if self._history.sources.sees("metrics")
+            else liveness.alive_at
         )
         silent_for = clock.now() - max(fault.at, worked_at)
         if silent_for >= _HEALTH_SHOULD_KNOW:
@@ -139,7 +141,7 @@ class LivenessMonitor:
         assert kind is not None
         since = max(self._liveness.alive_at, self._history.up_since or 0) + 0.001
         # An idle server was last seen alive well before the fault that stopped it.
-        since = max([since, *(fault.at for fault in self._history.open_faults if fault.lethal)])
+        since = max([since, *(fault.at for fault in self._history.faults.open if fault.lethal)])
         detail = f"A one-token request got: {reply}"
         self._recorder.sign(kind, detail, since if kind == "hang" else failing_since)
 
@@ -172,14 +174,14 @@ class LivenessMonitor:
         alive_at, silent_for = liveness.alive_at, 0.0
         # Requests that were open have waited since the last token, and not since we asked.
         head_start = clock.now() - alive_at if liveness.in_flight or liveness.in_doubt else 0.0
-        is_slow_start = history.is_warming_up(alive_at)
+        is_slow_start = self._recorder.state.is_warming_up(alive_at)
         # Without /metrics we cannot see the server working for others, so allow it longer.
-        limit = timeouts.stall if history.sees("metrics") else timeouts.first_token_limit
+        limit = timeouts.stall if history.sources.sees("metrics") else timeouts.first_token_limit
         with ExitStack() as stack:
             liveness.silent_since = alive_at
             stack.callback(setattr, liveness, "silent_since", None)
             while liveness.alive_at == alive_at and not answered.is_set() and self._is_on_duty():
-                is_struck = any(fault.lethal for fault in history.open_faults)
+                is_struck = any(fault.lethal for fault in history.faults.open)
                 may_compile = is_slow_start and not is_struck
                 if silent_for >= max(limit, timeouts.slow_start_limit * may_compile):
                     return silent_for
@@ -196,6 +198,6 @@ class LivenessMonitor:
 
     def _tells_of_a_full_queue(self, reply: Reply) -> bool:
         """Not a gateway's rate limit, which says nothing of the engine."""
-        sample = self._history.sample if self._history.sees("metrics") else None
+        sample = self._recorder.state.sample if self._history.sources.sees("metrics") else None
         has_requests = sample is not None and bool(sample.running or sample.waiting)
         return has_requests and reply.status == 503 and is_shedding(reply.status, reply.error)

@@ -76,7 +76,7 @@ class LogWatcher:
     def _note(self, incidents: list[Incident]) -> None:
         for incident in incidents:
             self.tells_of_death |= incident.kind == "engine_death"
-            if not self._recorder.history.listening:
+            if not self._recorder.state.listening:
                 continue
             if incident.kind == "engine_death":
                 self._recorder.sign(

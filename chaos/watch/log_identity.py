@@ -101,6 +101,6 @@ class LogIdentity:
             self._record(False, why_not)
 
     def _record(self, is_servers: bool, reason: str = "") -> None:
-        known = self._history.log_checked
+        known = self._history.sources.log_checked
         if known and (known.is_servers, known.reason) != (is_servers, reason):
             self._recorder.record(LogChecked(clock.now(), is_servers, reason))

@@ -53,18 +53,18 @@ async def sample_metrics(api: ServerApi) -> ServerSample | None:
 
 async def watch_metrics(api: ServerApi, recorder: Recorder, liveness: LivenessState) -> None:
     history, restarts = recorder.history, RestartDetector(partial(sample_metrics, api))
-    lifetime = history.up_since
+    lifetime = history.lifetime
     while True:
-        if history.up_since != lifetime:
-            lifetime = history.up_since
+        if history.lifetime != lifetime:
+            lifetime = history.lifetime
             restarts.forget()
         if history.is_serving:
             reply = await api.get("/metrics", timeout=_PATIENCE)
-            sample, before = parse_metrics(reply.body, clock.now()), history.sample
+            sample, before = parse_metrics(reply.body, clock.now()), recorder.state.sample
             if reply.ok and sample.running is not None:
                 recorder.sight("metrics", True)
                 seen_at = await restarts.last_seen_before_restart(sample)
-                if seen_at and not history.sees("process") and history.up_since == lifetime:
+                if seen_at and not history.sources.sees("process") and history.lifetime == lifetime:
                     recorder.sign("exit", "/metrics shows that it was restarted.", seen_at)
                 if before and shows_work(before, sample):
                     liveness.engine_worked_at = sample.at

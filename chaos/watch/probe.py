@@ -56,7 +56,7 @@ class ProbeWatcher:
         if answers:
             self._recorder.sight("probe", True)
             self._record(sample)
-        elif self._probe.is_expected and not self._recorder.history.open_faults:
+        elif self._probe.is_expected and not self._recorder.history.faults.open:
             why = f"No API server answers in {self._probe.directory}. See `vllm-chaos probe-env`."
             self._recorder.sight("probe", False, why)
 

@@ -26,11 +26,11 @@ def vital_processes(server: Server) -> dict[psutil.Process, str]:
 async def watch_processes(server: Server, recorder: Recorder) -> None:
     history = recorder.history
     vital = vital_processes(server)
-    lifetime = history.up_since
+    lifetime = history.lifetime
     recorder.sight("process", bool(vital))
     while True:
-        if history.up_since != lifetime:
-            vital, lifetime = vital_processes(server), history.up_since
+        if history.lifetime != lifetime:
+            vital, lifetime = vital_processes(server), history.lifetime
             recorder.sight("process", bool(vital), "" if vital else "The process of --pid is gone.")
         if gone := [name for process, name in vital.items() if not is_alive(process)]:
             recorder.sign("exit", f"Exited: {', '.join(gone)}.")

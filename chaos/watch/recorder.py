@@ -6,12 +6,13 @@ import anyio
 
 from chaos import clock
 from chaos.checks.court import Court
-from chaos.checks.outages import Outage
-from chaos.events import DownSign, Event, Sight, SignKind, Source
+from chaos.events import DownSign, Event, ServerSample, Sight, SignKind, Source
 from chaos.triage import Incident
+from chaos.watch.run_state import RunState
 
-Listener = Callable[[Event, Outage | None], None]
+Listener = Callable[[Event], None]
 _POLL, _LONGEST_TICK = 0.05, 0.2
+_SAMPLE_INTERVAL = 10.0
 
 
 class Recorder:
@@ -22,21 +23,25 @@ class Recorder:
         store: Callable[[Event], Event] = lambda event: event,
         court: Court | None = None,
         replica: int = 0,
+        state: RunState | None = None,
     ) -> None:
         """`store` keeps an event and returns it as kept, which is what gets judged."""
         self.replica = replica
         self.judge = (court or Court()).judge(replica)
         self.history = self.judge.history
+        self.state = state or RunState()
         self.listeners: list[Listener] = []
         self._store = store
+        self._kept_sample: ServerSample | None = None
         self._news: anyio.Event | None = None
 
     def record(self, event: Event) -> None:
         event.replica = self.replica
-        event = self._store(event)
-        outage = self.judge.observe(event)
-        for listener in self.listeners:
-            listener(event, outage)
+        told = self.judge.observe(self._store(event)) if self._is_kept(event) else [event]
+        self.state.observe(told[0])
+        for one in told:
+            for listener in self.listeners:
+                listener(one)
         if self._news:
             self._news.set()
             self._news = None
@@ -52,13 +57,22 @@ class Recorder:
     ) -> None:
         """A sign that the server is lost. Repeats are dropped."""
         sign = DownSign(at or clock.now(), kind, detail, incident, noticed_at=clock.now())
-        if self.history.is_news(sign):
+        if self.state.listening and self.history.outages.is_news(sign):
             self.record(sign)
 
     def sight(self, source: Source, seeing: bool, reason: str = "") -> None:
-        known = self.history.sight.get(source)
+        known = self.history.sources.status.get(source)
         if known is None or known.seeing != seeing:
             self.record(Sight(clock.now(), source, seeing, reason))
+
+    def _is_kept(self, event: Event) -> bool:
+        """Most samples would only fill the journal. Listeners get those too, but no check does."""
+        if isinstance(event, ServerSample):
+            last = self._kept_sample
+            if last and event.started == last.started and event.at < last.at + _SAMPLE_INTERVAL:
+                return False
+            self._kept_sample = event
+        return True
 
 
 async def next_tick(interval: float) -> None:

@@ -56,13 +56,13 @@ async def watch_resources(server: Server, api: ServerApi, recorder: Recorder) ->
     with open_gpus() as gpus:
         while True:
             if history.is_serving:
-                lifetime = history.up_since
+                lifetime = history.lifetime
                 if blocks_of != lifetime:
                     reply = await api.get("/metrics", timeout=_PATIENCE)
                     if reply.status:
                         blocks, blocks_of = parse_prefix_cache_blocks(reply.body), lifetime
                 sample = await _sample(server, api, gpus)
-                if sample and history.is_serving and history.up_since == lifetime:
+                if sample and history.is_serving and history.lifetime == lifetime:
                     sample.prefix_cache_blocks = blocks
                     recorder.record(sample)
             await anyio.sleep(max(history.scenario.leaks.interval, _SHORTEST_INTERVAL))

@@ -6,8 +6,10 @@ from chaos.checks.court import Court
 from chaos.checks.settler import Settler
 from chaos.findings import signature_of
 from chaos.protocol import ServerError, Violation
+from chaos.report.meters import Meters
 from chaos.scenario import Duration, Scenario, WorkloadChoice
 from chaos.triage import Incident, RootCause
+from chaos.watch.run_state import RunState
 from chaos.wire import Attempt, Batch
 
 DEAD = ServerError(500, "InternalServerError", "EngineCore encountered an issue.")
@@ -34,7 +36,7 @@ class Story:
     def __init__(self, *, strict=False, sees=("log", "process"), named=(), checks=CHECKS, **fields):
         self.court, self.events = Court(checks), []
         self.judge = self.court.judge(0)
-        self.history = self.judge.history
+        self.history, self.state, self.meters = self.judge.history, RunState(), Meters()
         self.settler = Settler(self.history)
         scenario = Scenario(duration=Duration(900), workloads=[WorkloadChoice("chat")], **fields)
         self.tell(
@@ -48,7 +50,9 @@ class Story:
     def tell(self, *told):
         for event in told:
             self.events.append(event)
-            self.judge.observe(event)
+            self.state.observe(event)
+            for one in self.judge.observe(event):
+                self.meters.observe(one)
         return self
 
     def requests(self, *attempts, **batch):

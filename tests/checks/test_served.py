@@ -167,8 +167,8 @@ def test_a_slow_start_excuses_the_requests_that_met_it(is_slow_start):
 
 def test_a_server_is_warm_after_a_hundred_requests_until_it_is_restarted():
     story = Story()
-    assert story.history.is_warming_up(110)
-    assert not story.history.is_warming_up(300)
+    assert story.state.is_warming_up(110)
+    assert not story.state.is_warming_up(300)
     story.busy().settle(105)
-    assert not story.history.is_warming_up(110)
-    assert story.kill(400, 460).history.is_warming_up(470)
+    assert not story.state.is_warming_up(110)
+    assert story.kill(400, 460).state.is_warming_up(470)

@@ -88,7 +88,8 @@ def annotate(url, count, detail="It hit."):
                 FaultFired(10.5, number, "freeze-api"),
                 FaultEnded(12, number, "freeze-api", detail, took_effect=number != 1),
             ):
-                annotator.observe(event, court.observe(event))
+                court.observe(event)
+                annotator.observe(event)
 
 
 def test_a_fault_is_posted_as_a_region_unless_it_missed(grafana, monkeypatch):

@@ -4,6 +4,7 @@ from chaos import clock, events
 from chaos.checks.court import Court
 from chaos.histogram import Histogram
 from chaos.protocol import Violation
+from chaos.report.meters import Meters
 from chaos.report.run_metrics import metrics_of, run_name
 from chaos.scenario import Duration, FaultChoice, Stage, Waiver
 from chaos.triage import Incident
@@ -17,7 +18,7 @@ FAULTS = [FaultChoice("kill-engine"), FaultChoice("freeze-api"), FaultChoice("di
 def families(*stories):
     court = Court()
     court.judges = [story.judge for story in stories]
-    return metrics_of(court, "release")
+    return metrics_of(court, dict(enumerate(story.meters for story in stories)), "release")
 
 
 def read(*stories):
@@ -25,7 +26,7 @@ def read(*stories):
 
 
 def test_the_counters_exist_before_anything_has_happened():
-    early = Samples(metrics_of(Court(), "release"))
+    early = Samples(metrics_of(Court(), {0: Meters()}, "release"))
     for name in ("requests", "engine_deaths", "cancelled_errors", "outages", "violations"):
         assert early(f"{name}_total") == 0
     assert early("observing") == early("server_up") == 0

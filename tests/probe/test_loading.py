@@ -81,7 +81,7 @@ async def test_the_socket_of_a_dead_process_is_removed():
         recorder = Recorder()
         await ProbeWatcher(Probe(Path(name), is_expected=True), recorder).look()
         assert list(Path(name).iterdir()) == []
-    assert "No API server answers" in recorder.history.sight["probe"].reason
+    assert "No API server answers" in recorder.history.sources.status["probe"].reason
 
 
 def test_a_directory_must_be_private_and_short():

@@ -159,7 +159,8 @@ def test_the_live_view_covers_every_replica(capsys):
     court = Court()
     status, progress = Status(court, lambda: 300), Progress(court, lambda: 300, Path("run"), "")
     for event in run.events:
-        progress.announce(event, court.observe(event))
+        for told in court.observe(event):
+            progress.announce(told)
         if isinstance(event, events.Tally):
             status.note(event)
     said = capsys.readouterr().out

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from chaos import events
-from chaos.checks.judge import Judge
+from chaos.checks.court import Court
 from chaos.errors import UsageError
 from chaos.run.folder import RunFolder, is_running
 from chaos.run.journal import FORMAT, Journal, read_journal
@@ -30,7 +30,7 @@ def test_a_stored_run_is_judged_as_it_was_live(tmp_path):
     story.sign(300, "log", incident("engine_death", 300)).back(360)
     live = story.requests(attempt(400, violations=[CORRUPT])).end()
     store(tmp_path / "journal", *story.events)
-    judge = Judge()
+    judge = Court()
     for event in read_journal(tmp_path / "journal"):
         judge.observe(event)
     assert judge.verdict() == live
@@ -121,7 +121,7 @@ def test_a_resumed_run_withdraws_its_reports_too(tmp_path):
 @pytest.mark.parametrize("fits_in_memory", [True, False])
 def test_events_wait_for_room_on_the_disk(tmp_path, monkeypatch, fits_in_memory):
     if not fits_in_memory:
-        monkeypatch.setattr("chaos.run.journal.MOST_WAITING", 100)
+        monkeypatch.setattr("chaos.run.journal.MAX_WAITING", 100)
     told = [events.Listening(at) for at in range(20)]
     with closing(Journal(tmp_path / "journal", Redactor())) as journal:
         journal._database.execute("PRAGMA query_only = ON")

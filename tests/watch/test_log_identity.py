@@ -67,14 +67,14 @@ def test_whose_log_it_is(lines, has_metrics, why_not, monkeypatch):
         async with anyio.create_task_group() as group:
             log.identify(group, server)
             recorder.sight("log", True)
-            assert not recorder.history.sees_cancellations
+            assert not recorder.history.sources.show_cancellations
             recorder.record(events.ServerUp(1))
             await until(lambda: not server.lines, 30)
             group.cancel_scope.cancel()
 
     anyio.run(watch)
-    assert recorder.history.sees("log") == (not why_not)
-    assert why_not in recorder.history.log_checked.reason
+    assert recorder.history.sources.sees("log") == (not why_not)
+    assert why_not in recorder.history.sources.log_checked.reason
 
 
 @pytest.mark.slow

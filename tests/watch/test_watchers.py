@@ -56,7 +56,7 @@ def serving():
     recorder, recorded = Recorder(), []
     recorder.record(events.Listening(1))
     recorder.record(events.ServerUp(2))
-    recorder.listeners.append(lambda event, _: recorded.append(event))
+    recorder.listeners.append(recorded.append)
     return recorder, recorded
 
 

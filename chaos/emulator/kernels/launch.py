@@ -117,7 +117,9 @@ class _Kernel:
             header = abi.Header(*words[: len(abi.Header._fields)])
             raise self._failure(*compiled.sites[site - 1], header=header, memory=memory)
 
-    def _failure(self, what: str, lines: str, *, header: abi.Header, memory: "_Memory") -> Exception:
+    def _failure(
+        self, what: str, lines: str, *, header: abi.Header, memory: "_Memory"
+    ) -> Exception:
         step = steps.current
         requests = [f"{r} (row {step.rows[r]})" if r in step.rows else r for r in step.requests]
         program = (header.program_x, header.program_y, header.program_z)
@@ -126,9 +128,7 @@ class _Kernel:
         context = "".join(f"\nCalled from {caller}." for caller in callers)
         context += f"\nProgram {program}. Requests in the step: {', '.join(requests) or 'none'}."
         if what == "assert":
-            return RuntimeError(
-                f"device-side assert triggered in {self._name} at {line}.{context}"
-            )
+            return RuntimeError(f"device-side assert triggered in {self._name} at {line}.{context}")
         region = memory.regions.get(header.region, regions.NOWHERE)
         access = regions.describe(what, region, header.address, header.row)
         return IllegalMemoryAccessError(

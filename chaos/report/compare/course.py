@@ -12,7 +12,7 @@ from chaos.checks.disturbance import is_disturbed
 from chaos.checks.regressions import lost_workloads
 from chaos.checks.verdict import Verdict
 from chaos.histogram import FINE_BOUNDS, Histogram
-from chaos.report.hindsight import StoredRun, judge_stored, new_court
+from chaos.report.hindsight import StoredRun, judge_stored
 
 # What is counted, and of what.
 Key = tuple[str, str | float]
@@ -126,7 +126,7 @@ class Side:
 
 
 def read_side(name: str, run: StoredRun, plugins: Sequence[str] = ()) -> Side:
-    court = new_court()
+    court = Court()
     course = Course(court)
     verdict, _ = judge_stored(run, court, course, plugins)
     started = court.judge(0).history.started

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from chaos import events
 from chaos.checks.court import Court
-from chaos.checks.outages import Outage
 from chaos.report.grafana.client import Grafana, GrafanaError
 from chaos.text import shorten
 
@@ -37,16 +36,17 @@ class Annotator:
         self._thread = Thread(target=self._post_all, daemon=True)
         self._thread.start()
 
-    def observe(self, event: events.Event, settled: Outage | None) -> None:
+    def observe(self, event: events.Event) -> None:
         history = self._court.judge(event.replica).history
         if isinstance(event, events.FaultEnded) and event.took_effect:
-            began = (w.fired.at for w in history.fault_windows if w.fired.number == event.number)
+            began = (w.fired.at for w in history.faults.windows if w.fired.number == event.number)
             text = f"{event.fault}: {event.detail}"
             self._note(event, max(began, default=event.at), event.at, event.fault, text)
-        if settled and not settled.injected_by:
-            cause = f": {settled.cause.type}: {settled.cause.message}" if settled.cause else ""
-            text = f"Unplanned outage ({settled.kind}){cause}"
-            self._note(event, settled.began, settled.ended or settled.began, "unplanned", text)
+        if isinstance(event, events.OutageClassified) and not event.outage.injected_by:
+            outage = event.outage
+            cause = f": {outage.cause.type}: {outage.cause.message}" if outage.cause else ""
+            text = f"Unplanned outage ({outage.kind}){cause}"
+            self._note(event, outage.began, outage.ended or outage.began, "unplanned", text)
 
     def close(self) -> None:
         with suppress(Full):

@@ -47,7 +47,9 @@ def access(data, out, start, count, how: tl.constexpr):
 
 
 @pytest.mark.parametrize("how", ACCESSES)
-@pytest.mark.parametrize(("start", "count", "element"), [(6, 5, 10), (-1, 1, -1), (2**40, 1, 2**40)])
+@pytest.mark.parametrize(
+    ("start", "count", "element"), [(6, 5, 10), (-1, 1, -1), (2**40, 1, 2**40)]
+)
 def test_an_access_outside_the_storage(how, start, count, element):
     around = torch.zeros(30, dtype=torch.int32)
     data = torch.from_numpy(around.numpy()[10:20])  # a storage with known neighbours
@@ -215,7 +217,9 @@ def test_vllms_update_of_a_request_past_the_end_of_its_row():
         tokens, lengths = torch.zeros(3, 16, dtype=torch.int32), torch.full((3,), length).int()
         computed, last = torch.zeros(3, dtype=torch.int32), torch.zeros(3, 1, dtype=torch.int64)
         sampled, starts = torch.tensor([[9]]), torch.tensor([0, 1], dtype=torch.int32)
-        input_batch.post_update(one, computed, last, None, sampled, one, one - 1, starts, tokens, lengths)
+        input_batch.post_update(
+            one, computed, last, None, sampled, one, one - 1, starts, tokens, lengths
+        )
         return tokens
 
     assert update(15)[1, 15] == 9

@@ -1,0 +1,35 @@
+"""Which sources of evidence can be read."""
+
+from chaos.events import LogChecked, Sight, Source
+
+
+class Sources:
+    def __init__(self) -> None:
+        self.status: dict[Source, Sight] = {}
+        self.ever_seen: set[Source] = set()
+        self.log_checked: LogChecked | None = None
+        self._was_log_confirmed = False
+
+    @property
+    def show_cancellations(self) -> bool:
+        return bool(self.ever_seen & {"log", "probe"})
+
+    @property
+    def show_deaths(self) -> bool:
+        """Requests alone do not show one: a gateway may hold or retry them through a restart."""
+        return bool(self.ever_seen & {"log", "process", "metrics", "probe"})
+
+    def sees(self, source: Source) -> bool:
+        if source == "log" and self.log_checked and not self.log_checked.is_servers:
+            return False
+        return source in self.status and self.status[source].seeing
+
+    def observe(self, event: Sight | LogChecked) -> None:
+        if isinstance(event, Sight):
+            self.status[event.source] = event
+            if self.sees(event.source):
+                self.ever_seen.add(event.source)
+            return
+        self.log_checked = event
+        self._was_log_confirmed |= event.is_servers
+        (self.ever_seen.add if self._was_log_confirmed else self.ever_seen.discard)("log")
