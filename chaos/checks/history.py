@@ -101,8 +101,6 @@ class History:
             case events.Skipped():
                 others = [s for s in self.skipped if (s.kind, s.name) != (event.kind, event.name)]
                 self.skipped = [*others, event]
-                if (event.kind, event.name) == ("check", "logged-errors"):
-                    self.sources.ever_seen.discard("log")  # How format 1 says it stayed empty.
             case events.Sight() | events.LogChecked():
                 self.sources.observe(event)
             case events.Logged() if event.incident.kind in ("cancelled_error", "cancel_scope"):

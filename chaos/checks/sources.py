@@ -8,7 +8,6 @@ class Sources:
         self.status: dict[Source, Sight] = {}
         self.ever_seen: set[Source] = set()
         self.log_checked: LogChecked | None = None
-        self._was_log_confirmed = False
 
     @property
     def show_cancellations(self) -> bool:
@@ -31,5 +30,7 @@ class Sources:
                 self.ever_seen.add(event.source)
             return
         self.log_checked = event
-        self._was_log_confirmed |= event.is_servers
-        (self.ever_seen.add if self._was_log_confirmed else self.ever_seen.discard)("log")
+        if event.is_servers:
+            self.ever_seen.add("log")
+        elif event.never_was:
+            self.ever_seen.discard("log")

@@ -47,6 +47,8 @@ def upgrade_event(old: events.Event) -> events.Event:
         case events.Tally() if any(not trouble.kind for trouble in old.troubles):
             counts = [_with_fault(count) for count in old.counts]
             return replace(old, troubles=list(map(_with_fields, old.troubles)), counts=counts)
+        case events.Skipped(kind="check", name="logged-errors"):
+            return events.LogChecked(old.at, False, old.reason, True, replica=old.replica)
         case events.BundleSaved():
             return replace(old, signature=upgrade_signature(old.signature))
         case events.RunStarted() if baseline := old.baseline:

@@ -38,6 +38,8 @@ class LogChecked(Event):
     is_servers: bool
     # Empty while it is too early to say.
     reason: str = ""
+    # It had been taken on trust, wrongly.
+    never_was: bool = False
 
 
 class Logged(Event):
