@@ -5,6 +5,7 @@ import pytest
 from chaos import events
 from chaos.checks.allowances import apply_allowances, binomial_at_most
 from chaos.checks.leaks import LEAK, Leaks
+from chaos.config.migration import upgrade_event
 from chaos.durations import parse_duration
 from chaos.histogram import BOUNDS, Histogram
 from chaos.protocol import Violation
@@ -69,7 +70,10 @@ def test_a_limit_that_cannot_be_judged_is_no_pass(gate):
 
 @pytest.mark.parametrize(
     "why_not",
-    [events.LogChecked(80, False), events.Skipped(900, "check", "logged-errors", "Format 1.")],
+    [
+        events.LogChecked(80, False),
+        upgrade_event(events.Skipped(900, "check", "logged-errors", "Format 1.")),
+    ],
 )
 def test_a_log_that_never_showed_the_server_is_not_observed(why_not):
     story = Story(gate=Gate(cancelled_errors_per_million=0), sees=())
