@@ -53,6 +53,9 @@ constraints: $(BIN)/uv
 dashboards: $(VENV)/.dev
 	$(BIN)/python -m dashboards.source
 
+docs/options.md: chaos/options.py scripts/options_page.py $(VENV)/.base
+	$(BIN)/python scripts/options_page.py >$@
+
 $(BIN)/promtool: | $(BIN)/uv
 	$(BIN)/python scripts/get_prometheus.py $(BIN)
 

@@ -14,7 +14,8 @@ from chaos.cli.mock import mock
 from chaos.cli.probe_env import probe_env
 from chaos.cli.report import report
 from chaos.cli.repro import replay, shrink
-from chaos.cli.soak import SoakCommand, soak
+from chaos.cli.run_options import GroupedCommand, LaunchCommand
+from chaos.cli.soak import soak
 from chaos.cli.standin import standin
 from chaos.cli.tool_server import tool_server
 from chaos.cli.triage import triage
@@ -28,14 +29,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command(cls=SoakCommand)(soak)
+app.command(cls=LaunchCommand)(soak)
 app.command()(worker)
-app.command(short_help="Watch a production server, with no load.")(watch)
+app.command(cls=GroupedCommand, short_help="Watch a production server, with no load.")(watch)
 app.command(short_help="Name the root causes in vLLM logs.")(triage)
-app.command(cls=SoakCommand, short_help="Send a bundle again, and see if its finding is back.")(
+app.command(cls=LaunchCommand, short_help="Send a bundle again, and see if its finding is back.")(
     replay
 )
-app.command(cls=SoakCommand, short_help="Reduce a bundle to a script and a bug report.")(shrink)
+app.command(cls=LaunchCommand, short_help="Reduce a bundle to a script and a bug report.")(shrink)
 app.command(short_help="Rebuild a run's reports, or judge it again.")(report)
 app.command(short_help="Show what changed from one run to another.")(compare)
 app.command("list")(list_parts)

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from chaos.options import HELP
+from chaos.options import OPTIONS
 
 
 def _option(flag: str, metavar: str | None, text: str) -> Any:
@@ -29,7 +29,7 @@ def report(
     gate: Annotated[Texts, _option("--gate", "KEY=VALUE", _GATE)] = None,
     waive: Annotated[Texts, _option("--waive", "SIGNATURE=REASON", _WAIVE)] = None,
     strict: Annotated[bool | None, _option("--strict/--no-strict", None, _STRICT)] = None,
-    baseline: Annotated[Text, _option("--baseline", "RUN", HELP["baseline"])] = None,
+    baseline: Annotated[Text, _option("--baseline", "RUN", OPTIONS["baseline"].help)] = None,
     plugin: Annotated[Texts, PLUGIN] = None,
 ) -> None:
     """Rebuild report.html, junit.xml and summary.md from a run's journal.

@@ -1,51 +1,32 @@
 """`vllm-chaos replay` and `vllm-chaos shrink`."""
 
-import inspect
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from chaos.cli.soak import soak
+from chaos.cli.run_options import with_options
 from chaos.durations import parse_duration
 from chaos.errors import UsageError
-from chaos.options import PER_SERVER, Options, options_from
+from chaos.options import Options, options_from
 
-# These options of `soak` name the server and the way to it.
-_TARGET = (
-    *PER_SERVER,
-    *("tool_server", "no_probe", "standin", "emulator", "vllm_python", "plugin"),
-    *("allow_disruption", "model", "api_key_env", "api_key_file", "ca_file", "insecure", "header"),
-    "extra_body",
-    *("connect_timeout", "stall_timeout", "first_token_timeout", "startup_timeout"),
-)
 Bundle = Annotated[Path, typer.Argument(help="A file in a run's bundles/.", show_default=False)]
 _TIMES = "How often to send it. Default: 5, or as often as it takes to show a fix, up to 30."
 
 
-def _with_target(command: Callable[..., None]) -> Callable[..., None]:
-    own = [*inspect.signature(command).parameters.values()][:-1]
-    shared = [one for one in inspect.signature(soak).parameters.values() if one.name in _TARGET]
-    command.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
-    command.__annotations__ = {one.name: one.annotation for one in own + shared}
-    return command
-
-
-def _options(ctx: typer.Context, target: dict[str, Any]) -> Options:
-    given = {name: value for name, value in target.items() if value is not None}
+def _options(ctx: typer.Context, given: dict[str, Any]) -> Options:
     options = options_from(given | {"server_command": ctx.meta["server_command"]})
     if options.more_servers:
         raise UsageError("A bundle is replayed against one server. Give one --url.")
     return options
 
 
-@_with_target
+@with_options("replay")
 def replay(
     ctx: typer.Context,
     bundle: Bundle,
     times: Annotated[int | None, typer.Option(min=1, metavar="N", help=_TIMES)] = None,
-    **target: Any,
+    **given: Any,
 ) -> None:
     """Send a bundle again with its timing, and count how often its finding comes back.
 
@@ -54,17 +35,17 @@ def replay(
     """
     from chaos.repro.replay import run_replay
 
-    raise typer.Exit(run_replay(bundle, _options(ctx, target), times))
+    raise typer.Exit(run_replay(bundle, _options(ctx, given), times))
 
 
-@_with_target
+@with_options("replay")
 def shrink(
     ctx: typer.Context,
     bundle: Bundle,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the results.")] = Path("repro"),
     budget: Annotated[str, typer.Option(metavar="TIME", help="Stop after this long.")] = "1h",
     tries: Annotated[int, typer.Option(min=1, max=100, metavar="N", help="For a flaky case.")] = 3,
-    **target: Any,
+    **given: Any,
 ) -> None:
     """Reduce a bundle to a few requests, and write a standalone script and a bug report.
 
@@ -77,4 +58,4 @@ def shrink(
         seconds = parse_duration(budget)
     except ValueError as error:
         raise UsageError(f"--budget: {error}") from None
-    raise typer.Exit(run_shrink(bundle, _options(ctx, target), out, seconds, tries))
+    raise typer.Exit(run_shrink(bundle, _options(ctx, given), out, seconds, tries))

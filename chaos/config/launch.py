@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from chaos.errors import UsageError
 from chaos.events import Simulator
@@ -28,8 +29,8 @@ def launch_for(options: Options, env: Mapping[str, str]) -> Launch:
             flag = "--vllm-python" if options.vllm_python else f"--{name}"
             raise UsageError(f"With {flag}, the command after -- must start with `vllm serve`.")
         arguments, python = command[2:], find_python(options.vllm_python)
-        if not (options.url or address.option_values(arguments, "--port")):
-            arguments += ["--port", "{port}"]
+        if not address.option_values(arguments, "--port"):
+            arguments += _where_to_listen(options)
         if name == "emulator":
             version = require_vllm(python, name)
             command, env = emulator.emulator_launch(arguments, python=python, env=env)
@@ -45,6 +46,25 @@ def launch_for(options: Options, env: Mapping[str, str]) -> Launch:
     if command:  # So that a crash in native code leaves its Python frames in the log.
         env = {"PYTHONFAULTHANDLER": "1", **env}
     return Launch(command, env, caveat, simulator)
+
+
+def _where_to_listen(options: Options) -> list[str]:
+    """The arguments that put a simulator at the URL where the run will look for it."""
+    if not options.url:
+        return ["--port", "{port}"]
+    url = address.base_url(options.direct_url or options.url)
+    if address.is_local(url):
+        parts = urlsplit(url)
+        has_host = address.option_values(options.server_command, "--host")
+        host = [] if has_host or parts.hostname == "localhost" else ["--host", str(parts.hostname)]
+        return [*host, "--port", str(parts.port or (443 if parts.scheme == "https" else 80))]
+    if not options.server_command:
+        raise UsageError(
+            f"vLLM would be launched on this host, but the load would go to {url}. "
+            "Give a loopback URL, or leave out --standin, --emulator and --vllm-python."
+        )
+    # A gateway, and the user's own command says where vLLM is.
+    return []
 
 
 def has_random_weights(options: Options) -> bool:

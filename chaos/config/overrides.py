@@ -2,51 +2,31 @@
 
 import json
 import secrets
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from chaos.config.scenario_file import require_shallow
 from chaos.errors import UsageError
 from chaos.faults import FAULTS
-from chaos.options import Options
+from chaos.options import OPTIONS, Option, Options, is_given
 from chaos.registry import Registry
 from chaos.scenario import Duration, FaultChoice, Scenario, WorkloadChoice
 from chaos.sections import convert
 from chaos.workloads import WORKLOADS
 
-Section = TypeVar("Section", bound=Struct)
-
 
 def override(scenario: Scenario, default: Scenario, options: Options) -> Scenario:
     """`default` fills in what neither the scenario nor the options say."""
-    scenario = _set(scenario, options, duration="duration", users="users", rate="rate", seed="seed")
-    timeouts = _set(
-        scenario.timeouts,
-        options,
-        connect="connect_timeout",
-        stall="stall_timeout",
-        first_token="first_token_timeout",
-        startup="startup_timeout",
-    )
-    client = _set(
-        scenario.client,
-        options,
-        model="model",
-        api_key_env="api_key_env",
-        api_key_file="api_key_file",
-        ca_file="ca_file",
-    )
-    client = replace(
-        client,
-        insecure=client.insecure or options.insecure,
-        headers=client.headers | dict(map(_header, options.header)),
-        extra_body=client.extra_body | _extra_body(options.extra_body),
-    )
-    random_weights = scenario.server.random_weights or options.random_weights
+    has_own_mix = options.workloads is not None or (options.scenario and scenario.workloads)
+    if options.locustfile_mix and not has_own_mix:
+        mix = _weighted(scenario.workloads, options.locustfile_mix)
+        scenario = replace(scenario, workloads=mix)
+    for row in overriding(options):
+        scenario = _set(scenario, row.key, row, getattr(options, row.name))
     # Locust runs until it is stopped, unless it or a named scenario gives a time.
     open_ended = options.from_locust and not (options.duration or options.scenario)
     staged = sum(stage.duration for stage in scenario.stages)
@@ -56,26 +36,27 @@ def override(scenario: Scenario, default: Scenario, options: Options) -> Scenari
         duration=None if open_ended else duration,
         users=scenario.users if scenario.users or scenario.rate else default.users,
         seed=secrets.randbelow(10**9) if scenario.seed is None else scenario.seed,
-        plugins=scenario.plugins + [str(Path(file).resolve()) for file in options.plugin],
-        gate=replace(scenario.gate, fail_fast=scenario.gate.fail_fast or options.fail_fast),
-        timeouts=timeouts,
-        client=client,
-        server=replace(scenario.server, random_weights=random_weights),
-        workloads=_workloads(scenario, options) or default.workloads,
-        faults=_faults(scenario, options.faults),
+        workloads=scenario.workloads or default.workloads,
     )
 
 
-def _set(section: Section, options: Options, **sources: str) -> Section:
-    for key, option in sources.items():
-        if (value := getattr(options, option)) is not None:
-            try:
-                typed = getattr(convert({key: value}, type(section)), key)
-            except UsageError as error:
-                problem = str(error).removeprefix(key)
-                raise UsageError(f"--{option.replace('_', '-')}{problem}") from None
-            section = replace(section, **{key: typed})
-    return section
+def overriding(options: Options) -> list[Option]:
+    """The given options that stand for a key of the scenario."""
+    return [row for row in OPTIONS.values() if row.key and is_given(getattr(options, row.name))]
+
+
+def _set(section: Any, path: str, row: Option, value: object) -> Any:
+    key, _, rest = path.partition(".")
+    if rest:
+        value = _set(getattr(section, key), rest, row, value)
+    elif merge := _MERGES.get(row.key):
+        value = merge(getattr(section, key), value)
+    else:
+        try:
+            value = getattr(convert({key: value}, type(section)), key)
+        except UsageError as error:
+            raise UsageError(f"{row.flag}{str(error).removeprefix(key)}") from None
+    return replace(section, **{key: value})
 
 
 def _header(text: str) -> tuple[str, str]:
@@ -85,9 +66,9 @@ def _header(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
-def _extra_body(text: str | None) -> dict[str, Any]:
+def _extra_body(text: str) -> dict[str, Any]:
     try:
-        fields = json.loads("{}" if text is None else text)
+        fields = json.loads(text)
         require_shallow(fields)
         return msgspec.convert(fields, dict[str, Any])
     except (ValueError, RecursionError, msgspec.ValidationError, UsageError) as error:
@@ -102,16 +83,14 @@ def _listed(text: str, registry: Registry[Any]) -> list[str]:
     return names
 
 
-def _workloads(scenario: Scenario, options: Options) -> list[WorkloadChoice]:
-    weights: dict[str, Any] = dict(options.locustfile_mix)
-    if options.workloads is not None:
-        entries = (entry.partition("=") for entry in _listed(options.workloads, WORKLOADS))
-        weights = {
-            name.strip(): _number(text) if equals else None for name, equals, text in entries
-        }
-    elif not weights or (options.scenario and scenario.workloads):
-        return scenario.workloads
-    known = {choice.name: choice for choice in scenario.workloads}
+def _workloads(written: list[WorkloadChoice], listed: str) -> list[WorkloadChoice]:
+    entries = (entry.partition("=") for entry in _listed(listed, WORKLOADS))
+    weights = {name.strip(): _number(text) if equals else None for name, equals, text in entries}
+    return _weighted(written, weights)
+
+
+def _weighted(written: list[WorkloadChoice], weights: dict[str, Any]) -> list[WorkloadChoice]:
+    known = {choice.name: choice for choice in written}
     choices = []
     for name, weight in weights.items():
         choice = known.get(name) or WorkloadChoice(WORKLOADS[name].name)
@@ -129,12 +108,20 @@ def _number(text: str) -> float | str:
         return text
 
 
-def _faults(scenario: Scenario, listed: str | None) -> list[FaultChoice]:
+def _faults(written: list[FaultChoice], listed: str) -> list[FaultChoice]:
     """A fault that the scenario has keeps its schedule there."""
-    if listed is None:
-        return scenario.faults
     choices = []
     for name in [] if listed.strip() == "none" else _listed(listed, FAULTS):
-        planned = [choice for choice in scenario.faults if choice.name == name]
+        planned = [choice for choice in written if choice.name == name]
         choices += planned or [FaultChoice(FAULTS[name].name)]
     return choices
+
+
+# The keys whose option has a spelling of its own, and builds on what the scenario says.
+_MERGES: dict[str, Callable[[Any, Any], object]] = {
+    "workloads": _workloads,
+    "faults": _faults,
+    "plugins": lambda written, files: written + [str(Path(file).resolve()) for file in files],
+    "client.headers": lambda written, lines: written | dict(map(_header, lines)),
+    "client.extra_body": lambda written, text: written | _extra_body(text),
+}

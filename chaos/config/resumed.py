@@ -1,10 +1,11 @@
 """The settings of a run that is resumed: its own, and the way to the server anew."""
 
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from chaos.config.overrides import override
+from chaos.config.overrides import override, overriding
 from chaos.errors import UsageError
 from chaos.events import LoadStarted, RunStarted
 from chaos.options import Options, ServerOptions
@@ -12,8 +13,6 @@ from chaos.plugins import load_plugins
 from chaos.scenario import Client, FaultChoice, Scenario, WorkloadChoice
 from chaos.text import REDACTED
 
-_KEPT = ("duration", "users", "rate", "seed", "workloads", "faults")
-_KEPT_TIMEOUTS = ("connect", "stall", "first_token")
 Choice = TypeVar("Choice", FaultChoice, WorkloadChoice)
 
 
@@ -64,23 +63,17 @@ def resumed_scenario(stored: Scenario, written: Scenario | None, options: Option
         workloads = _with_secrets(stored.workloads, written.workloads)
         stored = replace(stored, faults=faults, workloads=workloads)
         base = replace(base, faults=faults, workloads=workloads)
-    given = override(base, base, replace(options, locustfile_mix={}, from_locust=False, plugin=[]))
-    for key in _KEPT:
-        if getattr(options, key) is not None and getattr(given, key) != getattr(stored, key):
-            raise _differs(key, options)
-    if given.server != stored.server:
-        raise _differs("random-weights", options)
-    for key in _KEPT_TIMEOUTS:
-        if getattr(given.timeouts, key) != getattr(stored.timeouts, key):
-            raise _differs(f"{key.replace('_', '-')}-timeout", options)
+    options = replace(options, locustfile_mix={}, from_locust=False, plugin=[])
+    given = override(base, base, options)
+    for row in overriding(options):
+        value_in = attrgetter(row.key)
+        if not row.may_change and value_in(given) != value_in(stored):
+            raise UsageError(
+                f"{row.flag} differs from that of the run in {options.out}. Leave it out."
+            )
     _require_headers(stored.client, given.client)
-    _require_secrets(replace(base, client=given.client), options)
-    # --startup-timeout and --fail-fast judge nothing, so they may change.
-    return replace(base, client=given.client, timeouts=given.timeouts, gate=given.gate)
-
-
-def _differs(option: str, options: Options) -> UsageError:
-    return UsageError(f"--{option} differs from that of the run in {options.out}. Leave it out.")
+    _require_secrets(given, options)
+    return replace(given, duration=stored.duration, users=stored.users)
 
 
 def _require_headers(stored: Client, given: Client) -> None:

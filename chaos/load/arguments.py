@@ -12,13 +12,10 @@ import msgspec
 from locust.argument_parser import LocustArgumentParser
 
 from chaos.errors import UsageError
-from chaos.options import DEFAULT_URL, HELP, PER_SERVER, TOKEN_VARIABLE, Options, options_from
+from chaos.options import DEFAULT_URL, TOKEN_VARIABLE, Option, Options, options_from, taken_by
 from chaos.target.address import free_port
 
-_FIELDS = {field.name: field.type for field in msgspec.structs.fields(Options)}
-_NUMBERS: dict[Any, type] = {int | None: int, float | None: float}
-# Whoever reaches the web UI could otherwise name files to run or read, and processes to signal.
-_IN_WEB_UI = ("seed", "workloads", "model", "stall_timeout", "strict")
+_ROWS = taken_by("locust")
 # Settled before Locust forks, so that two runs on one host share neither port nor worker.
 _FLAGS = {word.partition("=")[0] for word in sys.argv}
 _FORKS_ITS_WORKERS = "--processes" in _FLAGS and "--worker" not in _FLAGS
@@ -27,19 +24,14 @@ _PRIVATE_PORT, _PRIVATE_TOKEN = free_port() if _FORKS_ITS_WORKERS else 0, secret
 
 def add_arguments(parser: LocustArgumentParser) -> None:
     group = parser.add_argument_group("vllm-chaos options")
-    for name, text in HELP.items():
-        how: dict[str, Any] = {"help": text}
-        if _FIELDS[name] is bool:
-            how["action"] = "store_true"
-        elif name in PER_SERVER:
-            how |= {"action": "append", "type": _NUMBERS.get(_FIELDS[name], str)}
-        elif _FIELDS[name] == list[str]:
-            how |= {"action": "append", "default": []}
-        elif name not in _IN_WEB_UI:
+    for row in _ROWS:
+        how: dict[str, Any] = {"action": "store_true"}
+        if row.kind is not bool:
             # Form fields stay text, since Locust fails on a number field that was emptied.
-            how["type"] = _NUMBERS.get(_FIELDS[name], str)
-        action: Any = group.add_argument(f"--{name.replace('_', '-')}", **how)
-        action.include_in_web_ui = name in _IN_WEB_UI
+            how = {"type": str if row.in_web_ui else row.kind, "metavar": row.metavar}
+            how["action"] = "append" if row.is_repeatable else "store"
+        action: Any = group.add_argument(row.flag, help=row.help, **how)
+        action.include_in_web_ui = row.in_web_ui
     parser.set_defaults(host=DEFAULT_URL, web_host="127.0.0.1", master_bind_host="127.0.0.1")
     if _FORKS_ITS_WORKERS:
         parser.set_defaults(master_bind_port=_PRIVATE_PORT, master_port=_PRIVATE_PORT)
@@ -54,12 +46,12 @@ class Arguments:
     def __init__(self, parsed: Namespace) -> None:
         self._parsed = parsed
         # Locust lets a request set any option, including those that its form does not show.
-        self._fixed = {name: getattr(parsed, name) for name in HELP if name not in _IN_WEB_UI}
+        self._fixed = {row.name: getattr(parsed, row.name) for row in _ROWS if not row.in_web_ui}
 
     def options(self, url: str | None, mix: dict[str, float]) -> Options:
         """For the next run. Raises UsageError."""
         parsed = self._parsed
-        given = self._fixed | {name: getattr(parsed, name) for name in _IN_WEB_UI}
+        given = self._fixed | {row.name: _from_form(row, parsed) for row in _ROWS if row.in_web_ui}
         given |= {
             "url": [url or DEFAULT_URL],
             "duration": f"{parsed.run_time}s" if parsed.run_time else None,
@@ -69,23 +61,22 @@ class Arguments:
         }
         if given["out"] and not parsed.headless:
             given["out"] = _next_folder(given["out"], given["resume"])
-        # The web UI sends an untouched field as empty text.
-        filled = {name: value for name, value in given.items() if value not in (None, "")}
-        if "seed" in filled:
-            filled["seed"] = _whole_number(filled["seed"])
         try:
-            options = options_from(filled)
+            options = options_from({name: value for name, value in given.items() if value != ""})
             msgspec.json.encode(options)
         except UnicodeError:
             raise UsageError("An option holds text that is not UTF-8.") from None
         return options
 
 
-def _whole_number(seed: str) -> int:
+def _from_form(row: Option, parsed: Namespace) -> Any:
+    value = getattr(parsed, row.name)
     try:
-        return int(seed)
+        # The web UI sends an untouched field as empty text.
+        return row.kind(value) if value and isinstance(value, str) else value
     except ValueError:
-        raise UsageError(f"--seed: {seed!r} is not a whole number.") from None
+        number = "whole number" if row.kind is int else "number"
+        raise UsageError(f"{row.flag}: {value!r} is not a {number}.") from None
 
 
 def _next_folder(out: str, resume: bool) -> str:

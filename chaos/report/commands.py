@@ -1,52 +1,40 @@
 """The commands that a report offers for seeing a finding again."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from operator import attrgetter
 from pathlib import Path
 from string import ascii_letters, digits, punctuation
 from typing import Any
 
-import msgspec
+from msgspec.structs import asdict
 
 from chaos.events import RunStarted
-from chaos.options import Options
+from chaos.options import OPTIONS, Option, Options, is_given, taken_by
 from chaos.report.words import one_line
-from chaos.text import REDACTED, program_only
 
-# They are not options, or belong to that one run.
-_LEFT_OUT = {"scenario", "server_command", "locustfile_mix", "from_locust", "more_servers"}
-_LEFT_OUT |= {"seed", "out", "resume", "on_exit"}
-# What a replay needs as much as the soak did.
-_SOURCES = ("direct_url", "server_log", "server_log_command", "probe_dir", "tool_server")
-_CLIENT = ("model", "api_key_env", "api_key_file", "ca_file", "insecure")
 _PLAIN = set(ascii_letters + digits + punctuation) - set("\\'")
 
 
 def soak_words(options: Options, server_command: list[str]) -> list[str]:
     """The arguments of `vllm-chaos soak` that these options amount to, without private values."""
-    given = msgspec.to_builtins(options)
-    given["header"] = [f"{header.partition(':')[0]}: {REDACTED}" for header in options.header]
+    given = asdict(options)
     if options.locustfile_mix and not (options.workloads or options.scenario):
         mix = options.locustfile_mix.items()
         given["workloads"] = ",".join(f"{name}={weight:g}" for name, weight in mix)
     words = [options.scenario] if options.scenario else []
-    for table in given, *given.get("more_servers", ()):
-        if line := table.get("server_log_command"):
-            table["server_log_command"] = shlex.join(program_only(shlex.split(line)))
-        words += _flags(table)
+    for values in given, *map(asdict, options.more_servers):
+        for row in OPTIONS.values():
+            if "soak" in row.repeated_by:
+                words += _words(row, values.get(row.name))
     return [*words, "--", *server_command] if server_command else words
 
 
-def _flags(table: Mapping[str, Any]) -> Iterator[str]:
-    for name, given in table.items():
-        for value in () if name in _LEFT_OUT else given if isinstance(given, list) else [given]:
-            yield _flag(name)
-            if value is not True:
-                yield str(value)
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+def _words(row: Option, given: Any) -> Iterator[str]:
+    for value in filter(is_given, given if isinstance(given, list | dict) else [given]):
+        yield row.flag
+        if row.kind is not bool:
+            yield (row.redact or str)(value)
 
 
 def soak_command(started: RunStarted) -> str:
@@ -57,23 +45,18 @@ def soak_command(started: RunStarted) -> str:
 
 
 def replay_command(started: RunStarted, bundle: Path) -> str:
-    """Without --pid and --allow-disruption: by now the pid or the server may be someone else's."""
-    words = [str(bundle), *_flags(_way_to_server(started)), *_target(started)]
-    return _joined(["vllm-chaos", "replay", *words])
-
-
-def _way_to_server(started: RunStarted) -> dict[str, Any]:
-    """The client's settings may come from a scenario file, which `replay` does not take."""
-    client, (options, _) = started.scenario.client, _split(started.soak_words)
-    given: dict[str, Any] = {}
-    for name in _SOURCES:
-        # A replica's own come first.
-        if (flag := _flag(name)) in options[:-1]:
-            given[name] = options[options.index(flag) + 1]
-    given |= {name: getattr(client, name) for name in _CLIENT}
-    given["header"] = [f"{name}: {REDACTED}" for name in client.headers]
-    given |= {"plugin": started.scenario.plugins, "no_probe": "--no-probe" in options}
-    return {name: value for name, value in given.items() if value}
+    typed, _ = _split(started.soak_words)
+    words = [str(bundle)]
+    for row in taken_by("replay"):
+        if "replay" not in row.repeated_by or row.name == "url":
+            continue
+        if row.key:
+            # It may have come from a scenario file, which `replay` does not take.
+            words += _words(row, attrgetter(row.key)(started.scenario))
+        elif row.flag in typed:
+            # A replica's own come first.
+            words += typed[typed.index(row.flag) :][: 1 if row.kind is bool else 2]
+    return _joined(["vllm-chaos", "replay", *words, *_target(started)])
 
 
 def _target(started: RunStarted) -> list[str]:
@@ -81,12 +64,10 @@ def _target(started: RunStarted) -> list[str]:
     url = ["--url", started.url]
     if not started.server_command:
         return url
-    options, command = _split(started.soak_words)
-    ours: list[str] = [flag for flag in ("--standin", "--emulator") if flag in options]
-    if "--vllm-python" in options[:-1]:
-        ours += options[options.index("--vllm-python") :][:2]
-    launch = ours + command or ["--", *started.server_command]
-    return url * ("--url" in options) + launch
+    typed, command = _split(started.soak_words)
+    if not (command or started.simulator):
+        command = ["--", *started.server_command]
+    return url * ("--url" in typed) + command
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:

@@ -8,7 +8,7 @@ from chaos import __version__
 from chaos.cli.app import app
 from chaos.config.settings import settings_from
 from chaos.errors import UsageError
-from chaos.options import HELP, Options
+from chaos.options import Options
 from tests.harness import CLI, ROOT
 
 
@@ -18,11 +18,6 @@ def invoke(*args):
 
 def test_version():
     assert invoke("--version").output == f"vllm-chaos {__version__}\n"
-
-
-def test_soak_has_every_option_that_locust_has():
-    shown = invoke("soak", "--help").output
-    assert [name for name in HELP if f"--{name.replace('_', '-')} " not in shown] == ["scenario"]
 
 
 def test_soak_passes_on_its_options_the_command_and_the_status(monkeypatch):

@@ -1,6 +1,6 @@
 import pytest
 
-from chaos.options import HELP
+from chaos.options import taken_by
 
 
 def test_locusts_options_keep_their_meaning(driver):
@@ -8,7 +8,7 @@ def test_locusts_options_keep_their_meaning(driver):
         "--headless -u 3 -r 2 -t 1m --host http://localhost:1 --stop-timeout 4 --csv x StreamUser"
     )
     options, parsed, locusts_own = driver.parse(argv.split())
-    assert not locusts_own & set(HELP)
+    assert not locusts_own & {row.name for row in taken_by("locust")}
     assert (options.users, options.duration, options.url) == (3, "60s", "http://localhost:1")
     assert (parsed["spawn_rate"], parsed["user_classes"]) == (2, ["StreamUser"])
     assert (options.rate, options.header) == (None, [])

@@ -27,7 +27,7 @@ VLLM_PYTHON = f"""#!/bin/sh
 [ "$1" = -m ] || exit 1  # It is no fork server, so the launch is a plain one.
 {{ echo "$@"; env | grep ^CHAOS_; }} > launched
 port=$(echo "$@" | sed -n 's/.*--port[ =]\\([0-9]*\\).*/\\1/p')
-[ "${{port:=$MOCK_PORT}}" ] || exit 0
+[ "$port" ] || exit 0
 exec "{sys.executable}" -m chaos.mock --port "$port" --token-interval 2ms --defect {DEFECT}
 """
 

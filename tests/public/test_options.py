@@ -162,8 +162,7 @@ def assert_a_stand_in_without_probe(cwd):
         "<gateway>", "http://127.0.0.1:<port>"
     )
 )
-def test_locust_launches_another_pythons_vllm(stage, line, tmp_path, monkeypatch):
-    monkeypatch.setitem(stage.env, "MOCK_PORT", str(stage.values["port"]))
+def test_locust_launches_another_pythons_vllm(stage, line, tmp_path):
     run = finish(stage, line, tmp_path)
     assert (run.status, SIGNATURE in run.signatures()) == (1, True), run.output
     assert "CHAOS_STANDIN=1" in (tmp_path / "launched").read_text()

@@ -93,8 +93,9 @@ def test_a_replay_reaches_the_server_as_the_soak_did_and_survives_a_report():
     words = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {shown}"]).decode()
     assert words.split("\0")[:-1] == [
         *("vllm-chaos", "replay", "b.json", "--server-log-command", "cat '[redacted]'"),
+        *("--plugin", "mine.py"),
         *("--api-key-file", "key", "--ca-file", odd),
-        *("--insecure", "--header", "Team: [redacted]", "--plugin", "mine.py"),
+        *("--insecure", "--header", "Team: [redacted]"),
         *("--url", started.url),
     ]
     started.server_command, started.soak_words = ["./up"], soak_words(Options(url="a"), ["./up"])

@@ -13,6 +13,7 @@ from chaos.errors import UsageError
 from chaos.events import RunStarted, Simulator
 from chaos.options import options_from
 from chaos.scenario import Scenario
+from chaos.target.address import url_of_command
 from tests.harness import soak
 
 FAILS_TO_START = "from vllm.v1.worker import moved_elsewhere"
@@ -139,3 +140,28 @@ def test_a_resumed_run_keeps_its_simulator(began, given, why):
     started = RunStarted(0, "0.1", "smoke", Scenario(), "", ["vllm"], False, simulator=began)
     with pytest.raises(UsageError, match=why):
         resumed_options(options_from(given), SimpleNamespace(starts=[started]))
+
+
+@pytest.mark.parametrize(
+    ("given", "url"),
+    [
+        ({"url": ["http://127.0.0.1:8123/v1"]}, "http://127.0.0.1:8123"),
+        ({"url": ["http://[::1]:8123"]}, "http://[::1]:8123"),
+        (
+            {"url": ["http://127.0.0.1:9"], "direct_url": ["http://127.0.0.1:8123"]},
+            "http://127.0.0.1:8123",
+        ),
+    ],
+)
+def test_a_simulator_listens_where_the_run_looks_for_it(tmp_path, given, url):
+    given |= {"vllm_python": str(environment_with("0.99.0", tmp_path))}
+    assert url_of_command(settings_from(options_from(given), {}).command) == url
+
+
+def test_a_simulator_is_not_launched_for_a_url_of_another_host(tmp_path):
+    given = {
+        "url": ["http://a.invalid"],
+        "vllm_python": str(environment_with("0.99.0", tmp_path)),
+    }
+    with pytest.raises(UsageError, match="launched on this host"):
+        settings_from(options_from(given), {})
