@@ -72,7 +72,7 @@ def sign_for(bundle: Bundle) -> Sign | None:
         return Sign(shows)
     match finding.detail:
         # A violation: its kind is its check, and its detail names the rule and the API.
-        case (rule, api) if finding.kind == finding.check:
+        case (rule, *_, api) if finding.kind == finding.check:
             return Sign(_of_the_answer(finding.kind, rule, api), is_about_answers=True)
     return None
 

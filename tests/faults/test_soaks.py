@@ -93,7 +93,8 @@ def test_a_death_during_a_harmless_fault_fails_the_run(tmp_path):
     run = launch(tmp_path, scenario(tmp_path, text), defects=["die-on-disconnect"])
 
     assert run.status == 1
-    assert any(s.startswith("engine_death:") and s.endswith("@drop-all") for s in run.signatures())
+    deaths = [one for one in run.verdict["findings"] if one["kind"] == "engine_death"]
+    assert any("drop-all" in one["faults"] and "@" not in one["signature"] for one in deaths)
 
 
 @pytest.mark.slow

@@ -116,7 +116,7 @@ def test_a_fingerprint_ignores_ids_and_times_but_not_content():
 
 def test_hostile_text_stays_text(tmp_path):
     evil = "'''\"\"\"\n```\nimport os; os.abort() # $(touch x) <script>\x1b[2J\ud800"
-    made = bundle(f"done-marker:{evil}", flight(1, TEXT | {"prompt": evil[:-1]}))
+    made = bundle(f"done-marker:{evil}:completions", flight(1, TEXT | {"prompt": evil[:-1]}))
     made.finding.summary, made.root_cause = evil, RootCause("KeyError", evil)
     text = script.script_for(made, script.sign_for(made))
     imported = {n.names[0].name for n in ast.walk(ast.parse(text)) if isinstance(n, ast.Import)}
