@@ -202,6 +202,7 @@ class Settler:
         nearby = self._history.faults.at(attempt.ended, since=attempt.started)
         during = symptom.during or attempt.socket_fault or (nearby.fault if nearby else None)
         given, name = self._evidence_given, signature_of(kind.name, symptom.detail, symptom.fault)
+        check = kind.check or "requests"
         is_tally_full = len(self._troubles) >= _MOST_TROUBLES_IN_A_TALLY
         is_run_full = len(given) >= MOST_SIGNATURES and name not in given
         if name not in self._troubles and (is_tally_full or is_run_full):
@@ -210,7 +211,7 @@ class Settler:
             symptom = symptom._replace(name=name, summary="", detail=("requests",), fault=None)
         trouble = self._troubles.get(name) or Trouble(
             name,
-            kind.check or "requests",
+            check,
             kind.severity,
             count=0,
             kind=kind.name,

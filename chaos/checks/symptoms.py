@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from chaos.checks import request_kinds as kinds
+from chaos.checks.base import OVERFLOW
 from chaos.events import Harm, Outcome
 from chaos.findings import KINDS, FindingKind, implicit_kind, signature_of
 from chaos.protocol import ServerError, Violation
@@ -51,8 +52,10 @@ def failure(kind: FindingKind, summary: str, *detail: str, harm: Harm | None = N
 @lru_cache(1024)
 def request_kind(name: str, check: str, baseline_softens: bool = True) -> FindingKind:
     """A workload's violation needs no declared kind. It is counted by request like any other."""
-    kind = KINDS.get(name) or implicit_kind(name, baseline_softens)
-    return kind if kind.check else dataclasses.replace(kind, check=check, is_declared=False)
+    # It may be named like another check's kind by chance, and must not get that one's severity.
+    if (kind := KINDS.get(name)) and (kind.check == check or kind in OVERFLOW.values()):
+        return kind
+    return dataclasses.replace(implicit_kind(name, baseline_softens), check=check)
 
 
 def symptoms_of(attempt: Attempt) -> list[Symptom]:

@@ -81,7 +81,7 @@ def _kind_and_detail(cause: str, check: str) -> tuple[str, tuple[str, ...]]:
     # A plugin's violation goes by the name of its check.
     for name in [*sorted(KINDS, key=len, reverse=True), check]:
         form = re.escape(name).replace(r"\*", "([^:]+)")
-        if found := re.fullmatch(f"{form}(?::(.+))?", cause):
+        if found := re.fullmatch(f"{form}(?::(.+))?", cause, re.DOTALL):
             *first, rest = found.groups()
             return name, (*first, *(rest.split(":") if rest else ()))
     return cause, ()

@@ -195,6 +195,7 @@ class Report:
             ("Provoked by", finding.fault),
             ("Came during", faults_active(finding)),
             ("Replica", finding.replica),
+            ("Meaning", finding.declared.meaning),
             ("Advice", finding.advice),
             ("Allowed", finding.allowance),
             ("Waived", finding.waiver_reason),

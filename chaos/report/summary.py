@@ -120,6 +120,7 @@ def _finding(finding: Finding) -> Text:
     lines = [
         finding.summary,
         (during := faults_active(finding)) and f"Came during: {during}.",
+        finding.declared.meaning,
         finding.advice,
         finding.allowance,
         finding.waiver_reason and f"Waived: {finding.waiver_reason}",

@@ -104,9 +104,18 @@ def test_an_unknown_severity_is_no_pass(severity):
         FindingKind("mine", severity, "Title.", "Meaning.", "Advice.")
 
 
-def test_a_violation_without_evidence_is_no_pass():
-    story = Story().busy().requests(attempt(200, violations=[Violation("mine", "wrong", "")]))
-    assert found(story.end()) == {"mine:wrong:chat": "error"}
+@pytest.mark.parametrize("check", ["mine", "exception"])
+def test_a_violation_is_an_error_even_without_evidence_or_under_a_warnings_name(check):
+    story = Story().busy().requests(attempt(200, violations=[Violation(check, "wrong", "")]))
+    assert found(story.end()) == {f"{check}:wrong:chat": "error"}
+
+
+def test_a_violation_has_the_kind_that_is_declared_for_it():
+    FindingKind("rude", "warning", "An answer was rude.", "Users leave.", "Mend it.", check="rude")
+    story = Story().busy().requests(attempt(200, violations=[Violation("rude", "word", "Bah.")]))
+    (finding,) = story.end().findings
+    assert (finding.severity, finding.advice) == ("warning", "Mend it.")
+    assert not finding.baseline_softens
 
 
 def test_a_kinds_name_is_taken_once():
