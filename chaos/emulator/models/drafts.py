@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from .cache import Source, cached
-from .weights import noise, random_model
+from .weights import noise, save_random_model
 
 DRAFT_METHODS = ("draft_model", "eagle", "eagle3")
 _SHARED_SETTINGS = (
@@ -40,7 +40,7 @@ def _make(target: Source, method: str, folder: Path) -> None:
     config = transformers.LlamaConfig(
         **settings, num_hidden_layers=1, intermediate_size=128, tie_word_embeddings=False
     )
-    random_model(transformers.LlamaForCausalLM, config).save_pretrained(folder)
+    save_random_model(transformers.LlamaForCausalLM, config, folder)
     if method == "draft_model":
         return
     file = folder / "model.safetensors"
@@ -70,8 +70,10 @@ def _to_eagle(weights: dict[str, Any], width: int) -> None:
 
 def _to_eagle3(weights: dict[str, Any], width: int) -> None:
     del weights["embed_tokens.weight"]
-    weights["fc.weight"] = noise("fc", width, 3 * width)
+    weights["fc.weight"] = noise("fc", width, 3 * width) / 10
     weights["layers.0.hidden_norm.weight"] = torch.ones(width)
-    for part in "qkv":
+    # The token's embedding gets in only through attention, so each token attends to itself.
+    for part, gain in {"q": 2, "k": 2, "v": 1, "o": 1}.items():
         name = f"layers.0.self_attn.{part}_proj.weight"
-        weights[name] = torch.cat([weights[name], noise(name, *weights[name].shape)], dim=1)
+        rows, columns = weights[name].shape
+        weights[name] = gain * torch.eye(rows, columns if part == "o" else 2 * width)

@@ -9,7 +9,7 @@ import transformers
 from huggingface_hub import snapshot_download
 
 from .cache import ModelError, Source, cached
-from .weights import random_model
+from .weights import save_random_model
 
 _WIDTH, _HEADS, _HEAD_SIZE = 128, 4, 32
 _MAX_PARAMETERS = 200_000_000
@@ -72,7 +72,7 @@ def _make(source: Source, folder: Path) -> None:
             copy = folder / file.relative_to(original)
             copy.parent.mkdir(exist_ok=True)
             shutil.copyfile(file, copy)
-    random_model(model_class, config).save_pretrained(folder)
+    save_random_model(model_class, config, folder)
     for file in original.glob("generation_config.json"):  # Saving replaced it.
         shutil.copyfile(file, folder / file.name)
 

@@ -8,7 +8,7 @@ import transformers
 from huggingface_hub import hf_hub_download
 
 from .cache import cached
-from .weights import random_model
+from .weights import save_random_model
 
 _TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Past 4,096, where the sampler changes kernels, and no multiple of any tile.
@@ -112,7 +112,7 @@ def _save(folder: Path, model_class: Any, config: Any) -> None:
     settings["chat_template"] = _CHAT_TEMPLATE
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-    random_model(model_class, config).save_pretrained(folder)
+    save_random_model(model_class, config, folder)
 
 
 _RECIPES = {"tiny": _llama, "tiny-vision": _vision, "tiny-sliding": _sliding, "tiny-mamba": _mamba}

@@ -1,13 +1,18 @@
 """Random weights that give varied text which depends on the whole context, and ends."""
 
 import zlib
+from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
+from safetensors.torch import load, save_file
 
 _LOGIT_SPREAD = 3.0
 # About one token in a hundred is then the end of the answer.
 _END_GAIN = 1.6
+# transformers saves these without a level of names that published checkpoints have and vLLM wants.
+_NESTED_TOWERS = ("CLIPVisionModel", "SiglipVisionModel")
 
 
 def noise(name: str, *shape: int, spread: float | None = None) -> Any:
@@ -17,8 +22,8 @@ def noise(name: str, *shape: int, spread: float | None = None) -> Any:
     return values * (values[0].numel() ** -0.5 if spread is None else spread)
 
 
-def random_model(build: Any, config: Any) -> Any:
-    """`build(config)`, with its matrices drawn again: as built, they are too small to matter."""
+def save_random_model(build: Any, config: Any, folder: Path) -> None:
+    """Saves `build(config)`, with its matrices drawn again: as built, they hardly matter."""
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
         model = build(config).float()
@@ -28,7 +33,17 @@ def random_model(build: Any, config: Any) -> Any:
                 spread = weight.shape[-1] ** -0.5 if is_experts else None
                 weight.copy_(noise(name, *weight.shape, spread=spread))
         _scale_vocabulary(model)
-    return model
+    transformers.logging.disable_progress_bar()
+    model.save_pretrained(folder)
+    tower = getattr(model.base_model, "vision_tower", None)
+    if type(tower).__name__ in _NESTED_TOWERS and not hasattr(tower, "vision_model"):
+        _rename(folder / "model.safetensors", "vision_tower.", "vision_tower.vision_model.")
+
+
+def _rename(file: Path, old: str, new: str) -> None:
+    weights = load(file.read_bytes())
+    renamed = {name.replace(old, new): weight for name, weight in weights.items()}
+    save_file(renamed, file, metadata={"format": "pt"})
 
 
 def _scale_vocabulary(model: Any) -> None:
