@@ -1,4 +1,4 @@
-"""Users' own workloads, faults and checks, from Python files."""
+"""Users' own workloads, faults, checks and endpoints, from Python files."""
 
 import importlib.util
 import sys

@@ -9,7 +9,7 @@ import typer
 from chaos.errors import UsageError, did_you_mean
 from chaos.text import printable
 
-KINDS = ("workloads", "faults", "checks", "scenarios")
+KINDS = ("workloads", "faults", "checks", "endpoints", "scenarios")
 _WIDTH = 100
 
 
@@ -19,7 +19,7 @@ def list_parts(
         list[str] | None, typer.Option(metavar="FILE", help="Also list what this file adds.")
     ] = None,
 ) -> None:
-    """Describe the workloads, faults, checks and scenarios."""
+    """Describe the workloads, faults, checks, endpoints and scenarios."""
     from chaos.plugins import load_plugins
 
     if kind and kind not in KINDS:
@@ -52,6 +52,8 @@ def _rows(kind: str) -> Iterator[tuple[str, str]]:
 
     if kind == "scenarios":
         yield from ((name, load_scenario(name).description) for name in built_in_names())
+    elif kind == "endpoints":
+        yield from ((api.name, f"{api.summary} Path: {api.path}") for api in protocol.APIS)
     elif kind == "checks":
         yield from ((check.name, check.summary) for check in CHECKS)
         yield from ((name, f"{text}.") for name, text in protocol.CHECKS.items())

@@ -12,7 +12,7 @@ from chaos.run.selection import select
 from chaos.run.startup import start_failure
 from chaos.run.targets import LaunchedTarget
 from chaos.target.api import Reply, ServerApi
-from chaos.target.fit import Fit
+from chaos.target.capabilities import Capabilities
 from chaos.target.guardian import Guardian
 from chaos.watch.log import LogWatcher
 from chaos.watch.recorder import until
@@ -61,7 +61,7 @@ class EmbeddedTarget(LaunchedTarget):
 
     async def plan(self, reach: FaultContext) -> Planned:
         """Its load needs only a pace, and takes nothing from the plan."""
-        settings, selection = self.settings, select(self.settings, Fit(), reach, None)
+        settings, selection = self.settings, select(self.settings, Capabilities(), reach, None)
         plan = Plan(
             settings.endpoint, Profile(self.api.model), 0, 0, settings.scenario.timeouts, []
         )

@@ -11,7 +11,7 @@ from chaos.faults.base import MissedError
 from chaos.faults.context import FaultContext
 from chaos.faults.probed import ProbeFault
 from chaos.target.api import Reply, ServerApi
-from chaos.target.fit import choose_model
+from chaos.target.capabilities import choose_model
 from chaos.target.probe import Line, ProbeError
 
 _POLL = 0.1

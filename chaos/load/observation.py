@@ -1,20 +1,18 @@
 """What a finished exchange tells the conductor."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
 from chaos.load.exchange import Exchange
-from chaos.protocol import Answer
+from chaos.protocol import Answer, Violation, api_at
 from chaos.protocol.violations import is_wrong_in_any_reply
 from chaos.text import printable, shorten
 from chaos.wire import Attempt
 from chaos.workloads import Request, Workload
-from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
 from chaos.workloads.contamination import contamination
 
-_APIS = {CHAT: "chat", COMPLETIONS: "completions", RESPONSES: "responses"}
 _LONGEST_SENT = 3000
 
 
@@ -28,6 +26,7 @@ def observe(
 ) -> tuple[Attempt, Answer | None]:
     """The attempt, and the answer if the request succeeded."""
     response, reader = exchange.response, exchange.response.reader
+    api = api_at(request.path)
     is_whole = exchange.end == "complete" and response.status == 200
     if is_whole:
         reader.finish()
@@ -41,6 +40,8 @@ def observe(
     answer = arrived if is_whole and not error and is_readable else None
     did_its_job = False
     try:
+        for document in reader.documents() if answer and not request.has_unknown_reply else ():
+            violations += _unseen(api.check(request.body, document), violations)
         if answer and request.verify:
             violations[:0] = request.verify(answer)
         did_its_job = answer is not None and not violations and workload.did_its_job(answer)
@@ -53,7 +54,7 @@ def observe(
     attempt = Attempt(
         name=name,
         workload=workload.name,
-        api=_APIS.get(request.path, "other"),
+        api=api.name,
         started=exchange.started,
         last_progress=exchange.last_progress,
         ended=time.monotonic(),
@@ -78,3 +79,9 @@ def observe(
         sent = encoded[: _LONGEST_SENT + 1].decode()
         attempt.sent = f"POST {request.path} {shorten(sent, _LONGEST_SENT)}"
     return attempt, answer
+
+
+def _unseen(found: Iterable[Violation], known: list[Violation]) -> list[Violation]:
+    """One of each kind is enough, however many events have it."""
+    seen = {(one.check, one.detail) for one in known}
+    return [one for one in found if (one.check, one.detail) not in seen]

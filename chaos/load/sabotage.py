@@ -18,19 +18,14 @@ class Sabotage(Strike, frozen=True):
         return 0 < self.token <= len(reader.token_times)
 
 
-def token_budget(body: Mapping[str, Any]) -> int | None:
-    for name in ("max_completion_tokens", "max_tokens", "max_output_tokens"):
-        if isinstance(budget := body.get(name), int) and 0 < budget < 2**24:
-            return budget
-    return None
-
-
-def choose(plans: Sequence[SocketPlan], body: Mapping[str, Any], rng: Random) -> Sabotage | None:
+def choose(
+    plans: Sequence[SocketPlan], body: Mapping[str, Any], budget: int | None, rng: Random
+) -> Sabotage | None:
     draw = rng.random()
     for plan in plans:
         if draw < plan.share:
             phases = [phase for phase in plan.phases if _occurs_in(phase, body)]
-            return _aim(plan, rng.choice(phases), body, rng) if phases else None
+            return _aim(plan, rng.choice(phases), budget or 32, rng) if phases else None
         draw -= plan.share
     return None
 
@@ -43,8 +38,7 @@ def _occurs_in(phase: Phase, body: Mapping[str, Any]) -> bool:
     return bool(body.get("stream") and (phase != "tool-call" or body.get("tools")))
 
 
-def _aim(plan: SocketPlan, phase: Phase, body: Mapping[str, Any], rng: Random) -> Sabotage:
-    budget = token_budget(body) or 32
+def _aim(plan: SocketPlan, phase: Phase, budget: int, rng: Random) -> Sabotage:
     token = {
         "first-token": 1,
         # Models often stop well short of their budget, so aim at its first half.

@@ -24,7 +24,7 @@ from chaos.load.lag import LagMeter
 from chaos.load.observation import observe
 from chaos.load.response import Response
 from chaos.load.table import show_in_table
-from chaos.protocol import Answer, open_reader
+from chaos.protocol import Answer, Api, api_at, open_reader
 from chaos.wire import Attempt, Batch, Order, Pace, Plan
 from chaos.workloads import Request, Workload
 from chaos.workloads.answer_flaws import AnswerMarker
@@ -129,7 +129,8 @@ class Traffic:
             name = f"{plan.seed}-{self._worker}-{index}-{turn}"
             body = {"model": plan.profile.model, **plan.extra_body, **request.body}
             faults = [request.drop] if request.drop else plan.socket_faults
-            strike = sabotage.choose(faults, body, Random(name))
+            budget = api_at(request.path).budget(body)
+            strike = sabotage.choose(faults, body, budget, Random(name))
             answer = self.send(connection, workload, request, name, body, strike)
 
     def note_own_failure(self, name: str, seconds: float, error: str) -> None:
@@ -175,7 +176,7 @@ class Traffic:
         exchange = Exchange(
             connection,
             Response(open_reader(request.path, body, self._plan.profile.traits)),
-            self._deadlines(body),
+            self._deadlines(api_at(request.path), body),
             self.lag,
             strike,
         )
@@ -209,13 +210,12 @@ class Traffic:
             gevent.sleep(_PAUSE_AFTER_FAILURE)
         return answer
 
-    def _deadlines(self, body: dict[str, Any]) -> Deadlines:
+    def _deadlines(self, api: Api, body: dict[str, Any]) -> Deadlines:
         timeouts = self._plan.timeouts
         silence = 0.0
-        # Tool parsers hold a whole call back, and a plain reply shows nothing until its end.
-        if not body.get("stream") or body.get("tools") or body.get("include_reasoning") is False:
+        if api.may_be_silent(body):
             context = self._plan.profile.context_length
-            tokens = min(sabotage.token_budget(body) or context, context)
+            tokens = min(api.budget(body) or context, context)
             silence = timeouts.stall * tokens / _TOKENS_PER_STALL_TIMEOUT
         return Deadlines(timeouts.first_token_limit + silence, timeouts.stall + silence)
 

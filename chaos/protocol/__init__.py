@@ -1,10 +1,6 @@
-"""Readers that turn a response's bytes into tokens and violations. They do no I/O."""
+"""The endpoints, and readers that turn their replies into tokens and violations. No I/O."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
-
-from chaos.protocol.chat import ChatReader
-from chaos.protocol.completions import CompletionsReader
+from chaos.protocol.api import APIS, Api, FeatureProbe, all_apis, api_at, api_named, open_reader
 from chaos.protocol.errors import parse_error
 from chaos.protocol.kinds import CHECKS
 from chaos.protocol.model import (
@@ -18,14 +14,15 @@ from chaos.protocol.model import (
     Violation,
 )
 from chaos.protocol.reader import Reader
-from chaos.protocol.request import mapping
-from chaos.protocol.responses import ResponsesReader
 from chaos.protocol.schema import schema_problem
 
 __all__ = [
+    "APIS",
     "CHECKS",
     "Answer",
+    "Api",
     "Choice",
+    "FeatureProbe",
     "Limits",
     "Reader",
     "ServerError",
@@ -33,21 +30,10 @@ __all__ = [
     "Traits",
     "Usage",
     "Violation",
+    "all_apis",
+    "api_at",
+    "api_named",
     "open_reader",
     "parse_error",
     "schema_problem",
 ]
-
-_READERS: dict[str, Callable[[Mapping[str, Any], Traits], Reader]] = {
-    "/v1/chat/completions": ChatReader,
-    "/v1/completions": CompletionsReader,
-    "/v1/responses": ResponsesReader,
-}
-_USUAL = Traits()
-
-
-def open_reader(path: str, body: Mapping[str, Any], traits: Traits = _USUAL) -> Reader:
-    """A reader for the 200 reply to `body`, sent to `path`."""
-    route = path.partition("?")[0].rstrip("/")
-    reader = next((known for end, known in _READERS.items() if route.endswith(end)), Reader)
-    return reader(mapping(body), traits)

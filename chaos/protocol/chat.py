@@ -1,11 +1,12 @@
-"""The reader for /v1/chat/completions."""
+"""The endpoint /v1/chat/completions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from chaos.protocol.api import NEEDS_TEMPLATE, Api, FeatureProbe, Json
 from chaos.protocol.choices import ChoicesReader, Draft
 from chaos.protocol.leak import check_leak
-from chaos.protocol.model import Traits
+from chaos.protocol.model import Choice, Traits
 from chaos.protocol.reader import PIECE_BYTES
 from chaos.protocol.request import asked_of_chat
 from chaos.protocol.tool_rules import ToolRules
@@ -62,3 +63,34 @@ class ChatReader(ChoicesReader):
         if all_tokens_known and not self._asked.echo:
             check_leak(self._flags, choice.text, choice.tokens)
             check_leak(self._flags, choice.reasoning, choice.tokens, "reasoning-without-tokens")
+
+
+class ChatApi(Api):
+    name = "chat"
+    summary = "OpenAI's chat completions."
+    path = "/v1/chat/completions"
+    reader = ChatReader
+    prompt_fields = ("messages",)
+    budget_fields = ("max_completion_tokens", "max_tokens")
+    liveness_rank = 2
+
+    def prompt(self, text: str) -> Json:
+        return {"messages": [{"role": "user", "content": text}]}
+
+    def logprobs(self, count: int) -> Json:
+        return {"logprobs": True, "top_logprobs": count}
+
+    def probes(self) -> Iterator[FeatureProbe]:
+        path, needs = self.path, (self.name,)
+        yield FeatureProbe(self.name, path, remedy="Start vLLM with --chat-template.")
+        messages = [{"role": "system", "content": "Be brief."}, *self.prompt("Hi")["messages"]]
+        yield FeatureProbe("system-role", path, {"messages": messages}, NEEDS_TEMPLATE, needs)
+        riddle = self.prompt("What is 17 times 23?")
+        yield FeatureProbe("reasoning", path, riddle, "", needs, lambda c: c.reasoning, 64)
+        easy = self.prompt("Repeat this word 2 times: fig")
+        yield FeatureProbe("unparsed-reasoning", path, easy, "", needs, _thinks_aloud, 48)
+
+
+def _thinks_aloud(choice: Choice) -> bool:
+    """A chat template may open the reasoning itself, and then only the length gives it away."""
+    return "think>" in choice.text or (bool(choice.text) and choice.finish_reason == "length")

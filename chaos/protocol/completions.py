@@ -1,8 +1,10 @@
-"""The reader for /v1/completions."""
+"""The endpoint /v1/completions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
+from chaos.protocol.api import NOT_OFFERED, PROOF, Api, FeatureProbe, Json
 from chaos.protocol.choices import ChoicesReader, Draft
 from chaos.protocol.leak import check_leak
 from chaos.protocol.model import Traits
@@ -48,3 +50,25 @@ class CompletionsReader(ChoicesReader):
         elif text.startswith(prompt):
             # The echo is the prompt as sent, which its tokens may spell in a normalised form.
             check_leak(self._flags, text[len(prompt) :], draft.tokens)
+
+
+class CompletionsApi(Api):
+    name = "completions"
+    summary = "OpenAI's text completions."
+    path = "/v1/completions"
+    reader = CompletionsReader
+    prompt_fields = ("prompt",)
+    budget_fields = ("max_tokens",)
+    liveness_rank = 1
+
+    def logprobs(self, count: int) -> Json:
+        return {"logprobs": count}
+
+    def probes(self) -> Iterator[FeatureProbe]:
+        yield from super().probes()
+        probe = partial(FeatureProbe, path=self.path, remedy=NOT_OFFERED, needs=(self.name,))
+        echo = {"prompt": f"{PROOF} and", "echo": True}
+        yield probe("echo", body=echo, shows=lambda choice: PROOF in choice.text)
+        yield probe("echo-logprobs", body=echo | {"logprobs": 1}, needs=("echo",), disruptive=True)
+        yield probe("token-ids", body=lambda profile: {"prompt": [0, profile.token_ids - 1]})
+        yield probe("prompt-lists", body={"prompt": ["Hi", "Ho"]})

@@ -1,6 +1,7 @@
 """What all readers share: framing, limits, decoding and error events."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -62,6 +63,10 @@ class Reader:
     def awaits_first_token(self) -> bool:
         """Nothing that was asked for is under way, so the server may have it in a queue."""
         return not self.token_times
+
+    def documents(self) -> Iterator[Any]:
+        """For `Api.check`, where the reader does not know the endpoint's rules itself."""
+        return iter(())
 
     def answer(self) -> Answer:
         """What has arrived so far."""
@@ -219,3 +224,19 @@ class Reader:
             self._flags.event = b""
             self._flags.damage("size-limit", detail, f"{reason}, so it was refused.")
             self._body.clear()
+
+
+class JsonReader(Reader):
+    """Also keeps the body, or each event."""
+
+    def __init__(self, body: Mapping[str, Any], traits: Traits) -> None:
+        super().__init__(body, traits)
+        self._kept: list[bytes] = []
+
+    def documents(self) -> Iterator[Any]:
+        return map(json.loads, self._kept)
+
+    def _take(self, data: bytes, name: bytes) -> None:
+        super()._take(data, name)
+        self._kept.append(data)
+        self._room -= len(data)

@@ -1,10 +1,12 @@
-"""The reader for /v1/responses."""
+"""The endpoint /v1/responses."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from msgspec.json import Decoder
 
+from chaos.protocol.api import NOT_OFFERED, Api, FeatureProbe, Json
 from chaos.protocol.errors import describe_error, error_in
 from chaos.protocol.leak import check_leak
 from chaos.protocol.logprobs import LogprobChecker
@@ -191,3 +193,33 @@ def _builtin_calls(items: list[Item]) -> int:
 def _calls(items: list[Item]) -> list[ToolCall]:
     calls = (item for item in items if item.type == "function_call")
     return [ToolCall(call.call_id or "", call.name or "", call.body()) for call in calls]
+
+
+class ResponsesApi(Api):
+    name = "responses"
+    summary = "OpenAI's Responses."
+    path = "/v1/responses"
+    reader = ResponsesReader
+    prompt_fields = ("input",)
+    budget_fields = ("max_output_tokens",)
+
+    def request(self, text: str, tokens: int) -> Json:
+        return super().request(text, tokens) | {"store": False}
+
+    def probes(self) -> Iterator[FeatureProbe]:
+        remedy = "Use vLLM 0.10 or later with a --chat-template, and expose /v1/responses."
+        yield FeatureProbe(self.name, self.path, {"stream": True}, remedy)
+        probe = partial(FeatureProbe, path=self.path, needs=(self.name,))
+        parts = {"input": [{"role": "user", "content": [{"type": "input_text", "text": "Hi"}]}]}
+        yield probe("responses-parts", body=parts, remedy="Use another --tokenizer-mode.")
+        logprobs = {"include": ["message.output_text.logprobs"]}
+        yield probe("responses-logprobs", body=logprobs, remedy=NOT_OFFERED)
+        yield probe(
+            "responses-reasoning",
+            body={"input": "What is 17 times 23?", "reasoning": {"effort": "low"}},
+            remedy="Serve a reasoning model with its --reasoning-parser.",
+            shows=lambda choice: choice.reasoning,
+            tokens=64,
+        )
+        built_in = {"tools": [{"type": "code_interpreter", "container": {"type": "auto"}}]}
+        yield probe("built-in-tools", body=built_in, remedy="Start vLLM with --tool-server.")

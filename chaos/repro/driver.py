@@ -24,7 +24,7 @@ from chaos.run.driver import Driver, End
 from chaos.run.load_phases import is_settled
 from chaos.run.planning import why_protected
 from chaos.run.target_run import TargetRun
-from chaos.target.fit import choose_model
+from chaos.target.capabilities import choose_model
 from chaos.watch.idle_probe import IdleProbe
 from chaos.watch.metrics import sample_metrics
 from chaos.watch.recorder import until

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from chaos.flights import Flight
+from chaos.protocol import api_at
 from chaos.repro.case import Case, body_of, end_of, moved, with_body
 
-PROMPTS = ("prompt", "messages", "input")
-BUDGETS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _HEADERS = ""
 _PIECE = re.compile(r"\s*\S+|\s+")
 _PAUSE = 0.05
@@ -25,7 +24,9 @@ def fields(case: Case) -> list[Place]:
     """Those that a request can do without. A token budget is not among them yet."""
     found = []
     for flight in case.flights:
-        keys = [key for key in body_of(flight) if key not in ("model", *PROMPTS, *BUDGETS)]
+        api = api_at(flight.path)
+        kept = ("model", *api.prompt_fields, *api.budget_fields)
+        keys = [key for key in body_of(flight) if key not in kept]
         found += [Place(flight.session, (key,)) for key in keys + [_HEADERS] * bool(flight.headers)]
     return list(dict.fromkeys(found))
 
@@ -35,7 +36,7 @@ def budgets(case: Case) -> dict[Place, int]:
         Place(flight.session, (key,)): value
         for flight in case.flights
         for key, value in body_of(flight).items()
-        if key in BUDGETS and isinstance(value, int)
+        if key in api_at(flight.path).budget_fields and isinstance(value, int)
     }
 
 
@@ -51,20 +52,21 @@ def without(case: Case, places: list[Place]) -> Case:
 def long_values(case: Case, only_prompts: bool) -> Iterator[tuple[Place, str | list[Any]]]:
     """Lists, and the texts of a prompt, each before those inside it."""
 
-    def walk(value: object, path: tuple[str | int, ...]) -> Iterator[tuple[Any, Any]]:
-        if isinstance(value, list) or (isinstance(value, str) and path[0] in PROMPTS):
+    def walk(value: object, path: tuple[str | int, ...], is_prompt: bool) -> Iterator[Any]:
+        if isinstance(value, list) or (isinstance(value, str) and is_prompt):
             yield path, value
-        if isinstance(value, list) and path[0] in PROMPTS:
+        if isinstance(value, list) and is_prompt:
             for index, item in enumerate(value):
-                yield from walk(item, (*path, index))
+                yield from walk(item, (*path, index), is_prompt)
         elif isinstance(value, dict):
             for key in sorted(value.keys() & {"content", "text"}):
-                yield from walk(value[key], (*path, key))
+                yield from walk(value[key], (*path, key), is_prompt)
 
     for flight in case.flights:
         for key, value in body_of(flight).items():
-            if key in PROMPTS or not only_prompts:
-                for path, inner in walk(value, (key,)):
+            is_prompt = key in api_at(flight.path).prompt_fields
+            if is_prompt or not only_prompts:
+                for path, inner in walk(value, (key,), is_prompt):
                     yield Place(flight.session, path), inner
 
 

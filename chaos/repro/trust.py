@@ -8,6 +8,7 @@ from chaos.errors import UsageError
 from chaos.faults import FAULTS, ScheduledFault
 from chaos.faults.base import Fault
 from chaos.flights import Flight
+from chaos.protocol import APIS
 from chaos.repro.case import LONGEST_SPAN, Case, body_of
 from chaos.run.bundle import Bundle, Firing
 from chaos.text import shorten
@@ -15,9 +16,9 @@ from chaos.text import shorten
 MOST_FLIGHTS, MOST_FAULTS, DEEPEST_BODY = 20_000, 1000, 100
 _DAY = 24 * LONGEST_SPAN
 _MOST_COUNTED = 2**53
-_INFERENCE = re.compile(
-    r"/v1/(chat/completions|completions|responses|messages|embeddings|score|rerank)"
-    r"|/(tokenize|detokenize|pooling|classify|score|rerank)"
+# vLLM's other endpoints that only answer.
+_HARMLESS = re.compile(
+    r"/v1/(messages|embeddings|score|rerank)|/(tokenize|detokenize|pooling|classify|score|rerank)"
 )
 # With these, one request could carry another, or reach another server behind a gateway.
 _OF_THE_CONNECTION = ("content-length", "transfer-encoding", "host")
@@ -35,8 +36,9 @@ def why_harmful(case: Case) -> str | None:
         kind = FAULTS[firing.choice.name]
         if issubclass(kind, ScheduledFault) and kind.disruptive:
             return f"fires the fault {kind.name}"
+    takes_prompts = {api.path for api in APIS if api.prompt_fields}
     for flight in case.flights:
-        if not _INFERENCE.fullmatch(flight.path):
+        if not (flight.path in takes_prompts or _HARMLESS.fullmatch(flight.path)):
             return f"posts to {shorten(flight.path, 100)}"
     return None
 

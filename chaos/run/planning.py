@@ -11,7 +11,7 @@ from chaos.faults import FaultContext
 from chaos.protocol import Traits
 from chaos.run.selection import Selection, missing_consent, select
 from chaos.target.address import is_local, option_values
-from chaos.target.fit import Fit, find_fit
+from chaos.target.capabilities import Capabilities, find_capabilities
 from chaos.target.survey import survey_inputs
 from chaos.watch.metrics import sample_metrics
 from chaos.wire import Plan, Profile
@@ -30,14 +30,16 @@ async def make_plan(settings: Settings, reach: FaultContext, context_length: int
     no_consent = missing_consent(settings, await why_protected(reach))
     kinds = [WORKLOADS[choice.name] for choice in scenario.workloads]
     wanted = [name for kind in kinds for name in (*kind.needs, *kind.uses, *kind.adapts_to)]
-    fit = await find_fit(api, scenario.timeouts, context_length, wanted, no_consent)
-    if settings.options.standin and "strict" in fit.features:
+    capabilities = await find_capabilities(
+        api, scenario.timeouts, context_length, wanted, no_consent
+    )
+    if settings.options.standin and "strict" in capabilities.features:
         # It may have declined the trial's tool, but it never writes a broken call.
-        fit.features.add("strict-auto")
-        fit.lacks.pop("strict-auto", None)
-    selection = select(settings, fit, reach, no_consent)
-    _skip_parts(selection, fit)
-    profile = _profile(settings, api.model, fit)
+        capabilities.features.add("strict-auto")
+        capabilities.lacks.pop("strict-auto", None)
+    selection = select(settings, capabilities, reach, no_consent)
+    _skip_parts(selection, capabilities)
+    profile = _profile(settings, api.model, capabilities)
     if any(WORKLOADS[choice.name].surveys_inputs for choice in selection.workloads):
         profile = await survey_inputs(api, profile, scenario.timeouts.first_token_limit)
     plan = Plan(
@@ -58,26 +60,26 @@ async def make_plan(settings: Settings, reach: FaultContext, context_length: int
     return Planned(plan, selection, await api.version())
 
 
-def _skip_parts(selection: Selection, fit: Fit) -> None:
+def _skip_parts(selection: Selection, capabilities: Capabilities) -> None:
     """Says what each workload leaves out, with one line for the lacks that share a remedy."""
     for choice in selection.workloads:
         by_remedy: dict[str, list[str]] = {}
         for feature in WORKLOADS[choice.name].uses:
-            if feature in fit.lacks:
-                by_remedy.setdefault(fit.lacks[feature], []).append(feature)
+            if feature in capabilities.lacks:
+                by_remedy.setdefault(capabilities.lacks[feature], []).append(feature)
         for remedy, features in by_remedy.items():
             selection.skip("workload", f"{choice.name} with {', '.join(features)}", remedy)
 
 
-def _profile(settings: Settings, model: str, fit: Fit) -> Profile:
+def _profile(settings: Settings, model: str, capabilities: Capabilities) -> Profile:
     declared, standin = settings.scenario.server, settings.options.standin
     mode = "".join(option_values(settings.command, "--logprobs-mode"))
     unenforced = settings.command and settings.env.get("VLLM_ENFORCE_STRICT_TOOL_CALLING") == "0"
     # Where the whole command is known and asks for no logits, sending them is a defect.
     may_hide_mode = not settings.command or option_values(settings.command, "--config")
-    seems_raw = fit.raw_logits and bool(may_hide_mode)
+    seems_raw = capabilities.raw_logits and bool(may_hide_mode)
     return replace(
-        fit.profile(model),
+        capabilities.profile(model),
         deterministic=declared.deterministic or standin,
         traits=Traits(
             raw_logits=declared.raw_logits or mode.endswith("logits") or seems_raw,

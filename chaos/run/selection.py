@@ -10,7 +10,7 @@ from chaos.errors import UsageError
 from chaos.events import Skipped
 from chaos.faults import FAULTS, FaultContext, ScheduledFault, SocketFault
 from chaos.scenario import FaultChoice, WorkloadChoice
-from chaos.target.fit import Fit
+from chaos.target.capabilities import Capabilities
 from chaos.wire import Button, SocketPlan
 from chaos.workloads import WORKLOADS
 
@@ -58,10 +58,12 @@ def missing_consent(settings: Settings, why_protected: str | None) -> str | None
     return None
 
 
-def select(settings: Settings, fit: Fit, reach: FaultContext, no_consent: str | None) -> Selection:
+def select(
+    settings: Settings, capabilities: Capabilities, reach: FaultContext, no_consent: str | None
+) -> Selection:
     selection = Selection()
     for choice in settings.scenario.workloads:
-        _add_workload(selection, choice, settings, fit, no_consent)
+        _add_workload(selection, choice, settings, capabilities, no_consent)
     if not selection.workloads:
         reasons = "".join(f"\n  {skip.name}: {skip.reason}" for skip in selection.skipped)
         raise UsageError(f"None of the workloads can run against this server:{reasons}")
@@ -90,7 +92,7 @@ def _add_workload(
     selection: Selection,
     choice: WorkloadChoice,
     settings: Settings,
-    fit: Fit,
+    capabilities: Capabilities,
     no_consent: str | None,
 ) -> None:
     kind = WORKLOADS[choice.name]
@@ -98,9 +100,9 @@ def _add_workload(
         if kind.disruptive and no_consent:
             raise UsageError(f"The workload {choice.name} can't run. {no_consent}")
         selection.named.append(f"workload {choice.name}")
-    missing = [need for need in kind.needs if need not in fit.features]
+    missing = [need for need in kind.needs if need not in capabilities.features]
     if missing:
-        remedy = fit.lacks.get(missing[0], "")
+        remedy = capabilities.lacks.get(missing[0], "")
         reason = f"The server lacks {missing[0]}. {remedy}".strip()
         selection.skipped.append(Skipped(clock.now(), "workload", choice.name, reason, True))
     elif kind.disruptive and no_consent:

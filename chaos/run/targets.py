@@ -18,7 +18,7 @@ from chaos.run.planning import Planned, make_plan
 from chaos.run.startup import await_listing
 from chaos.target.address import option_values, require_unused
 from chaos.target.api import ServerApi
-from chaos.target.fit import choose_model
+from chaos.target.capabilities import choose_model
 from chaos.target.fork_server import ForkedServer
 from chaos.target.guardian import Guardian
 from chaos.target.probe import Probe, open_probe, probe_environment

@@ -27,7 +27,7 @@ from chaos.run.startup import raise_if_misconfigured
 from chaos.run.target_run import TargetRun
 from chaos.run.targets import Monitor
 from chaos.scenario import Duration
-from chaos.target.fit import choose_model
+from chaos.target.capabilities import choose_model
 from chaos.terminal import hide_secrets, survive_hangup
 from chaos.text import printable
 from chaos.watch.recorder import until

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from chaos.errors import UsageError
+from chaos.protocol import APIS
 
-_API_SUFFIXES = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/models", "/v1")
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
 
 
@@ -30,7 +30,8 @@ def base_url(text: str) -> str:
         fix = f" Did you mean http://{text}?" if "://" not in text else ""
         raise UsageError(f"{text!r} is not an http or https URL.{fix}")
     path = parts.path.rstrip("/")
-    suffix = next((suffix for suffix in _API_SUFFIXES if path.endswith(suffix)), "")
+    suffixes = [*(api.path for api in APIS if api.path.startswith("/v1/")), "/v1/models", "/v1"]
+    suffix = next((suffix for suffix in suffixes if path.endswith(suffix)), "")
     return f"{parts.scheme}://{parts.netloc}{path.removesuffix(suffix)}"
 
 

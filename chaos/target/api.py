@@ -17,10 +17,9 @@ from anyio import to_thread
 from chaos import clock
 from chaos.flights import OWN_REQUESTS, Flight, Strike
 from chaos.limits import shortage_behind
-from chaos.protocol import ServerError, parse_error
+from chaos.protocol import ServerError, all_apis, parse_error
 from chaos.protocol.errors import ERROR_BODY_BYTES, ERROR_BODY_SECONDS
 from chaos.wire import Endpoint
-from chaos.workloads.base import CHAT, COMPLETIONS
 
 Failure = Literal["refused", "unknown-host", "tls", "unreachable", "timeout", "cut", "shortage"]
 Headers = dict[str, str] | None
@@ -82,7 +81,8 @@ class ServerApi:
         # Requests that never left, by what this process lacked. Whoever tallies them clears it.
         self.shortages: Counter[str] = Counter()
         self._extra_body = extra_body
-        self._prompt_path = COMPLETIONS
+        # The one that last answered comes first.
+        self._liveness_apis = [api for api in all_apis() if api.liveness_rank is not None]
         self._client = httpx.AsyncClient(
             headers=httpx.Headers(endpoint.headers, encoding="utf-8"),
             verify=False
@@ -139,27 +139,24 @@ class ServerApi:
 
     async def one_token(self, timeout: float | None) -> Reply:
         """The plainest request there is. It decides whether the server lives."""
-        for _ in range(2):
-            reply = await self._greet({"max_tokens": 1}, timeout, direct=True)
+        refusals = []
+        # A gateway may pass on only one of them, and a pooling model generates no text.
+        for api in list(self._liveness_apis):
+            reply = await self.post(api.path, api.request("Hi", 1), timeout, direct=True)
             if reply.status not in (404, 405):
-                break
-            # Some gateways pass on only one of the two.
-            self._prompt_path = COMPLETIONS if self._prompt_path == CHAT else CHAT
-        return reply
+                self._liveness_apis.sort(key=lambda other: other is not api)
+                return reply
+            refusals.append(reply)
+        # "The model does not exist" says more than "Not Found".
+        return max(refusals, key=lambda refusal: len(refusal.body))
 
     async def long_answer(
         self, tokens: int, stream: bool, direct: bool, headers: Headers = None
     ) -> Reply:
         """Cancelling it drops the connection."""
-        fields = {"max_tokens": tokens, "ignore_eos": True, "stream": stream}
-        return await self._greet(fields, None, direct, headers)
-
-    async def _greet(
-        self, fields: dict[str, Any], timeout: float | None, direct: bool, headers: Headers = None
-    ) -> Reply:
-        is_chat = self._prompt_path == CHAT
-        prompt = {"messages": [{"role": "user", "content": "Hi"}]} if is_chat else {"prompt": "Hi"}
-        return await self.post(self._prompt_path, prompt | fields, timeout, direct, headers)
+        api = self._liveness_apis[0]
+        body = api.request("Hi", tokens) | {"ignore_eos": True, "stream": stream}
+        return await self.post(api.path, body, None, direct, headers)
 
     async def _request(
         self,

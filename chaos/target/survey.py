@@ -4,11 +4,11 @@ import re
 
 from msgspec.structs import replace
 
+from chaos.protocol import api_at
 from chaos.request_fields import request_fields
 from chaos.target.api import ServerApi
 from chaos.target.refusals import says_out_of_vocabulary
 from chaos.wire import Profile
-from chaos.workloads import fields
 from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
 
 _ABOVE_ANY_VOCABULARY = 2**22
@@ -32,7 +32,7 @@ async def survey_inputs(api: ServerApi, profile: Profile, timeout: float) -> Pro
 async def _vocabulary(api: ServerApi, profile: Profile, timeout: float) -> int:
     """From a refusal that states it, or else by bisection. 0 if the server does not tell."""
     path = COMPLETIONS if "completions" in profile.features else CHAT
-    plain = fields.asking(path, "Hi") | {"max_tokens": 1}
+    plain = api_at(path).request("Hi", 1)
     valid, invalid = 0, _ABOVE_ANY_VOCABULARY
     refusal = (await api.post(path, plain | {"logit_bias": {str(invalid): 1}}, timeout)).refusal
     if refusal and (stated := _STATED_VOCABULARY.search(refusal.message)):
@@ -49,7 +49,7 @@ async def _vocabulary(api: ServerApi, profile: Profile, timeout: float) -> int:
 async def _template_tokens(api: ServerApi, profile: Profile, timeout: float) -> int:
     if "chat" not in profile.features:
         return 0
-    body = fields.asking(CHAT, "the") | {"max_tokens": 1, "stream": False}
+    body = api_at(CHAT).request("the", 1) | {"stream": False}
     usage = (await api.post(CHAT, body, timeout)).json().get("usage")
     tokens = usage.get("prompt_tokens") if isinstance(usage, dict) else None
     return tokens - 1 if isinstance(tokens, int) and 0 < tokens < profile.context_length else 0

@@ -7,6 +7,7 @@ from random import Random
 
 from msgspec.structs import replace
 
+from chaos.protocol import api_at
 from chaos.wire import Profile
 from chaos.workloads import edge_values as values
 from chaos.workloads import fields, prompts, toolbox
@@ -21,13 +22,13 @@ MAX_PROMPT = 300_000
 # Their pairs grow with the square, and a request is made of them anyway.
 _MAX_OPTIONS = 80
 _NO_OPTIONS = ("stream", "max_tokens", "max_completion_tokens", "max_output_tokens")
-_FEATURES = {CHAT: "chat", COMPLETIONS: "completions", RESPONSES: "responses"}
 
 
 def all_edges(profile: Profile) -> dict[str, list[Edge]]:
     """By name, with one for each API that takes it."""
     edges: dict[str, dict[str, Edge]] = {}
-    for path in [path for path, name in _FEATURES.items() if name in profile.features] or [CHAT]:
+    paths = [one for one in (CHAT, COMPLETIONS, RESPONSES) if api_at(one).name in profile.features]
+    for path in paths or [CHAT]:
         for edge in _edges_of(profile, path):
             by_path = edges.setdefault(edge.name, {})
             # One form's plain value may be a wrong type to another.
@@ -122,4 +123,4 @@ def _prompt_of(profile: Profile, path: str, size: int) -> Json:
     if path == COMPLETIONS:
         return {"prompt": fields.token_ids(rng, profile, size)}
     text = prompts.filler(rng, size - profile.template_tokens)
-    return fields.asking(CHAT, text) if path == CHAT else {"input": text}
+    return fields.asking(path, text)

@@ -6,8 +6,8 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Mapping
 from typing import Any
 
-from chaos.protocol import Answer
-from chaos.protocol.request import mapping, sequence, shows_reasoning, whole
+from chaos.protocol import Answer, api_named
+from chaos.protocol.request import mapping, sequence, shows_reasoning
 from chaos.text import printable
 from chaos.wire import AnswerMarks, Attempt, Flaw
 from chaos.workloads.base import Workload
@@ -19,7 +19,6 @@ _STEERING = (
     *("ignore_eos", "min_tokens", "echo", "use_beam_search", "continue_final_message"),
 )
 _NEUTRAL_PENALTIES = {"presence_penalty": 0, "frequency_penalty": 0, "repetition_penalty": 1}
-_BUDGETS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 # In tokens: room for more than markup, and for a few words before the word to repeat.
 _SMALLEST_BUDGET, _ORDER_BUDGET = 8, 48
 # In characters.
@@ -48,7 +47,8 @@ class AnswerMarker:
         """For a whole answer. Only its first choice counts, since the others resemble it."""
         if not answer.choices or answer.choices[0].finish_reason == "abort" or _is_steered(body):
             return None
-        prompt = hash(repr(body.get("messages") or body.get("prompt") or body.get("input")))
+        api = api_named(attempt.api)
+        prompt, budget = hash(repr([body.get(key) for key in api.prompt_fields])), api.budget(body)
         # A name is the session's and then the number of the turn.
         if self._was_asked(hash((attempt.name.rsplit("-", 1)[0], prompt))):
             return None
@@ -58,7 +58,7 @@ class AnswerMarker:
         has_call = bool(choice.tool_calls or answer.builtin_calls)
         has_tools = bool(body.get("tools"))
         has_obeyed = bool(word_to_repeat) and word_to_repeat[:_WORD_START] in text.lower()
-        may_be_short, is_prose = _may_be_short(body), workload.asks_for_prose
+        may_be_short, is_prose = _may_be_short(body, budget), workload.asks_for_prose
 
         # In order. None is a test that does not apply.
         tests: dict[Flaw, bool | None] = {
@@ -72,7 +72,7 @@ class AnswerMarker:
                 tests["identical"] = self._is_identical(attempt, is_prose, text, prompt)
             if len(text) >= _LOOP_TEXT and not word_to_repeat:
                 tests["looping"] = text.count(text[-_LOOP_TAIL:]) >= 3
-            if word_to_repeat and (_budget(body) or _ORDER_BUDGET) >= _ORDER_BUDGET:
+            if word_to_repeat and (budget or _ORDER_BUDGET) >= _ORDER_BUDGET:
                 tests["disobeyed"] = not has_obeyed
         elif not (text or has_call or tests["empty"]):
             return None
@@ -123,15 +123,11 @@ def _is_steered(body: Mapping[str, Any]) -> bool:
     )
 
 
-def _budget(body: Mapping[str, Any]) -> int | None:
-    return next(filter(None, (whole(body.get(field)) for field in _BUDGETS)), None)
-
-
-def _may_be_short(body: Mapping[str, Any]) -> bool:
+def _may_be_short(body: Mapping[str, Any], budget: int | None) -> bool:
     prompt = body.get("prompt", "")
     return (
         bool(body.get("stop") or body.get("stop_token_ids") or body.get("truncate_prompt_tokens"))
-        or (_budget(body) or _SMALLEST_BUDGET) < _SMALLEST_BUDGET
+        or (budget or _SMALLEST_BUDGET) < _SMALLEST_BUDGET
         or not shows_reasoning(body)
         # Token ids need not spell anything.
         or not all(isinstance(one, str) for one in sequence(prompt)[:1])

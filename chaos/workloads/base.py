@@ -7,14 +7,15 @@ from typing import Any, ClassVar, NamedTuple
 
 from chaos.errors import UsageError
 from chaos.protocol import Answer, Violation
+from chaos.protocol.chat import ChatApi
+from chaos.protocol.completions import CompletionsApi
+from chaos.protocol.responses import ResponsesApi
 from chaos.registry import Registry
 from chaos.scenario import Section
 from chaos.sections import convert
 from chaos.wire import Profile, SocketPlan
 
-CHAT = "/v1/chat/completions"
-COMPLETIONS = "/v1/completions"
-RESPONSES = "/v1/responses"
+CHAT, COMPLETIONS, RESPONSES = ChatApi.path, CompletionsApi.path, ResponsesApi.path
 
 
 Verify = Callable[[Answer], Iterable[Violation]]

@@ -3,6 +3,7 @@ from functools import cached_property
 from random import Random
 from typing import Any
 
+from chaos.protocol import api_at
 from chaos.wire import Profile
 from chaos.workloads import fields, prompts
 from chaos.workloads.all_edges import all_edges
@@ -103,11 +104,10 @@ class Boundary(Workload):
 
     def _request(self, rng: Random, edge: Edge) -> Request:
         text = prompts.repeat_order(rng, new_marker(rng))
+        plain = api_at(edge.path).request(text, ANSWER_TOKENS)
         if edge.path == RESPONSES:
-            plain = {"input": text, "max_output_tokens": ANSWER_TOKENS, "store": False}
             plain["stream"] = rng.random() < 0.5
         else:
-            plain = fields.asking(edge.path, text) | {"max_tokens": ANSWER_TOKENS}
             plain |= fields.delivery(rng, 0.5)
         # A greedy request would never reach most of the sampler.
         body = merged(plain | {"temperature": 1}, edge.make())

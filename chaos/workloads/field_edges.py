@@ -6,11 +6,12 @@ from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
+from chaos.protocol import api_at
 from chaos.request_fields import RequestField
 from chaos.wire import Profile
 from chaos.workloads import edge_values as values
 from chaos.workloads import prompts, toolbox
-from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
+from chaos.workloads.base import CHAT, COMPLETIONS
 from chaos.workloads.edges import ANSWER_TOKENS, Edge, Stage, sizes, spelled
 from chaos.workloads.fields import Json
 
@@ -175,7 +176,7 @@ def _text(size: int) -> str:
 def _enablers(path: str, name: str, value: Any) -> Json:
     """What a field needs beside it to take effect, and what keeps its answer short."""
     outer, _, inner = name.partition(".")
-    budget = "max_output_tokens" if path == RESPONSES else "max_tokens"
+    budget = api_at(path).budget_fields[-1]
     if name in _BUDGETS:
         return {"stop": [" ", "e", "a", "t"]}
     if name == "min_tokens" and type(value) is int and ANSWER_TOKENS < value <= MAX_CHOICES:

@@ -3,6 +3,7 @@
 from random import Random
 from typing import Any
 
+from chaos.protocol import api_at
 from chaos.wire import Profile
 from chaos.workloads import prompts
 from chaos.workloads.base import CHAT, COMPLETIONS
@@ -11,12 +12,16 @@ Json = dict[str, Any]
 
 
 def text_api(rng: Random, profile: Profile) -> str:
-    paths = {"chat": CHAT, "completions": COMPLETIONS}
-    return rng.choice([path for name, path in paths.items() if name in profile.features] or [CHAT])
+    served = [path for path in (CHAT, COMPLETIONS) if api_at(path).name in profile.features]
+    return rng.choice(served or [CHAT])
+
+
+def chat_or_completions(profile: Profile) -> str:
+    return CHAT if "chat" in profile.features else COMPLETIONS
 
 
 def asking(path: str, text: str) -> Json:
-    return {"messages": prompts.user_says(text)} if path == CHAT else {"prompt": text}
+    return api_at(path).prompt(text)
 
 
 def in_parts(text: str) -> list[Json]:
@@ -31,8 +36,7 @@ def delivery(rng: Random, streamed: float = 0.7) -> Json:
 def logprobs(rng: Random, profile: Profile, path: str, share: float) -> Json:
     if "logprobs" not in profile.features or rng.random() >= share:
         return {}
-    count = prompts.top_logprobs(rng, profile)
-    return {"logprobs": True, "top_logprobs": count} if path == CHAT else {"logprobs": count}
+    return api_at(path).logprobs(prompts.top_logprobs(rng, profile))
 
 
 def randomness(rng: Random, profile: Profile, several: float) -> Json:

@@ -5,19 +5,18 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from chaos.errors import UsageError
+from chaos.protocol import api_at
 from chaos.scenario import Section
 from chaos.wire import Profile
 from chaos.workloads import fields, prompts
-from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES, Request, Session, Workload
+from chaos.workloads.base import CHAT, Request, Session, Workload
 from chaos.workloads.budget import answer_budget, has_room, most_tokens
 from chaos.workloads.fields import Json
 from chaos.workloads.markers import new_marker
 from chaos.workloads.own_records import Record, records_of
 from chaos.workloads.toolbox import can_be_sent_back
 
-_LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 _TEMPLATE_TOKENS = 100
-_FEATURES = {CHAT: "chat", COMPLETIONS: "completions", RESPONSES: "responses"}
 
 
 class Own(Workload):
@@ -42,7 +41,9 @@ class Own(Workload):
         self._records = records_of(self.options.file)
         self.compiles_grammars = self._records.has_constraints
         for path, line in self._records.first_lines.items():
-            is_lacking = path in _FEATURES and _FEATURES[path] not in profile.features
+            name = api_at(path).name
+            was_tried = name in ("chat", "completions", *self.adapts_to)
+            is_lacking = was_tried and name not in profile.features
             if is_lacking and not self.options.allow_refusals:
                 raise UsageError(
                     f"{self.options.file}, line {line}: It is a request for {path}, which this "
@@ -60,7 +61,7 @@ class Own(Workload):
     def _converse(self, rng: Random, record: Record) -> Session:
         """The user's turns in order, with the server's own answers between them."""
         profile, (first, *later) = self.profile, record.turns
-        path = CHAT if "chat" in profile.features else COMPLETIONS
+        path = fields.chat_or_completions(profile)
         budget = answer_budget(profile, self.options.max_tokens)
         if self.options.markers:
             # At the end, so that prefixes that the prompts share stay shared.
@@ -86,6 +87,6 @@ class Own(Workload):
             answer = yield Request(path, body, invites_refusal=self.options.allow_refusals)
 
     def _request(self, path: str, body: Json) -> Request:
-        limit = next((body[key] for key in _LIMIT_FIELDS if isinstance(body.get(key), int)), 0)
+        limit = api_at(path).budget(body) or 0
         may_overflow = most_tokens(body) + _TEMPLATE_TOKENS + limit > self.profile.context_length
         return Request(path, body, invites_refusal=may_overflow or self.options.allow_refusals)

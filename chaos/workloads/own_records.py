@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from chaos.errors import UsageError, did_you_mean
+from chaos.protocol import APIS
 from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
 from chaos.workloads.fields import Json
 from chaos.workloads.own_file import BadLineError, read_records
@@ -17,7 +18,8 @@ from chaos.workloads.own_file import BadLineError, read_records
 LARGEST_FILE = 2 * 1024**3
 MOST_RECORDS = 2_000_000
 _BODY_KEYS = {"messages": CHAT, "prompt": COMPLETIONS, "input": RESPONSES}
-_BATCH_PATHS = (CHAT, COMPLETIONS, RESPONSES, "/v1/embeddings", "/v1/score", "/v1/rerank")
+# They have no Api, so their replies need only be valid JSON.
+_POOLING_PATHS = ("/v1/embeddings", "/v1/score", "/v1/rerank")
 _REQUEST_FIELDS = {"model", "max_tokens", "stream", "temperature", "n", "stop", "logprobs", "echo"}
 _PROMPT_KEYS = ("prompt", "text", "question", "instruction")
 _CONVERSATION_KEYS = ("conversations", "conversation")
@@ -87,8 +89,9 @@ def _check_body_part(key: str, part: Any) -> None:
 
 
 def _batch_entry(entry: Json) -> Record:
-    if entry.get("url") not in _BATCH_PATHS:
-        raise ValueError(f'"url" must be one of {", ".join(_BATCH_PATHS)}.')
+    paths = [*(api.path for api in APIS if api.prompt_fields), *_POOLING_PATHS]
+    if entry.get("url") not in paths:
+        raise ValueError(f'"url" must be one of {", ".join(paths)}.')
     if entry.get("method", "POST") != "POST" or not isinstance(entry["body"], dict):
         raise ValueError('A batch entry needs the method "POST" and an object as its "body".')
     return Record(path=entry["url"], body=entry["body"])

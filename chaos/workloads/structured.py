@@ -22,7 +22,7 @@ class Structured(Workload):
         profile, marker = self.profile, new_marker(rng)
         kind = rng.choice([kind for kind in KINDS if kind in profile.features])
         constraint = random_constraint(rng, profile, kind, marker)
-        path = CHAT if "chat" in profile.features else COMPLETIONS
+        path = fields.chat_or_completions(profile)
         if "structured-completions" in profile.features and rng.random() < 0.3:
             path = COMPLETIONS
         form = "compact JSON" if constraint.pattern is None else "a short code"

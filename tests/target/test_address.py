@@ -6,7 +6,7 @@ import pytest
 from chaos.errors import UsageError
 from chaos.target.address import base_url, is_local, require_unused, url_of_command
 from chaos.target.api import Reply
-from chaos.target.fit import choose_model
+from chaos.target.capabilities import choose_model
 
 
 @pytest.mark.parametrize(

@@ -12,13 +12,13 @@ from chaos.protocol import Traits, open_reader, parse_error
 from chaos.protocol.violations import is_wrong_in_any_reply
 from chaos.scenario import Timeouts
 from chaos.target.api import ServerApi
-from chaos.target.fit import choose_model, find_fit
-from chaos.target.trials import TRIALS
+from chaos.target.capabilities import choose_model, find_capabilities
+from chaos.target.feature_probes import all_probes
 from chaos.wire import Endpoint
 from chaos.workloads import WORKLOADS
 from chaos.workloads.contamination import contamination
 
-EVERYTHING = [trial.feature for trial in TRIALS]
+EVERYTHING = list(all_probes())
 
 
 def fit_of(client, wanted=EVERYTHING, knows_context=True, no_consent=None, extra_body=None):
@@ -29,7 +29,7 @@ def fit_of(client, wanted=EVERYTHING, knows_context=True, no_consent=None, extra
         try:
             api.model, context = choose_model(await api.get("/v1/models"), None)
             context = context if knows_context else None
-            return api.model, await find_fit(api, Timeouts(), context, wanted, no_consent)
+            return api.model, await find_capabilities(api, Timeouts(), context, wanted, no_consent)
         finally:
             await api.close()
 

@@ -9,14 +9,14 @@ from chaos.protocol import Answer, Choice
 from chaos.scenario import Timeouts
 from chaos.target import survey
 from chaos.target.api import Reply, ServerApi
-from chaos.target.fit import Fit, _has_logits, find_fit
-from chaos.target.trials import TRIALS
+from chaos.target.capabilities import Capabilities, _has_logits, _probes_for, find_capabilities
+from chaos.target.feature_probes import all_probes
 from chaos.wire import Endpoint, Profile
 from chaos.workloads import WORKLOADS, Workload
 from tests.mock.harness import in_thread
 from tests.workloads.driver import fit_of
 
-BY_NAME = {trial.feature: trial for trial in TRIALS}
+BY_NAME = all_probes()
 USUAL_LACKS = {"reasoning", "unparsed-reasoning", "guided-fields"}
 
 
@@ -29,8 +29,9 @@ def test_every_feature_that_a_workload_names_has_a_trial_after_those_it_rests_on
     for kind in WORKLOADS:
         assert {*kind.needs, *kind.uses, *kind.adapts_to} <= {*BY_NAME, "logprobs"}
         assert all(BY_NAME[feature].remedy for feature in kind.uses)
-    for index, trial in enumerate(TRIALS):
-        assert {*trial.needs, *trial.after} <= {earlier.feature for earlier in TRIALS[:index]}
+    ordered = _probes_for(reversed(BY_NAME))
+    for index, probe in enumerate(ordered):
+        assert {*probe.needs, *probe.after} <= {earlier.feature for earlier in ordered[:index]}
 
 
 def test_a_full_server_has_everything():
@@ -71,7 +72,7 @@ def test_a_misspelt_feature_is_not_taken_for_a_lack():
 
 
 def test_endless_reasoning_is_not_blamed_on_a_backend():
-    fit = Fit()
+    fit = Capabilities()
     fit.note(BY_NAME["regex"], Reply(200), Answer([Choice("", "Hm", finish_reason="length")]))
     assert "reasoned until" in fit.lacks["regex"]
 
@@ -106,7 +107,7 @@ def refusal(message, status=400):
     ],
 )
 def test_a_refusal_that_does_not_say_unsupported_is_left_for_the_load_to_show(message):
-    fit = Fit()
+    fit = Capabilities()
     for name in ("chat", "required-tool", "json-schema"):
         fit.note(BY_NAME[name], refusal(message), Answer())
     assert fit.lacks == {}
@@ -128,7 +129,7 @@ def test_a_refusal_that_does_not_say_unsupported_is_left_for_the_load_to_show(me
     ],
 )
 def test_a_refusal_that_says_unsupported_is_a_lack(reply):
-    fit = Fit()
+    fit = Capabilities()
     fit.note(BY_NAME["chat"], reply, Answer())
     assert list(fit.lacks) == ["chat"]
 
@@ -147,7 +148,7 @@ def test_a_refusal_that_says_unsupported_is_a_lack(reply):
     ],
 )
 def test_a_promise_that_the_server_breaks_is_no_lack(feature, choice, present):
-    fit = Fit({"chat"})
+    fit = Capabilities({"chat"})
     fit.note(BY_NAME[feature], Reply(200), Answer([choice]))
     assert (feature in fit.features) == present
 
@@ -164,7 +165,7 @@ class Scripted(ServerApi):
         return refusal(said) if (said := self.refuse(body)) else Reply(200, b"{}")
 
     def fit(self, wanted, no_consent=None):
-        return anyio.run(find_fit, self, Timeouts(), 2048, wanted, no_consent)
+        return anyio.run(find_capabilities, self, Timeouts(), 2048, wanted, no_consent)
 
 
 @pytest.mark.parametrize("field", ["prompt", "logit_bias", "allowed_token_ids", "stop_token_ids"])
@@ -238,7 +239,7 @@ def test_tools_need_room_in_the_context():
     ],
 )
 def test_reasoning_is_told_by_the_answer(choice, features):
-    fit = Fit()
+    fit = Capabilities()
     for name in ("reasoning", "unparsed-reasoning"):
         fit.note(BY_NAME[name], Reply(200), Answer([choice]))
     assert fit.features == features

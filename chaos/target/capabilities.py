@@ -9,19 +9,20 @@ import anyio
 
 from chaos.checks.symptoms import is_shedding
 from chaos.errors import UsageError, did_you_mean
-from chaos.protocol import Answer, Choice, open_reader
+from chaos.protocol import Answer, Choice, FeatureProbe, api_at, open_reader
 from chaos.scenario import Timeouts
 from chaos.target.api import Reply, ServerApi
+from chaos.target.feature_probes import all_probes, leaves_room
 from chaos.target.refusals import says_out_of_vocabulary, says_unsupported
-from chaos.target.trials import TRIALS, Trial, leaves_room
 from chaos.text import shorten
 from chaos.wire import Profile
 from chaos.workloads import WORKLOADS
 from chaos.workloads.base import CHAT, COMPLETIONS
-from chaos.workloads.fields import Json
+from chaos.workloads.budget import answer_budget
+from chaos.workloads.fields import Json, chat_or_completions
 
 ASSUMED_CONTEXT_LENGTH = 2048
-_MOST_LOGPROBS = 20
+_MAX_LOGPROBS = 20
 _POLL = 0.2
 # How many token ids the workloads draw from: the first of these that the vocabulary has.
 _TOKEN_ID_COUNTS = (4000, 1000, 250, 25)
@@ -33,7 +34,9 @@ _STATED_LENGTH = re.compile(r"(?:context length is|max_model_len=(?:\w+=)?) ?(\d
 
 
 @dataclass
-class Fit:
+class Capabilities:
+    """What the feature probes have shown."""
+
     features: set[str] = field(default_factory=set)
     # For each missing feature, what the server said and what would enable it.
     lacks: dict[str, str] = field(default_factory=dict)
@@ -41,7 +44,7 @@ class Fit:
     context_length: int = ASSUMED_CONTEXT_LENGTH
     raw_logits: bool = False
     token_ids: int = _TOKEN_ID_COUNTS[0]
-    # The server went down on one trial twice, and each further one could cost a restart.
+    # The server went down on one probe twice, and each further one could cost a restart.
     gave_up: bool = False
 
     def profile(self, model: str) -> Profile:
@@ -57,27 +60,27 @@ class Fit:
                 "It was not tried, since the server went down on an earlier trial."
             )
 
-    def note(self, trial: Trial, reply: Reply, answer: Answer) -> None:
-        lack = f"{trial.remedy} (It said {shorten(str(reply), 160)})"
+    def note(self, probe: FeatureProbe, reply: Reply, answer: Answer) -> None:
+        lack = f"{probe.remedy} (It said {shorten(str(reply), 160)})"
         if says_unsupported(reply.refusal) or says_out_of_vocabulary(reply.refusal):
             present = False
         elif not reply.ok:
             # A server that fails here has a defect for the load to show, not a lack.
-            present = not trial.shows or bool(trial.remedy and reply.failure != "timeout")
-        elif trial.feature == "tools" and not leaves_room(self.profile(""), answer):
+            present = not probe.shows or bool(probe.remedy and reply.failure != "timeout")
+        elif probe.feature == "tools" and not leaves_room(self.profile(""), answer):
             present, lack = False, "Raise vLLM's --max-model-len: a tool leaves no room to answer."
         else:
-            present = not trial.shows or any(map(trial.shows, answer.choices))
+            present = not probe.shows or any(map(probe.shows, answer.choices))
             # A broken promise is a defect too.
-            if self.features.intersection(trial.promised_with):
+            if self.features.intersection(probe.promised_with):
                 present |= any(choice.text.strip() for choice in answer.choices)
-            lack = f"{trial.remedy} (Its answer showed no sign of it.)"
+            lack = f"{probe.remedy} (Its answer showed no sign of it.)"
             if any(map(_is_still_reasoning, answer.choices)):
                 lack = _STILL_REASONING
         if present:
-            self.features.add(trial.feature)
+            self.features.add(probe.feature)
         else:
-            self.lacks[trial.feature] = lack
+            self.lacks[probe.feature] = lack
 
 
 def _is_still_reasoning(choice: Choice) -> bool:
@@ -102,39 +105,41 @@ def choose_model(listing: Reply, wanted: str | None) -> tuple[str, int | None]:
     return model, length if isinstance(length, int) and length > 0 else None
 
 
-async def find_fit(
+async def find_capabilities(
     api: ServerApi,
     timeouts: Timeouts,
     context_length: int | None,
     wanted: Iterable[str] = (),
     no_consent: str | None = None,
-) -> Fit:
+) -> Capabilities:
     """Tries chat, completions and logprobs, and the `wanted` features with what they rest on.
 
     `no_consent` says why nothing that could take the server down may be sent.
     """
-    fit, due = Fit(), _with_prerequisites(wanted)
-    fit.context_length = context_length or await _find_context_length(api, timeouts)
-    for trial in (trial for trial in TRIALS if trial.feature in due):
-        if missing := next((need for need in trial.needs if need not in fit.features), None):
-            fit.lacks[trial.feature] = fit.lacks[missing]
+    found, due = Capabilities(), _probes_for(wanted)
+    found.context_length = context_length or await _find_context_length(api, timeouts)
+    for probe in due:
+        if missing := next((need for need in probe.needs if need not in found.features), None):
+            found.lacks[probe.feature] = found.lacks.get(missing, f"It needs {missing}.")
             continue
-        if fit.gave_up:
-            fit.leave_untried(trial.feature)
+        if found.gave_up:
+            found.leave_untried(probe.feature)
             continue
-        if trial.disruptive and no_consent:
-            fit.lacks[trial.feature] = no_consent
+        if probe.disruptive and no_consent:
+            found.lacks[probe.feature] = no_consent
             continue
-        if trial.feature in _ID_FIELDS:
-            await _narrow_token_ids(api, fit, trial, timeouts)
-        fit.note(trial, *await _try(api, fit, trial, timeouts))
-    await _find_logprobs(api, fit, timeouts)
-    return fit
+        if probe.feature in _ID_FIELDS:
+            await _narrow_token_ids(api, found, probe, timeouts)
+        found.note(probe, *await _try(api, found, probe, timeouts))
+    await _find_logprobs(api, found, timeouts)
+    return found
 
 
-async def _try(api: ServerApi, fit: Fit, trial: Trial, timeouts: Timeouts) -> tuple[Reply, Answer]:
-    path, body = trial.request(fit.profile(api.model))
-    reply = await _ask(api, fit, path, body, timeouts)
+async def _try(
+    api: ServerApi, found: Capabilities, probe: FeatureProbe, timeouts: Timeouts
+) -> tuple[Reply, Answer]:
+    path, body = _request_of(probe, found.profile(api.model))
+    reply = await _ask(api, found, path, body, timeouts)
     reader = open_reader(path, api.whole_body(body))
     reader.feed(reply.body, 0)
     reader.finish()
@@ -145,40 +150,63 @@ async def _try(api: ServerApi, fit: Fit, trial: Trial, timeouts: Timeouts) -> tu
     return reply, reader.answer()
 
 
-async def _narrow_token_ids(api: ServerApi, fit: Fit, trial: Trial, timeouts: Timeouts) -> None:
+async def _narrow_token_ids(
+    api: ServerApi, found: Capabilities, probe: FeatureProbe, timeouts: Timeouts
+) -> None:
     """Each field is tried, since some go by the tokenizer's vocabulary and some by the model's."""
-    name = trial.feature
-    for count in (count for count in _TOKEN_ID_COUNTS if count <= fit.token_ids):
+    name = probe.feature
+    for count in (count for count in _TOKEN_ID_COUNTS if count <= found.token_ids):
         value = {str(count - 1): 1} if name == "logit_bias" else [count - 1]
-        highest = replace(trial, body={"prompt" if name == "token-ids" else name: value})
-        reply, _ = await _try(api, fit, highest, timeouts)
+        highest = replace(probe, body={"prompt" if name == "token-ids" else name: value})
+        reply, _ = await _try(api, found, highest, timeouts)
         if not says_out_of_vocabulary(reply.refusal):
-            fit.token_ids = count
+            found.token_ids = count
             return
 
 
-def _with_prerequisites(wanted: Iterable[str]) -> set[str]:
-    due = {"chat", "completions", *wanted}
-    known = {"logprobs", *(trial.feature for trial in TRIALS)}
-    if unknown := min(due - known, default=None):
-        hint = did_you_mean(unknown, known)
-        raise UsageError(f"A workload asks for the feature {unknown!r}, which is unknown. {hint}")
-    if len(due) > 2:
-        due |= {"reasoning", "unparsed-reasoning"}  # They decide every longer answer's budget.
-    for trial in reversed(TRIALS):
-        if trial.feature in due:
-            due |= {*trial.needs, *trial.after}
+def _probes_for(wanted: Iterable[str]) -> list[FeatureProbe]:
+    """Each follows those that it rests on."""
+    known, seen, due = all_probes(), {"logprobs"}, []
+
+    def add(feature: str) -> None:
+        if feature in seen:
+            return
+        if feature not in known:
+            hint = did_you_mean(feature, [*known, "logprobs"])
+            raise UsageError(
+                f"A workload asks for the feature {feature!r}, which is unknown. {hint}"
+            )
+        seen.add(feature)
+        for earlier in (*known[feature].needs, *known[feature].after):
+            add(earlier)
+        due.append(known[feature])
+
+    first, features = ["completions", "chat"], set(wanted)
+    if features.difference(first):
+        first += ["reasoning", "unparsed-reasoning"]  # They decide every longer answer's budget.
+    for feature in [*first, *(name for name in known if name in features), *sorted(features)]:
+        add(feature)
     return due
 
 
-async def _ask(api: ServerApi, fit: Fit, path: str, body: Json, timeouts: Timeouts) -> Reply:
+def _request_of(probe: FeatureProbe, profile: Profile) -> tuple[str, Json]:
+    path = probe.path or chat_or_completions(profile)
+    body = api_at(path).request("Hi", answer_budget(profile, probe.tokens) if probe.tokens else 1)
+    if probe.shows:
+        body["temperature"] = 0
+    return path, body | (probe.body(profile) if callable(probe.body) else probe.body)
+
+
+async def _ask(
+    api: ServerApi, found: Capabilities, path: str, body: Json, timeouts: Timeouts
+) -> Reply:
     outages = 0
     for _ in range(2):
         reply = await api.post(path, body, timeouts.first_token_limit)
         if reply.status and (reply.status < 429 or reply.status == 501):
             return reply
         outages += await _wait_out_outage(api, timeouts)
-    fit.gave_up |= outages == 2
+    found.gave_up |= outages == 2
     return reply
 
 
@@ -194,23 +222,22 @@ async def _wait_out_outage(api: ServerApi, timeouts: Timeouts) -> bool:
 
 async def _find_context_length(api: ServerApi, timeouts: Timeouts) -> int:
     """A gateway may hide the length in /v1/models, but pass on the refusal that states it."""
-    trial = Trial("", CHAT, {"max_tokens": 2**24, "stop": [" ", "\n", "e"]})
-    reply = await api.post(*trial.request(Profile(api.model)), timeouts.stall)
+    probe = FeatureProbe("", CHAT, {"max_tokens": 2**24, "stop": [" ", "\n", "e"]})
+    reply = await api.post(*_request_of(probe, Profile(api.model)), timeouts.stall)
     stated = None if reply.ok else _STATED_LENGTH.search(reply.error.message)
     return int(stated[1]) if stated else ASSUMED_CONTEXT_LENGTH
 
 
-async def _find_logprobs(api: ServerApi, fit: Fit, timeouts: Timeouts) -> None:
-    count = _MOST_LOGPROBS
-    trial = Trial("logprobs", COMPLETIONS, {}, "Raise vLLM's --max-logprobs.")
+async def _find_logprobs(api: ServerApi, found: Capabilities, timeouts: Timeouts) -> None:
+    count = _MAX_LOGPROBS
+    path = COMPLETIONS if "completions" in found.features else CHAT
     while True:
-        trial = replace(trial, body={"logprobs": count})
-        if "completions" not in fit.features:
-            trial = replace(trial, path=CHAT, body={"logprobs": True, "top_logprobs": count})
-        reply, _ = await _try(api, fit, trial, timeouts)
+        asked = api_at(path).logprobs(count)
+        probe = FeatureProbe("logprobs", path, asked, "Raise vLLM's --max-logprobs.")
+        reply, _ = await _try(api, found, probe, timeouts)
         if not says_unsupported(reply.refusal) or count == 0:
-            fit.note(trial, reply, Answer())
-            fit.max_logprobs, fit.raw_logits = count, _has_logits(reply)
+            found.note(probe, reply, Answer())
+            found.max_logprobs, found.raw_logits = count, _has_logits(reply)
             return
         stated = re.search(r"max(?:imum)? allowed: (\d{1,2})\b", reply.error.message)
         count = min(int(stated[1]), count - 1) if stated else count // 4
