@@ -6,6 +6,7 @@ import re
 from collections.abc import Container, Iterable, Sequence
 from os.path import commonprefix
 from pathlib import Path
+from typing import Annotated
 from urllib.parse import quote
 
 # Control characters, bidirectional overrides and lone surrogates; tab and newline stay.
@@ -56,6 +57,10 @@ def slug(message: str, words: int = 6) -> str:
 def program_only(command: Sequence[str]) -> list[str]:
     """Any argument of the user's own command may be a secret, such as a webhook's address."""
     return [*command[:1], *[REDACTED] * (len(command) > 1)]
+
+
+# An event's text that cannot quote a prompt or an answer. --omit-prompts masks all other text.
+OwnText = Annotated[str, "own text"]
 
 
 class Redactor:

@@ -1,4 +1,4 @@
-"""What a run lost on the tester's side: to gaps between sittings, and to absent workers."""
+"""What a run lost on the tester's side: to the gaps of a resumed run, and to absent workers."""
 
 from collections.abc import Iterator
 

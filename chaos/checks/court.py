@@ -1,7 +1,8 @@
-"""One verdict for a run, from a judge for each of its servers."""
+"""One verdict for a run, from an evaluator for each of its servers."""
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any, TypeVar
 
 from msgspec.structs import asdict, replace
@@ -43,11 +44,14 @@ class Court:
         if len(parts) == 1:
             return parts[0]
         requests = [judge.history.requests for judge in self.judges]
+        findings, doubts = self.findings(), self._doubts(parts)
+        failing = self.judges[0].failing(findings)
         return replace(
             parts[0],
             verdict=min((part.verdict for part in parts), key=_WORST_FIRST.index),
-            reasons=self._reasons(parts),
-            findings=self.findings(),
+            reasons=[*(finding.summary for finding in failing), *chain(*doubts.values())],
+            doubts=doubts,
+            findings=findings,
             totals=_sum_of([part.totals for part in parts]),
             load_seconds=max(part.load_seconds for part in parts),
             workloads=_counts(part.workloads for part in parts),
@@ -79,18 +83,15 @@ class Court:
         pairs = zip(self._urls(), rows, strict=True)
         return [replace(row, replica=url) for url, own in pairs for row in own]
 
-    def _reasons(self, parts: list[Verdict]) -> list[str]:
-        """A doubt that only some servers raise says which. A finding says so itself."""
-        reasons = []
+    def _doubts(self, parts: list[Verdict]) -> dict[str, list[str]]:
+        """A doubt that only some servers raise says which."""
+        doubts: dict[str, list[str]] = {}
         for url, part in zip(self._urls(), parts, strict=True):
-            summaries = {finding.summary for finding in part.findings}
-            for reason in part.reasons:
-                is_general = all(reason in other.reasons for other in parts)
-                if reason in summaries or (is_general and reason not in reasons):
-                    reasons.append(reason)
-                elif not is_general:
-                    reasons.append(f"{url}: {reason}")
-        return reasons
+            for check, own in part.doubts.items():
+                for doubt in own:
+                    is_general = all(doubt in other.reasons for other in parts)
+                    doubts.setdefault(check, []).append(doubt if is_general else f"{url}: {doubt}")
+        return {check: list(dict.fromkeys(texts)) for check, texts in doubts.items()}
 
 
 def _sum_of(parts: list[Totals]) -> Totals:

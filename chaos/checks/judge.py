@@ -1,6 +1,7 @@
 """Runs every check over the events, live or from a journal, and gives the verdict."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from operator import methodcaller
 from typing import TypeVar
 
@@ -8,6 +9,7 @@ from chaos.checks.allowances import apply_allowances
 from chaos.checks.answers import Answers
 from chaos.checks.base import Check, Finding, worst_first
 from chaos.checks.continuity import ContinuityMeter
+from chaos.checks.coverage import Coverage
 from chaos.checks.figures import RecoveryTable
 from chaos.checks.history import History
 from chaos.checks.leaks import Leaks
@@ -91,18 +93,21 @@ class Judge:
         history, findings = self.history, self.findings()
         started, load = history.started, history.load
         failing = self.failing(findings)
-        doubts = [d for _, found in self._ask_each(lambda c: list(c.doubts())) for d in found]
+        doubts = {c.name: own for c, own in self._ask_each(lambda c: list(c.doubts())) if own}
         skipped = [Skip(skip.kind, skip.name, skip.reason) for skip in history.skipped]
         for check, reason in self._ask_each(lambda check: check.why_skipped()):
             if reason:
                 skipped.append(Skip("check", check.name, reason))
-        doubts += self._continuity.doubts()
-        doubts += [f"The check {name} crashed: {error}" for name, error in self._crashes.items()]
+        for doubt in self._continuity.doubts():
+            doubts.setdefault(Coverage.name, []).append(doubt)
+        for name, error in self._crashes.items():
+            doubts.setdefault(name, []).append(f"The check {name} crashed: {error}")
         result: Result = "fail" if failing else "inconclusive" if doubts else "pass"
         return Verdict(
             verdict=result,
             preflight=started is not None and started.preflight,
-            reasons=[finding.summary for finding in failing] + doubts,
+            reasons=[*(finding.summary for finding in failing), *chain(*doubts.values())],
+            doubts=doubts,
             findings=findings,
             totals=self._totals(),
             scenario=started.scenario_name if started else "",

@@ -52,13 +52,11 @@ class ToolSessions(Check):
 
     def doubts(self) -> Iterator[str]:
         load, ended = self.history.load, self.history.ended
-        was_named = load is not None and "workload mcp" in load.named
-        never_called = self._is_in_use() and self._has_ledger and not self._calls
-        if was_named and never_called and ended and ended.ending == "completed":
-            yield NO_CALLS
+        if load and ended and ended.ending == "completed" and self._has_ledger and not self._calls:
+            named = {f"workload {name}" for name in load.tool_server_workloads} & set(load.named)
+            if named:
+                yield NO_CALLS
 
     def why_skipped(self) -> str | None:
-        return NO_LEDGER if self._is_in_use() and not self._has_ledger else None
-
-    def _is_in_use(self) -> bool:
-        return self.history.load is not None and "mcp" in self.history.load.workloads
+        load = self.history.load
+        return NO_LEDGER if load and load.tool_server_workloads and not self._has_ledger else None

@@ -54,6 +54,8 @@ class Verdict(Struct, kw_only=True):
     preflight: bool = False
     # Why it is not a pass.
     reasons: list[str]
+    # Those that are no finding, by the check that raised them.
+    doubts: dict[str, list[str]] = {}
     findings: list[Finding]
     totals: Totals
     scenario: str

@@ -3,8 +3,10 @@
 import re
 from collections import Counter
 from functools import lru_cache
+from itertools import takewhile
 from typing import TypeVar
 
+from msgspec import json
 from msgspec.structs import replace
 
 from chaos import events
@@ -18,6 +20,16 @@ _BY_COINCIDENCE = re.compile(
     "(engine_death|hang|server-stopped|unreachable|requests|stall|invalid-input|done-marker"
     "|responses-events|exception|cancelled_error|cancel_scope)[:@]"
 )
+_RENAMED = {"Sight": "SourceStatus", "DownSign": "OutageSignal"}
+_NO_GRAMMARS = ("chat", "completions", "sampling", "pressure", "threads")
+_DOUBT_OF_THE_GATE = re.compile("The gate limits|too near the gate's limit")
+
+
+def upgrade_row(name: str, body: str | bytes) -> tuple[str, str | bytes]:
+    """A journal's event, before it is decoded."""
+    if new := _RENAMED.get(name):
+        return new, json.encode(json.decode(body) | {"event": new})
+    return name, body
 
 
 def upgrade_signature(old: str) -> str:
@@ -39,7 +51,11 @@ def upgrade_finding(old: Finding) -> Finding:
 
 
 def upgrade_verdict(old: Verdict) -> Verdict:
-    return replace(old, findings=[upgrade_finding(finding) for finding in old.findings])
+    summaries = {finding.summary for finding in old.findings}
+    # Format 1 does not say which check had each.
+    unowned = [r for r in old.reasons if r not in summaries and not _DOUBT_OF_THE_GATE.search(r)]
+    doubts = old.doubts or ({"": unowned} if unowned else {})
+    return replace(old, findings=list(map(upgrade_finding, old.findings)), doubts=doubts)
 
 
 def upgrade_event(old: events.Event) -> events.Event:
@@ -51,8 +67,14 @@ def upgrade_event(old: events.Event) -> events.Event:
             return events.LogChecked(old.at, False, old.reason, True, replica=old.replica)
         case events.BundleSaved():
             return replace(old, signature=upgrade_signature(old.signature))
-        case events.RunStarted() if baseline := old.baseline:
-            return replace(old, baseline=replace(baseline, counts=upgrade_counts(baseline.counts)))
+        case events.RunStarted():
+            if old.baseline:
+                old.baseline.counts = upgrade_counts(old.baseline.counts)
+            if not old.simulator and "--standin" in takewhile("--".__ne__, old.soak_words):
+                old.simulator = events.Simulator("standin")
+        case events.LoadStarted(grammar_workloads=None):
+            old.grammar_workloads = [name for name in old.workloads if name not in _NO_GRAMMARS]
+            old.tool_server_workloads = [name for name in old.workloads if name == "mcp"]
     return old
 
 

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from chaos.events.base import Event
+from chaos.text import OwnText
 
 # The ways in which a request can suffer that a fault may excuse. Corrupt output is not one.
 Harm = Literal["error", "cut", "unreachable", "stall"]
@@ -12,7 +13,7 @@ class FaultFired(Event):
     """Written before the fault acts."""
 
     number: int
-    fault: str
+    fault: OwnText
     lethal: bool = False
     # It asks the server to stop, so what follows is no crash.
     orderly: bool = False
@@ -23,39 +24,39 @@ class FaultFired(Event):
 
 class FaultEnded(Event):
     number: int
-    fault: str
+    fault: OwnText
     # What it hit, or why it hit nothing.
-    detail: str
+    detail: OwnText
     took_effect: bool
 
 
 class Resumed(Event):
     """The first token after a fault that the server lived through."""
 
-    fault: str
+    fault: OwnText
     after: float
 
 
 class HealthyWhileSilent(Event):
-    fault: str
+    fault: OwnText
     silent_for: float
 
 
 class CausePlanted(Event):
     """A fault is about to raise an error inside the server. If that dies, its log must say why."""
 
-    fault: str
+    fault: OwnText
     # What the cause must contain.
-    text: str = ""
+    text: OwnText = ""
 
 
 class VictimFate(Event):
     """What became of the one request that a task fault struck."""
 
-    fault: str
+    fault: OwnText
     streamed: bool
     # None if it was still waiting.
-    client_got: str | None
+    client_got: OwnText | None
     # The server no longer holds it or generates for it.
     released: bool
     # None with no probe in the workers.

@@ -7,26 +7,27 @@ from msgspec import Meta, Struct, field
 from chaos.events.base import Event
 from chaos.findings import Severity
 from chaos.histogram import Histogram
+from chaos.text import OwnText
 
 Outcome = Literal["ok", "rejected", "abandoned", "excused", "failed"]
 OUTCOMES: tuple[Outcome, ...] = ("ok", "rejected", "abandoned", "excused", "failed")
 
 
 class Count(Struct, array_like=True, omit_defaults=True):
-    workload: str
+    workload: OwnText
     outcome: Outcome
-    symptom: str
+    symptom: OwnText
     requests: int
     # The fault that was active when they were harmed, and that does not excuse it.
-    fault: str = ""
+    fault: OwnText = ""
 
 
 class AnswerCount(Struct, omit_defaults=True):
     """Answers that were tested for one flaw, and those that had it."""
 
-    workload: str
-    api: str
-    flaw: str
+    workload: OwnText
+    api: OwnText
+    flaw: OwnText
     # The workload asks for prose.
     is_prose: bool
     judged: Annotated[int, Meta(ge=1, le=2**53)]
@@ -41,20 +42,20 @@ class AnswerCount(Struct, omit_defaults=True):
 class Trouble(Struct, omit_defaults=True):
     """Requests that went wrong in one way. Only the first few of a run come with words."""
 
-    signature: str
-    check: str
+    signature: OwnText
+    check: OwnText
     severity: Severity
     summary: str = ""
     count: int = 1
     evidence: list[str] = []
     # The first of them, and when it ended.
-    request: str = ""
+    request: OwnText = ""
     at: float = 0.0
     # As in a finding.
-    kind: str = ""
-    detail: tuple[str, ...] = ()
-    fault: str | None = None
-    faults: dict[str, int] = {}
+    kind: OwnText = ""
+    detail: tuple[OwnText, ...] = ()
+    fault: OwnText | None = None
+    faults: dict[OwnText, int] = {}
     baseline_softens: bool = True
 
 
@@ -68,7 +69,7 @@ class Effort(Struct, omit_defaults=True):
     # The load that absent workers did not send, as seconds of the whole load.
     lost_seconds: float = 0.0
     # The conductor's own requests that it lacked the files or ports for.
-    shortages: dict[str, int] = {}
+    shortages: dict[OwnText, int] = {}
 
 
 class Tally(Event):
@@ -83,9 +84,9 @@ class Tally(Event):
     lost: int = 0
     in_flight: int = 0
     lag: float = 0.0
-    socket_faults: dict[str, int] = {}
+    socket_faults: dict[OwnText, int] = {}
     # Successful requests in which a workload did what it is for, such as a tool call.
-    exercised: dict[str, int] = {}
+    exercised: dict[OwnText, int] = {}
     first_token: Histogram = field(default_factory=Histogram)
     inter_token: Histogram = field(default_factory=Histogram)
     # Since the last tally that had any.
@@ -101,17 +102,17 @@ class Tally(Event):
 class FatalInput(Event):
     """An edge that was in flight when the server was lost took it down again, as the only edge."""
 
-    workload: str
-    edge: str
-    path: str
+    workload: OwnText
+    edge: OwnText
+    path: OwnText
 
 
 class WorkersAwaited(Event):
     workers: int
-    address: str
+    address: OwnText
 
 
 class WorkerChanged(Event):
     worker: int
-    host: str
+    host: OwnText
     state: Literal["joined", "missing", "back", "gone"]

@@ -1,6 +1,5 @@
 """The course of the run itself."""
 
-from itertools import takewhile
 from typing import Literal
 
 from msgspec import Struct
@@ -9,6 +8,7 @@ from chaos.events.base import Event
 from chaos.events.load import AnswerCount
 from chaos.options import SimulatorName
 from chaos.scenario import Scenario
+from chaos.text import OwnText
 
 Ending = Literal["completed", "stopped", "gave-up", "broke"]
 
@@ -54,11 +54,6 @@ class RunStarted(Event):
     watching: bool = False
     simulator: Simulator | None = None
 
-    def __post_init__(self) -> None:
-        # The first release stored only the option.
-        if not self.simulator and "--standin" in takewhile("--".__ne__, self.soak_words):
-            self.simulator = Simulator("standin")
-
 
 class RunResumed(Event):
     """The run goes on after a gap. Listening, ServerUp and LoadStarted follow as at its start."""
@@ -72,46 +67,41 @@ class Listening(Event):
 
 
 class LoadStarted(Event):
-    model: str
-    server_version: str | None
-    workloads: list[str]
-    faults: list[str]
+    model: OwnText
+    server_version: OwnText | None
+    workloads: list[OwnText]
+    faults: list[OwnText]
     # What the user asked for by name: the run is inconclusive unless each does its job.
-    named: list[str]
+    named: list[OwnText]
     # The faults that excuse only some workloads' requests, and those workloads.
-    excuses_only: dict[str, list[str]] = {}
-    # Those that declare `compiles_grammars`.
-    grammar_workloads: list[str] | None = None
-
-    def __post_init__(self) -> None:
-        # Format 1 did not store them, and took every workload but these for one.
-        if self.grammar_workloads is None:
-            plain = ("chat", "completions", "sampling", "pressure", "threads")
-            self.grammar_workloads = [name for name in self.workloads if name not in plain]
+    excuses_only: dict[OwnText, list[OwnText]] = {}
+    # Those that declare `compiles_grammars`, and `uses_tool_server`.
+    grammar_workloads: list[OwnText] | None = None
+    tool_server_workloads: list[OwnText] = []
 
 
 class Skipped(Event):
     kind: Literal["workload", "fault", "check"]
-    name: str
-    reason: str
+    name: OwnText
+    reason: OwnText
     # The server turned out not to support it.
     is_unsupported: bool = False
 
 
 class BundleSaved(Event):
-    signature: str
+    signature: OwnText
     # Inside the run folder.
-    path: str
+    path: OwnText
 
 
 class TesterError(Event):
     """A part of ours, or a user's plugin, raised an exception."""
 
-    part: str
+    part: OwnText
     error: str
 
 
 class RunEnded(Event):
     ending: Ending
-    detail: str = ""
+    detail: OwnText = ""
     load_seconds: float = 0.0

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from chaos.events.base import Event
+from chaos.text import OwnText
 from chaos.triage import Incident
 
 Source = Literal["log", "process", "health", "metrics", "probe"]
@@ -29,7 +30,7 @@ class Sight(Event):
 
     source: Source
     seeing: bool
-    reason: str = ""
+    reason: OwnText = ""
 
 
 class LogChecked(Event):
@@ -37,7 +38,7 @@ class LogChecked(Event):
 
     is_servers: bool
     # Empty while it is too early to say.
-    reason: str = ""
+    reason: OwnText = ""
     # It had been taken on trust, wrongly.
     never_was: bool = False
 
@@ -63,9 +64,9 @@ class Aftermath(Event):
     exit_status: int | None = None
     clients_waiting: int = 0
     health_says_ok: bool = False
-    orphans: list[str] = []
+    orphans: list[OwnText] = []
     # After a hang: where its stacks were saved, or why they were not.
-    stacks: str | None = None
+    stacks: OwnText | None = None
 
 
 class RecoveryFailed(Event):
@@ -131,9 +132,9 @@ class Usage(Struct, omit_defaults=True):
 
 
 class ResourceSample(Event):
-    used: dict[str, Usage]
+    used: dict[OwnText, Usage]
     # How much more each role can take before it meets a limit.
-    room: dict[str, Usage] = {}
+    room: dict[OwnText, Usage] = {}
     # The figures are those of /metrics, for the one API server that started at this time.
     api_started: float | None = None
     # That the engines' prefix caches can hold together. None is unknown.
@@ -141,11 +142,11 @@ class ResourceSample(Event):
 
 
 class OpenSession(Struct):
-    request_id: str
+    request_id: OwnText
     age: float
     calls: int
     # The last fault that struck one of its calls, if any.
-    fault: str
+    fault: OwnText
 
 
 class ToolLedger(Event):

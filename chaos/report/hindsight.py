@@ -1,6 +1,5 @@
 """Judges a run from its journal: one that is over, still going, or was killed."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 from chaos.checks import CHECKS
 from chaos.checks.base import Finding
 from chaos.checks.court import Court
+from chaos.checks.gate import Gate
 from chaos.checks.verdict import Replica, Verdict
 from chaos.durations import format_duration
 from chaos.errors import UsageError
@@ -19,8 +19,6 @@ from chaos.events import (
     RunEnded,
     RunStarted,
 )
-
-_OF_THE_GATE = re.compile("The gate limits|too near the gate's limit")
 
 
 class Observer(Protocol):
@@ -68,9 +66,8 @@ def judge_stored(
         names = ", ".join(PurePath(file).name for file in missing)
         if own and is_over:
             notes.append(f"What any checks in {names} found is copied from the run's verdict.")
-            summaries = {finding.summary for finding in own.findings}
-            # The gate has just had its own say, perhaps with other limits.
-            doubts += [r for r in own.reasons if r not in summaries and not _OF_THE_GATE.search(r)]
+            known = {check.name for check in CHECKS}
+            doubts += [d for check, its in own.doubts.items() if check not in known for d in its]
         else:
             doubts.append(f"Any checks in {names} have not judged it. Pass each with --plugin.")
     return _with_doubts(court.verdict(), doubts), notes
@@ -98,7 +95,7 @@ def _adopt_findings(court: Court, own: Verdict, all_of_them: bool) -> None:
             for finding in own.findings
             if finding.replica in (None, url)
             and finding.signature not in found
-            and (finding.check not in known or (all_of_them and finding.check != "gate"))
+            and (finding.check not in known or (all_of_them and finding.check != Gate.name))
         )
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from chaos.config.migration import upgrade_event
+from chaos.config.migration import upgrade_event, upgrade_row
 from chaos.errors import UsageError
 from chaos.events import Event, ProbeSample, ResourceSample, ServerSample, Tally
 from chaos.events.base import EVENTS, OF_A_PLUGIN, UnknownEvent, stored_name
@@ -144,7 +144,7 @@ def read_journal(path: Path) -> Iterator[Event]:
                 )
             for name, body in database.execute("SELECT kind, body FROM events ORDER BY rowid"):
                 text = zlib.decompress(body) if isinstance(body, bytes) else body
-                yield upgrade_event(_decoded(name, text))
+                yield upgrade_event(_decoded(*upgrade_row(name, text)))
     except (sqlite3.Error, msgspec.DecodeError, zlib.error, TypeError) as error:
         raise UsageError(f"{path} is not a readable journal: {error}.") from None
 
@@ -171,6 +171,5 @@ def _decoded(name: str, body: str | bytes) -> Event:
 
 
 def _encoded(event: Event, redactor: Redactor, mask: EventMask | None = None) -> bytes:
-    plain = msgspec.to_builtins(event, enc_hook=to_plain)
-    plain = mask.apply(event, plain) if mask else plain
+    plain = msgspec.to_builtins(mask.apply(event) if mask else event, enc_hook=to_plain)
     return msgspec.json.encode(redactor.values(plain, keep=_OUR_OWN_WORDS))

@@ -8,6 +8,7 @@ from chaos.run.planning import Planned
 from chaos.run.target_run import TargetRun
 from chaos.watch.idle_probe import IdleProbe
 from chaos.watch.recorder import until
+from chaos.workloads import WORKLOADS
 
 # Each resumption numbers its workers apart from those before.
 _WORKERS_A_SEGMENT = 100_000
@@ -40,6 +41,7 @@ async def start_load(run: TargetRun, planned: Planned) -> IdleProbe:
             selection.named,
             selection.excuses_only,
             selection.grammar_workloads,
+            [one.name for one in selection.workloads if WORKLOADS[one.name].uses_tool_server],
         )
     )
     return idle

@@ -5,15 +5,19 @@ A request's lengths and structure stay, since crashes depend on them.
 
 import json
 import re
-from collections.abc import Container
 from contextlib import suppress
+from functools import cache
+from types import NoneType
+from typing import Annotated, Any, Literal, get_args, get_origin
 
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import fields, replace
 
-from chaos.events import CausePlanted, DownSign, Event, RecoveryFailed, RunStarted
+from chaos.events import CausePlanted, DownSign, Event, RunStarted, Trouble
 from chaos.flights import OWN_REQUESTS, Flight
 from chaos.probe.terms import MARK
 from chaos.run.bundle import Bundle
+from chaos.text import OwnText
 from chaos.workloads import WORKLOADS
 from chaos.workloads.markers import markers_in
 
@@ -22,8 +26,6 @@ _FRAME = re.compile(r'File "[^"\n]*", line \d+, in \S+')
 # The API's own words, without which the request would be refused.
 _KEPT = frozenset({"model", "role", "type", "tool_choice", "reasoning_effort", "required"})
 _ANY_TOKEN = 100
-# The fields, of any event, that hold what a server or a model said.
-_QUOTING = frozenset({"summary", "evidence", "message", "excerpt", "last_escape", "error"})
 _OMITTED = "[omitted]"
 
 
@@ -32,37 +34,62 @@ def stack_frames(text: str) -> str:
 
 
 class EventMask:
-    """Answers, errors and the log may quote a prompt. Only their stack frames stay."""
+    """Answers, errors and the log may quote a prompt. Only their stack frames stay.
+
+    Any text may be such a quote, unless its field is declared as `OwnText` or a `Literal`.
+    """
 
     def __init__(self) -> None:
         # What faults plant in an error, for the checks to find again.
         self._planted = {MARK}
 
-    def apply(self, event: Event, plain: object) -> object:
-        """`plain` is the event as JSON-like data."""
-        match event:
-            case RunStarted():
-                return plain
-            case CausePlanted() if event.text:
-                self._planted.add(event.text)
-            case DownSign() if event.kind not in ("exit", "stop"):
-                return self._masked(plain, _QUOTING | {"detail"})
-            case RecoveryFailed():
-                return self._masked(plain, {"reason"})
-        return self._masked(plain, _QUOTING)
+    def apply(self, event: Event) -> Event:
+        if isinstance(event, RunStarted):
+            return event
+        if isinstance(event, CausePlanted) and event.text:
+            self._planted.add(event.text)
+        masked: Event = self._masked(event)
+        if isinstance(event, DownSign) and event.kind in ("exit", "stop"):
+            return replace(masked, detail=event.detail)
+        return masked
 
-    def _masked(self, value: object, fields: Container[str], is_quote: bool = False) -> object:
-        if isinstance(value, dict):
-            masked = {key: self._masked(item, fields, key in fields) for key, item in value.items()}
-            if value.get("summary") and "signature" in value:
-                masked["summary"] = value["signature"]
-            return masked
-        if isinstance(value, list | tuple):
-            return [self._masked(item, fields, is_quote) for item in value]
-        if is_quote and value and isinstance(value, str):
-            planted = sorted(text for text in self._planted if text in value)
-            return f"{' '.join([_OMITTED, *planted])}\n{stack_frames(value)}".strip()
-        return value
+    def _masked(self, value: Any) -> Any:
+        match value:
+            case str() if value:
+                planted = sorted(text for text in self._planted if text in value)
+                return f"{' '.join([_OMITTED, *planted])}\n{stack_frames(value)}".strip()
+            case str() | int() | float() | None:
+                return value
+            case Struct():
+                names = _open_fields(type(value))
+                changes = {name: self._masked(getattr(value, name)) for name in names}
+                if isinstance(value, Trouble) and value.summary:
+                    changes["summary"] = value.signature
+                return replace(value, **changes)
+            case list() | tuple() | set() | frozenset():
+                return [self._masked(item) for item in value]
+            case dict():
+                return {
+                    f"{_OMITTED} {number}" if isinstance(key, str) else key: self._masked(item)
+                    for number, (key, item) in enumerate(value.items())
+                }
+        raise TypeError(f"--omit-prompts can't mask an event's {type(value).__name__}")
+
+
+@cache
+def _open_fields(kind: type[Struct]) -> list[str]:
+    return [field.name for field in fields(kind) if _may_quote(field.type)]
+
+
+def _may_quote(annotation: Any) -> bool:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if annotation in (OwnText, int, float, bool, NoneType, ...) or origin is Literal:
+        return False
+    if origin is Annotated:
+        return _may_quote(arguments[0])
+    if isinstance(annotation, type) and issubclass(annotation, Struct):
+        return annotation is Struct or bool(_open_fields(annotation))
+    return not arguments or any(map(_may_quote, arguments))
 
 
 def without_prompts(bundle: Bundle) -> Bundle:
@@ -91,7 +118,8 @@ def _masked(flight: Flight) -> Flight:
 def _is_generated(workload: str) -> bool:
     if workload == OWN_REQUESTS:
         return True
-    return workload != "own" and WORKLOADS[workload].__module__.startswith("chaos.workloads.")
+    kind = WORKLOADS[workload]
+    return kind.__module__.startswith("chaos.workloads.") and not kind.sends_users_text
 
 
 def _mask(value: object, is_prompt: bool = False) -> object:

@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from chaos.text import OwnText
+
 Kind = Literal["engine_death", "cancelled_error", "cancel_scope", "exception", "orderly_stop"]
 
 # Quoted text, and any word with a digit, slash or equals sign: ids, sizes, paths and values.
@@ -13,12 +15,12 @@ _WORD = re.compile(r"[a-z]+")
 
 
 class RootCause(Struct, frozen=True):
-    type: str
+    type: OwnText
     message: str
-    frame: str | None = None  # The innermost one in vLLM: "vllm/file.py:12 in function".
-    request_ids: tuple[str, ...] = ()
-    known: str | None = None  # Its name in known.toml.
-    advice: str | None = None
+    frame: OwnText | None = None  # The innermost one in vLLM: "vllm/file.py:12 in function".
+    request_ids: tuple[OwnText, ...] = ()
+    known: OwnText | None = None  # Its name in known.toml.
+    advice: OwnText | None = None
 
     @property
     def is_emulator_limit(self) -> bool:
@@ -29,11 +31,11 @@ class RootCause(Struct, frozen=True):
 class Incident(Struct, frozen=True):
     kind: Kind
     at: float
-    signature: str
+    signature: OwnText
     root_cause: RootCause | None
     excerpt: str
     line: int = 0  # Where it starts in the log, counting from 1.
-    note: str | None = None  # Why there is no root cause.
+    note: OwnText | None = None  # Why there is no root cause.
     cancelled_as_context: bool = False  # A CancelledError was being handled when this was raised.
     starting: bool = False  # The engine died before it was ready.
     aftermath: bool = False  # Raised while the server was going down, so probably a consequence.

@@ -75,6 +75,10 @@ class Workload:
     disruptive: ClassVar[bool] = False
     # Its tools or constraints have the engine compile grammars, whose cache looks like a leak.
     compiles_grammars: bool = False
+    # Its requests have the server call our tool server.
+    uses_tool_server: ClassVar[bool] = False
+    # Its prompts are the user's own, which --omit-prompts masks. So are those of any plugin.
+    sends_users_text: ClassVar[bool] = False
     # Its prompts all call for different answers of many words, so a sound model gives such.
     asks_for_prose: ClassVar[bool] = False
     # It wants the server's request fields and its vocabulary and block sizes in the profile.

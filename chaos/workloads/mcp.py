@@ -16,7 +16,7 @@ _MOST_CALLS = 3
 
 class Mcp(Accompanied):
     name = "mcp"
-    compiles_grammars = True
+    compiles_grammars = uses_tool_server = True
     summary = "Responses whose built-in tool calls go to an MCP server, streamed and not."
     needs = ("responses", "built-in-tools")
     companion = "chaos.run.tool_companion:ToolCompanion"

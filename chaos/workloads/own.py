@@ -21,6 +21,7 @@ _TEMPLATE_TOKENS = 100
 
 class Own(Workload):
     name = "own"
+    sends_users_text = True
     summary = "Your prompts or requests, from JSON Lines, an OpenAI batch file or ShareGPT JSON."
     adapts_to = ("system-role", "responses")
 

@@ -19,7 +19,16 @@ def under_load(**more):
     recorder = Recorder()
     recorder.record(events.ServerUp(clock.now()))
     recorder.record(
-        events.LoadStarted(clock.now(), "m", None, ["mcp", "chat"], [], ["workload mcp"], **more)
+        events.LoadStarted(
+            clock.now(),
+            "m",
+            None,
+            ["mcp", "chat"],
+            [],
+            ["workload mcp"],
+            tool_server_workloads=["mcp"],
+            **more,
+        )
     )
     return recorder
 
