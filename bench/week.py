@@ -50,7 +50,7 @@ class Simulation:
         scenario = Scenario(duration=Duration(self.seconds), users=256, seed=1)
         command = ["vllm", "serve", "simulated"]
         yield events.RunStarted(START, __version__, "week", scenario, "http://a", command, False)
-        yield from (events.Sight(START, source, True) for source in events.SOURCES)
+        yield from (events.SourceStatus(START, source, True) for source in events.SOURCES)
         yield from (events.Listening(START), events.ServerUp(START))
         yield events.LoadStarted(START, "simulated", "0.35.0", WORKLOADS, FAULTS, [])
         for second in range(1, self.seconds + 1):
@@ -72,10 +72,10 @@ class Simulation:
         if is_killed:
             self.faults += 1
             yield events.FaultFired(at, self.faults, "kill-engine", True, excuses=["cut", "error"])
-            yield events.DownSign(at + 0.1, "exit", "EngineCore exited.")
+            yield events.OutageSignal(at + 0.1, "exit", "EngineCore exited.")
         elif second == self.seconds // 2 + 300:
             death = Incident("engine_death", at, "engine_death:KeyError:update", CAUSE, TRACEBACK)
-            yield events.DownSign(at, "log", "The log tells of a death.", death)
+            yield events.OutageSignal(at, "log", "The log tells of a death.", death)
         else:
             yield from self._rest_of_faults(second)
             return

@@ -4,7 +4,7 @@ from random import Random
 import msgspec
 import pytest
 
-from chaos.checks.judge import percentiles
+from chaos.checks.replica_evaluator import percentiles
 from chaos.durations import format_latency, parse_duration
 from chaos.histogram import BOUNDS, Histogram
 

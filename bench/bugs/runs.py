@@ -7,7 +7,7 @@ from bisect import bisect_left
 from dataclasses import dataclass
 
 from bench.bugs.environments import target
-from chaos.events import DownSign, RunEnded, ServerUp, Tally
+from chaos.events import OutageSignal, RunEnded, ServerUp, Tally
 from chaos.run.journal import read_journal
 
 
@@ -76,8 +76,8 @@ def _load_served(folder):
     """Each tally's time, and the seconds of load until then, without those of an outage."""
     is_down, counted, served = False, 0.0, 0.0
     for event in read_journal(folder / "journal.sqlite"):
-        if isinstance(event, DownSign | ServerUp):
-            is_down = isinstance(event, DownSign)
+        if isinstance(event, OutageSignal | ServerUp):
+            is_down = isinstance(event, OutageSignal)
         elif isinstance(event, Tally):
             served += 0 if is_down else event.load_seconds - counted
             counted = event.load_seconds

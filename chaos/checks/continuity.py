@@ -9,7 +9,7 @@ from chaos import events
 from chaos.checks.base import Check
 from chaos.checks.coverage import MOST_LOST
 from chaos.checks.history import History
-from chaos.checks.settler import WORKER_LOST
+from chaos.checks.outcome_classifier import WORKER_LOST
 from chaos.durations import format_duration
 from chaos.events.server import SAME_START
 from chaos.findings import FindingKind
@@ -88,7 +88,7 @@ class RestartsInGaps(Check):
         if isinstance(event, events.RunResumed):
             run = self.history.started
             self._is_after_gap = run is not None and not run.server_command
-        elif isinstance(event, events.DownSign):
+        elif isinstance(event, events.OutageSignal):
             self._started = None
         elif isinstance(event, events.ServerSample) and event.started:
             before, self._started = self._started, event.started

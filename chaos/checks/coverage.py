@@ -4,7 +4,7 @@ from chaos.checks.base import Check
 from chaos.checks.history import History
 from chaos.checks.symptoms import OVERLOAD, SHED, SLOW_START
 from chaos.durations import format_duration
-from chaos.events import Event, OutageEnded, RunResumed, Sight, Tally, TesterError
+from chaos.events import Event, OutageEnded, RunResumed, SourceStatus, Tally, TesterError
 
 MOST_LOST = 0.25
 MOST_BLIND = 0.25
@@ -41,7 +41,7 @@ class Coverage(Check):
     def observe(self, event: Event) -> None:
         if isinstance(event, TesterError):
             self._crashes.setdefault(event.part, event.error)
-        if isinstance(event, Sight) and event.source == "log":
+        if isinstance(event, SourceStatus) and event.source == "log":
             self._log_blind_for = self._blind_seconds()
             self._log_blind_since = None if event.seeing else event.at
         if isinstance(event, Tally) and self.history.faults.at(event.at):

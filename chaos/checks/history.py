@@ -101,7 +101,7 @@ class History:
             case events.Skipped():
                 others = [s for s in self.skipped if (s.kind, s.name) != (event.kind, event.name)]
                 self.skipped = [*others, event]
-            case events.Sight() | events.LogChecked():
+            case events.SourceStatus() | events.LogChecked():
                 self.sources.observe(event)
             case events.Logged() if event.incident.kind in ("cancelled_error", "cancel_scope"):
                 self._cancellations.add("log", self.cancellation_kind(event), event.count)

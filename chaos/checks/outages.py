@@ -27,7 +27,7 @@ class Outages(deque[Outage]):
                 return outage
         return None
 
-    def is_news(self, sign: events.DownSign) -> bool:
+    def is_news(self, sign: events.OutageSignal) -> bool:
         if outage := self.current:
             return outage.kind is None and sign.kind not in outage.signs
         return sign.at > (self.up_since or 0)
@@ -36,7 +36,7 @@ class Outages(deque[Outage]):
         """Yields the outage events that follow from this one."""
         outage = self.current
         match event:
-            case events.DownSign() if self.is_news(event):
+            case events.OutageSignal() if self.is_news(event):
                 yield from self._add_sign(event)
             case events.Aftermath() if outage:
                 outage.aftermath = event
@@ -59,7 +59,7 @@ class Outages(deque[Outage]):
             case events.RunEnded() if outage:
                 yield from self._end(outage, event.at)
 
-    def _add_sign(self, sign: events.DownSign) -> list[Event]:
+    def _add_sign(self, sign: events.OutageSignal) -> list[Event]:
         is_first = self.current is None
         outage = self.current = self.current or Outage(
             sign.at, on_first_request=self.up_since is None

@@ -1,11 +1,11 @@
 """Which sources of evidence can be read."""
 
-from chaos.events import LogChecked, Sight, Source
+from chaos.events import LogChecked, Source, SourceStatus
 
 
 class Sources:
     def __init__(self) -> None:
-        self.status: dict[Source, Sight] = {}
+        self.status: dict[Source, SourceStatus] = {}
         self.ever_seen: set[Source] = set()
         self.log_checked: LogChecked | None = None
 
@@ -23,8 +23,8 @@ class Sources:
             return False
         return source in self.status and self.status[source].seeing
 
-    def observe(self, event: Sight | LogChecked) -> None:
-        if isinstance(event, Sight):
+    def observe(self, event: SourceStatus | LogChecked) -> None:
+        if isinstance(event, SourceStatus):
             self.status[event.source] = event
             if self.sees(event.source):
                 self.ever_seen.add(event.source)

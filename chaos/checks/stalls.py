@@ -29,7 +29,7 @@ def shows_work(before: ServerSample, after: ServerSample) -> bool:
     )
 
 
-class StallJudge:
+class StallClassifier:
     def __init__(self) -> None:
         self._samples: deque[ServerSample] = deque(maxlen=_REMEMBERED_SAMPLES)
         # For each second in which requests finished, when the youngest of them had started.
@@ -53,7 +53,7 @@ class StallJudge:
             started = max(started, self._finished.pop()[1])
         self._finished.append((second, started))
 
-    def judge(self, attempt: Attempt, symptom: Symptom) -> Symptom:
+    def classify(self, attempt: Attempt, symptom: Symptom) -> Symptom:
         """For a missed deadline that no outage accounts for."""
         since, until = attempt.last_progress, attempt.ended
         # A queue is served in order, so it explains only being passed by a near neighbour.
@@ -70,7 +70,7 @@ class StallJudge:
             return failure(kinds.STALL_FROZEN, summary, harm="stall")
         return _BUSY
 
-    def judge_unfinished(self, attempt: Attempt, symptom: Symptom) -> Symptom:
+    def classify_unfinished(self, attempt: Attempt, symptom: Symptom) -> Symptom:
         """For a request that was long silent when the load ended, but not past its own deadline."""
         halfway = (attempt.last_progress + attempt.ended) / 2
         if not self._samples:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import msgspec
 
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.checks.verdict import EXIT_STATUS
 from chaos.cli.new_terms import Terms
 from chaos.cli.stored_run import JOURNAL, VERDICT, folder_of, open_run
 from chaos.errors import UsageError
 from chaos.report.files import FORMS, PRIVATE, write_whole
-from chaos.report.hindsight import judge_stored
 from chaos.report.model import Report
+from chaos.report.reevaluate import reevaluate
 from chaos.report.summary import print_verdict
 from chaos.report.timeline import Timeline
 from chaos.run.folder import is_running
@@ -52,9 +52,9 @@ def rebuild(run: str, terms: Terms, out: str | None, wait: bool) -> int:
 
 def _judge(folder: Path, terms: Terms) -> tuple[Report, bool]:
     """Also whether the verdict can stand as the run's own."""
-    stored, court = open_run(folder), Court()
-    timeline = Timeline(court)
-    verdict, notes = judge_stored(stored, court, timeline, terms.plugins, terms.amend)
+    stored, evaluator = open_run(folder), Evaluator()
+    timeline = Timeline(evaluator)
+    verdict, notes = reevaluate(stored, evaluator, timeline, terms.plugins, terms.amend)
     own = None if stored.is_running else stored.own_verdict
     has_ended = own is not None and own.load_seconds == verdict.load_seconds
     is_own = not terms.are_new and not (own and has_ended and own.verdict != verdict.verdict)
@@ -62,7 +62,7 @@ def _judge(folder: Path, terms: Terms) -> tuple[Report, bool]:
         how = "on other terms" if terms.are_new else "with the checks that are loaded now"
         was = f" The run's own verdict was {own.verdict.upper()}." if own else ""
         notes.insert(0, f"Judged again {how}.{was}")
-    return Report(verdict, court, timeline, folder, list(map(printable, notes))), is_own
+    return Report(verdict, evaluator, timeline, folder, list(map(printable, notes))), is_own
 
 
 def _write(report: Report, target: Path, is_own: bool) -> None:

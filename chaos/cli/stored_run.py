@@ -8,7 +8,7 @@ from chaos.checks.verdict import Verdict
 from chaos.config.baseline import LARGEST_FILE
 from chaos.config.migration import upgrade_verdict
 from chaos.errors import UsageError
-from chaos.report.hindsight import StoredRun
+from chaos.report.reevaluate import StoredRun
 from chaos.run.folder import is_running
 from chaos.run.journal import read_journal
 from chaos.run.read_only import has_events

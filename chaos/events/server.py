@@ -25,7 +25,7 @@ Drop = Literal["stream", "plain"]
 SAME_START = 0.5
 
 
-class Sight(Event):
+class SourceStatus(Event):
     """A source of evidence became readable or unreadable."""
 
     source: Source
@@ -50,7 +50,7 @@ class Logged(Event):
     count: int = 1
 
 
-class DownSign(Event):
+class OutageSignal(Event):
     kind: SignKind
     detail: str
     incident: Incident | None = None

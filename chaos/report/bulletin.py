@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from chaos import events
-from chaos.checks.judge import Judge
+from chaos.checks.replica_evaluator import ReplicaEvaluator
 from chaos.report.news import event_lines, outage_line
 from chaos.text import printable, shorten
 
 
 class Bulletin:
-    def __init__(self, judge: Judge, metrics_url: str) -> None:
-        self._judge = judge
-        self._history = judge.history
+    def __init__(self, evaluator: ReplicaEvaluator, metrics_url: str) -> None:
+        self._evaluator = evaluator
+        self._history = evaluator.history
         self._metrics_url = metrics_url
         self._standing: set[str] = set()
         self._hangs = 0
@@ -27,7 +27,7 @@ class Bulletin:
     def announce(self, event: events.Event) -> None:
         if isinstance(event, events.ServerSample):
             return
-        findings = {found.signature: found for found in self._judge.findings()}
+        findings = {found.signature: found for found in self._evaluator.findings()}
         for signature, finding in findings.items():
             if signature not in self._standing and not finding.waived:
                 self.say(f"New finding {signature}: {finding.summary}")
@@ -53,7 +53,7 @@ class Bulletin:
                 cause = outage.cause
                 why = f": {cause.type}: {shorten(cause.message, 300)}" if cause else ""
                 yield outage_line(outage) + why
-            case events.OutageEnded() | events.Sight() | events.LogChecked():
+            case events.OutageEnded() | events.SourceStatus() | events.LogChecked():
                 yield from event_lines(event, history)
             case events.RunEnded(ending="stopped"):
                 hangs = self._hangs

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.checks.verdict import Verdict
 from chaos.events import Event
 from chaos.plugins import describe
@@ -36,11 +36,11 @@ def write_whole(path: Path, text: str, mode: int = 0o666) -> None:
 
 def write_after_run(folder: Path, verdict: Verdict, journal: Iterable[Event]) -> None:
     """Never raises: the verdict is already given, and the exit status must follow from it."""
-    court, failures = Court(checks=()), {}
-    report = Report(verdict, court, Timeline(court), folder)
+    evaluator, failures = Evaluator(checks=()), {}
+    report = Report(verdict, evaluator, Timeline(evaluator), folder)
     try:
         for event in journal:
-            for told in court.observe(event):
+            for told in evaluator.observe(event):
                 report.timeline.observe(told)
     except Exception as error:
         failures["the whole timeline"] = error

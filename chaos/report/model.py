@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from chaos.checks.base import Finding
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.checks.verdict import Verdict
 from chaos.durations import format_duration
 from chaos.events import RunStarted
@@ -50,7 +50,7 @@ class Entry:
 class Report:
     verdict: Verdict
     # Only its histories are used, so it need not have any checks.
-    court: Court
+    evaluator: Evaluator
     timeline: Timeline
     folder: Path
     # How this verdict came about, if it is not simply the run's own.
@@ -58,13 +58,13 @@ class Report:
 
     @property
     def started(self) -> RunStarted:
-        started = self.court.judge(0).history.started
+        started = self.evaluator.replica(0).history.started
         assert started is not None
         return started
 
     @property
     def ended_at(self) -> float:
-        return max(judge.history.now for judge in self.court.judges)
+        return max(replica.history.now for replica in self.evaluator.replicas)
 
     @property
     def title(self) -> str:
@@ -79,7 +79,7 @@ class Report:
 
     @cached_property
     def failing(self) -> list[Finding]:
-        return self.court.judge(0).failing(self.verdict.findings)
+        return self.evaluator.replica(0).failing(self.verdict.findings)
 
     @property
     def why(self) -> list[str]:
@@ -200,7 +200,7 @@ class Report:
             ("Allowed", finding.allowance),
             ("Waived", finding.waiver_reason),
         ]
-        starts = (judge.history.started for judge in self.court.judges)
+        starts = (replica.history.started for replica in self.evaluator.replicas)
         started = next((s for s in starts if s and s.url == finding.replica), self.started)
         replay = finding.bundle and replay_command(started, self.folder / finding.bundle)
         return Entry(

@@ -54,7 +54,7 @@ def event_lines(event: events.Event, history: History) -> Iterator[str]:
             yield f"The server is back after {format_duration(event.at - event.outage.began)}"
         case events.LogChecked() if event.reason:
             yield f"Not observing the log: {event.reason}"
-        case events.Sight() if event.reason and not event.seeing:
+        case events.SourceStatus() if event.reason and not event.seeing:
             yield f"Not observing the {event.source}: {event.reason}"
 
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.live import Live
 
 from chaos import events
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.report.news import event_lines
 from chaos.report.status import Status
 from chaos.report.words import label_of
@@ -23,11 +23,11 @@ def plain_console() -> Console:
 
 class Progress:
     def __init__(
-        self, court: Court, elapsed: Callable[[], float], folder: Path, metrics_url: str
+        self, evaluator: Evaluator, elapsed: Callable[[], float], folder: Path, metrics_url: str
     ) -> None:
-        self._court = court
+        self._evaluator = evaluator
         self._elapsed = elapsed
-        self._status = Status(court, elapsed)
+        self._status = Status(evaluator, elapsed)
         self._whereabouts = f"Run folder {folder}, metrics at {metrics_url}"
         self._console = plain_console()
         self._live = Live(
@@ -39,29 +39,29 @@ class Progress:
         )
         # A resumed run already has some.
         self._announced = {
-            (replica, finding.signature)
-            for replica, judge in enumerate(court.judges)
-            for finding in judge.findings()
+            (number, finding.signature)
+            for number, replica in enumerate(evaluator.replicas)
+            for finding in replica.findings()
         }
 
     def announce(self, event: events.Event) -> None:
-        """For every event of every replica, once the court has seen it."""
-        judge = self._court.judge(event.replica)
-        started = judge.history.started
+        """For every event of every replica, once the evaluator has seen it."""
+        replica = self._evaluator.replica(event.replica)
+        started = replica.history.started
         if isinstance(event, events.Tally):
             self._status.note(event)
         elif isinstance(event, events.RunStarted | events.RunResumed) and not event.replica:
             name = started.scenario_name if started else ""
-            self._say(f"Scenario {name}, seed {judge.history.scenario.seed}")
+            self._say(f"Scenario {name}, seed {replica.history.scenario.seed}")
             self._say(self._whereabouts)
-        lines = list(event_lines(event, judge.history))
-        for finding in judge.findings():
+        lines = list(event_lines(event, replica.history))
+        for finding in replica.findings():
             if (event.replica, finding.signature) not in self._announced:
                 self._announced.add((event.replica, finding.signature))
                 lines.append(
                     f"New {label_of(finding)} finding {finding.signature}: {finding.summary}"
                 )
-        where = f"[{started.url}] " if started and len(self._court.judges) > 1 else ""
+        where = f"[{started.url}] " if started and len(self._evaluator.replicas) > 1 else ""
         for line in lines:
             self._say(where + line)
 

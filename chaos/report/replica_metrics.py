@@ -12,8 +12,8 @@ from itertools import accumulate, product
 from chaos import clock, protocol
 from chaos.checks.base import CHECKS
 from chaos.checks.history import History
-from chaos.checks.judge import Judge
 from chaos.checks.leaks import Leaks
+from chaos.checks.replica_evaluator import ReplicaEvaluator
 from chaos.events import OUTCOMES, SOURCES
 from chaos.faults import FAULTS, SocketFault
 from chaos.histogram import Histogram
@@ -39,17 +39,17 @@ _STALE_INTERVALS, _STALE_SECONDS = 3, 10
 
 
 def describe_replica(
-    sheet: Sheet, judge: Judge, meters: Meters, more_faults: Collection[str]
+    sheet: Sheet, replica: ReplicaEvaluator, meters: Meters, more_faults: Collection[str]
 ) -> None:
-    _load(sheet, judge, meters)
-    _losses(sheet, judge, meters)
-    _findings(sheet, judge, meters)
-    _faults(sheet, judge, meters, more_faults)
-    _server(sheet, judge, meters)
+    _load(sheet, replica, meters)
+    _losses(sheet, replica, meters)
+    _findings(sheet, replica, meters)
+    _faults(sheet, replica, meters, more_faults)
+    _server(sheet, replica, meters)
 
 
-def _load(sheet: Sheet, judge: Judge, meters: Meters) -> None:
-    history, recent = judge.history, meters.recent_tallies
+def _load(sheet: Sheet, replica: ReplicaEvaluator, meters: Meters) -> None:
+    history, recent = replica.history, meters.recent_tallies
     workloads = [choice.name for choice in history.scenario.workloads] or [""]
     requests = dict.fromkeys(product(workloads, OUTCOMES), 0) | history.requests.by_workload
     sheet.counter("requests", "Requests by workload and outcome.", requests, "workload", "outcome")
@@ -86,8 +86,8 @@ def _expects_load(history: History) -> bool:
     return next((stage.kind for stage in ahead), "hold") != "idle"
 
 
-def _losses(sheet: Sheet, judge: Judge, meters: Meters) -> None:
-    history, outage = judge.history, judge.history.outage
+def _losses(sheet: Sheet, replica: ReplicaEvaluator, meters: Meters) -> None:
+    history, outage = replica.history, replica.history.outage
     causes = [*(known.name for known in known_causes()), "other", "unknown"]
     deaths = dict.fromkeys(product(causes, _INJECTED), 0) | history.outages.deaths
     sheet.counter("engine_deaths", "Engine deaths.", deaths, "cause", "injected")
@@ -106,21 +106,21 @@ def _losses(sheet: Sheet, judge: Judge, meters: Meters) -> None:
     sheet.gauge("server_hung_but_healthy", text, is_lying)
 
 
-def _findings(sheet: Sheet, judge: Judge, meters: Meters) -> None:
+def _findings(sheet: Sheet, replica: ReplicaEvaluator, meters: Meters) -> None:
     violations = Counter(dict.fromkeys(_REQUEST_CHECKS, 0))
     for check, count in meters.violations.items():
         violations[check if check in violations else "other"] += count
     sheet.counter("violations", "Requests that broke a check.", violations, "check")
     checks = dict.fromkeys([*_REQUEST_CHECKS, *(check.name for check in CHECKS)])
     findings = dict.fromkeys(product(checks, ("error", "warning", "waived")), 0)
-    for finding in judge.findings():
+    for finding in replica.findings():
         check = finding.check if finding.check in checks else "other"
         findings[check, "waived" if finding.waived else finding.severity] += 1
     sheet.gauge("findings", "Distinct findings so far.", findings, "check", "severity")
 
 
-def _faults(sheet: Sheet, judge: Judge, meters: Meters, more: Collection[str]) -> None:
-    history = judge.history
+def _faults(sheet: Sheet, replica: ReplicaEvaluator, meters: Meters, more: Collection[str]) -> None:
+    history = replica.history
     active = Counter(fault.fault for fault in history.faults.open)
     planned = [choice.name for choice in history.scenario.faults]
     fired = {n: history.faults_fired[n] for n in [*planned, *more, *history.faults_fired, *active]}
@@ -137,8 +137,8 @@ def _faults(sheet: Sheet, judge: Judge, meters: Meters, more: Collection[str]) -
         sheet.within(fault=name).histogram("recovery_seconds", text, times, _RECOVERY_BOUNDS)
 
 
-def _server(sheet: Sheet, judge: Judge, meters: Meters) -> None:
-    history = judge.history
+def _server(sheet: Sheet, replica: ReplicaEvaluator, meters: Meters) -> None:
+    history = replica.history
     if history.started and (load := history.load):
         about = (history.started.url, load.model, load.server_version or "")
         labels = {tuple(shorten(text, 200) for text in about): 1}
@@ -157,7 +157,7 @@ def _server(sheet: Sheet, judge: Judge, meters: Meters) -> None:
         for figure, (name, text) in _RESOURCES.items():
             by_role = {role: getattr(used, figure) for role, used in sample.used.items()}
             sheet.gauge(f"server_{name}", text, by_role, "role")
-    leaks = judge.check(Leaks)
+    leaks = replica.check(Leaks)
     growing = {(t.figure, t.role): t.shape == "growing" for t in (leaks.current if leaks else ())}
     text = "1 while this figure grows steadily in the server's present lifetime."
     sheet.gauge("server_growing", text, growing, "figure", "role")

@@ -7,7 +7,7 @@ from collections.abc import Collection
 import psutil
 from prometheus_client.core import Metric
 
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.checks.verdict import EXIT_STATUS
 from chaos.events import RunStarted
 from chaos.report.meters import RunMeters
@@ -27,10 +27,10 @@ def run_name(folder_name: str, started: RunStarted | None) -> str:
 
 
 def metrics_of(
-    court: Court, meters: RunMeters, folder_name: str, more_faults: Collection[str] = ()
+    evaluator: Evaluator, meters: RunMeters, folder_name: str, more_faults: Collection[str] = ()
 ) -> list[Metric]:
     """`more_faults` may fire though the scenario lacks them."""
-    histories = [judge.history for judge in court.judges]
+    histories = [replica.history for replica in evaluator.replicas]
     started = histories[0].started
     sheet = Sheet(run=run_name(folder_name, started))
     if started:
@@ -45,7 +45,7 @@ def metrics_of(
     has_ended = all(history.ended for history in histories)
     sheet.gauge("run_ended", "1 once the run is over and its verdict is final.", has_ended)
     if not (started and started.watching):
-        earned = court.verdict().verdict
+        earned = evaluator.verdict().verdict
         results = {result: result == earned for result in EXIT_STATUS}
         sheet.gauge("verdict", "1 for the verdict earned so far.", results, "verdict")
         _load_processes(sheet, meters)
@@ -54,8 +54,8 @@ def metrics_of(
     sheet.gauge("conductor_start_time_seconds", "When it started.", conductor.create_time())
     resident = conductor.memory_info().rss
     sheet.gauge("conductor_memory_bytes", "Resident memory of the conductor.", resident)
-    for number, judge in enumerate(court.judges):
-        describe_replica(sheet.within(replica=str(number)), judge, meters[number], more_faults)
+    for number, replica in enumerate(evaluator.replicas):
+        describe_replica(sheet.within(replica=str(number)), replica, meters[number], more_faults)
     return sheet.families()
 
 

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from chaos import clock
 from chaos.checks.base import Finding
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.checks.history import History
 from chaos.durations import format_duration
 from chaos.events import OUTCOMES, Tally
@@ -22,8 +22,8 @@ _MOST_FINDINGS, _MOST_REPLICAS = 5, 8
 
 
 class Status:
-    def __init__(self, court: Court, elapsed: Callable[[], float]) -> None:
-        self._court = court
+    def __init__(self, evaluator: Evaluator, elapsed: Callable[[], float]) -> None:
+        self._evaluator = evaluator
         self._elapsed = elapsed
         self._tallies: dict[int, deque[Tally]] = defaultdict(
             lambda: deque(maxlen=_TALLIES_IN_A_RATE)
@@ -37,11 +37,11 @@ class Status:
         if waiting := self._waiting():
             return waiting
         parts = [self._time(), self._load(), _outcomes(histories), _deaths(histories)]
-        parts += [_count(self._court.findings()), self._trouble()]
+        parts += [_count(self._evaluator.findings()), self._trouble()]
         return " | ".join(filter(None, parts))
 
     def panel(self) -> RenderableType:
-        histories, findings = self._histories, self._court.findings()
+        histories, findings = self._histories, self._evaluator.findings()
         if waiting := self._waiting():
             return Text(waiting)
         trouble = self._trouble()
@@ -70,7 +70,7 @@ class Status:
 
     @property
     def _histories(self) -> list[History]:
-        return [judge.history for judge in self._court.judges]
+        return [replica.history for replica in self._evaluator.replicas]
 
     def _waiting(self) -> str | None:
         if any(history.load for history in self._histories):

@@ -108,7 +108,7 @@ def trends(verdict: Verdict) -> Table:
 
 
 def workloads(report: Report) -> Table:
-    sent = [judge.history.requests.by_workload for judge in report.court.judges]
+    sent = [replica.history.requests.by_workload for replica in report.evaluator.replicas]
     return _table(
         "Workloads",
         ["Workload", "Did its job", *map(str.capitalize, OUTCOMES)],

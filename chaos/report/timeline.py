@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from chaos import events
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.histogram import Histogram
 from chaos.report.marks import Marks
 from chaos.triage import Incident, RootCause
@@ -41,14 +41,14 @@ class Bucket:
 
 
 class Timeline:
-    def __init__(self, court: Court) -> None:
-        """The court must see each event first."""
+    def __init__(self, evaluator: Evaluator) -> None:
+        """The evaluator must see each event first."""
         self.marks = Marks()
         # By signature, the first of each.
         self.causes: dict[str, RootCause] = {}
         # When the load first began.
         self.began: float | None = None
-        self._court = court
+        self._evaluator = evaluator
         self._buckets = [Bucket()]
         self._tallies_a_bucket = 1
         self._tallies: dict[int, int] = {}
@@ -63,7 +63,7 @@ class Timeline:
             self._add_memory(event)
         else:
             self.marks.observe(event)
-            if isinstance(event, events.Logged | events.DownSign) and event.incident:
+            if isinstance(event, events.Logged | events.OutageSignal) and event.incident:
                 self._note_cause(event.incident)
             elif isinstance(event, events.LoadStarted) and self.began is None:
                 self.began = event.at
@@ -103,7 +103,7 @@ class Timeline:
 
     def _add_memory(self, sample: events.ResourceSample) -> None:
         bucket, roles = self._buckets[-1], sample.used
-        if len(self._court.judges) > 1:
+        if len(self._evaluator.replicas) > 1:
             name = f"replica {sample.replica + 1}"
             bucket.note_memory(name, _sum(used.memory for used in roles.values()))
         else:

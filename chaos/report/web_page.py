@@ -32,7 +32,7 @@ def render_html(report: Report) -> str:
         report=report,
         verdict=report.verdict,
         tables=tables,
-        chart=chart_data(report.timeline, report.ended_at, len(report.court.judges)),
+        chart=chart_data(report.timeline, report.ended_at, len(report.evaluator.replicas)),
         began=began,
         since_start=lambda at: format_duration(max(0, round(at - began))),
         counted=counted,

@@ -86,7 +86,9 @@ class ReplayDriver(Driver):
         self.restarts += self._touched not in (None, history.lifetime)
         self.trials, self._touched = self.trials + 1, history.lifetime
         self._trial_began = clock.now()
-        self._before = {found.signature: found.count for found in self._recorder.judge.findings()}
+        self._before = {
+            found.signature: found.count for found in self._recorder.evaluator.findings()
+        }
         self._when_cut_off = None
         running = await self._running() if self._kind.replay == "drop" else None
         if self._kind.replay == "idle":
@@ -101,7 +103,7 @@ class ReplayDriver(Driver):
         history, shown = self._history, False
         # To cut a trial off drops its requests. What follows from that is not the case's doing.
         is_whole = self._when_cut_off is None
-        findings = self._recorder.judge.findings() if is_whole else self._when_cut_off or []
+        findings = self._recorder.evaluator.findings() if is_whole else self._when_cut_off or []
         for finding in (f for f in findings if f.count > self._before.get(f.signature, 0)):
             if is_same(self._wanted, finding, history.sources.sees("log")):
                 self.finding, shown = finding, True
@@ -121,7 +123,7 @@ class ReplayDriver(Driver):
 
     async def why_in_vain(self, case: Case) -> str | None:
         """Of the last trial."""
-        skips = self._recorder.judge.verdict().skipped
+        skips = self._recorder.evaluator.verdict().skipped
         check = ("check", self._bundle.finding.check)
         if skip := next((one for one in skips if (one.kind, one.name) == check), None):
             return f"its check was skipped ({skip.reason})"
@@ -202,7 +204,7 @@ class ReplayDriver(Driver):
         has_lived = self._history.is_serving and self._touched == self._history.lifetime
         if self.run.liveness.in_flight and has_lived:
             link.tally()
-            self._when_cut_off = self._recorder.judge.findings()
+            self._when_cut_off = self._recorder.evaluator.findings()
         link.set_pace(0, abandon=bool(self.run.liveness.in_flight))
         await until(lambda: not self.run.liveness.in_flight, 5)
 

@@ -41,8 +41,10 @@ class Bundler:
         self._rest_began = 0.0
         self._troubles: dict[str, events.Trouble] = {}
         self._logged: dict[str, events.Logged] = {}
-        self._counts = {finding.signature: finding.count for finding in recorder.judge.findings()}
-        self._saved = Counter(dict.fromkeys(recorder.judge.bundles, BUNDLES_A_SIGNATURE))
+        self._counts = {
+            finding.signature: finding.count for finding in recorder.evaluator.findings()
+        }
+        self._saved = Counter(dict.fromkeys(recorder.evaluator.bundles, BUNDLES_A_SIGNATURE))
         self._turn = anyio.Lock()
         recorder.listeners.append(self._observe)
 
@@ -85,7 +87,7 @@ class Bundler:
 
     def _news(self) -> list[tuple[Finding, Scene]]:
         news = []
-        for finding in self._recorder.judge.findings():
+        for finding in self._recorder.evaluator.findings():
             signature = finding.signature
             is_new, self._counts[signature] = (
                 finding.count > self._counts.get(signature, 0),

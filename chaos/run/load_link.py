@@ -6,7 +6,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from chaos import clock, wire
-from chaos.checks.settler import Settler
+from chaos.checks.outcome_classifier import OutcomeClassifier
 from chaos.checks.symptoms import tells_of_dead_engine
 from chaos.durations import format_duration
 from chaos.errors import UsageError
@@ -33,7 +33,7 @@ class LoadLink:
         run_clock: RunClock,
         api: ServerApi,
     ) -> None:
-        self.settler = Settler(recorder.history)
+        self.classifier = OutcomeClassifier(recorder.history)
         self.pace = wire.Pace(number=0, users=0)
         self.orders = LoadOrders(self.ask)
         self.channel = channel
@@ -72,7 +72,7 @@ class LoadLink:
     def send(self, message: wire.ToLoad) -> None:
         message.replica = self._recorder.replica
         if isinstance(message, wire.NewHeaders):
-            self.settler.note_key_change(clock.now())
+            self.classifier.note_key_change(clock.now())
         self.channel.send(message)
 
     def set_pace(self, users: int | None, rate: float | None = None, abandon: bool = False) -> None:
@@ -120,7 +120,7 @@ class LoadLink:
             await next_tick(_TICK)
             before, ticked_at = ticked_at, clock.now()
             if ticked_at - before > _SHORTEST_PAUSE:
-                self.settler.note_pause(before, ticked_at)
+                self.classifier.note_pause(before, ticked_at)
                 # The news that piled up meanwhile comes first.
                 tallied_at = ticked_at
                 continue
@@ -136,27 +136,27 @@ class LoadLink:
         if self._recorder.replica:
             effort.cpu_seconds = 0.0  # The same processes serve every replica.
         if final:
-            self.settler.write_off(self.pool.write_off())
+            self.classifier.write_off(self.pool.write_off())
         # A silence is recorded when it ends, and the requests that met it must wait for that.
         alive_at = self._liveness.silent_since or self._liveness.alive_at
-        tally = self.settler.settle(clock.now(), alive_at, final)
+        tally = self.classifier.settle(clock.now(), alive_at, final)
         tally.load_seconds, tally.effort = round(self._run_clock.elapsed, 3), effort
         tally.in_flight = 0 if final else self._liveness.in_flight
         tally.users = self.pool.users if self.pace.users is None else self.pace.users
         tally.rate = self.pace.rate
-        self._liveness.in_doubt = self.settler.holds_any
+        self._liveness.in_doubt = self.classifier.holds_any
         if self.has_reported:
             self._recorder.record(tally)
 
     def _pass_on_sample(self, event: Event) -> None:
         if isinstance(event, ServerSample):
-            self.settler.stalls.note_sample(event)
+            self.classifier.stalls.note_sample(event)
 
     def _take(self, message: wire.ToConductor) -> None:
         if isinstance(message, wire.Batch):
             self._take_batch(message)
         elif isinstance(message, wire.Roll):
-            self.settler.write_off(self.pool.call(message))
+            self.classifier.write_off(self.pool.call(message))
         elif isinstance(message, wire.Reply) and message.number in self._replies:
             self._replies[message.number][message.worker] = message
         self._liveness.in_flight = sum(batch.in_flight for batch in self.pool.present.values())
@@ -172,8 +172,8 @@ class LoadLink:
                     "errors", f"A request got: {attempt.error.message}", attempt.ended
                 )
         self._liveness.token_at = max(self._liveness.token_at, batch.last_progress)
-        self.settler.take(batch)
-        self._liveness.in_doubt, self.has_reported = self.settler.holds_any, True
+        self.classifier.take(batch)
+        self._liveness.in_doubt, self.has_reported = self.classifier.holds_any, True
 
     def _share_pace(self) -> None:
         channel, replica = self.channel, self._recorder.replica

@@ -80,4 +80,4 @@ def is_settled(run: TargetRun) -> bool:
     """The server has given the token that was wanted, or its loss has been recorded in full."""
     if run.history.outage:
         return run.history.outage.aftermath is not None
-    return not (run.liveness.is_token_wanted or run.link.settler.holds_any)
+    return not (run.liveness.is_token_wanted or run.link.classifier.holds_any)

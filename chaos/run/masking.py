@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
-from chaos.events import CausePlanted, DownSign, Event, RunStarted, Trouble
+from chaos.events import CausePlanted, Event, OutageSignal, RunStarted, Trouble
 from chaos.flights import OWN_REQUESTS, Flight
 from chaos.probe.terms import MARK
 from chaos.run.bundle import Bundle
@@ -49,7 +49,7 @@ class EventMask:
         if isinstance(event, CausePlanted) and event.text:
             self._planted.add(event.text)
         masked: Event = self._masked(event)
-        if isinstance(event, DownSign) and event.kind in ("exit", "stop"):
+        if isinstance(event, OutageSignal) and event.kind in ("exit", "stop"):
             return replace(masked, detail=event.detail)
         return masked
 
@@ -87,8 +87,6 @@ def _may_quote(annotation: Any) -> bool:
         return False
     if origin is Annotated:
         return _may_quote(arguments[0])
-    if isinstance(annotation, type) and issubclass(annotation, Struct):
-        return annotation is Struct or bool(_open_fields(annotation))
     return not arguments or any(map(_may_quote, arguments))
 
 

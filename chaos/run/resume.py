@@ -8,12 +8,12 @@ from pathlib import Path
 
 import msgspec
 
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.checks.verdict import Verdict
 from chaos.config.migration import upgrade_verdict
 from chaos.config.resumed import Earlier
 from chaos.errors import UsageError
-from chaos.events import DownSign, LoadStarted, RunEnded, RunStarted, ServerUp
+from chaos.events import LoadStarted, OutageSignal, RunEnded, RunStarted, ServerUp
 from chaos.report.meters import Meters, RunMeters
 from chaos.run.folder import is_running
 from chaos.run.journal import read_journal
@@ -25,31 +25,33 @@ from chaos.watch.run_state import RunState
 class Past:
     """A run's journal, judged up to where it broke off."""
 
-    court: Court = field(default_factory=Court)
+    evaluator: Evaluator = field(default_factory=Evaluator)
     # By replica.
     states: defaultdict[int, RunState] = field(default_factory=lambda: defaultdict(RunState))
     meters: RunMeters = field(default_factory=lambda: defaultdict(Meters))
-    # Kept from the court, since the run may not be over after all.
+    # Kept from the evaluator, since the run may not be over after all.
     ends: list[RunEnded] = field(default_factory=list)
     # The replicas that went down by no fault of ours, and were not seen to serve again.
     down: set[int] = field(default_factory=set)
 
     @property
     def has_begun(self) -> bool:
-        return self.court.judges[0].history.started is not None
+        return self.evaluator.replicas[0].history.started is not None
 
     @property
     def is_over(self) -> bool:
         """It came to its own end, as opposed to being stopped or killed."""
-        return len(self.ends) == len(self.court.judges) and all(map(self._is_final, self.ends))
+        return len(self.ends) == len(self.evaluator.replicas) and all(
+            map(self._is_final, self.ends)
+        )
 
     @property
     def lost_replicas(self) -> set[int]:
         """Those that are down, if there are others to go on with."""
-        return self.down if len(self.down) < len(self.court.judges) else set()
+        return self.down if len(self.down) < len(self.evaluator.replicas) else set()
 
     def _is_final(self, end: RunEnded) -> bool:
-        history = self.court.judge(end.replica).history
+        history = self.evaluator.replica(end.replica).history
         if end.ending == "stopped" and history.outage:
             # Its time was up, and the server could not be reached.
             return end.load_seconds >= (history.scenario.duration or inf)
@@ -88,10 +90,10 @@ def read_past(journal: Path) -> Past:
         if isinstance(event, RunEnded):
             past.ends.append(event)
         else:
-            for told in past.court.observe(event):
+            for told in past.evaluator.observe(event):
                 past.meters[event.replica].observe(told)
-        if isinstance(event, DownSign):
-            outage = past.court.judge(event.replica).history.outage
+        if isinstance(event, OutageSignal):
+            outage = past.evaluator.replica(event.replica).history.outage
             if outage and not outage.injected_by:
                 past.down.add(event.replica)
         elif isinstance(event, ServerUp):
@@ -107,7 +109,7 @@ def require_whole(past: Past, verdict: Path) -> None:
         given = upgrade_verdict(msgspec.json.decode(verdict.read_bytes(), type=Verdict))
     except (OSError, msgspec.DecodeError, UnicodeError):
         return
-    journalled = {finding.cause for finding in past.court.findings()}
+    journalled = {finding.cause for finding in past.evaluator.findings()}
     if any(finding.cause not in journalled for finding in given.findings):
         raise UsageError(
             f"{verdict} has findings that the journal lacks, perhaps since the disk was full. "

@@ -64,7 +64,9 @@ class Runner:
             (locust, None) if locust else map(resources.enter_context, socket.socketpair())
         )
         store = journal.append if journal else partial(redacted, redactor=servers[0].redactor)
-        recorders = [Recorder(store, past.court, n, past.states[n]) for n in range(len(servers))]
+        recorders = [
+            Recorder(store, past.evaluator, n, past.states[n]) for n in range(len(servers))
+        ]
         self._channel = LoadChannel(self._socket, recorders[0].record)
         self.runs = [
             TargetRun(*own, self._channel, self._locust_end, folder, self._guardian, resources)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chaos import clock
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.checks.verdict import Verdict
 from chaos.config.settings import Settings
 from chaos.errors import UsageError
@@ -43,20 +43,20 @@ async def run_in_folder(servers: list[Settings], locust: socket.socket | None) -
             require_whole(past, folder.verdict)
         if past.is_over:
             for end in past.ends:
-                past.court.observe(end)
-            return Result(_write_verdict(past.court, folder), folder.path, [], lambda: None)
+                past.evaluator.observe(end)
+            return Result(_write_verdict(past.evaluator, folder), folder.path, [], lambda: None)
         is_resumed = past.has_begun
         try:
             outlook, linger = await _run(servers, signals, past, folder, locust)
         except UsageError as error:
             if not is_resumed:
                 folder.discard()
-            elif past.court.judges[0].history.ended:
-                _write_verdict(past.court, folder)
+            elif past.evaluator.replicas[0].history.ended:
+                _write_verdict(past.evaluator, folder)
             log = folder.server_log(0)
             hint = f"\nThe server's log: {log}" if log.exists() and len(servers) == 1 else ""
             raise UsageError(f"{error}{hint}") from None
-        return Result(_write_verdict(past.court, folder), folder.path, outlook, linger)
+        return Result(_write_verdict(past.evaluator, folder), folder.path, outlook, linger)
 
 
 async def _run(
@@ -66,22 +66,22 @@ async def _run(
     folder: RunFolder,
     locust: socket.socket | None,
 ) -> tuple[list[str], Callable[[], None]]:
-    settings, options, court = servers[0], servers[0].options, past.court
+    settings, options, evaluator = servers[0], servers[0].options, past.evaluator
     with ExitStack() as resources:
         journal = Journal(folder.journal, settings.redactor, options.omit_prompts)
         resources.enter_context(closing(journal))
-        clock.not_before(max(judge.history.now for judge in court.judges))
-        outlets = Outlets(court, past.meters, folder.path.resolve().name, options, resources)
+        clock.not_before(max(replica.history.now for replica in evaluator.replicas))
+        outlets = Outlets(evaluator, past.meters, folder.path.resolve().name, options, resources)
         runner = Runner(servers, signals, resources, past, folder, journal, locust)
 
         def elapsed() -> float:
             return max(run.clock.elapsed for run in runner.runs)
 
         def stop_early(*_: object) -> None:
-            if why := _why_stop_early(settings, court):
+            if why := _why_stop_early(settings, evaluator):
                 runner.stop("stopped", why)
 
-        progress = Progress(court, elapsed, folder.path, outlets.url)
+        progress = Progress(evaluator, elapsed, folder.path, outlets.url)
         for run in runner.runs:
             run.recorder.listeners += [outlets.observe, progress.announce, stop_early]
         folder.withdraw_verdict()
@@ -92,19 +92,19 @@ async def _run(
     return [line for driver in preflights for line in driver.outlook], outlets.linger
 
 
-def _why_stop_early(settings: Settings, court: Court) -> str | None:
+def _why_stop_early(settings: Settings, evaluator: Evaluator) -> str | None:
     if settings.scenario.gate.fail_fast and any(
-        judge.failing(judge.findings()) for judge in court.judges
+        replica.failing(replica.findings()) for replica in evaluator.replicas
     ):
         return "it was to stop at its first failure."
     awaited = settings.options.until
-    if awaited and any(f.has_cause(awaited) for f in court.findings()):
+    if awaited and any(f.has_cause(awaited) for f in evaluator.findings()):
         return "the finding that --until names had come."
     return None
 
 
-def _write_verdict(court: Court, folder: RunFolder) -> Verdict:
-    verdict = court.verdict()
+def _write_verdict(evaluator: Evaluator, folder: RunFolder) -> Verdict:
+    verdict = evaluator.verdict()
     folder.write_verdict(verdict)
     write_after_run(folder.path, verdict, read_journal(folder.journal))
     return verdict

@@ -67,7 +67,7 @@ class TargetRun:
             recorder,
             liveness,
             settings.scenario.timeouts,
-            link.settler.stalls.note_finished,
+            link.classifier.stalls.note_finished,
             self.clock.paused,
         )
         handles = (link.orders, *self.companions.handles, target.probe)
@@ -83,9 +83,9 @@ class TargetRun:
         if history.started:
             recorder.record(RunResumed(clock.now(), history.now, recorder.state.load_seconds))
         if monitors := await self.target.open_log(self.log, recorder, background):
-            recorder.sight("log", True)
+            recorder.note_source("log", True)
         elif "log" in history.sources.ever_seen:
-            recorder.sight("log", False, "The run was resumed without it.")
+            recorder.note_source("log", False, "The run was resumed without it.")
         if not history.started:
             self._record_start(watching)
         return monitors

@@ -61,10 +61,10 @@ async def _watch(settings: Settings) -> tuple[End, Callable[[], None]]:
     name = f"watch-{socket.gethostname()[:45]}-{urlsplit(settings.endpoint.url).port or 'web'}"
     with hold_signals() as signals, ExitStack() as resources:
         past = Past()
-        outlets = Outlets(past.court, past.meters, name, settings.options, resources)
+        outlets = Outlets(past.evaluator, past.meters, name, settings.options, resources)
         runner = Runner([settings], signals, resources, past)
         (run,) = runner.runs
-        bulletin = Bulletin(run.recorder.judge, outlets.url)
+        bulletin = Bulletin(run.recorder.evaluator, outlets.url)
         run.recorder.listeners += [outlets.observe, bulletin.announce]
         (end,) = await runner.run([WatchDriver(run, bulletin.say)])
     return end, outlets.linger

@@ -81,7 +81,7 @@ class LivenessMonitor:
         self._health_at = now
         health = await self._api.get("/health", timeout=2)
         if health.ok:
-            self._recorder.sight("health", True)
+            self._recorder.note_source("health", True)
         return not health.ok and self._history.sources.sees("health")
 
     def _is_on_duty(self) -> bool:

@@ -60,18 +60,20 @@ class LogCommand:
                 if is_first:
                     if run.has_ended and "status" in (why := await run.why_it_ended()):
                         raise UsageError(f"--server-log-command failed: {why}")
-                    self._recorder.sight("log", True)
+                    self._recorder.note_source("log", True)
                     task_status.started()
                     is_first = False
                 elif news:
                     take(news)
                 while not run.has_ended:
-                    self._recorder.sight("log", True)
+                    self._recorder.note_source("log", True)
                     take(await run.read())
                     pause = 0.5
                 self._replays.remember(run.stream)
                 why = await run.why_it_ended()
-            self._recorder.sight("log", False, f"The log command will be started again, as {why}")
+            self._recorder.note_source(
+                "log", False, f"The log command will be started again, as {why}"
+            )
             await anyio.sleep(pause)
             pause = min(2 * pause, _LONGEST_RETRY_PAUSE)
 

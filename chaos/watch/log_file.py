@@ -74,9 +74,9 @@ class LogFile:
                 data = self.read()
             except OSError as error:
                 data = b""
-                recorder.sight("log", False, f"{self._path}: {error.strerror}")
+                recorder.note_source("log", False, f"{self._path}: {error.strerror}")
             else:
-                recorder.sight("log", True)
+                recorder.note_source("log", True)
             if data:
                 take(data)
             await (anyio.lowlevel.checkpoint() if data else next_tick(_POLL))

@@ -62,7 +62,7 @@ async def watch_metrics(api: ServerApi, recorder: Recorder, liveness: LivenessSt
             reply = await api.get("/metrics", timeout=_PATIENCE)
             sample, before = parse_metrics(reply.body, clock.now()), recorder.state.sample
             if reply.ok and sample.running is not None:
-                recorder.sight("metrics", True)
+                recorder.note_source("metrics", True)
                 seen_at = await restarts.last_seen_before_restart(sample)
                 if seen_at and not history.sources.sees("process") and history.lifetime == lifetime:
                     recorder.sign("exit", "/metrics shows that it was restarted.", seen_at)
@@ -74,5 +74,5 @@ async def watch_metrics(api: ServerApi, recorder: Recorder, liveness: LivenessSt
             # Not for a server that is going down: that is news for the liveness watcher.
             elif reply.status and reply.status < 502 and history.is_serving:
                 why = "it shows no vLLM gauges" if reply.ok else f"HTTP {reply.status}"
-                recorder.sight("metrics", False, f"/metrics: {why}.")
+                recorder.note_source("metrics", False, f"/metrics: {why}.")
         await next_tick(_INTERVAL)

@@ -54,11 +54,11 @@ class ProbeWatcher:
                 answers += 1
         self._is_first_look = False
         if answers:
-            self._recorder.sight("probe", True)
+            self._recorder.note_source("probe", True)
             self._record(sample)
         elif self._probe.is_expected and not self._recorder.history.faults.open:
             why = f"No API server answers in {self._probe.directory}. See `vllm-chaos probe-env`."
-            self._recorder.sight("probe", False, why)
+            self._recorder.note_source("probe", False, why)
 
     def _add(self, sample: ProbeSample, path: Path, status: Status) -> None:
         # What happened before the run is not the run's.

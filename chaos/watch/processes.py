@@ -27,11 +27,13 @@ async def watch_processes(server: Server, recorder: Recorder) -> None:
     history = recorder.history
     vital = vital_processes(server)
     lifetime = history.lifetime
-    recorder.sight("process", bool(vital))
+    recorder.note_source("process", bool(vital))
     while True:
         if history.lifetime != lifetime:
             vital, lifetime = vital_processes(server), history.lifetime
-            recorder.sight("process", bool(vital), "" if vital else "The process of --pid is gone.")
+            recorder.note_source(
+                "process", bool(vital), "" if vital else "The process of --pid is gone."
+            )
         if gone := [name for process, name in vital.items() if not is_alive(process)]:
             recorder.sign("exit", f"Exited: {', '.join(gone)}.")
         elif server.is_launched and server.has_exited:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import anyio
 
 from chaos import clock
-from chaos.checks.court import Court
-from chaos.events import DownSign, Event, ServerSample, Sight, SignKind, Source
+from chaos.checks.evaluator import Evaluator
+from chaos.events import Event, OutageSignal, ServerSample, SignKind, Source, SourceStatus
 from chaos.triage import Incident
 from chaos.watch.run_state import RunState
 
@@ -21,14 +21,14 @@ class Recorder:
     def __init__(
         self,
         store: Callable[[Event], Event] = lambda event: event,
-        court: Court | None = None,
+        evaluator: Evaluator | None = None,
         replica: int = 0,
         state: RunState | None = None,
     ) -> None:
         """`store` keeps an event and returns it as kept, which is what gets judged."""
         self.replica = replica
-        self.judge = (court or Court()).judge(replica)
-        self.history = self.judge.history
+        self.evaluator = (evaluator or Evaluator()).replica(replica)
+        self.history = self.evaluator.history
         self.state = state or RunState()
         self.listeners: list[Listener] = []
         self._store = store
@@ -37,7 +37,7 @@ class Recorder:
 
     def record(self, event: Event) -> None:
         event.replica = self.replica
-        told = self.judge.observe(self._store(event)) if self._is_kept(event) else [event]
+        told = self.evaluator.observe(self._store(event)) if self._is_kept(event) else [event]
         self.state.observe(told[0])
         for one in told:
             for listener in self.listeners:
@@ -56,14 +56,14 @@ class Recorder:
         self, kind: SignKind, detail: str, at: float | None = None, incident: Incident | None = None
     ) -> None:
         """A sign that the server is lost. Repeats are dropped."""
-        sign = DownSign(at or clock.now(), kind, detail, incident, noticed_at=clock.now())
+        sign = OutageSignal(at or clock.now(), kind, detail, incident, noticed_at=clock.now())
         if self.state.listening and self.history.outages.is_news(sign):
             self.record(sign)
 
-    def sight(self, source: Source, seeing: bool, reason: str = "") -> None:
+    def note_source(self, source: Source, seeing: bool, reason: str = "") -> None:
         known = self.history.sources.status.get(source)
         if known is None or known.seeing != seeing:
-            self.record(Sight(clock.now(), source, seeing, reason))
+            self.record(SourceStatus(clock.now(), source, seeing, reason))
 
     def _is_kept(self, event: Event) -> bool:
         """Most samples would only fill the journal. Listeners get those too, but no check does."""

@@ -53,6 +53,6 @@ class RunState:
             case events.FatalInput():
                 self.fatal_edges += (event.edge,)
             case events.RunResumed():
-                self.listening, self.sample = False, None
+                self.listening, self.sample, self.load_seconds = False, None, event.load_seconds
             case events.RunEnded():
                 self.load_seconds = event.load_seconds

@@ -2,8 +2,8 @@
 
 from chaos import events
 from chaos.checks import CHECKS
-from chaos.checks.court import Court
-from chaos.checks.settler import Settler
+from chaos.checks.evaluator import Evaluator
+from chaos.checks.outcome_classifier import OutcomeClassifier
 from chaos.findings import signature_of
 from chaos.protocol import ServerError, Violation
 from chaos.report.meters import Meters
@@ -34,13 +34,13 @@ def incident(kind, at, signature=None, **fields):
 
 class Story:
     def __init__(self, *, strict=False, sees=("log", "process"), named=(), checks=CHECKS, **fields):
-        self.court, self.events = Court(checks), []
-        self.judge = self.court.judge(0)
-        self.history, self.state, self.meters = self.judge.history, RunState(), Meters()
-        self.settler = Settler(self.history)
+        self.run, self.events = Evaluator(checks), []
+        self.evaluator = self.run.replica(0)
+        self.history, self.state, self.meters = self.evaluator.history, RunState(), Meters()
+        self.classifier = OutcomeClassifier(self.history)
         scenario = Scenario(duration=Duration(900), workloads=[WorkloadChoice("chat")], **fields)
         self.tell(
-            *(events.Sight(90, source, True) for source in sees),
+            *(events.SourceStatus(90, source, True) for source in sees),
             events.RunStarted(90, "1", "story", scenario, "http://127.0.0.1:1", [], strict),
             events.Listening(95),
             events.ServerUp(99),
@@ -51,12 +51,12 @@ class Story:
         for event in told:
             self.events.append(event)
             self.state.observe(event)
-            for one in self.judge.observe(event):
+            for one in self.evaluator.observe(event):
                 self.meters.observe(one)
         return self
 
     def requests(self, *attempts, **batch):
-        self.settler.take(Batch(0, list(attempts), **batch))
+        self.classifier.take(Batch(0, list(attempts), **batch))
         return self
 
     def busy(self, count=100):
@@ -64,7 +64,7 @@ class Story:
 
     def settle(self, now, alive_at=None, final=False):
         """The outcomes that were given, by outcome and symptom."""
-        tally = self.settler.settle(now, now if alive_at is None else alive_at, final)
+        tally = self.classifier.settle(now, now if alive_at is None else alive_at, final)
         self.tell(tally)
         return {
             (count.outcome, signature_of(count.symptom, fault=count.fault)): count.requests
@@ -72,7 +72,7 @@ class Story:
         }
 
     def sign(self, at, kind, found=None):
-        return self.tell(events.DownSign(at, kind, f"A sign: {kind}.", found))
+        return self.tell(events.OutageSignal(at, kind, f"A sign: {kind}.", found))
 
     def fire(self, at, number=1, name="kill-engine", lethal=True, excuses=KILL_EXCUSES, **fields):
         return self.tell(events.FaultFired(at, number, name, lethal, excuses=excuses, **fields))
@@ -90,7 +90,7 @@ class Story:
     def end(self, ending="completed", at=1000):
         self.settle(at, final=True)
         self.tell(events.RunEnded(at, ending, "it was stopped.", at - 100))
-        return self.judge.verdict()
+        return self.evaluator.verdict()
 
 
 def found(verdict):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from chaos import events
 from chaos.checks.answer_counts import ANY, Share
 from chaos.checks.answers import RANDOM_WEIGHTS, Answers
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.report.compare.answers import answer_changes
 from chaos.scenario import Server
 from chaos.wire import AnswerMarks
@@ -51,7 +51,7 @@ class Soak:
             flawed = sum(rng.random() < rate for _ in range(judged))
             rows.append(events.AnswerCount(workload, "completions", "empty", True, judged, flawed))
             counts.append(events.Count(workload, "ok", "", judged))
-        self.story.judge.observe(events.Tally(self.now, counts, answers=rows, in_flight=16))
+        self.story.evaluator.observe(events.Tally(self.now, counts, answers=rows, in_flight=16))
 
     def end(self):
         return self.story.end(at=self.now + 1)
@@ -165,18 +165,18 @@ def test_a_week_raises_no_alarm_and_two_bad_minutes_in_it_do(collapses):
     verdict = soak.end()
     assert found(verdict) == ({"answers:empty:completions": "error"} if collapses else {})
     assert verdict.verdict == ("fail" if collapses else "pass")
-    assert len(soak.story.judge.check(Answers)._checkpoints) < 60
+    assert len(soak.story.evaluator.check(Answers)._checkpoints) < 60
 
 
 def test_the_journal_alone_gives_the_same_verdict_and_replicas_add_up():
     soak = Soak().lasting(20, SOUND).lasting(20, ["empty"] * 10)
-    verdict, court = soak.end(), Court([Answers])
+    verdict, evaluator = soak.end(), Evaluator([Answers])
     for event in soak.story.events:
-        court.observe(event)
-    assert court.verdict() == verdict
+        evaluator.observe(event)
+    assert evaluator.verdict() == verdict
     for event in soak.story.events:
-        court.observe(replace(event, replica=1))
-    (row,) = (row for row in court.verdict().answers if row.flaw == ANY)
+        evaluator.observe(replace(event, replica=1))
+    (row,) = (row for row in evaluator.verdict().answers if row.flaw == ANY)
     assert (row.flawed, row.judged) == (400, 800)
 
 

@@ -97,7 +97,7 @@ def test_the_aftermath_is_signed_only_with_a_fault_that_caused_it():
 @pytest.mark.parametrize("severity", ["ERROR", "fatal", "", None])
 def test_an_unknown_severity_is_no_pass(severity):
     story = Story().busy()
-    Check.report(story.judge.check(CHECKS["requests"]), "mine", severity, "Wrong.")
+    Check.report(story.evaluator.check(CHECKS["requests"]), "mine", severity, "Wrong.")
     verdict = story.end()
     assert (verdict.verdict, found(verdict)) == ("fail", {"mine": "error"})
     with pytest.raises(UsageError, match="error, warning"):

@@ -46,7 +46,7 @@ def test_the_failure_rate_is_judged_at_the_end():
     assert found(failing(10, failure_rate=0.01).end()) == {HTTP_500: "warning"}
     story = failing(11, failure_rate=0.01)
     story.settle(300)
-    assert story.judge.verdict().verdict == "pass"
+    assert story.evaluator.verdict().verdict == "pass"
     assert found(story.end()) == {HTTP_500: "error", "gate:failure-rate": "error"}
 
 
@@ -77,13 +77,15 @@ def test_a_limit_that_cannot_be_judged_is_no_pass(gate):
 )
 def test_a_log_that_never_showed_the_server_is_not_observed(why_not):
     story = Story(gate=Gate(cancelled_errors_per_million=0), sees=())
-    told = [why_not, events.Sight(90, "log", True)]
+    told = [why_not, events.SourceStatus(90, "log", True)]
     verdict = story.tell(*sorted(told, key=lambda event: event.at)).busy().end()
     assert (verdict.verdict, verdict.totals.cancelled_errors) == ("inconclusive", None)
     assert (verdict.observed, "logged-errors" in str(verdict.skipped)) == ([], True)
 
 
-@pytest.mark.parametrize("lost", [events.Sight(990, "log", False), events.LogChecked(990, False)])
+@pytest.mark.parametrize(
+    "lost", [events.SourceStatus(990, "log", False), events.LogChecked(990, False)]
+)
 @pytest.mark.parametrize(("afterwards", "result"), [(5, "pass"), (50, "inconclusive")])
 def test_the_log_must_cover_most_requests(lost, afterwards, result):
     story = Story(gate=Gate(cancelled_errors_per_million=0)).busy(100)
@@ -124,7 +126,7 @@ def test_a_limit_inside_a_wide_bucket_of_format_1_decides_nothing(limit, result)
 
 def test_recovery_time():
     story = Story(gate=Gate(recovery=Duration(60))).busy().kill(200, back_at=259)
-    assert story.judge.findings() == []
+    assert story.evaluator.findings() == []
     assert found(story.kill(400, back_at=461, number=2).end()) == {
         "gate:recovery@kill-engine": "error"
     }
@@ -158,7 +160,7 @@ def test_a_baseline_never_softens_a_leak_whose_count_says_nothing_of_its_size():
     story.history.started.baseline = events.Baseline("old", 100, {"leak:memory:api": 1}, {})
     story.end()
     leak = Leaks(story.history).report_finding(LEAK, detail=("memory", "api"))
-    (leak,) = apply_allowances([leak], story.history, [story.judge])
+    (leak,) = apply_allowances([leak], story.history, [story.evaluator])
     assert leak.severity == "error"
 
 

@@ -123,8 +123,8 @@ def test_without_process_figures_the_option_is_named():
 
 def test_an_early_warning_fails_nothing_and_is_withdrawn_when_growth_ends():
     story = run(Story(strict=True), leaking)
-    assert found(story.judge.verdict()) == {"leak:memory:api": "warning"}
-    assert not story.judge.failing(story.judge.findings())
+    assert found(story.evaluator.verdict()) == {"leak:memory:api": "warning"}
+    assert not story.evaluator.failing(story.evaluator.findings())
     full = leaking(1000).used
     assert found(run(story, lambda at: ResourceSample(at, full), 1000, 1400).end(at=1400)) == {}
 

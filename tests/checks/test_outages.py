@@ -141,7 +141,7 @@ def test_only_three_failed_recoveries_in_a_row_are_an_error():
     twice = [RecoveryFailed(at, "It died.") for at in (210, 220)]
     story = Story().busy().fire(200).sign(200.1, "exit").tell(*twice).back(260).heal(260)
     story.fire(300, 2).sign(300.1, "exit").tell(*twice)
-    assert story.judge.verdict().verdict == "pass"
+    assert story.evaluator.verdict().verdict == "pass"
     verdict = story.tell(RecoveryFailed(330, "It died.")).end("gave-up")
     assert found(verdict)["recovery:gave-up@kill-engine"] == "error"
 

@@ -44,7 +44,7 @@ def test_a_fault_excuses_what_a_gateway_makes_of_its_harm(status, excuses, outco
 def test_a_refused_key_is_excused_only_by_a_new_one():
     story = Story(client=Client(api_key_file="key")).requests(refusal(200, 401))
     assert story.settle(240) == {}
-    story.settler.note_key_change(250)
+    story.classifier.note_key_change(250)
     assert story.settle(251) == {("excused", "key-rotation"): 1}
     assert story.requests(refusal(260, 401)).settle(400) == {DENIED: 1}
 
@@ -141,7 +141,7 @@ def test_a_request_with_no_answer_at_the_end_is_judged_by_the_engines_work(
 ):
     story = Story()
     for at in range(200, 330) if tokens_a_second else ():
-        story.settler.stalls.note_sample(
+        story.classifier.stalls.note_sample(
             events.ServerSample(at, generated_tokens=at * tokens_a_second)
         )
     ((given, _),) = story.requests(attempt(325, "interrupted", last_progress=200)).settle(330)
@@ -151,7 +151,7 @@ def test_a_request_with_no_answer_at_the_end_is_judged_by_the_engines_work(
 def test_a_queue_does_not_excuse_a_request_that_much_later_ones_passed():
     story = Story()
     for at in range(195, 330):
-        story.settler.stalls.note_sample(events.ServerSample(at, waiting=9, generated_tokens=at))
+        story.classifier.stalls.note_sample(events.ServerSample(at, waiting=9, generated_tokens=at))
     story.requests(attempt(300, started=290), attempt(320, "no-first-token", last_progress=200))
     assert ("failed", "stall:no-first-token:chat") in story.settle(330)
 
@@ -159,7 +159,7 @@ def test_a_queue_does_not_excuse_a_request_that_much_later_ones_passed():
 @pytest.mark.parametrize("is_slow_start", [True, False])
 def test_a_slow_start_excuses_the_requests_that_met_it(is_slow_start):
     story = Story().busy().tell(events.Silence(150, 45, is_slow_start))
-    story.settler.stalls.note_sample(events.ServerSample(104, running=4))
+    story.classifier.stalls.note_sample(events.ServerSample(104, running=4))
     verdict = story.requests(attempt(135, "stalled", last_progress=105)).end()
     expected = {"slow-start": "warning"} if is_slow_start else {"stall:server-frozen": "error"}
     assert found(verdict) == expected

@@ -12,7 +12,7 @@ def judged(*, overtaken, sample=None):
     """A stream that got nothing from second 200 to 230."""
     story = Story()
     for second in range(195, 240) if sample else ():
-        story.settler.stalls.note_sample(ServerSample(second, running=4, **sample(second)))
+        story.classifier.stalls.note_sample(ServerSample(second, running=4, **sample(second)))
     story.requests(attempt(215, started=210 if overtaken else 190))
     outcomes = story.requests(attempt(230, "stalled", last_progress=200)).settle(240)
     (outcome,) = outcomes.keys() - {("ok", "ok")}
@@ -41,7 +41,7 @@ def test_stuck_overloaded_or_frozen(overtaken, sample, outcome):
 
 def test_tokens_for_our_other_requests_show_that_the_server_is_not_frozen():
     story = Story()
-    story.settler.stalls.note_sample(ServerSample(199, running=4))
+    story.classifier.stalls.note_sample(ServerSample(199, running=4))
     for second in range(200, 231):
         story.requests(last_progress=second)
     assert story.requests(attempt(230, "stalled", last_progress=200)).settle(240) == {BUSY: 1}

@@ -27,7 +27,7 @@ def test_warnings_fail_only_a_strict_run(strict, result):
 def test_a_waived_finding_is_shown_and_fails_nothing():
     story = Story(strict=True, waivers=[Waiver("requests:connection-cut:*", "Known.")]).busy()
     story.requests(attempt(200, "cut")).settle(210)
-    verdict = story.judge.verdict()
+    verdict = story.evaluator.verdict()
     assert verdict.verdict == "pass"
     assert [(f.waived, f.waiver_reason) for f in verdict.findings] == [(True, "Known.")]
     assert story.requests(refusal(300, 500)).end().verdict == "fail"
@@ -41,7 +41,7 @@ def test_a_waived_finding_is_shown_and_fails_nothing():
         (lambda s: s.requests(undelivered=6), "undelivered: 6"),
         (lambda s: s.requests(*[attempt(200, was_retried=True)] * 10), "sent again"),
         (lambda s: s.requests(lag=300), "paused"),
-        (lambda s: s.tell(events.Sight(500, "log", False)), "log could not be read for 8m"),
+        (lambda s: s.tell(events.SourceStatus(500, "log", False)), "log could not be read for 8m"),
         (lambda s: s.sign(200, "unreachable").back(500), "could not be reached for 5m"),
         (lambda s: s.tell(events.TesterError(200, "load", "KeyError")), "load crashed: KeyError"),
     ],
@@ -54,7 +54,7 @@ def test_doubts(trouble, doubt):
 
 def test_a_little_of_each_trouble_leaves_no_doubt():
     story = Story().busy().requests(refusal(200, 429), undelivered=3, lag=5)
-    story.tell(events.Sight(300, "log", False), events.Sight(310, "log", True))
+    story.tell(events.SourceStatus(300, "log", False), events.SourceStatus(310, "log", True))
     assert story.sign(400, "unreachable").back(410).end().verdict == "pass"
 
 

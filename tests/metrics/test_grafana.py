@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 from typer.testing import CliRunner
 
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.cli.app import app
 from chaos.events import FaultEnded, FaultFired
 from chaos.report.grafana import annotator as module
@@ -81,14 +81,14 @@ def test_what_could_never_work_is_bad_usage(grafana, monkeypatch):
 
 
 def annotate(url, count, detail="It hit."):
-    court = Court()
-    with closing(Annotator(url, court, lambda: "r")) as annotator:
+    evaluator = Evaluator()
+    with closing(Annotator(url, evaluator, lambda: "r")) as annotator:
         for number in range(count):
             for event in (
                 FaultFired(10.5, number, "freeze-api"),
                 FaultEnded(12, number, "freeze-api", detail, took_effect=number != 1),
             ):
-                court.observe(event)
+                evaluator.observe(event)
                 annotator.observe(event)
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from chaos import clock, events
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.histogram import Histogram
 from chaos.protocol import Violation
 from chaos.report.meters import Meters
@@ -16,9 +16,9 @@ FAULTS = [FaultChoice("kill-engine"), FaultChoice("freeze-api"), FaultChoice("di
 
 
 def families(*stories):
-    court = Court()
-    court.judges = [story.judge for story in stories]
-    return metrics_of(court, dict(enumerate(story.meters for story in stories)), "release")
+    evaluator = Evaluator()
+    evaluator.replicas = [story.evaluator for story in stories]
+    return metrics_of(evaluator, dict(enumerate(story.meters for story in stories)), "release")
 
 
 def read(*stories):
@@ -26,7 +26,7 @@ def read(*stories):
 
 
 def test_the_counters_exist_before_anything_has_happened():
-    early = Samples(metrics_of(Court(), {0: Meters()}, "release"))
+    early = Samples(metrics_of(Evaluator(), {0: Meters()}, "release"))
     for name in ("requests", "engine_deaths", "cancelled_errors", "outages", "violations"):
         assert early(f"{name}_total") == 0
     assert early("observing") == early("server_up") == 0

@@ -70,7 +70,7 @@ async def test_the_watcher_counts_this_runs_cancellations_by_who_caused_them(toy
     async with toy.struck_by(fault("cancel-request-task")):
         await watcher.look()
     assert recorder.history.cancelled_errors == {"injected": 1, "unplanned": 1}
-    (finding,) = recorder.judge.findings()
+    (finding,) = recorder.evaluator.findings()
     assert (finding.signature, finding.count) == ("cancelled_error:escaped", 1)
     assert "cancel_itself" in finding.evidence[0]
 

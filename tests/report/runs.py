@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from chaos import events
 from chaos.checks import CHECKS
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.config.migration import upgrade_event
 from chaos.run.journal import Journal
 from chaos.scenario import Duration, Scenario, WorkloadChoice
@@ -33,7 +33,7 @@ class MadeUpRun:
             url = f"http://127.0.0.1:{replica + 1}"
             self.tell(
                 events.RunStarted(90, "1", "made-up", plan, url, [], False),
-                *(events.Sight(90, source, True) for source in sees),
+                *(events.SourceStatus(90, source, True) for source in sees),
                 events.Listening(95),
                 events.ServerUp(99),
                 events.LoadStarted(100, model, "0.35.0", names, [], []),
@@ -72,14 +72,14 @@ class MadeUpRun:
     def kill(self, takes=10, **aftermath):
         self.faults += 1
         fired = events.FaultFired(self.now, self.faults, "kill-engine", True, excuses=KILL_EXCUSES)
-        self.tell(fired, events.DownSign(self.now + 0.1, "exit", "Exited."))
+        self.tell(fired, events.OutageSignal(self.now + 0.1, "exit", "Exited."))
         self._come_back(takes, **aftermath)
         return self.tell(events.FaultEnded(self.now, self.faults, "kill-engine", "", True))
 
     def die(self, message="'r1'"):
         cause = RootCause("KeyError", message, "vllm/scheduler.py:7 in update")
         death = Incident("engine_death", self.now, "engine_death:KeyError", cause, message)
-        return self.tell(events.DownSign(self.now, "log", "Died.", death))._come_back(10)
+        return self.tell(events.OutageSignal(self.now, "log", "Died.", death))._come_back(10)
 
     def resume(self, gap):
         since, self.now = self.now, self.now + gap
@@ -95,12 +95,12 @@ class MadeUpRun:
         for replica in self.replicas if ending else ():
             self.tell(events.RunEnded(self.now, ending, "", self.now - 100), replica=replica)
         folder.mkdir()
-        journal, court = Journal(folder / "journal.sqlite", Redactor()), Court(checks)
+        journal, evaluator = Journal(folder / "journal.sqlite", Redactor()), Evaluator(checks)
         for event in self.events:
-            court.observe(journal.append(event))
+            evaluator.observe(journal.append(event))
         journal.close()
         if ending:
-            (folder / "verdict.json").write_bytes(msgspec.json.encode(court.verdict()))
+            (folder / "verdict.json").write_bytes(msgspec.json.encode(evaluator.verdict()))
         return folder
 
     def _come_back(self, takes, **aftermath):

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from chaos import events
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.options import Options, ServerOptions
 from chaos.report import marks, timeline
 from chaos.report.commands import replay_command, soak_words
@@ -157,10 +157,13 @@ def test_the_live_view_covers_every_replica(capsys):
         MadeUpRun(replicas=2).load(20).trouble("[bold]\x1b[2J", replica=1).trouble("[bold]\x1b[2J")
     )
     run.load(12).tell(events.FaultFired(run.now, 1, "freeze"), replica=1)
-    court = Court()
-    status, progress = Status(court, lambda: 300), Progress(court, lambda: 300, Path("run"), "")
+    evaluator = Evaluator()
+    status, progress = (
+        Status(evaluator, lambda: 300),
+        Progress(evaluator, lambda: 300, Path("run"), ""),
+    )
     for event in run.events:
-        for told in court.observe(event):
+        for told in evaluator.observe(event):
             progress.announce(told)
         if isinstance(event, events.Tally):
             status.note(event)

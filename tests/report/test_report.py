@@ -20,7 +20,7 @@ def test_the_summary_shows_waivers_doubts_and_what_was_not_observed(capsys):
 
 def test_progress_announces_a_finding_once(capsys):
     story = Story()
-    progress = Progress(story.court, lambda: 0, Path("run"), "")
+    progress = Progress(story.run, lambda: 0, Path("run"), "")
     for at in (150, 160):
         story.tell(Logged(at, incident("exception", at)))
         progress.announce(story.events[-1], None)

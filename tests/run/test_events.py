@@ -4,16 +4,16 @@ import json
 import sqlite3
 from contextlib import closing
 from random import Random
-from typing import Literal
+from typing import Any, Literal
 
 import pytest
 from msgspec import Struct, ValidationError
 
 from chaos import events
 from chaos.checks import CHECKS, Check
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.errors import UsageError
-from chaos.report.hindsight import StoredRun, judge_stored
+from chaos.report.reevaluate import StoredRun, reevaluate
 from chaos.report.timeline import Timeline
 from chaos.run.journal import Journal, read_journal
 from chaos.text import OwnText, Redactor
@@ -64,7 +64,7 @@ class Heard(events.Event):
     state: Literal["calm", "loud"]
     parts: list[Part]
     by_word: dict[str, int]
-    anything: object = None
+    anything: Any = None
 
 
 class Witness(Check):
@@ -103,18 +103,18 @@ def random_story(rng):
 
 def live(path, told, checks=CHECKS, omit_prompts=False):
     with closing(Journal(path, Redactor(), omit_prompts)) as journal:
-        recorder = Recorder(journal.append, Court(checks))
+        recorder = Recorder(journal.append, Evaluator(checks))
         for event in told:
             recorder.record(event)
-    return recorder.judge.verdict()
+    return recorder.evaluator.verdict()
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_stored_run_gets_the_verdict_that_it_got_live(tmp_path, seed):
     story, checks = random_story(Random(seed)), [*CHECKS, Witness]
-    verdict, court = live(tmp_path / "journal", story.events, checks), Court(checks)
+    verdict, evaluator = live(tmp_path / "journal", story.events, checks), Evaluator(checks)
     stored = StoredRun(read_journal(tmp_path / "journal"))
-    assert judge_stored(stored, court, Timeline(court)) == (verdict, [])
+    assert reevaluate(stored, evaluator, Timeline(evaluator)) == (verdict, [])
     seen = {finding.signature: finding.count for finding in verdict.findings}
     assert 0 < seen["saw:ServerSample"] < seen["saw:ResourceSample"]
 
@@ -128,9 +128,9 @@ def test_a_stored_run_gets_the_verdict_that_it_got_live(tmp_path, seed):
     ],
 )
 def test_every_outage_starts_gets_a_kind_and_ends(ending, recovered, at):
-    judge = Story().judge
-    told = events.DownSign(200, "exit", ""), events.DownSign(201, "refused", ""), ending
-    started, classified, ended = (one for event in told for one in judge.observe(event)[1:])
+    evaluator = Story().evaluator
+    told = events.OutageSignal(200, "exit", ""), events.OutageSignal(201, "refused", ""), ending
+    started, classified, ended = (one for event in told for one in evaluator.observe(event)[1:])
     assert started == events.OutageStarted(200, started.outage)
     assert classified == events.OutageClassified(at, started.outage)
     assert ended == events.OutageEnded(at, started.outage, recovered)
@@ -179,7 +179,7 @@ def test_a_plugins_fault_tells_its_check_through_a_resume_and_a_report(tmp_path)
         'duration = "6s"\nusers = 1\nplugins = ["plugin.py"]\nworkloads = { chat = 1 }\n'
         'faults = [{ name = "scrape", at = "0s" }]\n'
     )
-    words = ["--scenario", str(scenario), "--omit-prompts", "--resume", "--", *mock_command()]
+    words = [str(scenario), "--omit-prompts", "--resume", "--", *mock_command()]
     with soaking(tmp_path, *words) as first:
         first.wait_for("Fault scrape is over")
         first.process.terminate()

@@ -5,7 +5,7 @@ import pytest
 
 from chaos.config.baseline import load_baseline
 from chaos.errors import UsageError
-from chaos.events import Sight
+from chaos.events import SourceStatus
 from chaos.run.journal import read_journal
 from tests.harness import mock_command, soak, soaking, wait_until
 from tests.run.servers import IMPATIENT, QUICK, attachable, launch
@@ -72,7 +72,9 @@ def test_a_log_command_that_keeps_ending_and_repeating_counts_each_error_once(tm
     assert 0 < past < total
     assert run.totals["cancelled_errors"] == total - past, run.output
     events = read_journal(run.folder / "journal.sqlite")
-    assert sum(isinstance(e, Sight) and e.source == "log" and not e.seeing for e in events) >= 2
+    assert (
+        sum(isinstance(e, SourceStatus) and e.source == "log" and not e.seeing for e in events) >= 2
+    )
 
 
 @pytest.mark.slow

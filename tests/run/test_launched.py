@@ -5,7 +5,7 @@ import json
 import msgspec
 import pytest
 
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.events import OUTCOMES
 from chaos.run.journal import read_journal
 from tests.harness import mock_command, soak
@@ -24,10 +24,10 @@ def test_smoke_passes_with_one_injected_death_and_keeps_the_key_secret(tmp_path)
     assert "--api-key [redacted]" in (run.folder / "server.log").read_text()
     for path in [run.output_file, *run.files]:
         assert key.encode() not in path.read_bytes(), path
-    judge = Court()
+    evaluator = Evaluator()
     for event in read_journal(run.folder / "journal.sqlite"):
-        judge.observe(event)
-    assert json.loads(msgspec.json.encode(judge.verdict())) == run.verdict
+        evaluator.observe(event)
+    assert json.loads(msgspec.json.encode(evaluator.verdict())) == run.verdict
 
 
 def test_a_death_on_the_first_request_fails_with_its_cause(tmp_path):

@@ -43,7 +43,7 @@ def killed(tmp_path, is_being_read):
 
 def failures_in(folder):
     assert earlier_run(str(folder))
-    return [finding.check for finding in read_past(folder / "journal.sqlite").court.findings()]
+    return [finding.check for finding in read_past(folder / "journal.sqlite").evaluator.findings()]
 
 
 @each_harm

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from chaos import events
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.errors import UsageError
 from chaos.run.folder import RunFolder, is_running
 from chaos.run.journal import FORMAT, Journal, read_journal
@@ -30,10 +30,10 @@ def test_a_stored_run_is_judged_as_it_was_live(tmp_path):
     story.sign(300, "log", incident("engine_death", 300)).back(360)
     live = story.requests(attempt(400, violations=[CORRUPT])).end()
     store(tmp_path / "journal", *story.events)
-    judge = Court()
+    evaluator = Evaluator()
     for event in read_journal(tmp_path / "journal"):
-        judge.observe(event)
-    assert judge.verdict() == live
+        evaluator.observe(event)
+    assert evaluator.verdict() == live
     assert len(live.findings) == 4
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from chaos import clock, events
-from chaos.checks.settler import Settler
+from chaos.checks.outcome_classifier import OutcomeClassifier
 from chaos.checks.tool_sessions import NO_CALLS, NO_LEDGER
 from chaos.run.tool_audit import Audit
 from chaos.watch.recorder import Recorder
@@ -34,7 +34,7 @@ def under_load(**more):
 
 
 def counts(recorder):
-    return {finding.signature: finding.count for finding in recorder.judge.findings()}
+    return {finding.signature: finding.count for finding in recorder.evaluator.findings()}
 
 
 async def test_only_our_own_session_at_a_quiet_point_is_a_finding_and_only_once(tools):
@@ -47,7 +47,7 @@ async def test_only_our_own_session_at_a_quiet_point_is_a_finding_and_only_once(
         await audit.read(is_quiet=True)
 
     assert counts(recorder) == {"tool-sessions:left-open": 1}
-    assert OURS in recorder.judge.findings()[0].evidence[0]
+    assert OURS in recorder.evaluator.findings()[0].evidence[0]
     assert await ledger_shows(tools, lambda page: not page.open_sessions)
 
 
@@ -72,21 +72,21 @@ async def test_a_run_is_in_doubt_unless_a_call_reached_the_server(tools, calls):
     await audit.read()
     recorder.record(events.RunEnded(clock.now(), "completed"))
 
-    assert (NO_CALLS in recorder.judge.verdict().reasons) == (calls == 0)
+    assert (NO_CALLS in recorder.evaluator.verdict().reasons) == (calls == 0)
 
 
 def test_without_a_ledger_the_check_is_skipped_with_the_option():
-    assert NO_LEDGER in [skip.reason for skip in under_load().judge.verdict().skipped]
-    assert NO_LEDGER not in [skip.reason for skip in Recorder().judge.verdict().skipped]
+    assert NO_LEDGER in [skip.reason for skip in under_load().evaluator.verdict().skipped]
+    assert NO_LEDGER not in [skip.reason for skip in Recorder().evaluator.verdict().skipped]
 
 
 def test_a_fault_excuses_only_the_workloads_that_it_names():
     recorder = under_load(excuses_only={"drop": ["mcp"]})
     recorder.record(events.FaultFired(at := clock.now(), 1, "drop", excuses=["cut"]))
-    settler = Settler(recorder.history)
+    classifier = OutcomeClassifier(recorder.history)
     cuts = [Attempt(name, name, "chat", at, at, at + 1, "cut") for name in ("mcp", "chat")]
-    settler.take(Batch(at, cuts))
+    classifier.take(Batch(at, cuts))
 
-    tally = settler.settle(at + 10, at + 10)
+    tally = classifier.settle(at + 10, at + 10)
 
     assert {c.workload: c.outcome for c in tally.counts} == {"mcp": "excused", "chat": "failed"}

@@ -66,7 +66,7 @@ def test_whose_log_it_is(lines, has_metrics, why_not, monkeypatch):
     async def watch():
         async with anyio.create_task_group() as group:
             log.identify(group, server)
-            recorder.sight("log", True)
+            recorder.note_source("log", True)
             assert not recorder.history.sources.show_cancellations
             recorder.record(events.ServerUp(1))
             await until(lambda: not server.lines, 30)

@@ -84,7 +84,7 @@ class SheddingServer:
 def test_a_full_queue_that_does_not_move_is_a_hang(monkeypatch, status, is_working, signs):
     monkeypatch.setattr(liveness, "_TICK", 0.001)
     (recorder, recorded), state = serving(), LivenessState()
-    recorder.sight("metrics", True)
+    recorder.note_source("metrics", True)
     recorder.record(events.ServerSample(3, running=2, waiting=1))
     api = SheddingServer(status, state, is_working)
     watcher = LivenessMonitor(api, recorder, state, Timeouts(stall=Duration(0.02)), print)
@@ -96,7 +96,7 @@ def test_a_full_queue_that_does_not_move_is_a_hang(monkeypatch, status, is_worki
             group.cancel_scope.cancel()
 
     anyio.run(watch)
-    assert [event.kind for event in recorded if isinstance(event, events.DownSign)] == signs
+    assert [event.kind for event in recorded if isinstance(event, events.OutageSignal)] == signs
 
 
 def test_a_repeated_sign_is_recorded_once():

@@ -7,12 +7,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from chaos import events
-from chaos.checks.court import Court
 from chaos.checks.disturbance import is_disturbed
+from chaos.checks.evaluator import Evaluator
 from chaos.checks.regressions import lost_workloads
 from chaos.checks.verdict import Verdict
 from chaos.histogram import FINE_BOUNDS, Histogram
-from chaos.report.hindsight import StoredRun, judge_stored
+from chaos.report.reevaluate import StoredRun, reevaluate
 
 # What is counted, and of what.
 Key = tuple[str, str | float]
@@ -25,8 +25,8 @@ _MOST_READINGS, _BLOCKS = 64, 12
 class Course:
     """Reads the running totals now and then. When the readings are full, every other one goes."""
 
-    def __init__(self, court: Court) -> None:
-        self._court = court
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator = evaluator
         self._readings: list[Counts] = []
         self._tallies, self._stride = 0, 1
         self._begun: Counter[str] = Counter()
@@ -38,8 +38,8 @@ class Course:
         if isinstance(event, events.Tally):
             self._note_if_calm(event)
             self._tallies += 1
-            if self._tallies % (self._stride * len(self._court.judges)) == 0:
-                self._readings.append(self._read(self._court.verdict()))
+            if self._tallies % (self._stride * len(self._evaluator.replicas)) == 0:
+                self._readings.append(self._read(self._evaluator.verdict()))
             if len(self._readings) == _MOST_READINGS:
                 self._readings, self._stride = self._readings[1::2], 2 * self._stride
         elif isinstance(event, events.FaultFired):
@@ -52,7 +52,7 @@ class Course:
 
     def _note_if_calm(self, tally: events.Tally) -> None:
         """Speed is compared where no fault or outage slowed the server, as the gate has it."""
-        replica, history = tally.replica, self._court.judge(tally.replica).history
+        replica, history = tally.replica, self._evaluator.replica(tally.replica).history
         since, self._tallied_at[replica] = self._tallied_at.get(replica), tally.at
         if since and history.load and since >= history.load.at and not is_disturbed(history, since):
             self._calm_seconds += tally.at - since
@@ -62,7 +62,7 @@ class Course:
 
     def _read(self, verdict: Verdict) -> Counts:
         totals = verdict.totals
-        histories = [judge.history for judge in self._court.judges]
+        histories = [replica.history for replica in self._evaluator.replicas]
         counts: Counts = {
             REQUESTS: verdict.strength.requests,
             ("total", "failed"): totals.failed,
@@ -126,10 +126,14 @@ class Side:
 
 
 def read_side(name: str, run: StoredRun, plugins: Sequence[str] = ()) -> Side:
-    court = Court()
-    course = Course(court)
-    verdict, _ = judge_stored(run, court, course, plugins)
-    started = court.judge(0).history.started
+    evaluator = Evaluator()
+    course = Course(evaluator)
+    verdict, _ = reevaluate(run, evaluator, course, plugins)
+    started = evaluator.replica(0).history.started
     assert started is not None
-    lost = {w: how for judge in court.judges for w, how in lost_workloads(judge.history).items()}
+    lost = {
+        w: how
+        for replica in evaluator.replicas
+        for w, how in lost_workloads(replica.history).items()
+    }
     return Side(name, verdict, started, course.readings(verdict), course.calm_latencies, lost)

@@ -9,7 +9,7 @@ from threading import Thread
 from typing import NamedTuple
 
 from chaos import events
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.report.grafana.client import Grafana, GrafanaError
 from chaos.text import shorten
 
@@ -26,9 +26,9 @@ class Note(NamedTuple):
 
 
 class Annotator:
-    def __init__(self, url: str, court: Court, run: Callable[[], str]) -> None:
+    def __init__(self, url: str, evaluator: Evaluator, run: Callable[[], str]) -> None:
         self._grafana = Grafana(url, _PATIENCE)
-        self._court = court
+        self._evaluator = evaluator
         self._run = run
         self._waiting: Queue[Note | None] = Queue(_MOST_WAITING)
         self._noted = self._posted = 0
@@ -37,7 +37,7 @@ class Annotator:
         self._thread.start()
 
     def observe(self, event: events.Event) -> None:
-        history = self._court.judge(event.replica).history
+        history = self._evaluator.replica(event.replica).history
         if isinstance(event, events.FaultEnded) and event.took_effect:
             began = (w.fired.at for w in history.faults.windows if w.fired.number == event.number)
             text = f"{event.fault}: {event.detail}"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from chaos.events import DownSign
+from chaos.events import OutageSignal
 from chaos.run.journal import read_journal
 from tests.harness import soak
 
@@ -24,7 +24,7 @@ def test_each_lethal_fault_takes_effect_and_is_judged(tmp_path):
 
     assert list(run.verdict["faults"].values()) == [1] * len(FAULTS), run.output
     assert run.totals["engine_deaths"] == run.totals["injected_deaths"] == len(FAULTS) - 1
-    signs = [e for e in read_journal(run.folder / "journal.sqlite") if isinstance(e, DownSign)]
+    signs = [e for e in read_journal(run.folder / "journal.sqlite") if isinstance(e, OutageSignal)]
     causes = [sign.incident.root_cause for sign in signs if sign.kind == "log"][:3]
     assert [cause.known or cause.type for cause in causes] == [
         "cuda-illegal-access",

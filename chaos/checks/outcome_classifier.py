@@ -12,7 +12,7 @@ from chaos.checks.answer_counts import AnswerCounter
 from chaos.checks.base import MOST_EVIDENCE, MOST_SIGNATURES, OVERFLOW
 from chaos.checks.history import History
 from chaos.checks.request_kinds import LEFT_HANGING
-from chaos.checks.stalls import StallJudge
+from chaos.checks.stalls import StallClassifier
 from chaos.checks.symptoms import SLOW_START, Symptom, failure, symptoms_of, worst_of
 from chaos.events import Count, Outage, Outcome, Tally, Trouble
 from chaos.findings import FindingKind, signature_of
@@ -25,9 +25,9 @@ _REMEMBERED_PAUSES = 32
 _MOST_TROUBLES_IN_A_TALLY = 50
 
 
-class Settler:
+class OutcomeClassifier:
     def __init__(self, history: History) -> None:
-        self.stalls = StallJudge()
+        self.stalls = StallClassifier()
         self._history = history
         self._held: list[tuple[Attempt, list[Symptom]]] = []
         self._tally = Tally(at=0)
@@ -184,8 +184,8 @@ class Settler:
         if symptom.outcome == "abandoned":
             limit = self._history.scenario.timeouts.first_token_limit
             is_overdue = until - since >= limit
-            return self.stalls.judge_unfinished(attempt, symptom) if is_overdue else symptom
-        return self.stalls.judge(attempt, symptom)
+            return self.stalls.classify_unfinished(attempt, symptom) if is_overdue else symptom
+        return self.stalls.classify(attempt, symptom)
 
     def _count(self, attempt: Attempt, symptoms: list[Symptom]) -> None:
         noted = [self._note(attempt, one, one.kind) if one.kind else one for one in symptoms]

@@ -151,7 +151,7 @@ def test_a_broken_path_does_not_excuse_an_error_from_vllm():
 
 def test_a_pause_of_ours_excuses_only_stalls_that_overlap_it():
     story = Story()
-    story.settler.note_pause(200, 240)
+    story.classifier.note_pause(200, 240)
     stalls = [attempt(at + 30, "stalled", last_progress=at) for at in (205, 300)]
     outcomes = story.requests(*stalls, attempt(220, "cut"), attempt(310)).settle(400)
     assert outcomes[("excused", "tester-paused")] == 1

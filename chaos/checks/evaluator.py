@@ -11,7 +11,7 @@ from chaos.checks import strength
 from chaos.checks.answer_counts import summed
 from chaos.checks.base import CHECKS, Check, Finding, worst_first
 from chaos.checks.figures import RecoveryFigures
-from chaos.checks.judge import Judge, percentiles
+from chaos.checks.replica_evaluator import ReplicaEvaluator, percentiles
 from chaos.checks.trends import Trend
 from chaos.checks.verdict import Replica, Result, Totals, Verdict
 from chaos.events import Event
@@ -21,31 +21,31 @@ Row = TypeVar("Row", Finding, RecoveryFigures, Trend)
 _WORST_FIRST: tuple[Result, ...] = ("fail", "inconclusive", "pass")
 
 
-class Court:
+class Evaluator:
     def __init__(self, checks: Iterable[type[Check]] = CHECKS) -> None:
         self._checks = list(checks)
         # By replica. Most runs have one.
-        self.judges: list[Judge] = []
-        self.judge(0)
+        self.replicas: list[ReplicaEvaluator] = []
+        self.replica(0)
 
-    def judge(self, replica: int) -> Judge:
-        while len(self.judges) <= replica:
-            self.judges.append(Judge(self._checks, self.judges))
-        return self.judges[replica]
+    def replica(self, number: int) -> ReplicaEvaluator:
+        while len(self.replicas) <= number:
+            self.replicas.append(ReplicaEvaluator(self._checks, self.replicas))
+        return self.replicas[number]
 
     def observe(self, event: Event) -> list[Event]:
-        return self.judge(event.replica).observe(event)
+        return self.replica(event.replica).observe(event)
 
     def findings(self) -> list[Finding]:
-        return worst_first(self._by_replica([judge.findings() for judge in self.judges]))
+        return worst_first(self._by_replica([replica.findings() for replica in self.replicas]))
 
     def verdict(self) -> Verdict:
-        parts = [judge.verdict() for judge in self.judges]
+        parts = [replica.verdict() for replica in self.replicas]
         if len(parts) == 1:
             return parts[0]
-        requests = [judge.history.requests for judge in self.judges]
+        requests = [replica.history.requests for replica in self.replicas]
         findings, doubts = self.findings(), self._doubts(parts)
-        failing = self.judges[0].failing(findings)
+        failing = self.replicas[0].failing(findings)
         return replace(
             parts[0],
             verdict=min((part.verdict for part in parts), key=_WORST_FIRST.index),
@@ -74,7 +74,7 @@ class Court:
         )
 
     def _urls(self) -> list[str]:
-        starts = [judge.history.started for judge in self.judges]
+        starts = [replica.history.started for replica in self.replicas]
         return [started.url if started else "" for started in starts]
 
     def _by_replica(self, rows: list[list[Row]]) -> list[Row]:

@@ -23,8 +23,10 @@ Answer = TypeVar("Answer")
 Kind = TypeVar("Kind", bound=Check)
 
 
-class Judge:
-    def __init__(self, checks: Iterable[type[Check]], replicas: "Sequence[Judge]") -> None:
+class ReplicaEvaluator:
+    def __init__(
+        self, checks: Iterable[type[Check]], replicas: "Sequence[ReplicaEvaluator]"
+    ) -> None:
         """`replicas` are those of all the run's servers, this one included."""
         self.history = History()
         self.replicas = replicas

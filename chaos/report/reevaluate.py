@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from chaos.checks import CHECKS
 from chaos.checks.base import Finding
-from chaos.checks.court import Court
+from chaos.checks.evaluator import Evaluator
 from chaos.checks.gate import Gate
 from chaos.checks.verdict import Replica, Verdict
 from chaos.durations import format_duration
@@ -33,9 +33,9 @@ class StoredRun:
     own_verdict: Verdict | None = None
 
 
-def judge_stored(
+def reevaluate(
     run: StoredRun,
-    court: Court,
+    evaluator: Evaluator,
     observer: Observer,
     plugins: Sequence[str] = (),
     amend: Callable[[RunStarted], RunStarted] | None = None,
@@ -44,24 +44,26 @@ def judge_stored(
     for event in run.events:
         if amend and isinstance(event, RunStarted):
             event = amend(event)
-        for told in court.observe(event):
+        for told in evaluator.observe(event):
             observer.observe(told)
-    started = court.judge(0).history.started
+    started = evaluator.replica(0).history.started
     if started is None:
         raise UsageError("Its journal holds no run.")
-    is_over = all(judge.history.ended for judge in court.judges)
+    is_over = all(replica.history.ended for replica in evaluator.replicas)
     # The verdict.json of a live run is from before it was resumed.
     own = None if run.is_running else run.own_verdict
     loaded = {PurePath(file).name for file in plugins}
     missing = [file for file in started.scenario.plugins if PurePath(file).name not in loaded]
     doubts, notes = [], []
     if run.is_running and not is_over:
-        lasted = format_duration(max(judge.history.load_seconds for judge in court.judges))
+        lasted = format_duration(
+            max(replica.history.load_seconds for replica in evaluator.replicas)
+        )
         doubts.append(f"The run is still going: {lasted} of load so far.")
     elif not is_over:
-        _end(court)
+        _end(evaluator)
     if own:
-        _adopt_findings(court, own, all_of_them=bool(missing) or not is_over)
+        _adopt_findings(evaluator, own, all_of_them=bool(missing) or not is_over)
     if missing:
         names = ", ".join(PurePath(file).name for file in missing)
         if own and is_over:
@@ -70,27 +72,27 @@ def judge_stored(
             doubts += [d for check, its in own.doubts.items() if check not in known for d in its]
         else:
             doubts.append(f"Any checks in {names} have not judged it. Pass each with --plugin.")
-    return _with_doubts(court.verdict(), doubts), notes
+    return _with_doubts(evaluator.verdict(), doubts), notes
 
 
-def _end(court: Court) -> None:
+def _end(evaluator: Evaluator) -> None:
     """So that the checks which wait for the end have their say."""
-    for replica, judge in enumerate(court.judges):
-        history = judge.history
+    for number, replica in enumerate(evaluator.replicas):
+        history = replica.history
         if history.ended is None:
             detail = "its journal stops there, so it was killed or could not write."
-            court.observe(
-                RunEnded(history.now, "broke", detail, history.load_seconds, replica=replica)
+            evaluator.observe(
+                RunEnded(history.now, "broke", detail, history.load_seconds, replica=number)
             )
 
 
-def _adopt_findings(court: Court, own: Verdict, all_of_them: bool) -> None:
+def _adopt_findings(evaluator: Evaluator, own: Verdict, all_of_them: bool) -> None:
     """Those of the run's own verdict that a missing check, or a missing end, may have cost."""
     known = {check.name for check in CHECKS}
-    for judge in court.judges:
-        url = judge.history.started.url if judge.history.started else None
-        found = {finding.signature for finding in judge.findings()}
-        judge.adopt(
+    for replica in evaluator.replicas:
+        url = replica.history.started.url if replica.history.started else None
+        found = {finding.signature for finding in replica.findings()}
+        replica.adopt(
             _as_reported(finding)
             for finding in own.findings
             if finding.replica in (None, url)
