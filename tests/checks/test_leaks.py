@@ -69,7 +69,9 @@ def test_the_grammar_cache_excuses_only_what_it_could_hold(workload, end, per_se
     def sample(at):
         return ResourceSample(at, {"engine": Usage(memory=GB + per_second * at)})
 
-    story = Story().tell(events.LoadStarted(100, "m", None, ["chat", workload], [], [], {}, ["tools"]))
+    story = Story().tell(
+        events.LoadStarted(100, "m", None, ["chat", workload], [], [], {}, ["tools"])
+    )
     verdict = run(story, sample, end=end, workload=workload).end(at=end)
     assert found(verdict) == ({"leak:memory:engine": severity} if severity else {})
     assert ("compiled grammars" in (why_skipped(verdict) or "")) == (severity is None)
