@@ -84,7 +84,7 @@ def test_it_notices_a_hang_behind_a_good_health_check(tmp_path):
     with attachable(tmp_path, "--defect", "hang") as mock:
         use(mock.url, timeout=1)
         (tmp_path / "brief.toml").write_text('timeouts = { stall = "3s", slow_start = "3s" }')
-        with watching(tmp_path, "brief.toml", "--url", mock.url) as run:
+        with watching(tmp_path, tmp_path / "brief.toml", "--url", mock.url) as run:
             run.wait_for("while /health said 200")
             now = scrape(metrics_url(run))
             stop(run)
