@@ -4,9 +4,10 @@ import os
 from functools import cache
 
 from .errors import EmulatorLimitError, IllegalMemoryAccessError
+from .state import request_state
 from .steps import step
 
-__all__ = ["EmulatorLimitError", "IllegalMemoryAccessError", "install", "step"]
+__all__ = ["EmulatorLimitError", "IllegalMemoryAccessError", "install", "request_state", "step"]
 
 
 @cache
