@@ -105,5 +105,8 @@ class EmulatorWorker(gpu_worker.Worker):  # type: ignore[misc]
     def _step(self) -> Iterator[None]:
         runner = self.model_runner
         state = runner.req_states if hasattr(runner, "req_states") else runner.input_batch
-        with naming_limits(), kernels.step(self._request_ids, state.req_id_to_index, kernels.request_state(runner)):
+        with (
+            naming_limits(),
+            kernels.step(self._request_ids, state.req_id_to_index, kernels.request_state(runner)),
+        ):
             yield

@@ -17,6 +17,8 @@ from .compiler.program import translate
 from .compiler.runtime import ENTRY
 
 _CODE, _SITES = "emulator.o", "emulator.json"
+# The optimizer needs two minutes for vLLM's top-k kernel of 88,000 lines, which would be a stall.
+_MAX_OPTIMIZED_LINES = 10_000
 
 
 class NativeKernel:
@@ -52,22 +54,31 @@ def _processor() -> tuple[str, str]:
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
-def _machine() -> Any:
+def _machine(level: int = 0) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    name, features = _processor()
-    return llvm.Target.from_default_triple().create_target_machine(name, features, opt=1, jit=True)
+    return llvm.Target.from_default_triple().create_target_machine(*_processor(), level, jit=True)
 
 
 def _machine_code(text: str) -> bytes:
-    machine = _machine()
+    optimize = text.count("\n") <= _MAX_OPTIMIZED_LINES
+    machine = _machine(1 if optimize else 0)
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    # These make compiling several times slower, and a kernel may be compiled during a step.
+    # These add to the time to compile, and a kernel is compiled during the step that first runs it.
     tuning.loop_unrolling = tuning.loop_interleaving = tuning.slp_vectorization = False
     builder = llvm.create_pass_builder(machine, tuning)
-    builder.getModulePassManager().run(module, builder)
+    (builder.getModulePassManager() if optimize else _quick_passes()).run(module, builder)
     code: bytes = machine.emit_object(module)
     return code
+
+
+def _quick_passes() -> Any:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
