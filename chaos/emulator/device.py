@@ -14,6 +14,7 @@ from .platform import DEVICE_MEMORY
 # In these modules `is_cuda` guards what runs here too. Elsewhere it may lead to compiled code.
 _CHECKING_MODULES = (
     "vllm.v1.worker.",
+    "vllm.v1.sample.ops.topk_topp_triton",
     "vllm.v1.kv_offload.",
     "vllm.model_executor.layers.mamba.",
 )

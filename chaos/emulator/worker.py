@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from . import attention, device, experts, kernels, offloading
+from .kernels import top_k
 from .limits import naming_limits
 from .sleep import SleepBackend
 
@@ -68,6 +69,8 @@ class EmulatorWorker(gpu_worker.Worker):  # type: ignore[misc]
         return max(default, int(1.1 * model.max_model_len * token_bytes))
 
     def compile_or_warm_up_model(self) -> Any:
+        if self.model_config.runner_type == "generate":
+            top_k.install(self.model_config.get_vocab_size())
         set_random_seed(self.model_config.seed)
         freeze_gc_heap()
         return CompilationTimes(language_model=0.0, encoder=0.0)

@@ -118,6 +118,8 @@ def _root(chain: list[Raised]) -> RootCause | None:
     if not telling:
         return _cause(real[-1]) if real and real[-1] is chain[-1] else None
     causes = [_cause(raised, chain) for raised in telling]
+    if limit := next((cause for cause in causes if cause.is_emulator_limit), None):
+        return limit  # It is raised from an error that would mean something else on a GPU.
     first = causes[0]
     if not first.known or first.known == "engine-step-timeout":
         return next((cause for cause in causes[1:] if cause.known), first)

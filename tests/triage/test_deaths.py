@@ -316,3 +316,10 @@ def test_a_workers_failed_step_outranks_the_error_that_it_sets_off(loop):
     frames = (f"vllm/v1/executor/multiproc_executor.py:{loop}", *MODEL)
     log = logged("WorkerProc hit an exception.\n" + traceback(CUDA, frames), "")
     assert only(log + engine_crash("KeyError: 'r1'", ())).root_cause.known == "cuda-illegal-access"
+
+
+@pytest.mark.parametrize("first", ["Found no NVIDIA driver", "'gelu' not implemented for 'Half'"])
+def test_a_limit_of_the_emulator_is_the_cause_whatever_it_was_raised_from(first):
+    limit = "vllm_chaos_emulator.kernels.errors.EmulatorLimitError: this needs a GPU"
+    chain = traceback(f"RuntimeError: {first}", MODEL) + CAUSED + traceback(limit, ENGINE)
+    assert cause(logged("EngineCore encountered a fatal error.\n" + chain)).is_emulator_limit

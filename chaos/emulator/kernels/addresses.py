@@ -42,14 +42,11 @@ def install() -> None:
     torch.UntypedStorage.data_ptr = of_storage
 
 
-def find(address: int) -> tuple[Any, Taken] | None:
-    """The largest storage that has the address: several may share memory."""
-    found = [
-        (storage, taken)
-        for storage, taken in list(_taken.items())
-        if 0 <= address - storage_address(storage) < storage.nbytes()
-    ]
-    return max(found, key=lambda pair: pair[0].nbytes(), default=None)
+def live() -> list[tuple[Any, Taken]]:
+    """Each storage, the largest first, because a small one may lie within it."""
+    storages = (reference() for reference in _taken.keyrefs())  # Other threads add to it.
+    found = [(storage, _taken[storage]) for storage in storages if storage is not None]
+    return sorted(found, key=lambda pair: -pair[0].nbytes())
 
 
 def row_bytes(tensor: Any) -> int:

@@ -8,11 +8,12 @@ from array import array
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from triton.compiler import ASTSource
 from triton.compiler.errors import CompilationError
 from triton.runtime import jit
 
-from . import regions, steps
+from . import addresses, regions, steps
 from .compiler import abi
 from .errors import EmulatorLimitError, IllegalMemoryAccessError
 from .frontend import BACKEND
@@ -21,7 +22,9 @@ from .regions import Region
 
 # The runner's kernels keep a row for each request. Others, such as Mamba's, write across rows.
 _RUNNER_MODULES = ("vllm.v1.worker.gpu.", "vllm.v1.sample.")
-_FindRegion = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64)
+_MAX_GRID = (2**31 - 1, 65_535, 65_535)  # CUDA's
+
+Argument = tuple[str, Any, str]  # name, value and Triton's name for its type
 
 # Launches run one at a time, as on one CUDA stream. A kernel's working memory is static.
 _lock = threading.Lock()
@@ -65,6 +68,8 @@ class _Kernel:
             names = [name for name, _, _ in arguments]
             self._compiled[key] = self._compile(kwargs, bound, specialization, names)
         sizes = [*map(int, grid(bound) if callable(grid) else grid), 1, 1][:3]
+        if any(size > limit for size, limit in zip(sizes, _MAX_GRID, strict=True)):
+            raise RuntimeError(f"CUDA would refuse the grid {sizes} of kernel {self._name}")
         if kwargs.get("launch_cooperative_grid") and math.prod(sizes) > 1:
             raise self._limit("programs that wait for each other (a cooperative launch)")
         self._run(self._compiled[key], sizes, arguments)
@@ -93,76 +98,56 @@ class _Kernel:
             f"The emulator cannot run the Triton kernel {self._name}: it lacks {what}."
         )
 
-    def _run(
-        self, compiled: NativeKernel, grid: list[int], arguments: list[tuple[str, Any, str]]
-    ) -> None:
-        memory = _Memory(self._check_rows)
-        find_region = _FindRegion(memory.find)
-        address = ctypes.cast(find_region, ctypes.c_void_p).value or 0
-        words = array("q", abi.Header(grid[0], grid[1], grid[2], address))
-        placed = []
+    def _run(self, compiled: NativeKernel, grid: list[int], arguments: list[Argument]) -> None:
+        numbers, reachable = array("q"), []
         for name, value, type_ in arguments:
             if type_.startswith("*"):
-                tensor = value.base if isinstance(value, jit.TensorWrapper) else value
-                region = regions.of_argument(name, tensor, self._check_rows)
-                placed.append((len(words), region))
-                words.extend(region.bounds)
+                reachable.append(regions.of_argument(name, self._tensor(value), self._check_rows))
             elif type_.startswith(("fp", "bf")):
-                words.frombytes(struct.pack("d", value))
+                numbers.frombytes(struct.pack("d", value))
             else:
-                words.append(ctypes.c_int64(int(value)).value)
+                numbers.append(ctypes.c_int64(int(value)).value)
+        others = addresses.live() if compiled.uses_addresses else []
+        reachable += [regions.of_address(*other, self._check_rows) for other in others]
+        words = array("q", abi.Header(grid[0], grid[1], grid[2], len(reachable))) + numbers
+        first_region = len(words)
+        for region in reachable:
+            words.extend(region.bounds)
         start = words.buffer_info()[0]
-        memory.regions = {start + words.itemsize * at: region for at, region in placed}
         if site := compiled.run(start):
             header = abi.Header(*words[: len(abi.Header._fields)])
-            raise self._failure(*compiled.sites[site - 1], header=header, memory=memory)
+            word = (header.region - start) // words.itemsize - first_region
+            reached = dict(enumerate(reachable)).get(word // len(abi.Region._fields))
+            raise self._failure(compiled.sites[site - 1], header, reached)
 
-    def _failure(
-        self, what: str, lines: str, *, header: abi.Header, memory: "_Memory"
-    ) -> Exception:
-        step = steps.current
+    def _tensor(self, value: Any) -> Any:
+        tensor = value.base if isinstance(value, jit.TensorWrapper) else value
+        if not isinstance(tensor, torch.Tensor):
+            raise self._limit(
+                f"the bounds of a {type(tensor).__name__} that is passed as a pointer"
+            )
+        return tensor
+
+    def _failure(self, site: list[str], header: abi.Header, region: Region | None) -> Exception:
+        what, (line, *callers), step = site[0], site[1].splitlines(), steps.current
         requests = [f"{r} (row {step.rows[r]})" if r in step.rows else r for r in step.requests]
         program = (header.program_x, header.program_y, header.program_z)
-        # A finding's summary has the first line.
-        line, *callers = lines.splitlines()
+        # On lines of their own, because a finding's summary has only the first.
         context = "".join(f"\nCalled from {caller}." for caller in callers)
         context += f"\nProgram {program}. Requests in the step: {', '.join(requests) or 'none'}."
+        place = f"kernel {self._name} at {line}"
         if what == "assert":
-            return RuntimeError(f"device-side assert triggered in {self._name} at {line}.{context}")
-        region = memory.regions.get(header.region, regions.NOWHERE)
+            return RuntimeError(f"device-side assert triggered in {place}.{context}")
         access = regions.describe(what, region, header.address, header.row)
-        return IllegalMemoryAccessError(
-            f"illegal memory access in kernel {self._name} at {line}: {access}.{context}"
-        )
-
-
-class _Memory:
-    """The regions of one launch, by the address at which the kernel reads their bounds."""
-
-    def __init__(self, check_rows: bool) -> None:
-        self.regions: dict[int, Region] = {}
-        self._check_rows = check_rows
-        self._words: list[array[int]] = []
-
-    def find(self, address: int) -> int:
-        """Called by a kernel that turns a number into a pointer."""
-        for place, region in self.regions.items():
-            if region.bounds.start <= address < region.bounds.end:
-                return place
-        region = regions.of_address(address, self._check_rows)
-        self._words.append(array("q", region.bounds))
-        place = self._words[-1].buffer_info()[0]
-        if region is not regions.NOWHERE:
-            self.regions[place] = region
-        return place
+        return IllegalMemoryAccessError(f"illegal memory access in {place}: {access}.{context}")
 
 
 def _has_constants(type_: Any) -> bool:
     return type_ == "constexpr" or isinstance(type_, tuple)
 
 
-def _flatten(name: str, value: Any, type_: Any) -> Iterator[tuple[str, Any, str]]:
-    """The name, value and type of each argument that is passed at run time."""
+def _flatten(name: str, value: Any, type_: Any) -> Iterator[Argument]:
+    """The arguments that are passed at run time."""
     if isinstance(type_, tuple):
         for position, (item, item_type) in enumerate(zip(value, type_, strict=True)):
             yield from _flatten(f"{name}[{position}]", item, item_type)

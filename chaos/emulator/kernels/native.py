@@ -16,7 +16,7 @@ from . import frontend
 from .compiler.program import translate
 from .compiler.runtime import ENTRY
 
-_CODE, _SITES = "emulator.o", "emulator.json"
+_FILE = "emulator.bin"  # a SHA-256 of the rest, a line of JSON and an object file
 # The optimizer needs two minutes for vLLM's top-k kernel of 88,000 lines, which would be a stall.
 _MAX_OPTIMIZED_LINES = 10_000
 
@@ -27,16 +27,24 @@ class NativeKernel:
     def __init__(self, source: Any, options: Any, argument_names: list[str]) -> None:
         identity = [_build(), source.hash(), source.fn.fn.__code__.co_filename, options.debug]
         stored = get_cache_manager(hashlib.sha256(repr(identity).encode()).hexdigest())
-        if not stored.get_file(_SITES):
+        if (contents := _read(stored.get_file(_FILE))) is None:
             translation = translate(*frontend.generic_ir(source, options), argument_names)
-            stored.put(_machine_code(translation.llvm), _CODE)
-            stored.put(json.dumps(translation.sites), _SITES)
-        self.sites: list[list[str]] = json.loads(Path(stored.get_file(_SITES)).read_bytes())
+            facts = json.dumps([translation.sites, translation.uses_addresses])
+            contents = facts.encode() + b"\n" + _machine_code(translation.llvm)
+            stored.put(hashlib.sha256(contents).digest() + contents, _FILE)
+        line, _, code = contents.partition(b"\n")
+        self.sites, self.uses_addresses = json.loads(line)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
-        self._engine.add_object_file(stored.get_file(_CODE))
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         signature = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
         self.run = signature(self._engine.get_function_address(ENTRY))
+
+
+def _read(path: str | None) -> bytes | None:
+    """Damaged code would crash the worker, and look like a defect of vLLM's."""
+    data = Path(path).read_bytes() if path else b""
+    return data[32:] if hashlib.sha256(data[32:]).digest() == data[:32] else None
 
 
 @cache

@@ -18,9 +18,6 @@ class Region:
     closed_rows: "array[int] | None" = None  # `bounds` points at it
 
 
-NOWHERE = Region("", (), 1, abi.Region(), {})
-
-
 def of_argument(name: str, tensor: Any, check_rows: bool) -> Region:
     storage = tensor.untyped_storage()
     start = addresses.storage_address(storage)
@@ -32,11 +29,7 @@ def of_argument(name: str, tensor: Any, check_rows: bool) -> Region:
     return _close_rows(region) if check_rows else region
 
 
-def of_address(address: int, check_rows: bool) -> Region:
-    found = addresses.find(address)
-    if found is None:
-        return NOWHERE
-    storage, taken = found
+def of_address(storage: Any, taken: addresses.Taken, check_rows: bool) -> Region:
     start = addresses.storage_address(storage)
     bounds = abi.Region(start, start, start + storage.nbytes(), check_rows * taken.row_bytes)
     name = f"the tensor whose address was taken at {taken.place}"
@@ -61,9 +54,9 @@ def _close_rows(region: Region) -> Region:
     return region
 
 
-def describe(access: str, region: Region, address: int, aimed_at: int) -> str:
+def describe(access: str, region: Region | None, address: int, aimed_at: int) -> str:
     """Says where the access went. `aimed_at` is the start of the row that it chose, or 0."""
-    if region is NOWHERE:
+    if region is None:
         return f"{access} at address {address:#x}, which is in no live tensor"
     bounds, size = region.bounds, region.element_bytes
     tensor = f"{region.name} of shape {list(region.shape)}"

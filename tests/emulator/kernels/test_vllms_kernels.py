@@ -21,7 +21,7 @@ SAMPLING = [
     {},
 ]
 EAGLE = json.dumps({"method": "eagle", "num_speculative_tokens": 2})
-RUNNER = {"_apply_write_kernel", "_post_update_kernel", "_gumbel_sample_kernel"}
+RUNNER = {"_filter_kernel", "_apply_write_kernel", "_post_update_kernel", "_gumbel_sample_kernel"}
 
 
 def setup_of(name, options, kernels, marks=pytest.mark.restarts):

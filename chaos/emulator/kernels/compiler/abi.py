@@ -1,7 +1,8 @@
 """How a compiled kernel is called: with one array of 64-bit words.
 
-The array has a `Header` and then the arguments. A number is one word (a float as a double) and a
-tensor is a `Region`. The kernel returns 0, or the number of the check that failed, counted from 1.
+The array has a `Header`, a word for each argument that is a number (a float as a double), a
+`Region` for each that is a tensor, and then any other regions. The kernel returns 0, or the number
+of the check that failed, counted from 1.
 """
 
 from typing import NamedTuple
@@ -11,7 +12,7 @@ class Header(NamedTuple):
     grid_x: int
     grid_y: int
     grid_z: int
-    find_region: int  # a function from an address to the address of its `Region`
+    regions: int  # how many there are
     # The kernel fills in the rest when a check fails.
     address: int = 0
     region: int = 0

@@ -68,8 +68,9 @@ def _advance(w: Writer, op: Operation, operands: list[Value]) -> list[Value]:
 
 def _to_pointer(w: Writer, op: Operation, operands: list[Value]) -> list[Value]:
     def find(address: str) -> str:
-        function = word(w, "%words", abi.header_word("find_region"), "ptr")
-        return pointer(w, address, w.let(f"call ptr {function}(i64 {address}) nounwind"))
+        count = word(w, "%words", abi.header_word("regions"))
+        region = w.let(f"call ptr @find_region(ptr %regions, i64 {count}, i64 {address})")
+        return pointer(w, address, region)
 
     return [w.evaluate(w.map(op.type, find, *operands))]
 

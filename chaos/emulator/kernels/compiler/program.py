@@ -1,5 +1,6 @@
 """Translates a whole kernel: its arguments, its control flow and its calls."""
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -40,6 +41,7 @@ _HANDLERS: dict[str, Handler] = {
 class Translation:
     llvm: str
     sites: list[tuple[str, str]]  # for each check: load, store and so on, and the source line
+    uses_addresses: bool  # whether it makes pointers from numbers
 
 
 def translate(text: str, kernel: str, argument_names: list[str]) -> Translation:
@@ -50,24 +52,26 @@ def translate(text: str, kernel: str, argument_names: list[str]) -> Translation:
     translator.call(entry, _arguments(w, types, argument_names), [])
     header = "define internal i32 @program(ptr %words, i64 %x, i64 %y, i64 %z) noinline {"
     lines = [RUNTIME, *w.globals, header, *w.entry, *w.body, "ret i32 0", "}"]
-    return Translation("\n".join(lines), w.sites)
+    return Translation("\n".join(lines), w.sites, '"tt.int_to_ptr"' in text)
 
 
 def _arguments(w: Writer, types: list[Type], names: list[str]) -> list[Value]:
-    values, position = [], len(abi.Header._fields)
+    values, numbers = [], itertools.count(len(abi.Header._fields))
+    tensors = itertools.count(0, len(abi.Region._fields))
+    first_region = len(abi.Header._fields) + sum(not type_.is_pointer for type_ in types)
+    w.emit(f"%regions = getelementptr i64, ptr %words, i64 {first_region}")
     for type_, name in zip(types, names, strict=True):
         if type_.is_pointer:
-            region = w.let(f"getelementptr i64, ptr %words, i64 {position}")
+            region = w.let(f"getelementptr i64, ptr %regions, i64 {next(tensors)}")
             element = memory.pointer(w, memory.word(w, region, abi.region_word("origin")), region)
         elif type_.is_float:
-            double = memory.word(w, "%words", position, "double")
+            double = memory.word(w, "%words", next(numbers), "double")
             element = floats.convert(w, Type("f64"), type_, double)
         else:
-            element = memory.word(w, "%words", position)
+            element = memory.word(w, "%words", next(numbers))
             if type_.bits < 64:
                 element = w.let(f"trunc i64 {element} to i{type_.bits}")
         values.append(replace(constant(type_, element), is_stride=rows.names_stride(name)))
-        position += len(abi.Region._fields) if type_.is_pointer else 1
     return values
 
 

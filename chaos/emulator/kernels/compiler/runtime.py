@@ -1,12 +1,36 @@
 """The LLVM functions that every kernel has: the loop over its grid, and parts of its checks."""
 
-from .abi import Region, header_word
+from .abi import Region, header_word, region_word
 from .writer import POINTER
 
 ENTRY = "launch"
 
 RUNTIME = f"""
 @nowhere = internal constant [{len(Region._fields)} x i64] zeroinitializer
+
+define internal ptr @find_region(ptr %regions, i64 %count, i64 %address) noinline {{
+first:
+  br label %test
+test:
+  %number = phi i64 [0, %first], [%following, %compare]
+  %more = icmp ult i64 %number, %count
+  br i1 %more, label %compare, label %unknown
+compare:
+  %region = getelementptr [{len(Region._fields)} x i64], ptr %regions, i64 %number
+  %start_word = getelementptr i64, ptr %region, i64 {region_word("start")}
+  %end_word = getelementptr i64, ptr %region, i64 {region_word("end")}
+  %start = load i64, ptr %start_word
+  %end = load i64, ptr %end_word
+  %from_start = icmp sge i64 %address, %start
+  %before_end = icmp slt i64 %address, %end
+  %inside = and i1 %from_start, %before_end
+  %following = add i64 %number, 1
+  br i1 %inside, label %found, label %test
+found:
+  ret ptr %region
+unknown:
+  ret ptr @nowhere
+}}
 
 define internal i1 @write_fails(
     i1 %outside, i64 %address, i64 %row, i64 %start, i64 %row_bytes, i64 %closed) alwaysinline {{

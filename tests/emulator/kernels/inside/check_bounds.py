@@ -234,5 +234,5 @@ def asserts(data):
 
 def test_a_device_assert():
     asserts[(1,)](torch.zeros(4))
-    with pytest.raises(RuntimeError, match="device-side assert triggered in asserts at"):
+    with pytest.raises(RuntimeError, match="device-side assert triggered in kernel asserts at"):
         asserts[(1,)](torch.tensor([0, 0, -1, 0]))

@@ -215,6 +215,22 @@ def test_machine_code_is_kept_for_the_next_process(monkeypatch):
     assert out.item() == 5
 
 
+def test_damaged_machine_code_is_made_again(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    out = torch.zeros(1)
+    fill[(1,)](out, 6)
+    (stored,) = tmp_path.glob("*/emulator.bin")
+    stored.write_bytes(stored.read_bytes()[:-500])
+    triton.jit(fill.fn)[(1,)](out.zero_(), 6)
+    assert out.item() == 6
+
+
+def test_a_grid_that_cuda_would_refuse():
+    fill[(70_000, 2)](torch.zeros(1), 1)
+    with pytest.raises(RuntimeError, match="refuse the grid"):
+        fill[(2, 70_000)](torch.zeros(1), 1)
+
+
 @triton.jit
 def unknown_assembly(out):
     tl.store(out, tl.inline_asm_elementwise("mov.u32 $0, %smid;", "=r", [], tl.int32, True, 1))

@@ -23,7 +23,7 @@ def reachable(kernel, args, kwargs):
     given = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
     tensors = {name: value for name, value in given.items() if torch.is_tensor(value)}
     storages = {id(tensor.untyped_storage()) for tensor in tensors.values()}
-    for number, (storage, taken) in enumerate(list(addresses._taken.items())):
+    for number, (storage, taken) in enumerate(addresses.live()):
         if id(storage) not in storages:
             tensors[f"{taken.place} {number}"] = torch.empty(0, dtype=torch.uint8).set_(storage)
     return tensors
