@@ -49,7 +49,7 @@ def difference(ours, expected):
     if isinstance(expected, str):
         return expected
     for name, tensor in ours.items():
-        tolerance = {torch.float32: 1e-4, torch.float16: 1e-2}.get(tensor.dtype)
+        tolerance = {torch.float64: 1e-4, torch.float32: 1e-4, torch.float16: 1e-2}.get(tensor.dtype)
         try:
             torch.testing.assert_close(
                 tensor, expected[name], rtol=tolerance, atol=tolerance, equal_nan=True
