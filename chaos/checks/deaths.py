@@ -70,6 +70,7 @@ class Deaths(Check):
     def __init__(self, history: History) -> None:
         super().__init__(history)
         self._suspicion: str | None = None
+        self._emulator_limit: str | None = None
 
     def observe(self, event: Event) -> None:
         history = self.history
@@ -83,6 +84,8 @@ class Deaths(Check):
             self._suspicion = self._suspicion or f"{event.lost} requests were lost at once"
 
     def doubts(self) -> Iterator[str]:
+        if limit := self._emulator_limit:
+            yield f"The engine stopped at a limit of the emulator, not a defect of vLLM: {limit}"
         if self._suspicion and not self.history.sources.show_deaths:
             yield f"{self._suspicion}, and a restart could not be ruled out. {_TO_SEE_DEATHS}"
 
@@ -91,6 +94,9 @@ class Deaths(Check):
         return f"A gateway could hide a death. {_TO_SEE_DEATHS}" if is_blind else None
 
     def observe_outage(self, outage: Outage) -> None:
+        if outage.cause and outage.cause.is_emulator_limit:
+            self._emulator_limit = shorten(outage.cause.message.partition("\n")[0], 300)
+            return
         if outage.injected_by:
             return
         evidence = ["\n".join(sign.detail for sign in outage.signs.values())]

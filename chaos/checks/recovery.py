@@ -39,6 +39,8 @@ class Recovery(Check):
             return
         self._reasons.append(event.reason)
         outage = self.history.outage
+        if outage and outage.cause and outage.cause.is_emulator_limit:
+            return  # A restart meets the same limit, which is already a doubt.
         fault, during = (outage.injected_fault, outage.fault) if outage else (None, None)
         if event.died_serving:
             self.report_finding(DEATH_AFTER_RESTART, event.reason, during=during)

@@ -4,6 +4,8 @@ import pytest
 
 from chaos.events import Aftermath, Logged, RecoveryFailed
 from chaos.scenario import Waiver
+from chaos.triage import Incident
+from chaos.triage.known import root_cause
 from tests.checks.story import Story, deaths, found, incident
 
 DEATH = incident("engine_death", 200)
@@ -21,6 +23,16 @@ def test_signs_in_any_order_are_one_death(injected):
         verdict = story.back(260).end()
         assert deaths(verdict) == ((1, 0) if injected else (0, 1))
         assert found(verdict) == ({} if injected else {"engine_death:KeyError": "error"})
+
+
+def test_a_limit_of_the_emulator_is_a_doubt_and_hides_no_real_death():
+    cause = root_cause("EmulatorLimitError", "It lacks Gluon.")
+    limit = Incident("engine_death", 200, "engine_death:emulator-limit", cause, "Traceback")
+    verdict = Story().busy().sign(200, "log", limit).back(260).end()
+    assert (verdict.verdict, verdict.findings) == ("inconclusive", [])
+    assert "limit of the emulator, not a defect of vLLM: It lacks Gluon." in verdict.reasons[0]
+    story = Story().busy().sign(200, "log", limit).back(260).sign(300, "exit").back(360)
+    assert found(story.end()) == {UNKNOWN: "error"}
 
 
 def test_each_death_after_a_restart_counts():

@@ -20,7 +20,7 @@ current = Step()
 
 @contextmanager
 def step(
-    requests: Collection[str], rows: Mapping[str, int] | None = None, state: Iterable[Any] = ()
+    requests: Collection[str], rows: Mapping[str, int], state: Iterable[Any] = ()
 ) -> Iterator[None]:
     """Marks one model step.
 
@@ -31,7 +31,7 @@ def step(
     """
     global current
     by_address = {storage_address(tensor.untyped_storage()): tensor for tensor in state}
-    outer, current = current, Step(requests, {} if rows is None else rows, by_address)
+    outer, current = current, Step(dict.fromkeys(requests), rows, by_address)
     try:
         yield
     finally:

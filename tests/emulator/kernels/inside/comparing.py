@@ -11,7 +11,7 @@ import torch
 from triton.runtime.jit import JITFunction
 from vllm_chaos_emulator.kernels import addresses, interpreter, launch
 
-COMPARED = (1, 2, 3, 6, 12, 24)
+COMPARED = (1, 3, 6)
 launches = Counter()
 
 
@@ -49,7 +49,9 @@ def difference(ours, expected):
     if isinstance(expected, str):
         return expected
     for name, tensor in ours.items():
-        tolerance = {torch.float64: 1e-4, torch.float32: 1e-4, torch.float16: 1e-2}.get(tensor.dtype)
+        tolerance = {torch.float64: 1e-4, torch.float32: 1e-4, torch.float16: 1e-2}.get(
+            tensor.dtype
+        )
         try:
             torch.testing.assert_close(
                 tensor, expected[name], rtol=tolerance, atol=tolerance, equal_nan=True

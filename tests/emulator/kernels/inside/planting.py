@@ -1,4 +1,4 @@
-"""Loaded into vLLM's worker. Plants the fault that PLANTED names, once the load is under way."""
+"""Loaded into the worker. Plants the fault that PLANTED names, in a step with enough requests."""
 
 import os
 
@@ -20,7 +20,7 @@ def needs_a_gpu(out):
 
 
 def post_update(rows, *args, **kwargs):
-    if len(rows) >= 3:
+    if len(rows) >= int(os.environ["PLANTED_BATCH"]):
         if os.environ["PLANTED"] == "limit":
             needs_a_gpu[(1,)](torch.zeros(1))
         else:
