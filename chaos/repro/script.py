@@ -169,11 +169,14 @@ def _needed_by(wanted: set[str]) -> tuple[list[str], list[str]]:
             elif isinstance(node, ast.ImportFrom) and node.module in ("typing", "collections.abc"):
                 imports |= {a.name: f"from {node.module} import {a.name}" for a in node.names}
             elif isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign):
-                name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
-                sources[name] = ast.get_source_segment(text, node) or ""
-                uses[name] = {one.id for one in ast.walk(node) if isinstance(one, ast.Name)}
+                # An assignment may define several names.
+                targets = ast.walk(node.targets[0]) if isinstance(node, ast.Assign) else ()
+                names = [one.id for one in targets if isinstance(one, ast.Name)]
+                for name in names if isinstance(node, ast.Assign) else [node.name]:
+                    sources[name] = ast.get_source_segment(text, node) or ""
+                    uses[name] = {one.id for one in ast.walk(node) if isinstance(one, ast.Name)}
     while more := set().union(*(uses.get(name, ()) for name in wanted)) - wanted:
         wanted = wanted | more
     lines = [line for name, line in imports.items() if name in wanted]
     lines.sort(key=lambda line: (line.startswith("from"), line))
-    return lines, [source for name, source in sources.items() if name in wanted]
+    return lines, list(dict.fromkeys(text for name, text in sources.items() if name in wanted))
