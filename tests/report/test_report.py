@@ -23,5 +23,5 @@ def test_progress_announces_a_finding_once(capsys):
     progress = Progress(story.run, lambda: 0, Path("run"), "")
     for at in (150, 160):
         story.tell(Logged(at, incident("exception", at)))
-        progress.announce(story.events[-1], None)
+        progress.announce(story.events[-1])
     assert capsys.readouterr().out.count("New warning finding exception:KeyError") == 1

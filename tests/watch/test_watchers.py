@@ -103,7 +103,8 @@ def test_a_repeated_sign_is_recorded_once():
     recorder, recorded = serving()
     for kind in ("exit", "exit", "errors", "exit"):
         recorder.sign(kind, "")
-    assert [sign.kind for sign in recorded] == ["exit", "errors"]
+    first, started, second = recorded
+    assert (first.kind, type(started), second.kind) == ("exit", events.OutageStarted, "errors")
 
 
 def test_a_flood_of_tracebacks_is_counted_in_few_events():
