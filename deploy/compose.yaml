@@ -33,7 +33,7 @@ services:
   vllm:
     <<: *common
     profiles: [gpu]
-    image: ${VLLM_IMAGE:-vllm/vllm-openai:v0.34.0}
+    image: ${VLLM_IMAGE:-vllm/vllm-openai:v0.36.0}
     user: "2000:0"
     init: true
     entrypoint: [python3, /shared/supervise.py, vllm, serve]

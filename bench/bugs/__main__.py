@@ -8,9 +8,10 @@ from statistics import median
 from bench.bugs import runs
 from bench.bugs.defects import DEFECTS
 from bench.bugs.environments import RELEASES, environment
-from chaos.standin.releases import NEWEST
 
 TARGET_SECONDS = 120
+# Of the releases that have known defects.
+NEWEST = "0.35.0"
 _THREADS = runs.Soak(
     "threads",
     ("--workloads", "threads", "--duration", "10s", "--stall-timeout", "8s", "--faults", "none"),

@@ -28,9 +28,13 @@ class Release:
 RELEASES = {
     release.version: release
     for release in (
+        Release("0.36.0"),
         Release("0.35.0"),
         Release("0.34.0"),
         Release("0.33.0"),
+        Release("0.29.0"),
+        Release("0.25.1"),
+        Release("0.19.1", as_of="2026-04-25"),
         Release("0.10.2", as_of="2025-09-20"),
         Release("0.5.4", "3.10", "2024-08-10", has_old_engine=True),
         Release("0.4.2", "3.10", "2024-05-10", has_old_engine=True),
@@ -42,7 +46,7 @@ RELEASES = {
 def environment(release, folder, keep):
     """Its Python. One that is built here is removed afterwards, unless it is to be kept."""
     home = folder / release.version
-    if release.version == "0.35.0" == standin_version(sys.executable):
+    if release.version == standin_version(sys.executable):
         yield Path(sys.executable)
     elif _is_installed(release, home):
         yield home / "bin/python"

@@ -17,7 +17,6 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _HOME = Path(__file__).resolve().parent.parent / "standin"
 _PLUGIN = "chaos_standin"
 _OPTIONS = {"host": ["127.0.0.1"], "enforce-eager": []}
-# The releases that the oldest adapter serves have no such value.
 _FIT_THE_CACHE = {"max-model-len": ["auto"]}
 _TOOL_OPTIONS = {
     "chat-template": [str(_HOME / "chat_template.jinja")],
@@ -26,7 +25,7 @@ _TOOL_OPTIONS = {
 }
 # Where a release has two model runners, the stand-in takes the place of the one that GPUs get.
 _VARIABLES = {"VLLM_USE_V2_MODEL_RUNNER": "1"}
-_SUPPORTED = f"The stand-in supports {', '.join(releases.ADAPTERS)}."
+_SUPPORTED = f"The stand-in has been run with {', '.join(releases.TRIED)}."
 
 
 def standin_launch(
@@ -43,7 +42,7 @@ def standin_launch(
     if model is None:
         model = DEFAULT_MODEL
         args.insert(0, model)
-    defaults = _OPTIONS | ({} if releases.nearest(version) == "0.10.2" else _FIT_THE_CACHE)
+    defaults = _OPTIONS | (_FIT_THE_CACHE if releases.fits_context_to_cache(version) else {})
     defaults |= _TOOL_OPTIONS if model == DEFAULT_MODEL else {}
     return serve_with(python, with_defaults(args, defaults)), standin_environment(env)
 
@@ -70,6 +69,6 @@ def adapter_caveat(version: str) -> str | None:
     if releases.is_known(version):
         return None
     return (
-        f"vLLM {version} has no adapter of its own and gets that of {releases.nearest(version)}, "
-        f"so a failure in the worker may be the stand-in's. {_SUPPORTED}"
+        f"vLLM {version} is new to the stand-in, which adapts to what it finds, so a failure in "
+        f"the worker may be the stand-in's. {_SUPPORTED}"
     )

@@ -77,12 +77,12 @@ def test_a_checkout_in_the_current_directory_is_not_taken_for_its_vllm(tmp_path,
 
 
 def test_an_unknown_release_that_fails_is_not_blamed(tmp_path):
-    home = environment_with("0.29.0", tmp_path / "env", FAILS_TO_START)
+    home = environment_with("0.31.0", tmp_path / "env", FAILS_TO_START)
     run = soak(tmp_path, "--vllm-python", home)
     error = run.output.partition("Error: ")[2]
     assert run.status == 2
     assert "vllm.v1" in error
-    assert "0.29.0 has no adapter of its own and gets that of 0.33.0" in error
+    assert "0.31.0 is new to the stand-in" in error
 
 
 def test_the_adapter_of_an_unknown_release_is_marked_as_guessed(tmp_path):

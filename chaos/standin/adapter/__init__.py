@@ -1,4 +1,5 @@
-"""All that depends on vLLM's version.
+"""All that depends on vLLM's release.
 
-The modules named for a job follow the newest release. Each `v0_N` says how an older one differs.
+It looks for features and never at the version, so that a build between releases works too.
+`v0_10` is for the releases whose worker has no `sample_tokens`.
 """

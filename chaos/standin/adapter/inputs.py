@@ -15,6 +15,22 @@ _CHOICE = re.compile(r"([0-9]{1,9})_")
 _UNSEEDED = 1 << 40
 
 
+class Params:
+    """Sampling parameters under today's names, with those that a release lacks left unset."""
+
+    def __init__(self, params: Any) -> None:
+        self._params = params
+        self.num_logprobs = getattr(params, "num_logprobs", params.logprobs)
+        self.logprob_token_ids = getattr(params, "logprob_token_ids", None)
+        self.prompt_logprob_token_ids = getattr(params, "prompt_logprob_token_ids", None)
+        self.prompt_logprob_start = getattr(params, "prompt_logprob_start", None)
+        guided_decoding = getattr(params, "guided_decoding", None)
+        self.structured_outputs = getattr(params, "structured_outputs", guided_decoding)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._params, name)
+
+
 def model_for(model_config: Any, tokenizer: Any, *, reasons: bool) -> Model:
     size = model_config.get_vocab_size()
     if tokenizer is None:

@@ -5,9 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from vllm.platforms.interface import Platform, PlatformEnum
-from vllm.version import __version__
-
-from ..releases import ADAPTERS, nearest
 
 _BLOCK_SIZE = 16
 
@@ -27,18 +24,19 @@ class StandinPlatform(Platform):  # type: ignore[misc]
         if model is not None and model.runner_type != "generate":
             raise ValueError(f"The stand-in only generates text; {model.model} is not set up to.")
         if vllm_config.parallel_config.worker_cls == "auto":
-            adapter = ADAPTERS[nearest(__version__)]
+            from vllm.v1.worker.worker_base import WorkerBase
+
+            adapter = "worker" if hasattr(WorkerBase, "sample_tokens") else "v0_10"
             vllm_config.parallel_config.worker_cls = f"{__package__}.{adapter}.StandinWorker"
         if vllm_config.cache_config and vllm_config.cache_config.block_size is None:
             vllm_config.cache_config.block_size = _BLOCK_SIZE
 
     @classmethod
     def pre_register_and_update(cls, parser: Any = None) -> None:
-        if nearest(__version__) == "0.10.2":
-            from vllm.model_executor.models import registry
+        from vllm.model_executor.models import registry
 
-            # It spends 10 s of each start on a process that only keeps CUDA out of this one.
-            registry._run_in_subprocess = lambda inspect_model: inspect_model()
+        # It spends 10 s on a process that only keeps CUDA out of this one.
+        registry._run_in_subprocess = lambda inspect_model: inspect_model()
 
     @classmethod
     def supports_v1(cls, model_config: Any) -> bool:

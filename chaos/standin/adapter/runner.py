@@ -5,18 +5,19 @@ from __future__ import annotations
 import os
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from vllm.v1.outputs import ModelRunnerOutput
 
 from ..cache import PagedCache
 from ..model import Answer, Model
-from .inputs import model_for, request_for
+from .inputs import Params, model_for, request_for
 from .logprobs import Logprobs, Row
 
 # A death to practise on: the step raises for a request that sets all of these sampling parameters.
 _FATAL = os.environ.get("CHAOS_STANDIN_FATAL", "").replace(",", " ").split()
+_OUTPUT_FIELDS = {field.name for field in fields(ModelRunnerOutput)}
 
 
 @dataclass
@@ -53,20 +54,24 @@ class Runner:
         return model_for(vllm_config.model_config, tokenizer, reasons=reasons)
 
     def blank_output(self, request_ids: list[str]) -> Any:
-        return ModelRunnerOutput(req_ids=request_ids)
+        if "req_id_to_index" not in _OUTPUT_FIELDS:
+            return ModelRunnerOutput(req_ids=request_ids)
+        return ModelRunnerOutput(request_ids, {name: at for at, name in enumerate(request_ids)})
 
     def update(self, step: Any) -> None:
         for request_id in (*step.finished_req_ids, *(step.preempted_req_ids or ())):
             self.running.pop(request_id, None)
         for new in step.scheduled_new_reqs:  # A preempted request comes back as a new one.
-            self.admit(new, new.sampling_params, new.prompt_len, new.prefill_token_ids)
+            self.admit(new, new.prefill_token_ids)
         self.advance(step.scheduled_cached_reqs)
-        for block in step.new_block_ids_to_zero or ():
+        for block in getattr(step, "new_block_ids_to_zero", None) or ():
             self.cache.clear(block)
-        for source, destination in step.kv_cache_block_copies or ():
+        for source, destination in getattr(step, "kv_cache_block_copies", None) or ():
             self.cache.copy(source, destination)
 
-    def admit(self, new: Any, params: Any, prompt_length: int, tokens: Sequence[int]) -> None:
+    def admit(self, new: Any, tokens: Sequence[int]) -> None:
+        params = Params(new.sampling_params)
+        prompt_length = new.prompt_len if hasattr(new, "prompt_len") else len(new.prompt_token_ids)
         self.running[new.req_id] = Running(
             params=params,
             answer=Answer(self._model, request_for(new.req_id, params, prompt_length)),

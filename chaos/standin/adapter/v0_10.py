@@ -11,7 +11,7 @@ from vllm.v1.kv_cache_interface import FullAttentionSpec
 from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, LogprobsLists, ModelRunnerOutput
 
 from ..model import Model
-from . import inputs, logprobs, runner, v0_34
+from . import inputs, logprobs, runner, worker
 
 
 class Logprobs(logprobs.Logprobs):
@@ -22,20 +22,6 @@ class Logprobs(logprobs.Logprobs):
         if not any(rows):
             return None
         return LogprobsLists(*(column.tolist() for column in self.arrays(rows)))
-
-
-class Params:
-    """Sampling parameters under today's names."""
-
-    logprob_token_ids = prompt_logprob_token_ids = prompt_logprob_start = None
-
-    def __init__(self, params: Any) -> None:
-        self._params = params
-        self.num_logprobs = params.logprobs
-        self.structured_outputs = getattr(params, "structured_outputs", params.guided_decoding)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._params, name)
 
 
 class Runner(runner.Runner):
@@ -50,8 +36,7 @@ class Runner(runner.Runner):
         for request_id in step.finished_req_ids:
             self.running.pop(request_id, None)
         for new in step.scheduled_new_reqs:
-            prompt = new.prompt_token_ids
-            self.admit(new, Params(new.sampling_params), len(prompt), prompt)
+            self.admit(new, new.prompt_token_ids)
         cached = step.scheduled_cached_reqs
         for request_id, is_resumed in zip(cached.req_ids, cached.resumed_from_preemption):
             if is_resumed:
@@ -63,7 +48,7 @@ class Runner(runner.Runner):
         return ModelRunnerOutput(request_ids, places, [], None, {}, [])
 
 
-class StandinWorker(v0_34.StandinWorker):
+class StandinWorker(worker.StandinWorker):
     runner_class = Runner
 
     def cache_spec(self) -> Any:
@@ -71,9 +56,6 @@ class StandinWorker(v0_34.StandinWorker):
 
     def initialize_cache(self, num_gpu_blocks: int, num_cpu_blocks: int) -> None:
         self.cache_config.num_gpu_blocks = num_gpu_blocks
-
-    def compile_or_warm_up_model(self) -> None:
-        pass
 
     def execute_model(self, scheduler_output: Any) -> Any:
         if super().execute_model(scheduler_output) is not None:

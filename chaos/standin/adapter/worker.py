@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
-from vllm.v1.kv_cache_interface import AttentionSpec
+from vllm.v1.kv_cache_interface import AttentionSpec, FullAttentionSpec
 from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, AsyncModelRunnerOutput
-from vllm.v1.worker.worker_base import WorkerBase
+from vllm.v1.worker import worker_base
 
 from ..pacing import Pacing
 from .runner import Runner
@@ -34,7 +34,7 @@ class PendingOutput(AsyncModelRunnerOutput):  # type: ignore[misc]
         return None
 
 
-class StandinWorker(WorkerBase):  # type: ignore[misc]
+class StandinWorker(worker_base.WorkerBase):  # type: ignore[misc]
     runner_class: type[Runner] = Runner
 
     def init_device(self) -> None:
@@ -52,7 +52,12 @@ class StandinWorker(WorkerBase):  # type: ignore[misc]
         return {"block_size": block_size, "num_kv_heads": 1, "head_size": 1, "dtype": torch.half}
 
     def cache_spec(self) -> Any:
-        return AttentionSpec(**self.cache_shape())
+        # Newer releases name the kind of attention by the layer's manager, and not by its spec.
+        spec = AttentionSpec if hasattr(FullAttentionManager, "layer_config") else FullAttentionSpec
+        return spec(**self.cache_shape())
+
+    def get_kv_cache_spec(self) -> dict[str, Any]:
+        return {LAYER: self.cache_spec()}
 
     def get_kv_cache_layer_configs(self) -> dict[str, Any]:
         return {LAYER: FullAttentionManager.layer_config(self.cache_spec())}
@@ -75,9 +80,8 @@ class StandinWorker(WorkerBase):  # type: ignore[misc]
         self.cache_config.num_gpu_blocks = kv_cache_config.num_blocks
 
     def compile_or_warm_up_model(self) -> Any:
-        from vllm.v1.worker.worker_base import CompilationTimes  # Older releases lack it.
-
-        return CompilationTimes(0.0, 0.0)
+        times = getattr(worker_base, "CompilationTimes", None)
+        return times(0.0, 0.0) if times else 0.0
 
     def execute_model(self, scheduler_output: Any) -> Any:
         self.runner.update(scheduler_output)

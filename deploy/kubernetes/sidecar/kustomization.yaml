@@ -6,7 +6,7 @@ patches: [{path: job.yaml}]
 
 images:
   - {name: vllm-chaos, newName: registry.example.com/vllm-chaos, newTag: latest}
-  - {name: vllm, newName: vllm/vllm-openai, newTag: v0.34.0}
+  - {name: vllm, newName: vllm/vllm-openai, newTag: v0.36.0}
 
 configMapGenerator:
   - name: vllm-chaos
