@@ -7,8 +7,8 @@ import time
 from typing import Any
 
 import torch
+from vllm.v1 import kv_cache_interface
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
-from vllm.v1.kv_cache_interface import AttentionSpec, FullAttentionSpec
 from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, AsyncModelRunnerOutput
 from vllm.v1.worker import worker_base
 
@@ -53,8 +53,9 @@ class StandinWorker(worker_base.WorkerBase):  # type: ignore[misc]
 
     def cache_spec(self) -> Any:
         # Newer releases name the kind of attention by the layer's manager, and not by its spec.
-        spec = AttentionSpec if hasattr(FullAttentionManager, "layer_config") else FullAttentionSpec
-        return spec(**self.cache_shape())
+        if hasattr(FullAttentionManager, "layer_config"):
+            return kv_cache_interface.AttentionSpec(**self.cache_shape())
+        return kv_cache_interface.FullAttentionSpec(**self.cache_shape())
 
     def get_kv_cache_spec(self) -> dict[str, Any]:
         return {LAYER: self.cache_spec()}
