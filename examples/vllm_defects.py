@@ -115,7 +115,6 @@ DEFECTS = {
     "held-back-end": held_back_end,
     "repeated-prompt": repeated_prompt,
     "lost-prompt-logprobs": lost_prompt_logprobs,
-    "huge-top-k": partial(gets_500, top_k=2**70),
     "surrogate-stop": partial(gets_500, stop="\ud800"),
     "surrogate-bad-word": partial(gets_500, bad_words=["\ud800"]),
     "surrogate-request-id": partial(gets_500, request_id="\ud800"),

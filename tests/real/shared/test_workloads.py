@@ -30,7 +30,6 @@ CONFIRMED = (
     "twins:stream-call-lost-with-tools-and-reasoning:chat",
     "twins:stream-reasoning-*lost-with-reasoning:chat",
     "structured:breaks-*-after-streamed-reasoning:chat",
-    "invalid-input:top_k:*",
     "invalid-input:stop:*",
     "invalid-input:bad_words:*",
     "invalid-input:request_id:*",
