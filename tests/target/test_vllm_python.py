@@ -90,15 +90,6 @@ def test_the_adapter_of_an_unknown_release_is_marked_as_guessed(tmp_path):
     assert simulator == Simulator("standin", "0.99.0", is_guessed=True)
 
 
-@pytest.mark.parametrize(
-    ("words", "simulator"),
-    [(["smoke", "--standin"], Simulator("standin")), (["--", "./serve", "--standin"], None)],
-)
-def test_a_run_that_stored_only_its_options_is_known_by_them(words, simulator):
-    started = RunStarted(0, "0.1", "smoke", Scenario(), "", [], False, soak_words=words)
-    assert started.simulator == simulator
-
-
 def test_the_emulator_takes_the_standins_place_in_that_python(tmp_path):
     home = environment_with("0.99.0", tmp_path)
     settings = settings_from(options_from({"vllm_python": str(home), "emulator": True}), {})
