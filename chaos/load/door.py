@@ -212,7 +212,7 @@ def _forget_emptied_run_time(parsed: Namespace) -> None:
 def _users_of_scenario(parsed: Namespace) -> int | None:
     """To fill in the form, which would otherwise offer one user."""
     try:
-        load_plugins(parsed.plugin)
+        load_plugins(parsed.plugin or ())
         scenario = load_scenario(parsed.scenario or DEFAULT_SCENARIO)
     except UsageError as error:
         logger.error("%s", printable(str(error)))
