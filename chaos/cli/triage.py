@@ -22,6 +22,7 @@ from chaos.triage.summary import Group, Summary
 
 _CHUNK = 256 * 1024
 _SHOWN_REQUEST_IDS = 5
+_SHOWN_FRAMES = 8
 _OTHER_ARCHIVES = {
     b"PK\x03\x04": "zip",
     b"\x28\xb5\x2f\xfd": "zstd",
@@ -111,6 +112,7 @@ def _as_text(summary: Summary) -> Iterator[str]:
     yield (
         f"Engine deaths: {counts['engine_death']}   CancelledErrors: {counts['cancelled_error']}   "
         f"Cancel scopes: {counts['cancel_scope']}   Other exceptions: {counts['exception']}"
+        + (f"   Hangs: {counts['hang']}" if counts["hang"] else "")
     )
     for group in summary.groups():
         yield f"\n{group.count} x {group.first.signature}"
@@ -125,17 +127,21 @@ def _details(group: Group) -> Iterator[tuple[str, str]]:
         yield "cause", shorten(f"{cause.type}: {cause.message}".removesuffix(": "), 600)
         if cause.frame:
             yield "in", cause.frame
+        if incident.frames:
+            yield "stack", "\n".join(incident.frames[:_SHOWN_FRAMES])
         if ids := cause.request_ids:
             more = len(ids) - _SHOWN_REQUEST_IDS
             rest = f" and {more} more" if more > 0 else ""
             yield "requests", ", ".join(ids[:_SHOWN_REQUEST_IDS]) + rest
         if cause.advice:
             yield "advice", cause.advice
+    if incident.kind == "hang":
+        yield "says", shorten(incident.excerpt, 200)
     if incident.note:
         yield "note", incident.note
     if incident.cancelled_as_context:
         yield "note", "A CancelledError in this traceback is only its context."
-    if incident.starting:
+    if incident.starting and incident.kind == "engine_death":
         yield "note", "The engine died while starting."
     if incident.aftermath:
         yield "note", "Raised while the server was going down."

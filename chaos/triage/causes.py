@@ -10,12 +10,15 @@ from msgspec import Struct
 from chaos.triage import frames
 from chaos.triage.incidents import Kind, RootCause
 from chaos.triage.known import is_symptom, root_cause
+from chaos.triage.messages import cause_in
 from chaos.triage.tracebacks import Raised, Trace
 
 _DEAD_TYPES = {"EngineDeadError", "AsyncEngineDeadError", "MQEngineDeadError"}
 _DEAD_MESSAGE = re.compile(
     r"Engine loop has died|Engine process \(pid \d+\) died"
     r"|Engine core process \S+ died unexpectedly|Process EngineCore\w* \(PID: \d+\) died"
+    r"|Process \S+ \(PID: \d+\) died with exit code (?!-15)"
+    r"|a python exception was caught.{0,80}EngineDeadError"
 )
 _NEVER_STARTED = re.compile(
     r"Engine core initialization failed|Engine process failed to start"
@@ -33,6 +36,7 @@ _QUOTED_CAUSE = re.compile(r"original error: (\w+)\((.*?)\)?\.?$", re.DOTALL)
 
 Role = Literal[
     "fatal",  # The engine is dead.
+    "exit_on_error",  # The server could not start, or its main function failed.
     "worker_step",  # A worker failed in a step, which a death usually follows.
     "worker_call",  # A worker failed in some other call.
     "interrupt",
@@ -57,7 +61,8 @@ def read_trace(trace: Trace) -> Reading:
     if not chain:
         fatal = trace.announced_fatal or frames.in_engine_loop(trace.stack)
         note = "The traceback is cut off before its exception."
-        return Reading("fatal" if fatal else "other", None, note=note)
+        role = "fatal" if fatal else _role(trace, trace.stack)
+        return Reading(role, None, starting=frames.in_start_up(trace.stack), note=note)
     if chain[-1].type in _EXITS:
         # vLLM raises KeyboardInterrupt with a message to end its own processes.
         by_user = chain[-1].type == "KeyboardInterrupt" and not chain[-1].message
@@ -99,16 +104,26 @@ def _failure(trace: Trace) -> Reading:
     if last.type == "CancelledError" and (cause is None or last.link != "member"):
         real = cause if cause and cause.type not in _CONTROL_FLOW else None
         return Reading("other", real or _cause(last), "cancelled_error")
-    return Reading(_role(trace), cause or _cause(last), "exception", cancelled)
+    starting = frames.in_start_up(last.stack)
+    role = _role(trace, last.stack)
+    return Reading(role, cause or _cause(last), "exception", cancelled, starting)
 
 
-def _role(trace: Trace) -> Role:
-    stack = trace.chain[-1].stack
+def _role(trace: Trace, stack: str) -> Role:
     if frames.in_worker(stack):
-        return "worker_step" if frames.in_model_step(stack) else "worker_call"
+        is_vital = frames.in_model_step(stack) or frames.in_start_up(stack)
+        return "worker_step" if is_vital else "worker_call"
+    if trace.warning or frames.in_single_call(stack):
+        return "other"
+    # A whole stack starts at the frame that caught the exception, and that one may go on.
+    left = stack.partition("\n")[2] if trace.headed else stack
+    if frames.in_start_up(left) or frames.in_main(left):
+        return "exit_on_error"
     # An excerpt may start below the frames that would tell.
-    in_engine = trace.writer.logger.rpartition("/")[2].startswith(("core.py", "multiproc_"))
-    return "worker_step" if in_engine and not trace.headed else "other"
+    logger, process = trace.writer.logger.rpartition("/")[2], trace.writer.process
+    unlogged = not logger and stack and ("EngineCore" in process or "Worker" in process)
+    in_engine = not trace.headed and (unlogged or logger.startswith(("core.py", "multiproc_")))
+    return "worker_step" if in_engine or frames.runs_model(stack) else "other"
 
 
 def _root(chain: list[Raised]) -> RootCause | None:
@@ -127,7 +142,7 @@ def _root(chain: list[Raised]) -> RootCause | None:
 
 
 def _quoted_cause(chain: list[Raised]) -> RootCause | None:
-    """MQEngineDeadError quotes the exception that another process raised."""
+    """The exception that another process raised, or how that process ended."""
     for raised in chain:
         if _says_dead(raised) and (quoted := _QUOTED_CAUSE.search(raised.message)):
             inner = Raised(quoted[1], quoted[2], "", "none")
@@ -135,6 +150,10 @@ def _quoted_cause(chain: list[Raised]) -> RootCause | None:
                 inner.message = inner.message.strip("'\"")
             if not _is_wrapper(inner):
                 return _cause(inner)
+        if _says_dead(raised) and (signal := cause_in(raised.message)):
+            return signal
+        if _cause(raised).known == "frontend-exited":
+            return _cause(raised)
     return None
 
 

@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from chaos.triage.clipped import Clipped
+from chaos.triage.crash import Crash
 from chaos.triage.incidents import Incident, RootCause, signature
-from chaos.triage.known import is_symptom
+from chaos.triage.known import is_symptom, symptom_level
 from chaos.triage.lines import Place
 from chaos.triage.tracebacks import LONGEST_EXCERPT, LONGEST_MESSAGE
 
@@ -13,10 +14,13 @@ _QUIET_SECONDS = 1.5
 _LONGEST_WAIT_SECONDS = 3.0
 _LONGEST_WAIT_FOR_A_CAUSE_SECONDS = 6.0
 _MOST_MARKER_LINES = 6
+_MARKER_START = 40
 _NO_CAUSE = (
     "The log does not hold the cause. A process that is killed (by the kernel's OOM killer, say) "
     "or crashes in native code leaves no traceback, and an excerpt may start too late."
 )
+_INCOMPLETE = "The log is incomplete, so this is the likely cause. Read more of it to be sure."
+_CUT_OFF = "The log is incomplete: a traceback is cut off before its exception."
 
 
 class Death:
@@ -25,15 +29,19 @@ class Death:
         self.starting = False
         self.cause: RootCause | None = None
         self.request_ids: tuple[str, ...] = ()
+        self.crash = Crash()
+        self.incomplete = False
         self.reported = False
         self.last_at = place.at
-        self._rank: tuple[bool, bool, int] | None = None
+        self._rank: tuple[int, bool, int] | None = None
         self._markers: list[str] = []
         self._traceback = ""
 
     def add_marker(self, text: str, now: float) -> None:
         self.last_at = max(self.last_at, now)
-        if len(self._markers) < _MOST_MARKER_LINES and text not in self._markers:
+        # Each thread of a kernel prints its failed assertion.
+        is_new = all(text[:_MARKER_START] != old[:_MARKER_START] for old in self._markers)
+        if is_new and len(self._markers) < _MOST_MARKER_LINES:
             self._markers.append(text[: LONGEST_MESSAGE // 4])
 
     def offer(self, cause: RootCause | None, place: Place, traceback: str) -> None:
@@ -44,7 +52,7 @@ class Death:
             self._traceback = self._traceback or traceback
             return
         only_a_type = not (cause.message or traceback)
-        rank = (only_a_type or is_symptom(cause), not traceback, place.line)
+        rank = (max(only_a_type, symptom_level(cause)), not traceback, place.line)
         if self._rank is None or rank <= self._rank:
             self.cause, self._rank, self._traceback = cause, rank, traceback
 
@@ -56,21 +64,31 @@ class Death:
 
     def report(self) -> Incident:
         self.reported = True
-        excerpt = Clipped(LONGEST_EXCERPT)
-        for part in filter(None, (*self._markers, self._traceback)):
+        excerpt, frames = Clipped(LONGEST_EXCERPT), self.crash.frames
+        for part in filter(
+            None, (*self._markers[:1], *frames, *self._markers[1:], self._traceback)
+        ):
             excerpt.add(part)
         # That a worker is gone is the death itself, and not why it came.
         cause = None if self.cause and self.cause.known == "worker-gone" else self.cause
+        name, note = "engine_death:no-cause-in-log", _CUT_OFF if self.incomplete else _NO_CAUSE
         if cause:
+            # The name must not depend on whether a crash handler was there to print a stack.
+            name = signature("engine_death", cause)
+            # Python reports a failed assertion a moment after the kernel.
+            unreported = cause.known == "cuda-device-assert" and cause.type == "CUDAError"
+            note = _INCOMPLETE if self.incomplete or unreported else ""
             named = (cause.message.strip("'\""),) if cause.known == "request-id-keyerror" else ()
-            cause = replace(cause, request_ids=self.request_ids or named)
+            frame = cause.frame or self.crash.frame
+            cause = replace(cause, frame=frame, request_ids=self.request_ids or named)
         return Incident(
             kind="engine_death",
             at=self.place.at,
-            signature=signature("engine_death", cause) if cause else "engine_death:no-cause-in-log",
+            signature=name,
             root_cause=cause,
             excerpt=excerpt.text(),
             line=self.place.number,
-            note=None if cause else _NO_CAUSE,
+            note=note or None,
             starting=self.starting,
+            frames=frames,
         )

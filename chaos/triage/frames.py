@@ -2,7 +2,7 @@
 
 import re
 
-_FRAME = re.compile(r'File "([^"]+)", line (\d+), in (\S+)')
+_FRAME = re.compile(r'File "([^"]+)", line (\d+),? in (\S+)')
 # A virtual environment or a checkout may be called vllm too, and other packages have such folders.
 _INSTALLED = re.compile(r".*-packages/(?:[^/]+\.egg/)?(vllm/.*)")
 _CHECKED_OUT = re.compile(r"(?:.*/)?(vllm/(?!lib/python|bin/|\.?venv/|examples/|tests/).*)")
@@ -10,7 +10,8 @@ _CHECKED_OUT = re.compile(r"(?:.*/)?(vllm/(?!lib/python|bin/|\.?venv/|examples/|
 # Whatever escapes these loops has killed the engine.
 _ENGINE_LOOP = re.compile(
     r", in (?:run_engine_core|run_busy_loop|run_engine_loop|run_mp_engine|_log_task_completion"
-    r"|_raise_exception_on_finish|(?:_run_)?output_handler)\b"
+    r"|_raise_exception_on_finish|(?:_run_)?output_handler"
+    r"|_process_engine_step|step_with_batch_queue|engine_step)\b"
 )
 _WORKER_LOOP = re.compile(
     r", in (?:worker_busy_loop|worker_main|_run_worker_process|execute_method"
@@ -20,10 +21,22 @@ _MODEL_STEP = re.compile(
     r", in (?:execute_model\w*|sample_tokens|start_worker_execution_loop|execute_dummy_batch"
     r"|get_output|_bootstrap_inner)\b"
 )
+_IN_VLLM = r'vllm/(?:v1/)?(?:worker|executor|engine|entrypoints)/[^"\n]*+", line \d+, in '
+_RUNS_MODEL = re.compile(rf"{_IN_VLLM}(?:execute_model|sample_tokens)\b")
 _START_UP = re.compile(
-    r", in (?:_init_executor|_initialize_kv_caches|wait_for_engine_startup|from_engine_args"
-    r"|from_vllm_config)\b"
+    rf"{_IN_VLLM}(?:_init_executor|_?initialize_kv_caches|wait_for_engine_startup|from_engine_args"
+    r"|from_vllm_config|create_engine_config|build_async_engine_client\w*|init_app_state"
+    r"|setup_server|init_device|load_model|profile_run|determine_available_memory"
+    r"|compile_or_warm_up_model)\b"
 )
+_MAIN = re.compile(
+    rf'{_IN_VLLM}run_(?:server\w*|multi_api_server|headless)\b|cli/serve\.py", line \d+, in cmd'
+    r"|from vllm\.(?:entrypoints\.cli\.main|scripts) import main"
+    r'|vllm/entrypoints/\w+/api_server\.py", line \d+, in <module>'
+)
+_SERVING = re.compile(r", in (?:serve_http|wait_for_completion_or_failure)\b")
+# The engine fails the one call or request, and goes on.
+_SURVIVED = re.compile(r", in (?:\w*utility\w*|_handle_client_request|preprocess\w*|\w+_lora)\b")
 
 
 def innermost_vllm_frame(stack: str) -> str | None:
@@ -57,5 +70,18 @@ def in_model_step(stack: str) -> bool:
     return bool(_MODEL_STEP.search(stack))
 
 
+def runs_model(stack: str) -> bool:
+    return bool(_RUNS_MODEL.search(stack))
+
+
+def in_single_call(stack: str) -> bool:
+    return bool(_SURVIVED.search(stack))
+
+
 def in_start_up(stack: str) -> bool:
-    return bool(_START_UP.search(stack))
+    return bool(_START_UP.search(stack)) or (in_main(stack) and not _SERVING.search(stack))
+
+
+def in_main(stack: str) -> bool:
+    """Whatever gets this far ends the server's process."""
+    return bool(_MAIN.search(stack))

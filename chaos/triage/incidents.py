@@ -7,7 +7,9 @@ from msgspec import Struct
 
 from chaos.text import OwnText
 
-Kind = Literal["engine_death", "cancelled_error", "cancel_scope", "exception", "orderly_stop"]
+Kind = Literal[
+    "engine_death", "hang", "cancelled_error", "cancel_scope", "exception", "orderly_stop"
+]
 
 # Quoted text, and any word with a digit, slash or equals sign: ids, sizes, paths and values.
 _VARYING = re.compile(r"""(?<!\w)'[^']*'?|"[^"]*"?|\[[^\]]*\]?|\{.*|(?<!\S)[^\s\d/=]*[\d/=]\S*""")
@@ -35,12 +37,13 @@ class Incident(Struct, frozen=True):
     root_cause: RootCause | None
     excerpt: str
     line: int = 0  # Where it starts in the log, counting from 1.
-    note: OwnText | None = None  # Why there is no root cause.
+    note: OwnText | None = None  # Why there is no root cause, or why it is only the likely one.
     cancelled_as_context: bool = False  # A CancelledError was being handled when this was raised.
     starting: bool = False  # The engine died before it was ready.
     aftermath: bool = False  # Raised while the server was going down, so probably a consequence.
     warning: bool = False  # vLLM logged it as a warning, and went on.
     handled: bool = False  # vLLM refused a request, or passed on a call that it could not parse.
+    frames: tuple[str, ...] = ()  # Of a native crash, innermost first.
 
     @property
     def detail(self) -> tuple[str, ...]:

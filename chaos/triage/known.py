@@ -17,7 +17,7 @@ class Known(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     advice: str
     pattern: str  # Searched for in "Type: message".
     frame: str = ""  # If given, must be found in the innermost vLLM frame too.
-    symptom: bool = False  # Often follows from another process's failure.
+    symptom: int = 0  # Often follows from another failure. The higher, the less it says.
 
 
 @cache
@@ -48,5 +48,9 @@ def root_cause(type_name: str, message: str, frame: str | None = None) -> RootCa
 
 
 def is_symptom(cause: RootCause) -> bool:
+    return symptom_level(cause) > 0
+
+
+def symptom_level(cause: RootCause) -> int:
     fitting = _fitting(cause.type, cause.message[:_SEARCHED], cause.frame)
-    return any(known.symptom for known in fitting)
+    return max((known.symptom for known in fitting), default=0)

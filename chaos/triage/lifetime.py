@@ -6,10 +6,11 @@ from msgspec import Struct
 
 from chaos.triage.causes import Reading
 from chaos.triage.death import Death
-from chaos.triage.incidents import Incident, RootCause, signature
+from chaos.triage.hang import Hang
+from chaos.triage.incidents import Incident, signature
 from chaos.triage.known import is_symptom
 from chaos.triage.lines import Line, Place, Writer
-from chaos.triage.messages import cause_in, request_ids, with_detail
+from chaos.triage.messages import cause_in, request_ids
 from chaos.triage.tracebacks import Trace
 from chaos.triage.wording import Marker
 
@@ -19,6 +20,8 @@ _CLOSE = (30, 400)
 _WITHIN_A_TIMEOUT = (660, 4000)
 _QUIET_SECONDS = 2.0
 _MOST_SUSPECTS = 32
+# With more lines than this after a failed step and no death, the engine has outlived it.
+_LAST_LINES = 100
 
 
 class _Suspect(Struct):
@@ -27,6 +30,8 @@ class _Suspect(Struct):
     incident: Incident
     place: Place
     in_step: bool
+    last_line: int = 0
+    is_cut: bool = False
     reported: bool = False
 
 
@@ -40,7 +45,7 @@ class Lifetime:
         self._process_lost = False
         self._announced: tuple[Writer, int] | None = None
         self._dump: tuple[Place, tuple[str, ...]] | None = None
-        self._thrown: tuple[Place, RootCause] | None = None
+        self._hang: Hang | None = None
         self._suspects: deque[_Suspect] = deque()
 
     @property
@@ -53,11 +58,38 @@ class Lifetime:
         elif marker == "dump":
             self._dump = place, request_ids(message)
         elif marker == "native_detail":
-            if self._thrown and self.death and place.line - self._thrown[0].line < 20:
-                self.death.offer(with_detail(self._thrown[1], message), self._thrown[0], "")
+            crash = self.death.crash if self.death else None
+            if self.death and crash and crash.hungry(place.line):
+                if fuller := crash.add_what(message):
+                    self.death.offer(*fuller, "")
                 self.death.add_marker(message, place.at)
+        elif marker == "maybe_killed":
+            # Any Python program has this name, so the line only explains a death that others tell.
+            killed = Incident("exception", place.at, marker, cause_in(message), "")
+            self._hold(_Suspect(killed, place, in_step=True, reported=True))
+        elif marker == "waiting":
+            self._hang = self._hang or Hang(message, place)
+            self._hang.add(place)
+        elif marker in ("progress", "ready"):
+            self._hang = None
         else:
             self._on_death_marker(marker, message, line, place)
+
+    def hungry(self, line: int) -> bool:
+        """Whether a crash handler may still be printing."""
+        return self.death is not None and self.death.crash.hungry(line)
+
+    def on_crash_output(self, text: str, place: Place) -> bool:
+        """Whether the text belongs to a crash."""
+        death = self.death
+        if death is None or not self.hungry(place.line):
+            return False
+        if not death.crash.add_frame(text, place.line):
+            if not (fuller := death.crash.add_message(text)):
+                return False
+            death.offer(*fuller, "")
+        death.last_at = max(death.last_at, place.at)
+        return True
 
     def on_stop_underway(self, message: str, place: Place) -> None:
         """An excerpt that lacks the start of a stop may have made the stop look like a death."""
@@ -77,8 +109,8 @@ class Lifetime:
         self._process_lost |= marker != "already_dead"
         if (cause := cause_in(message)) and place.near(death.place, *_CLOSE):
             death.offer(cause, place, "")
-            if not cause.message:
-                self._thrown = place, cause
+            if marker == "native_crash" or cause.message.endswith(":"):
+                death.crash.begin(cause, place)
 
     def announces(self, trace: Trace) -> bool:
         """Whether the line before this traceback called it fatal."""
@@ -92,17 +124,19 @@ class Lifetime:
         place = trace.place
         stopped = self._stopped_before(place)
         going_down = stopped or bool(self.death and self.death.place.line < place.line)
+        ended_before = going_down and not (self.death and self.death.starting)
         if reading.role == "interrupt":
             self._begin_stop(place, "KeyboardInterrupt", requested=True)
-        elif reading.role == "fatal":
+        elif reading.role == "fatal" or (reading.role == "exit_on_error" and not ended_before):
             self._on_fatal(trace, reading, stopped=stopped)
         elif reading.role == "exit" or (going_down and self._is_echo(reading)):
             return
-        elif reading.role == "other":
+        elif reading.role in ("other", "exit_on_error"):
             self._found.append(_incident(trace, reading, aftermath=going_down))
         else:
             incident = _incident(trace, reading, aftermath=going_down)
-            self._hold(_Suspect(incident, place, in_step=reading.role == "worker_step"))
+            in_step = reading.role == "worker_step"
+            self._hold(_Suspect(incident, place, in_step, trace.last_line, trace.is_cut))
 
     def _on_fatal(self, trace: Trace, reading: Reading, *, stopped: bool) -> None:
         cause = reading.cause
@@ -116,6 +150,7 @@ class Lifetime:
             # Too late for the death's own report, but it must not be lost.
             self._found.append(_incident(trace, reading, aftermath=True))
         death.offer(cause, trace.place, trace.excerpt.text())
+        death.incomplete |= trace.is_cut and death.cause is cause
 
     def _is_echo(self, reading: Reading) -> bool:
         """A server that goes down cancels its tasks, and hands its cause to every request."""
@@ -167,12 +202,26 @@ class Lifetime:
             related = suspect.in_step or waited or death.starting
             if related and suspect.place.near(died, *reach):
                 death.offer(suspect.incident.root_cause, suspect.place, suspect.incident.excerpt)
+                death.incomplete |= suspect.is_cut and death.cause is suspect.incident.root_cause
                 self._suspects.remove(suspect)
 
     def _release(self, suspect: _Suspect) -> None:
         if not suspect.reported:
             suspect.reported = True
             self._found.append(suspect.incident)
+
+    def end(self, last_line: int) -> None:
+        """A log that ends on a failed step has been cut before the death."""
+        if self.death:
+            return
+        for suspect in self._suspects:
+            is_last = suspect.in_step and last_line - suspect.last_line <= _LAST_LINES
+            excused = suspect.reported or suspect.incident.aftermath or suspect.incident.warning
+            if is_last and not (excused or self._stop_requested):
+                self._die(suspect.place, starting=suspect.incident.starting).incomplete = True
+                return
+        if self._hang and (hang := self._hang.report()):
+            self._found.append(hang)
 
     def settle(self, now: float, *, still_printing: bool = False) -> None:
         """Reports what has been quiet for long enough. With infinity, reports everything."""
@@ -203,6 +252,7 @@ def _incident(trace: Trace, reading: Reading, *, aftermath: bool) -> Incident:
         line=trace.place.number,
         note=reading.note,
         cancelled_as_context=reading.cancelled_as_context,
+        starting=reading.starting and reading.role == "worker_step",
         aftermath=aftermath,
         warning=trace.warning,
         handled=_is_handled(trace),

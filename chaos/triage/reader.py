@@ -43,7 +43,7 @@ class Triage:
         """Completes everything. What follows is a new server, whose death counts again."""
         self._read_block(self._blocks.rest())
         for server in self._servers.values():
-            server.restart()
+            server.restart(self._line)
         return self._take()
 
     def close(self) -> list[Incident]:
@@ -95,17 +95,17 @@ class Triage:
 
     def _hungry(self) -> bool:
         for server in self._servers.values():
-            if server.traces and server.hungry(self._line):
+            if server.hungry(self._line):
                 return True
         return self._prefixes.mid_line
 
     def _server_of(self, origin: str) -> Server:
         """A line without a container's name belongs to the server that wrote last."""
-        if not origin:
+        if not origin or origin.endswith(" systemd"):
             return self._server
         if origin not in self._servers:
             if len(self._servers) > MOST_SERVERS:
-                self._servers.pop(next(iter(self._servers))).restart()
+                self._servers.pop(next(iter(self._servers))).restart(self._line)
             # An excerpt's first line often lacks its prefix.
             nameless = "" in self._servers
             self._servers[origin] = self._servers.pop("") if nameless else Server(self._found)

@@ -22,6 +22,7 @@ _ONE_OF_A_KIND = re.compile(r"APIServer|EngineCore(?:_\w+)?")
 _ROUTINE: set[Marker] = {
     *("launch", "engine_init", "ready"),
     *("stop_requested", "stop_underway", "closing", "exited"),
+    *("waiting", "progress"),
 }
 
 
@@ -35,21 +36,22 @@ class Server:
         self._exited = False
 
     def hungry(self, line: int) -> bool:
-        """Whether any line, however plain, may belong to an open traceback."""
+        """Whether any line, however plain, may belong to an open traceback or a crash."""
         for trace in self.traces.values():
             patience = _UNFINISHED_WAITS[1] if trace.expecting else _MESSAGE_WAITS_LINES
             if trace.hungry and line - trace.last_line <= patience:
                 return True
-        return False
+        return self._life.hungry(line)
 
     def read(self, line: Line, place: Place) -> None:
         writer = line.writer
         new_pid = writer.pid and writer.pid not in self._pids.get(writer.process, ())
         if new_pid and _ONE_OF_A_KIND.fullmatch(writer.process):
-            self._on_new_pid(writer)
+            self._on_new_pid(writer, place)
         chatter = line.level in ("INFO", "DEBUG")
-        # Source code in a traceback is indented, and may quote any marker.
-        if not line.text.startswith(("   ", "  File", 'File "', "|  ", "| File")):
+        # Source code in a traceback is indented, and may quote any marker. kubectl indents too.
+        is_code = line.text.startswith(("   ", "  File", 'File "', "|  ", "| File"))
+        if not is_code or line.text.endswith(" OOMKilled"):
             found = find_marker(line.text, header_known=bool(line.level))
             if found and not (chatter and _needs_error_level(*found)):
                 self._on_marker(*found, line, place)
@@ -57,7 +59,9 @@ class Server:
                     return
                 # Up to 0.8, the traceback starts on the marker's own line.
                 line = Line(writer, _HEADER, line.level, line.clock)
-        if not chatter:
+        trace = self.traces.get(writer)
+        is_loose = not line.level and not (trace and trace.expecting and trace.headed)
+        if not chatter and not (is_loose and self._life.on_crash_output(line.text, place)):
             self._on_text(line, place)
 
     def _on_text(self, line: Line, place: Place) -> None:
@@ -84,7 +88,9 @@ class Server:
             # While one engine of several fails to start, the others are still starting.
             same_start = death and death.starting and marker != "launch" and key not in self._seen
             if self._life.over and not same_start:
-                self.restart()
+                self.restart(place.line)
+            if marker == "ready":
+                self._life.on_marker(marker, message, line, place)
         elif marker == "stop_underway":
             self._finish_whole_traces()
             self._life.on_stop_underway(message, place)
@@ -94,7 +100,7 @@ class Server:
             # An engine says only once that it dies, so this log lacks the start between two.
             earlier = self._seen.get(key) if marker in ("fatal", "process_lost") else None
             if earlier and self._is_another_death(marker, earlier, place):
-                self.restart()
+                self.restart(place.line)
             self._life.on_marker(marker, message, line, place)
         if len(self._seen) < _MOST_REMEMBERED:
             self._seen.setdefault(key, place)
@@ -103,11 +109,11 @@ class Server:
         clocks = earlier.clock is not None and place.clock is not None
         return self._exited or (marker == "fatal" and clocks and not earlier.near(place, 660, 0))
 
-    def _on_new_pid(self, writer: Writer) -> None:
+    def _on_new_pid(self, writer: Writer, place: Place) -> None:
         if writer.process in self._pids:
             self._finish_whole_traces()
             if self._life.over:
-                self.restart()
+                self.restart(place.line)
         if len(self._pids) < _MOST_REMEMBERED:
             pids = self._pids.setdefault(writer.process, set())
             if len(pids) >= _MOST_REMEMBERED:
@@ -121,9 +127,12 @@ class Server:
 
     def _finish(self, trace: Trace) -> None:
         del self.traces[trace.writer]
-        # Frames with neither header nor exception are a stack dump or a warning.
-        if trace.headed or trace.chain:
-            self._life.on_trace(trace, read_trace(trace))
+        reading = read_trace(trace)
+        # Frames with neither header nor exception are a stack dump or a warning, unless vLLM
+        # logged them as an error of the engine's.
+        is_error = trace.level == "ERROR" and reading.role != "other"
+        if trace.headed or trace.chain or is_error:
+            self._life.on_trace(trace, reading)
 
     def flush(self, now: float) -> None:
         for trace in list(self.traces.values()):
@@ -131,8 +140,11 @@ class Server:
                 self._finish(trace)
         self._life.settle(now, still_printing=bool(self.traces))
 
-    def restart(self) -> None:
-        self.flush(math.inf)
+    def restart(self, last_line: int) -> None:
+        for trace in list(self.traces.values()):
+            self._finish(trace)
+        self._life.end(last_line)
+        self._life.settle(math.inf)
         self._life = Lifetime(self._found)
         self._seen.clear()
         self._pids.clear()

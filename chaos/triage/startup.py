@@ -12,7 +12,6 @@ _LAST_LINES = 30
 # Failures that end the process with one line and no traceback.
 _LAST_WORDS = (
     ("ArgumentError", re.compile(r"(?:vllm|[\w.-]+\.py|python[\w.]* -m \S+)[\w -]*: error: (.+)")),
-    ("OSError", re.compile(r"(\[Errno \d+\] error while attempting to bind.+)")),
     ("ModuleNotFoundError", re.compile(r"\S*python[\d.]*: (?:.*Error: )?(No module named [^)]+)")),
     ("FileNotFoundError", re.compile(r"[^'\"]*?: (\S+: (?:command )?not found)$")),
 )

@@ -7,6 +7,7 @@ from chaos.triage.incidents import Incident, Kind
 MOST_GROUPS = 1000
 _GRAVEST_FIRST: tuple[Kind, ...] = (
     "engine_death",
+    "hang",
     "cancel_scope",
     "cancelled_error",
     "exception",

@@ -13,6 +13,7 @@ LONGEST_STACK = 48_000
 LONGEST_MESSAGE = 2_000
 LONGEST_CHAIN = 64
 _MESSAGE_LINES = 4
+_FIRST_LINES = 4
 
 Link = Literal["none", "cause", "context", "member"]
 
@@ -49,6 +50,7 @@ class Trace:
 
     def __init__(self, first: Line, place: Place, *, headed: bool) -> None:
         self.writer = first.writer
+        self.level = first.level
         self.warning = first.level == "WARNING"
         self.place = place
         self.headed = headed  # False for an excerpt that starts part-way through.
@@ -70,6 +72,11 @@ class Trace:
     def stack(self) -> str:
         """The frames that no exception line has closed."""
         return self._stack.text()
+
+    @property
+    def is_cut(self) -> bool:
+        """It lacks its exception, or the log starts inside it."""
+        return not self.chain or (not self.headed and self.place.line <= _FIRST_LINES)
 
     @property
     def hungry(self) -> bool:

@@ -84,7 +84,7 @@ class LogWatcher:
                 )
             elif incident.kind == "orderly_stop":
                 self._recorder.sign("stop", "The log tells of a shutdown.", incident.at, incident)
-            else:
+            elif incident.kind != "hang":  # A soak sees those for itself.
                 self._add_pending(incident)
 
     def _add_pending(self, incident: Incident) -> None:
