@@ -53,7 +53,7 @@ constraints: $(BIN)/uv
 dashboards: $(VENV)/.dev
 	$(BIN)/python -m dashboards.source
 
-docs/options.md: chaos/options.py scripts/options_page.py $(VENV)/.base
+docs/options.md: chaos/core/options.py scripts/options_page.py $(VENV)/.base
 	$(BIN)/python scripts/options_page.py >$@
 
 $(BIN)/promtool: | $(BIN)/uv

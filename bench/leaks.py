@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from random import Random
 
-from chaos.checks.trends import FIGURES, MB, Lifetime
+from chaos.checks.growth.trends import FIGURES, MB, Lifetime
 
 WARM_UP, SHORTEST, REQUESTS_A_SECOND = 120, 300, 20
 # A server with worker processes and a GPU.

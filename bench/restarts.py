@@ -12,7 +12,7 @@ import httpx
 import psutil
 
 from chaos.config.settings import settings_from
-from chaos.options import options_from
+from chaos.core.options import options_from
 from chaos.target.fork_server import ForkedServer
 from chaos.target.guardian import Guardian
 from chaos.target.server import LaunchedServer

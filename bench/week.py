@@ -17,15 +17,15 @@ from random import Random
 import msgspec
 
 from chaos import __version__, events
-from chaos.checks.verdict import Verdict
-from chaos.findings import signature_of
-from chaos.histogram import Histogram
+from chaos.core.findings import signature_of
+from chaos.evaluate.verdict import Verdict
 from chaos.report.files import write_after_run
-from chaos.run.journal import Journal, read_journal
 from chaos.run.load_link import TALLY_INTERVAL
 from chaos.scenario import Duration, Scenario
-from chaos.text import Redactor
+from chaos.store.journal import Journal, read_journal
 from chaos.triage import Incident, RootCause
+from chaos.util.histogram import Histogram
+from chaos.util.text import Redactor
 
 DAY, MB, START = 86400, 1e6, 1.8e9
 WORKLOADS = ["chat", "completions", "tools", "sampling", "structured", "responses"]

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from chaos.durations import parse_duration
+from chaos.util.durations import parse_duration
 
 MOST_USERS = 100_000
 Users = Annotated[int, Meta(ge=1, le=MOST_USERS)]

@@ -5,17 +5,15 @@ from typing import Any, Generic, Literal, TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from chaos.flights import Act, Flight, Phase
-from chaos.histogram import Histogram
-from chaos.options import Options
+from chaos.core.options import Options
+from chaos.core.recorded_request import Act, Flight, Phase
+from chaos.core.request_fields import RequestField
 from chaos.protocol import ServerError, Traits, Violation
-from chaos.request_fields import RequestField
 from chaos.scenario import Timeouts, WorkloadChoice, from_plain, to_plain
+from chaos.util.histogram import Histogram
 
 # A process of ours that stands still for longer than this has paused.
 LONGEST_BLINK = 2.0
-# What one of our own processes can run out of.
-Shortage = Literal["files", "ports"]
 End = Literal[
     "complete",  # the whole response arrived
     "dropped",  # a socket fault left on purpose

@@ -2,10 +2,10 @@
 
 from itertools import groupby
 
-from chaos.options import OPTIONS, Option
+from chaos.core.options import OPTIONS, Option
 
 INTRODUCTION = """\
-<!-- Made from chaos/options.py by `make docs/options.md`. -->
+<!-- Made from chaos/core/options.py by `make docs/options.md`. -->
 # Options
 
 These are the options of `soak`, `replay` and `watch`, and of `locust` with one of our locustfiles.

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from chaos.run.journal import FORMAT
+from chaos.store.journal import FORMAT
 from tests.harness import ROOT, clean_env, soak, soaking
 
 OPTIONS = "--duration 8s --users 2 --seed 1 --workloads chat,completions"

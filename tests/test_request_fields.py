@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from chaos.request_fields import MAX_FIELDS, RequestField, request_fields
+from chaos.core.request_fields import MAX_FIELDS, RequestField, request_fields
 
 
 def fields_of(properties, **schemas):

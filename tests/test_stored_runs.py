@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 
 from chaos.repro.script import script_for, sign_for
-from chaos.run.bundle import read_bundle
-from chaos.run.journal import FORMAT
+from chaos.store.bundle import read_bundle
+from chaos.store.journal import FORMAT
 from tests.harness import CLI, ROOT, mock_command, soak, started
 from tests.repro.commands import command
 

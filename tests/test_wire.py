@@ -1,7 +1,7 @@
 import pytest
 
 from chaos import wire
-from chaos.options import Options
+from chaos.core.options import Options
 from chaos.scenario import Duration
 from tests.load.peer import plan_for
 

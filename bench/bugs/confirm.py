@@ -18,10 +18,10 @@ from msgspec.structs import replace
 
 from bench.bugs import runs
 from bench.bugs.environments import RELEASES, environment, server
-from chaos.findings import signature_of
+from chaos.core.findings import signature_of
 from chaos.repro import script
 from chaos.repro.case import Case, end_of
-from chaos.run.bundle import Replays, read_bundle
+from chaos.store.bundle import Replays, read_bundle
 from chaos.target.address import free_port
 
 _START_LIMIT, _SCRIPT_LIMIT = 300, 120

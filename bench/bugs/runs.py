@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from bench.bugs.environments import target
 from chaos.events import OutageSignal, RunEnded, ServerUp, Tally
-from chaos.run.journal import read_journal
+from chaos.store.journal import read_journal
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from bench.speed import clients
 from bench.speed.clients import LOCUST, OURS, RUST, TOKENS, VLLM
 from bench.speed.rig import BenchError, measure, mock_server, running
 from chaos.events import Tally
-from chaos.run.journal import read_journal
+from chaos.store.journal import read_journal
 
 STREAMS, INTERVAL = 64, 0.02
 MANY_STREAMS, MANY_INTERVAL = 5000, 0.2

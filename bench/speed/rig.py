@@ -12,8 +12,8 @@ from pathlib import Path
 import httpx
 import psutil
 
+from chaos.monitors.metrics import parse_metrics
 from chaos.target.address import free_port
-from chaos.watch.metrics import parse_metrics
 
 ROOT = Path(__file__).parents[2]
 _ENVIRONMENT = {

@@ -1,6 +1,6 @@
-"""Pure folds from events to findings, and from findings to a verdict."""
+"""Pure folds from events to findings."""
 
 from chaos.checks.base import CHECKS, Check
-from chaos.findings import FindingKind
+from chaos.core.findings import FindingKind
 
 __all__ = ["CHECKS", "Check", "FindingKind"]

@@ -1,10 +1,10 @@
 from functools import partial
 
 from chaos.checks.base import Check
-from chaos.checks.history import History
-from chaos.durations import format_duration
+from chaos.core.findings import FindingKind
 from chaos.events import Event, QuietPoint
-from chaos.findings import FindingKind
+from chaos.state.history import History
+from chaos.util.durations import format_duration
 
 _DROPPED = {"stream": "A dropped stream", "plain": "A dropped non-streamed request"}
 

@@ -1,9 +1,9 @@
 from functools import partial
 
 from chaos.checks.base import Check
-from chaos.checks.request_kinds import LEFT_HANGING
+from chaos.core.findings import FindingKind
 from chaos.events import Outage
-from chaos.findings import FindingKind
+from chaos.state.request_kinds import LEFT_HANGING
 
 HEALTH_LIES = FindingKind(
     "aftermath:health-lies",

@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from chaos.checks.answer_counts import (
+from chaos.checks.base import Check
+from chaos.core.findings import FindingKind
+from chaos.events import AnswerCount, Event, RunEnded, Tally
+from chaos.state.answer_counts import (
     ANY,
     LIKELY,
     VERY_LIKELY,
@@ -18,11 +21,8 @@ from chaos.checks.answer_counts import (
     rises,
     summed,
 )
-from chaos.checks.base import Check
-from chaos.checks.history import History
-from chaos.durations import format_duration
-from chaos.events import AnswerCount, Event, RunEnded, Tally
-from chaos.findings import FindingKind
+from chaos.state.history import History
+from chaos.util.durations import format_duration
 
 
 class Limit(NamedTuple):

@@ -6,27 +6,23 @@ from typing import get_args
 
 from msgspec import Struct
 
-from chaos.checks.history import History
+from chaos.core.findings import (
+    KINDS,
+    MOST_EVIDENCE,
+    MOST_SIGNATURES,
+    OVERFLOW,
+    FindingKind,
+    Severity,
+    implicit_kind,
+    matches,
+    signature_of,
+)
 from chaos.events import Event, Outage
-from chaos.findings import KINDS, FindingKind, Severity, implicit_kind, matches, signature_of
-from chaos.registry import Registry
-from chaos.text import shorten
+from chaos.state.history import History
+from chaos.util.registry import Registry
+from chaos.util.text import shorten
 
-MOST_SIGNATURES = 200
-MOST_EVIDENCE = 3
 LONGEST_EVIDENCE = 8000
-
-OVERFLOW = {
-    severity: FindingKind(
-        f"*:more-{severity}s",
-        severity,
-        f"There were more distinct {severity}s than are listed.",
-        f"A check lists {MOST_SIGNATURES} findings at most, and counts the rest here.",
-        "Fix the listed ones first: one cause with a varying message often lies behind them.",
-        replay="never",
-    )
-    for severity in get_args(Severity)
-}
 
 
 class Finding(Struct):

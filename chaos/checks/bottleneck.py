@@ -1,12 +1,12 @@
 """Says so when the tester, and not the server, is what limits a run."""
 
 from chaos.checks.base import Check
-from chaos.checks.history import History
-from chaos.checks.symptoms import OUT_OF
-from chaos.durations import format_duration
+from chaos.core.findings import FindingKind
 from chaos.events import Event, Tally
-from chaos.findings import FindingKind
-from chaos.wire import Shortage
+from chaos.state.history import History
+from chaos.state.symptoms import OUT_OF
+from chaos.util.durations import format_duration
+from chaos.util.errors import Shortage
 
 _SATURATED = 0.9
 _LATE = 0.1

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from chaos import events
 from chaos.checks.base import Check
 from chaos.checks.coverage import MOST_LOST
-from chaos.checks.history import History
-from chaos.checks.outcome_classifier import WORKER_LOST
-from chaos.durations import format_duration
+from chaos.core.findings import FindingKind
 from chaos.events.server import SAME_START
-from chaos.findings import FindingKind
+from chaos.state.history import History
+from chaos.state.outcome_classifier import WORKER_LOST
+from chaos.util.durations import format_duration
 
 RESTARTED_IN_GAP = FindingKind(
     "restarted-in-gap",

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from chaos.checks.base import Check
-from chaos.checks.history import History
-from chaos.checks.symptoms import OVERLOAD, SHED, SLOW_START
-from chaos.durations import format_duration
 from chaos.events import Event, OutageEnded, RunResumed, SourceStatus, Tally, TesterError
+from chaos.state.history import History
+from chaos.state.symptoms import OVERLOAD, SHED, SLOW_START
+from chaos.util.durations import format_duration
 
 MOST_LOST = 0.25
 MOST_BLIND = 0.25

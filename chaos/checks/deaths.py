@@ -2,12 +2,12 @@ from collections.abc import Iterator
 from functools import partial
 
 from chaos.checks.base import Check
-from chaos.checks.history import History
-from chaos.durations import format_duration
+from chaos.core.findings import FindingKind
 from chaos.events import Event, Outage, Silence, Tally
-from chaos.findings import FindingKind
-from chaos.text import shorten
+from chaos.state.history import History
 from chaos.triage.incidents import detail_of
+from chaos.util.durations import format_duration
+from chaos.util.text import shorten
 
 _TO_SEE_DEATHS = "Pass --server-log, --pid, or --direct-url with vLLM's own /metrics behind it."
 

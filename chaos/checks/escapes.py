@@ -1,6 +1,6 @@
 from chaos.checks.base import Check
+from chaos.core.findings import FindingKind
 from chaos.events import Event, ProbeSample
-from chaos.findings import FindingKind
 
 ESCAPED = FindingKind(
     "cancelled_error:escaped",

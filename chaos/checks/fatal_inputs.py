@@ -1,7 +1,7 @@
 from chaos.checks.base import Check
+from chaos.core.findings import FindingKind
 from chaos.events import Event, FatalInput
-from chaos.findings import FindingKind
-from chaos.text import shorten
+from chaos.util.text import shorten
 
 # The outage is the error, and one waiver should do for both.
 FATAL_INPUT = FindingKind(

@@ -1,7 +1,7 @@
 from chaos.checks.base import Check
-from chaos.durations import format_duration
+from chaos.core.findings import FindingKind
 from chaos.events import Event, HealthyWhileSilent
-from chaos.findings import FindingKind
+from chaos.util.durations import format_duration
 
 OK_WHILE_FROZEN = FindingKind(
     "health:ok-while-frozen",

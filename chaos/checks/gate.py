@@ -4,12 +4,12 @@ from functools import partial
 
 from chaos.checks.base import Check
 from chaos.checks.bottleneck import is_saturated
-from chaos.checks.disturbance import is_disturbed
-from chaos.checks.history import History
-from chaos.durations import format_duration, format_latency
+from chaos.core.findings import FindingKind
 from chaos.events import Event, OutageEnded, RunEnded, Tally
-from chaos.findings import FindingKind
-from chaos.histogram import BOUNDS, Histogram
+from chaos.state.disturbance import is_disturbed
+from chaos.state.history import History
+from chaos.util.durations import format_duration, format_latency
+from chaos.util.histogram import BOUNDS, Histogram
 
 # A log command that is started again is out of sight for a moment.
 _LARGEST_UNOBSERVED_SHARE = 0.1

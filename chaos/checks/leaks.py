@@ -8,15 +8,15 @@ from msgspec.structs import astuple, replace
 from chaos import events
 from chaos.checks.base import Check
 from chaos.checks.bottleneck import is_saturated
-from chaos.checks.engine_caches import why_undecided
-from chaos.checks.history import History
-from chaos.checks.series import Odometer
-from chaos.checks.trend_fit import BLOCKS
-from chaos.checks.trend_words import deciding, describe
-from chaos.checks.trends import MB, Lifetime, Trend
-from chaos.durations import format_duration
-from chaos.findings import FindingKind
-from chaos.histogram import Histogram
+from chaos.checks.growth.engine_caches import why_undecided
+from chaos.checks.growth.series import Odometer
+from chaos.checks.growth.trend_fit import BLOCKS
+from chaos.checks.growth.trend_words import deciding, describe
+from chaos.checks.growth.trends import MB, Lifetime, Trend
+from chaos.core.findings import FindingKind
+from chaos.state.history import History
+from chaos.util.durations import format_duration
+from chaos.util.histogram import Histogram
 
 # In sampling intervals: the shortest series to fit, and the time between fits and latency samples.
 _SHORTEST, _REFIT, _LONGEST_REFIT, _LATENCY_WINDOW = 60, 12, 720, 2

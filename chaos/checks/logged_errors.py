@@ -1,10 +1,10 @@
 from functools import partial
 
 from chaos.checks.base import Check
-from chaos.checks.cancellations import is_injected
+from chaos.core.findings import FindingKind
 from chaos.events import Event, Logged
-from chaos.findings import FindingKind
-from chaos.text import shorten
+from chaos.state.cancellations import is_injected
+from chaos.util.text import shorten
 
 NO_LOG = "Pass --server-log FILE or --server-log-command, or let `vllm-chaos soak` launch it."
 _UNPROVEN = "The log has not shown that it is this server's. Is it the right one?"

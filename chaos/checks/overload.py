@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from chaos.checks.base import Check
-from chaos.checks.history import History
-from chaos.checks.symptoms import OVERLOAD, SHED
+from chaos.core.findings import FindingKind
 from chaos.events import Event, Tally
-from chaos.findings import FindingKind
+from chaos.state.history import History
+from chaos.state.symptoms import OVERLOAD, SHED
 
 # Seconds that the queue of a burst or a fault may take to drain.
 _DRAIN = 10.0

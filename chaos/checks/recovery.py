@@ -1,8 +1,8 @@
 from chaos.checks.base import Check
 from chaos.checks.deaths import DEATH_AFTER_RESTART
-from chaos.checks.history import History
+from chaos.core.findings import FindingKind
 from chaos.events import Event, RecoveryFailed, ServerUp
-from chaos.findings import FindingKind
+from chaos.state.history import History
 
 ATTEMPTS = 3
 

@@ -1,8 +1,8 @@
 from chaos.checks.base import Check
 from chaos.checks.coverage import was_tried
-from chaos.checks.history import History
+from chaos.core.findings import FindingKind
 from chaos.events import Event, RunEnded, Skipped
-from chaos.findings import FindingKind
+from chaos.state.history import History
 
 WORKLOAD_LOST = FindingKind(
     "regression:workload",

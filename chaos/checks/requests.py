@@ -1,6 +1,6 @@
 from chaos.checks.base import Check
-from chaos.checks.symptoms import request_kind
 from chaos.events import Event, Tally
+from chaos.state.symptoms import request_kind
 
 
 class Requests(Check):

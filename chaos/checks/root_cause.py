@@ -1,7 +1,7 @@
 from chaos.checks.base import Check
-from chaos.checks.history import History
+from chaos.core.findings import FindingKind
 from chaos.events import CausePlanted, Event, Outage
-from chaos.findings import FindingKind
+from chaos.state.history import History
 
 CAUSE_MISSING = FindingKind(
     "root-cause:missing",

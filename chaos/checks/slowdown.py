@@ -10,11 +10,11 @@ from typing import NamedTuple
 from chaos import events
 from chaos.checks.base import Check
 from chaos.checks.bottleneck import is_late, is_saturated
-from chaos.checks.disturbance import is_disturbed
-from chaos.checks.history import History
-from chaos.durations import format_duration, format_latency
-from chaos.findings import FindingKind, Severity, signature_of
-from chaos.histogram import Histogram
+from chaos.core.findings import FindingKind, Severity, signature_of
+from chaos.state.disturbance import is_disturbed
+from chaos.state.history import History
+from chaos.util.durations import format_duration, format_latency
+from chaos.util.histogram import Histogram
 
 FACTOR = 8
 _WINDOW_SECONDS, _WINDOW_REQUESTS = 5.0, 10

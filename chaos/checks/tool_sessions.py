@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
 from chaos.checks.base import Check
-from chaos.checks.history import History
+from chaos.core.findings import FindingKind
 from chaos.events import Event, ToolLedger
-from chaos.findings import FindingKind
+from chaos.state.history import History
 
 NO_LEDGER = (
     "Run `vllm-chaos tool-server`, and give its address as --tool-server to both vLLM and the soak."

@@ -1,6 +1,6 @@
 from chaos.checks.base import Check
+from chaos.core.findings import FindingKind
 from chaos.events import Event, VictimFate
-from chaos.findings import FindingKind
 
 VICTIM_HANGS = FindingKind(
     "task:*-left-hanging",

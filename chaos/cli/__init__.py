@@ -2,8 +2,8 @@
 
 import sys
 
-from chaos.errors import UsageError
-from chaos.text import printable
+from chaos.util.errors import UsageError
+from chaos.util.text import printable
 
 
 def main() -> None:

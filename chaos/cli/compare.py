@@ -7,9 +7,9 @@ import msgspec
 import typer
 
 from chaos.cli.report import PLUGIN
-from chaos.errors import UsageError
-from chaos.plugins import load_plugins
-from chaos.text import printable
+from chaos.util.errors import UsageError
+from chaos.util.plugins import load_plugins
+from chaos.util.text import printable
 
 if TYPE_CHECKING:
     from chaos.report.compare.course import Side

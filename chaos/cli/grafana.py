@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from chaos.errors import UsageError
-from chaos.text import printable
+from chaos.util.errors import UsageError
+from chaos.util.text import printable
 
 grafana = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Work with Grafana.")
 _PATIENCE = 20.0

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from chaos.errors import UsageError
-from chaos.text import printable
+from chaos.util.errors import UsageError
+from chaos.util.text import printable
 
 _WORKFLOW = "vllm-soak.yml"
 

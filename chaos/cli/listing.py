@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from chaos.errors import UsageError, did_you_mean
-from chaos.text import printable
+from chaos.util.errors import UsageError, did_you_mean
+from chaos.util.text import printable
 
 KINDS = ("workloads", "faults", "checks", "endpoints", "scenarios")
 _WIDTH = 100
@@ -20,7 +20,7 @@ def list_parts(
     ] = None,
 ) -> None:
     """Describe the workloads, faults, checks, endpoints and scenarios."""
-    from chaos.plugins import load_plugins
+    from chaos.util.plugins import load_plugins
 
     if kind and kind not in KINDS:
         raise UsageError(f"Can't list {kind!r}. {did_you_mean(kind, KINDS)}")

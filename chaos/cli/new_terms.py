@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from chaos.config.baseline import load_baseline
 from chaos.config.scenario_file import load_scenario
-from chaos.errors import UsageError
+from chaos.core.sections import convert
 from chaos.events import Baseline, RunStarted
-from chaos.plugins import load_plugins
 from chaos.scenario import Gate, Scenario, Waiver
-from chaos.sections import convert
+from chaos.util.errors import UsageError
+from chaos.util.plugins import load_plugins
 
 
 @dataclass

@@ -6,19 +6,20 @@ from pathlib import Path
 
 import msgspec
 
-from chaos.checks.evaluator import Evaluator
-from chaos.checks.verdict import EXIT_STATUS
 from chaos.cli.new_terms import Terms
 from chaos.cli.stored_run import JOURNAL, VERDICT, folder_of, open_run
-from chaos.errors import UsageError
-from chaos.report.files import FORMS, PRIVATE, write_whole
+from chaos.evaluate.evaluator import Evaluator
+from chaos.evaluate.reevaluate import reevaluate
+from chaos.evaluate.verdict import EXIT_STATUS
+from chaos.report.files import FORMS
 from chaos.report.model import Report
-from chaos.report.reevaluate import reevaluate
 from chaos.report.summary import print_verdict
 from chaos.report.timeline import Timeline
-from chaos.run.folder import is_running
-from chaos.run.own_files import note_ours, require_ours
-from chaos.text import printable
+from chaos.store.folder import is_running
+from chaos.store.own_files import note_ours, require_ours
+from chaos.util.errors import UsageError
+from chaos.util.files import PRIVATE, write_whole
+from chaos.util.text import printable
 
 _REJUDGED = "rejudged"
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from chaos.options import OPTIONS
+from chaos.core.options import OPTIONS
 
 
 def _option(flag: str, metavar: str | None, text: str) -> Any:

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from chaos.cli.run_options import with_options
-from chaos.durations import parse_duration
-from chaos.errors import UsageError
-from chaos.options import Options, options_from
+from chaos.core.options import Options, options_from
+from chaos.util.durations import parse_duration
+from chaos.util.errors import UsageError
 
 Bundle = Annotated[Path, typer.Argument(help="A file in a run's bundles/.", show_default=False)]
 _TIMES = "How often to send it. Default: 5, or as often as it takes to show a fix, up to 30."

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from chaos.options import Option, taken_by
+from chaos.core.options import Option, taken_by
 
 Command = Callable[..., None]
 

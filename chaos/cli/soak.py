@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from chaos.cli.run_options import with_options
-from chaos.options import OPTIONS, options_from
+from chaos.core.options import OPTIONS, options_from
 
 
 @with_options("soak")

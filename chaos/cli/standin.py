@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from chaos.durations import parse_duration
-from chaos.errors import UsageError
 from chaos.standin.pacing import LONGEST_MS, STEP_VARIABLE, TOKEN_VARIABLE
 from chaos.target.standin import adapter_caveat, standin_launch, standin_version
 from chaos.target.vllm_python import find_python
+from chaos.util.durations import parse_duration
+from chaos.util.errors import UsageError
 
 
 def standin(

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import msgspec
 
-from chaos.checks.verdict import Verdict
 from chaos.config.baseline import LARGEST_FILE
-from chaos.config.migration import upgrade_verdict
-from chaos.errors import UsageError
-from chaos.report.reevaluate import StoredRun
-from chaos.run.folder import is_running
-from chaos.run.journal import read_journal
-from chaos.run.read_only import has_events
-from chaos.text import read_text
+from chaos.evaluate.reevaluate import StoredRun
+from chaos.evaluate.verdict import Verdict
+from chaos.store.folder import is_running
+from chaos.store.journal import read_journal
+from chaos.store.migration import upgrade_verdict
+from chaos.store.read_only import has_events
+from chaos.util.errors import UsageError
+from chaos.util.text import read_text
 
 JOURNAL, VERDICT = "journal.sqlite", "verdict.json"
 

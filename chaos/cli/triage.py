@@ -15,10 +15,10 @@ from typing import Annotated, cast
 import msgspec
 import typer
 
-from chaos.errors import UsageError
-from chaos.text import encoding_of, printable, shorten
 from chaos.triage import Triage
 from chaos.triage.summary import Group, Summary
+from chaos.util.errors import UsageError
+from chaos.util.text import encoding_of, printable, shorten
 
 _CHUNK = 256 * 1024
 _SHOWN_REQUEST_IDS = 5

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import typer
 
 from chaos.cli.run_options import with_options
-from chaos.errors import UsageError
-from chaos.options import options_from
+from chaos.core.options import options_from
+from chaos.util.errors import UsageError
 
 _SCENARIO = "A scenario file, of which only client, timeouts, leaks and waivers apply."
 

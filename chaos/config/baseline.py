@@ -6,10 +6,10 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from chaos.config.migration import upgrade_counts
-from chaos.errors import UsageError
 from chaos.events import AnswerCount, Baseline
-from chaos.text import read_text
+from chaos.store.migration import upgrade_counts
+from chaos.util.errors import UsageError
+from chaos.util.text import read_text
 
 LARGEST_FILE = 64 * 1024 * 1024
 _FORMAT = 1

@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
-from chaos.errors import UsageError
 from chaos.target.child import can_run
+from chaos.util.errors import UsageError
 
 
 def split_command(text: str | None, option: str) -> list[str]:

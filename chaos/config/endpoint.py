@@ -5,10 +5,10 @@ import ssl
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from chaos.errors import UsageError
 from chaos.scenario import Client
 from chaos.target.address import option_values
-from chaos.text import read_text
+from chaos.util.errors import UsageError
+from chaos.util.text import read_text
 from chaos.wire import Endpoint
 
 KEY_VARIABLES = ("VLLM_API_KEY", "OPENAI_API_KEY")

@@ -5,12 +5,12 @@ from pathlib import PurePath
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from chaos.errors import UsageError
+from chaos.core.options import Options
 from chaos.events import Simulator
-from chaos.options import Options
 from chaos.target import address, emulator
 from chaos.target.standin import adapter_caveat, standin_launch, standin_version
 from chaos.target.vllm_python import find_python, require_vllm
+from chaos.util.errors import UsageError
 
 
 class Launch(NamedTuple):

@@ -10,12 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from chaos.config.scenario_file import require_shallow
-from chaos.errors import UsageError
+from chaos.core.options import OPTIONS, Option, Options, is_given
+from chaos.core.sections import convert
 from chaos.faults import FAULTS
-from chaos.options import OPTIONS, Option, Options, is_given
-from chaos.registry import Registry
 from chaos.scenario import Duration, FaultChoice, Scenario, WorkloadChoice
-from chaos.sections import convert
+from chaos.util.errors import UsageError
+from chaos.util.registry import Registry
 from chaos.workloads import WORKLOADS
 
 

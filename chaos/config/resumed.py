@@ -6,12 +6,12 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from chaos.config.overrides import override, overriding
-from chaos.errors import UsageError
+from chaos.core.options import Options, ServerOptions
 from chaos.events import LoadStarted, RunStarted
-from chaos.options import Options, ServerOptions
-from chaos.plugins import load_plugins
 from chaos.scenario import Client, FaultChoice, Scenario, WorkloadChoice
-from chaos.text import REDACTED
+from chaos.util.errors import UsageError
+from chaos.util.plugins import load_plugins
+from chaos.util.text import REDACTED
 
 Choice = TypeVar("Choice", FaultChoice, WorkloadChoice)
 

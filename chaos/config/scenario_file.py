@@ -8,13 +8,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from chaos.errors import UsageError, did_you_mean
+from chaos.core.sections import convert, unknown_key
 from chaos.faults import FAULTS
-from chaos.plugins import load_plugins
-from chaos.registry import Registry
 from chaos.scenario import FaultChoice, Scenario, WorkloadChoice
-from chaos.sections import convert, unknown_key
-from chaos.text import read_text
+from chaos.util.errors import UsageError, did_you_mean
+from chaos.util.plugins import load_plugins
+from chaos.util.registry import Registry
+from chaos.util.text import read_text
 from chaos.workloads import WORKLOADS
 
 BUILT_IN = Path(__file__).parent.parent / "scenarios"

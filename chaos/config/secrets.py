@@ -8,13 +8,13 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from chaos.config.endpoint import KEY_VARIABLES
-from chaos.errors import UsageError
+from chaos.core.options import GRAFANA_TOKEN
 from chaos.faults import FAULTS
-from chaos.options import GRAFANA_TOKEN
 from chaos.scenario import FaultChoice, Scenario
 from chaos.target.address import option_values
 from chaos.target.serve_command import given_options
-from chaos.text import REDACTED, Redactor, program_only
+from chaos.util.errors import UsageError
+from chaos.util.text import REDACTED, Redactor, program_only
 
 # How the name of a secret ends. A tokenizer's special tokens are none.
 _NAME = (

@@ -19,15 +19,15 @@ from chaos.config.scenario_file import DEFAULT_SCENARIO, is_built_in, load_scena
 from chaos.config.secrets import redactor_for
 from chaos.config.shape import peak_users
 from chaos.config.workers import Workforce, workforce_for
-from chaos.durations import format_duration
-from chaos.errors import UsageError
+from chaos.core.options import Options
 from chaos.events import Baseline, Simulator
 from chaos.faults import FAULTS, SocketFault
-from chaos.options import Options
-from chaos.plugins import load_plugins
 from chaos.scenario import Scenario, to_plain
 from chaos.target import address
-from chaos.text import Redactor
+from chaos.util.durations import format_duration
+from chaos.util.errors import UsageError
+from chaos.util.plugins import load_plugins
+from chaos.util.text import Redactor
 from chaos.wire import Endpoint
 
 

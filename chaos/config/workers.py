@@ -5,8 +5,8 @@ import sys
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from chaos.errors import UsageError
-from chaos.options import DEFAULT_MASTER_PORT, Options
+from chaos.core.options import DEFAULT_MASTER_PORT, Options
+from chaos.util.errors import UsageError
 
 MOST_LOCAL, MOST_REMOTE = 256, 10_000
 

@@ -1,1 +1,1 @@
-"""Soaks an engine that is used as a library. Only `driver.py` runs in vLLM's Python."""
+"""Soaks an engine that is used as a library. Only `engine_host.py` runs in vLLM's Python."""

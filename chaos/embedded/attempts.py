@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from chaos.checks.symptoms import tells_of_dead_engine
 from chaos.embedded.reports import Called
 from chaos.protocol import Answer, Choice, ServerError, Usage, Violation
-from chaos.text import printable, shorten, slug
+from chaos.state.symptoms import tells_of_dead_engine
+from chaos.util.text import printable, shorten, slug
 from chaos.wire import Attempt, End
 from chaos.workloads.answer_flaws import AnswerMarker
 from chaos.workloads.contamination import contamination

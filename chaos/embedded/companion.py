@@ -11,23 +11,23 @@ from typing import Any
 from anyio.abc import TaskGroup
 from msgspec import structs
 
-from chaos import clock
 from chaos.config.settings import Settings
+from chaos.core.sections import convert
 from chaos.embedded.load import EmbeddedLoad
 from chaos.embedded.target import EmbeddedTarget
-from chaos.errors import UsageError
 from chaos.events import Skipped
 from chaos.faults import FAULTS
 from chaos.faults.signals import LethalSignal
+from chaos.monitors.recorder import Recorder
 from chaos.run.companions import Companion
 from chaos.run.load_link import LoadLink
-from chaos.sections import convert
 from chaos.target.guardian import Guardian, RunCommand
 from chaos.target.serve_command import python_of, split_serve
-from chaos.watch.recorder import Recorder
+from chaos.util import clock
+from chaos.util.errors import UsageError
 from chaos.workloads.threads import Threads
 
-DRIVER = Path(__file__).with_name("driver.py")
+DRIVER = Path(__file__).with_name("engine_host.py")
 _NO_FAULT = "An embedded engine takes only faults that kill EngineCore or a worker."
 
 

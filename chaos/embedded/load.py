@@ -11,10 +11,10 @@ from typing import Any
 import anyio
 
 from chaos import wire
-from chaos.embedded.crew import Crew
 from chaos.embedded.line import Line
 from chaos.embedded.reports import Ready, report_inbox
-from chaos.watch.recorder import Recorder
+from chaos.embedded.thread_pool import Crew
+from chaos.monitors.recorder import Recorder
 from chaos.workloads.threads import Threads
 
 _TICK, _LONGEST_TICK = 0.05, 0.25

@@ -3,10 +3,10 @@
 from contextlib import ExitStack
 
 from chaos.config.settings import Settings
-from chaos.durations import format_duration
 from chaos.embedded.load import EmbeddedLoad
-from chaos.errors import UsageError
 from chaos.faults import FaultContext
+from chaos.monitors.log import LogWatcher
+from chaos.monitors.recorder import until
 from chaos.run.planning import Planned
 from chaos.run.selection import select
 from chaos.run.startup import start_failure
@@ -14,8 +14,8 @@ from chaos.run.targets import LaunchedTarget
 from chaos.target.api import Reply, ServerApi
 from chaos.target.capabilities import Capabilities
 from chaos.target.guardian import Guardian
-from chaos.watch.log import LogWatcher
-from chaos.watch.recorder import until
+from chaos.util.durations import format_duration
+from chaos.util.errors import UsageError
 from chaos.wire import Endpoint, Plan, Profile
 
 

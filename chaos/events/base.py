@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from chaos.errors import UsageError
+from chaos.util.errors import UsageError
 
 # Begins the stored name of a plugin's event, so that it clashes with none of ours.
 OF_A_PLUGIN = "plugin:"

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from chaos.events.base import Event
-from chaos.text import OwnText
+from chaos.util.text import OwnText
 
 # The ways in which a request can suffer that a fault may excuse. Corrupt output is not one.
 Harm = Literal["error", "cut", "unreachable", "stall"]

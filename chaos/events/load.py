@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from chaos.core.findings import Severity
 from chaos.events.base import Event
-from chaos.findings import Severity
-from chaos.histogram import Histogram
-from chaos.text import OwnText
+from chaos.util.histogram import Histogram
+from chaos.util.text import OwnText
 
 Outcome = Literal["ok", "rejected", "abandoned", "excused", "failed"]
 OUTCOMES: tuple[Outcome, ...] = ("ok", "rejected", "abandoned", "excused", "failed")

@@ -4,11 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from chaos.core.options import SimulatorName
 from chaos.events.base import Event
 from chaos.events.load import AnswerCount
-from chaos.options import SimulatorName
 from chaos.scenario import Scenario
-from chaos.text import OwnText
+from chaos.util.text import OwnText
 
 Ending = Literal["completed", "stopped", "gave-up", "broke"]
 

@@ -5,8 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from chaos.events.base import Event
-from chaos.text import OwnText
 from chaos.triage import Incident
+from chaos.util.text import OwnText
 
 Source = Literal["log", "process", "health", "metrics", "probe"]
 SOURCES: tuple[Source, ...] = ("log", "process", "health", "metrics", "probe")

@@ -2,13 +2,13 @@
 
 from typing import Any, ClassVar, get_args
 
-from chaos.errors import UsageError
+from chaos.core.recorded_request import Act, Phase
+from chaos.core.sections import convert
 from chaos.events import Harm
 from chaos.faults.context import FaultContext
-from chaos.flights import Act, Phase
-from chaos.registry import Registry
 from chaos.scenario import Duration, FaultChoice, Section
-from chaos.sections import convert
+from chaos.util.errors import UsageError
+from chaos.util.registry import Registry
 from chaos.wire import SocketPlan
 
 

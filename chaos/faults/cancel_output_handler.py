@@ -1,7 +1,7 @@
-from chaos import clock
 from chaos.events import CausePlanted
 from chaos.faults.context import FaultContext
 from chaos.faults.probed import ProbeFault
+from chaos.util import clock
 
 
 class CancelOutputHandler(ProbeFault):

@@ -13,7 +13,7 @@ from chaos.faults.context import FaultContext
 from chaos.scenario import Duration, FaultChoice
 from chaos.target.child import Child, can_run
 from chaos.target.guardian import RunCommand
-from chaos.text import program_only, shorten
+from chaos.util.text import program_only, shorten
 
 _LAST_OUTPUT = 400
 

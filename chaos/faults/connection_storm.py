@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from chaos.faults.base import MissedError, ScheduledFault
 from chaos.faults.context import FaultContext
-from chaos.limits import raise_open_file_limit
+from chaos.util.limits import raise_open_file_limit
 
 _CONNECT_LIMIT = 10.0
 # The conductor needs a few descriptors of its own to go on watching.

@@ -1,7 +1,7 @@
-from chaos import clock
 from chaos.events import CausePlanted
 from chaos.faults.context import FaultContext
 from chaos.faults.steps import LethalStepFault
+from chaos.util import clock
 
 
 class GpuIllegalAccess(LethalStepFault):

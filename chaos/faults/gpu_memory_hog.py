@@ -1,9 +1,9 @@
-from chaos import clock
 from chaos.events import CausePlanted
 from chaos.faults.base import MissedError
 from chaos.faults.context import FaultContext
 from chaos.faults.probed import ProbeFault
 from chaos.scenario import Duration, Share
+from chaos.util import clock
 
 _TORCH_START_LIMIT = 180.0
 

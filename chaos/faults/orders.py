@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import anyio
 
+from chaos.core.recorded_request import Act
 from chaos.faults.base import MissedError, ScheduledFault
 from chaos.faults.context import FaultContext
-from chaos.flights import Act
 from chaos.wire import Order, OrderDone, Reply
 
 _PATIENCE = 10.0

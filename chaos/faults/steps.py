@@ -4,13 +4,13 @@ from typing import Any, ClassVar
 
 import anyio
 
-from chaos import clock
 from chaos.events import CausePlanted
 from chaos.faults.base import MissedError
 from chaos.faults.context import FaultContext
 from chaos.faults.probed import ProbeFault
 from chaos.probe.terms import MARK
 from chaos.target.probe import Line, ProbeError, ProbeLostError, Role
+from chaos.util import clock
 
 _STEP_LIMIT = 60.0
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import anyio
 
-from chaos import clock
 from chaos.events import VictimFate
 from chaos.faults.base import MissedError
 from chaos.faults.context import FaultContext
@@ -13,6 +12,7 @@ from chaos.faults.probed import ProbeFault
 from chaos.target.api import Reply, ServerApi
 from chaos.target.capabilities import choose_model
 from chaos.target.probe import Line, ProbeError
+from chaos.util import clock
 
 _POLL = 0.1
 _START_LIMIT = 60.0

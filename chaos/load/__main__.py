@@ -16,12 +16,12 @@ from locust.log import setup_logging
 from locust.runners import Runner
 
 from chaos.config.workers import Address
+from chaos.core.options import TOKEN_VARIABLE
 from chaos.load.cluster.local import local_workers
 from chaos.load.cluster.relay import Relay
-from chaos.load.door import DOOR
 from chaos.load.link import Link
+from chaos.load.locust_hooks import DOOR
 from chaos.load.user import SoakUser
-from chaos.options import TOKEN_VARIABLE
 
 
 def run_alone(environment: Environment, channel: socket.socket) -> None:

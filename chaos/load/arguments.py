@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 from locust.argument_parser import LocustArgumentParser
 
-from chaos.errors import UsageError
-from chaos.options import DEFAULT_URL, TOKEN_VARIABLE, Option, Options, options_from, taken_by
+from chaos.core.options import DEFAULT_URL, TOKEN_VARIABLE, Option, Options, options_from, taken_by
 from chaos.target.address import free_port
+from chaos.util.errors import UsageError
 
 _ROWS = taken_by("locust")
 # Settled before Locust forks, so that two runs on one host share neither port nor worker.

@@ -14,9 +14,10 @@ from gevent import monkey, socket
 from gevent.lock import Semaphore
 
 from chaos import __version__
-from chaos.limits import shortage_behind
 from chaos.load.arrivals import ask_for_stamps
-from chaos.wire import Endpoint, Shortage
+from chaos.util.errors import Shortage
+from chaos.util.limits import shortage_behind
+from chaos.wire import Endpoint
 
 # vLLM closes idle connections after 5 s. Retiring ours sooner avoids racing it.
 LONGEST_IDLE = 3.0

@@ -11,7 +11,7 @@ from chaos.load.connection import Connection, ShortageError
 from chaos.load.lag import LagMeter
 from chaos.load.pump import READ_SIZE, pump
 from chaos.load.response import MalformedResponseError, Response
-from chaos.load.sabotage import Sabotage
+from chaos.load.socket_faults import Sabotage
 from chaos.protocol.errors import ERROR_BODY_SECONDS
 from chaos.wire import End
 

@@ -4,9 +4,9 @@ from collections import Counter, deque
 
 from msgspec.structs import replace
 
-from chaos.checks.symptoms import Symptom, worst_of
-from chaos.flights import Flight, Strike
+from chaos.core.recorded_request import Flight, Strike
 from chaos.load.exchange import Exchange
+from chaos.state.symptoms import Symptom, worst_of
 from chaos.wire import Attempt, Recall
 
 MOST_FLIGHTS, MOST_BYTES = 4096, 6 * 1024 * 1024

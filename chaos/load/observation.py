@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from chaos.load.exchange import Exchange
 from chaos.protocol import Answer, Violation, api_at
 from chaos.protocol.violations import is_wrong_in_any_reply
-from chaos.text import printable, shorten
+from chaos.util.text import printable, shorten
 from chaos.wire import Attempt
 from chaos.workloads import Request, Workload
 from chaos.workloads.contamination import contamination

@@ -9,12 +9,12 @@ import gevent
 from locust.log import setup_logging
 
 from chaos.config.workers import parse_address, worker_command
+from chaos.core.options import TOKEN_VARIABLE
 from chaos.load.cluster.worker import Worker
-from chaos.load.door import DOOR
 from chaos.load.link import logger
+from chaos.load.locust_hooks import DOOR
 from chaos.load.user import SoakUser
-from chaos.options import TOKEN_VARIABLE
-from chaos.terminal import survive_hangup
+from chaos.util.terminal import survive_hangup
 
 # After this many seconds of silence it starts afresh, for a master that was restarted.
 _PATIENCE = 15.0

@@ -11,15 +11,15 @@ from locust.env import Environment
 from msgspec.structs import replace
 
 from chaos import wire
-from chaos.limits import raise_open_file_limit
 from chaos.load.connection import Connection
-from chaos.load.gate import Lobby
 from chaos.load.lag import LagMeter
-from chaos.load.performer import perform
+from chaos.load.limiter import Lobby
+from chaos.load.resend import perform
 from chaos.load.table import trim
 from chaos.load.traffic import Traffic
-from chaos.plugins import describe, load_plugins
-from chaos.text import printable, shorten
+from chaos.util.limits import raise_open_file_limit
+from chaos.util.plugins import describe, load_plugins
+from chaos.util.text import printable, shorten
 
 BATCH_INTERVAL = 0.25
 _CRASH_INTERVAL = 1.0

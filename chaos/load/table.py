@@ -3,7 +3,7 @@
 from locust.env import Environment
 from locust.stats import RequestStats
 
-from chaos.checks.symptoms import Symptom
+from chaos.state.symptoms import Symptom
 from chaos.wire import Attempt
 
 LONGEST_HISTORY = 2000

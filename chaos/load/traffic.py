@@ -12,19 +12,19 @@ from typing import Any
 import gevent
 from locust.env import Environment
 
-from chaos.checks.symptoms import symptoms_of, worst_of
-from chaos.flights import Flight
-from chaos.histogram import Histogram
-from chaos.load import sabotage
+from chaos.core.recorded_request import Flight
+from chaos.load import socket_faults
 from chaos.load.connection import Connection, Route
 from chaos.load.exchange import Deadlines, Exchange
 from chaos.load.flight_recorder import FlightRecorder
-from chaos.load.gate import Gate
 from chaos.load.lag import LagMeter
+from chaos.load.limiter import Gate
 from chaos.load.observation import observe
 from chaos.load.response import Response
 from chaos.load.table import show_in_table
 from chaos.protocol import Answer, Api, api_at, open_reader
+from chaos.state.symptoms import symptoms_of, worst_of
+from chaos.util.histogram import Histogram
 from chaos.wire import Attempt, Batch, Order, Pace, Plan
 from chaos.workloads import Request, Workload
 from chaos.workloads.answer_flaws import AnswerMarker
@@ -130,7 +130,7 @@ class Traffic:
             body = {"model": plan.profile.model, **plan.extra_body, **request.body}
             faults = [request.drop] if request.drop else plan.socket_faults
             budget = api_at(request.path).budget(body)
-            strike = sabotage.choose(faults, body, budget, Random(name))
+            strike = socket_faults.choose(faults, body, budget, Random(name))
             answer = self.send(connection, workload, request, name, body, strike)
 
     def note_own_failure(self, name: str, seconds: float, error: str) -> None:
@@ -166,7 +166,7 @@ class Traffic:
         request: Request,
         name: str,
         body: dict[str, Any],
-        strike: sabotage.Sabotage | None,
+        strike: socket_faults.Sabotage | None,
     ) -> Answer | None:
         """`body` is the request's, with the fields that all share."""
         # The standard encoder, because it alone passes lone surrogates, NaN and 2**70 as they are.

@@ -4,7 +4,7 @@ import gc
 
 import gevent
 
-from chaos import heap
+from chaos.util import heap
 
 
 def keep_heap_tidy() -> None:

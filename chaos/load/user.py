@@ -8,7 +8,7 @@ from locust import User, task
 from locust.env import Environment
 
 from chaos.load.connection import Connection
-from chaos.load.door import DOOR
+from chaos.load.locust_hooks import DOOR
 from chaos.load.traffic import Abandon, Traffic
 
 

@@ -5,10 +5,10 @@ import dataclasses
 import os
 import sys
 
-from chaos.errors import UsageError
 from chaos.mock.defects import catalogue
 from chaos.mock.options import HELP, Options, flag
 from chaos.mock.server import serve
+from chaos.util.errors import UsageError
 
 
 def _parser() -> argparse.ArgumentParser:

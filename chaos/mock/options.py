@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from chaos.durations import parse_duration
-from chaos.errors import UsageError, did_you_mean
+from chaos.util.durations import parse_duration
+from chaos.util.errors import UsageError, did_you_mean
 
 VLLM_VERSION = "0.35.0"
 FEATURES = (

@@ -8,13 +8,13 @@ import socket
 import ssl
 from contextlib import suppress
 
-from chaos.errors import UsageError
 from chaos.mock import log
 from chaos.mock.connection import Connection
 from chaos.mock.defects import Moment, Planted
 from chaos.mock.engine import Engine
 from chaos.mock.options import VLLM_VERSION, Options
 from chaos.mock.routes import Routes
+from chaos.util.errors import UsageError
 
 BACKLOG = 4096
 

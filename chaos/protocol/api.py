@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, ClassVar
 
-from chaos.errors import UsageError
 from chaos.protocol.model import Choice, Traits, Violation
 from chaos.protocol.reader import JsonReader, Reader
 from chaos.protocol.request import mapping, shows_reasoning, truth, whole
-from chaos.registry import Registry
+from chaos.util.errors import UsageError
+from chaos.util.registry import Registry
 
 Json = dict[str, Any]
 NOT_OFFERED = "This build, or one of its settings, does not offer it."

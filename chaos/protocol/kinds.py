@@ -1,6 +1,6 @@
 """The checks on a single response. A `Violation` names one, and its detail says which rule."""
 
-from chaos.findings import FindingKind
+from chaos.core.findings import FindingKind
 
 _REPORT = "Shrink the bundle to one request, and report it to vLLM with the reproducer."
 _GATEWAY = f"Behind a gateway, replay against vLLM itself to see which of them is wrong. {_REPORT}"

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import get_args
 
-from chaos.checks.answer_counts import ANY, Share
-from chaos.checks.verdict import Verdict
+from chaos.evaluate.verdict import Verdict
+from chaos.state.answer_counts import ANY, Share
 from chaos.wire import Flaw
 
 FLAWS: tuple[str, ...] = get_args(Flaw)

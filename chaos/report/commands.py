@@ -9,8 +9,8 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from chaos.core.options import OPTIONS, Option, Options, is_given, taken_by
 from chaos.events import RunStarted
-from chaos.options import OPTIONS, Option, Options, is_given, taken_by
 from chaos.report.words import one_line
 
 _PLAIN = set(ascii_letters + digits + punctuation) - set("\\'")

@@ -13,9 +13,9 @@ from prometheus_client import CollectorRegistry, make_wsgi_app, start_http_serve
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from chaos.errors import UsageError
-from chaos.options import DEFAULT_METRICS_PORT
+from chaos.core.options import DEFAULT_METRICS_PORT
 from chaos.report.scrapers import Scrapers
+from chaos.util.errors import UsageError
 
 # Prometheus and its kin send this. Nobody waits for curl to come back.
 _SCRAPER_HEADER = "HTTP_X_PROMETHEUS_SCRAPE_TIMEOUT_SECONDS"

@@ -1,37 +1,24 @@
 """Writes the three forms of a report."""
 
-import secrets
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from chaos.checks.evaluator import Evaluator
-from chaos.checks.verdict import Verdict
+from chaos.evaluate.evaluator import Evaluator
+from chaos.evaluate.verdict import Verdict
 from chaos.events import Event
-from chaos.plugins import describe
 from chaos.report.junit import render_junit
 from chaos.report.markdown import render_markdown
 from chaos.report.model import Report
 from chaos.report.timeline import Timeline
 from chaos.report.web_page import render_html
-from chaos.text import printable
+from chaos.store.folder import REPORTS
+from chaos.util.files import PRIVATE, write_whole
+from chaos.util.plugins import describe
+from chaos.util.text import printable
 
-# The mode of a run's files, which may quote prompts and answers.
-PRIVATE = 0o600
-FORMS = {"junit.xml": render_junit, "summary.md": render_markdown, "report.html": render_html}
-
-
-def write_whole(path: Path, text: str, mode: int = 0o666) -> None:
-    """A reader sees the old file or the new, never a part."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    draft.touch(mode, exist_ok=False)
-    try:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
-        draft.replace(path)
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+FORMS = dict(zip(REPORTS, (render_junit, render_markdown, render_html), strict=True))
 
 
 def write_after_run(folder: Path, verdict: Verdict, journal: Iterable[Event]) -> None:

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from chaos.report import tables
 from chaos.report.model import Entry, Report
 from chaos.report.words import on_replica
-from chaos.text import printable
+from chaos.util.text import printable
 
 # printable() escapes the other characters that XML forbids.
 _NOT_XML = {0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"}

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from chaos import events
 from chaos.events import Outage
-from chaos.report.news import outage_line
+from chaos.report.event_lines import outage_line
 from chaos.report.words import clipped
 
 Kind = Literal["fault", "injected", "unplanned", "gap"]

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict, deque
 
 from chaos import events
-from chaos.histogram import Histogram
+from chaos.util.histogram import Histogram
 
 # Stands in for a fault's name, for a recovery from an outage that no fault caused.
 UNPLANNED = "unplanned"

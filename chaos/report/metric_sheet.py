@@ -5,7 +5,7 @@ from typing import Any
 
 from prometheus_client.core import Metric
 
-from chaos.histogram import BOUNDS, Histogram
+from chaos.util.histogram import BOUNDS, Histogram
 
 # One value, or one for each label value or tuple of them. None is not observed, and is left out.
 Series = float | None | Mapping[Any, float | None]

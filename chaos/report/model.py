@@ -6,9 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from chaos.checks.base import Finding
-from chaos.checks.evaluator import Evaluator
-from chaos.checks.verdict import Verdict
-from chaos.durations import format_duration
+from chaos.evaluate.evaluator import Evaluator
+from chaos.evaluate.verdict import Verdict
 from chaos.events import RunStarted
 from chaos.report.commands import replay_command, soak_command
 from chaos.report.timeline import Timeline
@@ -24,7 +23,8 @@ from chaos.report.words import (
     strength_lines,
     utc,
 )
-from chaos.text import printable
+from chaos.util.durations import format_duration
+from chaos.util.text import printable
 
 MOST_FINDINGS, _MOST_DOUBTS = 300, 30
 # In characters. Escaping can make a text five times as long.

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from chaos.checks.history import History
 from chaos.checks.logged_errors import NO_LOG
-from chaos.durations import format_duration
 from chaos.events import Source
+from chaos.state.history import History
+from chaos.util.durations import format_duration
 
 _MOST_FIRINGS_SHOWN = 40
 _REMEDIES: dict[Source, str] = {

@@ -9,11 +9,11 @@ from rich.console import Console
 from rich.live import Live
 
 from chaos import events
-from chaos.checks.evaluator import Evaluator
-from chaos.report.news import event_lines
+from chaos.evaluate.evaluator import Evaluator
+from chaos.report.event_lines import event_lines
 from chaos.report.status import Status
 from chaos.report.words import label_of
-from chaos.text import printable
+from chaos.util.text import printable
 
 
 def plain_console() -> Console:

@@ -9,18 +9,19 @@ from collections import Counter
 from collections.abc import Collection
 from itertools import accumulate, product
 
-from chaos import clock, protocol
+from chaos import protocol
 from chaos.checks.base import CHECKS
-from chaos.checks.history import History
 from chaos.checks.leaks import Leaks
-from chaos.checks.replica_evaluator import ReplicaEvaluator
+from chaos.evaluate.replica_evaluator import ReplicaEvaluator
 from chaos.events import OUTCOMES, SOURCES
 from chaos.faults import FAULTS, SocketFault
-from chaos.histogram import Histogram
 from chaos.report.meters import UNPLANNED, Meters
 from chaos.report.metric_sheet import Sheet
-from chaos.text import shorten
+from chaos.state.history import History
 from chaos.triage.known import known_causes
+from chaos.util import clock
+from chaos.util.histogram import Histogram
+from chaos.util.text import shorten
 
 _INJECTED = (False, True)
 _OUTAGE_KINDS = ("death", "hang", "stop", "unreachable")

@@ -7,8 +7,8 @@ from collections.abc import Collection
 import psutil
 from prometheus_client.core import Metric
 
-from chaos.checks.evaluator import Evaluator
-from chaos.checks.verdict import EXIT_STATUS
+from chaos.evaluate.evaluator import Evaluator
+from chaos.evaluate.verdict import EXIT_STATUS
 from chaos.events import RunStarted
 from chaos.report.meters import RunMeters
 from chaos.report.metric_sheet import Sheet

@@ -9,13 +9,13 @@ from rich.rule import Rule
 from rich.table import Table
 from rich.text import Text
 
-from chaos import clock
 from chaos.checks.base import Finding
-from chaos.checks.evaluator import Evaluator
-from chaos.checks.history import History
-from chaos.durations import format_duration
+from chaos.evaluate.evaluator import Evaluator
 from chaos.events import OUTCOMES, Tally
 from chaos.report.words import STYLES, counted, label_of, on_replica, one_line
+from chaos.state.history import History
+from chaos.util import clock
+from chaos.util.durations import format_duration
 
 _TALLIES_IN_A_RATE = 6
 _MOST_FINDINGS, _MOST_REPLICAS = 5, 8

@@ -7,11 +7,10 @@ from textwrap import indent
 from rich.text import Text
 
 from chaos.checks.base import Finding
-from chaos.checks.figures import RecoveryFigures
+from chaos.checks.growth.trend_words import overview
 from chaos.checks.logged_errors import NO_LOG
-from chaos.checks.trend_words import overview
-from chaos.checks.verdict import Verdict
-from chaos.durations import format_duration, format_latency
+from chaos.evaluate.recovery_figures import RecoveryFigures
+from chaos.evaluate.verdict import Verdict
 from chaos.report.answers import answer_lines
 from chaos.report.progress import plain_console
 from chaos.report.words import (
@@ -25,7 +24,8 @@ from chaos.report.words import (
     simulator_lines,
     strength_lines,
 )
-from chaos.text import printable
+from chaos.util.durations import format_duration, format_latency
+from chaos.util.text import printable
 
 _MOST_FINDINGS_SHOWN = 25
 

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict
 
-from chaos.checks.figures import Spread
-from chaos.checks.trend_words import amount, deciding, subject
-from chaos.checks.trends import Trend
-from chaos.checks.verdict import Verdict
-from chaos.durations import format_duration
+from chaos.checks.growth.trend_words import amount, deciding, subject
+from chaos.checks.growth.trends import Trend
+from chaos.evaluate.recovery_figures import Spread
+from chaos.evaluate.verdict import Verdict
 from chaos.events import OUTCOMES
 from chaos.report.answers import FLAWS, answer_shares, out_of
 from chaos.report.model import Report
 from chaos.report.words import clipped, on_replica
 from chaos.scenario import Duration, Gate
+from chaos.util.durations import format_duration
 
 _MOST_ROWS, _LONGEST_CELL = 200, 300
 

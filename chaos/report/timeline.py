@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from chaos import events
-from chaos.checks.evaluator import Evaluator
-from chaos.histogram import Histogram
+from chaos.evaluate.evaluator import Evaluator
 from chaos.report.marks import Marks
 from chaos.triage import Incident, RootCause
+from chaos.util.histogram import Histogram
 
 MOST_BUCKETS = 5000
 _MOST_CAUSES = 1000

@@ -7,11 +7,11 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from chaos.durations import format_duration
 from chaos.report import tables
 from chaos.report.chart_data import chart_data
 from chaos.report.model import Report
 from chaos.report.words import counted, utc
+from chaos.util.durations import format_duration
 
 _PAGE = Path(__file__).parent / "page"
 

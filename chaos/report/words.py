@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from math import ceil
 
 from chaos.checks.base import Finding
-from chaos.checks.strength import Strength
-from chaos.checks.verdict import Totals
-from chaos.durations import format_duration, format_latency
+from chaos.evaluate.strength import Strength
+from chaos.evaluate.verdict import Totals
 from chaos.events import OUTCOMES, Simulator
-from chaos.text import printable, shorten
+from chaos.util.durations import format_duration, format_latency
+from chaos.util.text import printable, shorten
 
 _LEFT_OUT = {
     "standin": "vLLM's model runner and sampler, the model and the GPU",

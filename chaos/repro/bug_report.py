@@ -4,13 +4,13 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from chaos.core.options import DEFAULT_URL
+from chaos.core.recorded_request import LEAVING_ACTS, Flight, Strike
 from chaos.faults import FAULTS
-from chaos.flights import LEAVING_ACTS, Flight, Strike
-from chaos.options import DEFAULT_URL
 from chaos.repro.script import sign_for
 from chaos.repro.standalone import signs
-from chaos.run.bundle import Bundle
-from chaos.text import printable, shorten
+from chaos.store.bundle import Bundle
+from chaos.util.text import printable, shorten
 
 _MOST_STEPS, _LONGEST_BODY = 10, 4000
 _LEAVING = {"fin": "Close the connection", "rst": "Reset the connection (RST)"}

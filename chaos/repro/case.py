@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from chaos.flights import Flight
-from chaos.run.bundle import Firing
-from chaos.text import REDACTED
+from chaos.core.recorded_request import Flight
+from chaos.store.bundle import Firing
+from chaos.util.text import REDACTED
 
 LONGEST_SPAN = 3600.0
 _SHORTEST_LULL = 0.05

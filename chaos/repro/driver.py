@@ -8,26 +8,27 @@ from pathlib import Path
 import anyio
 from msgspec.structs import replace
 
-from chaos import clock, wire
+from chaos import wire
 from chaos.checks.base import Finding
-from chaos.errors import UsageError
+from chaos.core.recorded_request import Flight
 from chaos.events import LoadStarted
 from chaos.faults import FAULTS, ScheduledFault
-from chaos.flights import Flight
+from chaos.monitors.idle_probe import IdleProbe
+from chaos.monitors.metrics import sample_metrics
+from chaos.monitors.recorder import until
 from chaos.protocol.kinds import CONTAMINATION
 from chaos.repro.case import Case, for_model, with_secrets
 from chaos.repro.likeness import is_death, is_same, leaks_within
 from chaos.repro.obstacles import why_blind, why_in_vain
 from chaos.repro.trust import known_fault, why_harmful
-from chaos.run.bundle import Bundle, Firing
 from chaos.run.driver import Driver, End
 from chaos.run.load_phases import is_settled
 from chaos.run.planning import why_protected
 from chaos.run.target_run import TargetRun
+from chaos.store.bundle import Bundle, Firing
 from chaos.target.capabilities import choose_model
-from chaos.watch.idle_probe import IdleProbe
-from chaos.watch.metrics import sample_metrics
-from chaos.watch.recorder import until
+from chaos.util import clock
+from chaos.util.errors import UsageError
 
 # For a death that follows the last reply, and for the log to be read.
 _GRACE, _LOG_GRACE, _ABORT_GRACE = 0.1, 1.5, 2.0

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from chaos.flights import Flight
+from chaos.core.recorded_request import Flight
 from chaos.protocol import api_at
 from chaos.repro.case import Case, body_of, end_of, moved, with_body
 

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chaos.config.settings import Settings
-from chaos.errors import UsageError
-from chaos.options import Options
+from chaos.core.options import Options
 from chaos.report.words import counted
 from chaos.repro.case import Case
 from chaos.repro.obstacles import why_unknown
-from chaos.repro.rig import settings_for
+from chaos.repro.trials import settings_for
 from chaos.repro.trust import require_sound
-from chaos.run.bundle import Bundle, read_bundle
-from chaos.terminal import hide_secrets, survive_hangup
-from chaos.text import printable
+from chaos.store.bundle import Bundle, read_bundle
+from chaos.util.errors import UsageError
+from chaos.util.terminal import hide_secrets, survive_hangup
+from chaos.util.text import printable
 
 
 class Opened(NamedTuple):

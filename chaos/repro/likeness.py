@@ -4,7 +4,7 @@ from chaos.checks.base import Finding
 from chaos.checks.deaths import DEATH, DEATH_AFTER_RESTART, UNKNOWN_CAUSE
 from chaos.checks.escapes import ESCAPED
 from chaos.checks.logged_errors import CANCELLED
-from chaos.flights import Flight
+from chaos.core.recorded_request import Flight
 from chaos.workloads.markers import markers_in
 
 

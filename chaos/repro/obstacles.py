@@ -1,12 +1,12 @@
 """What keeps a finding from showing, on a server that may still have it."""
 
 from chaos.checks import CHECKS
-from chaos.checks.history import History
-from chaos.checks.symptoms import SHED
-from chaos.findings import FindingKind
-from chaos.flights import Flight
+from chaos.core.findings import FindingKind
+from chaos.core.recorded_request import Flight
 from chaos.repro.case import Case
-from chaos.run.bundle import Bundle
+from chaos.state.history import History
+from chaos.state.symptoms import SHED
+from chaos.store.bundle import Bundle
 from chaos.workloads import WORKLOADS
 
 _TO_SEE = {

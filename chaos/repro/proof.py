@@ -10,7 +10,7 @@ import anyio
 from chaos.config.settings import Settings
 from chaos.repro.driver import ReplayDriver
 from chaos.repro.script import BY_FINGERPRINT, Sign, script_for
-from chaos.run.bundle import Bundle
+from chaos.store.bundle import Bundle
 
 
 class Proof:

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import msgspec
 
-from chaos.checks.rates import chances_to_rule_out
 from chaos.config.baseline import load_baseline
-from chaos.errors import UsageError
-from chaos.options import Options
-from chaos.report.files import write_whole
+from chaos.core.options import Options
+from chaos.evaluate.rates import chances_to_rule_out
 from chaos.report.words import counted
 from chaos.repro.driver import ReplayDriver
 from chaos.repro.entry import opened
-from chaos.repro.rig import run_trials
-from chaos.run.bundle import Bundle, Replays
-from chaos.text import printable, read_text
+from chaos.repro.trials import run_trials
+from chaos.store.bundle import Bundle, Replays
+from chaos.util.errors import UsageError
+from chaos.util.files import write_whole
+from chaos.util.text import printable, read_text
 
 CAME_BACK, FIXED, NOT_SEEN = 1, 0, 3
 _USUAL_TIMES, _MOST_UNASKED = 5, 30

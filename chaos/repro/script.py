@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from chaos.checks import request_kinds as kinds
 from chaos.checks.base import Finding
-from chaos.checks.rates import chances_to_rule_out
-from chaos.flights import Flight
+from chaos.core.recorded_request import Flight
+from chaos.evaluate.rates import chances_to_rule_out
 from chaos.repro.standalone import answers, client, main, signs
-from chaos.run.bundle import Bundle
+from chaos.state import request_kinds as kinds
+from chaos.store.bundle import Bundle
 
 Shows = Callable[[signs.Seen], bool]
 _PARTS = (client, answers, signs, main)

@@ -7,14 +7,10 @@ from pathlib import Path
 import anyio
 from msgspec.structs import replace
 
-from chaos import clock
 from chaos.config.secrets import hide_keys
 from chaos.config.settings import Settings
-from chaos.durations import format_duration
-from chaos.errors import UsageError
-from chaos.flights import OWN_REQUESTS
-from chaos.options import Options
-from chaos.report.files import write_whole
+from chaos.core.options import Options
+from chaos.core.recorded_request import OWN_REQUESTS
 from chaos.report.words import counted
 from chaos.repro import script
 from chaos.repro.bug_report import bug_report
@@ -22,10 +18,14 @@ from chaos.repro.case import Case
 from chaos.repro.driver import ReplayDriver
 from chaos.repro.entry import opened, size_of
 from chaos.repro.proof import Proof
-from chaos.repro.rig import run_trials
 from chaos.repro.shrinker import Shrinker
-from chaos.run.bundle import Bundle, Replays, write_bundle
-from chaos.text import printable
+from chaos.repro.trials import run_trials
+from chaos.store.bundle import Bundle, Replays, write_bundle
+from chaos.util import clock
+from chaos.util.durations import format_duration
+from chaos.util.errors import UsageError
+from chaos.util.files import write_whole
+from chaos.util.text import printable
 
 DONE, NOT_DONE = 0, 3
 _RESULTS = ("repro.py", "report.md", "bundle.json")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from chaos.flights import OWN_REQUESTS, Flight
+from chaos.core.recorded_request import OWN_REQUESTS, Flight
 from chaos.repro.case import Case, end_of
 
 # Seconds before the moment, for ever wider circles of requests.

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 
 from chaos.config.scenario_file import require_shallow
-from chaos.errors import UsageError
+from chaos.core.recorded_request import Flight
 from chaos.faults import FAULTS, ScheduledFault
 from chaos.faults.base import Fault
-from chaos.flights import Flight
 from chaos.protocol import APIS
 from chaos.repro.case import LONGEST_SPAN, Case, body_of
-from chaos.run.bundle import Bundle, Firing
-from chaos.text import shorten
+from chaos.store.bundle import Bundle, Firing
+from chaos.util.errors import UsageError
+from chaos.util.text import shorten
 
 MOST_FLIGHTS, MOST_FAULTS, DEEPEST_BODY = 20_000, 1000, 100
 _DAY = 24 * LONGEST_SPAN

@@ -10,16 +10,17 @@ from pathlib import Path
 
 import anyio
 
-from chaos import __version__, clock, events
+from chaos import __version__, events
 from chaos.checks.base import Finding
 from chaos.config.secrets import hide_keys
-from chaos.run.bundle import Bundle, Environment, write_bundle
-from chaos.run.log_copy import make_room
-from chaos.run.masking import without_prompts
-from chaos.run.scene import Scene, firings_before
+from chaos.monitors.recorder import next_tick
+from chaos.run.snapshot import Scene, firings_before
 from chaos.run.target_run import TargetRun
+from chaos.store.bundle import Bundle, Environment, write_bundle
+from chaos.store.log_copy import make_room
+from chaos.store.masking import without_prompts
 from chaos.triage import RootCause
-from chaos.watch.recorder import next_tick
+from chaos.util import clock
 from chaos.wire import Profile
 
 BUNDLES_A_SIGNATURE = 2

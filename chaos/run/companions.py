@@ -10,14 +10,14 @@ from typing import Any
 from anyio.abc import TaskGroup
 from msgspec import structs
 
-from chaos import clock
 from chaos.config.settings import Settings
-from chaos.errors import UsageError
 from chaos.events import Skipped
+from chaos.monitors.recorder import Recorder
 from chaos.run.load_link import LoadLink
 from chaos.run.targets import AttachedTarget, LaunchedTarget, Target
 from chaos.target.guardian import Guardian
-from chaos.watch.recorder import Recorder
+from chaos.util import clock
+from chaos.util.errors import UsageError
 from chaos.workloads import WORKLOADS
 from chaos.workloads.accompanied import Accompanied
 

@@ -7,17 +7,17 @@ from contextlib import suppress
 import anyio
 
 from chaos import wire
-from chaos.checks.verdict import BAD_USAGE, EXIT_STATUS
 from chaos.config.commands import split_command
 from chaos.config.settings import settings_of_each
-from chaos.errors import UsageError
-from chaos.options import Options
+from chaos.core.options import Options
+from chaos.evaluate.verdict import BAD_USAGE, EXIT_STATUS
 from chaos.report.summary import print_verdict
 from chaos.run.exit_hook import ExitHook
 from chaos.run.resume import earlier_run
 from chaos.run.stored_soak import run_in_folder
-from chaos.terminal import hide_secrets, survive_hangup
-from chaos.text import Redactor, printable
+from chaos.util.errors import UsageError
+from chaos.util.terminal import hide_secrets, survive_hangup
+from chaos.util.text import Redactor, printable
 
 
 def run_soak(options: Options, channel: socket.socket | None = None) -> int:

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from chaos.target.guardian import Guardian, RunCommand
-from chaos.text import printable
+from chaos.util.text import printable
 
 TIME_LIMIT = 300
 

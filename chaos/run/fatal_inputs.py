@@ -7,14 +7,15 @@ from random import Random
 
 from msgspec.structs import replace
 
-from chaos import clock, wire
+from chaos import wire
+from chaos.core.recorded_request import Flight
 from chaos.events import FatalInput, Outage
-from chaos.flights import Flight
+from chaos.monitors.liveness_state import LivenessState
+from chaos.monitors.recorder import Recorder, until
 from chaos.run.load_link import LoadLink
-from chaos.run.scene import Scene
+from chaos.run.snapshot import Scene
 from chaos.target.api import ServerApi
-from chaos.watch.liveness_state import LivenessState
-from chaos.watch.recorder import Recorder, until
+from chaos.util import clock
 from chaos.workloads import fields, prompts
 
 # How long before and after an outage's first sign a request may have caused it.

@@ -10,15 +10,15 @@ from random import Random
 
 import anyio
 
-from chaos import clock
 from chaos.events import FaultEnded, FaultFired, Resumed, TesterError
 from chaos.faults import FAULTS, FaultContext, MissedError, ScheduledFault
-from chaos.plugins import describe
+from chaos.monitors.liveness_state import LivenessState
+from chaos.monitors.recorder import Recorder, until
 from chaos.run.run_clock import RunClock
 from chaos.run.schedule import Due
 from chaos.scenario import FaultChoice
-from chaos.watch.liveness_state import LivenessState
-from chaos.watch.recorder import Recorder, until
+from chaos.util import clock
+from chaos.util.plugins import describe
 
 # A server that has just come back gets this much load before the next fault.
 _BREATHER = 1.0

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from chaos import clock
 from chaos.config.endpoint import endpoint_for
 from chaos.config.secrets import secrets_in_headers
 from chaos.config.settings import Settings
-from chaos.errors import UsageError
+from chaos.util import clock
+from chaos.util.errors import UsageError
 
 _LEAST_INTERVAL = 0.5
 

@@ -7,8 +7,9 @@ from contextlib import suppress
 
 import anyio
 
-from chaos import clock, wire
+from chaos import wire
 from chaos.events import Event, TesterError, WorkerChanged, WorkersAwaited
+from chaos.util import clock
 
 Taker = Callable[[wire.ToConductor], None]
 _MOST_ASKED, _MOST_CRASHES = 10, 3

@@ -5,19 +5,20 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from chaos import clock, wire
-from chaos.checks.outcome_classifier import OutcomeClassifier
-from chaos.checks.symptoms import tells_of_dead_engine
-from chaos.durations import format_duration
-from chaos.errors import UsageError
+from chaos import wire
 from chaos.events import Event, ServerSample
 from chaos.faults.orders import LoadOrders
+from chaos.monitors.liveness_state import LivenessState
+from chaos.monitors.recorder import Recorder, next_tick, until
 from chaos.run.load_channel import LoadChannel
 from chaos.run.run_clock import RunClock
 from chaos.run.worker_pool import WorkerPool
+from chaos.state.outcome_classifier import OutcomeClassifier
+from chaos.state.symptoms import tells_of_dead_engine
 from chaos.target.api import ServerApi
-from chaos.watch.liveness_state import LivenessState
-from chaos.watch.recorder import Recorder, next_tick, until
+from chaos.util import clock
+from chaos.util.durations import format_duration
+from chaos.util.errors import UsageError
 
 TALLY_INTERVAL = 2.0
 _TICK, _SHORTEST_PAUSE = 0.2, 1.0

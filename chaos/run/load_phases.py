@@ -1,13 +1,13 @@
 """How the load of a soak or a preflight starts, comes to rest and ends."""
 
-from chaos import clock
-from chaos.errors import UsageError
 from chaos.events import LoadStarted, TesterError
+from chaos.monitors.idle_probe import IdleProbe
+from chaos.monitors.recorder import until
 from chaos.run.driver import End
 from chaos.run.planning import Planned
 from chaos.run.target_run import TargetRun
-from chaos.watch.idle_probe import IdleProbe
-from chaos.watch.recorder import until
+from chaos.util import clock
+from chaos.util.errors import UsageError
 from chaos.workloads import WORKLOADS
 
 # Each resumption numbers its workers apart from those before.

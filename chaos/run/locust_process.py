@@ -10,7 +10,7 @@ from threading import Thread
 import anyio
 
 from chaos.config.settings import Settings
-from chaos.run.log_copy import LogCopy
+from chaos.store.log_copy import LogCopy
 from chaos.target.child import Child
 from chaos.target.guardian import Guardian
 

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from chaos.config.settings import Settings
 from chaos.config.shape import peak_users
 from chaos.faults import FaultContext
+from chaos.monitors.metrics import sample_metrics
 from chaos.protocol import Traits
 from chaos.run.selection import Selection, missing_consent, select
 from chaos.target.address import is_local, option_values
 from chaos.target.capabilities import Capabilities, find_capabilities
 from chaos.target.survey import survey_inputs
-from chaos.watch.metrics import sample_metrics
 from chaos.wire import Plan, Profile
 from chaos.workloads import WORKLOADS
 from chaos.workloads.mix import Mix

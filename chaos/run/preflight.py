@@ -5,8 +5,8 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from chaos.checks.history import History
 from chaos.faults import FAULTS, ScheduledFault
+from chaos.monitors.recorder import until
 from chaos.report.preflight import Firing, preflight_lines
 from chaos.run.driver import Driver, End
 from chaos.run.load_phases import start_load, wind_down
@@ -14,7 +14,7 @@ from chaos.run.planning import Planned
 from chaos.run.schedule import OPEN_ENDED_ROUND, schedule
 from chaos.run.selection import Selection
 from chaos.run.target_run import TargetRun
-from chaos.watch.recorder import until
+from chaos.state.history import History
 
 _USERS = 4
 # A model may decline a tool many times before it calls one.

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import msgspec
 
-from chaos.checks.evaluator import Evaluator
-from chaos.checks.verdict import Verdict
-from chaos.config.migration import upgrade_verdict
 from chaos.config.resumed import Earlier
-from chaos.errors import UsageError
+from chaos.evaluate.evaluator import Evaluator
+from chaos.evaluate.verdict import Verdict
 from chaos.events import LoadStarted, OutageSignal, RunEnded, RunStarted, ServerUp
+from chaos.monitors.run_state import RunState
 from chaos.report.meters import Meters, RunMeters
-from chaos.run.folder import is_running
-from chaos.run.journal import read_journal
-from chaos.run.read_only import has_events, has_lost_events
-from chaos.watch.run_state import RunState
+from chaos.store.folder import is_running
+from chaos.store.journal import read_journal
+from chaos.store.migration import upgrade_verdict
+from chaos.store.read_only import has_events, has_lost_events
+from chaos.util.errors import UsageError
 
 
 @dataclass

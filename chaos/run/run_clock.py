@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from chaos import clock
+from chaos.util import clock
 
 
 class RunClock:

@@ -11,23 +11,23 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
-from chaos import clock, heap
 from chaos.config.settings import Settings
-from chaos.errors import UsageError, first_error
 from chaos.events import Ending, Listening, TesterError
-from chaos.plugins import describe
+from chaos.monitors.processes import watch_processes
+from chaos.monitors.recorder import Recorder, next_tick, until
 from chaos.run.bundler import Bundler
 from chaos.run.driver import Driver, End
-from chaos.run.folder import RunFolder
-from chaos.run.journal import Journal, redacted
 from chaos.run.load_channel import LoadChannel
 from chaos.run.locust_process import Locust
 from chaos.run.resume import Past
 from chaos.run.target_run import TargetRun
 from chaos.run.targets import Monitor
+from chaos.store.folder import RunFolder
+from chaos.store.journal import Journal, redacted
 from chaos.target.guardian import Guardian
-from chaos.watch.processes import watch_processes
-from chaos.watch.recorder import Recorder, next_tick, until
+from chaos.util import clock, heap
+from chaos.util.errors import UsageError, first_error
+from chaos.util.plugins import describe
 
 Signals = AsyncIterator[signal.Signals]
 

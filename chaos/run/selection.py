@@ -4,13 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-from chaos import clock
 from chaos.config.settings import Settings
-from chaos.errors import UsageError
 from chaos.events import Skipped
 from chaos.faults import FAULTS, FaultContext, ScheduledFault, SocketFault
 from chaos.scenario import FaultChoice, WorkloadChoice
 from chaos.target.capabilities import Capabilities
+from chaos.util import clock
+from chaos.util.errors import UsageError
 from chaos.wire import Button, SocketPlan
 from chaos.workloads import WORKLOADS
 

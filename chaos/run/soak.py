@@ -3,14 +3,14 @@
 import anyio
 
 from chaos.config.shape import level_at
+from chaos.monitors.idle_probe import IdleProbe
+from chaos.monitors.recorder import next_tick
 from chaos.run.driver import Driver, End
 from chaos.run.fatal_inputs import FatalInputFinder
 from chaos.run.load_phases import come_to_rest, start_load, wind_down
 from chaos.run.planning import Planned
 from chaos.run.schedule import schedule
 from chaos.run.target_run import TargetRun
-from chaos.watch.idle_probe import IdleProbe
-from chaos.watch.recorder import next_tick
 
 _PACE_INTERVAL = 0.2
 

@@ -2,15 +2,15 @@
 
 import anyio
 
-from chaos import clock
 from chaos.config.endpoint import KEY_VARIABLES
 from chaos.config.settings import Settings
-from chaos.durations import format_duration
-from chaos.errors import UsageError
+from chaos.monitors.log import LogWatcher
 from chaos.target.api import Reply, ServerApi
 from chaos.target.server import Server
-from chaos.text import shorten
-from chaos.watch.log import LogWatcher
+from chaos.util import clock
+from chaos.util.durations import format_duration
+from chaos.util.errors import UsageError
+from chaos.util.text import shorten
 
 POLL = 0.2
 # How long a URL may lead nowhere when nothing says that a server is on its way.

@@ -6,20 +6,20 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
-from chaos import clock
-from chaos.checks.evaluator import Evaluator
-from chaos.checks.verdict import Verdict
 from chaos.config.settings import Settings
-from chaos.errors import UsageError
+from chaos.evaluate.evaluator import Evaluator
+from chaos.evaluate.verdict import Verdict
+from chaos.report.exporters import Outlets
 from chaos.report.files import write_after_run
-from chaos.report.outlets import Outlets
 from chaos.report.progress import Progress
-from chaos.run.folder import RunFolder
-from chaos.run.journal import Journal, read_journal
 from chaos.run.preflight import PreflightDriver
 from chaos.run.resume import Past, read_past, require_whole
 from chaos.run.runner import Runner, Signals, hold_signals
 from chaos.run.soak import SoakDriver
+from chaos.store.folder import RunFolder
+from chaos.store.journal import Journal, read_journal
+from chaos.util import clock
+from chaos.util.errors import UsageError
 
 
 class Result(NamedTuple):

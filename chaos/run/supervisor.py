@@ -4,21 +4,21 @@ from collections.abc import Callable
 
 import anyio
 
-from chaos import clock
 from chaos.checks.recovery import ATTEMPTS
-from chaos.durations import format_duration
 from chaos.events import Aftermath, Outage, RecoveryFailed, ServerUp
+from chaos.monitors.liveness import sign_in
+from chaos.monitors.liveness_state import LivenessState
+from chaos.monitors.log import LogWatcher
+from chaos.monitors.metrics import sample_metrics
+from chaos.monitors.recorder import Recorder, until
+from chaos.monitors.stacks import StackSaver
 from chaos.run.load_link import LoadLink
 from chaos.run.startup import POLL, raise_if_misconfigured, why_start_failed
 from chaos.run.targets import Target
 from chaos.target.api import Reply
 from chaos.target.processes import title
-from chaos.watch.liveness import sign_in
-from chaos.watch.liveness_state import LivenessState
-from chaos.watch.log import LogWatcher
-from chaos.watch.metrics import sample_metrics
-from chaos.watch.recorder import Recorder, until
-from chaos.watch.stacks import StackSaver
+from chaos.util import clock
+from chaos.util.durations import format_duration
 
 # How long a lost server gets to exit, its log to name a cause, and its children to follow.
 _EXIT_GRACE, _LOG_GRACE, _ORPHAN_GRACE = 30.0, 4.0, 5.0

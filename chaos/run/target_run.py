@@ -7,30 +7,31 @@ from random import Random
 
 from anyio.abc import TaskGroup
 
-from chaos import __version__, clock, wire
+from chaos import __version__, wire
 from chaos.config.secrets import as_stored, hide_keys
 from chaos.config.settings import Settings
 from chaos.events import Ending, RunEnded, RunResumed, RunStarted
 from chaos.faults import FaultContext
+from chaos.monitors.liveness import LivenessMonitor
+from chaos.monitors.liveness_state import LivenessState
+from chaos.monitors.log import LogWatcher
+from chaos.monitors.metrics import watch_metrics
+from chaos.monitors.probe import ProbeWatcher
+from chaos.monitors.recorder import Recorder
+from chaos.monitors.resources import watch_resources
+from chaos.monitors.stacks import StackSaver
 from chaos.report.commands import soak_words
 from chaos.run.companions import Companions
-from chaos.run.folder import RunFolder
 from chaos.run.injector import Injector
 from chaos.run.load_channel import LoadChannel
 from chaos.run.load_link import LoadLink
-from chaos.run.log_copy import LogCopy
 from chaos.run.run_clock import RunClock
 from chaos.run.supervisor import Supervisor
 from chaos.run.targets import Monitor
+from chaos.store.folder import RunFolder
+from chaos.store.log_copy import LogCopy
 from chaos.target.guardian import Guardian
-from chaos.watch.liveness import LivenessMonitor
-from chaos.watch.liveness_state import LivenessState
-from chaos.watch.log import LogWatcher
-from chaos.watch.metrics import watch_metrics
-from chaos.watch.probe import ProbeWatcher
-from chaos.watch.recorder import Recorder
-from chaos.watch.resources import watch_resources
-from chaos.watch.stacks import StackSaver
+from chaos.util import clock
 
 
 class TargetRun:

@@ -11,8 +11,11 @@ from urllib.parse import urlsplit
 from anyio.abc import TaskGroup
 
 from chaos.config.settings import Settings
-from chaos.errors import UsageError
 from chaos.faults import FaultContext
+from chaos.monitors.log import LogWatcher
+from chaos.monitors.log_command import LogCommand
+from chaos.monitors.log_file import LogFile
+from chaos.monitors.recorder import Recorder
 from chaos.run.key_file import KeyFile
 from chaos.run.planning import Planned, make_plan
 from chaos.run.startup import await_listing
@@ -24,10 +27,7 @@ from chaos.target.guardian import Guardian
 from chaos.target.probe import Probe, open_probe, probe_environment
 from chaos.target.server import LaunchedServer, Server
 from chaos.target.simulator import modules_to_preload
-from chaos.watch.log import LogWatcher
-from chaos.watch.log_command import LogCommand
-from chaos.watch.log_file import LogFile
-from chaos.watch.recorder import Recorder
+from chaos.util.errors import UsageError
 
 Monitor = Callable[[], Coroutine[None, None, None]]
 

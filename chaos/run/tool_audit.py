@@ -1,9 +1,9 @@
 """Reads the ledger into the journal, through restarts of either server."""
 
-from chaos import clock
 from chaos.events import OpenSession, ToolLedger
+from chaos.monitors.recorder import Recorder
 from chaos.toolserver.handle import ToolServer
-from chaos.watch.recorder import Recorder
+from chaos.util import clock
 from chaos.workloads.mcp import REQUEST_ID_PREFIX
 
 

@@ -10,10 +10,9 @@ from urllib.parse import urlsplit
 import anyio
 from anyio.abc import TaskGroup
 
-from chaos import clock
 from chaos.config.settings import Settings
-from chaos.errors import UsageError
 from chaos.events import TesterError
+from chaos.monitors.recorder import Recorder, until
 from chaos.report.progress import plain_console
 from chaos.run.companions import Companion
 from chaos.run.load_link import LoadLink
@@ -24,7 +23,8 @@ from chaos.target.serve_command import split_serve
 from chaos.toolserver.access import shared_token
 from chaos.toolserver.handle import ControlError, LaunchedToolServer, ToolServer
 from chaos.toolserver.serve import require_sdk
-from chaos.watch.recorder import Recorder, until
+from chaos.util import clock
+from chaos.util.errors import UsageError
 
 PARSER_VARIABLE = "VLLM_USE_EXPERIMENTAL_PARSER_CONTEXT"
 _FLAG = "--tool-server"

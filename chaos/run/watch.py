@@ -11,15 +11,13 @@ from urllib.parse import urlsplit
 import anyio
 from msgspec.structs import replace
 
-from chaos import clock
-from chaos.checks.verdict import BAD_USAGE
 from chaos.config.settings import Settings, settings_from
-from chaos.durations import LONGEST
-from chaos.errors import UsageError
+from chaos.core.options import Options
+from chaos.evaluate.verdict import BAD_USAGE
 from chaos.events import LoadStarted
-from chaos.options import Options
-from chaos.report.bulletin import Bulletin
-from chaos.report.outlets import Outlets
+from chaos.monitors.recorder import until
+from chaos.report.exporters import Outlets
+from chaos.report.watch_console import Bulletin
 from chaos.run.driver import Driver, End
 from chaos.run.resume import Past
 from chaos.run.runner import Runner, hold_signals
@@ -28,9 +26,11 @@ from chaos.run.target_run import TargetRun
 from chaos.run.targets import Monitor
 from chaos.scenario import Duration
 from chaos.target.capabilities import choose_model
-from chaos.terminal import hide_secrets, survive_hangup
-from chaos.text import printable
-from chaos.watch.recorder import until
+from chaos.util import clock
+from chaos.util.durations import LONGEST
+from chaos.util.errors import UsageError
+from chaos.util.terminal import hide_secrets, survive_hangup
+from chaos.util.text import printable
 
 _RETRY, _FIRST_PATIENCE, _LISTING_INTERVAL = 1.0, 2.0, 30.0
 

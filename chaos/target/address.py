@@ -6,8 +6,8 @@ import socket
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from chaos.errors import UsageError
 from chaos.protocol import APIS
+from chaos.util.errors import UsageError
 
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
 

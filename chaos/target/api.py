@@ -14,11 +14,11 @@ import anyio
 import httpx
 from anyio import to_thread
 
-from chaos import clock
-from chaos.flights import OWN_REQUESTS, Flight, Strike
-from chaos.limits import shortage_behind
+from chaos.core.recorded_request import OWN_REQUESTS, Flight, Strike
 from chaos.protocol import ServerError, all_apis, parse_error
 from chaos.protocol.errors import ERROR_BODY_BYTES, ERROR_BODY_SECONDS
+from chaos.util import clock
+from chaos.util.limits import shortage_behind
 from chaos.wire import Endpoint
 
 Failure = Literal["refused", "unknown-host", "tls", "unreachable", "timeout", "cut", "shortage"]

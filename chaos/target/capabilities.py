@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 
 import anyio
 
-from chaos.checks.symptoms import is_shedding
-from chaos.errors import UsageError, did_you_mean
 from chaos.protocol import Answer, Choice, FeatureProbe, api_at, open_reader
 from chaos.scenario import Timeouts
+from chaos.state.symptoms import is_shedding
 from chaos.target.api import Reply, ServerApi
 from chaos.target.feature_probes import all_probes, leaves_room
 from chaos.target.refusals import says_out_of_vocabulary, says_unsupported
-from chaos.text import shorten
+from chaos.util.errors import UsageError, did_you_mean
+from chaos.util.text import shorten
 from chaos.wire import Profile
 from chaos.workloads import WORKLOADS
 from chaos.workloads.base import CHAT, COMPLETIONS

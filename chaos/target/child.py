@@ -10,9 +10,9 @@ from typing import IO
 import anyio
 import psutil
 
-from chaos.errors import UsageError
 from chaos.target.guardian import Guardian, StopSession
 from chaos.target.processes import ProcessTree, birth
+from chaos.util.errors import UsageError
 
 
 def can_run(argv: Sequence[str]) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from random import Random
 
-from chaos.errors import UsageError
 from chaos.protocol import Answer, Choice, FeatureProbe, ToolCall, all_apis
 from chaos.protocol.api import NEEDS_TEMPLATE, NOT_OFFERED, PROOF
 from chaos.protocol.tool_rules import is_json_document
+from chaos.util.errors import UsageError
 from chaos.wire import Profile
 from chaos.workloads import prompts, schemas, toolbox
 from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES

@@ -14,10 +14,10 @@ import anyio
 from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from chaos.errors import UsageError
-from chaos.options import Options
+from chaos.core.options import Options
 from chaos.probe.terms import DIRECTORY_VARIABLE, LONGEST_DIRECTORY, LONGEST_LINE
 from chaos.target.guardian import Guardian, RunCommand
+from chaos.util.errors import UsageError
 
 SITE = Path(__file__).resolve().parent.parent / "probe" / "site"
 PLUGIN = "chaos_probe"

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 
 import yaml
 
-from chaos.errors import UsageError
+from chaos.util.errors import UsageError
 
 _CLI_MODULE = "vllm.entrypoints.cli.main"
 _SERVER_MODULE = "vllm.entrypoints.openai.api_server"

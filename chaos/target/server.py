@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 import anyio
 import psutil
 
-from chaos.errors import UsageError
 from chaos.target.child import Child
 from chaos.target.guardian import Guardian
 from chaos.target.processes import ProcessTree, is_alive
+from chaos.util.errors import UsageError
 
 
 class Server:

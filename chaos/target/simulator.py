@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from chaos.options import SimulatorName
+from chaos.core.options import SimulatorName
 
 _VARIABLES = {
     "VLLM_NO_USAGE_STATS": "1",

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from chaos.errors import UsageError
 from chaos.standin import releases
 from chaos.standin.pacing import Pacing
 from chaos.target.serve_command import given_options, serve_with, with_defaults
 from chaos.target.simulator import plugin_environment
 from chaos.target.vllm_python import require_vllm
+from chaos.util.errors import UsageError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -4,8 +4,8 @@ import re
 
 from msgspec.structs import replace
 
+from chaos.core.request_fields import request_fields
 from chaos.protocol import api_at
-from chaos.request_fields import request_fields
 from chaos.target.api import ServerApi
 from chaos.target.refusals import says_out_of_vocabulary
 from chaos.wire import Profile

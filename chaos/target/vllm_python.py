@@ -8,7 +8,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
-from chaos.errors import UsageError
+from chaos.util.errors import UsageError
 
 _PATIENCE = 30
 _WITHOUT_VLLM = "`vllm-chaos mock` is a practice server that needs no vLLM."

@@ -2,8 +2,8 @@
 
 import sys
 
-from chaos.errors import UsageError
 from chaos.toolserver.serve import serve
+from chaos.util.errors import UsageError
 
 try:
     serve("127.0.0.1", int(sys.argv[1]))

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from chaos.errors import UsageError
+from chaos.util.errors import UsageError
 
 TOKEN_VARIABLE = "VLLM_CHAOS_TOOL_TOKEN"
 

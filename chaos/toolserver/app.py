@@ -12,10 +12,10 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.types import Receive, Scope, Send
 
+from chaos.toolserver.active_faults import Mischief
 from chaos.toolserver.conversation import Conversation
 from chaos.toolserver.ledger import MOST_OPEN, Ledger
 from chaos.toolserver.messages import LEDGER_PATH, ORDER_PATH, Order
-from chaos.toolserver.mischief import Mischief
 
 _MESSAGES = "/messages/"
 _LONGEST_ORDER_BYTES = 4096

@@ -8,8 +8,8 @@ from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 
 from chaos import __version__
+from chaos.toolserver.active_faults import Mischief
 from chaos.toolserver.ledger import Ledger, Session
-from chaos.toolserver.mischief import Mischief
 
 # vLLM knows a tool server by its name, and takes only `python`, `browser` and `container`.
 NAME = "python"

@@ -11,13 +11,13 @@ import httpx
 import msgspec
 import psutil
 
-from chaos.errors import UsageError
 from chaos.target.address import free_port
 from chaos.target.child import Child
 from chaos.target.guardian import Guardian
-from chaos.text import shorten
 from chaos.toolserver.access import TOKEN_VARIABLE, new_token
 from chaos.toolserver.messages import LEDGER_PATH, ORDER_PATH, Order, Page
+from chaos.util.errors import UsageError
+from chaos.util.text import shorten
 
 _TIMEOUT = 10.0
 _START_LIMIT = 80.0

@@ -5,8 +5,8 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from chaos.text import shorten
 from chaos.toolserver.messages import CallEntry, Page, SessionEntry
+from chaos.util.text import shorten
 
 MOST_OPEN = 10_000
 MOST_LISTED = 20

@@ -4,8 +4,8 @@ import logging
 import socket
 from importlib.metadata import PackageNotFoundError, version
 
-from chaos.errors import UsageError
 from chaos.toolserver.access import shared_token
+from chaos.util.errors import UsageError
 
 _INSTALL = "Install the `mcp` extra: pip install '.[mcp]' in a clone."
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from chaos.text import OwnText
+from chaos.util.text import OwnText
 
 Kind = Literal[
     "engine_death", "hang", "cancelled_error", "cancel_scope", "exception", "orderly_stop"

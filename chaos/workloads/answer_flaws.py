@@ -8,7 +8,7 @@ from typing import Any
 
 from chaos.protocol import Answer, api_named
 from chaos.protocol.request import mapping, sequence, shows_reasoning
-from chaos.text import printable
+from chaos.util.text import printable
 from chaos.wire import AnswerMarks, Attempt, Flaw
 from chaos.workloads.base import Workload
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, ClassVar, NamedTuple
 
-from chaos.errors import UsageError
+from chaos.core.sections import convert
 from chaos.protocol import Answer, Violation
 from chaos.protocol.chat import ChatApi
 from chaos.protocol.completions import CompletionsApi
 from chaos.protocol.responses import ResponsesApi
-from chaos.registry import Registry
 from chaos.scenario import Section
-from chaos.sections import convert
+from chaos.util.errors import UsageError
+from chaos.util.registry import Registry
 from chaos.wire import Profile, SocketPlan
 
 CHAT, COMPLETIONS, RESPONSES = ChatApi.path, CompletionsApi.path, ResponsesApi.path

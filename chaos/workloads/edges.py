@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
 from typing import NamedTuple
 
-from chaos.text import shorten
+from chaos.util.text import shorten
 from chaos.wire import Profile
 from chaos.workloads.fields import Json
 

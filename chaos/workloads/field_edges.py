@@ -6,8 +6,8 @@ from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
+from chaos.core.request_fields import RequestField
 from chaos.protocol import api_at
-from chaos.request_fields import RequestField
 from chaos.wire import Profile
 from chaos.workloads import edge_values as values
 from chaos.workloads import prompts, toolbox

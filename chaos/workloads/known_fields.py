@@ -1,6 +1,6 @@
 """The request fields whose effect the readers know, for a server that does not describe its own."""
 
-from chaos.request_fields import Holder, Kind, RequestField
+from chaos.core.request_fields import Holder, Kind, RequestField
 from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
 
 

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from chaos.errors import UsageError
 from chaos.protocol import api_at
 from chaos.scenario import Section
+from chaos.util.errors import UsageError
 from chaos.wire import Profile
 from chaos.workloads import fields, prompts
 from chaos.workloads.base import CHAT, Request, Session, Workload

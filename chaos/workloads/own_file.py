@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, BinaryIO
 
-from chaos.text import encoding_of
+from chaos.util.text import encoding_of
 
 LONGEST_RECORD = 8 * 1024 * 1024
 DEEPEST_NESTING = 64

@@ -9,8 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chaos.errors import UsageError, did_you_mean
 from chaos.protocol import APIS
+from chaos.util.errors import UsageError, did_you_mean
 from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
 from chaos.workloads.fields import Json
 from chaos.workloads.own_file import BadLineError, read_records

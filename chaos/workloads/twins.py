@@ -4,7 +4,7 @@ from itertools import chain
 from random import Random
 
 from chaos.protocol import Answer, ToolCall, Violation
-from chaos.text import shorten
+from chaos.util.text import shorten
 from chaos.wire import SocketPlan
 from chaos.workloads import fields, prompts, toolbox
 from chaos.workloads.base import CHAT, Request, Session, Turn, Verify, Workload

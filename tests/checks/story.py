@@ -2,14 +2,14 @@
 
 from chaos import events
 from chaos.checks import CHECKS
-from chaos.checks.evaluator import Evaluator
-from chaos.checks.outcome_classifier import OutcomeClassifier
-from chaos.findings import signature_of
+from chaos.core.findings import signature_of
+from chaos.evaluate.evaluator import Evaluator
+from chaos.monitors.run_state import RunState
 from chaos.protocol import ServerError, Violation
 from chaos.report.meters import Meters
 from chaos.scenario import Duration, Scenario, WorkloadChoice
+from chaos.state.outcome_classifier import OutcomeClassifier
 from chaos.triage import Incident, RootCause
-from chaos.watch.run_state import RunState
 from chaos.wire import Attempt, Batch
 
 DEAD = ServerError(500, "InternalServerError", "EngineCore encountered an issue.")

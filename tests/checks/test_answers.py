@@ -6,11 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from chaos import events
-from chaos.checks.answer_counts import ANY, Share
 from chaos.checks.answers import RANDOM_WEIGHTS, Answers
-from chaos.checks.evaluator import Evaluator
+from chaos.evaluate.evaluator import Evaluator
 from chaos.report.compare.answers import answer_changes
 from chaos.scenario import Server
+from chaos.state.answer_counts import ANY, Share
 from chaos.wire import AnswerMarks
 from tests.checks.story import Story, attempt, found
 

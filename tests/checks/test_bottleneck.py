@@ -1,8 +1,8 @@
 import pytest
 
 from chaos.events import Effort, Tally
-from chaos.histogram import Histogram
 from chaos.scenario import Duration, Gate
+from chaos.util.histogram import Histogram
 from tests.checks.story import Story, attempt, found
 
 

@@ -7,12 +7,12 @@ import pytest
 from chaos import events
 from chaos.checks import CHECKS, Check, FindingKind
 from chaos.checks.base import Finding
-from chaos.config.migration import upgrade_event, upgrade_finding
-from chaos.errors import UsageError
-from chaos.findings import KINDS, signature_of
+from chaos.core.findings import KINDS, signature_of
 from chaos.protocol import Violation
 from chaos.scenario import Gate, Waiver
-from chaos.text import Redactor
+from chaos.store.migration import upgrade_event, upgrade_finding
+from chaos.util.errors import UsageError
+from chaos.util.text import Redactor
 from tests.checks.story import Story, attempt, found, incident, refusal
 
 HTTP_500 = "requests:http-500:chat:no"

@@ -3,13 +3,13 @@ from math import comb
 import pytest
 
 from chaos import events
-from chaos.checks.allowances import apply_allowances, binomial_at_most
 from chaos.checks.leaks import LEAK, Leaks
-from chaos.config.migration import upgrade_event
-from chaos.durations import parse_duration
-from chaos.histogram import BOUNDS, Histogram
+from chaos.evaluate.policy import apply_allowances, binomial_at_most
 from chaos.protocol import Violation
 from chaos.scenario import Duration, Gate
+from chaos.store.migration import upgrade_event
+from chaos.util.durations import parse_duration
+from chaos.util.histogram import BOUNDS, Histogram
 from tests.checks.story import Story, attempt, found, incident, refusal
 
 HTTP_500 = "requests:http-500:chat:no"

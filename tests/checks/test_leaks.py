@@ -1,10 +1,10 @@
 import pytest
 
 from chaos import events
-from chaos.checks.trend_words import API_ONLY, overview
+from chaos.checks.growth.trend_words import API_ONLY, overview
 from chaos.events import ResourceSample, Usage
-from chaos.histogram import Histogram
 from chaos.scenario import Gate
+from chaos.util.histogram import Histogram
 from tests.checks.story import Story, found
 
 GB = 10**9

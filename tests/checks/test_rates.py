@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from chaos.checks.rates import (
+from chaos.evaluate.rates import (
     chances_still_needed,
     chances_to_rule_out,
     difference,

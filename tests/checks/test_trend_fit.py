@@ -3,8 +3,8 @@ from random import Random
 
 import pytest
 
-from chaos.checks.series import MOST_BUCKETS, Series
-from chaos.checks.trend_fit import fit
+from chaos.checks.growth.series import MOST_BUCKETS, Series
+from chaos.checks.growth.trend_fit import fit
 
 
 def fitted(curve, noise=0.1, samples=240):

@@ -2,7 +2,8 @@ import pytest
 
 from chaos import events
 from chaos.checks import CHECKS, Check
-from chaos.checks.base import LONGEST_EVIDENCE, MOST_EVIDENCE, MOST_SIGNATURES
+from chaos.checks.base import LONGEST_EVIDENCE
+from chaos.core.findings import MOST_EVIDENCE, MOST_SIGNATURES
 from chaos.protocol import Violation
 from chaos.scenario import Waiver
 from tests.checks.story import Story, attempt, found, incident, refusal

@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 from chaos import __version__
 from chaos.cli.app import app
 from chaos.config.settings import settings_from
-from chaos.errors import UsageError
-from chaos.options import Options
+from chaos.core.options import Options
+from chaos.util.errors import UsageError
 from tests.harness import CLI, ROOT
 
 

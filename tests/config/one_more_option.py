@@ -6,7 +6,7 @@ from typing import Annotated
 import locust.argument_parser
 from typer.testing import CliRunner
 
-from chaos import options
+from chaos.core import options
 
 
 class Options(options.Options, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from chaos.cli.app import app
-from chaos.options import OPTIONS, options_from
+from chaos.core.options import OPTIONS, options_from
 from chaos.report.commands import soak_words
 from chaos.scenario import Scenario
 from scripts.options_page import page

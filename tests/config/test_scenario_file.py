@@ -3,8 +3,8 @@ import os
 import pytest
 
 from chaos.config.scenario_file import LARGEST_FILE, built_in_names, load_scenario
-from chaos.errors import UsageError
 from chaos.faults import FAULTS
+from chaos.util.errors import UsageError
 
 GOOD = """description = "Größe"
 duration = "1h30m"

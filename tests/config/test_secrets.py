@@ -6,10 +6,10 @@ from chaos import events
 from chaos.config.resumed import Earlier
 from chaos.config.secrets import as_stored, hide_keys, redactor_for
 from chaos.config.settings import settings_of_each
-from chaos.errors import UsageError
-from chaos.options import Options
-from chaos.run.journal import redacted
+from chaos.core.options import Options
 from chaos.scenario import Scenario
+from chaos.store.journal import redacted
+from chaos.util.errors import UsageError
 
 
 @pytest.mark.parametrize(

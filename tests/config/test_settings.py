@@ -2,8 +2,8 @@ import pytest
 
 from chaos.config.secrets import hide_keys
 from chaos.config.settings import settings_from
-from chaos.errors import UsageError
-from chaos.options import Options
+from chaos.core.options import Options
+from chaos.util.errors import UsageError
 
 URL, KEY = "http://127.0.0.1:1", "sk-very-secret"
 MINE = """duration = "1h"

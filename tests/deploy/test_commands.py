@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from chaos.run.folder import is_running
+from chaos.store.folder import is_running
 from chaos.target.address import free_port
 from chaos.target.probe import SITE, probe_environment
 from chaos.target.processes import is_alive

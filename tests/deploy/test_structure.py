@@ -6,7 +6,7 @@ import pytest
 from typer.main import get_command
 
 from chaos.cli.app import app
-from chaos.options import TOKEN_VARIABLE
+from chaos.core.options import TOKEN_VARIABLE
 from tests.deploy.files import DEPLOY, MANIFESTS, SERVICES, UNIT, containers, documents, step
 
 COMMANDS = get_command(app).commands

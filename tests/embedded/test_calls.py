@@ -5,10 +5,10 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from chaos.checks.symptoms import symptom_of
 from chaos.embedded.attempts import attempt_of
 from chaos.embedded.companion import DRIVER
 from chaos.embedded.reports import Called
+from chaos.state.symptoms import symptom_of
 from chaos.wire import Profile
 from chaos.workloads.answer_flaws import AnswerMarker
 from chaos.workloads.threads import Call, Threads

@@ -5,10 +5,10 @@ from unittest.mock import Mock
 import pytest
 
 from chaos.config.settings import settings_from
-from chaos.errors import UsageError
-from chaos.options import Options
+from chaos.core.options import Options
+from chaos.monitors.recorder import Recorder
 from chaos.run.companions import Companions
-from chaos.watch.recorder import Recorder
+from chaos.util.errors import UsageError
 
 SERVE = ["python", "-m", "vllm.entrypoints.cli.main", "serve", "model", "-tp", "2"]
 
@@ -26,7 +26,7 @@ def test_the_driver_gets_the_python_and_the_options_of_the_command():
     python, driver, _, *rest = adapted(settings()).command
 
     assert (python, rest) == ("python", ["per-thread", "model", "-tp", "2"])
-    assert driver.endswith("driver.py")
+    assert driver.endswith("engine_host.py")
 
 
 @pytest.mark.parametrize(

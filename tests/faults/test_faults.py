@@ -3,11 +3,11 @@ from random import Random
 import anyio
 import pytest
 
-from chaos.errors import UsageError
 from chaos.faults import FAULTS, FaultContext, MissedError
 from chaos.scenario import Duration, FaultChoice
 from chaos.target.processes import is_alive
 from chaos.target.server import Server
+from chaos.util.errors import UsageError
 from tests.harness import wait_until
 from tests.mock.harness import as_process
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from chaos.events import FaultEnded, FaultFired
-from chaos.run.journal import read_journal
+from chaos.store.journal import read_journal
 from chaos.target.processes import ProcessTree
 from tests.harness import soak, soaking, wait_until
 from tests.run.servers import IMPATIENT, QUICK, attachable, deaths, family_of, launch, survivors

@@ -17,13 +17,13 @@ from locust.argument_parser import default_args_dict, get_parser
 from msgspec.structs import replace
 
 from chaos.load import arrivals as arrivals_module
-from chaos.load import gate as gate_module
 from chaos.load import lag as lag_module
+from chaos.load import limiter as gate_module
 from chaos.load import table
 from chaos.load import traffic as traffic_module
 from chaos.load.arguments import Arguments, add_arguments
-from chaos.load.gate import Gate
 from chaos.load.lag import LagMeter
+from chaos.load.limiter import Gate
 from chaos.load.traffic import Abandon, Traffic
 from chaos.wire import Pace
 from chaos.workloads import Workload

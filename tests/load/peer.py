@@ -6,8 +6,8 @@ import socket
 import threading
 from contextlib import contextmanager
 
-from chaos.checks.symptoms import symptom_of
 from chaos.scenario import Duration, Timeouts, WorkloadChoice
+from chaos.state.symptoms import symptom_of
 from chaos.wire import Endpoint, Plan, Profile, SocketPlan
 from chaos.workloads import Request
 from chaos.workloads.base import COMPLETIONS

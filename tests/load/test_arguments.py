@@ -1,6 +1,6 @@
 import pytest
 
-from chaos.options import taken_by
+from chaos.core.options import taken_by
 
 
 def test_locusts_options_keep_their_meaning(driver):

@@ -7,7 +7,14 @@ import subprocess
 import pytest
 
 from tests.harness import clean_env, wait_until
-from tests.load.door import COMMAND, await_end_of, await_traffic, family_of, locust, url_of
+from tests.load.locust_command import (
+    COMMAND,
+    await_end_of,
+    await_traffic,
+    family_of,
+    locust,
+    url_of,
+)
 from tests.mock.harness import as_process, in_thread
 
 SCENARIO = """

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import LOCUST, mock_command, soak, started
-from tests.load.door import url_of
+from tests.load.locust_command import url_of
 from tests.mock.harness import in_thread
 from tests.run.servers import QUICK
 

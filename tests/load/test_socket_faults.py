@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from chaos.load.sabotage import choose
+from chaos.load.socket_faults import choose
 from chaos.wire import SocketPlan
 from chaos.workloads import Request
 from chaos.workloads.base import CHAT

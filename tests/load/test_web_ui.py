@@ -5,7 +5,14 @@ import httpx
 import pytest
 
 from tests.harness import clean_env, wait_until
-from tests.load.door import await_end_of, await_traffic, family_of, listeners_of, locust, url_of
+from tests.load.locust_command import (
+    await_end_of,
+    await_traffic,
+    family_of,
+    listeners_of,
+    locust,
+    url_of,
+)
 from tests.mock.harness import in_thread
 
 KEY, TEAM = "key-of-the-server", "value-of-a-header"

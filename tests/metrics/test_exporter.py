@@ -7,10 +7,10 @@ import pytest
 from anyio.to_thread import run_sync
 from prometheus_client.core import GaugeMetricFamily
 
-from chaos.errors import UsageError
 from chaos.report import exporter as module
 from chaos.report.exporter import Exporter
 from chaos.report.scrapers import Scrapers
+from chaos.util.errors import UsageError
 from tests.harness import wait_until
 from tests.metrics.scraping import AS_PROMETHEUS, scrape
 

@@ -4,8 +4,8 @@ from contextlib import closing
 import pytest
 from typer.testing import CliRunner
 
-from chaos.checks.evaluator import Evaluator
 from chaos.cli.app import app
+from chaos.evaluate.evaluator import Evaluator
 from chaos.events import FaultEnded, FaultFired
 from chaos.report.grafana import annotator as module
 from chaos.report.grafana.annotator import Annotator

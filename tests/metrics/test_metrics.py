@@ -1,14 +1,15 @@
 import pytest
 
-from chaos import clock, events
-from chaos.checks.evaluator import Evaluator
-from chaos.histogram import Histogram
+from chaos import events
+from chaos.evaluate.evaluator import Evaluator
 from chaos.protocol import Violation
 from chaos.report.meters import Meters
 from chaos.report.run_metrics import metrics_of, run_name
 from chaos.scenario import Duration, FaultChoice, Stage, Waiver
 from chaos.triage import Incident
 from chaos.triage.known import root_cause
+from chaos.util import clock
+from chaos.util.histogram import Histogram
 from tests.checks.story import Story, attempt, incident
 from tests.metrics.scraping import Samples
 

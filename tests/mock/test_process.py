@@ -10,7 +10,7 @@ import typer
 from typer.testing import CliRunner
 
 from chaos.cli.mock import mock as command
-from chaos.errors import UsageError
+from chaos.util.errors import UsageError
 from tests.mock.harness import CHAT, COMPLETIONS, LONG, as_process, chat, is_gone, until
 
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chaos.errors import UsageError
 from chaos.mock.bodies import ChatBody, CompletionBody, ResponsesBody, StructuredOutputs
 from chaos.mock.defects import Planted
 from chaos.mock.options import Options
+from chaos.util.errors import UsageError
 from tests.mock.harness import CHAT, COMPLETIONS, RESPONSES, STREAM, TOOLS, chat, in_thread
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from chaos.errors import UsageError
+from chaos.monitors.probe import ProbeWatcher
+from chaos.monitors.recorder import Recorder
 from chaos.probe.terms import LONGEST_LINE
 from chaos.target.probe import SITE, Probe, ProbeError, private_directory, probe_environment
-from chaos.watch.probe import ProbeWatcher
-from chaos.watch.recorder import Recorder
+from chaos.util.errors import UsageError
 from tests.harness import CLI, clean_env, mock_command, soak
 from tests.probe.harness import fault, toy_server
 

@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from chaos.errors import UsageError
 from chaos.faults import MissedError
 from chaos.probe.terms import MARK
+from chaos.util.errors import UsageError
 from tests.harness import wait_until
 from tests.probe.harness import fault
 

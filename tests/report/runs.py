@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from chaos import events
 from chaos.checks import CHECKS
-from chaos.checks.evaluator import Evaluator
-from chaos.config.migration import upgrade_event
-from chaos.run.journal import Journal
+from chaos.evaluate.evaluator import Evaluator
 from chaos.scenario import Duration, Scenario, WorkloadChoice
-from chaos.text import Redactor
+from chaos.store.journal import Journal
+from chaos.store.migration import upgrade_event
 from chaos.triage import Incident, RootCause
+from chaos.util.text import Redactor
 from tests.checks.story import KILL_EXCUSES
 
 HOSTILE = (

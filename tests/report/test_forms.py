@@ -11,8 +11,8 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from chaos import events
-from chaos.checks.evaluator import Evaluator
-from chaos.options import Options, ServerOptions
+from chaos.core.options import Options, ServerOptions
+from chaos.evaluate.evaluator import Evaluator
 from chaos.report import marks, timeline
 from chaos.report.commands import replay_command, soak_words
 from chaos.report.progress import Progress

@@ -10,11 +10,11 @@ import pytest
 from chaos import events
 from chaos.checks import Check
 from chaos.cli import rebuild
-from chaos.errors import UsageError
-from chaos.run.folder import RunFolder
-from chaos.run.journal import Journal
 from chaos.scenario import Duration, Gate, Waiver
-from chaos.text import Redactor
+from chaos.store.folder import RunFolder
+from chaos.store.journal import Journal
+from chaos.util.errors import UsageError
+from chaos.util.text import Redactor
 from tests.cli.test_commands import invoke
 from tests.harness import CLI, clean_env, mock_command, soaking, wait_until
 from tests.report.runs import BUILT_IN, MadeUpRun

@@ -3,10 +3,10 @@
 import json
 
 from chaos.checks.base import Finding
-from chaos.config.migration import upgrade_finding
-from chaos.flights import Flight
-from chaos.run.bundle import Bundle, Environment, write_bundle
-from chaos.text import Redactor
+from chaos.core.recorded_request import Flight
+from chaos.store.bundle import Bundle, Environment, write_bundle
+from chaos.store.migration import upgrade_finding
+from chaos.util.text import Redactor
 from chaos.wire import Profile
 from tests.mock.harness import COMPLETIONS
 

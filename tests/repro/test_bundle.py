@@ -3,14 +3,14 @@ from random import Random
 
 import pytest
 
-from chaos.errors import UsageError
 from chaos.repro.case import body_of, for_model, with_secrets
 from chaos.repro.replay import judge_absence
 from chaos.repro.trust import require_sound
-from chaos.run.bundle import Firing, Replays, read_bundle
-from chaos.run.masking import without_prompts
 from chaos.scenario import FaultChoice
+from chaos.store.bundle import Firing, Replays, read_bundle
+from chaos.store.masking import without_prompts
 from chaos.triage import RootCause
+from chaos.util.errors import UsageError
 from chaos.wire import Profile
 from chaos.workloads.constraints import KINDS, constraint_in, random_constraint
 from chaos.workloads.markers import new_marker

@@ -4,10 +4,10 @@ from random import Random
 
 import pytest
 
-from chaos.checks.history import History
 from chaos.repro.case import Case
 from chaos.repro.likeness import leaks_within
 from chaos.repro.obstacles import why_blind, why_in_vain, why_unknown
+from chaos.state.history import History
 from chaos.workloads.markers import new_marker
 from tests.repro.made_up import bundle, flight
 

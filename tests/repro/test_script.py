@@ -12,8 +12,8 @@ import pytest
 from chaos.repro import script
 from chaos.repro.bug_report import bug_report
 from chaos.repro.standalone import client, signs
-from chaos.run.bundle import Replays
 from chaos.scenario import Duration, Timeouts
+from chaos.store.bundle import Replays
 from chaos.triage import RootCause
 from tests.mock.harness import CHAT, RESPONSES, STREAM, TOOLS, chat, in_thread
 from tests.repro.made_up import bundle, flight

@@ -5,12 +5,12 @@ from random import Random
 import anyio
 import pytest
 
-from chaos.flights import Strike
+from chaos.core.recorded_request import Strike
 from chaos.repro.case import Case, body_of, end_of
 from chaos.repro.search import build_up, delta_debug
 from chaos.repro.shrinker import Shrinker
-from chaos.run.bundle import Firing
 from chaos.scenario import FaultChoice
+from chaos.store.bundle import Firing
 from tests.repro.made_up import flight
 
 NOISE = {"prompt": "one two three four five", "max_tokens": 64, "top_p": 0.9, "seed": 3, "n": 2}

@@ -5,19 +5,19 @@ from contextlib import suppress
 
 import pytest
 
-from chaos.errors import UsageError
-from chaos.options import Options
+from chaos.core.options import Options
 from chaos.repro import edits
 from chaos.repro.bug_report import bug_report
 from chaos.repro.case import Case
 from chaos.repro.entry import opened
 from chaos.repro.replay import judge_absence
-from chaos.repro.rig import settings_for
 from chaos.repro.script import sessions_of, sign_for
 from chaos.repro.suspects import circles
+from chaos.repro.trials import settings_for
 from chaos.repro.trust import known_fault
-from chaos.run.bundle import Firing, Replays
 from chaos.scenario import FaultChoice, WorkloadChoice
+from chaos.store.bundle import Firing, Replays
+from chaos.util.errors import UsageError
 from tests.repro.commands import command
 from tests.repro.made_up import bundle, flight, saved
 from tests.run.servers import attachable

@@ -11,20 +11,20 @@ from msgspec import Struct, ValidationError
 
 from chaos import events
 from chaos.checks import CHECKS, Check
-from chaos.checks.evaluator import Evaluator
-from chaos.errors import UsageError
-from chaos.report.reevaluate import StoredRun, reevaluate
+from chaos.evaluate.evaluator import Evaluator
+from chaos.evaluate.reevaluate import StoredRun, reevaluate
+from chaos.monitors.recorder import Recorder
 from chaos.report.timeline import Timeline
-from chaos.run.journal import Journal, read_journal
-from chaos.text import OwnText, Redactor
-from chaos.watch.recorder import Recorder
+from chaos.store.journal import Journal, read_journal
+from chaos.util.errors import UsageError
+from chaos.util.text import OwnText, Redactor
 from tests.checks.story import CORRUPT, Story, attempt, incident
 from tests.harness import mock_command, soak, soaking
 from tests.public.commands import cli
 
 PRIVATE = "a private prompt"
 PLUGIN = """
-from chaos import clock
+from chaos.util import clock
 from chaos.checks import Check
 from chaos.events import Event
 from chaos.faults import ScheduledFault

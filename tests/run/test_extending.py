@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from chaos.events import Tally
-from chaos.run.journal import read_journal
+from chaos.store.journal import read_journal
 from tests.harness import CLI, ROOT
 from tests.run.servers import launch
 

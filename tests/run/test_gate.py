@@ -4,9 +4,9 @@ import signal
 import pytest
 
 from chaos.config.baseline import load_baseline
-from chaos.errors import UsageError
 from chaos.events import SourceStatus
-from chaos.run.journal import read_journal
+from chaos.store.journal import read_journal
+from chaos.util.errors import UsageError
 from tests.harness import mock_command, soak, soaking, wait_until
 from tests.run.servers import IMPATIENT, QUICK, attachable, launch
 

@@ -5,9 +5,9 @@ import json
 import msgspec
 import pytest
 
-from chaos.checks.evaluator import Evaluator
+from chaos.evaluate.evaluator import Evaluator
 from chaos.events import OUTCOMES
-from chaos.run.journal import read_journal
+from chaos.store.journal import read_journal
 from tests.harness import mock_command, soak
 from tests.run.servers import IMPATIENT, QUICK, deaths, in_shell, launch
 

@@ -10,12 +10,12 @@ import pytest
 
 from chaos import events
 from chaos.config.settings import settings_of_each
-from chaos.errors import UsageError
-from chaos.options import Options, options_from
-from chaos.run import log_copy
-from chaos.run.journal import Journal, read_journal
+from chaos.core.options import Options, options_from
 from chaos.run.resume import earlier_run, read_past, require_whole
-from chaos.text import Redactor
+from chaos.store import log_copy
+from chaos.store.journal import Journal, read_journal
+from chaos.util.errors import UsageError
+from chaos.util.text import Redactor
 from tests.checks.story import Story, found
 from tests.harness import clean_env, mock_command, soak, soaking, wait_until
 from tests.run.servers import QUICK, attachable, deaths, family_of, survivors

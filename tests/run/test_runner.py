@@ -5,12 +5,12 @@ import pytest
 
 from chaos import events
 from chaos.config.settings import settings_from
-from chaos.errors import UsageError
-from chaos.options import Options
+from chaos.core.options import Options
 from chaos.run.driver import Driver, End
 from chaos.run.resume import Past
 from chaos.run.runner import Runner, hold_signals
 from chaos.target.processes import is_alive
+from chaos.util.errors import UsageError
 from tests.harness import clean_env, mock_command
 
 pytestmark = pytest.mark.slow

@@ -2,11 +2,11 @@ from itertools import islice
 
 import pytest
 
-from chaos import clock
 from chaos.config.shape import level_at, peak_users
 from chaos.run.run_clock import RunClock
 from chaos.run.schedule import schedule
 from chaos.scenario import Duration, FaultChoice, Moment, Scenario, Stage
+from chaos.util import clock
 
 
 def times(*choices, seed=1, duration=100):

@@ -5,11 +5,11 @@ from random import Random
 import pytest
 
 from chaos.config.shape import Level
+from chaos.monitors.liveness_state import LivenessState
+from chaos.monitors.recorder import Recorder
 from chaos.run.load_channel import LoadChannel
 from chaos.run.load_link import LoadLink
 from chaos.run.worker_pool import WorkerPool, apportion
-from chaos.watch.liveness_state import LivenessState
-from chaos.watch.recorder import Recorder
 from chaos.wire import Batch, Crashed, Pace, Roll, load_inbox
 from tests.checks.story import attempt
 

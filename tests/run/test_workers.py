@@ -9,11 +9,11 @@ from contextlib import ExitStack, contextmanager
 import httpx
 import pytest
 
+from chaos.core.options import TOKEN_VARIABLE
 from chaos.events import OUTCOMES
-from chaos.options import TOKEN_VARIABLE
 from chaos.target.address import free_port
 from tests.harness import CLI, ROOT, clean_env, mock_command, soaking, started, wait_until
-from tests.load.door import locust
+from tests.load.locust_command import locust
 from tests.run.servers import attachable, deaths, family_of, survivors
 
 pytestmark = pytest.mark.slow

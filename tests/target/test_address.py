@@ -3,10 +3,10 @@ import socket
 
 import pytest
 
-from chaos.errors import UsageError
 from chaos.target.address import base_url, is_local, require_unused, url_of_command
 from chaos.target.api import Reply
 from chaos.target.capabilities import choose_model
+from chaos.util.errors import UsageError
 
 
 @pytest.mark.parametrize(

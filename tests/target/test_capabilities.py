@@ -4,13 +4,13 @@ from random import Random
 import anyio
 import pytest
 
-from chaos.errors import UsageError
 from chaos.protocol import Answer, Choice
 from chaos.scenario import Timeouts
 from chaos.target import survey
 from chaos.target.api import Reply, ServerApi
 from chaos.target.capabilities import Capabilities, _has_logits, _probes_for, find_capabilities
 from chaos.target.feature_probes import all_probes
+from chaos.util.errors import UsageError
 from chaos.wire import Endpoint, Profile
 from chaos.workloads import WORKLOADS, Workload
 from tests.mock.harness import in_thread

@@ -6,11 +6,11 @@ import anyio
 import psutil
 import pytest
 
-from chaos.errors import UsageError
 from chaos.target.child import Child
 from chaos.target.guardian import Guardian, RunCommand, SendSignal, StopSession
 from chaos.target.processes import birth, is_alive
 from chaos.target.server import Server
+from chaos.util.errors import UsageError
 from tests.harness import wait_until
 
 

@@ -9,8 +9,8 @@ import typer
 from typer.testing import CliRunner
 
 from chaos.cli import standin as command
-from chaos.errors import UsageError
 from chaos.target.standin import DEFAULT_MODEL, standin_launch, standin_version
+from chaos.util.errors import UsageError
 
 
 def serve_args(*args):

@@ -9,11 +9,11 @@ import pytest
 from chaos.config.launch import has_random_weights, launch_for
 from chaos.config.resumed import resumed_options
 from chaos.config.settings import settings_from
-from chaos.errors import UsageError
+from chaos.core.options import options_from
 from chaos.events import RunStarted, Simulator
-from chaos.options import options_from
 from chaos.scenario import Scenario
 from chaos.target.address import url_of_command
+from chaos.util.errors import UsageError
 from tests.harness import soak
 
 FAILS_TO_START = "from vllm.v1.worker import moved_elsewhere"

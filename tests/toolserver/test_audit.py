@@ -2,11 +2,12 @@
 
 import pytest
 
-from chaos import clock, events
-from chaos.checks.outcome_classifier import OutcomeClassifier
+from chaos import events
 from chaos.checks.tool_sessions import NO_CALLS, NO_LEDGER
+from chaos.monitors.recorder import Recorder
 from chaos.run.tool_audit import Audit
-from chaos.watch.recorder import Recorder
+from chaos.state.outcome_classifier import OutcomeClassifier
+from chaos.util import clock
 from chaos.wire import Attempt, Batch
 from chaos.workloads.mcp import REQUEST_ID_PREFIX
 from tests.toolserver.client import call, ledger_shows, session_with

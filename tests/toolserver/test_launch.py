@@ -6,12 +6,12 @@ import pytest
 from msgspec import structs
 
 from chaos.config.settings import settings_from
-from chaos.options import Options
+from chaos.core.options import Options
+from chaos.monitors.recorder import Recorder
 from chaos.protocol import Answer
 from chaos.run.companions import Companions
 from chaos.run.tool_companion import PARSER_VARIABLE
 from chaos.toolserver.access import TOKEN_VARIABLE
-from chaos.watch.recorder import Recorder
 from chaos.wire import Profile
 from chaos.workloads.mcp import REQUEST_ID_PREFIX, Mcp
 

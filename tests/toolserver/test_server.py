@@ -4,12 +4,12 @@ from unittest.mock import Mock
 import httpx
 import pytest
 
-from chaos.errors import UsageError
 from chaos.toolserver import ledger, serve
 from chaos.toolserver.access import TOKEN_VARIABLE, shared_token
+from chaos.toolserver.active_faults import MOST_ORDERS, Mischief
 from chaos.toolserver.handle import ToolServer
 from chaos.toolserver.messages import LEDGER_PATH, ORDER_PATH, Order
-from chaos.toolserver.mischief import MOST_ORDERS, Mischief
+from chaos.util.errors import UsageError
 from tests.toolserver.client import call, ledger_shows, session_with
 from tests.toolserver.conftest import TOKEN
 

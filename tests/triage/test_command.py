@@ -6,9 +6,9 @@ import typer
 from typer.testing import CliRunner
 
 from chaos.cli.triage import triage
-from chaos.errors import UsageError
 from chaos.triage import Incident
 from chaos.triage.summary import MOST_GROUPS, Summary
+from chaos.util.errors import UsageError
 from tests.triage.logs import CANCELLED, DEATH, KILLED, traceback
 
 LOG = traceback(CANCELLED) * 2 + DEATH

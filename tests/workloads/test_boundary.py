@@ -10,8 +10,8 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from chaos.core.request_fields import RequestField
 from chaos.protocol import Answer
-from chaos.request_fields import RequestField
 from chaos.wire import Profile
 from chaos.workloads import WORKLOADS
 from chaos.workloads.all_edges import all_edges

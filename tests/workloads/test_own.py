@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chaos.config.scenario_file import load_scenario
-from chaos.errors import UsageError
+from chaos.util.errors import UsageError
 from chaos.wire import Profile
 from chaos.workloads import own_file, own_records
 from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES

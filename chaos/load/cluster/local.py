@@ -10,7 +10,7 @@ import gevent
 from gevent.pool import Group
 
 from chaos.config.workers import Address, worker_command
-from chaos.options import TOKEN_VARIABLE
+from chaos.core.options import TOKEN_VARIABLE
 
 # One that keeps dying at once is started less and less often.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0

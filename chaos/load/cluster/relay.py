@@ -14,12 +14,12 @@ from locust.runners import STATE_MISSING, MasterRunner
 from msgspec.structs import replace
 
 from chaos import __version__, wire
+from chaos.core.options import TOKEN_VARIABLE
 from chaos.load.cluster import END, HELLO, REFUSAL, REPORT, WELCOME, WORD
 from chaos.load.cluster.master import PatientMaster
 from chaos.load.link import Link
 from chaos.load.table import trim
-from chaos.options import TOKEN_VARIABLE
-from chaos.text import printable, shorten
+from chaos.util.text import printable, shorten
 
 _TICK = 0.25
 

@@ -16,14 +16,14 @@ from locust.runners import WorkerRunner
 from msgspec.structs import replace
 
 from chaos import __version__, wire
-from chaos.checks.verdict import BAD_USAGE
-from chaos.errors import UsageError
+from chaos.evaluate.verdict import BAD_USAGE
 from chaos.load.cluster import END, HELLO, REFUSAL, REPORT, WELCOME, WORD
 from chaos.load.link import logger
 from chaos.load.sender import Sender
-from chaos.plugins import describe
 from chaos.target.address import is_local
-from chaos.text import printable
+from chaos.util.errors import UsageError
+from chaos.util.plugins import describe
+from chaos.util.text import printable
 
 _TICK = 0.25
 # Seconds without the master's heartbeat. Ticks count them, so that our own pauses do not.

@@ -7,12 +7,12 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any, TypeVar
 
-from chaos.errors import UsageError
 from chaos.mock.engine import Engine
 from chaos.mock.events import Events
 from chaos.mock.generation import Generation
 from chaos.mock.job import Job
 from chaos.mock.options import QUIRKS, require_known
+from chaos.util.errors import UsageError
 
 
 class Moment(Enum):

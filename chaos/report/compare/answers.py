@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from statistics import NormalDist
 
-from chaos.checks.answer_counts import LEAST_RISE, LIKELY, Share, rises, summed
-from chaos.checks.rates import INTERVAL_CONFIDENCE, Estimate, difference
-from chaos.checks.verdict import Verdict
+from chaos.evaluate.rates import INTERVAL_CONFIDENCE, Estimate, difference
+from chaos.evaluate.verdict import Verdict
 from chaos.report.compare.figures import Change, direction_of
+from chaos.state.answer_counts import LEAST_RISE, LIKELY, Share, rises, summed
 
 _Z = NormalDist().inv_cdf((1 + INTERVAL_CONFIDENCE) / 2)
 

@@ -7,15 +7,15 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from chaos.checks.verdict import Result
-from chaos.durations import format_duration
+from chaos.evaluate.verdict import Result
 from chaos.events import Simulator
 from chaos.report.compare import figures
 from chaos.report.compare.answers import answer_changes
 from chaos.report.compare.course import Side
 from chaos.report.compare.findings import Fate, fates
 from chaos.scenario import Duration, to_plain
-from chaos.text import shorten
+from chaos.util.durations import format_duration
+from chaos.util.text import shorten
 
 Outcome = Literal["regression", "no regression", "inconclusive"]
 EXIT_STATUS: dict[Outcome, int] = {"no regression": 0, "regression": 1, "inconclusive": 3}

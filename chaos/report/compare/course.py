@@ -7,12 +7,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from chaos import events
-from chaos.checks.disturbance import is_disturbed
-from chaos.checks.evaluator import Evaluator
 from chaos.checks.regressions import lost_workloads
-from chaos.checks.verdict import Verdict
-from chaos.histogram import FINE_BOUNDS, Histogram
-from chaos.report.reevaluate import StoredRun, reevaluate
+from chaos.evaluate.evaluator import Evaluator
+from chaos.evaluate.reevaluate import StoredRun, reevaluate
+from chaos.evaluate.verdict import Verdict
+from chaos.state.disturbance import is_disturbed
+from chaos.util.histogram import FINE_BOUNDS, Histogram
 
 # What is counted, and of what.
 Key = tuple[str, str | float]

@@ -7,13 +7,13 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from chaos.checks.allowances import AS_OFTEN
 from chaos.checks.escapes import ESCAPED
+from chaos.checks.growth.trends import FIGURES, Trend, Unit
 from chaos.checks.leaks import finding_of
 from chaos.checks.logged_errors import CANCEL_SCOPE, CANCELLED
-from chaos.checks.rates import Estimate, difference, rate_over_blocks, ratio_over_blocks
-from chaos.checks.trends import FIGURES, Trend, Unit
-from chaos.findings import signature_of
+from chaos.core.findings import signature_of
+from chaos.evaluate.policy import AS_OFTEN
+from chaos.evaluate.rates import Estimate, difference, rate_over_blocks, ratio_over_blocks
 from chaos.report.compare.course import LATENCIES, REQUESTS, Side
 from chaos.report.tables import deciding_trends, trend_name
 

@@ -8,21 +8,21 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from chaos.checks.allowances import AS_OFTEN
 from chaos.checks.base import Finding
 from chaos.checks.gate import Gate
-from chaos.checks.rates import (
+from chaos.checks.regressions import WORKLOAD_LOST
+from chaos.core.findings import matches, signature_of
+from chaos.evaluate.policy import AS_OFTEN
+from chaos.evaluate.rates import (
     Estimate,
     chances_still_needed,
     difference,
     rate_over_blocks,
 )
-from chaos.checks.regressions import WORKLOAD_LOST
-from chaos.durations import format_duration
-from chaos.findings import matches, signature_of
 from chaos.report.compare.course import REQUESTS, Key, Side
 from chaos.report.compare.figures import direction_of, slope_of, steepest_trends
 from chaos.report.words import counted, label_of
+from chaos.util.durations import format_duration
 
 Status = Literal[
     "new", "more often", "steeper", "as before", "less often", "less steep", "not seen", "fixed"

@@ -4,14 +4,14 @@ from math import isfinite
 
 from rich.text import Text
 
-from chaos.checks.trend_words import amount
-from chaos.checks.trends import Unit
-from chaos.durations import format_duration
+from chaos.checks.growth.trend_words import amount
+from chaos.checks.growth.trends import Unit
 from chaos.report.compare.comparison import Comparison
 from chaos.report.compare.figures import Change
 from chaos.report.compare.findings import Fate
 from chaos.report.progress import plain_console
 from chaos.report.words import STYLES, clipped, counted, one_line, simulator_name
+from chaos.util.durations import format_duration
 
 _MOST_FINDINGS_SHOWN = 40
 _RESULTS = {"regression": "fail", "no regression": "pass", "inconclusive": "inconclusive"}

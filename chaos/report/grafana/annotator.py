@@ -9,9 +9,9 @@ from threading import Thread
 from typing import NamedTuple
 
 from chaos import events
-from chaos.checks.evaluator import Evaluator
+from chaos.evaluate.evaluator import Evaluator
 from chaos.report.grafana.client import Grafana, GrafanaError
-from chaos.text import shorten
+from chaos.util.text import shorten
 
 TAG = "vllm-chaos"
 _MOST_WAITING = 200

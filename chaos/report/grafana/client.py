@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from chaos.errors import UsageError
-from chaos.options import GRAFANA_TOKEN
+from chaos.core.options import GRAFANA_TOKEN
 from chaos.target.address import base_url
-from chaos.text import Redactor, printable, shorten
+from chaos.util.errors import UsageError
+from chaos.util.text import Redactor, printable, shorten
 
 
 class GrafanaError(Exception):

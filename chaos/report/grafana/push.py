@@ -7,8 +7,8 @@ from hashlib import sha256
 from pathlib import Path
 
 import chaos
-from chaos.errors import UsageError
 from chaos.report.grafana.client import Grafana
+from chaos.util.errors import UsageError
 
 _LONGEST_UID = 40
 

@@ -1,7 +1,7 @@
 import pytest
 
 from chaos.events import QuietPoint
-from chaos.run.journal import read_journal
+from chaos.store.journal import read_journal
 from tests.harness import soak
 
 pytestmark = pytest.mark.vllm

@@ -1,0 +1,1 @@
+"""The statistics behind the check for leaks and drift."""

@@ -1,0 +1,1 @@
+"""Plain types and tables that every layer shares."""

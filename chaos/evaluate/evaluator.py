@@ -1,0 +1,116 @@
+"""One verdict for a run, from an evaluator for each of its servers."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any, TypeVar
+
+from msgspec.structs import asdict, replace
+
+from chaos.checks.base import CHECKS, Check, Finding, worst_first
+from chaos.checks.growth.trends import Trend
+from chaos.evaluate import strength
+from chaos.evaluate.recovery_figures import RecoveryFigures
+from chaos.evaluate.replica_evaluator import ReplicaEvaluator, percentiles
+from chaos.evaluate.verdict import Replica, Result, Totals, Verdict
+from chaos.events import Event
+from chaos.state.answer_counts import summed
+from chaos.util.histogram import Histogram
+
+Row = TypeVar("Row", Finding, RecoveryFigures, Trend)
+_WORST_FIRST: tuple[Result, ...] = ("fail", "inconclusive", "pass")
+
+
+class Evaluator:
+    def __init__(self, checks: Iterable[type[Check]] = CHECKS) -> None:
+        self._checks = list(checks)
+        # By replica. Most runs have one.
+        self.replicas: list[ReplicaEvaluator] = []
+        self.replica(0)
+
+    def replica(self, number: int) -> ReplicaEvaluator:
+        while len(self.replicas) <= number:
+            self.replicas.append(ReplicaEvaluator(self._checks, self.replicas))
+        return self.replicas[number]
+
+    def observe(self, event: Event) -> list[Event]:
+        return self.replica(event.replica).observe(event)
+
+    def findings(self) -> list[Finding]:
+        return worst_first(self._by_replica([replica.findings() for replica in self.replicas]))
+
+    def verdict(self) -> Verdict:
+        parts = [replica.verdict() for replica in self.replicas]
+        if len(parts) == 1:
+            return parts[0]
+        requests = [replica.history.requests for replica in self.replicas]
+        findings, doubts = self.findings(), self._doubts(parts)
+        failing = self.replicas[0].failing(findings)
+        return replace(
+            parts[0],
+            verdict=min((part.verdict for part in parts), key=_WORST_FIRST.index),
+            reasons=[*(finding.summary for finding in failing), *chain(*doubts.values())],
+            doubts=doubts,
+            findings=findings,
+            totals=_sum_of([part.totals for part in parts]),
+            load_seconds=max(part.load_seconds for part in parts),
+            workloads=_counts(part.workloads for part in parts),
+            faults=_counts(part.faults for part in parts),
+            recovery=self._by_replica([part.recovery for part in parts]),
+            strength=strength.combined([part.strength for part in parts]),
+            trends=self._by_replica([part.trends for part in parts]),
+            answers=list(summed(*(part.answers for part in parts)).values()),
+            continuity=replace(
+                parts[0].continuity, requests_lost=sum(p.continuity.requests_lost for p in parts)
+            ),
+            skipped=list({repr(skip): skip for part in parts for skip in part.skipped}.values()),
+            observed=sorted({source for part in parts for source in part.observed}),
+            first_token_seconds=percentiles(_merged(one.first_token for one in requests)),
+            inter_token_seconds=percentiles(_merged(one.inter_token for one in requests)),
+            replicas=[
+                Replica(url, part.verdict, part.totals)
+                for url, part in zip(self._urls(), parts, strict=True)
+            ],
+        )
+
+    def _urls(self) -> list[str]:
+        starts = [replica.history.started for replica in self.replicas]
+        return [started.url if started else "" for started in starts]
+
+    def _by_replica(self, rows: list[list[Row]]) -> list[Row]:
+        if len(rows) == 1:
+            return rows[0]
+        pairs = zip(self._urls(), rows, strict=True)
+        return [replace(row, replica=url) for url, own in pairs for row in own]
+
+    def _doubts(self, parts: list[Verdict]) -> dict[str, list[str]]:
+        """A doubt that only some servers raise says which."""
+        doubts: dict[str, list[str]] = {}
+        for url, part in zip(self._urls(), parts, strict=True):
+            for check, own in part.doubts.items():
+                for doubt in own:
+                    is_general = all(doubt in other.reasons for other in parts)
+                    doubts.setdefault(check, []).append(doubt if is_general else f"{url}: {doubt}")
+        return {check: list(dict.fromkeys(texts)) for check, texts in doubts.items()}
+
+
+def _sum_of(parts: list[Totals]) -> Totals:
+    seen = [part.cancelled_errors for part in parts if part.cancelled_errors is not None]
+    numbers = [asdict(part) | {"excuses": 0} for part in parts]
+    sums: dict[str, Any] = _counts({name: n or 0 for name, n in one.items()} for one in numbers)
+    sums["excuses"] = _counts(part.excuses for part in parts)
+    return replace(Totals(**sums), cancelled_errors=sum(seen) if seen else None)
+
+
+def _counts(parts: Iterable[dict[str, int]]) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for part in parts:
+        total.update(part)
+    return dict(total)
+
+
+def _merged(histograms: Iterable[Histogram]) -> Histogram:
+    total = Histogram()
+    for histogram in histograms:
+        total.merge(histogram)
+    return total

@@ -1,0 +1,150 @@
+"""Sets findings aside where a waiver, the gate or the baseline allows for them."""
+
+from collections.abc import Iterable, Sequence
+from math import exp, lgamma, log, log1p, sqrt
+from statistics import NormalDist
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from chaos.checks.base import Check, Finding
+from chaos.checks.gate import FAILURE_RATE
+from chaos.core.findings import matches
+from chaos.events import Baseline
+from chaos.scenario import Waiver
+from chaos.state.history import History
+
+# A rate within this factor of the baseline's counts as the same, however many requests show it.
+AS_OFTEN = 1.25
+_SIGNIFICANCE = 0.05
+_LARGEST_EXACT_COUNT = 200
+
+
+class ReplicaCounts(Protocol):
+    history: History
+
+    def count(self, signature: str) -> int: ...
+
+
+def apply_allowances(
+    reported: Iterable[Finding], history: History, replicas: Sequence[ReplicaCounts]
+) -> list[Finding]:
+    """Copies of the findings, waived and softened, with any that the gate adds.
+
+    `replicas` are all the servers of the run, which are pooled as the baseline's are.
+    """
+    waivers = history.scenario.waivers
+    findings = [_with_waivers(finding, waivers) for finding in _merged(reported)]
+    errors = [f for f in findings if f.severity == "error" and not f.waived]
+    _allow_deaths(errors, history)
+    if baseline := history.started and history.started.baseline:
+        for finding in errors:
+            if finding.baseline_softens and _was_as_frequent(finding, baseline, replicas):
+                _soften(finding, f"The baseline {baseline.run} had this as often.")
+    return findings + [_with_waivers(added, waivers) for added in _allow_failures(errors, history)]
+
+
+def _merged(reported: Iterable[Finding]) -> Iterable[Finding]:
+    """Two checks may see the same occurrences of one cause, which is still one finding."""
+    merged: dict[str, Finding] = {}
+    for finding in reported:
+        if twin := merged.get(finding.signature):
+            occurrences = twin.occurrences | finding.occurrences
+            finding = replace(
+                twin,
+                severity=min(twin.severity, finding.severity),
+                count=occurrences.total(),
+                faults={fault: count for fault, count in occurrences.items() if fault},
+                evidence=twin.evidence or finding.evidence,
+            )
+        merged[finding.signature] = finding
+    return merged.values()
+
+
+def _waivers_by_fault(finding: Finding, waivers: Sequence[Waiver]) -> dict[str, Waiver | None]:
+    return {
+        fault: next((one for one in waivers if matches(one.signature, finding.cause, fault)), None)
+        for fault in sorted(finding.occurrences) or [""]
+    }
+
+
+def _with_waivers(finding: Finding, waivers: Sequence[Waiver]) -> Finding:
+    """It is waived when each of its occurrences is, so their order does not matter."""
+    covering = _waivers_by_fault(finding, waivers).values() if waivers else [None]
+    if not all(covering):
+        return replace(finding)
+    reasons = dict.fromkeys(waiver.reason for waiver in covering if waiver)
+    return replace(finding, waived=True, waiver_reason=" ".join(reasons))
+
+
+def _not_waived(findings: list[Finding], history: History) -> int:
+    return sum(
+        finding.occurrences[fault]
+        for finding in findings
+        for fault, waiver in _waivers_by_fault(finding, history.scenario.waivers).items()
+        if not waiver
+    )
+
+
+def _soften(finding: Finding, why: str) -> None:
+    finding.severity, finding.allowance = "warning", why
+
+
+def _allow_deaths(errors: list[Finding], history: History) -> None:
+    allowed = history.scenario.gate.unplanned_deaths
+    deaths = [finding for finding in errors if finding.declared.covered_by == "unplanned_deaths"]
+    if _not_waived(deaths, history) <= allowed:
+        for finding in deaths:
+            _soften(finding, f"The gate allows {allowed} unplanned deaths.")
+
+
+def _allow_failures(errors: list[Finding], history: History) -> list[Finding]:
+    """Corrupt output is never within a failure rate. What a baseline softened counts toward it."""
+    limit = history.scenario.gate.failure_rate
+    if limit is None:
+        return []
+    failures = [finding for finding in errors if finding.declared.covered_by == "failure_rate"]
+    failed = _not_waived(failures, history) + history.requests.symptoms["failed", "outage"]
+    rate = failed / max(1, history.total())
+    # Until the end, one early failure would be a high rate, and would stop a fail-fast run.
+    if history.ended is None or rate <= limit:
+        for finding in failures:
+            _soften(finding, f"The gate allows {limit:.4%} of requests to fail.")
+        return []
+    summary = f"{rate:.4%} of requests failed; the limit is {limit:.4%}."
+    return [Check(history).report_finding(FAILURE_RATE, summary, count=failed)]
+
+
+def _was_as_frequent(
+    finding: Finding, baseline: Baseline, replicas: Sequence[ReplicaCounts]
+) -> bool:
+    before = baseline.counts.get(finding.signature, 0)
+    fault = finding.fault or ""
+    firings = sum(replica.history.faults_fired[fault] for replica in replicas)
+    if baseline.faults.get(fault) and firings:
+        chances_before, chances = baseline.faults[fault], firings
+    else:
+        chances_before = baseline.requests
+        chances = sum(replica.history.total() for replica in replicas)
+    if not (before and chances_before and chances):
+        return False
+    # Were the rates equal, each occurrence would fall to the baseline with this probability.
+    share = chances_before / (chances_before + AS_OFTEN * chances)
+    count = sum(replica.count(finding.signature) for replica in replicas)
+    return binomial_at_most(before, before + count, share) > _SIGNIFICANCE
+
+
+def binomial_at_most(successes: int, trials: int, chance: float) -> float:
+    if successes > _LARGEST_EXACT_COUNT:
+        spread = sqrt(trials * chance * (1 - chance))
+        return NormalDist(trials * chance, spread).cdf(successes + 0.5)
+    return sum(
+        exp(
+            lgamma(trials + 1)
+            - lgamma(k + 1)
+            - lgamma(trials - k + 1)
+            + k * log(chance)
+            + (trials - k) * log1p(-chance)
+        )
+        for k in range(successes + 1)
+    )

@@ -1,0 +1,115 @@
+"""Judges a run from its journal: one that is over, still going, or was killed."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from chaos.checks import CHECKS
+from chaos.checks.base import Finding
+from chaos.checks.gate import Gate
+from chaos.evaluate.evaluator import Evaluator
+from chaos.evaluate.verdict import Replica, Verdict
+from chaos.events import (
+    Event,
+    RunEnded,
+    RunStarted,
+)
+from chaos.util.durations import format_duration
+from chaos.util.errors import UsageError
+
+
+class Observer(Protocol):
+    def observe(self, event: Event) -> None: ...
+
+
+@dataclass
+class StoredRun:
+    events: Iterable[Event]
+    is_running: bool = False
+    # From its verdict.json.
+    own_verdict: Verdict | None = None
+
+
+def reevaluate(
+    run: StoredRun,
+    evaluator: Evaluator,
+    observer: Observer,
+    plugins: Sequence[str] = (),
+    amend: Callable[[RunStarted], RunStarted] | None = None,
+) -> tuple[Verdict, list[str]]:
+    """The verdict, and notes on it. `plugins` are the loaded ones; `amend` sets new limits."""
+    for event in run.events:
+        if amend and isinstance(event, RunStarted):
+            event = amend(event)
+        for told in evaluator.observe(event):
+            observer.observe(told)
+    started = evaluator.replica(0).history.started
+    if started is None:
+        raise UsageError("Its journal holds no run.")
+    is_over = all(replica.history.ended for replica in evaluator.replicas)
+    # The verdict.json of a live run is from before it was resumed.
+    own = None if run.is_running else run.own_verdict
+    loaded = {PurePath(file).name for file in plugins}
+    missing = [file for file in started.scenario.plugins if PurePath(file).name not in loaded]
+    doubts, notes = [], []
+    if run.is_running and not is_over:
+        lasted = format_duration(
+            max(replica.history.load_seconds for replica in evaluator.replicas)
+        )
+        doubts.append(f"The run is still going: {lasted} of load so far.")
+    elif not is_over:
+        _end(evaluator)
+    if own:
+        _adopt_findings(evaluator, own, all_of_them=bool(missing) or not is_over)
+    if missing:
+        names = ", ".join(PurePath(file).name for file in missing)
+        if own and is_over:
+            notes.append(f"What any checks in {names} found is copied from the run's verdict.")
+            known = {check.name for check in CHECKS}
+            doubts += [d for check, its in own.doubts.items() if check not in known for d in its]
+        else:
+            doubts.append(f"Any checks in {names} have not judged it. Pass each with --plugin.")
+    return _with_doubts(evaluator.verdict(), doubts), notes
+
+
+def _end(evaluator: Evaluator) -> None:
+    """So that the checks which wait for the end have their say."""
+    for number, replica in enumerate(evaluator.replicas):
+        history = replica.history
+        if history.ended is None:
+            detail = "its journal stops there, so it was killed or could not write."
+            evaluator.observe(
+                RunEnded(history.now, "broke", detail, history.load_seconds, replica=number)
+            )
+
+
+def _adopt_findings(evaluator: Evaluator, own: Verdict, all_of_them: bool) -> None:
+    """Those of the run's own verdict that a missing check, or a missing end, may have cost."""
+    known = {check.name for check in CHECKS}
+    for replica in evaluator.replicas:
+        url = replica.history.started.url if replica.history.started else None
+        found = {finding.signature for finding in replica.findings()}
+        replica.adopt(
+            _as_reported(finding)
+            for finding in own.findings
+            if finding.replica in (None, url)
+            and finding.signature not in found
+            and (finding.check not in known or (all_of_them and finding.check != Gate.name))
+        )
+
+
+def _as_reported(finding: Finding) -> Finding:
+    severity = "error" if finding.allowance else finding.severity
+    return replace(finding, severity=severity, allowance=None, waived=False, waiver_reason=None)
+
+
+def _with_doubts(verdict: Verdict, doubts: list[str]) -> Verdict:
+    if doubts:
+        verdict.reasons += [doubt for doubt in doubts if doubt not in verdict.reasons]
+        parts: list[Verdict | Replica] = [verdict, *verdict.replicas]
+        for part in parts:
+            part.verdict = "fail" if part.verdict == "fail" else "inconclusive"
+    return verdict

@@ -1,0 +1,169 @@
+"""Runs every check over the events, live or from a journal, and gives the verdict."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from operator import methodcaller
+from typing import TypeVar
+
+from chaos.checks.answers import Answers
+from chaos.checks.base import Check, Finding, worst_first
+from chaos.checks.continuity import ContinuityMeter
+from chaos.checks.coverage import Coverage
+from chaos.checks.leaks import Leaks
+from chaos.evaluate.policy import apply_allowances
+from chaos.evaluate.recovery_figures import RecoveryTable
+from chaos.evaluate.strength import StrengthMeter
+from chaos.evaluate.verdict import Result, Skip, Totals, Verdict
+from chaos.events import OUTCOMES, BundleSaved, Event, OutageClassified
+from chaos.state.history import History
+from chaos.util.histogram import Histogram
+from chaos.util.plugins import describe
+
+Answer = TypeVar("Answer")
+Kind = TypeVar("Kind", bound=Check)
+
+
+class ReplicaEvaluator:
+    def __init__(
+        self, checks: Iterable[type[Check]], replicas: "Sequence[ReplicaEvaluator]"
+    ) -> None:
+        """`replicas` are those of all the run's servers, this one included."""
+        self.history = History()
+        self.replicas = replicas
+        # The first bundle of each signature.
+        self.bundles: dict[str, str] = {}
+        self._crashes: dict[str, str] = {}
+        self._checks: list[Check] = []
+        self._recovery = RecoveryTable(self.history)
+        self._strength = StrengthMeter(self.history)
+        self._continuity = ContinuityMeter(self.history)
+        for kind in checks:
+            try:
+                self._checks.append(kind(self.history))
+            except Exception as error:
+                self._crashes[kind.name] = describe(error)
+        self._observers = [c for c in self._checks if type(c).observe is not Check.observe]
+
+    def observe(self, recorded: Event) -> list[Event]:
+        """Returns the event, and then the outage events that follow from it."""
+        told = self.history.observe(recorded)
+        self._strength.tick()
+        for event in told:
+            self._recovery.observe(event)
+            self._continuity.observe(event)
+            # As _ask_each, spelled out: a week has a million events.
+            for check in self._observers:
+                if check.name not in self._crashes:
+                    try:
+                        check.observe(event)
+                    except Exception as error:
+                        self._crashes[check.name] = describe(error)
+            if isinstance(event, OutageClassified):
+                self._ask_each(methodcaller("observe_outage", event.outage))
+            elif isinstance(event, BundleSaved):
+                self.bundles.setdefault(event.signature, event.path)
+        return told
+
+    def adopt(self, findings: Iterable[Finding]) -> None:
+        """Findings whose check is not at hand. Waivers and the gate apply to them as to any."""
+        holder = Check(self.history)
+        holder.name, holder.findings = "adopted", {found.signature: found for found in findings}
+        self._checks.append(holder)
+
+    def check(self, kind: type[Kind]) -> Kind | None:
+        return next((check for check in self._checks if isinstance(check, kind)), None)
+
+    def count(self, signature: str) -> int:
+        found = (check.findings.get(signature) for check in self._checks)
+        return max((finding.count for finding in found if finding), default=0)
+
+    def findings(self) -> list[Finding]:
+        """The worst first."""
+        reported = (finding for check in self._checks for finding in check.findings.values())
+        findings = apply_allowances(reported, self.history, self.replicas)
+        for finding in findings:
+            finding.bundle = self.bundles.get(finding.signature)
+        return worst_first(findings)
+
+    def failing(self, findings: list[Finding]) -> list[Finding]:
+        strict = self.history.started is not None and self.history.started.strict
+        # --strict does not take back what the gate or the baseline has allowed.
+        counted = (f for f in findings if not (f.waived or f.allowance))
+        return [finding for finding in counted if strict or finding.severity == "error"]
+
+    def verdict(self) -> Verdict:
+        history, findings = self.history, self.findings()
+        started, load = history.started, history.load
+        failing = self.failing(findings)
+        doubts = {c.name: own for c, own in self._ask_each(lambda c: list(c.doubts())) if own}
+        skipped = [Skip(skip.kind, skip.name, skip.reason) for skip in history.skipped]
+        for check, reason in self._ask_each(lambda check: check.why_skipped()):
+            if reason:
+                skipped.append(Skip("check", check.name, reason))
+        for doubt in self._continuity.doubts():
+            doubts.setdefault(Coverage.name, []).append(doubt)
+        for name, error in self._crashes.items():
+            doubts.setdefault(name, []).append(f"The check {name} crashed: {error}")
+        result: Result = "fail" if failing else "inconclusive" if doubts else "pass"
+        return Verdict(
+            verdict=result,
+            preflight=started is not None and started.preflight,
+            reasons=[*(finding.summary for finding in failing), *chain(*doubts.values())],
+            doubts=doubts,
+            findings=findings,
+            totals=self._totals(),
+            scenario=started.scenario_name if started else "",
+            seed=history.scenario.seed,
+            model=load.model if load else None,
+            server_version=load.server_version if load else None,
+            simulator=started.simulator if started else None,
+            started_at=started.at if started else None,
+            load_seconds=history.load_seconds,
+            workloads={
+                name: history.requests.exercised[name] for name in (load.workloads if load else ())
+            },
+            faults=dict.fromkeys(load.faults if load else (), 0) | history.faults_fired,
+            recovery=self._recovery.rows(),
+            strength=self._strength.read(),
+            trends=leaks.trends if (leaks := self.check(Leaks)) else [],
+            answers=answers.counts() if (answers := self.check(Answers)) else [],
+            continuity=self._continuity.read(),
+            skipped=skipped,
+            observed=sorted(history.sources.ever_seen),
+            first_token_seconds=percentiles(history.requests.first_token),
+            inter_token_seconds=percentiles(history.requests.inter_token),
+        )
+
+    def _ask_each(self, ask: Callable[[Check], Answer]) -> list[tuple[Check, Answer]]:
+        """A check that raises is retired, and the others go on."""
+        answers = []
+        for check in self._checks:
+            if check.name not in self._crashes:
+                try:
+                    answers.append((check, ask(check)))
+                except Exception as error:
+                    self._crashes[check.name] = describe(error)
+        return answers
+
+    def _totals(self) -> Totals:
+        history = self.history
+        return Totals(
+            requests=history.total(),
+            chunks=history.requests.chunks,
+            **{outcome: history.total(outcome) for outcome in OUTCOMES},
+            undelivered=history.requests.undelivered,
+            retries=history.requests.retries,
+            excuses=history.requests.excuses,
+            engine_deaths=history.outages.deaths.total(),
+            injected_deaths=sum(
+                n for (_, injected), n in history.outages.deaths.items() if injected
+            ),
+            cancelled_errors=history.cancelled_errors.total()
+            if history.sources.show_cancellations
+            else None,
+        )
+
+
+def percentiles(histogram: Histogram) -> dict[str, float | None]:
+    values = {f"p{percent}": histogram.quantile(percent / 100) for percent in (50, 95, 99)}
+    return {name: value and round(value, 7) for name, value in values.items()}

@@ -1,0 +1,82 @@
+"""The verdict, which is also the content of `verdict.json`."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from chaos.checks.base import Finding
+from chaos.checks.continuity import Continuity
+from chaos.checks.growth.trends import Trend
+from chaos.evaluate.recovery_figures import RecoveryFigures
+from chaos.evaluate.strength import Strength
+from chaos.events import AnswerCount, Simulator
+
+Result = Literal["pass", "fail", "inconclusive"]
+EXIT_STATUS: dict[Result, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
+BAD_USAGE = 2
+
+
+class Totals(Struct):
+    requests: int
+    chunks: int
+    ok: int
+    rejected: int
+    abandoned: int
+    excused: int
+    failed: int
+    undelivered: int
+    engine_deaths: int
+    injected_deaths: int
+    # None when there was nowhere to see them.
+    cancelled_errors: int | None
+    # Requests that were sent again because a kept connection closed just as they went out.
+    retries: int = 0
+    # The excused requests by their excuse, the most frequent first.
+    excuses: dict[str, int] = {}
+
+
+class Skip(Struct):
+    kind: str
+    name: str
+    reason: str
+
+
+class Replica(Struct):
+    url: str
+    verdict: Result
+    totals: Totals
+
+
+class Verdict(Struct, kw_only=True):
+    format: int = 1
+    verdict: Result
+    # A short trial of the scenario, which says nothing about a release.
+    preflight: bool = False
+    # Why it is not a pass.
+    reasons: list[str]
+    # Those that are no finding, by the check that raised them.
+    doubts: dict[str, list[str]] = {}
+    findings: list[Finding]
+    totals: Totals
+    scenario: str
+    seed: int | None
+    model: str | None
+    server_version: str | None
+    # What took the place of the GPU, if we launched the server that way.
+    simulator: Simulator | None = None
+    started_at: float | None
+    load_seconds: float
+    # How often each workload did its job, and each fault took effect.
+    workloads: dict[str, int]
+    faults: dict[str, int]
+    recovery: list[RecoveryFigures]
+    strength: Strength
+    trends: list[Trend]
+    continuity: Continuity
+    skipped: list[Skip]
+    observed: list[str]
+    first_token_seconds: dict[str, float | None]
+    inter_token_seconds: dict[str, float | None]
+    answers: list[AnswerCount] = []
+    # Empty in a run with one server.
+    replicas: list[Replica] = []

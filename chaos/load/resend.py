@@ -1,0 +1,87 @@
+"""Sends recorded requests again, each at its time, with the checks that they had."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import gevent
+from gevent.pool import Group
+from msgspec.structs import asdict
+
+from chaos.core.recorded_request import Flight
+from chaos.load.socket_faults import Sabotage
+from chaos.load.traffic import Abandon, Traffic
+from chaos.protocol import Answer
+from chaos.workloads import Request, Workload
+from chaos.workloads.base import Turn
+from chaos.workloads.mix import session_again
+
+_TICK = 0.05
+
+
+def perform(traffic: Traffic, flights: list[Flight], on_error: Callable[[Exception], None]) -> None:
+    """`started` counts from now. It ends early once the pace changes."""
+    began, pace, running = time.monotonic(), traffic.gate.pace, Group()
+    sessions: dict[str, list[Flight]] = {}
+    for flight in sorted(flights, key=lambda flight: flight.started):
+        sessions.setdefault(flight.session, []).append(flight)
+
+    def is_due(flight: Flight) -> bool:
+        while traffic.gate.pace is pace and (wait := began + flight.started - time.monotonic()) > 0:
+            gevent.sleep(min(wait, _TICK))
+        return traffic.gate.pace is pace
+
+    def run(turns: list[Flight]) -> None:
+        try:
+            with suppress(Abandon):
+                _run_session(traffic, turns, is_due)
+        except Exception as error:
+            on_error(error)
+
+    for turns in sessions.values():
+        if is_due(turns[0]):
+            running.spawn(run, turns)
+    running.join()
+
+
+def _run_session(traffic: Traffic, turns: list[Flight], is_due: Callable[[Flight], bool]) -> None:
+    connection, earlier = traffic.new_connection(), list[Turn]()
+    workload = traffic.workload_named(turns[0].workload)
+    try:
+        for flight in filter(is_due, turns):
+            body = json.loads(flight.body)
+            request = Request(flight.path, body, flight.headers, flight.invites_refusal)
+            request = replace(request, is_invalid=flight.is_invalid, edge=flight.edge)
+            request = replace(request, has_unknown_reply=flight.has_unknown_reply)
+            request = _with_check(workload, request, earlier)
+            if request.verify is None:
+                request = _with_original_check(workload, flight, request, earlier)
+            strike = Sabotage(**asdict(flight.strike)) if flight.strike else None
+            answer = traffic.send(connection, workload, request, flight.name, body, strike)
+            earlier.append(Turn(request, answer))
+    finally:
+        connection.close()
+
+
+def _with_check(workload: Workload, request: Request, earlier: list[Turn]) -> Request:
+    # A request that was cut down may lack what the check reads. It then has none.
+    with suppress(LookupError, TypeError, AttributeError):
+        return replace(request, verify=workload.check_for(request, earlier))
+    return request
+
+
+def _with_original_check(
+    workload: Workload, flight: Flight, request: Request, earlier: list[Turn]
+) -> Request:
+    """For a plugin that cannot derive it: only if its session still makes this very request."""
+    if type(workload).check_for is not Workload.check_for or type(workload) is Workload:
+        return request
+    answers: list[Answer | None] = [None, *(turn.answer for turn in earlier)]
+    with suppress(StopIteration):
+        session = session_again(workload, flight.session)
+        original = [session.send(answer) for answer in answers][-1]
+        if request.body == request.body | original.body:
+            return replace(request, verify=original.verify)
+    return request

@@ -1,0 +1,97 @@
+"""The one way in for events."""
+
+from collections.abc import Callable
+
+import anyio
+
+from chaos.evaluate.evaluator import Evaluator
+from chaos.events import Event, OutageSignal, ServerSample, SignKind, Source, SourceStatus
+from chaos.monitors.run_state import RunState
+from chaos.triage import Incident
+from chaos.util import clock
+
+Listener = Callable[[Event], None]
+_POLL, _LONGEST_TICK = 0.05, 0.2
+_SAMPLE_INTERVAL = 10.0
+
+
+class Recorder:
+    """That of one server."""
+
+    def __init__(
+        self,
+        store: Callable[[Event], Event] = lambda event: event,
+        evaluator: Evaluator | None = None,
+        replica: int = 0,
+        state: RunState | None = None,
+    ) -> None:
+        """`store` keeps an event and returns it as kept, which is what gets judged."""
+        self.replica = replica
+        self.evaluator = (evaluator or Evaluator()).replica(replica)
+        self.history = self.evaluator.history
+        self.state = state or RunState()
+        self.listeners: list[Listener] = []
+        self._store = store
+        self._kept_sample: ServerSample | None = None
+        self._news: anyio.Event | None = None
+
+    def record(self, event: Event) -> None:
+        event.replica = self.replica
+        told = self.evaluator.observe(self._store(event)) if self._is_kept(event) else [event]
+        self.state.observe(told[0])
+        for one in told:
+            for listener in self.listeners:
+                listener(one)
+        if self._news:
+            self._news.set()
+            self._news = None
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait, without polling, for a condition that only an event can bring about."""
+        while not condition():
+            self._news = self._news or anyio.Event()
+            await self._news.wait()
+
+    def sign(
+        self, kind: SignKind, detail: str, at: float | None = None, incident: Incident | None = None
+    ) -> None:
+        """A sign that the server is lost. Repeats are dropped."""
+        sign = OutageSignal(at or clock.now(), kind, detail, incident, noticed_at=clock.now())
+        if self.state.listening and self.history.outages.is_news(sign):
+            self.record(sign)
+
+    def note_source(self, source: Source, seeing: bool, reason: str = "") -> None:
+        known = self.history.sources.status.get(source)
+        if known is None or known.seeing != seeing:
+            self.record(SourceStatus(clock.now(), source, seeing, reason))
+
+    def _is_kept(self, event: Event) -> bool:
+        """Most samples would only fill the journal. Listeners get those too, but no check does."""
+        if isinstance(event, ServerSample):
+            last = self._kept_sample
+            if last and event.started == last.started and event.at < last.at + _SAMPLE_INTERVAL:
+                return False
+            self._kept_sample = event
+        return True
+
+
+async def next_tick(interval: float) -> None:
+    """Sleeps until a multiple of `interval`. Waking costs more than a poll, so polls share it."""
+    await anyio.sleep(interval - anyio.current_time() % interval)
+
+
+async def until(
+    condition: Callable[[], object], timeout: float | None = None, poll: float = _POLL
+) -> bool:
+    """Wait for a condition on the run's state. False if the time ran out.
+
+    Time in which this process did not run is left out.
+    """
+    waited = 0.0
+    while not condition():
+        if timeout is not None and waited >= timeout:
+            return False
+        before = clock.now()
+        await next_tick(poll)
+        waited += min(clock.now() - before, _LONGEST_TICK)
+    return True

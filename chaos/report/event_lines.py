@@ -1,0 +1,63 @@
+"""Events in one line each."""
+
+import shlex
+from collections.abc import Iterator
+
+from chaos import events
+from chaos.checks.logged_errors import NO_LOG
+from chaos.checks.recovery import ATTEMPTS
+from chaos.events import Outage
+from chaos.state.history import History
+from chaos.util.durations import format_duration
+from chaos.util.text import shorten
+
+_OUTAGE_NAMES = {
+    "death": "Engine death",
+    "hang": "Hang",
+    "stop": "Shutdown",
+    "unreachable": "Lost connection",
+}
+
+
+def event_lines(event: events.Event, history: History) -> Iterator[str]:
+    match event:
+        case events.RunStarted():
+            command = shorten(shlex.join(event.server_command), 400)
+            yield f"Launching {command}" if command else f"Attaching to {event.url}"
+        case events.RunResumed():
+            yield f"Resuming after a gap of {format_duration(event.at - event.gap_since)}"
+        case events.WorkersAwaited():
+            yield f"Workers to wait for at {event.address}: {event.workers}"
+        case events.WorkerChanged():
+            state = "joined" if event.state == "joined" else f"is {event.state}"
+            yield f"Worker {event.worker} on {event.host} {state}"
+        case events.Skipped():
+            yield f"Skipping the {event.kind} {event.name}. {event.reason}"
+        case events.LoadStarted():
+            faults = ", ".join(event.faults) or "none"
+            yield f"Load on {event.model}: {', '.join(event.workloads)}. Faults: {faults}"
+            if not (history.sources.show_cancellations or "log" in history.sources.status):
+                yield f"CancelledErrors: not observed. {NO_LOG}"
+        case events.FaultFired():
+            yield f"Fault {event.fault}"
+        case events.FaultEnded():
+            how = "is over" if event.took_effect else "missed"
+            yield f"Fault {event.fault} {how}: {event.detail}"
+        case events.OutageStarted():
+            yield f"The server is down; load is held. {event.outage.first_sign.detail}"
+        case events.OutageClassified():
+            yield outage_line(event.outage)
+        case events.Aftermath() if history.started and not history.started.server_command:
+            limit = format_duration(ATTEMPTS * history.scenario.timeouts.startup_limit)
+            yield f"Its own supervisor must bring the server back. Waiting up to {limit}."
+        case events.OutageEnded(recovered=True):
+            yield f"The server is back after {format_duration(event.at - event.outage.began)}"
+        case events.LogChecked() if event.reason:
+            yield f"Not observing the log: {event.reason}"
+        case events.SourceStatus() if event.reason and not event.seeing:
+            yield f"Not observing the {event.source}: {event.reason}"
+
+
+def outage_line(outage: Outage) -> str:
+    origin = f"injected by {outage.fault}" if outage.injected_by else "unplanned"
+    return f"{_OUTAGE_NAMES[outage.kind or 'unreachable']} ({origin})"

@@ -1,0 +1,82 @@
+"""What surrounded a finding: the requests of all workers, the faults, the log and the metrics."""
+
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from chaos import wire
+from chaos.core.recorded_request import Flight
+from chaos.events import ResourceSample, ServerSample
+from chaos.run.load_link import LoadLink
+from chaos.scenario import FaultChoice
+from chaos.state.history import History
+from chaos.store.bundle import Firing
+from chaos.target.api import ServerApi
+from chaos.triage import RootCause
+from chaos.util import clock
+
+# How far back it reaches, and how many requests it holds: for a lost server, and for the rest.
+WIDE, NARROW = (60.0, 4096), (10.0, 1024)
+MOST_BYTES = 8 * 1024 * 1024
+# The first sign of a death can come a moment before its cause is on our clock.
+_SLACK = 0.25
+
+
+@dataclass
+class Scene:
+    at: float
+    is_outage: bool
+    # What came before the server's start cannot matter.
+    since: float
+    log: bytes
+    metrics: list[ServerSample]
+    resources: ResourceSample | None
+    faults: list[Firing]
+    cause: RootCause | None = None
+    offender: str = ""
+    flights: list[Flight] | None = field(default=None)
+
+    async def recall(self, link: LoadLink, api: ServerApi) -> None:
+        if self.flights is not None:
+            return
+        seconds, most = WIDE if self.is_outage else NARROW
+        since, until, now = max(self.since, self.at - seconds), self.at + _SLACK, clock.now()
+        workers = max(1, len(link.pool.present))
+        names = [self.offender] if self.offender else []
+        asked = wire.Recall(
+            0, now - since, now - until, most // workers, MOST_BYTES // workers, names
+        )
+        # The conductor's own requests can kill a server too.
+        near = [f for f in api.recent if since <= (f.ended or self.at) and f.started < until]
+        own = [f for f in api.recent if f.name == self.offender] if self.offender else near
+        flights = [self._placed(flight, 0) for flight in own]
+        for reply in await link.ask(asked):
+            offset = link.pool.offset(reply.worker)
+            if isinstance(reply, wire.Recalled) and offset is not None:
+                flights += [self._placed(flight, offset) for flight in reply.flights]
+        self.flights = sorted(flights, key=lambda flight: flight.started)
+
+    def _placed(self, flight: Flight, offset: float) -> Flight:
+        shift, cause = offset - self.at, self.cause
+        named = (*cause.request_ids, cause.message) if cause else ()
+        return replace(
+            flight,
+            started=round(flight.started + shift, 4),
+            ended=None if flight.ended is None else round(flight.ended + shift, 4),
+            is_offender=flight.name == self.offender,
+            is_in_dump=bool(flight.request_id) and any(flight.request_id in one for one in named),
+        )
+
+
+def firings_before(at: float, since: float, history: History) -> list[Firing]:
+    """A command's words stay out: they may hold credentials, and no replay runs them."""
+    choices = {c.name: c for c in reversed(history.scenario.faults) if c.name != "command"}
+    firings = []
+    for window in history.faults.windows:
+        fired, ended = window.fired, window.ended or at
+        is_near = since <= fired.at <= at + _SLACK and at - ended < WIDE[0]
+        if is_near and not window.missed:
+            planned = choices.get(fired.fault, FaultChoice(fired.fault))
+            choice = FaultChoice(planned.name, lasts=planned.lasts, options=planned.options)
+            firings.append(Firing(round(fired.at - at, 4), choice, ended - fired.at, fired.lethal))
+    return firings

@@ -1,0 +1,130 @@
+"""What checks know of one server's run so far, folded once from its events."""
+
+from collections import Counter, deque
+
+from msgspec.structs import replace
+
+from chaos import events
+from chaos.events import Event, Outage, Outcome
+from chaos.scenario import Scenario
+from chaos.state.cancellations import Cancellations, is_injected
+from chaos.state.fault_windows import REMEMBERED, FaultWindows
+from chaos.state.outages import Outages
+from chaos.state.request_totals import RequestTotals
+from chaos.state.sources import Sources
+
+_NO_SCENARIO = Scenario()
+
+
+class History:
+    def __init__(self) -> None:
+        self.now = self.load_seconds = 0.0
+        self.started: events.RunStarted | None = None
+        self.load: events.LoadStarted | None = None
+        self.ended: events.RunEnded | None = None
+        # Time in which the tester did not run, and how often the run was resumed.
+        self.gap_seconds, self.resumes = 0.0, 0
+        # The number of the server's lifetime, which is 1 from its first token to its first outage.
+        self.lifetime = 0
+        self.skipped: list[events.Skipped] = []
+        self.slow_starts: deque[events.Silence] = deque(maxlen=REMEMBERED)
+        self.sources = Sources()
+        self.requests = RequestTotals()
+        self.faults = FaultWindows()
+        self.faults_fired: Counter[str] = Counter()
+        self.outages = Outages(self.faults, self.sources)
+        self._cancellations = Cancellations()
+        self.cancelled_errors = self._cancellations.by_kind
+
+    @property
+    def scenario(self) -> Scenario:
+        return self.started.scenario if self.started else _NO_SCENARIO
+
+    @property
+    def outage(self) -> Outage | None:
+        """The outage that is going on."""
+        return self.outages.current
+
+    @property
+    def up_since(self) -> float | None:
+        return self.outages.up_since
+
+    @property
+    def is_serving(self) -> bool:
+        return self.outages.up_since is not None and self.outages.current is None
+
+    @property
+    def watched_seconds(self) -> float:
+        """Since the load began, but for the gaps."""
+        return self.now - self.load.at - self.gap_seconds if self.load else 0.0
+
+    def total(self, outcome: Outcome | None = None) -> int:
+        if outcome is None:
+            return self.requests.count
+        return sum(n for (_, had), n in self.requests.by_workload.items() if had == outcome)
+
+    def observe(self, event: Event) -> list[Event]:
+        """Returns this event, and then the outage events that follow from it."""
+        self.now = max(self.now, event.at)
+        match event:
+            case events.Tally():
+                self.requests.add(event)
+                for name, times in event.socket_faults.items():
+                    self.faults_fired[name] += times
+                self.load_seconds = max(self.load_seconds, event.load_seconds)
+            case events.ProbeSample():
+                self._add_escapes(event)
+            case events.ServerSample() | events.ResourceSample():
+                pass
+            case _:
+                # First, since an outage is classified by what was known when it ended.
+                derived = [replace(e, replica=event.replica) for e in self.outages.observe(event)]
+                self._observe_rare(event)
+                return [event, *derived]
+        return [event]
+
+    def cancellation_kind(self, logged: events.Logged) -> str:
+        if logged.incident.kind == "cancel_scope":
+            return "cancel_scope"
+        return "injected" if is_injected(logged.incident) else self._unmarked_kind(logged.at)
+
+    def _observe_rare(self, event: Event) -> None:
+        match event:
+            case events.Silence(is_slow_start=True):
+                self.slow_starts.append(event)
+            case events.RunStarted():
+                self.started = event
+            case events.ServerUp():
+                self.lifetime += 1
+            case events.LoadStarted():
+                self.load = replace(event, at=self.load.at) if self.load else event
+            case events.Skipped():
+                others = [s for s in self.skipped if (s.kind, s.name) != (event.kind, event.name)]
+                self.skipped = [*others, event]
+            case events.SourceStatus() | events.LogChecked():
+                self.sources.observe(event)
+            case events.Logged() if event.incident.kind in ("cancelled_error", "cancel_scope"):
+                self._cancellations.add("log", self.cancellation_kind(event), event.count)
+            case events.FaultFired():
+                self.faults.begin(event)
+            case events.FaultEnded():
+                self.faults.end(event)
+                self.faults_fired[event.fault] += event.took_effect
+            case events.RunResumed():
+                # Counts stay. Whatever was known of the server's state is out of date.
+                self.faults.end_all(event.gap_since)
+                self.sources.status.clear()
+                self.ended, self.load_seconds = None, event.load_seconds
+                self.resumes += 1
+                self.gap_seconds += event.at - event.gap_since if self.load else 0.0
+            case events.RunEnded():
+                self.ended, self.load_seconds = event, event.load_seconds
+
+    def _unmarked_kind(self, at: float) -> str:
+        fault = self.faults.at(at)
+        return "injected" if fault and "cut" in fault.excuses else "unplanned"
+
+    def _add_escapes(self, sample: events.ProbeSample) -> None:
+        self._cancellations.add("probe", "injected", sample.injected)
+        if not self.outages.at(sample.at):  # A server that goes down cancels its tasks.
+            self._cancellations.add("probe", self._unmarked_kind(sample.at), sample.unplanned)

@@ -1,0 +1,106 @@
+"""Tells a stuck request from one that waited its turn on a busy server."""
+
+from collections import deque
+
+from chaos.events import ServerSample
+from chaos.state import request_kinds as kinds
+from chaos.state.symptoms import Symptom, failure
+from chaos.wire import Attempt
+
+# The gauges trail the scheduler, and a sample is taken only once a second.
+_SLACK = 1.0
+# Seconds. A longer wait is judged by its last part.
+_REMEMBERED_SAMPLES = 300
+# A request waits a step or two on any server. Only a queue that stays can explain a stall.
+_QUEUED_SHARE = 0.5
+# The share of a request's wait in which nobody got a token, for the server to count as frozen.
+_FROZEN_SHARE = 0.8
+# Tokens a second. Our own one-token requests make fewer, and a request that is served makes more.
+_SLOWEST_GENERATION = 2.0
+_BUSY = failure(kinds.STALL_OVERLOAD, kinds.STALL_OVERLOAD.title)._replace(outcome="excused")
+
+
+def shows_work(before: ServerSample, after: ServerSample) -> bool:
+    # A long prefill shows only as KV usage that grows.
+    return (
+        after.generated_tokens != before.generated_tokens
+        or after.prompt_tokens != before.prompt_tokens
+        or (after.kv_usage or 0) > (before.kv_usage or 0)
+    )
+
+
+class StallClassifier:
+    def __init__(self) -> None:
+        self._samples: deque[ServerSample] = deque(maxlen=_REMEMBERED_SAMPLES)
+        # For each second in which requests finished, when the youngest of them had started.
+        self._finished: deque[tuple[int, float]] = deque(maxlen=_REMEMBERED_SAMPLES)
+        self._progress_at = 0.0
+        self._silences: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED_SAMPLES)
+
+    def note_progress(self, at: float) -> None:
+        if at - self._progress_at > _SLACK:
+            self._silences.append((self._progress_at, at))
+        self._progress_at = max(self._progress_at, at)
+
+    def note_sample(self, sample: ServerSample) -> None:
+        if self._samples and shows_work(self._samples[-1], sample):
+            self.note_progress(sample.at)
+        self._samples.append(sample)
+
+    def note_finished(self, started: float, ended: float) -> None:
+        second = int(ended)
+        if self._finished and self._finished[-1][0] == second:
+            started = max(started, self._finished.pop()[1])
+        self._finished.append((second, started))
+
+    def classify(self, attempt: Attempt, symptom: Symptom) -> Symptom:
+        """For a missed deadline that no outage accounts for."""
+        since, until = attempt.last_progress, attempt.ended
+        # A queue is served in order, so it explains only being passed by a near neighbour.
+        margin = (until - since) / 2 if self._had_to_wait(attempt) else 0.0
+        overtaken = any(
+            started > since + margin and second <= until for second, started in self._finished
+        )
+        if overtaken and not self._may_lack_room(attempt):
+            summary = f"{symptom.summary} while requests that were sent later finished."
+            return symptom._replace(summary=summary)
+        # Without /metrics, the server may have been working for others.
+        if self._samples and self._met_silence(attempt):
+            summary = f"{symptom.summary} while the server did no work for anyone."
+            return failure(kinds.STALL_FROZEN, summary, harm="stall")
+        return _BUSY
+
+    def classify_unfinished(self, attempt: Attempt, symptom: Symptom) -> Symptom:
+        """For a request that was long silent when the load ended, but not past its own deadline."""
+        halfway = (attempt.last_progress + attempt.ended) / 2
+        if not self._samples:
+            return _BUSY
+        late = [sample for sample in self._samples if halfway <= sample.at <= attempt.ended]
+        made = [sample.generated_tokens or 0 for sample in late] or [0]
+        is_served = max(made) - min(made) >= _SLOWEST_GENERATION * (attempt.ended - halfway)
+        if is_served or self._had_to_wait(attempt):
+            return symptom
+        summary = "No answer had come when the load ended, and the server was not working on one."
+        kind = kinds.STALL_MID_STREAM if attempt.chunks > 1 else kinds.STALL_BEFORE_TOKEN
+        return failure(kind, summary, attempt.api, harm="stall")
+
+    def _met_silence(self, attempt: Attempt) -> bool:
+        """Whether nobody got a token for most of its wait."""
+        since, until = attempt.last_progress, attempt.ended
+        silences = [*self._silences, (self._progress_at, until)]
+        longest = max(min(ended, until) - max(began, since) for began, ended in silences)
+        return longest >= _FROZEN_SHARE * (until - since)
+
+    def _may_lack_room(self, attempt: Attempt) -> bool:
+        """Some servers start all choices together, so smaller requests pass one that lacks room."""
+        return not self._samples and attempt.has_several_choices and attempt.end == "no-first-token"
+
+    def _had_to_wait(self, attempt: Attempt) -> bool:
+        since, until = attempt.last_progress, attempt.ended
+        samples = [sample for sample in self._samples if since - 2 * _SLACK <= sample.at <= until]
+        preemptions = {sample.preemptions for sample in samples} - {None}
+        # A queue delays a first token. A stream that runs goes back to it only by preemption.
+        if preemptions and attempt.end == "stalled":
+            return len(preemptions) > 1
+        queued = sum(bool(sample.waiting) for sample in samples)
+        return len(preemptions) > 1 or queued > _QUEUED_SHARE * len(samples)

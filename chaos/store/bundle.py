@@ -1,0 +1,106 @@
+"""A bundle: one finding, and what it takes to bring it about again. One JSON file."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, field
+
+from chaos.checks.base import Finding
+from chaos.core.recorded_request import Flight
+from chaos.events import ResourceSample, ServerSample
+from chaos.scenario import FaultChoice, Timeouts, WorkloadChoice, from_plain, to_plain
+from chaos.store.migration import upgrade_finding
+from chaos.triage import RootCause
+from chaos.util.errors import UsageError
+from chaos.util.files import PRIVATE, write_whole
+from chaos.util.text import Redactor, read_text
+from chaos.wire import Profile
+
+FORMAT = 1
+LARGEST_FILE = 128 * 1024 * 1024
+# Fields with a fixed vocabulary, which a key that happens to be such a word must not spoil.
+_OUR_OWN_WORDS = frozenset({"event", "kind", "severity", "act", "phase", "features"})
+
+
+class Firing(Struct):
+    at: float
+    choice: FaultChoice
+    seconds: float = 0.0
+    lethal: bool = False
+
+
+class Environment(Struct):
+    tester_version: str
+    # The tester's. The platform is the server's too if it was launched.
+    python: str
+    platform: str
+    url: str
+    server_version: str | None
+    server_command: list[str]
+    standin: bool = False
+    vllm_python: str | None = None
+    emulator: bool = False
+
+
+class Replays(Struct):
+    tries: int
+    hits: int
+
+    @property
+    def is_possible(self) -> bool:
+        return 0 < self.hits <= self.tries <= 10**9
+
+
+class Bundle(Struct, kw_only=True):
+    format: int = FORMAT
+    finding: Finding
+    root_cause: RootCause | None = None
+    environment: Environment
+    # How many requests the run had made by then.
+    requests: int
+    # And how often each fault had fired.
+    faults_fired: dict[str, int] = {}
+    profile: Profile
+    timeouts: Timeouts = field(default_factory=Timeouts)
+    workloads: list[WorkloadChoice] = []
+    prompts_omitted: bool = False
+    log: str = ""
+    metrics: list[ServerSample] = []
+    resources: ResourceSample | None = None
+    # The times of these two are seconds from the finding's moment.
+    faults: list[Firing] = []
+    flights: list[Flight] = []
+    # How often it came back while it was shrunk.
+    replays: Replays | None = None
+
+    @property
+    def is_lethal(self) -> bool:
+        return self.finding.declared.loses_server
+
+
+class _Format(Struct):
+    format: int
+
+
+def write_bundle(path: Path, bundle: Bundle, redactor: Redactor, mode: int = PRIVATE) -> None:
+    plain = redactor.values(msgspec.to_builtins(bundle, enc_hook=to_plain), keep=_OUR_OWN_WORDS)
+    text = msgspec.json.format(msgspec.json.encode(plain), indent=1).decode()
+    write_whole(path, f"{text}\n", mode)
+
+
+def read_bundle(path: Path) -> Bundle:
+    if path.is_dir():
+        found = sorted([*path.glob("bundles/*.json"), *path.glob("*.json")])
+        names = [f"\n  {file}" for file in found if file.name != "verdict.json"][:20]
+        raise UsageError(f"{path} is a folder. Name one bundle.{''.join(names)}")
+    try:
+        data = read_text(path, LARGEST_FILE)
+        if (found_format := msgspec.json.decode(data, type=_Format).format) > FORMAT:
+            raise UsageError(f"{path} has format {found_format}. Upgrade vllm-chaos.")
+        bundle = msgspec.json.decode(data, type=Bundle, dec_hook=from_plain)
+        bundle.finding = upgrade_finding(bundle.finding)
+        return bundle
+    except OSError as error:
+        raise UsageError(f"Can't read {path}: {error.strerror}.") from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError, OverflowError) as error:
+        raise UsageError(f"{path} is not a bundle: {error}.") from None

@@ -1,0 +1,52 @@
+"""Workloads, faults and checks register themselves, so adding one edits no other file."""
+
+import importlib
+import pkgutil
+from collections.abc import Iterator
+from typing import Generic, Protocol, TypeVar
+
+from chaos.util.errors import UsageError, did_you_mean
+
+
+class Named(Protocol):
+    name: str
+    summary: str
+
+
+Entry = TypeVar("Entry", bound=Named)
+
+
+class Registry(Generic[Entry]):
+    def __init__(self, kind: str, package: str) -> None:
+        self.kind = kind
+        self._package = package
+        self._entries: dict[str, type[Entry]] = {}
+        self._discovered = False
+
+    def add(self, entry: type[Entry]) -> None:
+        if not entry.__module__.startswith(f"{self._package}."):
+            # The built-in ones first, so that a clash is blamed on the newcomer.
+            self.discover()
+        if entry.name in self._entries:
+            raise UsageError(f"There is already a {self.kind} named {entry.name!r}.")
+        if not getattr(entry, "summary", ""):
+            raise UsageError(f"The {self.kind} {entry.name!r} needs a one-line `summary`.")
+        self._entries[entry.name] = entry
+
+    def __getitem__(self, name: str) -> type[Entry]:
+        self.discover()
+        if name not in self._entries:
+            hint = did_you_mean(name, self._entries)
+            raise UsageError(f"There is no {self.kind} named {name!r}. {hint}")
+        return self._entries[name]
+
+    def __iter__(self) -> Iterator[type[Entry]]:
+        self.discover()
+        return (self._entries[name] for name in sorted(self._entries))
+
+    def discover(self) -> None:
+        """Import every module of the package."""
+        if not self._discovered:
+            self._discovered = True
+            for module in pkgutil.iter_modules(importlib.import_module(self._package).__path__):
+                importlib.import_module(f"{self._package}.{module.name}")

@@ -1,1 +1,0 @@
-"""Watchers look at the server and record what they see. They judge nothing."""

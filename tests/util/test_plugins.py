@@ -1,0 +1,39 @@
+import pytest
+
+from chaos.util.errors import UsageError
+from chaos.util.plugins import load_plugins
+from chaos.workloads import WORKLOADS
+
+IMPORT = "from chaos.workloads import Workload\n"
+MINE = IMPORT + 'class Mine(Workload):\n    name = "mine"\n    summary = "Mine."\n'
+
+
+@pytest.fixture
+def plugin(tmp_path, monkeypatch):
+    WORKLOADS.discover()
+    monkeypatch.setattr(WORKLOADS, "_entries", dict(WORKLOADS._entries))
+    return tmp_path / "plugin.py"
+
+
+def test_a_plugin_registers_its_workload_once(plugin):
+    plugin.write_text(MINE)
+    load_plugins([str(plugin)] * 2)
+    assert WORKLOADS["mine"].summary == "Mine."
+    assert {"chat", "mine"} <= {entry.name for entry in WORKLOADS}
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("\n1 / 0", r"ZeroDivisionError: .* \(plugin.py, line 2\)"),
+        ("def", r"SyntaxError: .*plugin.py, line 1\)$"),
+        ("raise SystemExit(0)", "SystemExit"),
+        (MINE.replace('"mine"', '"chat"'), "already a workload named 'chat'"),
+        (MINE.replace("summary", "other"), "needs a one-line `summary`"),
+    ],
+    ids=["error", "syntax", "exit", "taken", "no summary"],
+)
+def test_a_broken_plugin_says_why(plugin, source, message):
+    plugin.write_text(source)
+    with pytest.raises(UsageError, match=message):
+        load_plugins([str(plugin)])
