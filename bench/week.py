@@ -31,7 +31,7 @@ DAY, MB, START = 86400, 1e6, 1.8e9
 WORKLOADS = ["chat", "completions", "tools", "sampling", "structured", "responses"]
 FAULTS = ["disconnect-fin", "disconnect-rst", "kill-engine", "freeze-engine"]
 KILL_EVERY, FREEZE_EVERY, RESTART, FREEZE = 12 * 3600, 1800, 90, 10
-MOST_SECONDS, MOST_REPORT_MB, MOST_MEMORY_MB, MOST_JOURNAL_MB_A_DAY = 30, 10, 250, 200
+MAX_SECONDS, MAX_REPORT_MB, MAX_MEMORY_MB, MAX_JOURNAL_MB_A_DAY = 30, 10, 250, 200
 CAUSE = RootCause("KeyError", "'cmpl-7f3a'", "vllm/v1/core/sched/scheduler.py:912 in update")
 TRACEBACK = "Traceback (most recent call last):\n" + '  File "vllm/core.py", line 1, in step\n' * 60
 
@@ -164,9 +164,9 @@ def timed(name: str, status: int, *arguments: str) -> list[tuple[str, float, int
     if os.waitstatus_to_exitcode(ending) != status:
         sys.exit(f"{name} should have exited with {status}.")
     return [
-        (f"{name}, seconds", time.monotonic() - began, MOST_SECONDS),
-        (f"{name}, CPU seconds", usage.ru_utime + usage.ru_stime, MOST_SECONDS),
-        (f"{name}, peak MB", usage.ru_maxrss * 1024 / MB, MOST_MEMORY_MB),
+        (f"{name}, seconds", time.monotonic() - began, MAX_SECONDS),
+        (f"{name}, CPU seconds", usage.ru_utime + usage.ru_stime, MAX_SECONDS),
+        (f"{name}, peak MB", usage.ru_maxrss * 1024 / MB, MAX_MEMORY_MB),
     ]
 
 
@@ -180,7 +180,7 @@ def measure(folder: Path, days: float) -> bool:
         (
             "Journal, MB a day",
             (folder / "journal.sqlite").stat().st_size / MB / days,
-            MOST_JOURNAL_MB_A_DAY,
+            MAX_JOURNAL_MB_A_DAY,
         ),
         *timed(
             "The report command",
@@ -193,7 +193,7 @@ def measure(folder: Path, days: float) -> bool:
             str(folder / "again"),
         ),
         *timed("At the end of a run", 0, __file__, "--end-of-run", str(folder)),
-        ("report.html, MB", (folder / "report.html").stat().st_size / MB, MOST_REPORT_MB),
+        ("report.html, MB", (folder / "report.html").stat().st_size / MB, MAX_REPORT_MB),
     ]
     for name, value, limit in figures:
         print(f"{name:36}{value:8.1f}  (limit {limit}){'  MISSED' * (value >= limit)}")

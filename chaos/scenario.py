@@ -6,8 +6,8 @@ from msgspec import Meta, Struct, field
 
 from chaos.util.durations import parse_duration
 
-MOST_USERS = 100_000
-Users = Annotated[int, Meta(ge=1, le=MOST_USERS)]
+MAX_USERS = 100_000
+Users = Annotated[int, Meta(ge=1, le=MAX_USERS)]
 Rate = Annotated[float, Meta(gt=0, le=100_000)]
 Share = Annotated[float, Meta(gt=0, le=1)]
 Weight = Annotated[float, Meta(gt=0, le=1e6)]

@@ -1,4 +1,4 @@
-"""The messages between the conductor and the load, one JSON document a line."""
+"""The messages between the controller and the load, one JSON document a line."""
 
 from typing import Any, Generic, Literal, TypeVar
 
@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct, field
 
 from chaos.core.options import Options
-from chaos.core.recorded_request import Act, Flight, Phase
+from chaos.core.recorded_request import Act, Phase, RecordedRequest
 from chaos.core.request_fields import RequestField
 from chaos.protocol import ServerError, Traits, Violation
 from chaos.scenario import Timeouts, WorkloadChoice, from_plain, to_plain
@@ -144,7 +144,7 @@ class Message(_Addressed, tag=True, omit_defaults=True):
 
 
 class Begin(Message):
-    """Locust's options, when Locust is the one that starts the conductor."""
+    """Locust's options, when Locust is the one that starts the controller."""
 
     options: Options
 
@@ -178,7 +178,7 @@ class FireAsked(Message):
     fault: str
 
 
-class Roll(Message):
+class WorkerList(Message):
     """Locust's workers by number, from its master. One that is in neither group is gone."""
 
     present: dict[int, str]
@@ -205,10 +205,10 @@ class OrderDone(Reply):
 
 
 class Recalled(Reply):
-    flights: list[Flight] = []
+    flights: list[RecordedRequest] = []
 
 
-class Performed(Reply):
+class Resent(Reply):
     pass
 
 
@@ -232,7 +232,7 @@ class Plan(Message):
     buttons: list[Button] = []
     # Added to each worker's number, so that a resumed run sends new requests.
     first_worker: int = 0
-    # Users send nothing; only a Perform does.
+    # Users send nothing; only a Resend does.
     is_replay: bool = False
 
 
@@ -267,8 +267,8 @@ class Recall(Question):
     names: list[str] = []
 
 
-class Perform(Question):
-    flights: list[Flight]
+class Resend(Question):
+    flights: list[RecordedRequest]
 
 
 class Pace(Message):
@@ -292,9 +292,9 @@ class Notice(Message):
     is_error: bool = False
 
 
-AnyReply = OrderDone | Recalled | Performed
-ToConductor = Begin | Batch | StopAsked | FireAsked | Roll | Gathering | AnyReply | Crashed
-AnyQuestion = Order | Recall | Perform
+AnyReply = OrderDone | Recalled | Resent
+ToController = Begin | Batch | StopAsked | FireAsked | WorkerList | Gathering | AnyReply | Crashed
+AnyQuestion = Order | Recall | Resend
 ToLoad = Plan | Pace | NewHeaders | AnyQuestion | Notice
 Incoming = TypeVar("Incoming")
 
@@ -320,8 +320,8 @@ class Inbox(Generic[Incoming]):
         return [self._decoder.decode(line) for line in lines]
 
 
-def conductor_inbox() -> Inbox[ToConductor]:
-    return Inbox(msgspec.json.Decoder(ToConductor, dec_hook=from_plain))
+def controller_inbox() -> Inbox[ToController]:
+    return Inbox(msgspec.json.Decoder(ToController, dec_hook=from_plain))
 
 
 def load_inbox() -> Inbox[ToLoad]:

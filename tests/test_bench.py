@@ -14,7 +14,7 @@ from tests.report.runs import MadeUpRun
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads Linux's CPU clocks")
-def test_the_benchmark_counts_the_conductor_and_the_load():
+def test_the_benchmark_counts_the_controller_and_the_load():
     with trial(clients.ours, 4, 0.02) as parts:
         window = measure(*parts, streams=4, warm_up=0, seconds=1)
     assert window.chunks > 0

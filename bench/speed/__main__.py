@@ -82,8 +82,8 @@ def cost(arguments):
             f" {chunks / sum(window.wakeups for window in taken):14.1f}"
             f" {taken[-1].megabytes:4.0f} {fmean(window.machine_busy for window in taken):13.0%}"
         )
-    conductor = median(1e6 * window.cpu_seconds[0] / window.chunks for window in windows[OURS])
-    print(f"Of ours, the conductor takes {conductor:.1f} us")
+    controller = median(1e6 * window.cpu_seconds[0] / window.chunks for window in windows[OURS])
+    print(f"Of ours, the controller takes {controller:.1f} us")
     print(f"At this cost, one core takes {1e6 / costs[OURS]:,.0f} chunks/s")
     ratios = {name: costs[OURS] / costs[name] for name in TARGETS if name in costs}
     for name, target in TARGETS.items():

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from chaos.core.findings import (
     KINDS,
-    MOST_EVIDENCE,
-    MOST_SIGNATURES,
+    MAX_EVIDENCE,
+    MAX_SIGNATURES,
     OVERFLOW,
     FindingKind,
     Severity,
@@ -133,7 +133,7 @@ class Check:
         detail = (detail,) if isinstance(detail, str) else tuple(detail)
         severity = "warning" if (severity or kind.severity) == "warning" else "error"
         signature = signature_of(kind.name, detail, fault)
-        if signature not in self.findings and len(self.findings) >= MOST_SIGNATURES:
+        if signature not in self.findings and len(self.findings) >= MAX_SIGNATURES:
             kind, detail, fault = OVERFLOW[severity], (self.name,), None
             signature, summary, advice = signature_of(kind.name, detail), None, None
         now = self.history.now
@@ -160,7 +160,7 @@ class Check:
             more = {during: count} if isinstance(during, str) else during
             finding.faults = dict(Counter(finding.faults) + Counter(more))
         fresh = (shorten(text, LONGEST_EVIDENCE) for text in evidence if text)
-        finding.evidence = list(dict.fromkeys([*finding.evidence, *fresh]))[:MOST_EVIDENCE]
+        finding.evidence = list(dict.fromkeys([*finding.evidence, *fresh]))[:MAX_EVIDENCE]
         return finding
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from chaos import events
 from chaos.checks.base import Check
-from chaos.checks.coverage import MOST_LOST
+from chaos.checks.coverage import MAX_LOST
 from chaos.core.findings import FindingKind
 from chaos.events.server import SAME_START
 from chaos.state.history import History
@@ -71,7 +71,7 @@ class ContinuityMeter:
 
     def doubts(self) -> Iterator[str]:
         lost, history = self._figures.load_seconds_lost, self._history
-        if history.ended and lost > MOST_LOST * history.load_seconds:
+        if history.ended and lost > MAX_LOST * history.load_seconds:
             yield f"Absent workers cost {format_duration(lost)} of the load."
 
 

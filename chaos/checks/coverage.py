@@ -6,11 +6,11 @@ from chaos.state.history import History
 from chaos.state.symptoms import OVERLOAD, SHED, SLOW_START
 from chaos.util.durations import format_duration
 
-MOST_LOST = 0.25
-MOST_BLIND = 0.25
+MAX_LOST = 0.25
+MAX_BLIND = 0.25
 # For the load that is lost with no fault of ours to explain it.
-MOST_UNEXPLAINED = 0.05
-MOST_RETRIED = 0.02
+MAX_UNEXPLAINED = 0.05
+MAX_RETRIED = 0.02
 # Fewer requests than this show no habit.
 FEW = 10
 # A model may decline a tool many times before it calls one.
@@ -78,7 +78,7 @@ class Coverage(Check):
             ("The server was down or could not be reached", self._down_for),
             ("The load generator was paused or starved of CPU", self._paused_for),
         ):
-            if seconds > MOST_BLIND * history.watched_seconds:
+            if seconds > MAX_BLIND * history.watched_seconds:
                 yield f"{what} for {format_duration(seconds)}."
 
     def _lost_load(self) -> Iterator[str]:
@@ -93,11 +93,11 @@ class Coverage(Check):
             name: n for name, n in lost.items() if name not in (*planned, SHED, OVERLOAD)
         }
         unexplained["undelivered"] -= self._undelivered_in_faults
-        if too_much := self._past(MOST_LOST, lost) or self._past(MOST_UNEXPLAINED, unexplained):
+        if too_much := self._past(MAX_LOST, lost) or self._past(MAX_UNEXPLAINED, unexplained):
             yield too_much
         elif not history.total("ok") + history.requests.symptoms["rejected", "invited"]:
             yield "No request succeeded."
-        if (retries := history.requests.retries) >= max(FEW, MOST_RETRIED * history.total()):
+        if (retries := history.requests.retries) >= max(FEW, MAX_RETRIED * history.total()):
             yield (
                 f"{retries:,} of {history.total():,} requests had to be sent again: "
                 "the server closed their connection with no answer. Most clients would fail."

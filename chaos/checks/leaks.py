@@ -21,7 +21,7 @@ from chaos.util.histogram import Histogram
 # In sampling intervals: the shortest series to fit, and the time between fits and latency samples.
 _SHORTEST, _REFIT, _LONGEST_REFIT, _LATENCY_WINDOW = 60, 12, 720, 2
 _FEWEST_LATENCIES = 20
-_MOST_LIFETIMES = 5
+_MAX_LIFETIMES = 5
 _USAGES = [name.replace("_", "-") for name in events.Usage.__struct_fields__]
 _NO_FIGURES = (
     "The server's processes were out of reach, and /metrics gave no process figures. "
@@ -181,7 +181,7 @@ class Leaks(Check):
             self.current = trends
             self._longest[lifetime.number] = lifetime.in_flight.seconds, trends
             ranked = sorted(self._longest.items(), key=lambda entry: -entry[1][0])
-            self._longest = dict(ranked[:_MOST_LIFETIMES])
+            self._longest = dict(ranked[:_MAX_LIFETIMES])
             self.trends = [trend for _, trends in self._longest.values() for trend in trends]
             self._report_afresh()
 

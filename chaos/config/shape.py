@@ -3,12 +3,12 @@
 from math import ceil
 from typing import NamedTuple
 
-from chaos.scenario import MOST_USERS, Scenario, Stage
+from chaos.scenario import MAX_USERS, Scenario, Stage
 
 BURST_FACTOR = 4
 # With a rate and no number of users, requests may take this long before arrivals are lost.
 _SECONDS_IN_FLIGHT = 30
-_MOST_IMPLIED_USERS = 2000
+_MAX_IMPLIED_USERS = 2000
 
 
 class Level(NamedTuple):
@@ -48,7 +48,7 @@ def _base(scenario: Scenario) -> Level:
 
 
 def _level(users: int | None, rate: float | None) -> Level:
-    implied = min(_MOST_IMPLIED_USERS, max(16, ceil((rate or 0) * _SECONDS_IN_FLIGHT)))
+    implied = min(_MAX_IMPLIED_USERS, max(16, ceil((rate or 0) * _SECONDS_IN_FLIGHT)))
     return Level(users or implied, rate)
 
 
@@ -64,7 +64,7 @@ def _target(scenario: Scenario, stage: Stage) -> Level:
     base = _base(scenario)
     if stage.kind != "burst":
         return base
-    return Level(min(MOST_USERS, base.users * BURST_FACTOR), base.rate and base.rate * BURST_FACTOR)
+    return Level(min(MAX_USERS, base.users * BURST_FACTOR), base.rate and base.rate * BURST_FACTOR)
 
 
 def _between(start: Level, end: Level, share: float) -> Level:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from chaos.core.options import DEFAULT_MASTER_PORT, Options
 from chaos.util.errors import UsageError
 
-MOST_LOCAL, MOST_REMOTE = 256, 10_000
+MAX_LOCAL, MAX_REMOTE = 256, 10_000
 
 
 class Address(NamedTuple):
@@ -46,10 +46,10 @@ def parse_address(text: str, what: str) -> Address:
 def workforce_for(options: Options) -> Workforce:
     remote = options.remote_workers or 0
     local = options.workers if options.workers is not None else 0 if remote else 1
-    if not 0 <= remote <= MOST_REMOTE:
-        raise UsageError(f"--remote-workers must be from 0 to {MOST_REMOTE}.")
-    if not (0 if remote else 1) <= local <= MOST_LOCAL:
-        raise UsageError(f"--workers must be from 1 to {MOST_LOCAL}, or 0 with --remote-workers.")
+    if not 0 <= remote <= MAX_REMOTE:
+        raise UsageError(f"--remote-workers must be from 0 to {MAX_REMOTE}.")
+    if not (0 if remote else 1) <= local <= MAX_LOCAL:
+        raise UsageError(f"--workers must be from 1 to {MAX_LOCAL}, or 0 with --remote-workers.")
     if not (remote or options.master_address):
         return Workforce(local, 0, Address("127.0.0.1", 0))
     address = parse_address(options.master_address or "127.0.0.1", "--master-address")

@@ -80,15 +80,15 @@ def matches(pattern: str, cause: str, fault: str | None = None) -> bool:
     return any(fnmatchcase(name, pattern) for name in (cause, signature_of(cause, fault=fault)))
 
 
-MOST_SIGNATURES = 200
-MOST_EVIDENCE = 3
+MAX_SIGNATURES = 200
+MAX_EVIDENCE = 3
 
 OVERFLOW = {
     severity: FindingKind(
         f"*:more-{severity}s",
         severity,
         f"There were more distinct {severity}s than are listed.",
-        f"A check lists {MOST_SIGNATURES} findings at most, and counts the rest here.",
+        f"A check lists {MAX_SIGNATURES} findings at most, and counts the rest here.",
         "Fix the listed ones first: one cause with a varying message often lies behind them.",
         replay="never",
     )

@@ -9,12 +9,12 @@ Phase = Literal[
     "upload", "submit", "queued", "first-token", "token", "tool-call", "before-end", "waiting"
 ]
 LEAVING_ACTS: tuple[Act, ...] = ("fin", "rst", "half-close")
-# The workload of the conductor's own requests.
+# The workload of the controller's own requests.
 OWN_REQUESTS = "tester"
 Seconds = Annotated[float, Meta(ge=0, le=1e6)]
 
 
-class Strike(Struct, frozen=True, omit_defaults=True):
+class SocketFaultSpec(Struct, frozen=True, omit_defaults=True):
     """What we did to a request's socket, and at what point."""
 
     fault: str
@@ -26,7 +26,7 @@ class Strike(Struct, frozen=True, omit_defaults=True):
     delay: Seconds | None = None
 
 
-class Flight(Struct, omit_defaults=True):
+class RecordedRequest(Struct, omit_defaults=True):
     # SEED-WORKER-SESSION-TURN. The turns of a session go one after the other.
     name: str
     workload: str
@@ -38,7 +38,7 @@ class Flight(Struct, omit_defaults=True):
     ended: float | None = None
     # The workload's own, never the API key.
     headers: dict[str, str] = {}
-    strike: Strike | None = None
+    strike: SocketFaultSpec | None = None
     invites_refusal: bool = False
     is_invalid: bool = False
     edge: str = ""

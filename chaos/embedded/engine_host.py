@@ -1,9 +1,9 @@
-"""Embeds vLLM's engine, and makes the calls that the conductor sends over a Unix socket.
+"""Embeds vLLM's engine, and makes the calls that the controller sends over a Unix socket.
 
 Usage: engine_host.py SOCKET per-thread|shared [what follows `vllm serve`]
 
 It runs in vLLM's Python, 3.9 or later, and imports nothing from the rest of `chaos`. It only
-reports: deadlines are kept by the conductor, since anything in this process may hang.
+reports: deadlines are kept by the controller, since anything in this process may hang.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ def build_engine(serve_args: list[str]) -> tuple[Any, Any]:
     return _first_of(_ENGINES).from_engine_args(engine_args), engine_args
 
 
-class Driver:
+class EngineHost:
     def __init__(self, engine: Any, channel: socket.socket, is_shared: bool) -> None:
         self._engine = engine
         self._channel = channel
@@ -82,7 +82,7 @@ class Driver:
             self._channel.sendall(json.dumps({"type": kind, **fields}).encode() + b"\n")
 
     def obey(self) -> None:
-        """Returns when the conductor closes the socket."""
+        """Returns when the controller closes the socket."""
         threading.Thread(target=self._beat, daemon=True).start()
         with suppress(OSError):
             for line in self._channel.makefile("rb"):
@@ -204,7 +204,7 @@ def main() -> None:
     engine, engine_args = build_engine(serve_args)
     channel = socket.socket(socket.AF_UNIX)
     channel.connect(path)
-    driver = Driver(engine, channel, is_shared=loops == "shared")
+    driver = EngineHost(engine, channel, is_shared=loops == "shared")
     config = getattr(getattr(engine, "engine", engine), "model_config", None)
     driver.send(
         "Ready",

@@ -1,4 +1,4 @@
-"""A socket that is polled, so that neither end can hold the conductor up."""
+"""A socket that is polled, so that neither end can hold the controller up."""
 
 import socket
 from contextlib import suppress

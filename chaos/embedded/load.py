@@ -1,4 +1,4 @@
-"""Takes Locust's place: obeys the conductor's pace, and reports in the same batches."""
+"""Takes Locust's place: obeys the controller's pace, and reports in the same batches."""
 
 import socket
 import time
@@ -13,7 +13,7 @@ import anyio
 from chaos import wire
 from chaos.embedded.line import Line
 from chaos.embedded.reports import Ready, report_inbox
-from chaos.embedded.thread_pool import Crew
+from chaos.embedded.thread_pool import ThreadPool
 from chaos.monitors.recorder import Recorder
 from chaos.workloads.threads import Threads
 
@@ -26,16 +26,16 @@ class EmbeddedLoad:
     def __init__(
         self,
         listener: socket.socket,
-        conductor: socket.socket,
+        controller: socket.socket,
         options: Mapping[str, Any],
         recorder: Recorder,
     ) -> None:
         """Each new driver process connects to `listener`."""
         self._listener = listener
-        self._conductor = Line(conductor, wire.load_inbox())
+        self._controller = Line(controller, wire.load_inbox())
         self._options = options
         self._recorder = recorder
-        self._crew: Crew | None = None
+        self._pool: ThreadPool | None = None
         self._pace = wire.Pace(number=0, users=0)
         self._batch = wire.Batch(sent_at=0)
         self._rounds: Counter[int] = Counter()
@@ -45,7 +45,7 @@ class EmbeddedLoad:
     @property
     def engine(self) -> Ready | None:
         """The engine that can take calls, if there is one."""
-        return self._crew.ready if self._crew and self._crew.can_work else None
+        return self._pool.ready if self._pool and self._pool.can_work else None
 
     async def run(self) -> None:
         try:
@@ -56,44 +56,44 @@ class EmbeddedLoad:
                     self._tick(min(time.monotonic() - before, _LONGEST_TICK))
                 self._report()
         finally:
-            if self._crew:
-                self._crew.line.close()
+            if self._pool:
+                self._pool.line.close()
 
     def _tick(self, seconds: float) -> None:
-        if self._crew:
-            self._crew.tick(seconds, self._batch)
-        if self._crew is None or self._crew.line.is_closed:
+        if self._pool:
+            self._pool.tick(seconds, self._batch)
+        if self._pool is None or self._pool.line.is_closed:
             with suppress(BlockingIOError):
                 line = Line(self._listener.accept()[0], report_inbox())
                 timeouts = self._recorder.history.scenario.timeouts
-                self._crew = Crew(line, timeouts, self._recorder.sign)
+                self._pool = ThreadPool(line, timeouts, self._recorder.sign)
                 self._lifetimes += 1
-        for message in self._conductor.receive():
+        for message in self._controller.receive():
             if isinstance(message, wire.Recall):
-                self._conductor.send(wire.encode(wire.Recalled(message.number)))
+                self._controller.send(wire.encode(wire.Recalled(message.number)))
             elif isinstance(message, wire.Pace):
                 self._pace = message
-                if message.abandon_in_flight and self._crew:
-                    self._crew.give_up(self._batch, "interrupted")
-        if self._crew and self.engine and self._pace.users:
-            self._assign(self._crew, self.engine, self._pace.users)
+                if message.abandon_in_flight and self._pool:
+                    self._pool.give_up(self._batch, "interrupted")
+        if self._pool and self.engine and self._pace.users:
+            self._assign(self._pool, self.engine, self._pace.users)
 
-    def _assign(self, crew: Crew, engine: Ready, users: int) -> None:
+    def _assign(self, pool: ThreadPool, engine: Ready, users: int) -> None:
         workload = Threads(wire.Profile(engine.model, engine.context_length), self._options)
         threads = min(users, workload.options.threads)
         # Every other engine meets one thread alone at first, or a race between threads would
         # always hide what successive event loops do to it.
-        is_solo = self._lifetimes % 2 and crew.rounds_done < _SOLO_ROUNDS
+        is_solo = self._lifetimes % 2 and pool.rounds_done < _SOLO_ROUNDS
         for thread in range(1 if is_solo else threads):
-            if thread not in crew.busy:
+            if thread not in pool.busy:
                 seed = self._recorder.history.scenario.seed
                 rng = Random(f"{seed}/{thread}/{self._rounds[thread]}")
                 self._rounds[thread] += 1
                 share = len(range(thread, users, threads))
-                crew.assign(thread, workload.round(rng, share))
+                pool.assign(thread, workload.round(rng, share))
 
     def _report(self) -> None:
         batch, self._batch = self._batch, wire.Batch(sent_at=0)
         batch.sent_at, batch.pace_number = time.monotonic(), self._pace.number
-        batch.in_flight = len(self._crew.flights) if self._crew else 0
-        self._conductor.send(wire.encode(batch))
+        batch.in_flight = len(self._pool.flights) if self._pool else 0
+        self._controller.send(wire.encode(batch))

@@ -1,4 +1,4 @@
-"""What the driver tells the conductor. Times are `time.monotonic()`, which a host shares."""
+"""What the driver tells the controller. Times are `time.monotonic()`, which a host shares."""
 
 import msgspec
 from msgspec import Struct

@@ -9,7 +9,7 @@ import msgspec
 from chaos.embedded.attempts import attempt_of, unfinished
 from chaos.embedded.line import Line
 from chaos.embedded.reports import AnyReport, Beat, Called, Died, Ready, Rested
-from chaos.events import SignKind
+from chaos.events import SignalKind
 from chaos.monitors.run_state import WARM_REQUESTS
 from chaos.scenario import Timeouts
 from chaos.wire import Batch, End
@@ -18,7 +18,7 @@ from chaos.workloads.threads import Call
 
 
 @dataclass
-class _Flight:
+class _OpenCall:
     call: Call
     thread: int
     started: float
@@ -26,16 +26,16 @@ class _Flight:
     silent_for: float = 0.0
 
 
-class Crew:
+class ThreadPool:
     """Silences are summed from ticks, so that time in which we did not run is left out."""
 
     def __init__(
-        self, line: Line[AnyReport], timeouts: Timeouts, sign: Callable[[SignKind, str], None]
+        self, line: Line[AnyReport], timeouts: Timeouts, sign: Callable[[SignalKind, str], None]
     ) -> None:
         self.line = line
         self.ready: Ready | None = None
         self.is_dead = False
-        self.flights: dict[str, _Flight] = {}
+        self.flights: dict[str, _OpenCall] = {}
         # For each thread in a round, how long it has gone on since its last call ended.
         self.busy: dict[int, float] = {}
         self.rounds_done = 0
@@ -52,7 +52,7 @@ class Crew:
 
     def assign(self, thread: int, calls: list[Call]) -> None:
         now = time.monotonic()
-        self.flights |= {call.id: _Flight(call, thread, now, now) for call in calls}
+        self.flights |= {call.id: _OpenCall(call, thread, now, now) for call in calls}
         self.busy[thread] = 0.0
         self._order(thread=thread, calls=calls)
 
@@ -99,7 +99,7 @@ class Crew:
                 self.busy.pop(report.thread, None)
                 self.rounds_done += 1
 
-    def _note_output(self, flight: _Flight | None, at: float, batch: Batch) -> None:
+    def _note_output(self, flight: _OpenCall | None, at: float, batch: Batch) -> None:
         if flight and at > flight.last_progress:
             flight.last_progress, flight.silent_for, self._no_output_for = at, 0.0, 0.0
             batch.last_progress = max(batch.last_progress, at)
@@ -135,7 +135,7 @@ class Crew:
         if not self.is_dead:
             self._sign("hang", detail)
 
-    def _give_up(self, flight: _Flight, batch: Batch, end: End, detail: str) -> None:
+    def _give_up(self, flight: _OpenCall, batch: Batch, end: End, detail: str) -> None:
         del self.flights[flight.call.id]
         times = flight.started, flight.last_progress, time.monotonic()
         batch.attempts.append(unfinished(flight.call, *times, end, detail))

@@ -68,7 +68,7 @@ class Effort(Struct, omit_defaults=True):
     busiest: float = 0.0
     # The load that absent workers did not send, as seconds of the whole load.
     lost_seconds: float = 0.0
-    # The conductor's own requests that it lacked the files or ports for.
+    # The controller's own requests that it lacked the files or ports for.
     shortages: dict[OwnText, int] = {}
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from chaos.events.base import Event
 from chaos.events.faults import FaultFired
-from chaos.events.server import Aftermath, OutageSignal, SignKind
+from chaos.events.server import Aftermath, OutageSignal, SignalKind
 from chaos.triage import Incident, RootCause
 from chaos.triage.messages import cause_of_exit
 
@@ -21,7 +21,7 @@ class Outage:
     injected_by: FaultFired | None = None
     during: str | None = None
     on_first_request: bool = False
-    signs: dict[SignKind, OutageSignal] = field(default_factory=dict)
+    signs: dict[SignalKind, OutageSignal] = field(default_factory=dict)
     aftermath: Aftermath | None = None
     ended: float | None = None
     kind: Kind | None = None

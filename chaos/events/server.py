@@ -10,7 +10,7 @@ from chaos.util.text import OwnText
 
 Source = Literal["log", "process", "health", "metrics", "probe"]
 SOURCES: tuple[Source, ...] = ("log", "process", "health", "metrics", "probe")
-SignKind = Literal[
+SignalKind = Literal[
     "exit",  # a server process ended
     "log",  # the log tells of a death
     "errors",  # the server itself says that it cannot serve
@@ -51,7 +51,7 @@ class Logged(Event):
 
 
 class OutageSignal(Event):
-    kind: SignKind
+    kind: SignalKind
     detail: str
     incident: Incident | None = None
     # `at` is when the trouble began, which may be well before we knew.

@@ -13,7 +13,7 @@ from chaos.faults.context import FaultContext
 from chaos.util.limits import raise_open_file_limit
 
 _CONNECT_LIMIT = 10.0
-# The conductor needs a few descriptors of its own to go on watching.
+# The controller needs a few descriptors of its own to go on watching.
 _SPARE_DESCRIPTORS = 200
 
 

@@ -20,7 +20,7 @@ _START_LIMIT = 60.0
 RELEASE_LIMIT, _STILL_FOR = 5.0, 0.5
 # An abort has reached the engine by then, so a victim that runs out later was never aborted.
 _ABORT_GRACE = 1.0
-_MOST_TOKENS, _USUAL_CONTEXT = 8192, 2048
+_MAX_TOKENS, _USUAL_CONTEXT = 8192, 2048
 
 
 @dataclass
@@ -57,7 +57,7 @@ class VictimFault(ProbeFault):
             await line.ask("expect", marker=self._marker)
         listing = await reach.api.get("/v1/models")
         context = choose_model(listing, reach.api.model)[1] if listing.ok else None
-        self._budget = min(_MOST_TOKENS, (context or _USUAL_CONTEXT) // 2)
+        self._budget = min(_MAX_TOKENS, (context or _USUAL_CONTEXT) // 2)
         outcome: VictimFate | Exception
         async with anyio.create_task_group() as group:
             group.start_soon(self._send, reach)

@@ -20,13 +20,13 @@ from chaos.core.options import TOKEN_VARIABLE
 from chaos.load.cluster.local import local_workers
 from chaos.load.cluster.relay import Relay
 from chaos.load.link import Link
-from chaos.load.locust_hooks import DOOR
+from chaos.load.locust_hooks import HOOKS
 from chaos.load.user import SoakUser
 
 
 def run_alone(environment: Environment, channel: socket.socket) -> None:
     runner = environment.create_local_runner()
-    link = Link(channel, lambda link: DOOR.new_sender(environment, link))
+    link = Link(channel, lambda link: HOOKS.new_sender(environment, link))
     if plan := link.wait_for_plan():
         _run(runner, link, plan.users)
 

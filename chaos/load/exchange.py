@@ -11,7 +11,7 @@ from chaos.load.connection import Connection, ShortageError
 from chaos.load.lag import LagMeter
 from chaos.load.pump import READ_SIZE, pump
 from chaos.load.response import MalformedResponseError, Response
-from chaos.load.socket_faults import Sabotage
+from chaos.load.socket_faults import ArmedSocketFault
 from chaos.protocol.errors import ERROR_BODY_SECONDS
 from chaos.wire import End
 
@@ -42,19 +42,19 @@ class Exchange:
         response: Response,
         deadlines: Deadlines,
         lag: LagMeter,
-        sabotage: Sabotage | None,
+        socket_fault: ArmedSocketFault | None,
     ) -> None:
         self.response = response
         self.started = self.submitted = time.monotonic()
         self.end: End = "interrupted"
         self.detail = ""
         # The socket fault, once it has acted.
-        self.struck_by: Sabotage | None = None
+        self.struck_by: ArmedSocketFault | None = None
         self.was_slowed = self.was_reused = self.was_retried = False
         self._connection = connection
         self._deadlines = deadlines
         self._lag = lag
-        self._pending = sabotage
+        self._pending = socket_fault
         self._slow_until = self._deaf_until = self._listening_since = 0.0
 
     @property
@@ -114,20 +114,20 @@ class Exchange:
             raise _Over("unreachable", str(error) or type(error).__name__) from None
 
     def _upload(self, head: bytes, body: bytes) -> None:
-        socket, sabotage = self._connection.socket, self._pending
+        socket, socket_fault = self._connection.socket, self._pending
         socket.settimeout(self._deadlines.first_token)
-        if not sabotage or sabotage.phase != "upload":
+        if not socket_fault or socket_fault.phase != "upload":
             socket.sendall(head + body)
-        elif sabotage.act == "trickle":
-            self._pending, self.struck_by, self.was_slowed = None, sabotage, True
+        elif socket_fault.act == "trickle":
+            self._pending, self.struck_by, self.was_slowed = None, socket_fault, True
             socket.sendall(head)
             size = len(body) // _TRICKLE_PIECES + 1
             for start in range(0, len(body), size):
-                gevent.sleep(sabotage.seconds / _TRICKLE_PIECES)
+                gevent.sleep(socket_fault.seconds / _TRICKLE_PIECES)
                 socket.sendall(body[start : start + size])
         else:
             socket.sendall(head + body[: len(body) // 2])
-            self._strike(sabotage)
+            self._strike(socket_fault)
             socket.sendall(body[len(body) // 2 :])
 
     def _download(self) -> None:
@@ -140,17 +140,17 @@ class Exchange:
             wait = self._time_left()
             if self._pending and self._pending.phase == "queued" and reader.token_times:
                 self._pending = None
-            if sabotage := self._pending:
-                if sabotage.delay is not None:
-                    wait = min(wait, self.submitted + sabotage.delay - time.monotonic())
-                if sabotage.is_due(reader) or wait <= 0:
-                    self._strike(sabotage)
+            if socket_fault := self._pending:
+                if socket_fault.delay is not None:
+                    wait = min(wait, self.submitted + socket_fault.delay - time.monotonic())
+                if socket_fault.is_due(reader) or wait <= 0:
+                    self._strike(socket_fault)
                     self._listening_since = time.monotonic()
                     continue
             if time.monotonic() < self._slow_until:
                 self._sip(wait)
             else:
-                response.until = sabotage.is_due if sabotage else None
+                response.until = socket_fault.is_due if socket_fault else None
                 # A first token may come meanwhile, after which the other deadline holds.
                 pump(self._connection.socket, response, min(wait, self._deadlines.stall))
         if reader.refused:
@@ -176,16 +176,16 @@ class Exchange:
         with suppress(TimeoutError):
             self.response.feed(socket.recv(_SLOW_READ_SIZE), time.monotonic())
 
-    def _strike(self, sabotage: Sabotage) -> None:
-        self._pending, self.struck_by = None, sabotage
-        if sabotage.act == "slow-read":
-            self._slow_until, self.was_slowed = time.monotonic() + sabotage.seconds, True
-        elif sabotage.act == "stop-reading":
-            self.stop_reading(sabotage.seconds)
+    def _strike(self, socket_fault: ArmedSocketFault) -> None:
+        self._pending, self.struck_by = None, socket_fault
+        if socket_fault.act == "slow-read":
+            self._slow_until, self.was_slowed = time.monotonic() + socket_fault.seconds, True
+        elif socket_fault.act == "stop-reading":
+            self.stop_reading(socket_fault.seconds)
         else:
-            if sabotage.act != "rst":
-                self._leave_by_fin(_FIN_LINGER if sabotage.act == "fin" else _HALF_CLOSE_LINGER)
-            raise _Over("dropped", sabotage.phase)
+            if socket_fault.act != "rst":
+                self._leave_by_fin(_FIN_LINGER if socket_fault.act == "fin" else _HALF_CLOSE_LINGER)
+            raise _Over("dropped", socket_fault.phase)
 
     def _leave_by_fin(self, linger: float) -> None:
         self._connection.send_fin()

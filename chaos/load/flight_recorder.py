@@ -4,23 +4,23 @@ from collections import Counter, deque
 
 from msgspec.structs import replace
 
-from chaos.core.recorded_request import Flight, Strike
+from chaos.core.recorded_request import RecordedRequest, SocketFaultSpec
 from chaos.load.exchange import Exchange
 from chaos.state.symptoms import Symptom, worst_of
 from chaos.wire import Attempt, Recall
 
-MOST_FLIGHTS, MOST_BYTES = 4096, 6 * 1024 * 1024
+MAX_FLIGHTS, MAX_BYTES = 4096, 6 * 1024 * 1024
 # Those that went wrong are kept apart, since a fast load overwrites the rest within seconds.
-_MOST_TROUBLED, _MOST_TROUBLED_BYTES = 600, 3 * 1024 * 1024
+_MAX_TROUBLED, _MAX_TROUBLED_BYTES = 600, 3 * 1024 * 1024
 _TROUBLED_A_SYMPTOM = 3
 
 
 class _Ring:
     def __init__(self, most: int, most_bytes: int) -> None:
-        self.flights: deque[Flight] = deque()
+        self.flights: deque[RecordedRequest] = deque()
         self._most, self._room = most, most_bytes
 
-    def add(self, flight: Flight) -> None:
+    def add(self, flight: RecordedRequest) -> None:
         self.flights.append(flight)
         self._room -= _size(flight)
         while len(self.flights) > self._most or (self._room < 0 and len(self.flights) > 1):
@@ -29,11 +29,11 @@ class _Ring:
 
 class FlightRecorder:
     def __init__(self) -> None:
-        self._open: dict[Exchange, Flight] = {}
-        self._ended = _Ring(MOST_FLIGHTS, MOST_BYTES)
-        self._troubled = _Ring(_MOST_TROUBLED, _MOST_TROUBLED_BYTES)
+        self._open: dict[Exchange, RecordedRequest] = {}
+        self._ended = _Ring(MAX_FLIGHTS, MAX_BYTES)
+        self._troubled = _Ring(_MAX_TROUBLED, _MAX_TROUBLED_BYTES)
 
-    def begin(self, exchange: Exchange, flight: Flight) -> None:
+    def begin(self, exchange: Exchange, flight: RecordedRequest) -> None:
         self._open[exchange] = flight
 
     def end(self, exchange: Exchange, attempt: Attempt, symptoms: list[Symptom]) -> None:
@@ -42,7 +42,7 @@ class FlightRecorder:
         flight.strike = exchange.struck_by
         if attempt.end == "interrupted":
             delay = attempt.ended - attempt.started
-            flight.strike = Strike(symptoms[-1].name, "rst", "waiting", delay=delay)
+            flight.strike = SocketFaultSpec(symptoms[-1].name, "rst", "waiting", delay=delay)
         if symptom.outcome == "failed":
             flight.response = exchange.response.opening.decode(errors="backslashreplace")
             flight.evidence = [found.evidence for found in attempt.violations] or [symptom.summary]
@@ -52,7 +52,7 @@ class FlightRecorder:
                 self._troubled.add(flight)
         self._ended.add(flight)
 
-    def recall(self, asked: Recall, now: float) -> list[Flight]:
+    def recall(self, asked: Recall, now: float) -> list[RecordedRequest]:
         """The sessions that are asked for by name, then the newest of the window that fit."""
         flying = [replace(one, strike=exchange.struck_by) for exchange, one in self._open.items()]
         recent = [*flying, *reversed(self._ended.flights)]
@@ -68,5 +68,5 @@ class FlightRecorder:
         return list(kept.values())
 
 
-def _size(flight: Flight) -> int:
+def _size(flight: RecordedRequest) -> int:
     return len(flight.body) + len(flight.response) + sum(map(len, flight.evidence))

@@ -1,4 +1,4 @@
-"""Lets users start sessions at the pace that the conductor sets for each server."""
+"""Lets users start sessions at the pace that the controller sets for each server."""
 
 import time
 from collections import deque
@@ -9,7 +9,7 @@ from gevent.event import Event
 from chaos.wire import Pace
 
 
-class Gate:
+class Limiter:
     """Closed loop: up to `users` sessions at once. Open loop: Poisson arrivals at `rate`.
 
     An arrival that finds every user busy is counted as undelivered, and is not made up for.
@@ -18,8 +18,8 @@ class Gate:
     def __init__(self, seed: int | str) -> None:
         self.pace = Pace(number=0, users=0)
         self.active = 0
-        self.lobby = Lobby()
-        self.lobby.add(self)
+        self.user_queue = UserQueue()
+        self.user_queue.add(self)
         self._rng = Random(f"{seed}/arrivals")
         self._undelivered = 0
         self._pace_changed = Event()
@@ -35,11 +35,11 @@ class Gate:
     def set_pace(self, pace: Pace) -> None:
         self.pace = pace
         self._pace_changed.set()
-        self.lobby.fill()
+        self.user_queue.fill()
 
     def leave(self) -> None:
         self.active -= 1
-        self.lobby.fill()
+        self.user_queue.fill()
 
     def take_undelivered(self) -> int:
         count, self._undelivered = self._undelivered, 0
@@ -55,25 +55,25 @@ class Gate:
             if self._pace_changed.wait(max(0.0, due - time.monotonic()) if rate else None):
                 # Poisson arrivals have no memory, so drawing anew at a new rate is exact.
                 due = time.monotonic()
-            elif not (self.has_room and self.lobby.admit_to(self)):
+            elif not (self.has_room and self.user_queue.admit_to(self)):
                 self._undelivered += 1
 
 
-class Lobby:
+class UserQueue:
     """Where a process's free users wait for any of its gates."""
 
     def __init__(self) -> None:
-        self._gates: list[Gate] = []
-        self._waiting: deque[tuple[Event, list[Gate]]] = deque()
+        self._gates: list[Limiter] = []
+        self._waiting: deque[tuple[Event, list[Limiter]]] = deque()
 
-    def add(self, gate: Gate) -> None:
-        gate.lobby = self
-        self._gates.append(gate)
+    def add(self, limiter: Limiter) -> None:
+        limiter.user_queue = self
+        self._gates.append(limiter)
 
-    def enter(self) -> Gate:
-        """The gate that let us in, which we must leave again."""
+    def enter(self) -> Limiter:
+        """The limiter that admitted us, which we must leave again."""
         admitted = Event()
-        gates: list[Gate] = []
+        gates: list[Limiter] = []
         self._waiting.append((admitted, gates))
         try:
             self.fill()
@@ -88,19 +88,21 @@ class Lobby:
 
     def fill(self) -> None:
         while self._waiting:
-            roomy = [gate for gate in self._gates if gate.pace.rate is None and gate.has_room]
+            roomy = [
+                limiter for limiter in self._gates if limiter.pace.rate is None and limiter.has_room
+            ]
             if not roomy:
                 return
-            self.admit_to(min(roomy, key=lambda gate: gate.active))
+            self.admit_to(min(roomy, key=lambda limiter: limiter.active))
 
-    def admit_to(self, gate: Gate) -> bool:
+    def admit_to(self, limiter: Limiter) -> bool:
         if not self._waiting:
             return False
-        gate.active += 1
+        limiter.active += 1
         # Last in line, so that gates take turns when there are too few users for all.
-        self._gates.remove(gate)
-        self._gates.append(gate)
+        self._gates.remove(limiter)
+        self._gates.append(limiter)
         admitted, gates = self._waiting.popleft()
-        gates.append(gate)
+        gates.append(limiter)
         admitted.set()
         return True

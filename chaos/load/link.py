@@ -1,4 +1,4 @@
-"""Locust's end of the socket to the conductor."""
+"""Locust's end of the socket to the controller."""
 
 import logging
 from collections.abc import Callable

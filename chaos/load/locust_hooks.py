@@ -1,4 +1,4 @@
-"""Ties a run to the life cycle of the `locust` command, which starts the conductor."""
+"""Ties a run to the life cycle of the `locust` command, which starts the controller."""
 
 import signal
 import subprocess
@@ -39,15 +39,15 @@ _TIMER_SLACK = 10.0
 _WORKER_PATIENCE = 60.0
 
 
-class Door:
-    """One Start and Stop is one run, with one conductor."""
+class LocustHooks:
+    """One Start and Stop is one run, with one controller."""
 
     def __init__(self) -> None:
         self.link: Link | None = None
         # What this process's users send through.
         self.sender: Sender | None = None
         self._relay: Relay | None = None
-        self._conductor: subprocess.Popen[bytes] | None = None
+        self._controller: subprocess.Popen[bytes] | None = None
         self._locust_timer_at: float | None = None
         self._stopping = False
         self._arguments: Arguments
@@ -124,7 +124,7 @@ class Door:
         sys.exit(environment.process_exit_code)
 
     def _gather_workers(self, environment: Environment) -> bool:
-        """Locust's own wait would go on after the conductor has given up."""
+        """Locust's own wait would go on after the controller has given up."""
         parsed = environment.parsed_options
         assert parsed is not None
         return not self._relay or self._relay.gather(
@@ -142,7 +142,7 @@ class Door:
         gevent.spawn(self._stop_locust_after, link, environment)
 
     def _begin(self, environment: Environment) -> Link | None:
-        self.link = self._conductor = self.sender = None
+        self.link = self._controller = self.sender = None
         try:
             options = self._arguments.options(environment.host, _mix_of(environment))
         except UsageError as error:
@@ -151,7 +151,7 @@ class Door:
             return None
         ours, theirs = socket.socketpair()
         with theirs:
-            self._conductor = subprocess.Popen(
+            self._controller = subprocess.Popen(
                 [sys.executable, "-P", "-m", "chaos.run", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -173,7 +173,7 @@ class Door:
                 environment.runner.stop()
 
     def _on_stop(self, environment: Environment, **_: object) -> None:
-        # Locust's timer also counts the waits for the server, so the conductor's clock decides.
+        # Locust's timer also counts the waits for the server, so the controller's clock decides.
         timer_at, self._locust_timer_at = self._locust_timer_at, None
         is_due = timer_at is not None and time.monotonic() >= timer_at - _TIMER_SLACK
         by_stop_button = has_request_context()
@@ -184,7 +184,7 @@ class Door:
 
     def _finish(self, environment: Environment, ask: bool) -> None:
         self._stopping = True
-        if not (self.link and self._conductor):
+        if not (self.link and self._controller):
             return
         if ask:
             self.link.send(wire.StopAsked())
@@ -193,9 +193,9 @@ class Door:
                 self.link.closed.wait()
             except KeyboardInterrupt:
                 self.link.send(wire.StopAsked())
-        status = self._conductor.wait()
+        status = self._controller.wait()
         if status < 0:
-            logger.error("The conductor was killed by signal %d, so there is no verdict.", -status)
+            logger.error("The controller was killed by signal %d, so there is no verdict.", -status)
         environment.process_exit_code = EXIT_STATUS["inconclusive"] if status < 0 else status
 
 
@@ -229,5 +229,5 @@ def _mix_of(environment: Environment) -> dict[str, float]:
     return dict(mix)
 
 
-DOOR = Door()
-DOOR.listen()
+HOOKS = LocustHooks()
+HOOKS.listen()

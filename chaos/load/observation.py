@@ -1,4 +1,4 @@
-"""What a finished exchange tells the conductor."""
+"""What a finished exchange tells the controller."""
 
 import time
 from collections.abc import Callable, Iterable

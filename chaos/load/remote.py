@@ -12,7 +12,7 @@ from chaos.config.workers import parse_address, worker_command
 from chaos.core.options import TOKEN_VARIABLE
 from chaos.load.cluster.worker import Worker
 from chaos.load.link import logger
-from chaos.load.locust_hooks import DOOR
+from chaos.load.locust_hooks import HOOKS
 from chaos.load.user import SoakUser
 from chaos.util.terminal import survive_hangup
 
@@ -29,7 +29,7 @@ environment, again = Environment(user_classes=[SoakUser]), False
 try:
     logger.info("Waiting for the master at %s", master)
     runner = environment.create_worker_runner(*master)
-    worker = Worker(runner, os.environ.get(TOKEN_VARIABLE, ""), _PATIENCE, DOOR.set_sender)
+    worker = Worker(runner, os.environ.get(TOKEN_VARIABLE, ""), _PATIENCE, HOOKS.set_sender)
     logger.info("Connected, as worker %d", runner.worker_index)
     runner.greenlet.join()
     again = worker.has_lost_master or (stay and not environment.process_exit_code)

@@ -10,8 +10,8 @@ import gevent
 from gevent.pool import Group
 from msgspec.structs import asdict
 
-from chaos.core.recorded_request import Flight
-from chaos.load.socket_faults import Sabotage
+from chaos.core.recorded_request import RecordedRequest
+from chaos.load.socket_faults import ArmedSocketFault
 from chaos.load.traffic import Abandon, Traffic
 from chaos.protocol import Answer
 from chaos.workloads import Request, Workload
@@ -21,19 +21,23 @@ from chaos.workloads.mix import session_again
 _TICK = 0.05
 
 
-def perform(traffic: Traffic, flights: list[Flight], on_error: Callable[[Exception], None]) -> None:
+def resend(
+    traffic: Traffic, flights: list[RecordedRequest], on_error: Callable[[Exception], None]
+) -> None:
     """`started` counts from now. It ends early once the pace changes."""
-    began, pace, running = time.monotonic(), traffic.gate.pace, Group()
-    sessions: dict[str, list[Flight]] = {}
+    began, pace, running = time.monotonic(), traffic.limiter.pace, Group()
+    sessions: dict[str, list[RecordedRequest]] = {}
     for flight in sorted(flights, key=lambda flight: flight.started):
         sessions.setdefault(flight.session, []).append(flight)
 
-    def is_due(flight: Flight) -> bool:
-        while traffic.gate.pace is pace and (wait := began + flight.started - time.monotonic()) > 0:
+    def is_due(flight: RecordedRequest) -> bool:
+        while (
+            traffic.limiter.pace is pace and (wait := began + flight.started - time.monotonic()) > 0
+        ):
             gevent.sleep(min(wait, _TICK))
-        return traffic.gate.pace is pace
+        return traffic.limiter.pace is pace
 
-    def run(turns: list[Flight]) -> None:
+    def run(turns: list[RecordedRequest]) -> None:
         try:
             with suppress(Abandon):
                 _run_session(traffic, turns, is_due)
@@ -46,7 +50,9 @@ def perform(traffic: Traffic, flights: list[Flight], on_error: Callable[[Excepti
     running.join()
 
 
-def _run_session(traffic: Traffic, turns: list[Flight], is_due: Callable[[Flight], bool]) -> None:
+def _run_session(
+    traffic: Traffic, turns: list[RecordedRequest], is_due: Callable[[RecordedRequest], bool]
+) -> None:
     connection, earlier = traffic.new_connection(), list[Turn]()
     workload = traffic.workload_named(turns[0].workload)
     try:
@@ -58,7 +64,7 @@ def _run_session(traffic: Traffic, turns: list[Flight], is_due: Callable[[Flight
             request = _with_check(workload, request, earlier)
             if request.verify is None:
                 request = _with_original_check(workload, flight, request, earlier)
-            strike = Sabotage(**asdict(flight.strike)) if flight.strike else None
+            strike = ArmedSocketFault(**asdict(flight.strike)) if flight.strike else None
             answer = traffic.send(connection, workload, request, flight.name, body, strike)
             earlier.append(Turn(request, answer))
     finally:
@@ -73,7 +79,7 @@ def _with_check(workload: Workload, request: Request, earlier: list[Turn]) -> Re
 
 
 def _with_original_check(
-    workload: Workload, flight: Flight, request: Request, earlier: list[Turn]
+    workload: Workload, flight: RecordedRequest, request: Request, earlier: list[Turn]
 ) -> Request:
     """For a plugin that cannot derive it: only if its session still makes this very request."""
     if type(workload).check_for is not Workload.check_for or type(workload) is Workload:

@@ -1,4 +1,4 @@
-"""One process's part in one run: it obeys the conductor, sends the load and reports."""
+"""One process's part in one run: it obeys the controller, sends the load and reports."""
 
 import time
 from collections.abc import Callable
@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from chaos import wire
 from chaos.load.connection import Connection
 from chaos.load.lag import LagMeter
-from chaos.load.limiter import Lobby
-from chaos.load.resend import perform
+from chaos.load.limiter import UserQueue
+from chaos.load.resend import resend
 from chaos.load.table import trim
 from chaos.load.traffic import Traffic
 from chaos.util.limits import raise_open_file_limit
@@ -31,7 +31,7 @@ class Sender:
         self.send = send
         self._environment = environment
         self._worker = worker
-        self._lobby = Lobby()
+        self._user_queue = UserQueue()
         self._lag = LagMeter()
         self._session_indexes = count()
         # By replica.
@@ -61,22 +61,22 @@ class Sender:
         elif isinstance(message, wire.Recall):
             flights = traffic.flights.recall(message, time.monotonic())
             self.send(wire.Recalled(message.number, flights, replica=message.replica))
-        elif isinstance(message, wire.Perform):
-            self._background.spawn(self._perform, traffic, message)
+        elif isinstance(message, wire.Resend):
+            self._background.spawn(self._resend, traffic, message)
 
     def run_session(self, connections: dict[Traffic, Connection]) -> None:
         """For a user, who keeps a connection to each server."""
-        gate = self._lobby.enter()
+        limiter = self._user_queue.enter()
         try:
-            traffic = next(one for one in self._traffic.values() if one.gate is gate)
+            traffic = next(one for one in self._traffic.values() if one.limiter is limiter)
             if traffic not in connections:
                 connections[traffic] = traffic.new_connection()
             traffic.run_session(connections[traffic])
         finally:
-            gate.leave()
+            limiter.leave()
 
     def hold(self, is_held: bool) -> None:
-        """While held, it sends nothing to the servers or the conductor."""
+        """While held, it sends nothing to the servers or the controller."""
         if is_held != self._is_held:
             self._is_held = is_held
             for replica, pace in self._paces.items():
@@ -102,8 +102,8 @@ class Sender:
         traffic = Traffic(plan, self._environment, worker, self._lag, self._session_indexes)
         self._traffic[plan.replica] = traffic
         if not plan.is_replay:
-            self._lobby.add(traffic.gate)
-        self._background.spawn(traffic.gate.run_arrivals)
+            self._user_queue.add(traffic.limiter)
+        self._background.spawn(traffic.limiter.run_arrivals)
 
     def report_crash(self, error: Exception, part: str = "load") -> None:
         # A task that always raises does so thousands of times a second.
@@ -117,10 +117,10 @@ class Sender:
             name, said = printable(shorten(name, 100)), printable(shorten(str(error), 200))
             traffic.note_own_failure(name, seconds, said)
 
-    def _perform(self, traffic: Traffic, asked: wire.Perform) -> None:
-        perform(traffic, asked.flights, self.report_crash)
+    def _resend(self, traffic: Traffic, asked: wire.Resend) -> None:
+        resend(traffic, asked.flights, self.report_crash)
         self.report()
-        self.send(wire.Performed(asked.number, replica=asked.replica))
+        self.send(wire.Resent(asked.number, replica=asked.replica))
 
     def _keep_reporting(self) -> None:
         while True:

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any
 
-from chaos.core.recorded_request import Phase, Strike
+from chaos.core.recorded_request import Phase, SocketFaultSpec
 from chaos.protocol import Reader
 from chaos.wire import SocketPlan
 
 
-class Sabotage(Strike, frozen=True):
+class ArmedSocketFault(SocketFaultSpec, frozen=True):
     def is_due(self, reader: Reader) -> bool:
         if reader.done or reader.error:
             return False
@@ -20,7 +20,7 @@ class Sabotage(Strike, frozen=True):
 
 def choose(
     plans: Sequence[SocketPlan], body: Mapping[str, Any], budget: int | None, rng: Random
-) -> Sabotage | None:
+) -> ArmedSocketFault | None:
     draw = rng.random()
     for plan in plans:
         if draw < plan.share:
@@ -38,7 +38,7 @@ def _occurs_in(phase: Phase, body: Mapping[str, Any]) -> bool:
     return bool(body.get("stream") and (phase != "tool-call" or body.get("tools")))
 
 
-def _aim(plan: SocketPlan, phase: Phase, budget: int, rng: Random) -> Sabotage:
+def _aim(plan: SocketPlan, phase: Phase, budget: int, rng: Random) -> ArmedSocketFault:
     token = {
         "first-token": 1,
         # Models often stop well short of their budget, so aim at its first half.
@@ -50,4 +50,4 @@ def _aim(plan: SocketPlan, phase: Phase, budget: int, rng: Random) -> Sabotage:
         "queued": 0.001 * 200 ** rng.random(),
         "waiting": 0.01 * 50 ** rng.random(),
     }.get(phase)
-    return Sabotage(plan.fault, plan.act, phase, plan.seconds, token, delay)
+    return ArmedSocketFault(plan.fault, plan.act, phase, plan.seconds, token, delay)

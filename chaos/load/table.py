@@ -9,7 +9,7 @@ from chaos.wire import Attempt
 LONGEST_HISTORY = 2000
 # Locust's current rates look back twelve seconds.
 SECONDS_KEPT = 60
-MOST_ERROR_TEXTS = 100
+MAX_ERROR_TEXTS = 100
 # The context of the request events that we fire, as opposed to the locustfile.
 OURS: dict[str, object] = {}
 _error_texts: set[str] = set()
@@ -40,7 +40,7 @@ def show_in_table(
 
 def _error_text(name: str) -> str:
     """Locust keeps a row for each distinct text for good, on its master too."""
-    if len(_error_texts) < MOST_ERROR_TEXTS:
+    if len(_error_texts) < MAX_ERROR_TEXTS:
         _error_texts.add(name)
     return name if name in _error_texts else "other failures (see the verdict)"
 

@@ -12,13 +12,13 @@ from typing import Any
 import gevent
 from locust.env import Environment
 
-from chaos.core.recorded_request import Flight
+from chaos.core.recorded_request import RecordedRequest
 from chaos.load import socket_faults
 from chaos.load.connection import Connection, Route
 from chaos.load.exchange import Deadlines, Exchange
 from chaos.load.flight_recorder import FlightRecorder
 from chaos.load.lag import LagMeter
-from chaos.load.limiter import Gate
+from chaos.load.limiter import Limiter
 from chaos.load.observation import observe
 from chaos.load.response import Response
 from chaos.load.table import show_in_table
@@ -54,7 +54,7 @@ class Traffic:
         indexes: Iterator[int],
     ) -> None:
         """A session follows from the seed, `worker` and the next of `indexes`."""
-        self.gate = Gate(f"{plan.seed}/{worker}/{plan.replica}")
+        self.limiter = Limiter(f"{plan.seed}/{worker}/{plan.replica}")
         self.lag = lag
         self.flights = FlightRecorder()
         self._plan = plan
@@ -86,7 +86,7 @@ class Traffic:
     def set_pace(self, pace: Pace) -> None:
         if pace.users != 0:
             self._mix.set_place(Place(self._plan.seed, pace.rank, pace.workers, pace.fatal_edges))
-        self.gate.set_pace(pace)
+        self.limiter.set_pace(pace)
         if pace.abandon_in_flight:
             self._abandon_all("")
 
@@ -118,7 +118,7 @@ class Traffic:
                 request = session.send(answer)
             except StopIteration:
                 return
-            if self.gate.is_shut:
+            if self.limiter.is_shut:
                 if request.edge:
                     workload.put_back(request)
                 return
@@ -136,7 +136,7 @@ class Traffic:
     def note_own_failure(self, name: str, seconds: float, error: str) -> None:
         """Of a request that the locustfile sent. None is judged while the load is held."""
         now = time.monotonic()
-        if not self.gate.is_shut:
+        if not self.limiter.is_shut:
             times = now - seconds, now - seconds, now
             self._attempts.append(Attempt(name, "locustfile", "other", *times, "failed", error))
 
@@ -148,11 +148,11 @@ class Traffic:
             attempts=self._attempts,
             in_flight=len(self._in_flight),
             slowed=sum(exchange.was_slowed for exchange in self._in_flight),
-            undelivered=self.gate.take_undelivered(),
+            undelivered=self.limiter.take_undelivered(),
             last_progress=self._last_progress,
             open=dict(+self._open),
             replica=self._plan.replica,
-            pace_number=self.gate.pace.number,
+            pace_number=self.limiter.pace.number,
             first_token=self._first_token,
             inter_token=self._inter_token,
         )
@@ -166,7 +166,7 @@ class Traffic:
         request: Request,
         name: str,
         body: dict[str, Any],
-        strike: socket_faults.Sabotage | None,
+        strike: socket_faults.ArmedSocketFault | None,
     ) -> Answer | None:
         """`body` is the request's, with the fields that all share."""
         # The standard encoder, because it alone passes lone surrogates, NaN and 2**70 as they are.
@@ -180,7 +180,7 @@ class Traffic:
             self.lag,
             strike,
         )
-        flight = Flight(name, workload.name, request.path, text, exchange.started)
+        flight = RecordedRequest(name, workload.name, request.path, text, exchange.started)
         flight.headers, flight.request_id = dict(request.headers), headers.get(_ID_HEADER, "")
         flight.invites_refusal, flight.is_invalid = request.invites_refusal, request.is_invalid
         flight.edge, flight.has_unknown_reply = request.edge, request.has_unknown_reply

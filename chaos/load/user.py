@@ -8,7 +8,7 @@ from locust import User, task
 from locust.env import Environment
 
 from chaos.load.connection import Connection
-from chaos.load.locust_hooks import DOOR
+from chaos.load.locust_hooks import HOOKS
 from chaos.load.traffic import Abandon, Traffic
 
 
@@ -25,7 +25,7 @@ class ChaosUser(User):
     @task
     def run_session(self) -> None:
         with suppress(Abandon):
-            sender = DOOR.sender
+            sender = HOOKS.sender
             if sender is None:
                 gevent.sleep(0.1)
                 return
@@ -43,4 +43,4 @@ class ChaosUser(User):
 
 
 class SoakUser(ChaosUser):
-    """For `vllm-chaos soak` and `vllm-chaos worker`, where the conductor chooses the workloads."""
+    """For `vllm-chaos soak` and `vllm-chaos worker`, where the controller chooses the workloads."""

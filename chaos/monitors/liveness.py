@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 import anyio
 
-from chaos.events import FaultFired, HealthyWhileSilent, SignKind, Silence
+from chaos.events import FaultFired, HealthyWhileSilent, SignalKind, Silence
 from chaos.monitors.liveness_state import LivenessState
 from chaos.monitors.recorder import Recorder, next_tick
 from chaos.scenario import Timeouts
@@ -23,7 +23,7 @@ _HEALTH_SHOULD_KNOW = 10.0
 _HEALTH_WHILE_FLOWING = 10.0
 
 
-def sign_in(reply: Reply) -> SignKind | None:
+def sign_in(reply: Reply) -> SignalKind | None:
     """What a failed one-token request says about the server."""
     if reply.failure == "shortage":
         return None

@@ -14,9 +14,9 @@ from chaos.util import clock
 
 _TAIL_BYTES = 200_000
 _FLUSH_INTERVAL = 0.4
-_MOST_SIGNATURES_A_FLUSH = 20
+_MAX_SIGNATURES_A_FLUSH = 20
 _EXCERPTS_A_SIGNATURE = 3
-_MOST_REMEMBERED_SIGNATURES = 300
+_MAX_REMEMBERED_SIGNATURES = 300
 # In a flood that lasts, events come at this rate, and each counts more incidents.
 _EVENTS_A_SECOND, _BURST = 1.0, 120.0
 
@@ -90,14 +90,14 @@ class LogWatcher:
     def _add_pending(self, incident: Incident) -> None:
         """A flood of tracebacks must not become a flood of events."""
         key = incident.signature
-        if key not in self._pending and len(self._pending) >= _MOST_SIGNATURES_A_FLUSH:
+        if key not in self._pending and len(self._pending) >= _MAX_SIGNATURES_A_FLUSH:
             key = f"{incident.kind}:many-kinds"
         if logged := self._pending.get(key):
             logged.count += 1
             return
         seen = self._excerpts.get(key, 0)
         if seen < _EXCERPTS_A_SIGNATURE and (
-            seen or len(self._excerpts) < _MOST_REMEMBERED_SIGNATURES
+            seen or len(self._excerpts) < _MAX_REMEMBERED_SIGNATURES
         ):
             # One from an outage is not reported, so it does not use up the allowance.
             self._excerpts[key] = seen + self._recorder.history.is_serving

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import anyio
 from anyio.abc import TaskStatus
 
-from chaos.monitors.log_overlap import Replays, Stream
+from chaos.monitors.log_overlap import Overlaps, Printed
 from chaos.monitors.recorder import Recorder, until
 from chaos.target.child import Child
 from chaos.target.guardian import Guardian
@@ -26,7 +26,7 @@ _LONGEST_RETRY_PAUSE = 10.0
 class _Run:
     def __init__(self, child: Child, output: int) -> None:
         self.child = child
-        self.stream = Stream()
+        self.stream = Printed()
         self.has_ended = False
         self._output = output
 
@@ -49,22 +49,22 @@ class LogCommand:
         self._argv = argv
         self._guardian = guardian
         self._recorder = recorder
-        self._replays = Replays()
+        self._replays = Overlaps()
 
     async def follow(self, take: Callable[[bytes], None], *, task_status: TaskStatus[None]) -> None:
         """Counts as started once the first backlog, which is not the run's, has gone by."""
         is_first, pause = True, 0.5
         while True:
             async with self._started() as run:
-                news = await self._read_backlog(run)
+                unseen = await self._read_backlog(run)
                 if is_first:
                     if run.has_ended and "status" in (why := await run.why_it_ended()):
                         raise UsageError(f"--server-log-command failed: {why}")
                     self._recorder.note_source("log", True)
                     task_status.started()
                     is_first = False
-                elif news:
-                    take(news)
+                elif unseen:
+                    take(unseen)
                 while not run.has_ended:
                     self._recorder.note_source("log", True)
                     take(await run.read())

@@ -19,7 +19,7 @@ _VLLM_LINE = re.compile(
     rb"|Avg generation throughput: |Application startup complete|Exception in ASGI application"
 )
 _OVERLAP = 256
-_FIRST_PATIENCE, _INTERVAL, _MOST_MISSES = 5.0, 30.0, 3
+_FIRST_PATIENCE, _INTERVAL, _MAX_MISSES = 5.0, 30.0, 3
 _EMPTY = "The log shows nothing from vLLM during the run. Is it the right one?"
 _ANOTHERS = (
     "The log has requests, but not one that we marked. Is it this server's? If a gateway is in "
@@ -90,14 +90,14 @@ class LogIdentity:
             self._record(False, _NO_STDERR)
             return
         if self._has_mark:
-            is_servers, why_not = self._misses <= _MOST_MISSES, _STOPPED
+            is_servers, why_not = self._misses <= _MAX_MISSES, _STOPPED
         elif self._has_requests:
             is_servers, why_not = not self._expects_mark, _ANOTHERS
         else:
             is_servers, why_not = self._has_vllm_lines, _EMPTY
         if is_servers:
             self._record(True)
-        elif self._misses > _MOST_MISSES:
+        elif self._misses > _MAX_MISSES:
             self._record(False, why_not)
 
     def _record(self, is_servers: bool, reason: str = "") -> None:

@@ -11,7 +11,7 @@ _DISTINCTIVE = 200
 
 
 @dataclass
-class Stream:
+class Printed:
     """The two ends of what one run of the command printed."""
 
     head: bytes = b""
@@ -24,17 +24,17 @@ class Stream:
         self.size += len(data)
 
 
-class Replays:
+class Overlaps:
     def __init__(self) -> None:
-        self._earlier: deque[Stream] = deque(maxlen=16)
+        self._earlier: deque[Printed] = deque(maxlen=16)
 
-    def remember(self, stream: Stream) -> None:
+    def remember(self, stream: Printed) -> None:
         if stream.size and stream not in self._earlier:
             self._earlier.append(stream)
             # A row of error messages must not push the real log out of memory.
             self._earlier = deque(sorted(self._earlier, key=lambda s: s.size >= _HEAD), maxlen=16)
 
-    def is_still_repeating(self, stream: Stream) -> bool:
+    def is_still_repeating(self, stream: Printed) -> bool:
         """It began as an earlier one did, and has not yet come as far."""
         return len(stream.head) == _HEAD and any(
             earlier.head == stream.head and stream.size < earlier.size - _TAIL
@@ -47,7 +47,7 @@ class Replays:
         return backlog[max(ends, default=0) :]
 
 
-def _end_of(earlier: Stream, backlog: bytes, skipped: int) -> int:
+def _end_of(earlier: Printed, backlog: bytes, skipped: int) -> int:
     tail, size = earlier.tail, earlier.size
     for _ in range(_OWN_LINES + 1):
         # By position first: a log can repeat itself, and only the position tells the copies apart.

@@ -16,7 +16,7 @@ _INTERVAL, _PATIENCE = 1.0, 2.0
 _QUIET_INTERVAL, _NOTABLE_LAG = 10.0, 0.5
 
 
-class Status(msgspec.Struct):
+class ProbeStatus(msgspec.Struct):
     tasks: int = 0
     lag: float = 0.0
     injected: int = 0
@@ -28,7 +28,7 @@ class ProbeWatcher:
     def __init__(self, probe: Probe, recorder: Recorder) -> None:
         self._probe = probe
         self._recorder = recorder
-        self._known: dict[Path, Status] = {}
+        self._known: dict[Path, ProbeStatus] = {}
         self._is_first_look = True
         self._lag = self._recorded_at = 0.0
 
@@ -49,7 +49,9 @@ class ProbeWatcher:
         for path in paths:
             with suppress(ProbeError, msgspec.ValidationError):
                 async with self._probe.line(path) as line:
-                    status = msgspec.convert(await line.ask("status", patience=_PATIENCE), Status)
+                    status = msgspec.convert(
+                        await line.ask("status", patience=_PATIENCE), ProbeStatus
+                    )
                 self._add(sample, path, status)
                 answers += 1
         self._is_first_look = False
@@ -60,9 +62,9 @@ class ProbeWatcher:
             why = f"No API server answers in {self._probe.directory}. See `vllm-chaos probe-env`."
             self._recorder.note_source("probe", False, why)
 
-    def _add(self, sample: ProbeSample, path: Path, status: Status) -> None:
+    def _add(self, sample: ProbeSample, path: Path, status: ProbeStatus) -> None:
         # What happened before the run is not the run's.
-        before = self._known.get(path, status if self._is_first_look else Status())
+        before = self._known.get(path, status if self._is_first_look else ProbeStatus())
         self._known[path] = status
         sample.tasks += status.tasks
         sample.injected += status.injected - before.injected

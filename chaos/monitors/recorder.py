@@ -5,7 +5,7 @@ from collections.abc import Callable
 import anyio
 
 from chaos.evaluate.evaluator import Evaluator
-from chaos.events import Event, OutageSignal, ServerSample, SignKind, Source, SourceStatus
+from chaos.events import Event, OutageSignal, ServerSample, SignalKind, Source, SourceStatus
 from chaos.monitors.run_state import RunState
 from chaos.triage import Incident
 from chaos.util import clock
@@ -33,7 +33,7 @@ class Recorder:
         self.listeners: list[Listener] = []
         self._store = store
         self._kept_sample: ServerSample | None = None
-        self._news: anyio.Event | None = None
+        self._changed: anyio.Event | None = None
 
     def record(self, event: Event) -> None:
         event.replica = self.replica
@@ -42,22 +42,26 @@ class Recorder:
         for one in told:
             for listener in self.listeners:
                 listener(one)
-        if self._news:
-            self._news.set()
-            self._news = None
+        if self._changed:
+            self._changed.set()
+            self._changed = None
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait, without polling, for a condition that only an event can bring about."""
         while not condition():
-            self._news = self._news or anyio.Event()
-            await self._news.wait()
+            self._changed = self._changed or anyio.Event()
+            await self._changed.wait()
 
     def sign(
-        self, kind: SignKind, detail: str, at: float | None = None, incident: Incident | None = None
+        self,
+        kind: SignalKind,
+        detail: str,
+        at: float | None = None,
+        incident: Incident | None = None,
     ) -> None:
         """A sign that the server is lost. Repeats are dropped."""
         sign = OutageSignal(at or clock.now(), kind, detail, incident, noticed_at=clock.now())
-        if self.state.listening and self.history.outages.is_news(sign):
+        if self.state.listening and self.history.outages.is_new(sign):
             self.record(sign)
 
     def note_source(self, source: Source, seeing: bool, reason: str = "") -> None:

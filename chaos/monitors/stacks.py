@@ -12,7 +12,7 @@ from chaos.monitors.processes import vital_processes
 from chaos.target.server import Server
 from chaos.util.text import Redactor
 
-MOST_FILES = 10
+MAX_FILES = 10
 _TIME_LIMIT = 15.0
 _LONGEST_DUMP = 200_000
 
@@ -31,10 +31,10 @@ class StackSaver:
             return "With --pid and py-spy, the stacks of a hung server are saved."
         if program is None:
             return "With py-spy installed, the stacks of a hung server are saved."
-        # Counted on disk, since other servers and earlier sittings of the run save theirs here.
+        # Counted on disk, since other servers and earlier segments of the run save theirs here.
         saved = len(list(self._folder.glob("stacks-*.txt")))
-        if saved >= MOST_FILES:
-            return f"Stacks are saved for the first {MOST_FILES} hangs only."
+        if saved >= MAX_FILES:
+            return f"Stacks are saved for the first {MAX_FILES} hangs only."
         file = self._folder / f"stacks-{saved + 1}.txt"
         with suppress(OSError):
             file.touch(0o600)

@@ -13,7 +13,7 @@ from chaos.report.meters import RunMeters
 from chaos.report.run_metrics import metrics_of, run_name
 
 
-class Outlets:
+class Exporters:
     def __init__(
         self, evaluator: Evaluator, meters: RunMeters, name: str, options: Options, parts: ExitStack
     ) -> None:

@@ -7,7 +7,7 @@ from chaos.report import tables
 from chaos.report.model import Entry, Report
 from chaos.report.words import counted, on_replica, one_line
 
-_MOST_FINDINGS, _MOST_ROWS = 20, 40
+_MAX_FINDINGS, _MAX_ROWS = 20, 40
 _HARMLESS = re.compile(r"(?:[A-Za-z0-9 ,()%'/-]|[.:;](?= |$)|(?<=\d)\.(?=\d))*")
 
 
@@ -26,8 +26,8 @@ def _blocks(report: Report) -> Iterator[str]:
     yield _table(tables.Table("", list(names), [list(values)], has_figures=False))
     if report.entries:
         yield "### Findings"
-        yield "\n".join(map(_finding, report.entries[:_MOST_FINDINGS]))
-    if (more := len(verdict.findings) - _MOST_FINDINGS) > 0:
+        yield "\n".join(map(_finding, report.entries[:_MAX_FINDINGS]))
+    if (more := len(verdict.findings) - _MAX_FINDINGS) > 0:
         yield f"{counted(more, 'more finding')}: see `report.html`."
     for table in tables.replicas(verdict), tables.recovery(verdict), tables.skipped(verdict):
         if table.rows:
@@ -47,7 +47,7 @@ def _finding(entry: Entry) -> str:
 
 def _table(table: tables.Table) -> str:
     rule = ["---"] + ["---:" if table.has_figures else "---"] * (len(table.headings) - 1)
-    rows = [[_text(cell).replace("|", r"\|") for cell in row] for row in table.rows[:_MOST_ROWS]]
+    rows = [[_text(cell).replace("|", r"\|") for cell in row] for row in table.rows[:_MAX_ROWS]]
     return "\n".join(f"| {' | '.join(row)} |" for row in (table.headings, rule, *rows))
 
 

@@ -10,7 +10,7 @@ from chaos.report.event_lines import outage_line
 from chaos.report.words import clipped
 
 Kind = Literal["fault", "injected", "unplanned", "gap"]
-MOST_OF_A_KIND = 2000
+MAX_OF_A_KIND = 2000
 _LONGEST_LABEL = 100
 
 
@@ -67,7 +67,7 @@ class Marks:
 
     def _add(self, mark: Mark) -> None:
         marks = self._closed.setdefault(mark.kind, [])
-        if len(marks) == MOST_OF_A_KIND:
+        if len(marks) == MAX_OF_A_KIND:
             marks[:] = _thinned(marks)
         marks.append(mark)
 
@@ -75,7 +75,7 @@ class Marks:
 def _thinned(marks: list[Mark]) -> list[Mark]:
     """Joins neighbours that fall in one slot of time, which leaves at most half as many."""
     start, end = min(mark.began for mark in marks), max(mark.began for mark in marks)
-    width = (end - start) / (MOST_OF_A_KIND // 2 - 1) or 1
+    width = (end - start) / (MAX_OF_A_KIND // 2 - 1) or 1
     slots: dict[int, Mark] = {}
     for mark in marks:
         slot = int((mark.began - start) / width)

@@ -26,7 +26,7 @@ from chaos.report.words import (
 from chaos.util.durations import format_duration
 from chaos.util.text import printable
 
-MOST_FINDINGS, _MOST_DOUBTS = 300, 30
+MAX_FINDINGS, _MAX_DOUBTS = 300, 30
 # In characters. Escaping can make a text five times as long.
 _ALL_EVIDENCE, _LONGEST_TEXT, _LONGEST_NAME, _LONGEST_COMMAND = 500_000, 500, 200, 4000
 
@@ -97,7 +97,7 @@ class Report:
     def doubts(self) -> list[str]:
         summaries = {finding.summary for finding in self.failing}
         doubts = [reason for reason in self.verdict.reasons if reason not in summaries]
-        return [clipped(doubt, _LONGEST_TEXT) for doubt in doubts[:_MOST_DOUBTS]]
+        return [clipped(doubt, _LONGEST_TEXT) for doubt in doubts[:_MAX_DOUBTS]]
 
     @property
     def remarks(self) -> list[str]:
@@ -119,9 +119,9 @@ class Report:
         )
         entries: list[Entry] = []
         room = _ALL_EVIDENCE
-        for finding in findings[:MOST_FINDINGS]:
+        for finding in findings[:MAX_FINDINGS]:
             # Each leaves room for those after it, and gets at least an even share.
-            share = max(room // 10, room // (min(len(findings), MOST_FINDINGS) - len(entries)))
+            share = max(room // 10, room // (min(len(findings), MAX_FINDINGS) - len(entries)))
             each = share // max(1, len(finding.evidence))
             evidence = [clipped(text, each) for text in finding.evidence] if each > 1 else []
             room -= sum(map(len, evidence))

@@ -8,7 +8,7 @@ from chaos.events import Source
 from chaos.state.history import History
 from chaos.util.durations import format_duration
 
-_MOST_FIRINGS_SHOWN = 40
+_MAX_FIRINGS_SHOWN = 40
 _REMEDIES: dict[Source, str] = {
     "log": NO_LOG,
     "process": "Pass --pid, or launch the server.",
@@ -60,10 +60,10 @@ def _schedule(history: History, firings: Sequence[Firing]) -> Iterator[tuple[str
         f for f in (history.load.faults if history.load else ()) if f not in scheduled
     ]:
         yield "any time", ", ".join(unscheduled)
-    for firing in firings[:_MOST_FIRINGS_SHOWN]:
+    for firing in firings[:_MAX_FIRINGS_SHOWN]:
         yield format_duration(firing.at), firing.fault + (" (restart)" if firing.lethal else "")
-    if len(firings) > _MOST_FIRINGS_SHOWN:
-        yield "...", f"{len(firings) - _MOST_FIRINGS_SHOWN:,} more"
+    if len(firings) > _MAX_FIRINGS_SHOWN:
+        yield "...", f"{len(firings) - _MAX_FIRINGS_SHOWN:,} more"
     for skip in history.skipped:
         if skip.kind == "fault":
             yield "never", f"{skip.name}. {skip.reason}"

@@ -49,11 +49,11 @@ def metrics_of(
         results = {result: result == earned for result in EXIT_STATUS}
         sheet.gauge("verdict", "1 for the verdict earned so far.", results, "verdict")
         _load_processes(sheet, meters)
-    sheet.counter("conductor_cpu_seconds", "CPU time of the conductor.", time.process_time())
-    conductor = psutil.Process()
-    sheet.gauge("conductor_start_time_seconds", "When it started.", conductor.create_time())
-    resident = conductor.memory_info().rss
-    sheet.gauge("conductor_memory_bytes", "Resident memory of the conductor.", resident)
+    sheet.counter("conductor_cpu_seconds", "CPU time of the controller.", time.process_time())
+    controller = psutil.Process()
+    sheet.gauge("conductor_start_time_seconds", "When it started.", controller.create_time())
+    resident = controller.memory_info().rss
+    sheet.gauge("conductor_memory_bytes", "Resident memory of the controller.", resident)
     for number, replica in enumerate(evaluator.replicas):
         describe_replica(sheet.within(replica=str(number)), replica, meters[number], more_faults)
     return sheet.families()

@@ -7,7 +7,7 @@ from threading import Condition
 # Prometheus's default, for one that has come only once.
 _ASSUMED_INTERVAL = 60.0
 _LONGEST_INTERVAL, _SLACK = 120.0, 2.0
-_MOST_SCRAPERS = 8
+_MAX_SCRAPERS = 8
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Scrapers:
             if not got_final:
                 gap = now - last.at if last else _ASSUMED_INTERVAL
                 self._owed[who] = _Visit(now, min(gap, _LONGEST_INTERVAL))
-                self._owed = dict(list(self._owed.items())[-_MOST_SCRAPERS:])
+                self._owed = dict(list(self._owed.items())[-_MAX_SCRAPERS:])
             self._change.notify_all()
 
     def wait(self) -> None:

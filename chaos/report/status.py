@@ -18,7 +18,7 @@ from chaos.util import clock
 from chaos.util.durations import format_duration
 
 _TALLIES_IN_A_RATE = 6
-_MOST_FINDINGS, _MOST_REPLICAS = 5, 8
+_MAX_FINDINGS, _MAX_REPLICAS = 5, 8
 
 
 class Status:
@@ -51,10 +51,10 @@ class Status:
             ("Outcomes", f"{_outcomes(histories)}; {_deaths(histories)}", ""),
             ("Fault", trouble or "none active", "bold magenta" if trouble else ""),
         ]
-        for history in histories[:_MOST_REPLICAS] if len(histories) > 1 else ():
+        for history in histories[:_MAX_REPLICAS] if len(histories) > 1 else ():
             rows.append(("Replica", f"{_url(history)}: {_outcomes([history])}", ""))
         rows.append(("Findings", _count(findings), ""))
-        for finding in findings[:_MOST_FINDINGS]:
+        for finding in findings[:_MAX_FINDINGS]:
             where = on_replica(finding.replica)
             text = f"{label_of(finding)} x{finding.count:,} {finding.signature}{where}"
             rows.append(("", text, STYLES[label_of(finding)]))

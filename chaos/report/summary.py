@@ -27,7 +27,7 @@ from chaos.report.words import (
 from chaos.util.durations import format_duration, format_latency
 from chaos.util.text import printable
 
-_MOST_FINDINGS_SHOWN = 25
+_MAX_FINDINGS_SHOWN = 25
 
 
 def print_verdict(
@@ -38,9 +38,9 @@ def print_verdict(
     console.print()
     for line in outlook or _figures(verdict):
         console.print(printable(line))
-    for finding in verdict.findings[:_MOST_FINDINGS_SHOWN]:
+    for finding in verdict.findings[:_MAX_FINDINGS_SHOWN]:
         console.print(_finding(finding))
-    if (more := len(verdict.findings) - _MOST_FINDINGS_SHOWN) > 0:
+    if (more := len(verdict.findings) - _MAX_FINDINGS_SHOWN) > 0:
         console.print(f"\n{more} more findings are in verdict.json.")
     title = "Preflight" if verdict.preflight else "Verdict"
     console.print(Text.assemble(f"\n{title}: ", (verdict.verdict.upper(), STYLES[verdict.verdict])))

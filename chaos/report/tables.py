@@ -15,7 +15,7 @@ from chaos.report.words import clipped, on_replica
 from chaos.scenario import Duration, Gate
 from chaos.util.durations import format_duration
 
-_MOST_ROWS, _LONGEST_CELL = 200, 300
+_MAX_ROWS, _LONGEST_CELL = 200, 300
 
 
 class Table(NamedTuple):
@@ -32,7 +32,7 @@ def _table(
     def cell(value: object) -> str:
         return f"{value:,}" if isinstance(value, int) else clipped(str(value), _LONGEST_CELL)
 
-    return Table(title, headings, [list(map(cell, row)) for row in rows[:_MOST_ROWS]], figures)
+    return Table(title, headings, [list(map(cell, row)) for row in rows[:_MAX_ROWS]], figures)
 
 
 def replicas(verdict: Verdict) -> Table:

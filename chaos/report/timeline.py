@@ -8,8 +8,8 @@ from chaos.report.marks import Marks
 from chaos.triage import Incident, RootCause
 from chaos.util.histogram import Histogram
 
-MOST_BUCKETS = 5000
-_MOST_CAUSES = 1000
+MAX_BUCKETS = 5000
+_MAX_CAUSES = 1000
 # The first tally covers an unknown time, and the last may cover next to none.
 _USUAL_TALLY, _SHORTEST_BUCKET = 2.0, 1.0
 
@@ -95,7 +95,7 @@ class Timeline:
 
     def _open_bucket(self) -> None:
         buckets = self._buckets
-        if len(buckets) == MOST_BUCKETS:
+        if len(buckets) == MAX_BUCKETS:
             buckets[:] = map(Bucket.absorb, buckets[::2], buckets[1::2])
             self._tallies_a_bucket *= 2
         buckets.append(Bucket())
@@ -113,7 +113,7 @@ class Timeline:
         bucket.note_memory("GPU", _sum(used.gpu_memory for used in roles.values()))
 
     def _note_cause(self, incident: Incident) -> None:
-        if incident.root_cause and len(self.causes) < _MOST_CAUSES:
+        if incident.root_cause and len(self.causes) < _MAX_CAUSES:
             self.causes.setdefault(incident.signature, incident.root_cause)
 
 

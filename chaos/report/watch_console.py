@@ -10,7 +10,7 @@ from chaos.report.event_lines import event_lines, outage_line
 from chaos.util.text import printable, shorten
 
 
-class Bulletin:
+class WatchConsole:
     def __init__(self, evaluator: ReplicaEvaluator, metrics_url: str) -> None:
         self._evaluator = evaluator
         self._history = evaluator.history

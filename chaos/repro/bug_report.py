@@ -5,14 +5,14 @@ import shlex
 from collections.abc import Iterator
 
 from chaos.core.options import DEFAULT_URL
-from chaos.core.recorded_request import LEAVING_ACTS, Flight, Strike
+from chaos.core.recorded_request import LEAVING_ACTS, RecordedRequest, SocketFaultSpec
 from chaos.faults import FAULTS
 from chaos.repro.script import sign_for
 from chaos.repro.standalone import signs
 from chaos.store.bundle import Bundle
 from chaos.util.text import printable, shorten
 
-_MOST_STEPS, _LONGEST_BODY = 10, 4000
+_MAX_STEPS, _LONGEST_BODY = 10, 4000
 _LEAVING = {"fin": "Close the connection", "rst": "Reset the connection (RST)"}
 _PHASES = {
     "upload": "halfway through the upload",
@@ -78,20 +78,20 @@ def _steps(bundle: Bundle) -> Iterator[str]:
         name = firing.choice.name
         steps.append((firing.at, f"fire the fault {_code(name)}. {FAULTS[name].summary}"))
     steps.sort(key=lambda step: step[0])
-    for number, (at, step) in enumerate(steps[:_MOST_STEPS], 1):
+    for number, (at, step) in enumerate(steps[:_MAX_STEPS], 1):
         yield f"**{number}.** At {at:g} s, {step}"
-    if len(steps) > _MOST_STEPS:
-        yield f"The other {len(steps) - _MOST_STEPS:,} steps are in `bundle.json`."
+    if len(steps) > _MAX_STEPS:
+        yield f"The other {len(steps) - _MAX_STEPS:,} steps are in `bundle.json`."
 
 
-def _sending(flight: Flight) -> str:
+def _sending(flight: RecordedRequest) -> str:
     headers = "".join(f" with {_code(f'{k}: {v}')}" for k, v in flight.headers.items())
     text = f"POST to {_code(flight.path)}{headers}:\n\n"
     text += _block(shorten(flight.body, _LONGEST_BODY), "json")
     return f"{text}\n\n{_striking(flight.strike)}" if flight.strike else text
 
 
-def _striking(strike: Strike) -> str:
+def _striking(strike: SocketFaultSpec) -> str:
     when = f"after token {strike.token}" if strike.token else f"after {strike.delay or 0:.3g} s"
     when = _PHASES.get(strike.phase, when)
     if strike.act in LEAVING_ACTS:

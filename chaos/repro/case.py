@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from chaos.core.recorded_request import Flight
+from chaos.core.recorded_request import RecordedRequest
 from chaos.store.bundle import Firing
 from chaos.util.text import REDACTED
 
@@ -17,7 +17,7 @@ _SHORTEST_LULL = 0.05
 
 @dataclass(frozen=True)
 class Case:
-    flights: list[Flight]
+    flights: list[RecordedRequest]
     faults: list[Firing]
 
     @property
@@ -29,7 +29,7 @@ class Case:
     def sessions(self) -> list[str]:
         return list(dict.fromkeys(flight.session for flight in self.flights))
 
-    def having(self, flights: Iterable[Flight]) -> "Case":
+    def having(self, flights: Iterable[RecordedRequest]) -> "Case":
         return Case(sorted(flights, key=lambda flight: flight.started), self.faults)
 
     def from_zero(self, longest_lull: float = LONGEST_SPAN) -> "Case":
@@ -52,34 +52,34 @@ class Case:
         return sorted(spans + [(fault.at, fault.at + fault.seconds) for fault in self.faults])
 
 
-def end_of(flight: Flight) -> float:
+def end_of(flight: RecordedRequest) -> float:
     """One that had not ended was open at the finding's moment."""
     return max(flight.started, 0.0) if flight.ended is None else flight.ended
 
 
-def moved(flight: Flight, to: float) -> Flight:
+def moved(flight: RecordedRequest, to: float) -> RecordedRequest:
     return replace(
         flight, started=round(to, 4), ended=round(to + end_of(flight) - flight.started, 4)
     )
 
 
-def body_of(flight: Flight) -> dict[str, Any]:
+def body_of(flight: RecordedRequest) -> dict[str, Any]:
     body: dict[str, Any] = json.loads(flight.body)
     return body
 
 
-def with_body(flight: Flight, body: dict[str, Any]) -> Flight:
+def with_body(flight: RecordedRequest, body: dict[str, Any]) -> RecordedRequest:
     return replace(flight, body=json.dumps(body))
 
 
-def for_model(flight: Flight, recorded: str, model: str) -> Flight:
+def for_model(flight: RecordedRequest, recorded: str, model: str) -> RecordedRequest:
     """One that named another model, such as an adapter or none that exists, goes on doing so."""
     if model == recorded or body_of(flight).get("model") != recorded:
         return flight
     return with_body(flight, body_of(flight) | {"model": model})
 
 
-def with_secrets(flight: Flight, extra_body: dict[str, Any]) -> Flight:
+def with_secrets(flight: RecordedRequest, extra_body: dict[str, Any]) -> RecordedRequest:
     """The fields that the bundle holds redacted come from --extra-body."""
     body = body_of(flight) if extra_body else {}
     given = {key: value for key, value in extra_body.items() if REDACTED in str(body.get(key))}

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from chaos import wire
 from chaos.checks.base import Finding
-from chaos.core.recorded_request import Flight
+from chaos.core.recorded_request import RecordedRequest
 from chaos.events import LoadStarted
 from chaos.faults import FAULTS, ScheduledFault
 from chaos.monitors.idle_probe import IdleProbe
@@ -32,7 +32,7 @@ from chaos.util.errors import UsageError
 
 # For a death that follows the last reply, and for the log to be read.
 _GRACE, _LOG_GRACE, _ABORT_GRACE = 0.1, 1.5, 2.0
-_MOST_RECALLED = 4096, 8 * 1024 * 1024
+_MAX_RECALLED = 4096, 8 * 1024 * 1024
 
 
 Job = Callable[["ReplayDriver"], Awaitable[None]]
@@ -75,7 +75,7 @@ class ReplayDriver(Driver):
         return Case(flights, list(filter(self._can_fire, self._bundle.faults)))
 
     async def shows(self, case: Case) -> bool:
-        is_shown = await self.watch(lambda: self._perform(case.from_zero()))
+        is_shown = await self.watch(lambda: self._resend(case.from_zero()))
         if is_shown and self._kind is CONTAMINATION:
             return leaks_within(await self._recall(self._trial_began))
         return is_shown
@@ -114,7 +114,7 @@ class ReplayDriver(Driver):
         is_gone = history.outage and not history.outage.kind and "refused" in history.outage.signs
         return shown or bool(is_whole and is_gone and is_death(self._wanted))
 
-    async def last_offender(self) -> Flight | None:
+    async def last_offender(self) -> RecordedRequest | None:
         """The newest request that showed the finding by itself."""
         flights = await self._recall(since=0)
         return next(
@@ -133,8 +133,8 @@ class ReplayDriver(Driver):
         began = self._trial_began
         return why_in_vain(case, await self._recall(began), self._history, began)
 
-    async def _recall(self, since: float) -> list[Flight]:
-        replies = await self._link.ask(wire.Recall(0, clock.now() - since, 0, *_MOST_RECALLED))
+    async def _recall(self, since: float) -> list[RecordedRequest]:
+        replies = await self._link.ask(wire.Recall(0, clock.now() - since, 0, *_MAX_RECALLED))
         return [f for reply in replies if isinstance(reply, wire.Recalled) for f in reply.flights]
 
     def _can_fire(self, firing: Firing) -> bool:
@@ -189,7 +189,7 @@ class ReplayDriver(Driver):
         self.server_version = await self.api.version()
         self._recorder.record(LoadStarted(clock.now(), profile.model, None, [], [], []))
 
-    async def _perform(self, case: Case) -> None:
+    async def _resend(self, case: Case) -> None:
         link, timeouts = self._link, self._scenario.timeouts
         # A request that has lost its token budget might go on for minutes.
         limit = 3 * case.span + 10
@@ -199,7 +199,7 @@ class ReplayDriver(Driver):
         async with anyio.create_task_group() as group:
             for firing in case.faults:
                 group.start_soon(self._fire, firing)
-            await link.ask(wire.Perform(0, case.flights), limit)
+            await link.ask(wire.Resend(0, case.flights), limit)
         # The supervisor must see for itself which clients a lost server leaves hanging.
         await until(lambda: not self._history.outage or self._history.outage.aftermath)
         has_lived = self._history.is_serving and self._touched == self._history.lifetime

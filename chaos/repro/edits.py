@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from chaos.core.recorded_request import Flight
+from chaos.core.recorded_request import RecordedRequest
 from chaos.protocol import api_at
 from chaos.repro.case import Case, body_of, end_of, moved, with_body
 
@@ -41,7 +41,7 @@ def budgets(case: Case) -> dict[Place, int]:
 
 
 def without(case: Case, places: list[Place]) -> Case:
-    def edit(flight: Flight) -> Flight:
+    def edit(flight: RecordedRequest) -> RecordedRequest:
         gone = {place.path[0] for place in places if place.session == flight.session}
         flight = replace(flight, headers={}) if _HEADERS in gone else flight
         return with_body(flight, {k: v for k, v in body_of(flight).items() if k not in gone})
@@ -79,7 +79,7 @@ def joined(pieces: list[Any], like: str | list[Any]) -> str | list[Any]:
 
 
 def with_value(case: Case, place: Place, old: object, new: object) -> Case:
-    def edit(flight: Flight) -> Flight:
+    def edit(flight: RecordedRequest) -> RecordedRequest:
         body = body_of(flight)
         holder: Any = body
         try:

@@ -4,7 +4,7 @@ from chaos.checks.base import Finding
 from chaos.checks.deaths import DEATH, DEATH_AFTER_RESTART, UNKNOWN_CAUSE
 from chaos.checks.escapes import ESCAPED
 from chaos.checks.logged_errors import CANCELLED
-from chaos.core.recorded_request import Flight
+from chaos.core.recorded_request import RecordedRequest
 from chaos.workloads.markers import markers_in
 
 
@@ -22,7 +22,7 @@ def is_same(wanted: Finding, seen: Finding, sees_log: bool) -> bool:
     return wanted.declared is ESCAPED and seen.declared is CANCELLED
 
 
-def leaks_within(sent: list[Flight]) -> bool:
+def leaks_within(sent: list[RecordedRequest]) -> bool:
     """An answer holds the marker of an earlier one of these, not just of an earlier trial."""
     for victim in (flight for flight in sent if flight.evidence):
         foreign = markers_in(" ".join(victim.evidence)) - markers_in(victim.body)

@@ -2,7 +2,7 @@
 
 from chaos.checks import CHECKS
 from chaos.core.findings import FindingKind
-from chaos.core.recorded_request import Flight
+from chaos.core.recorded_request import RecordedRequest
 from chaos.repro.case import Case
 from chaos.state.history import History
 from chaos.state.symptoms import SHED
@@ -38,7 +38,9 @@ def why_blind(
     return None
 
 
-def why_in_vain(case: Case, sent: list[Flight], history: History, since: float) -> str | None:
+def why_in_vain(
+    case: Case, sent: list[RecordedRequest], history: History, since: float
+) -> str | None:
     """Why a trial that did not show the finding says nothing about a fix."""
     if any(outage.began >= since and not outage.injected_by for outage in history.outages):
         return "the server was lost in another way"

@@ -21,7 +21,7 @@ from chaos.util.files import write_whole
 from chaos.util.text import printable, read_text
 
 CAME_BACK, FIXED, NOT_SEEN = 1, 0, 3
-_USUAL_TIMES, _MOST_UNASKED = 5, 30
+_USUAL_TIMES, _MAX_UNASKED = 5, 30
 _LARGEST_RECORD = 1024
 
 
@@ -29,7 +29,7 @@ def run_replay(path: Path, options: Options, times: int | None) -> int:
     bundle, settings, say = opened(path, options)
     before, seen = _earlier_replays(path, bundle), Replays(0, 0)
     needed = _clean_replays_needed(before) if before else 0
-    most = times or max(_USUAL_TIMES, min(needed, _MOST_UNASKED))
+    most = times or max(_USUAL_TIMES, min(needed, _MAX_UNASKED))
     obstacles: list[str] = []
 
     async def job(driver: ReplayDriver) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from chaos.checks.base import Finding
-from chaos.core.recorded_request import Flight
+from chaos.core.recorded_request import RecordedRequest
 from chaos.evaluate.rates import chances_to_rule_out
 from chaos.repro.standalone import answers, client, main, signs
 from chaos.state import request_kinds as kinds
@@ -119,7 +119,7 @@ def _deadline(bundle: Bundle) -> dict[str, float]:
     return {"timeout": float(timeouts.first_token_limit)} if kind.is_timeout else {}
 
 
-def _request(flight: Flight) -> dict[str, Any]:
+def _request(flight: RecordedRequest) -> dict[str, Any]:
     strike = msgspec.to_builtins(flight.strike) if flight.strike else {}
     strike.pop("fault", None)
     request = {"at": flight.started, "path": flight.path, "body": flight.body}

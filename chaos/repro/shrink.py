@@ -100,7 +100,7 @@ class _Job:
         for note in driver.notes:
             self._say(note)
 
-        def on_news(stage: str) -> None:
+        def on_progress(stage: str) -> None:
             if shrinker.best is not self.best and shrinker.best:
                 self.keep(driver, shrinker.best)
                 self._bundle.replays = Replays(shrinker.tries, shrinker.hits)
@@ -112,7 +112,7 @@ class _Job:
                 await anyio.sleep(_NEWS_INTERVAL)
                 self._tell(driver, shrinker.stage)
 
-        shrinker = Shrinker(driver, self._bundle.is_lethal, self._tries, on_news)
+        shrinker = Shrinker(driver, self._bundle.is_lethal, self._tries, on_progress)
         async with anyio.create_task_group() as group:
             group.start_soon(keep_telling)
             with anyio.move_on_after(self._budget) as budget:

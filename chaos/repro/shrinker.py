@@ -11,11 +11,11 @@ from chaos.repro.case import Case
 from chaos.repro.search import build_up, delta_debug
 
 Item = TypeVar("Item")
-_MOST_TRIED_ALONE = 32
+_MAX_TRIED_ALONE = 32
 # Beyond this many items, adding them one by one takes longer than a few more restarts.
-_MOST_TO_BUILD_UP = 48
-_MOST_TRIALS_A_VALUE = 40
-_MOST_PASSES = 3
+_MAX_TO_BUILD_UP = 48
+_MAX_TRIALS_A_VALUE = 40
+_MAX_PASSES = 3
 _PLAIN_PROMPT = "Hi"
 
 
@@ -29,7 +29,7 @@ class Bench(Protocol):
 
 class Shrinker:
     def __init__(
-        self, bench: Bench, is_lethal: bool, most_tries: int, on_news: Callable[[str], None]
+        self, bench: Bench, is_lethal: bool, most_tries: int, on_progress: Callable[[str], None]
     ) -> None:
         self.best: Case | None = None
         self.stage = "looking for it"
@@ -43,7 +43,7 @@ class Shrinker:
         self._most_tries = most_tries
         # What earlier trials left in the server may count, so a death must repeat on a new one.
         self._needs_fresh_server = True
-        self._on_news = on_news
+        self._on_progress = on_progress
         self._original: dict[str, int] = {}
 
     async def run(self, whole: Case) -> None:
@@ -52,7 +52,7 @@ class Shrinker:
         if not await self._find(whole):
             return
         # One change can allow another, and a flaky case may have failed by luck.
-        for _ in range(1 if self._is_lethal else _MOST_PASSES):
+        for _ in range(1 if self._is_lethal else _MAX_PASSES):
             before = self._case
             await self._pass()
             await self._gauge()
@@ -69,7 +69,7 @@ class Shrinker:
             ("timing", self._shrink_timing),
         ):
             self.stage = stage
-            self._on_news(stage)
+            self._on_progress(stage)
             await step()
             # The requests that are left kill a fresh server. To prove each field so costs too much.
             self._needs_fresh_server = self.shows_with_wear
@@ -84,7 +84,7 @@ class Shrinker:
         singles = (
             []
             if any(f.lethal for f in whole.faults)
-            else list(suspects.alone(whole, _MOST_TRIED_ALONE if self._is_lethal else 1))
+            else list(suspects.alone(whole, _MAX_TRIED_ALONE if self._is_lethal else 1))
         )
         circles = list(suspects.circles(whole))
         for round_number in range(self._most_tries):
@@ -116,7 +116,7 @@ class Shrinker:
                 return False
             tries += took
         self.best, self.tries, self.hits = case, tries, times
-        self._on_news(self.stage)
+        self._on_progress(self.stage)
         return True
 
     async def _tries_until_it_shows(self, case: Case) -> int | None:
@@ -130,7 +130,7 @@ class Shrinker:
         return None
 
     async def _minimise(self, items: list[Item], make: Callable[[list[Item]], Case]) -> None:
-        is_frugal = self._is_lethal and not self.shows_with_wear and len(items) <= _MOST_TO_BUILD_UP
+        is_frugal = self._is_lethal and not self.shows_with_wear and len(items) <= _MAX_TO_BUILD_UP
         await (build_up if is_frugal else delta_debug)(items, lambda kept: self._try(make(kept)))
 
     async def _shrink_requests(self) -> None:
@@ -176,7 +176,7 @@ class Shrinker:
         async def test(kept: list[object]) -> bool:
             nonlocal trials
             trials += 1
-            return trials <= _MOST_TRIALS_A_VALUE and await self._try(
+            return trials <= _MAX_TRIALS_A_VALUE and await self._try(
                 make(edits.joined(kept, value))
             )
 

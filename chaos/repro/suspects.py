@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from chaos.core.recorded_request import OWN_REQUESTS, Flight
+from chaos.core.recorded_request import OWN_REQUESTS, RecordedRequest
 from chaos.repro.case import Case, end_of
 
 # Seconds before the moment, for ever wider circles of requests.
 _CIRCLES = (0.5, 3.0, 15.0)
 
 
-def ranked(flights: list[Flight]) -> list[Flight]:
+def ranked(flights: list[RecordedRequest]) -> list[RecordedRequest]:
     """The likeliest first."""
 
-    def rank(flight: Flight) -> tuple[bool, bool, bool, float]:
+    def rank(flight: RecordedRequest) -> tuple[bool, bool, bool, float]:
         # A server dies of something new: an arrival, or a client that leaves.
         deeds = [flight.started, *([end_of(flight)] if flight.strike else [])]
         distance = min(-at if at <= 0 else 3 * at for at in deeds)
@@ -47,5 +47,5 @@ def circles(case: Case) -> Iterator[Case]:
             yield step
 
 
-def _is_within(flight: Flight, seconds: float) -> bool:
+def _is_within(flight: RecordedRequest, seconds: float) -> bool:
     return flight.is_in_dump or end_of(flight) >= -seconds

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from chaos.config.scenario_file import require_shallow
-from chaos.core.recorded_request import Flight
+from chaos.core.recorded_request import RecordedRequest
 from chaos.faults import FAULTS, ScheduledFault
 from chaos.faults.base import Fault
 from chaos.protocol import APIS
@@ -13,9 +13,9 @@ from chaos.store.bundle import Bundle, Firing
 from chaos.util.errors import UsageError
 from chaos.util.text import shorten
 
-MOST_FLIGHTS, MOST_FAULTS, DEEPEST_BODY = 20_000, 1000, 100
+MAX_FLIGHTS, MAX_FAULTS, DEEPEST_BODY = 20_000, 1000, 100
 _DAY = 24 * LONGEST_SPAN
-_MOST_COUNTED = 2**53
+_MAX_COUNTED = 2**53
 # vLLM's other endpoints that only answer.
 _HARMLESS = re.compile(
     r"/v1/(messages|embeddings|score|rerank)|/(tokenize|detokenize|pooling|classify|score|rerank)"
@@ -47,10 +47,10 @@ def _problems(bundle: Bundle) -> Iterator[str]:
     flights, faults, timeouts = bundle.flights, bundle.faults, bundle.timeouts
     times = [at for one in flights for at in (one.started, one.ended or 0)]
     times += [at for one in faults for at in (one.at, one.seconds)]
-    is_too_many = len(flights) > MOST_FLIGHTS or len(faults) > MOST_FAULTS
+    is_too_many = len(flights) > MAX_FLIGHTS or len(faults) > MAX_FAULTS
     if is_too_many or any(abs(at) > _DAY for at in times):
         yield (
-            f"It exceeds the limits: {MOST_FLIGHTS:,} requests and {MOST_FAULTS:,} faults "
+            f"It exceeds the limits: {MAX_FLIGHTS:,} requests and {MAX_FAULTS:,} faults "
             "within a day."
         )
     waits = (timeouts.connect, timeouts.stall, timeouts.first_token_limit, timeouts.idle)
@@ -58,7 +58,7 @@ def _problems(bundle: Bundle) -> Iterator[str]:
         yield "A timeout is not a duration above zero."
     counts = [bundle.requests, bundle.finding.count, *bundle.faults_fired.values()]
     counts += [bundle.profile.max_logprobs, bundle.profile.context_length]
-    if not all(0 <= count <= _MOST_COUNTED for count in counts):
+    if not all(0 <= count <= _MAX_COUNTED for count in counts):
         yield "A count is negative, or too large."
     if bundle.replays and not bundle.replays.is_possible:
         yield "`replays` must have at least one hit, and no more hits than tries."
@@ -68,7 +68,7 @@ def _problems(bundle: Bundle) -> Iterator[str]:
         yield from _problems_of_fault(firing)
 
 
-def _problems_of_request(flight: Flight) -> Iterator[str]:
+def _problems_of_request(flight: RecordedRequest) -> Iterator[str]:
     try:
         require_shallow(body := body_of(flight), limit=DEEPEST_BODY)
         if not isinstance(body, dict):

@@ -1,1 +1,1 @@
-"""The conductor: it runs a soak from the server's start to the verdict."""
+"""The controller: it runs a soak from the server's start to the verdict."""

@@ -1,4 +1,4 @@
-"""The conductor as Locust starts it, with the number of their shared socket."""
+"""The controller as Locust starts it, with the number of their shared socket."""
 
 import socket
 import sys
@@ -8,8 +8,8 @@ from chaos.run.entry import run_soak
 
 channel = socket.socket(fileno=int(sys.argv[1]))
 channel.setblocking(True)
-inbox = wire.conductor_inbox()
-messages: list[wire.ToConductor] = []
+inbox = wire.controller_inbox()
+messages: list[wire.ToController] = []
 # Byte by byte, so that whatever follows the first message stays in the socket.
 while not messages and (data := channel.recv(1)):
     messages = inbox.feed(data)

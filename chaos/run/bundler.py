@@ -14,7 +14,7 @@ from chaos import __version__, events
 from chaos.checks.base import Finding
 from chaos.config.secrets import hide_keys
 from chaos.monitors.recorder import next_tick
-from chaos.run.snapshot import Scene, firings_before
+from chaos.run.snapshot import Snapshot, firings_before
 from chaos.run.target_run import TargetRun
 from chaos.store.bundle import Bundle, Environment, write_bundle
 from chaos.store.log_copy import make_room
@@ -25,7 +25,7 @@ from chaos.wire import Profile
 
 BUNDLES_A_SIGNATURE = 2
 # Of a whole run. Deaths and hangs may use twice as much, so that they always find room.
-MOST_BUNDLES, MOST_BYTES = 100, 128 * 1024 * 1024
+MAX_BUNDLES, MAX_BYTES = 100, 128 * 1024 * 1024
 _LEAST_FREE_DISK = 64 * 1024 * 1024
 _LOG_BYTES, _SAMPLES, _INTERVAL = 64 * 1024, 60, 0.4
 
@@ -38,7 +38,7 @@ class Bundler:
         self._folder = folder / "bundles"
         self._samples: deque[events.ServerSample] = deque(maxlen=_SAMPLES)
         self._resources: events.ResourceSample | None = None
-        self._outage: Scene | None = None
+        self._outage: Snapshot | None = None
         self._rest_began = 0.0
         self._troubles: dict[str, events.Trouble] = {}
         self._logged: dict[str, events.Logged] = {}
@@ -61,15 +61,15 @@ class Bundler:
             # At once, though its finding may come only when the server is back.
             if self._outage:
                 await self._outage.recall(self._link, self._api)
-            for finding, scene in self._news():
-                await scene.recall(self._link, self._api)
-                self._save(finding, scene)
+            for finding, snapshot in self._due():
+                await snapshot.recall(self._link, self._api)
+                self._save(finding, snapshot)
 
     def finish(self) -> None:
         """For an outage that only the end of the run made a finding."""
-        for finding, scene in self._news():
-            if scene.flights is not None:
-                self._save(finding, scene)
+        for finding, snapshot in self._due():
+            if snapshot.flights is not None:
+                self._save(finding, snapshot)
 
     def _observe(self, event: events.Event) -> None:
         match event:
@@ -84,10 +84,10 @@ class Bundler:
             case events.Logged():
                 self._logged[event.incident.signature] = event
             case events.Aftermath() if outage := self._history.outage:
-                self._outage = self._scene(outage.began, outage.cause, is_outage=True)
+                self._outage = self._snapshot(outage.began, outage.cause, is_outage=True)
 
-    def _news(self) -> list[tuple[Finding, Scene]]:
-        news = []
+    def _due(self) -> list[tuple[Finding, Snapshot]]:
+        due = []
         for finding in self._recorder.evaluator.findings():
             signature = finding.signature
             is_new, self._counts[signature] = (
@@ -98,62 +98,68 @@ class Bundler:
             trouble = self._troubles.get(signature)
             is_anonymous = trouble is not None and not trouble.request and self._saved[signature]
             if is_new and is_wanted and not is_anonymous and finding.declared.replay != "never":
-                news.append((finding, self._scene_of(finding)))
+                due.append((finding, self._snapshot_of(finding)))
         self._troubles, self._logged = {}, {}
-        return news
+        return due
 
-    def _scene_of(self, finding: Finding) -> Scene:
+    def _snapshot_of(self, finding: Finding) -> Snapshot:
         lost, outages = self._outage, self._history.outages
         replay = finding.declared.replay
         if replay == "outage" and lost and outages and lost.at >= outages[-1].began:
             return lost
         if trouble := self._troubles.get(finding.signature):
-            scene = self._scene(trouble.at or finding.last_at)
-            scene.offender = trouble.request
-            return scene
+            snapshot = self._snapshot(trouble.at or finding.last_at)
+            snapshot.offender = trouble.request
+            return snapshot
         if logged := self._logged.get(finding.cause):
-            return self._scene(logged.at, logged.incident.root_cause)
+            return self._snapshot(logged.at, logged.incident.root_cause)
         # By the time that a server has failed to come to rest, the cause is long past.
-        scene = self._scene(self._rest_began if replay in ("idle", "drop") else finding.last_at)
+        snapshot = self._snapshot(
+            self._rest_began if replay in ("idle", "drop") else finding.last_at
+        )
         if replay == "drop":
             # It is about the long request that we dropped ourselves.
             is_streamed = "stream" in finding.detail
             dropped = [one for one in self._api.recent if one.strike]
             alike = [f for f in dropped if bool(json.loads(f.body).get("stream")) == is_streamed]
-            scene.offender = alike[-1].name if alike else ""
-        return scene
+            snapshot.offender = alike[-1].name if alike else ""
+        return snapshot
 
-    def _scene(self, at: float, cause: RootCause | None = None, is_outage: bool = False) -> Scene:
+    def _snapshot(
+        self, at: float, cause: RootCause | None = None, is_outage: bool = False
+    ) -> Snapshot:
         history = self._history
         since = history.up_since if history.up_since and history.up_since < at else 0.0
         log, faults = self._log.tail[-_LOG_BYTES:], firings_before(at, since, history)
-        return Scene(at, is_outage, since, log, list(self._samples), self._resources, faults, cause)
+        return Snapshot(
+            at, is_outage, since, log, list(self._samples), self._resources, faults, cause
+        )
 
-    def _save(self, finding: Finding, scene: Scene) -> None:
+    def _save(self, finding: Finding, snapshot: Snapshot) -> None:
         """The finding stands whether or not its bundle can be written."""
         with suppress(OSError):
             self._folder.mkdir(0o700, exist_ok=True)
             sizes = [file.stat().st_size for file in self._folder.iterdir()]
             # Warnings come by the dozen, and must leave room for errors.
             allowance = 2 if _is_grave(finding) else 1 if finding.severity == "error" else 0.5
-            if len(sizes) >= allowance * MOST_BUNDLES or sum(sizes) >= allowance * MOST_BYTES:
+            if len(sizes) >= allowance * MAX_BUNDLES or sum(sizes) >= allowance * MAX_BYTES:
                 return
             make_room(self._folder.parent)
             if shutil.disk_usage(self._folder).free < _LEAST_FREE_DISK:
                 return
             words = re.sub(r"[^a-z0-9]+", "-", finding.signature.lower())[:70].strip("-")
             path = self._folder / f"{len(sizes) + 1:03}-{words}.json"
-            write_bundle(path, self._bundle(finding, scene), self._settings.redactor)
+            write_bundle(path, self._bundle(finding, snapshot), self._settings.redactor)
             self._saved[finding.signature] += 1
             saved = events.BundleSaved(clock.now(), finding.signature, f"bundles/{path.name}")
             self._recorder.record(saved)
 
-    def _bundle(self, finding: Finding, scene: Scene) -> Bundle:
-        settings, load, flights = self._settings, self._history.load, scene.flights or []
+    def _bundle(self, finding: Finding, snapshot: Snapshot) -> Bundle:
+        settings, load, flights = self._settings, self._history.load, snapshot.flights or []
         options, used = settings.options, {flight.workload for flight in flights}
         bundle = Bundle(
             finding=finding,
-            root_cause=scene.cause,
+            root_cause=snapshot.cause,
             environment=Environment(
                 __version__,
                 platform.python_version(),
@@ -170,10 +176,10 @@ class Bundler:
             profile=self._link.plan.profile if self._link.plan else Profile(self._api.model),
             timeouts=settings.scenario.timeouts,
             workloads=[choice for choice in settings.scenario.workloads if choice.name in used],
-            log=scene.log.decode(errors="replace"),
-            metrics=scene.metrics,
-            resources=scene.resources,
-            faults=scene.faults,
+            log=snapshot.log.decode(errors="replace"),
+            metrics=snapshot.metrics,
+            resources=snapshot.resources,
+            faults=snapshot.faults,
             flights=flights,
         )
         return without_prompts(bundle) if options.omit_prompts else bundle

@@ -8,12 +8,12 @@ from random import Random
 from msgspec.structs import replace
 
 from chaos import wire
-from chaos.core.recorded_request import Flight
+from chaos.core.recorded_request import RecordedRequest
 from chaos.events import FatalInput, Outage
 from chaos.monitors.liveness_state import LivenessState
 from chaos.monitors.recorder import Recorder, until
 from chaos.run.load_link import LoadLink
-from chaos.run.snapshot import Scene
+from chaos.run.snapshot import Snapshot
 from chaos.target.api import ServerApi
 from chaos.util import clock
 from chaos.workloads import fields, prompts
@@ -68,22 +68,22 @@ class FatalInputFinder:
     def _newest(self) -> Outage | None:
         return self._history.outages[-1] if self._history.outages else None
 
-    async def _suspects(self, outage: Outage) -> list[Flight]:
+    async def _suspects(self, outage: Outage) -> list[RecordedRequest]:
         """The likeliest first: those in the server's own dump, then the last to arrive."""
         at, since = outage.began + _AFTER, outage.began - _BEFORE
-        scene = Scene(at, True, since, b"", [], None, [], outage.cause)
-        await scene.recall(self._link, self._api)
+        snapshot = Snapshot(at, True, since, b"", [], None, [], outage.cause)
+        await snapshot.recall(self._link, self._api)
 
-        def rank(flight: Flight) -> tuple[bool, bool, float]:
+        def rank(flight: RecordedRequest) -> tuple[bool, bool, float]:
             lead = -_AFTER - flight.started
             return not flight.is_in_dump, lead < 0, abs(lead)
 
-        edges = sorted((flight for flight in scene.flights or () if flight.edge), key=rank)
+        edges = sorted((flight for flight in snapshot.flights or () if flight.edge), key=rank)
         answered = [f for f in edges if f.symptom in ("ok", "invited") and not f.is_in_dump]
         unanswered = [flight for flight in edges if flight not in answered]
         return unanswered[:_MAX_UNANSWERED] + answered[:_MAX_ANSWERED]
 
-    async def _survives(self, workload: str, suspect: Flight | None) -> bool:
+    async def _survives(self, workload: str, suspect: RecordedRequest | None) -> bool:
         if self._newest is not self._examined:
             return False
         flights = list(self._neighbours(workload))
@@ -94,7 +94,7 @@ class FatalInputFinder:
             )
         limit = self._plan.timeouts.first_token_limit
         worker = next(iter(self._link.pool.present), None)
-        await self._link.ask(wire.Perform(0, flights, worker=worker), 2 * limit)
+        await self._link.ask(wire.Resend(0, flights, worker=worker), 2 * limit)
         if self._newest is self._examined and not (await self._api.one_token(limit)).ok:
             self._liveness.wanted_after = clock.now()
             await until(
@@ -102,7 +102,7 @@ class FatalInputFinder:
             )
         return self._newest is self._examined
 
-    def _neighbours(self, workload: str) -> Iterator[Flight]:
+    def _neighbours(self, workload: str) -> Iterator[RecordedRequest]:
         """Some inputs do harm only in a batch with requests that are not like them."""
         profile = self._plan.profile
         for temperature in (0, 1):
@@ -111,12 +111,12 @@ class FatalInputFinder:
             body = fields.asking(path, prompts.prompt(rng, profile)) | prompts.streamed()
             body |= {"max_tokens": _NEIGHBOUR_TOKENS, "temperature": temperature}
             body |= fields.logprobs(rng, profile, path, share=temperature)
-            yield Flight(name, workload, path, json.dumps(self._api.whole_body(body)), 0.0)
+            yield RecordedRequest(name, workload, path, json.dumps(self._api.whole_body(body)), 0.0)
 
     def _name(self) -> str:
         return f"{self._plan.seed}-retry-{self._history.resumes}.{next(self._numbers)}-0"
 
-    async def _convict(self, suspect: Flight) -> None:
+    async def _convict(self, suspect: RecordedRequest) -> None:
         outage = self._newest
         assert outage is not None
         await until(lambda: outage.kind)

@@ -1,4 +1,4 @@
-"""The conductor's end of the socket to Locust, which all of a run's servers share."""
+"""The controller's end of the socket to Locust, which all of a run's servers share."""
 
 import socket
 from collections import Counter, deque
@@ -11,16 +11,16 @@ from chaos import wire
 from chaos.events import Event, TesterError, WorkerChanged, WorkersAwaited
 from chaos.util import clock
 
-Taker = Callable[[wire.ToConductor], None]
-_MOST_ASKED, _MOST_CRASHES = 10, 3
+Taker = Callable[[wire.ToController], None]
+_MAX_ASKED, _MAX_CRASHES = 10, 3
 
 
 class LoadChannel:
     def __init__(self, channel: socket.socket, record: Callable[[Event], None]) -> None:
-        # By replica. Each gets the messages about its server, and every Roll.
+        # By replica. Each gets the messages about its server, and every WorkerList.
         self.takers: dict[int, Taker] = {}
         # Faults whose button was pressed in the web UI. Any server that is ready may get one.
-        self.asked_faults: deque[str] = deque(maxlen=_MOST_ASKED)
+        self.asked_faults: deque[str] = deque(maxlen=_MAX_ASKED)
         # By replica and worker: the pace that it was last told.
         self.told: dict[int, dict[int | None, wire.Pace]] = {}
         # The replicas that are not yet ready for load, and may still become so.
@@ -29,7 +29,7 @@ class LoadChannel:
         self.awaited: wire.Gathering | None = None
         self._channel = channel
         self._record = record
-        self._roll = wire.Roll({}, {}, 0)
+        self._roll = wire.WorkerList({}, {}, 0)
         self._outbox = b""
         self._crashes = 0
         self._is_loading = False
@@ -51,7 +51,7 @@ class LoadChannel:
 
     async def listen(self, on_stop_asked: Callable[[], None]) -> None:
         """Returns when Locust has closed the socket."""
-        inbox = wire.conductor_inbox()
+        inbox = wire.controller_inbox()
         while True:
             with anyio.move_on_after(0.05 if self._outbox else 1):
                 await anyio.wait_readable(self._channel)
@@ -71,7 +71,7 @@ class LoadChannel:
                 else:
                     self._take(message)
 
-    def _take(self, message: wire.ToConductor) -> None:
+    def _take(self, message: wire.ToController) -> None:
         match message:
             case wire.FireAsked():
                 self.asked_faults.append(message.fault)
@@ -82,9 +82,9 @@ class LoadChannel:
                 pass  # It can't take part, and says so itself. That is no flaw of the run.
             case wire.Crashed():
                 self._crashes += 1
-                if self._crashes <= _MOST_CRASHES:
+                if self._crashes <= _MAX_CRASHES:
                     self._record(TesterError(clock.now(), message.part, message.error))
-            case wire.Roll():
+            case wire.WorkerList():
                 self._note_changes(message)
                 for take in self.takers.values():
                     take(message)
@@ -93,7 +93,7 @@ class LoadChannel:
                 self._newcomers.discard(message.worker)
                 self.takers[message.replica](message)
 
-    def _note_changes(self, roll: wire.Roll) -> None:
+    def _note_changes(self, roll: wire.WorkerList) -> None:
         before, self._roll, now = self._roll, roll, clock.now()
         for number, host in (before.present | before.missing | roll.present).items():
             if number in roll.present and number not in before.present:

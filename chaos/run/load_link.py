@@ -1,4 +1,4 @@
-"""The load on one server, as the conductor steers it and hears of it."""
+"""The load on one server, as the controller steers it and hears of it."""
 
 from collections.abc import Set
 from itertools import count
@@ -153,10 +153,10 @@ class LoadLink:
         if isinstance(event, ServerSample):
             self.classifier.stalls.note_sample(event)
 
-    def _take(self, message: wire.ToConductor) -> None:
+    def _take(self, message: wire.ToController) -> None:
         if isinstance(message, wire.Batch):
             self._take_batch(message)
-        elif isinstance(message, wire.Roll):
+        elif isinstance(message, wire.WorkerList):
             self.classifier.write_off(self.pool.call(message))
         elif isinstance(message, wire.Reply) and message.number in self._replies:
             self._replies[message.number][message.worker] = message

@@ -179,7 +179,7 @@ class Runner:
             raise error
         traceback.print_exception(error)
         self._end = End("broke", "the tester failed.")
-        self._note_error("conductor", describe(error))
+        self._note_error("controller", describe(error))
 
     def _note_error(self, part: str, error: str) -> None:
         self.runs[0].recorder.record(TesterError(clock.now(), part, error))

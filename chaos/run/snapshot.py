@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from chaos import wire
-from chaos.core.recorded_request import Flight
+from chaos.core.recorded_request import RecordedRequest
 from chaos.events import ResourceSample, ServerSample
 from chaos.run.load_link import LoadLink
 from chaos.scenario import FaultChoice
@@ -17,13 +17,13 @@ from chaos.util import clock
 
 # How far back it reaches, and how many requests it holds: for a lost server, and for the rest.
 WIDE, NARROW = (60.0, 4096), (10.0, 1024)
-MOST_BYTES = 8 * 1024 * 1024
+MAX_BYTES = 8 * 1024 * 1024
 # The first sign of a death can come a moment before its cause is on our clock.
 _SLACK = 0.25
 
 
 @dataclass
-class Scene:
+class Snapshot:
     at: float
     is_outage: bool
     # What came before the server's start cannot matter.
@@ -34,7 +34,7 @@ class Scene:
     faults: list[Firing]
     cause: RootCause | None = None
     offender: str = ""
-    flights: list[Flight] | None = field(default=None)
+    flights: list[RecordedRequest] | None = field(default=None)
 
     async def recall(self, link: LoadLink, api: ServerApi) -> None:
         if self.flights is not None:
@@ -44,9 +44,9 @@ class Scene:
         workers = max(1, len(link.pool.present))
         names = [self.offender] if self.offender else []
         asked = wire.Recall(
-            0, now - since, now - until, most // workers, MOST_BYTES // workers, names
+            0, now - since, now - until, most // workers, MAX_BYTES // workers, names
         )
-        # The conductor's own requests can kill a server too.
+        # The controller's own requests can kill a server too.
         near = [f for f in api.recent if since <= (f.ended or self.at) and f.started < until]
         own = [f for f in api.recent if f.name == self.offender] if self.offender else near
         flights = [self._placed(flight, 0) for flight in own]
@@ -56,7 +56,7 @@ class Scene:
                 flights += [self._placed(flight, offset) for flight in reply.flights]
         self.flights = sorted(flights, key=lambda flight: flight.started)
 
-    def _placed(self, flight: Flight, offset: float) -> Flight:
+    def _placed(self, flight: RecordedRequest, offset: float) -> RecordedRequest:
         shift, cause = offset - self.at, self.cause
         named = (*cause.request_ids, cause.message) if cause else ()
         return replace(

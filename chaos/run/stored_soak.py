@@ -9,7 +9,7 @@ from typing import NamedTuple
 from chaos.config.settings import Settings
 from chaos.evaluate.evaluator import Evaluator
 from chaos.evaluate.verdict import Verdict
-from chaos.report.exporters import Outlets
+from chaos.report.exporters import Exporters
 from chaos.report.files import write_after_run
 from chaos.report.progress import Progress
 from chaos.run.preflight import PreflightDriver
@@ -71,7 +71,9 @@ async def _run(
         journal = Journal(folder.journal, settings.redactor, options.omit_prompts)
         resources.enter_context(closing(journal))
         clock.not_before(max(replica.history.now for replica in evaluator.replicas))
-        outlets = Outlets(evaluator, past.meters, folder.path.resolve().name, options, resources)
+        exporters = Exporters(
+            evaluator, past.meters, folder.path.resolve().name, options, resources
+        )
         runner = Runner(servers, signals, resources, past, folder, journal, locust)
 
         def elapsed() -> float:
@@ -81,15 +83,15 @@ async def _run(
             if why := _why_stop_early(settings, evaluator):
                 runner.stop("stopped", why)
 
-        progress = Progress(evaluator, elapsed, folder.path, outlets.url)
+        progress = Progress(evaluator, elapsed, folder.path, exporters.url)
         for run in runner.runs:
-            run.recorder.listeners += [outlets.observe, progress.announce, stop_early]
+            run.recorder.listeners += [exporters.observe, progress.announce, stop_early]
         folder.withdraw_verdict()
         journal.reopen()
         preflights = [PreflightDriver(run) for run in runner.runs if options.preflight]
         displays = [] if locust else [progress.keep_showing]
         await runner.run(preflights or [SoakDriver(run) for run in runner.runs], *displays)
-    return [line for driver in preflights for line in driver.outlook], outlets.linger
+    return [line for driver in preflights for line in driver.outlook], exporters.linger
 
 
 def _why_stop_early(settings: Settings, evaluator: Evaluator) -> str | None:

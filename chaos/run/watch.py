@@ -16,8 +16,8 @@ from chaos.core.options import Options
 from chaos.evaluate.verdict import BAD_USAGE
 from chaos.events import LoadStarted
 from chaos.monitors.recorder import until
-from chaos.report.exporters import Outlets
-from chaos.report.watch_console import Bulletin
+from chaos.report.exporters import Exporters
+from chaos.report.watch_console import WatchConsole
 from chaos.run.driver import Driver, End
 from chaos.run.resume import Past
 from chaos.run.runner import Runner, hold_signals
@@ -61,13 +61,13 @@ async def _watch(settings: Settings) -> tuple[End, Callable[[], None]]:
     name = f"watch-{socket.gethostname()[:45]}-{urlsplit(settings.endpoint.url).port or 'web'}"
     with hold_signals() as signals, ExitStack() as resources:
         past = Past()
-        outlets = Outlets(past.evaluator, past.meters, name, settings.options, resources)
+        exporters = Exporters(past.evaluator, past.meters, name, settings.options, resources)
         runner = Runner([settings], signals, resources, past)
         (run,) = runner.runs
-        bulletin = Bulletin(run.recorder.evaluator, outlets.url)
-        run.recorder.listeners += [outlets.observe, bulletin.announce]
-        (end,) = await runner.run([WatchDriver(run, bulletin.say)])
-    return end, outlets.linger
+        watch_console = WatchConsole(run.recorder.evaluator, exporters.url)
+        run.recorder.listeners += [exporters.observe, watch_console.announce]
+        (end,) = await runner.run([WatchDriver(run, watch_console.say)])
+    return end, exporters.linger
 
 
 class WatchDriver(Driver):

@@ -61,7 +61,7 @@ class WorkerPool:
         """What to add to that worker's times, if it is still known."""
         return self._members[worker].offset if worker in self._members else None
 
-    def call(self, roll: wire.Roll) -> Counter[str]:
+    def call(self, roll: wire.WorkerList) -> Counter[str]:
         """Returns the requests, by workload, that went down with workers that are gone."""
         self._wanted_users = roll.users
         lost: Counter[str] = Counter()

@@ -10,7 +10,7 @@ from .prose import RARE_CHARACTERS, WORDS
 
 # Past the first limit only what the schema requires is written; past the others, null.
 _GENEROUS_VALUES = 7
-MOST_VALUES = 500
+MAX_VALUES = 500
 DEEPEST = 24
 _LONGEST_STRING = 2000
 
@@ -48,7 +48,7 @@ class _Writer:
 
     def value(self, schema: Any, depth: int) -> object:
         self._written += 1
-        if depth > DEEPEST or self._written > MOST_VALUES:
+        if depth > DEEPEST or self._written > MAX_VALUES:
             return None
         if not isinstance(schema, dict):
             schema = {}
@@ -111,10 +111,10 @@ class _Writer:
         leading = schema.get("prefixItems") or []
         wanted = self._rng.randint(0, 2) if self._generous and not leading else 0
         fewest = max(wanted, schema.get("minItems", 0), len(leading))
-        count = int(min(fewest, schema.get("maxItems", MOST_VALUES), MOST_VALUES))
+        count = int(min(fewest, schema.get("maxItems", MAX_VALUES), MAX_VALUES))
         items: list[object] = []
         for attempt in range(count + 8):
-            if len(items) == count or self._written > MOST_VALUES:
+            if len(items) == count or self._written > MAX_VALUES:
                 break
             item = self.value((leading[attempt:] or [schema.get("items")])[0], depth)
             if not schema.get("uniqueItems") or item not in items:

@@ -15,7 +15,7 @@ from .prose import WORDS, sentence
 from .request import Grammar
 from .tools import CODE_INTERPRETER, Tool, listed_tools, write_call
 
-MOST_REPEATS = 200
+MAX_REPEATS = 200
 # How much of the prompt's end tells whose turn it is, and after what.
 _TAIL = 120
 _REPEAT = re.compile(
@@ -131,5 +131,5 @@ def _repetition(prompt: str) -> list[str]:
         return []
     order = orders[-1]
     counts = [order["times"]] if order["times"] else _TIMES.findall(order["wording"] or "")
-    times = min(int(counts[0]), MOST_REPEATS) if counts else 1
+    times = min(int(counts[0]), MAX_REPEATS) if counts else 1
     return [" ".join([order["word"]] * max(times, 1))]

@@ -27,7 +27,7 @@ class Outages(deque[Outage]):
                 return outage
         return None
 
-    def is_news(self, sign: events.OutageSignal) -> bool:
+    def is_new(self, sign: events.OutageSignal) -> bool:
         if outage := self.current:
             return outage.kind is None and sign.kind not in outage.signs
         return sign.at > (self.up_since or 0)
@@ -36,7 +36,7 @@ class Outages(deque[Outage]):
         """Yields the outage events that follow from this one."""
         outage = self.current
         match event:
-            case events.OutageSignal() if self.is_news(event):
+            case events.OutageSignal() if self.is_new(event):
                 yield from self._add_sign(event)
             case events.Aftermath() if outage:
                 outage.aftermath = event

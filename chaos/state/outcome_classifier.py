@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Mapping
 from math import inf
 
-from chaos.core.findings import MOST_EVIDENCE, MOST_SIGNATURES, OVERFLOW, FindingKind, signature_of
+from chaos.core.findings import MAX_EVIDENCE, MAX_SIGNATURES, OVERFLOW, FindingKind, signature_of
 from chaos.events import Count, Outage, Outcome, Tally, Trouble
 from chaos.state.answer_counts import AnswerCounter
 from chaos.state.history import History
@@ -21,7 +21,7 @@ SETTLE_SECONDS = 2.0
 WORKER_LOST = "worker-lost"
 KEY_ROTATION = "key-rotation"
 _REMEMBERED_PAUSES = 32
-_MOST_TROUBLES_IN_A_TALLY = 50
+_MAX_TROUBLES_IN_A_TALLY = 50
 
 
 class OutcomeClassifier:
@@ -42,14 +42,14 @@ class OutcomeClassifier:
         return bool(self._held)
 
     def note_pause(self, began: float, ended: float) -> None:
-        """The conductor did not run. A server whose output nobody reads comes to a halt."""
+        """The controller did not run. A server whose output nobody reads comes to a halt."""
         self._pauses.append((began, ended))
 
     def note_key_change(self, at: float) -> None:
         self._key_changed_at = at
 
     def take(self, batch: Batch) -> None:
-        """The batch's times must already be on the conductor's clock."""
+        """The batch's times must already be on the controller's clock."""
         tally = self._tally
         self.stalls.note_progress(batch.last_progress)
         tally.undelivered += batch.undelivered
@@ -202,8 +202,8 @@ class OutcomeClassifier:
         during = symptom.during or attempt.socket_fault or (nearby.fault if nearby else None)
         given, name = self._evidence_given, signature_of(kind.name, symptom.detail, symptom.fault)
         check = kind.check or "requests"
-        is_tally_full = len(self._troubles) >= _MOST_TROUBLES_IN_A_TALLY
-        is_run_full = len(given) >= MOST_SIGNATURES and name not in given
+        is_tally_full = len(self._troubles) >= _MAX_TROUBLES_IN_A_TALLY
+        is_run_full = len(given) >= MAX_SIGNATURES and name not in given
         if name not in self._troubles and (is_tally_full or is_run_full):
             kind = OVERFLOW[kind.severity]
             name = signature_of(kind.name, ["requests"])
@@ -222,7 +222,7 @@ class OutcomeClassifier:
         trouble.count += 1
         if during:
             trouble.faults[during] = trouble.faults.get(during, 0) + 1
-        if given[name] < MOST_EVIDENCE:
+        if given[name] < MAX_EVIDENCE:
             if not trouble.evidence:
                 trouble.summary, trouble.request = symptom.summary, attempt.name
                 trouble.at = round(attempt.ended, 4)

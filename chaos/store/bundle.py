@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct, field
 
 from chaos.checks.base import Finding
-from chaos.core.recorded_request import Flight
+from chaos.core.recorded_request import RecordedRequest
 from chaos.events import ResourceSample, ServerSample
 from chaos.scenario import FaultChoice, Timeouts, WorkloadChoice, from_plain, to_plain
 from chaos.store.migration import upgrade_finding
@@ -69,7 +69,7 @@ class Bundle(Struct, kw_only=True):
     resources: ResourceSample | None = None
     # The times of these two are seconds from the finding's moment.
     faults: list[Firing] = []
-    flights: list[Flight] = []
+    flights: list[RecordedRequest] = []
     # How often it came back while it was shrunk.
     replays: Replays | None = None
 

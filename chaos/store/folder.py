@@ -133,7 +133,7 @@ def _require_apart(log: Path, folder: Path) -> None:
 
 
 def is_running(folder: Path) -> bool:
-    """Whether a conductor holds it. The lock dies with its process."""
+    """Whether a controller holds it. The lock dies with its process."""
     try:
         descriptor = os.open(folder, os.O_RDONLY)
     except OSError:

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
-from chaos.core.recorded_request import OWN_REQUESTS, Flight
+from chaos.core.recorded_request import OWN_REQUESTS, RecordedRequest
 from chaos.events import CausePlanted, Event, OutageSignal, RunStarted, Trouble
 from chaos.probe.terms import MARK
 from chaos.store.bundle import Bundle
@@ -105,7 +105,7 @@ def without_prompts(bundle: Bundle) -> Bundle:
     )
 
 
-def _masked(flight: Flight) -> Flight:
+def _masked(flight: RecordedRequest) -> RecordedRequest:
     flight = replace(flight, response="", evidence=[])
     if _is_generated(flight.workload):
         return flight

@@ -1,4 +1,4 @@
-"""The conductor's own requests to the server: health, models, metrics and trial prompts."""
+"""The controller's own requests to the server: health, models, metrics and trial prompts."""
 
 import json
 import socket
@@ -14,7 +14,7 @@ import anyio
 import httpx
 from anyio import to_thread
 
-from chaos.core.recorded_request import OWN_REQUESTS, Flight, Strike
+from chaos.core.recorded_request import OWN_REQUESTS, RecordedRequest, SocketFaultSpec
 from chaos.protocol import ServerError, all_apis, parse_error
 from chaos.protocol.errors import ERROR_BODY_BYTES, ERROR_BODY_SECONDS
 from chaos.util import clock
@@ -24,7 +24,7 @@ from chaos.wire import Endpoint
 Failure = Literal["refused", "unknown-host", "tls", "unreachable", "timeout", "cut", "shortage"]
 Headers = dict[str, str] | None
 LONGEST_REPLY = 32 * 1024 * 1024
-_MOST_RECENT = 1024
+_MAX_RECENT = 1024
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class ServerApi:
         self.on_refused_key = on_refused_key
         self.headers = endpoint.headers
         # For the flight recorder.
-        self.recent: deque[Flight] = deque(maxlen=_MOST_RECENT)
+        self.recent: deque[RecordedRequest] = deque(maxlen=_MAX_RECENT)
         self._numbers = count()
         # Requests that never left, by what this process lacked. Whoever tallies them clears it.
         self.shortages: Counter[str] = Counter()
@@ -120,7 +120,7 @@ class ServerApi:
     ) -> Reply:
         full = self.whole_body(body)
         name = f"{OWN_REQUESTS}-{next(self._numbers)}-0"
-        flight = Flight(name, OWN_REQUESTS, path, json.dumps(full), clock.now())
+        flight = RecordedRequest(name, OWN_REQUESTS, path, json.dumps(full), clock.now())
         self.recent.append(flight)
         url, reply = (self.direct_url if direct else self.url) + path, None
         try:
@@ -129,7 +129,7 @@ class ServerApi:
         finally:
             flight.ended, flight.symptom = clock.now(), "ok" if reply and reply.ok else ""
             if reply is None or reply.failure == "timeout":
-                flight.strike = Strike(
+                flight.strike = SocketFaultSpec(
                     "tester", "fin", "waiting", delay=flight.ended - flight.started
                 )
 

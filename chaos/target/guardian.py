@@ -1,4 +1,4 @@
-"""A small process that undoes what the conductor could not, because it was killed.
+"""A small process that undoes what the controller could not, because it was killed.
 
 It reads duties and their withdrawals from standard input, and carries out at end of input those
 that still stand.
@@ -103,7 +103,7 @@ Note = tuple[int, SendSignal | RunCommand | StopSession | None]
 
 
 class Guardian:
-    """The conductor's handle on its guardian."""
+    """The controller's handle on its guardian."""
 
     def __init__(self) -> None:
         self._numbers = count()

@@ -7,7 +7,7 @@ import anyio
 
 from chaos.toolserver.messages import Order
 
-MOST_ORDERS = 64
+MAX_ORDERS = 64
 _POLL = 0.05
 
 
@@ -28,7 +28,7 @@ class Standing:
                 await anyio.sleep(_POLL)
 
 
-class Mischief:
+class ActiveFaults:
     def __init__(self) -> None:
         self._orders: dict[str, Standing] = {}
 
@@ -38,8 +38,8 @@ class Mischief:
             replaced.until = 0
         if order.act == "behave":
             return
-        if len(self.standing()) >= MOST_ORDERS:
-            raise ValueError(f"At most {MOST_ORDERS} orders can stand at once.")
+        if len(self.standing()) >= MAX_ORDERS:
+            raise ValueError(f"At most {MAX_ORDERS} orders can stand at once.")
         self._orders[order.key] = Standing(order, time.monotonic() + order.lapses_in)
 
     def standing(self) -> list[Standing]:

@@ -12,9 +12,9 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.types import Receive, Scope, Send
 
-from chaos.toolserver.active_faults import Mischief
+from chaos.toolserver.active_faults import ActiveFaults
 from chaos.toolserver.conversation import Conversation
-from chaos.toolserver.ledger import MOST_OPEN, Ledger
+from chaos.toolserver.ledger import MAX_OPEN, Ledger
 from chaos.toolserver.messages import LEDGER_PATH, ORDER_PATH, Order
 
 _MESSAGES = "/messages/"
@@ -30,16 +30,16 @@ class _Query(msgspec.Struct, forbid_unknown_fields=True):
 class _Sessions:
     """Plain ASGI, since the SDK sends the response itself."""
 
-    def __init__(self, ledger: Ledger, mischief: Mischief) -> None:
+    def __init__(self, ledger: Ledger, active_faults: ActiveFaults) -> None:
         self.transport = SseServerTransport(_MESSAGES)
         self._ledger = ledger
-        self._mischief = mischief
+        self._active_faults = active_faults
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._ledger.is_full:
-            raise HTTPException(503, f"{MOST_OPEN} sessions are open, which is the limit.")
+            raise HTTPException(503, f"{MAX_OPEN} sessions are open, which is the limit.")
         session = self._ledger.open(Request(scope).headers.get("x-session-id", ""))
-        conversation = Conversation(session, self._ledger, self._mischief)
+        conversation = Conversation(session, self._ledger, self._active_faults)
         server = conversation.server
         try:
             with conversation.scope:
@@ -50,8 +50,8 @@ class _Sessions:
 
 
 def make_app(token: str) -> Starlette:
-    ledger, mischief = Ledger(), Mischief()
-    sessions = _Sessions(ledger, mischief)
+    ledger, active_faults = Ledger(), ActiveFaults()
+    sessions = _Sessions(ledger, active_faults)
 
     def require_token(request: Request) -> None:
         given = request.headers.get("authorization", "")
@@ -64,7 +64,7 @@ def make_app(token: str) -> Starlette:
             query = msgspec.convert(dict(request.query_params), _Query, strict=False)
         except msgspec.ValidationError as error:
             raise HTTPException(400, str(error)) from None
-        page = ledger.page(mischief.struck(), query.prefix, query.within, query.after)
+        page = ledger.page(active_faults.struck(), query.prefix, query.within, query.after)
         return Response(msgspec.json.encode(page), media_type="application/json")
 
     async def take_order(request: Request) -> Response:
@@ -75,7 +75,7 @@ def make_app(token: str) -> Starlette:
             if len(body) > _LONGEST_ORDER_BYTES:
                 raise HTTPException(413, f"An order has at most {_LONGEST_ORDER_BYTES} bytes.")
         try:
-            mischief.take(msgspec.json.decode(body, type=Order))
+            active_faults.take(msgspec.json.decode(body, type=Order))
         except (msgspec.DecodeError, ValueError) as error:
             raise HTTPException(400, str(error)) from None
         return Response()

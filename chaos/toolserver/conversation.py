@@ -8,7 +8,7 @@ from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 
 from chaos import __version__
-from chaos.toolserver.active_faults import Mischief
+from chaos.toolserver.active_faults import ActiveFaults
 from chaos.toolserver.ledger import Ledger, Session
 
 # vLLM knows a tool server by its name, and takes only `python`, `browser` and `container`.
@@ -27,7 +27,7 @@ _TOOL = types.Tool(
 
 
 class Conversation:
-    def __init__(self, session: Session, ledger: Ledger, mischief: Mischief) -> None:
+    def __init__(self, session: Session, ledger: Ledger, active_faults: ActiveFaults) -> None:
         # Cancelling it cuts the session's stream.
         self.scope = anyio.CancelScope()
         self.server: Server[Any] = Server(
@@ -39,7 +39,7 @@ class Conversation:
         )
         self._session = session
         self._ledger = ledger
-        self._mischief = mischief
+        self._active_faults = active_faults
 
     async def _list_tools(self, *_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_TOOL])
@@ -58,7 +58,7 @@ class Conversation:
         return await self._misbehave() or _result(RESULT)
 
     async def _misbehave(self) -> types.CallToolResult | None:
-        for standing in self._mischief.standing():
+        for standing in self._active_faults.standing():
             order = standing.order
             standing.struck += 1
             self._session.fault = order.fault

@@ -1,4 +1,4 @@
-"""The conductor's handle on a tool server, whether it starts one or the user did."""
+"""The controller's handle on a tool server, whether it starts one or the user did."""
 
 import os
 import sys

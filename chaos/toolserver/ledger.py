@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from chaos.toolserver.messages import CallEntry, Page, SessionEntry
 from chaos.util.text import shorten
 
-MOST_OPEN = 10_000
-MOST_LISTED = 20
+MAX_OPEN = 10_000
+MAX_LISTED = 20
 _LONGEST_TEXT = 200
 
 
@@ -28,11 +28,11 @@ class Ledger:
         self._instance = secrets.token_hex(8)
         self._sessions = self._calls = 0
         self._open: dict[int, Session] = {}
-        self._latest_calls: deque[CallEntry] = deque(maxlen=MOST_LISTED)
+        self._latest_calls: deque[CallEntry] = deque(maxlen=MAX_LISTED)
 
     @property
     def is_full(self) -> bool:
-        return len(self._open) >= MOST_OPEN
+        return len(self._open) >= MAX_OPEN
 
     def open(self, request_id: str) -> Session:
         self._sessions += 1
@@ -67,7 +67,7 @@ class Ledger:
             open_sessions=len(chosen),
             oldest_open=[
                 SessionEntry(s.number, s.request_id, round(now - s.opened, 1), s.calls, s.fault)
-                for s in chosen[:MOST_LISTED]
+                for s in chosen[:MAX_LISTED]
             ],
             newest_open=chosen[-1].number if chosen else 0,
             latest_calls=list(self._latest_calls),

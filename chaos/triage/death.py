@@ -13,7 +13,7 @@ _QUIET_SECONDS = 1.5
 # A dead server that is kept alive under load never goes quiet.
 _LONGEST_WAIT_SECONDS = 3.0
 _LONGEST_WAIT_FOR_A_CAUSE_SECONDS = 6.0
-_MOST_MARKER_LINES = 6
+_MAX_MARKER_LINES = 6
 _MARKER_START = 40
 _NO_CAUSE = (
     "The log does not hold the cause. A process that is killed (by the kernel's OOM killer, say) "
@@ -41,7 +41,7 @@ class Death:
         self.last_at = max(self.last_at, now)
         # Each thread of a kernel prints its failed assertion.
         is_new = all(text[:_MARKER_START] != old[:_MARKER_START] for old in self._markers)
-        if is_new and len(self._markers) < _MOST_MARKER_LINES:
+        if is_new and len(self._markers) < _MAX_MARKER_LINES:
             self._markers.append(text[: LONGEST_MESSAGE // 4])
 
     def offer(self, cause: RootCause | None, place: Place, traceback: str) -> None:

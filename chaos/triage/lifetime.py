@@ -19,7 +19,7 @@ _CLOSE = (30, 400)
 # Peers of a failed worker wait for it until a timeout of five or ten minutes.
 _WITHIN_A_TIMEOUT = (660, 4000)
 _QUIET_SECONDS = 2.0
-_MOST_SUSPECTS = 32
+_MAX_SUSPECTS = 32
 # With more lines than this after a failed step and no death, the engine has outlived it.
 _LAST_LINES = 100
 
@@ -165,9 +165,9 @@ class Lifetime:
             if same and held.place.near(suspect.place, 1, 400):
                 return
         self._suspects.append(suspect)
-        if len(self._suspects) > _MOST_SUSPECTS:
+        if len(self._suspects) > _MAX_SUSPECTS:
             self._blame_suspects()
-        if len(self._suspects) > _MOST_SUSPECTS:
+        if len(self._suspects) > _MAX_SUSPECTS:
             self._release(self._suspects.popleft())
 
     def _die(self, place: Place, *, starting: bool) -> Death:

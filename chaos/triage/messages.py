@@ -7,7 +7,7 @@ from chaos.triage.known import root_cause
 from chaos.triage.tracebacks import LONGEST_MESSAGE
 from chaos.triage.wording import CRASH_SIGNALS, LAST_WORDS
 
-MOST_REQUEST_IDS = 256
+MAX_REQUEST_IDS = 256
 
 _THROWN = re.compile(r"terminate called after throwing an instance of '([^']{1,100})'")
 _LAST_WORDS = [(name, re.compile(pattern)) for _, name, pattern in LAST_WORDS]
@@ -45,4 +45,4 @@ def request_ids(dump: str) -> tuple[str, ...]:
             name = item.rpartition(": ")[0] if found.lastgroup == "counts" else item
             if name := name.strip("'\" ")[:200]:
                 ids[name] = None
-    return tuple(ids)[:MOST_REQUEST_IDS]
+    return tuple(ids)[:MAX_REQUEST_IDS]

@@ -46,7 +46,7 @@ _NOT_A_TAG = re.compile(r"^[\s|+]*(?:Exception Group )?$|^[ |]{4}|(?:Error|Excep
 _VARIES = re.compile(r"(\b[0-9a-f]*\d[0-9a-f]*\b|\d+| +)")
 _DEEPEST_STACK = 12
 _DEEPEST_JSON = 3
-_MOST_REMEMBERED = 4096
+_MAX_REMEMBERED = 4096
 _LONGEST_REMEMBERED = 400
 _BARE = Line(Writer(), "")
 
@@ -70,7 +70,7 @@ class Prefixes:
         lines = self._remembered.get(raw)
         if lines is None:
             lines = self._parse(raw, _BARE, 0)
-            if len(self._remembered) >= _MOST_REMEMBERED:
+            if len(self._remembered) >= _MAX_REMEMBERED:
                 self._remembered.clear()
             if not self._partial:
                 self._remembered[raw] = lines

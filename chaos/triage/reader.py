@@ -7,7 +7,7 @@ from chaos.triage.lines import Line, Place
 from chaos.triage.prefixes import Prefixes
 from chaos.triage.server import Server
 
-MOST_SERVERS = 64
+MAX_SERVERS = 64
 
 
 class Triage:
@@ -104,7 +104,7 @@ class Triage:
         if not origin or origin.endswith(" systemd"):
             return self._server
         if origin not in self._servers:
-            if len(self._servers) > MOST_SERVERS:
+            if len(self._servers) > MAX_SERVERS:
                 self._servers.pop(next(iter(self._servers))).restart(self._line)
             # An excerpt's first line often lacks its prefix.
             nameless = "" in self._servers

@@ -10,9 +10,9 @@ from chaos.triage.lines import Line, Place, Writer
 from chaos.triage.tracebacks import Trace, begin
 from chaos.triage.wording import Marker, find_marker
 
-MOST_OPEN_TRACEBACKS = 64
+MAX_OPEN_TRACEBACKS = 64
 _HEADER = "Traceback (most recent call last):"
-_MOST_REMEMBERED = 256
+_MAX_REMEMBERED = 256
 # How long a traceback waits for more, in seconds and in other writers' lines.
 _WHOLE_WAITS = (1.0, 200)
 _UNFINISHED_WAITS = (10.0, 2000)
@@ -75,7 +75,7 @@ class Server:
         for other in list(self.traces.values()):
             if other is trace or _is_stale(other, place.line):
                 self._finish(other)
-        if len(self.traces) >= MOST_OPEN_TRACEBACKS:
+        if len(self.traces) >= MAX_OPEN_TRACEBACKS:
             self._finish(next(iter(self.traces.values())))
         self.traces[line.writer] = new
         new.announced_fatal = self._life.announces(new)
@@ -102,7 +102,7 @@ class Server:
             if earlier and self._is_another_death(marker, earlier, place):
                 self.restart(place.line)
             self._life.on_marker(marker, message, line, place)
-        if len(self._seen) < _MOST_REMEMBERED:
+        if len(self._seen) < _MAX_REMEMBERED:
             self._seen.setdefault(key, place)
 
     def _is_another_death(self, marker: Marker, earlier: Place, place: Place) -> bool:
@@ -114,9 +114,9 @@ class Server:
             self._finish_whole_traces()
             if self._life.over:
                 self.restart(place.line)
-        if len(self._pids) < _MOST_REMEMBERED:
+        if len(self._pids) < _MAX_REMEMBERED:
             pids = self._pids.setdefault(writer.process, set())
-            if len(pids) >= _MOST_REMEMBERED:
+            if len(pids) >= _MAX_REMEMBERED:
                 pids.clear()
             pids.add(writer.pid)
 

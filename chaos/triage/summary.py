@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from chaos.triage.incidents import Incident, Kind
 
-MOST_GROUPS = 1000
+MAX_GROUPS = 1000
 _GRAVEST_FIRST: tuple[Kind, ...] = (
     "engine_death",
     "hang",
@@ -34,8 +34,8 @@ class Summary:
         self.cancelled_as_context += incident.cancelled_as_context
         if incident.signature not in self._groups:
             # The limit is for each kind, so that noise never crowds out a death.
-            if self._sizes[kind] >= MOST_GROUPS:
-                note = f"Everything beyond the first {MOST_GROUPS} signatures."
+            if self._sizes[kind] >= MAX_GROUPS:
+                note = f"Everything beyond the first {MAX_GROUPS} signatures."
                 incident = Incident(kind, 0, f"{kind}:others", None, "", incident.line, note)
             self._sizes[kind] += 1
             self._groups.setdefault(incident.signature, Group(incident, log))

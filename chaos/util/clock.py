@@ -1,4 +1,4 @@
-"""The conductor's clock."""
+"""The controller's clock."""
 
 import time
 

@@ -10,14 +10,14 @@ from contextlib import suppress
 from chaos.util.errors import Shortage
 
 # macOS reports no hard limit, yet refuses anything above this.
-_MOST_ON_MACOS = 10_240
+_MAX_ON_MACOS = 10_240
 _NO_FILES = {errno.EMFILE, errno.ENFILE}
 
 
 def raise_open_file_limit() -> int:
     """Returns the limit that then holds."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in (hard, _MOST_ON_MACOS):
+    for wanted in (hard, _MAX_ON_MACOS):
         with suppress(ValueError, OSError):
             if wanted > soft:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -4,7 +4,7 @@ from chaos.workloads.base import Workload
 
 
 class Accompanied(Workload):
-    """A workload that needs more of the conductor than to have its requests sent."""
+    """A workload that needs more of the controller than to have its requests sent."""
 
     # A subclass of `chaos.run.companions.Companion`, as "module:Class".
     companion: ClassVar[str]

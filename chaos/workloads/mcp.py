@@ -11,7 +11,7 @@ from chaos.workloads.markers import new_marker
 
 # vLLM passes a request's id to the tool server, which tells our sessions from anyone else's.
 REQUEST_ID_PREFIX = "resp_chaos_"
-_MOST_CALLS = 3
+_MAX_CALLS = 3
 
 
 class Mcp(Accompanied):
@@ -34,7 +34,7 @@ class Mcp(Accompanied):
             "request_id": f"{REQUEST_ID_PREFIX}{rng.getrandbits(64):016x}",
             # Each turn after a call has this budget anew.
             "max_output_tokens": max(1, min(384, self.profile.context_length // 8)),
-            "max_tool_calls": _MOST_CALLS,
+            "max_tool_calls": _MAX_CALLS,
             "temperature": rng.choice((0, 0.7, 1)),
             "store": False,
             "stream": rng.random() < self.options.streamed,

@@ -16,7 +16,7 @@ from chaos.workloads.fields import Json
 from chaos.workloads.own_file import BadLineError, read_records
 
 LARGEST_FILE = 2 * 1024**3
-MOST_RECORDS = 2_000_000
+MAX_RECORDS = 2_000_000
 _BODY_KEYS = {"messages": CHAT, "prompt": COMPLETIONS, "input": RESPONSES}
 # They have no Api, so their replies need only be valid JSON.
 _POOLING_PATHS = ("/v1/embeddings", "/v1/score", "/v1/rerank")
@@ -151,8 +151,8 @@ class Records:
             raise BadLineError(line, "An escape spells half of a character.") from None
         except ValueError as error:
             raise BadLineError(line, str(error)) from None
-        if record and len(self) == MOST_RECORDS:
-            raise BadLineError(line, f"The file has more than {MOST_RECORDS:,} records.")
+        if record and len(self) == MAX_RECORDS:
+            raise BadLineError(line, f"The file has more than {MAX_RECORDS:,} records.")
         if record:
             self.first_lines.setdefault(record.path, line)
             self.has_constraints |= _is_constrained(record.body)

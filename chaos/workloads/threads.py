@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 from chaos.workloads import prompts
 from chaos.workloads.accompanied import Accompanied
 
-MOST_THREADS = 256
+MAX_THREADS = 256
 
 
 class Call(Struct, frozen=True):
@@ -34,7 +34,7 @@ class Threads(Accompanied):
 
     class Options(Accompanied.Options, frozen=True):
         loops: Literal["per-thread", "shared"] = "per-thread"
-        threads: Annotated[int, Meta(ge=1, le=MOST_THREADS)] = 4
+        threads: Annotated[int, Meta(ge=1, le=MAX_THREADS)] = 4
         cancelled: Annotated[float, Meta(ge=0, lt=1)] = 0.2
 
     def round(self, rng: Random, most_calls: int) -> list[Call]:

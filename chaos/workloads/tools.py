@@ -10,7 +10,7 @@ from chaos.workloads.budget import answer_budget, has_room
 from chaos.workloads.fields import Json
 from chaos.workloads.markers import new_marker
 
-_MOST_TURNS = 5
+_MAX_TURNS = 5
 
 
 class Tools(Workload):
@@ -29,7 +29,7 @@ class Tools(Workload):
         messages = prompts.user_says(toolbox.task(rng, functions, marker))
         if "system-role" in profile.features and rng.random() < 0.3:
             messages.insert(0, {"role": "system", "content": "You are a careful agent."})
-        for _ in range(rng.randint(1, _MOST_TURNS)):
+        for _ in range(rng.randint(1, _MAX_TURNS)):
             offer = toolbox.for_chat(functions, *toolbox.tool_mode(rng, profile))
             body = {"messages": messages, **offer, **self._settings(rng)}
             answer = yield Request(CHAT, body, verify=partial(_reused_ids, messages))

@@ -15,7 +15,7 @@ from dashboards.source.promql import FAULT_WAS_ACTIVE, UNPLANNED, of_run, ours, 
 
 Rows = Mapping[str, Panels]
 # Grafana would otherwise return the newest hundred.
-_MOST_POSTED = 1000
+_MAX_POSTED = 1000
 
 
 def board(
@@ -89,7 +89,7 @@ def _annotations() -> list[Builder[model.AnnotationQuery]]:
         .icon_color("blue")
         .enable(False)
     )
-    by_tags = dashboard.AnnotationTarget().type("tags").tags([TAG, "run:$run"]).limit(_MOST_POSTED)
+    by_tags = dashboard.AnnotationTarget().type("tags").tags([TAG, "run:$run"]).limit(_MAX_POSTED)
     return [
         _regions("Faults", FAULT_WAS_ACTIVE, "{{fault}}", "orange"),
         _regions("Unplanned deaths", died, "Engine death: {{cause}}", "red"),

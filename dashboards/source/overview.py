@@ -183,7 +183,7 @@ def _load() -> Panels:
 
 def _tester() -> Panels:
     cpu = {
-        "conductor": rate(of_run("conductor_cpu_seconds_total")),
+        "controller": rate(of_run("conductor_cpu_seconds_total")),
         "load": rate(of_run("load_cpu_seconds_total")),
         "busiest load process": f"max({of_run('load_busiest_cpu_ratio')})",
     }

@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from chaos.checks.growth.series import MOST_BUCKETS, Series
+from chaos.checks.growth.series import MAX_BUCKETS, Series
 from chaos.checks.growth.trend_fit import fit
 
 
@@ -76,6 +76,6 @@ def test_a_long_series_stays_small_and_keeps_its_floor_and_mean():
     series = Series()
     for index in range(50_000):
         series.add(index, index, index % 7)
-    assert MOST_BUCKETS // 2 <= len(series.buckets) <= MOST_BUCKETS
+    assert MAX_BUCKETS // 2 <= len(series.buckets) <= MAX_BUCKETS
     assert sum(bucket.samples for bucket in series.buckets) == 50_000
     assert {(bucket.least, round(bucket.mean)) for bucket in series.buckets} == {(0, 3)}

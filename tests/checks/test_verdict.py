@@ -3,7 +3,7 @@ import pytest
 from chaos import events
 from chaos.checks import CHECKS, Check
 from chaos.checks.base import LONGEST_EVIDENCE
-from chaos.core.findings import MOST_EVIDENCE, MOST_SIGNATURES
+from chaos.core.findings import MAX_EVIDENCE, MAX_SIGNATURES
 from chaos.protocol import Violation
 from chaos.scenario import Waiver
 from tests.checks.story import Story, attempt, found, incident, refusal
@@ -99,9 +99,9 @@ def test_findings_and_evidence_are_bounded_and_no_failure_is_lost():
             story.requests(attempt(second, violations=[broken]))
         story.settle(second)
     findings = story.end().findings
-    assert len(findings) <= MOST_SIGNATURES + 1
+    assert len(findings) <= MAX_SIGNATURES + 1
     assert sum(finding.count for finding in findings) == 3000
-    assert max(len(finding.evidence) for finding in findings) == MOST_EVIDENCE
+    assert max(len(finding.evidence) for finding in findings) == MAX_EVIDENCE
     assert max(len(text) for f in findings for text in f.evidence) == LONGEST_EVIDENCE
 
 

@@ -40,7 +40,7 @@ def test_a_mistake_is_one_line_and_status_2(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["mine.toml"]
 
 
-def test_the_conductor_never_imports_locust():
+def test_the_controller_never_imports_locust():
     code = "import sys, chaos.cli.app, chaos.run.entry; print({'locust','gevent'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], timeout=60) == b"set()\n"
 

@@ -23,7 +23,7 @@ from chaos.load import table
 from chaos.load import traffic as traffic_module
 from chaos.load.arguments import Arguments, add_arguments
 from chaos.load.lag import LagMeter
-from chaos.load.limiter import Gate
+from chaos.load.limiter import Limiter
 from chaos.load.traffic import Abandon, Traffic
 from chaos.wire import Pace
 from chaos.workloads import Workload
@@ -146,16 +146,18 @@ def abandon_twice(traffic):
 
 def admitted_after(steps, users):
     """A step is a Pace, "leave" or "kill". Gives the number admitted so far after each."""
-    gate, admitted, counts = Gate(1), [], []
-    waiting = [gevent.spawn(lambda: admitted.append(gate.lobby.enter())) for _ in range(users)]
+    limiter, admitted, counts = Limiter(1), [], []
+    waiting = [
+        gevent.spawn(lambda: admitted.append(limiter.user_queue.enter())) for _ in range(users)
+    ]
     _settle()
     for step in steps:
         if step == "leave":
-            gate.leave()
+            limiter.leave()
         elif step == "kill":
             next(user for user in waiting if not user.dead).kill()
         else:
-            gate.set_pace(step)
+            limiter.set_pace(step)
         _settle()
         counts.append(len(admitted))
     gevent.killall(waiting)
@@ -164,9 +166,11 @@ def admitted_after(steps, users):
 
 def arrivals(seed, rate, count, users):
     """On a simulated clock: the times of `count` arrivals, the admitted and the undelivered."""
-    gate, admitted, times = Gate(seed), [], [0.0]
-    gate.set_pace(Pace(1, users=None, rate=rate))
-    waiting = [gevent.spawn(lambda: admitted.append(gate.lobby.enter())) for _ in range(users)]
+    limiter, admitted, times = Limiter(seed), [], [0.0]
+    limiter.set_pace(Pace(1, users=None, rate=rate))
+    waiting = [
+        gevent.spawn(lambda: admitted.append(limiter.user_queue.enter())) for _ in range(users)
+    ]
     _settle()
 
     def wait(seconds):
@@ -174,15 +178,15 @@ def arrivals(seed, rate, count, users):
             raise gevent.GreenletExit
         times.append(times[-1] + seconds)
 
-    gate._pace_changed = SimpleNamespace(clear=lambda: None, wait=wait)
+    limiter._pace_changed = SimpleNamespace(clear=lambda: None, wait=wait)
     gate_module.time = SimpleNamespace(monotonic=lambda: times[-1])
     try:
-        gevent.spawn(gate.run_arrivals).get()
+        gevent.spawn(limiter.run_arrivals).get()
     finally:
         gate_module.time = time
     _settle()
     gevent.killall(waiting)
-    return times, len(admitted), [gate.take_undelivered(), gate.take_undelivered()]
+    return times, len(admitted), [limiter.take_undelivered(), limiter.take_undelivered()]
 
 
 def table_sizes_after(seconds):

@@ -94,7 +94,7 @@ def test_the_load_leaves_an_error_that_never_ends(driver, piece, pause):
 
 
 @ENDLESS
-def test_the_conductor_leaves_an_error_that_never_ends(piece, pause):
+def test_the_controller_leaves_an_error_that_never_ends(piece, pause):
     async def ask_once(url):
         api = ServerApi(Endpoint(url), 10, {})
         try:

@@ -121,6 +121,6 @@ def test_faults_strike_their_shares_at_phases_that_the_request_has():
     phases = ("submit", "token", "tool-call", "waiting")
     plans = [SocketPlan("a", "fin", phases, 0.1), SocketPlan("b", "rst", phases, 0.3)]
     struck = [choose(plans, {"stream": True}, None, Random(seed)) for seed in range(2000)]
-    shares = Counter(sabotage and sabotage.fault for sabotage in struck)
+    shares = Counter(socket_fault and socket_fault.fault for socket_fault in struck)
     assert shares == pytest.approx({"a": 200, "b": 600, None: 1200}, rel=0.15)
-    assert {sabotage.phase for sabotage in struck if sabotage} == {"submit", "token"}
+    assert {socket_fault.phase for socket_fault in struck if socket_fault} == {"submit", "token"}

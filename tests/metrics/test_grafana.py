@@ -103,7 +103,7 @@ def test_a_fault_is_posted_as_a_region_unless_it_missed(grafana, monkeypatch):
 @pytest.mark.parametrize("trouble", ["silence", (500, "Oops")], ids=["silence", "error"])
 def test_annotations_that_cannot_be_posted_are_dropped(grafana, trouble, monkeypatch, capsys):
     monkeypatch.setattr(module, "_LAST_PATIENCE", 0.2)
-    monkeypatch.setattr(module, "_MOST_WAITING", 3)
+    monkeypatch.setattr(module, "_MAX_WAITING", 3)
     grafana.trouble = trouble
     annotate(grafana.url, 1001)
     said = capsys.readouterr().err

@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 from chaos.events import ServerSample
-from chaos.monitors.log_overlap import Replays, Stream
+from chaos.monitors.log_overlap import Overlaps, Printed
 from chaos.monitors.restarts import RestartDetector
 
 
@@ -11,9 +11,9 @@ def lines(first, last, tag="INFO"):
 
 
 def after(*printed):
-    replays = Replays()
+    replays = Overlaps()
     for data in printed:
-        stream = Stream()
+        stream = Printed()
         stream.add(data)
         replays.remember(stream)
     return replays

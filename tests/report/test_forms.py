@@ -121,8 +121,8 @@ def test_the_files_stay_small_however_much_goes_wrong(tmp_path):
 
 
 def test_a_long_timeline_is_thinned_and_keeps_its_rates_and_rare_events(tmp_path, monkeypatch):
-    monkeypatch.setattr(timeline, "MOST_BUCKETS", 20)
-    monkeypatch.setattr(marks, "MOST_OF_A_KIND", 10)
+    monkeypatch.setattr(timeline, "MAX_BUCKETS", 20)
+    monkeypatch.setattr(marks, "MAX_OF_A_KIND", 10)
     run = MadeUpRun(replicas=2).load(100).load(2, failing="once").load(298)
     for number in range(50):
         at = 101 + 8 * number

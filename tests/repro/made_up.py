@@ -3,7 +3,7 @@
 import json
 
 from chaos.checks.base import Finding
-from chaos.core.recorded_request import Flight
+from chaos.core.recorded_request import RecordedRequest
 from chaos.store.bundle import Bundle, Environment, write_bundle
 from chaos.store.migration import upgrade_finding
 from chaos.util.text import Redactor
@@ -14,7 +14,9 @@ from tests.mock.harness import COMPLETIONS
 def flight(index, body, path=COMPLETIONS, started=-1.0, seconds=0.5, turn=0, **fields):
     fields = {"workload": "chat", "ended": started + seconds, "symptom": "ok"} | fields
     text = json.dumps({"model": "mock", **body})
-    return Flight(name=f"1-0-{index}-{turn}", path=path, body=text, started=started, **fields)
+    return RecordedRequest(
+        name=f"1-0-{index}-{turn}", path=path, body=text, started=started, **fields
+    )
 
 
 def bundle(signature, *flights, **fields):

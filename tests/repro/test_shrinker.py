@@ -5,7 +5,7 @@ from random import Random
 import anyio
 import pytest
 
-from chaos.core.recorded_request import Strike
+from chaos.core.recorded_request import SocketFaultSpec
 from chaos.repro.case import Case, body_of, end_of
 from chaos.repro.search import build_up, delta_debug
 from chaos.repro.shrinker import Shrinker
@@ -67,7 +67,7 @@ def test_a_death_from_two_fields_costs_few_restarts():
 
 
 def test_an_overlap_and_its_disconnect_are_kept():
-    drop = Strike("disconnect-rst", "rst", "token", token=5)
+    drop = SocketFaultSpec("disconnect-rst", "rst", "token", token=5)
     leaver = flight(9000, NOISE | {"echo": True}, started=-0.3, seconds=0.29, strike=drop)
     runner = flight(9001, NOISE | {"min_tokens": 9}, started=-2, seconds=2)
 

@@ -46,7 +46,7 @@ def test_a_signal_writes_the_verdict_and_leaves_no_process(tmp_path, number, scr
     assert deaths(run) == (phase == "recovery", 0)
 
 
-def test_a_killed_conductor_leaves_no_server_and_no_load(tmp_path):
+def test_a_killed_controller_leaves_no_server_and_no_load(tmp_path):
     with soaking(tmp_path, *ENDLESS, "--", *mock_command()) as run:
         run.wait_for("Load on")
         family = family_of(run)
@@ -75,7 +75,7 @@ def test_a_hangup_and_a_closed_output_do_not_stop_a_soak(tmp_path):
 @slow
 @pytest.mark.parametrize("with_load", [False, True])
 def test_a_paused_tester_blames_nothing_on_the_server(tmp_path, with_load):
-    # Its tracebacks soon fill the pipe that a paused conductor does not read, which halts it.
+    # Its tracebacks soon fill the pipe that a paused controller does not read, which halts it.
     noisy = mock_command("--defect", "cancelled-error-logged")
     arguments = (*QUICK, *IMPATIENT, "--users", "32", "--duration", "9s", "--", *noisy)
     with soaking(tmp_path, *arguments) as run:

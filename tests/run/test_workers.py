@@ -160,7 +160,7 @@ def test_a_worker_stops_sending_when_the_master_is_killed(tmp_path):
         await_traffic(mock)
         family = family_of(run)
         run.process.send_signal(signal.SIGKILL)
-        wait_until(lambda: not survivors(family), what="the conductor's end")
+        wait_until(lambda: not survivors(family), what="the controller's end")
         counts = []
 
         def is_quiet():

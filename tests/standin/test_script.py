@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from chaos.standin.request import Grammar
-from chaos.standin.script import MOST_REPEATS, plan
+from chaos.standin.script import MAX_REPEATS, plan
 from tests.standin.toy import turn
 
 PARAMETERS = {"properties": {"s": {"type": "string"}, "n": {"const": 5}}, "required": ["s", "n"]}
@@ -31,7 +31,7 @@ def calls_in(text):
         ('Please repeat the word "kiwi" 3 times.', "kiwi kiwi kiwi"),
         ("Repeat this 2 times: a<", "a< a<"),
         ("Say: one. Reply with exactly this code: two", "two"),
-        ("Repeat this 999999 times: a", " ".join("a" * MOST_REPEATS)),
+        ("Repeat this 999999 times: a", " ".join("a" * MAX_REPEATS)),
     ],
 )
 def test_plain_orders_are_followed(order, answer):

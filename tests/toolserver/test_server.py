@@ -6,7 +6,7 @@ import pytest
 
 from chaos.toolserver import ledger, serve
 from chaos.toolserver.access import TOKEN_VARIABLE, shared_token
-from chaos.toolserver.active_faults import MOST_ORDERS, Mischief
+from chaos.toolserver.active_faults import MAX_ORDERS, ActiveFaults
 from chaos.toolserver.handle import ToolServer
 from chaos.toolserver.messages import LEDGER_PATH, ORDER_PATH, Order
 from chaos.util.errors import UsageError
@@ -58,18 +58,18 @@ async def test_an_order_lapses_by_itself(tools):
 
 
 def test_the_ledger_and_the_orders_are_bounded():
-    book, mischief = ledger.Ledger(), Mischief()
-    for _ in range(ledger.MOST_OPEN):
+    book, active_faults = ledger.Ledger(), ActiveFaults()
+    for _ in range(ledger.MAX_OPEN):
         book.note_call(session := book.open("r" * 1000), "c" * 1000)
     page = book.page({}, "", 3600, 0)
-    for number in range(MOST_ORDERS):
-        mischief.take(Order(str(number), "fail", lapses_in=600))
+    for number in range(MAX_ORDERS):
+        active_faults.take(Order(str(number), "fail", lapses_in=600))
 
     assert book.is_full
-    assert len(page.oldest_open) == len(page.latest_calls) == ledger.MOST_LISTED
+    assert len(page.oldest_open) == len(page.latest_calls) == ledger.MAX_LISTED
     assert len(page.latest_calls[0].code) == len(session.request_id) == 200
     with pytest.raises(ValueError, match="At most"):
-        mischief.take(Order("more", "fail", lapses_in=600))
+        active_faults.take(Order("more", "fail", lapses_in=600))
 
 
 def test_the_token_file_is_private_and_serves_only_this_host(tmp_path, monkeypatch):

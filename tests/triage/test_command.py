@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from chaos.cli.triage import triage
 from chaos.triage import Incident
-from chaos.triage.summary import MOST_GROUPS, Summary
+from chaos.triage.summary import MAX_GROUPS, Summary
 from chaos.util.errors import UsageError
 from tests.triage.logs import CANCELLED, DEATH, KILLED, traceback
 
@@ -94,9 +94,9 @@ def test_unreadable_logs(tmp_path, content, complaint):
 
 def test_groups_are_limited_but_counts_are_not():
     summary = Summary()
-    for n in range(MOST_GROUPS + 5):
+    for n in range(MAX_GROUPS + 5):
         summary.add(Incident("exception", 0, f"exception:{n}", None, ""), "log")
     summary.add(Incident("engine_death", 0, "engine_death:x", None, ""), "log")
     groups = summary.groups()
     assert (groups[0].first.signature, groups[-1].count) == ("engine_death:x", 5)
-    assert len(groups) == MOST_GROUPS + 2
+    assert len(groups) == MAX_GROUPS + 2

@@ -42,7 +42,7 @@ def test_a_resolver_without_files_is_not_an_unknown_host(error):
     assert shortage == "files"
 
 
-def test_the_conductors_own_shortage_is_no_sign_of_a_lost_server():
+def test_the_controllers_own_shortage_is_no_sign_of_a_lost_server():
     async def ask(port):
         api = ServerApi(Endpoint(f"http://127.0.0.1:{port}"), 5, {})
         refused = await api.one_token(5)

@@ -130,7 +130,7 @@ def test_an_endless_record_is_refused_unread(start):
         list(read_records(io.BufferedReader(Endless())))
 
 
-@pytest.mark.parametrize("limit", ["MOST_RECORDS", "LARGEST_FILE"])
+@pytest.mark.parametrize("limit", ["MAX_RECORDS", "LARGEST_FILE"])
 def test_a_file_past_a_limit_is_refused(tmp_path, monkeypatch, limit):
     monkeypatch.setattr(own_records, limit, 2)
     with pytest.raises(UsageError, match=r"more than 2 records|larger than the limit"):

@@ -1,4 +1,4 @@
-"""Whole runs against the mock, for what takes the load's own client or the conductor."""
+"""Whole runs against the mock, for what takes the load's own client or the controller."""
 
 import pytest
 

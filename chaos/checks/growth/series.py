@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-MOST_BUCKETS = 384
+MAX_BUCKETS = 384
 
 
 class Bucket(Struct):
@@ -46,7 +46,7 @@ class Series:
             last.total += value
             last.samples += 1
             return
-        if len(buckets) == MOST_BUCKETS:
+        if len(buckets) == MAX_BUCKETS:
             buckets[:] = map(Bucket.joined, buckets[::2], buckets[1::2])
             self._samples_a_bucket *= 2
         buckets.append(Bucket(at, requests, value, value, 1))

@@ -6,7 +6,7 @@ import gevent
 from locust.runners import STATE_RUNNING, STATE_SPAWNING, MasterRunner
 
 # Checks in a row that find the workers short of users, before these are dealt out again.
-_MOST_SHORT_CHECKS = 20
+_MAX_SHORT_CHECKS = 20
 
 
 class PatientMaster(MasterRunner):
@@ -63,7 +63,7 @@ class PatientMaster(MasterRunner):
         """Shares the users among the workers that are there now. Call it often."""
         users, workers = self.wanted_users, self._workers()
         self._short_checks = self._short_checks + 1 if self.user_count != users else 0
-        is_due = workers != self._dealt_to or self._short_checks > _MOST_SHORT_CHECKS
+        is_due = workers != self._dealt_to or self._short_checks > _MAX_SHORT_CHECKS
         if users and workers and is_due:
             rate, self._users_dispatcher = self.spawn_rate, None
             self._deal(users, users)

@@ -1,4 +1,4 @@
-"""On the master: passes messages between the conductor and the workers, and says who is there."""
+"""On the master: passes messages between the controller and the workers, and says who is there."""
 
 import time
 from collections.abc import Callable
@@ -35,7 +35,7 @@ class Relay:
         # Locust's ids of the workers that may take part, and of those that do by their number.
         self._fit: set[str] = set()
         self._admitted: dict[int, str] = {}
-        self._roll: wire.Roll | None = None
+        self._roll: wire.WorkerList | None = None
         runner.register_message(HELLO, self._on_hello)
         runner.register_message(REPORT, self._on_report)
         for chore in (self._call_roll, self.master.rebalance):
@@ -104,7 +104,7 @@ class Relay:
         clients = self.master.clients
         self._fit &= set(clients)
         self._admitted = {n: client for n, client in self._admitted.items() if client in clients}
-        roll = wire.Roll({}, {}, self.master.wanted_users)
+        roll = wire.WorkerList({}, {}, self.master.wanted_users)
         for number, client in self._admitted.items():
             group = roll.missing if clients[client].state == STATE_MISSING else roll.present
             group[number] = shorten(printable(client.rpartition("_")[0]), 100)

@@ -19,7 +19,7 @@ Key = tuple[str, str | float]
 Counts = dict[Key, float]
 REQUESTS: Key = ("total", "requests")
 LATENCIES = ("first_token", "inter_token")
-_MOST_READINGS, _BLOCKS = 64, 12
+_MAX_READINGS, _BLOCKS = 64, 12
 
 
 class Course:
@@ -40,7 +40,7 @@ class Course:
             self._tallies += 1
             if self._tallies % (self._stride * len(self._evaluator.replicas)) == 0:
                 self._readings.append(self._read(self._evaluator.verdict()))
-            if len(self._readings) == _MOST_READINGS:
+            if len(self._readings) == _MAX_READINGS:
                 self._readings, self._stride = self._readings[1::2], 2 * self._stride
         elif isinstance(event, events.FaultFired):
             self._begun[event.fault] += 1

@@ -13,7 +13,7 @@ from chaos.report.progress import plain_console
 from chaos.report.words import STYLES, clipped, counted, one_line, simulator_name
 from chaos.util.durations import format_duration
 
-_MOST_FINDINGS_SHOWN = 40
+_MAX_FINDINGS_SHOWN = 40
 _RESULTS = {"regression": "fail", "no regression": "pass", "inconclusive": "inconclusive"}
 
 
@@ -29,9 +29,9 @@ def print_comparison(comparison: Comparison) -> None:
     for warning in comparison.warnings:
         console.print(Text.assemble(("Warning: ", STYLES["warning"]), one_line(warning)))
     console.print()
-    for fate in comparison.findings[:_MOST_FINDINGS_SHOWN]:
+    for fate in comparison.findings[:_MAX_FINDINGS_SHOWN]:
         console.print(_fate(fate))
-    if (more := len(comparison.findings) - _MOST_FINDINGS_SHOWN) > 0:
+    if (more := len(comparison.findings) - _MAX_FINDINGS_SHOWN) > 0:
         console.print(f"--json lists {counted(more, 'more finding')}.")
     console.print("" if comparison.findings else "Neither run has a finding.\n")
     rows = [("", "old", "new", "change (99% interval)", ""), *map(_row, comparison.changes)]

@@ -14,7 +14,7 @@ from chaos.report.grafana.client import Grafana, GrafanaError
 from chaos.util.text import shorten
 
 TAG = "vllm-chaos"
-_MOST_WAITING = 200
+_MAX_WAITING = 200
 _PATIENCE, _LAST_PATIENCE = 5.0, 3.0
 
 
@@ -30,7 +30,7 @@ class Annotator:
         self._grafana = Grafana(url, _PATIENCE)
         self._evaluator = evaluator
         self._run = run
-        self._waiting: Queue[Note | None] = Queue(_MOST_WAITING)
+        self._waiting: Queue[Note | None] = Queue(_MAX_WAITING)
         self._noted = self._posted = 0
         self._has_complained = False
         self._thread = Thread(target=self._post_all, daemon=True)
