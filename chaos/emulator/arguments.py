@@ -57,6 +57,8 @@ def fit(options: Namespace) -> None:
             print(
                 f"vllm-chaos emulator: so small a model runs at -tp {_MAX_RANKS}", file=sys.stderr
             )
+    else:
+        models.require_memory(model, options.dtype)
     _fit_draft(options, model, is_random)
     options.lora_modules = options.lora_modules and [
         dataclasses.replace(adapter, path=str(models.lora(model, adapter.name)))
@@ -81,6 +83,14 @@ def _fit_draft(options: Namespace, model: models.Source, is_random: bool) -> Non
     if method in models.DRAFT_METHODS and (is_random or named in (None, RANDOM)):
         config.update(method=method, model=str(models.draft(model, method)))
         config.pop("revision", None)
+        config.pop("quantization", None)
+    elif is_random and method.endswith("mtp"):  # transformers does not build those layers.
+        config["draft_load_config"] = {"load_format": "dummy"}
+    elif is_random and named and not method.startswith(("ngram", "custom")) and _method_of(named):
+        raise models.ModelError(
+            f"A trained {method} draft can't fit random weights, and the emulator makes only "
+            f"these: {', '.join(models.DRAFT_METHODS)}."
+        )
 
 
 def _method_of(draft: str) -> str:

@@ -34,7 +34,7 @@ def emulator_launch(
     serve_args: Sequence[str], *, python: str = sys.executable, env: Mapping[str, str] = os.environ
 ) -> tuple[list[str], dict[str, str]]:
     """The argv and whole environment for what follows `vllm serve`; a model, if any, is first."""
-    args = list(serve_args)
+    args = _model_first(serve_args)
     if _model_in(args) is None:
         args.insert(0, DEFAULT_MODEL)
     args = with_defaults(args, {"host": ["127.0.0.1"]})
@@ -48,7 +48,7 @@ def emulator_environment(env: Mapping[str, str] = os.environ) -> dict[str, str]:
 
 def has_random_weights(serve_args: Sequence[str]) -> bool:
     """Whether the answers are noise, as they are from a built-in or shrunk model."""
-    model = _model_in(serve_args) or DEFAULT_MODEL
+    model = _model_in(_model_first(serve_args)) or DEFAULT_MODEL
     given = given_options(serve_args)
     return model in TINY_MODELS or SHRINK_OPTION in given or given.get("load-format") == "dummy"
 
@@ -61,6 +61,11 @@ def emulator_caveat(version: str) -> str | None:
         f"The emulator has not been run with vLLM {version}, so a failure in the worker may be "
         f"the emulator's. It supports {', '.join(_TRIED)}."
     )
+
+
+def _model_first(args: Sequence[str]) -> list[str]:
+    """People write our flag before the model too."""
+    return sorted(args, key=lambda word: word == f"--{SHRINK_OPTION}")
 
 
 def _model_in(args: Sequence[str]) -> str | None:

@@ -19,6 +19,10 @@ def test_a_given_model_and_host_are_kept():
     assert served("org/name", "--host=::1")[0] == ["org/name", "--host=::1"]
 
 
+def test_the_shrink_flag_may_come_before_the_model():
+    assert served("--shrink-model", "org/name")[0][:2] == ["org/name", "--shrink-model"]
+
+
 def test_the_environment_cannot_switch_on_a_gpu_or_the_stand_in():
     _, env = served(env={"CUDA_VISIBLE_DEVICES": "0", "CHAOS_STANDIN": "1", "VLLM_PLUGINS": "a"})
     assert env["CUDA_VISIBLE_DEVICES"] == ""

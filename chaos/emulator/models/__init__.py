@@ -4,6 +4,16 @@ from .cache import ModelError, Source
 from .drafts import DRAFT_METHODS, draft
 from .lora import lora
 from .shrunk import shrunk
+from .size import require_memory
 from .tiny import tiny
 
-__all__ = ["DRAFT_METHODS", "ModelError", "Source", "draft", "lora", "shrunk", "tiny"]
+__all__ = [
+    "DRAFT_METHODS",
+    "ModelError",
+    "Source",
+    "draft",
+    "lora",
+    "require_memory",
+    "shrunk",
+    "tiny",
+]

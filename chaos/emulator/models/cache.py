@@ -14,7 +14,7 @@ import transformers
 
 
 class ModelError(Exception):
-    """A model can't be made."""
+    """A model can't be made or run."""
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,8 @@ def cached(label: str, identity: str, make: Callable[[Path], None]) -> Path:
             made.mkdir()
             make(made)
             made.rename(folder)
-    except ModelError:
-        raise
     except Exception as error:
         if not folder.is_dir():  # Else another server made it at the same time.
-            raise ModelError(f"Can't make {label}: {type(error).__name__}: {error}") from error
+            cause = error if isinstance(error, ModelError) else f"{type(error).__name__}: {error}"
+            raise ModelError(f"Can't make {label}: {cause}") from error
     return folder

@@ -8,6 +8,7 @@ import transformers
 from safetensors.torch import save_file
 
 from .cache import ModelError, Source, cached
+from .size import without_weights
 from .weights import noise
 
 _RANK = 8
@@ -20,9 +21,7 @@ def lora(base: Source, name: str) -> Path:
 
 
 def _make(base: Source, name: str, folder: Path) -> None:
-    config = base.load(transformers.AutoConfig)
-    with torch.device("meta"):
-        model = getattr(transformers, config.architectures[0])(config)
+    model = without_weights(base.load(transformers.AutoConfig))
     text_modules = set(model.get_decoder().modules())
     weights, targets = {}, set()
     for path, module in model.named_modules():
@@ -33,7 +32,7 @@ def _make(base: Source, name: str, folder: Path) -> None:
             weights[f"{key}_A.weight"] = noise(f"{name} {key} A", _RANK, module.in_features)
             weights[f"{key}_B.weight"] = noise(f"{name} {key} B", module.out_features, _RANK) / 2
     if not weights:
-        raise ModelError(f"Can't make an adapter: the model has none of {', '.join(_MODULES)}.")
+        raise ModelError(f"the model has none of {', '.join(_MODULES)}")
     settings = {
         "peft_type": "LORA",
         "r": _RANK,

@@ -4,11 +4,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 from huggingface_hub import snapshot_download
 
 from .cache import ModelError, Source, cached
+from .size import class_of, without_weights
 from .weights import save_random_model
 
 _WIDTH, _HEADS, _HEAD_SIZE = 128, 4, 32
@@ -50,17 +50,9 @@ def shrunk(source: Source) -> Path:
 def _make(source: Source, folder: Path) -> None:
     config = source.load(transformers.AutoConfig)
     shrink_config(config)
-    architecture = (config.architectures or ["model with no `architectures`"])[0]
-    model_class = getattr(transformers, architecture, None)
-    if model_class is None:
-        raise ModelError(f"Can't shrink {source.name}: transformers has no {architecture}.")
-    with torch.device("meta"):
-        size = model_class(config).num_parameters()
+    size = without_weights(config).num_parameters()
     if size > _MAX_PARAMETERS:
-        raise ModelError(
-            f"Can't shrink {source.name}: it still has {size:,} parameters, "
-            f"and the limit is {_MAX_PARAMETERS:,}."
-        )
+        raise ModelError(f"it still has {size:,} parameters, and the limit is {_MAX_PARAMETERS:,}")
     original = Path(source.name)
     if not original.is_dir():
         patterns = list(_SMALL_FILES)
@@ -72,7 +64,7 @@ def _make(source: Source, folder: Path) -> None:
             copy = folder / file.relative_to(original)
             copy.parent.mkdir(exist_ok=True)
             shutil.copyfile(file, copy)
-    save_random_model(model_class, config, folder)
+    save_random_model(class_of(config), config, folder)
     for file in original.glob("generation_config.json"):  # Saving replaced it.
         shutil.copyfile(file, folder / file.name)
 

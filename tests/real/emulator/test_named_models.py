@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.real.emulator.serving import emulator, prompt_of
+from tests.harness import CLI, started
+from tests.real.emulator.serving import START_TIMEOUT, emulator, prompt_of
 
 pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -28,3 +29,17 @@ def test_a_production_line_runs_shrunk(tmp_path):
         assert "SmolLM" in server.json("/detokenize", tokens=prompt)["prompt"]
         server.assert_as_transformers(*server.together([prompt, prompt_of(70)], tokens=8))
         assert server.metric("vllm:spec_decode_num_draft_tokens_total") > 0
+
+
+def test_a_mixture_of_experts_runs_shrunk(tmp_path):
+    model = "ibm-granite/granite-3.1-1b-a400m-instruct"
+    with emulator(tmp_path, model, "--shrink-model") as server:
+        server.assert_as_transformers(*server.together([prompt_of(5), prompt_of(70)], tokens=8))
+
+
+def test_weights_that_cannot_fit_are_refused_before_they_are_read(tmp_path):
+    config = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "vocab_size": 10**9}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with started([*CLI, "emulator", tmp_path], tmp_path) as run:
+        assert run.finish(START_TIMEOUT).status == 1
+        assert "GB of memory. Add --shrink-model." in run.output
