@@ -37,9 +37,6 @@ def extend(parser: Any) -> None:
 def fit(options: Namespace) -> None:
     name = getattr(options, "model_tag", None) or options.model
     options.enforce_eager = True
-    if options.dtype == "auto":
-        # A CPU is fastest in float32, which vLLM's LoRA kernels do not take.
-        options.dtype = "float16" if options.enable_lora else "float32"
     if options.max_model_len is None:
         options.max_model_len = _FIT_TO_CACHE
 
@@ -57,8 +54,11 @@ def fit(options: Namespace) -> None:
             print(
                 f"vllm-chaos emulator: so small a model runs at -tp {_MAX_RANKS}", file=sys.stderr
             )
-    else:
-        models.require_memory(model, options.dtype)
+    config = model.config()
+    if options.dtype == "auto":
+        options.dtype = _fastest_dtype(options, config)
+    if config is not None and not is_random:
+        models.require_memory(name, config, options.dtype)
     _fit_draft(options, model, is_random)
     options.lora_modules = options.lora_modules and [
         dataclasses.replace(adapter, path=str(models.lora(model, adapter.name)))
@@ -66,6 +66,13 @@ def fit(options: Namespace) -> None:
         else adapter
         for adapter in options.lora_modules
     ]
+
+
+def _fastest_dtype(options: Namespace, config: Any) -> str:
+    """A CPU is fastest in float32, which the kernels of linear attention and LoRA do not take."""
+    if config is not None and hasattr(config.get_text_config(), "linear_num_value_heads"):
+        return "bfloat16"
+    return "float16" if options.enable_lora else "float32"
 
 
 def _fit_draft(options: Namespace, model: models.Source, is_random: bool) -> None:

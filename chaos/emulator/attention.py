@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
+from .kernels.errors import IllegalMemoryAccessError
+
 # Each changes the result when it is set.
 _RARE_ARGUMENTS = (
     "alibi_slopes",
@@ -29,6 +31,13 @@ def install() -> None:
     backend.context_attention_fwd = _encoder_or(backend.context_attention_fwd)
 
 
+def allow_every_cache_type() -> None:
+    """vLLM asks the device's compute capability before it stores fp8 or bfloat16."""
+    from vllm.v1.attention.ops import triton_reshape_and_cache_flash as writing
+
+    writing._is_supported_kv_cache_dtype = lambda name: True
+
+
 def _write_or(kernel: Callable[..., None]) -> Callable[..., None]:
     def write(key: Any, value: Any, keys: Any, values: Any, slots: Any, *rest: Any) -> None:
         if keys.dtype != key.dtype:
@@ -36,6 +45,7 @@ def _write_or(kernel: Callable[..., None]) -> Callable[..., None]:
             return
         tokens = (slots >= 0).nonzero()[:, 0]  # Padding has slot -1.
         slots = slots[tokens]
+        _require_below(slots.tolist(), keys.shape[0] * keys.shape[1], "writes slot")
         place = slots // keys.shape[1], slots % keys.shape[1]
         keys[place], values[place] = key[tokens], value[tokens]
 
@@ -77,8 +87,10 @@ def _paged(
         computed = length - (end - start)
         first = max(0, computed - window) if window >= 0 else 0
         skipped, last = first // block_size, (length - 1) // block_size
-        # Unlike a slice, `narrow` raises for a length that is past the end of the table.
-        blocks = block_table[row].narrow(0, skipped, last + 1 - skipped)
+        _require_below([computed], length, "starts at position")
+        _require_below([last], block_table.shape[1], "reads the block table's column")
+        blocks = block_table[row, skipped : last + 1]
+        _require_below(blocks.tolist(), k.shape[0], "reads block")
         keys, values = (
             cache.index_select(0, blocks)
             .flatten(0, 1)
@@ -92,6 +104,12 @@ def _paged(
             if window >= 0:
                 mask &= seen >= queries - window
         out[start:end] = _attention(q[start:end], keys, values, mask, softmax_scale)
+
+
+def _require_below(indices: list[int], limit: int, what: str) -> None:
+    if indices and (min(indices) < 0 or max(indices) >= limit):
+        wrong = next(index for index in indices if not 0 <= index < limit)
+        raise IllegalMemoryAccessError(f"attention {what} {wrong} of {limit}")
 
 
 def _encoder_or(kernel: Callable[..., None]) -> Callable[..., None]:

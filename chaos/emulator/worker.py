@@ -36,6 +36,7 @@ class EmulatorWorker(gpu_worker.Worker):  # type: ignore[misc]
         backend = self.vllm_config.attention_config.backend
         if backend is None or backend.name != "TRITON_ATTN":
             attention.install()
+        attention.allow_every_cache_type()
         experts.install()
         if self.vllm_config.kv_transfer_config is not None:
             offloading.install()
@@ -71,9 +72,23 @@ class EmulatorWorker(gpu_worker.Worker):  # type: ignore[misc]
     def compile_or_warm_up_model(self) -> Any:
         if self.model_config.runner_type == "generate":
             top_k.install(self.model_config.get_vocab_size())
+        self._try_the_model()
         set_random_seed(self.model_config.seed)
         freeze_gc_heap()
         return CompilationTimes(language_model=0.0, encoder=0.0)
+
+    def _try_the_model(self) -> None:
+        """A model that can't run here must fail now. Under load it would pass for a defect."""
+        limits = self.scheduler_config
+        try:
+            # With more tokens than requests, there is a prefill among the decodes.
+            for tokens in (2, limits.max_num_seqs + 1):
+                tokens = min(tokens, limits.max_num_batched_tokens)
+                self.model_runner._dummy_run(tokens, skip_eplb=True)
+        except Exception as error:
+            raise kernels.EmulatorLimitError(
+                f"it can't run this model with these options ({type(error).__name__}: {error})"
+            ) from error
 
     @naming_limits()
     def load_model(self, **options: Any) -> None:

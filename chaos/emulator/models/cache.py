@@ -30,6 +30,13 @@ class Source:
             self.name, revision=self.revision, trust_remote_code=self.trust_remote_code
         )
 
+    def config(self) -> Any:
+        """None if transformers can't read it. vLLM may, or will say what is wrong."""
+        try:
+            return self.load(transformers.AutoConfig)
+        except Exception:
+            return None
+
     def identity(self) -> str:
         """Changes when a file of a local model does."""
         files = sorted(Path(self.name).glob("*.*"))

@@ -54,7 +54,9 @@ def _make(target: Source, method: str, folder: Path) -> None:
         last = text.num_hidden_layers
         settings = json.loads((folder / "config.json").read_bytes())
         layers = list(range(max(0, last - 2), last + 1))
+        # The runner looks for this at the top, and the head under `eagle_config`.
         settings["eagle_config"] = {"eagle_aux_hidden_state_layer_ids": layers}
+        settings |= settings["eagle_config"]
         settings["draft_vocab_size"] = config.vocab_size
         (folder / "config.json").write_text(json.dumps(settings))
     file.unlink()

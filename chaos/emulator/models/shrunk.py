@@ -26,8 +26,8 @@ _LIMITS = {
     ),
     2 * _WIDTH: ("intermediate_size", "ffn_dim", "n_inner", "hidden_dim"),
     8: ("num_experts", "num_local_experts", "n_routed_experts", "mamba_num_heads"),
-    _HEADS: ("linear_num_key_heads", "linear_num_value_heads"),
-    2: ("num_experts_per_tok", "depth"),
+    _HEADS: ("linear_num_value_heads",),
+    2: ("num_experts_per_tok", "depth", "linear_num_key_heads"),
     1: ("n_group", "topk_group", "first_k_dense_replace"),
 }
 _SMALL_FILES = (

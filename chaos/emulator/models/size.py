@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from ..names import SHRINK_OPTION
-from .cache import ModelError, Source
+from .cache import ModelError
 
 
 def class_of(config: Any) -> Any:
@@ -22,15 +22,15 @@ def without_weights(config: Any) -> Any:
         return class_of(config)(config)
 
 
-def require_memory(source: Source, dtype: str) -> None:
+def require_memory(name: str, config: Any, dtype: str) -> None:
     """Refuses, before they are downloaded, weights that would exhaust this machine."""
     try:
-        parameters = without_weights(source.load(transformers.AutoConfig)).num_parameters()
-    except Exception:  # vLLM may know the model all the same, or will say what is wrong with it.
+        parameters = without_weights(config).num_parameters()
+    except Exception:  # vLLM may know the model all the same.
         return
     needed, total = parameters * getattr(torch, dtype).itemsize, psutil.virtual_memory().total
     if needed > total / 2:
         raise ModelError(
-            f"{source.name} needs {needed / 1e9:,.0f} GB in {dtype}, more than half of this "
+            f"{name} needs {needed / 1e9:,.0f} GB in {dtype}, more than half of this "
             f"machine's {total / 1e9:,.0f} GB of memory. Add --{SHRINK_OPTION}."
         )

@@ -94,16 +94,16 @@ def _vision(folder: Path) -> None:
         patch_size=_PATCH_SIZE,
         vision_feature_select_strategy="default",
         num_additional_image_tokens=1,
-        image_token=tokenizer.convert_ids_to_tokens(_IMAGE_TOKEN_ID),
+        image_token="<image>",
         chat_template=_CHAT_TEMPLATE,
     ).save_pretrained(folder)
 
 
 def _save(folder: Path, model_class: Any, config: Any) -> None:
-    tokenizer, settings = (
-        json.loads(Path(hf_hub_download(_TOKENIZER, name)).read_bytes())
-        for name in ("tokenizer.json", "tokenizer_config.json")
-    )
+    names = "tokenizer.json", "tokenizer_config.json"
+    files = (Path(hf_hub_download(_TOKENIZER, name)).read_bytes() for name in names)
+    # vLLM marks an image with this token, which takes the place of one that nothing uses.
+    tokenizer, settings = (json.loads(file.replace(b"<repo_name>", b"<image>")) for file in files)
     # Byte-pair tokens are numbered as they were learnt, so the first make a whole vocabulary.
     pairs = tokenizer["model"]
     kept = {token: number for token, number in pairs["vocab"].items() if number < _VOCABULARY}

@@ -2,6 +2,7 @@
 
 import json
 
+import httpx
 import pytest
 
 from tests.harness import wait_until
@@ -76,6 +77,8 @@ def test_ngram_speculation(server):
 
 def test_the_real_sampler_state_dies_of_1025_allowed_tokens(server):
     """A defect of vLLM 0.36.0. It ends the server, so it stays last."""
+    if httpx.get(f"{server.url}/version", trust_env=False).json()["version"] < "0.33":
+        pytest.skip("this release speculates in its older runner, which has no such limit")
     allowed = list(range(1000, 2024))
     assert set(server.greedy(prompt_of(4), allowed_token_ids=allowed).tokens) <= set(allowed)
     fatal = server.post("/v1/completions", prompt="Hi", allowed_token_ids=[*allowed, 2024])
