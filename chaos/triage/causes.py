@@ -32,6 +32,12 @@ _CONTROL_FLOW = {
     *("GeneratorExit", "StopIteration", "StopAsyncIteration"),
     *("WouldBlock", "EndOfStream", "Empty", "QueueEmpty", "Again"),
 }
+# No engine outlives these, so they tell enough where an excerpt has lost their frames.
+_NOT_OUTLIVED = re.compile(
+    r"(?:CUDA|HIP) (?:error|out of memory)|The actor died|RPC call to (?:execute_model|sample_tok)"
+    r"|\d+ validation errors? for (?:Model|Vllm|Parallel|Speculative|Scheduler|Cache)Config"
+    r"|Free memory on device|No available memory for the cache|.*larger than the available KV"
+)
 _QUOTED_CAUSE = re.compile(r"original error: (\w+)\((.*?)\)?\.?$", re.DOTALL)
 
 Role = Literal[
@@ -123,7 +129,9 @@ def _role(trace: Trace, stack: str) -> Role:
     logger, process = trace.writer.logger.rpartition("/")[2], trace.writer.process
     unlogged = not logger and stack and ("EngineCore" in process or "Worker" in process)
     in_engine = not trace.headed and (unlogged or logger.startswith(("core.py", "multiproc_")))
-    return "worker_step" if in_engine or frames.runs_model(stack) else "other"
+    is_end = not trace.headed and trace.is_cut
+    is_grave = is_end and any(_NOT_OUTLIVED.match(raised.message) for raised in trace.chain)
+    return "worker_step" if in_engine or is_grave or frames.runs_model(stack) else "other"
 
 
 def _root(chain: list[Raised]) -> RootCause | None:

@@ -20,7 +20,7 @@ _NO_CAUSE = (
     "or crashes in native code leaves no traceback, and an excerpt may start too late."
 )
 _INCOMPLETE = "The log is incomplete, so this is the likely cause. Read more of it to be sure."
-_CUT_OFF = "The log is incomplete: a traceback is cut off before its exception."
+_CUT_OFF = "The log is incomplete: it ends before the exception."
 
 
 class Death:

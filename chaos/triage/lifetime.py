@@ -220,7 +220,10 @@ class Lifetime:
             if is_last and not (excused or self._stop_requested):
                 self._die(suspect.place, starting=suspect.incident.starting).incomplete = True
                 return
-        if self._hang and (hang := self._hang.report()):
+        # vLLM dumps a step only when it has failed.
+        if self._dump and last_line - self._dump[0].line <= _LAST_LINES and not self._stop:
+            self._die(self._dump[0], starting=False).incomplete = True
+        elif self._hang and (hang := self._hang.report()):
             self._found.append(hang)
 
     def settle(self, now: float, *, still_printing: bool = False) -> None:

@@ -33,7 +33,7 @@ _SURE_NAME = re.compile(
     r"|KeyboardInterrupt|SystemExit)$"
 )
 _LIKELY_NAME = re.compile(r"(?:^|\.)_?[A-Z]\w*[a-z]\w*$|\.\w*(?:error|timeout)$")
-_NOT_A_NAME = re.compile(r"(?:Warning|^(?:Note|None|NoneType|True|False|Loading|Traceback))$")
+_NOT_A_NAME = re.compile(r"(?:Warning|^(?:Note|None|NoneType|True|False|Loading|Traceback|File))$")
 
 
 class Raised(Struct):

@@ -68,6 +68,12 @@ LAST_WORDS: tuple[tuple[Marker, str, str], ...] = (
         "c10::DistBackendError",
         rf"{_BRACKETS}(Watchdog caught collective operation timeout.*)",
     ),
+    (
+        "native_crash",
+        "c10::DistBackendError",
+        rf"{_BRACKETS}(ProcessGroupNCCL's watchdog got stuck.*)",
+    ),
+    ("native_crash", "GPUFault", r"Callback: Queue \S+ [Aa]borting with error : (HSA_STATUS.*)"),
     ("native_crash", "LLVMError", r"LLVM ERROR: (.*)"),
     ("native_crash", "GPUFault", r"(?:Memory access fault|HW Exception) by GPU node-\d"),
     ("native_crash", "CUDAError", r"Failed: Cuda error \S+:\d+ |CUDA error \(\S+:\d+\): "),
@@ -123,6 +129,7 @@ _WORDING: dict[Marker, tuple[str, ...]] = {
         r"Worker \S+ pid \d+ died, exit code: (?!-15\b|0\b)",
         r"RuntimeError\(.Engine process \(pid \d+\) died",
         r"Exception occurred while running API servers: .{0,80} died (?!with exit code -15)",
+        r"\(raylet\) A worker died or was killed",
         r"managed Python headless engine exited unexpectedly",
         r"^Killed$|line \d+: +\d+ Killed  .*vllm",
     ),
@@ -142,7 +149,10 @@ _WORDING: dict[Marker, tuple[str, ...]] = {
     ),
     "native_crash": (r"terminate called after throwing an instance of ",),
     "native_detail": (r"what\(\): ",),
-    "dump": (r"(?:Dumping scheduler output for model execution: )?SchedulerOutput\(",),
+    "dump": (
+        r"(?:Dumping scheduler output for model execution: )?SchedulerOutput\(",
+        "Dumping input data",
+    ),
     "waiting": (
         r"No available shared memory broadcast block found",
         rf"{_STATS}0\.0 tokens/s, Avg generation throughput: 0\.0 .{{0,80}}"
@@ -206,6 +216,10 @@ NEEDLES = (
     b" received at time",
     b"(core dumped)",
     b"Watchdog caught",
+    b"watchdog got stuck",
+    b"HSA_STATUS",
+    b"A worker died",
+    b"Dumping input data",
     b"LLVM ERROR",
     b"fault by GPU",
     b"Failed: Cuda error",

@@ -29,6 +29,10 @@ LAST_LINES = {
     "[gpu-1:7] Signal: Bus error (7)": "segfault",
     "run.sh: line 3:  7 Floating point exception (core dumped) vllm serve": "segfault",
     "Segmentation fault": "segfault",
+    "[rank0]:[F P.cpp:1] [PG 2] ProcessGroupNCCL's watchdog got stuck for 600 s": "nccl-timeout",
+    ":0:roc.cpp :3: Callback: Queue 0x7f aborting with error : HSA_STATUS_ERROR": (
+        "GPUFault:hsa-status-error"
+    ),
     "[88.1] VLLM::Worker_TP[7]: segfault at 0 ip 00007f sp 00007e error 4": "segfault",
     "Nov 02 10:00:00 a systemd[1]: vllm.service: Main process exited, code=dumped, status=6/ABRT": (
         "aborted"

@@ -6,6 +6,7 @@ from tests.triage.logs import (
     ACCESS,
     CLOSED,
     CUDA,
+    DUMP,
     ENGINE,
     KILLED,
     MODEL,
@@ -58,6 +59,7 @@ def test_what_a_start_or_a_stop_outlives_is_no_death():
         f"{KSERVE}Failed to start model server: Engine core initialization failed. See above\n",
         logged("received ENGINE_CORE_DEAD sentinel from engine", "RustFrontend pid=1"),
         "Killed\n",
+        "(raylet) A worker died or was killed while executing a task.\n",
     ],
 )
 def test_a_wrappers_report_is_the_death_and_not_its_cause(report):
@@ -83,6 +85,19 @@ def test_the_end_of_an_engines_traceback_explains_the_death_after_it():
     end = traceback("KeyError: 1", ("vllm/connector.py:save",)).partition("\n")[2]
     assert only(prefixed("(EngineCore pid=2) ", end) + KILLED).root_cause.type == "KeyError"
     assert kinds(prefixed("(APIServer pid=1) ", end)) == ["exception"]
+
+
+def test_a_log_may_end_on_the_dump_of_a_step_or_inside_a_frame():
+    assert "incomplete" in only(DUMP).note
+    assert read(DUMP + ACCESS * 200) == []
+    assert only(traceback("  File", MAIN)).root_cause is None
+
+
+def test_a_last_line_that_no_engine_outlives_is_enough():
+    assert only(CUDA).signature == "engine_death:cuda-illegal-access"
+    assert kinds("ValidationError: 1 validation error for ModelConfig") == ["engine_death"]
+    assert kinds("ValidationError: 1 validation error for ChatRequest") == ["exception"]
+    assert kinds(traceback(CUDA)) == ["exception"]
 
 
 def test_a_whole_log_is_not_called_incomplete():
