@@ -36,7 +36,8 @@ _CONTROL_FLOW = {
 _NOT_OUTLIVED = re.compile(
     r"(?:CUDA|HIP) (?:error|out of memory)|The actor died|RPC call to (?:execute_model|sample_tok)"
     r"|\d+ validation errors? for (?:Model|Vllm|Parallel|Speculative|Scheduler|Cache)Config"
-    r"|Free memory on device|No available memory for the cache|.*larger than the available KV"
+    r"|Free memory on device|No available memory for the cache"
+    r"|.*larger than the (?:available KV cache|maximum number of tokens that can be stored)"
 )
 _QUOTED_CAUSE = re.compile(r"original error: (\w+)\((.*?)\)?\.?$", re.DOTALL)
 
@@ -118,7 +119,7 @@ def _failure(trace: Trace) -> Reading:
 def _role(trace: Trace, stack: str) -> Role:
     if frames.in_worker(stack):
         is_vital = frames.in_model_step(stack) or frames.in_start_up(stack)
-        return "worker_step" if is_vital else "worker_call"
+        return "worker_step" if is_vital or not trace.chain else "worker_call"
     if trace.warning or frames.in_single_call(stack):
         return "other"
     # A whole stack starts at the frame that caught the exception, and that one may go on.
@@ -129,8 +130,7 @@ def _role(trace: Trace, stack: str) -> Role:
     logger, process = trace.writer.logger.rpartition("/")[2], trace.writer.process
     unlogged = not logger and stack and ("EngineCore" in process or "Worker" in process)
     in_engine = not trace.headed and (unlogged or logger.startswith(("core.py", "multiproc_")))
-    is_end = not trace.headed and trace.is_cut
-    is_grave = is_end and any(_NOT_OUTLIVED.match(raised.message) for raised in trace.chain)
+    is_grave = trace.lost_its_head and any(_NOT_OUTLIVED.match(one.message) for one in trace.chain)
     return "worker_step" if in_engine or is_grave or frames.runs_model(stack) else "other"
 
 

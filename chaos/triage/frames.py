@@ -1,6 +1,7 @@
 """Reads a stack: where in vLLM it ended, and which part of the server it ran in."""
 
 import re
+from functools import lru_cache
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+),? in (\S+)')
 # A virtual environment or a checkout may be called vllm too, and other packages have such folders.
@@ -27,7 +28,7 @@ _START_UP = re.compile(
     rf"{_IN_VLLM}(?:_init_executor|_?initialize_kv_caches|wait_for_engine_startup|from_engine_args"
     r"|from_vllm_config|create_engine_config|build_async_engine_client\w*|init_app_state"
     r"|setup_server|init_device|load_model|profile_run|determine_available_memory"
-    r"|compile_or_warm_up_model)\b"
+    r"|compile_or_warm_up_model|determine_num_available_blocks|initialize_cache)\b"
 )
 _MAIN = re.compile(
     rf'{_IN_VLLM}run_(?:server\w*|multi_api_server|headless)\b|cli/serve\.py", line \d+, in cmd'
@@ -78,10 +79,13 @@ def in_single_call(stack: str) -> bool:
     return bool(_SURVIVED.search(stack))
 
 
+# A flood of errors repeats a few stacks.
+@lru_cache(maxsize=8)
 def in_start_up(stack: str) -> bool:
     return bool(_START_UP.search(stack)) or (in_main(stack) and not _SERVING.search(stack))
 
 
+@lru_cache(maxsize=8)
 def in_main(stack: str) -> bool:
     """Whatever gets this far ends the server's process."""
     return bool(_MAIN.search(stack))

@@ -28,7 +28,7 @@ _PREFIX = re.compile(
             rf"(?:[A-Z][a-z]{{2}} +\d\d? {_TIME}|{_DATE_TIME}) "
             r"(?P<unit>[\w.-]+ [\w.@-]+)\[\d+\]:(?: |$)",
             rf"{_DATE_TIME}(?: std(?:out|err) (?P<cri>[FP]))?(?:[ \t]|$)",
-            r"(?P<service>[A-Za-z][\w.-]{0,80}) +\|(?: |$)",
+            r" ?(?P<service>[A-Za-z][\w.-]{0,80}) +\|(?: |$)",
             r"\[(?P<pod>pod/[^\]]{1,200})\] ?",
         )
     )

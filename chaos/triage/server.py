@@ -129,8 +129,8 @@ class Server:
         del self.traces[trace.writer]
         reading = read_trace(trace)
         # Frames with neither header nor exception are a stack dump or a warning, unless vLLM
-        # logged them as an error of the engine's.
-        is_error = trace.level == "ERROR" and reading.role != "other"
+        # logged them as an error of the engine's, or an excerpt starts with them.
+        is_error = (trace.level == "ERROR" or trace.lost_its_head) and reading.role != "other"
         if trace.headed or trace.chain or is_error:
             self._life.on_trace(trace, reading)
 

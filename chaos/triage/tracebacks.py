@@ -74,9 +74,12 @@ class Trace:
         return self._stack.text()
 
     @property
+    def lost_its_head(self) -> bool:
+        return not self.headed and self.place.line <= _FIRST_LINES
+
+    @property
     def is_cut(self) -> bool:
-        """It lacks its exception, or the log starts inside it."""
-        return not self.chain or (not self.headed and self.place.line <= _FIRST_LINES)
+        return self.lost_its_head or not self.chain
 
     @property
     def hungry(self) -> bool:

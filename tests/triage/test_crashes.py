@@ -3,6 +3,7 @@
 import pytest
 
 from chaos.triage.crash import MAX_FRAMES
+from tests.checks.story import Story
 from tests.triage.logs import (
     ACCESS,
     CLOSED,
@@ -17,6 +18,7 @@ from tests.triage.logs import (
     read,
     traceback,
 )
+from tests.triage.test_reader import live
 
 WORKER_LOST = logged("Worker proc VllmWorker-1 died unexpectedly, shutting down executor.")
 CANCELLED_READ = engine_crash("RuntimeError: cancelled", ()) + handler_failure()
@@ -121,3 +123,11 @@ def test_the_frames_are_those_of_the_thread_that_crashed():
     assert death.root_cause.frame == "vllm/attention.py:5 in run"
     assert len(death.frames) <= MAX_FRAMES
     assert all("torch/ops.py" in frame for frame in death.frames)
+
+
+def test_a_soaks_finding_shows_the_frames():
+    crash = f'Fatal Python error: Segmentation fault\n  File "{SITE}/vllm/a.py", line 5 in run\n'
+    ((_, death),) = live((0, crash), (1, KILLED))
+    (finding,) = Story().sign(200, "log", death).back(260).end().findings
+    assert finding.summary.endswith("(at vllm/a.py:5 in run)")
+    assert any("line 5 in run" in evidence for evidence in finding.evidence)

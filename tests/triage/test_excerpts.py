@@ -110,7 +110,8 @@ def test_an_exception_that_the_engine_outlives_is_no_death():
     call = traceback("ValueError: x", ("vllm/v1/engine/core.py:add_lora",)).partition("\n")[2]
     assert kinds(logged(call, "EngineCore pid=2")) == ["exception"]
     dump = traceback(CUDA, ENGINE + MODEL).partition("\n")[2].removesuffix(f"{CUDA}\n")
-    assert read(prefixed("(EngineCore pid=2) ", dump)) == []
+    assert read(ACCESS * 9 + prefixed("(EngineCore pid=2) ", dump)) == []
+    assert kinds(prefixed("(EngineCore pid=2) ", dump)) == ["engine_death"]
 
 
 def stats(rate, running):
