@@ -31,7 +31,7 @@ async def make_plan(settings: Settings, reach: FaultContext, context_length: int
     kinds = [WORKLOADS[choice.name] for choice in scenario.workloads]
     wanted = [name for kind in kinds for name in (*kind.needs, *kind.uses, *kind.adapts_to)]
     capabilities = await find_capabilities(
-        api, scenario.timeouts, context_length, wanted, no_consent
+        api, scenario.timeouts, context_length, wanted, no_consent, scenario.server.random_weights
     )
     if settings.options.standin and "strict" in capabilities.features:
         # It may have declined the trial's tool, but it never writes a broken call.

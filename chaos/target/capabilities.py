@@ -111,6 +111,7 @@ async def find_capabilities(
     context_length: int | None,
     wanted: Iterable[str] = (),
     no_consent: str | None = None,
+    random_weights: bool = False,
 ) -> Capabilities:
     """Tries chat, completions and logprobs, and the `wanted` features with what they rest on.
 
@@ -127,6 +128,10 @@ async def find_capabilities(
             continue
         if probe.disruptive and no_consent:
             found.lacks[probe.feature] = no_consent
+            continue
+        if random_weights and probe.feature == "unparsed-reasoning":
+            # Its long answer would pass for thinking, and every request would get room for that.
+            found.lacks[probe.feature] = "A model with random weights does not reason."
             continue
         if probe.feature in _ID_FIELDS:
             await _narrow_token_ids(api, found, probe, timeouts)

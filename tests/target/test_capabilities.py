@@ -40,6 +40,13 @@ def test_a_full_server_has_everything():
     assert (fit.max_logprobs, fit.context_length, fit.raw_logits) == (20, 8192, False)
 
 
+def test_a_long_answer_from_random_weights_is_not_taken_for_reasoning():
+    with in_thread() as mock:
+        _, fit = fit_of(mock, ["regex"], random_weights=True)
+    assert "random weights" in fit.lacks["unparsed-reasoning"]
+    assert "regex" in fit.features
+
+
 def test_only_what_is_wanted_is_tried():
     assert fit_with([]).features == {"chat", "completions", "logprobs"}
     assert fit_with(["strict"]).features == {"chat", "completions", "logprobs", "tools", "strict"}

@@ -21,7 +21,7 @@ from chaos.workloads.contamination import contamination
 EVERYTHING = list(all_probes())
 
 
-def fit_of(client, wanted=EVERYTHING, knows_context=True, no_consent=None, extra_body=None):
+def fit_of(client, wanted=EVERYTHING, knows_context=True, no_consent=None, extra_body=None, **more):
     """The served model's name, and what the trials find."""
 
     async def find():
@@ -29,7 +29,8 @@ def fit_of(client, wanted=EVERYTHING, knows_context=True, no_consent=None, extra
         try:
             api.model, context = choose_model(await api.get("/v1/models"), None)
             context = context if knows_context else None
-            return api.model, await find_capabilities(api, Timeouts(), context, wanted, no_consent)
+            found = await find_capabilities(api, Timeouts(), context, wanted, no_consent, **more)
+            return api.model, found
         finally:
             await api.close()
 
