@@ -38,6 +38,7 @@ _IN_TEXT = [
 _OPAQUE = re.compile(r"(?=.*[\dA-Z])[\w+/=.~-]{12,}")
 # Their values are ordinary words, addresses or the model's name, which reports need.
 _PLAIN_HEADER = re.compile(r"accept.*|content-.*|host|origin|referer|user-agent|.*model.*")
+_PLAIN_OPTIONS = ("model", "file", "exception")
 _KNOWN_VARIABLES = (*KEY_VARIABLES, "HF_TOKEN", GRAFANA_TOKEN)
 _SHORTEST_GUESS = 8
 
@@ -103,7 +104,7 @@ def _in_table(value: object, name: str = "", guess: bool = True) -> Iterator[str
         for item in value:
             yield from _in_table(item, name, guess)
     elif isinstance(value, str):
-        is_opaque = guess and name not in ("model", "file") and _OPAQUE.fullmatch(value)
+        is_opaque = guess and name not in _PLAIN_OPTIONS and _OPAQUE.fullmatch(value)
         yield from [value] if is_opaque or _IS_SECRET.search(name) else _in_text(value)
 
 

@@ -7,7 +7,7 @@ from chaos.config.resumed import Earlier
 from chaos.config.secrets import as_stored, hide_keys, redactor_for
 from chaos.config.settings import settings_of_each
 from chaos.core.options import Options
-from chaos.scenario import Scenario
+from chaos.scenario import FaultChoice, Scenario
 from chaos.store.journal import redacted
 from chaos.util.errors import UsageError
 
@@ -75,3 +75,8 @@ def test_a_resumed_run_gets_its_secrets_again_and_keeps_omitting_prompts(tmp_pat
         settings_of_each(Options(extra_body=BODY), earlier)
     (again,) = settings_of_each(Options(scenario=str(file), extra_body=BODY), earlier)
     assert (again.scenario, again.options.omit_prompts) == (first.scenario, True)
+
+
+def test_the_name_of_an_injected_exception_is_no_secret():
+    fault = FaultChoice("raise-in-step", options={"exception": "ZeroDivisionError"})
+    assert not redactor_for(Scenario(faults=[fault]), {}, {}).secrets
