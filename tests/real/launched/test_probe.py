@@ -31,7 +31,7 @@ def test_each_lethal_fault_takes_effect_and_is_judged(tmp_path):
         "out-of-memory",
         "ZeroDivisionError",
     ]
-    # Defects of vLLM 0.35.0.
+    # Defects of vLLM 0.36.0.
     assert run.signatures("error") == {
         "aftermath:clients-left-hanging@cancel-output-handler",
         "aftermath:clients-left-hanging@hang-step",

@@ -25,7 +25,7 @@ def test_every_signal_takes_effect_and_the_known_defects_come_out(tmp_path):
     server = ["vllm", "serve", "--distributed-executor-backend", "mp"]
     run = soak(tmp_path, "signals.toml", "--standin", "--", *server, timeout=2400)
 
-    # On SIGTERM, 0.35.0 stops its engine and then waits for streams that can never end.
+    # On SIGTERM, 0.36.0 stops its engine and then waits for streams that can never end.
     assert run.signatures("error") <= {"aftermath:clients-left-hanging@term-api"}, run.output
     assert list(run.verdict["faults"].values()) == [1] * 7
     assert run.totals["engine_deaths"] == run.totals["injected_deaths"] >= 4

@@ -19,6 +19,6 @@ def test_smoke_survives_an_engine_kill_on_real_vllm(tmp_path):
     assert totals["failed"] == sum(f["count"] for f in run.verdict["findings"] if f["waived"])
     assert min(totals["ok"], totals["abandoned"], totals["excused"]) > 0
     assert all(run.verdict["workloads"].values())
-    # A defect of vLLM 0.35.0, which must show without failing the run.
+    # A defect of vLLM 0.36.0, which must show without failing the run.
     assert "aftermath:exit-status-0@kill-engine" in run.signatures("warning")
     assert not psutil.wait_procs(family, timeout=10)[1]

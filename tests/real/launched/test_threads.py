@@ -22,7 +22,7 @@ def test_one_shared_loop_passes(tmp_path):
 def test_a_loop_for_each_thread_kills_the_engine(tmp_path):
     run = soak_embedded(tmp_path, "[workloads]\nthreads = 1\n", "--duration", "8s")
 
-    # A defect of vLLM 0.35.0: the engine does not outlive the first `asyncio.run`.
+    # A defect of vLLM 0.36.0: the engine does not outlive the first `asyncio.run`.
     assert run.status == 1, run.output
     assert any("EventLoopEndedError" in signature for signature in run.signatures("error"))
     assert run.totals["engine_deaths"] > 0

@@ -34,7 +34,7 @@ def test_each_harmless_fault_takes_effect_and_harms_nobody_else(vllm, tmp_path):
     assert [fate.client_got for fate in fates if fate.client_got in (None, "HTTP 200")] == []
     # Whether this one shows is up to the server's garbage collector.
     certain = run.signatures() - {"task:streamed-not-aborted@raise-in-send"}
-    # A defect of vLLM 0.35.0, which streamed requests do not have.
+    # A defect of vLLM 0.36.0, which streamed requests do not have.
     assert certain == {"task:non-streamed-not-aborted@cancel-request-task"}, run.output
     assert fates[-1].tokens_after > 0
     assert max(event.lag for event in events if isinstance(event, ProbeSample)) > 1
