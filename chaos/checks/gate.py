@@ -6,7 +6,6 @@ from chaos.checks.base import Check
 from chaos.checks.bottleneck import is_saturated
 from chaos.core.findings import FindingKind
 from chaos.events import Event, OutageEnded, RunEnded, Tally
-from chaos.state.disturbance import is_disturbed
 from chaos.state.history import History
 from chaos.util.durations import format_duration, format_latency
 from chaos.util.histogram import BOUNDS, Histogram
@@ -14,7 +13,7 @@ from chaos.util.histogram import BOUNDS, Histogram
 # A log command that is started again is out of sight for a moment.
 _LARGEST_UNOBSERVED_SHARE = 0.1
 
-_limit = partial(FindingKind, check="gate", replay="never")
+_limit = partial(FindingKind, check="gate", replay="never", is_gate_limit=True)
 FAILURE_RATE = _limit(
     "gate:failure-rate",
     "error",
@@ -97,7 +96,7 @@ class Gate(Check):
                 yield f"The {key} time is too near the gate's limit to tell. Set it to {near}."
 
     def _note_latencies(self, tally: Tally) -> None:
-        if not (is_disturbed(self.history, tally.at) or is_saturated(tally)):
+        if not (self.history.is_disturbed(tally.at) or is_saturated(tally)):
             self._first_token.merge(tally.first_token)
             self._inter_token.merge(tally.inter_token)
 
@@ -140,7 +139,7 @@ class Gate(Check):
 
     def _judge_cancellations(self) -> None:
         history, limit = self.history, self.history.scenario.gate.cancelled_errors_per_million
-        count = history.cancelled_errors.total() - history.cancelled_errors["injected"]
+        count = history.unplanned_cancellations
         rate = 1e6 * count / max(1, history.total() - self._unobserved_requests)
         if limit is not None and rate > limit:
             summary = f"{rate:,.1f} CancelledErrors per million requests; the limit is {limit:g}."

@@ -11,7 +11,6 @@ from chaos import events
 from chaos.checks.base import Check
 from chaos.checks.bottleneck import is_late, is_saturated
 from chaos.core.findings import FindingKind, Severity, signature_of
-from chaos.state.disturbance import is_disturbed
 from chaos.state.history import History
 from chaos.util.durations import format_duration, format_latency
 from chaos.util.histogram import Histogram
@@ -136,7 +135,7 @@ class Slowdown(Check):
         # With more in flight than users, those of a burst have yet to finish.
         is_loaded = last.users > 0 and tally.users > 0 and last.in_flight <= tally.users
         is_testers = is_saturated(tally) or is_late(tally) or tally.effort.lost_seconds > 0
-        has_fault = self.history.faults.at(tally.at) or is_disturbed(self.history, last.at)
+        has_fault = self.history.faults.at(tally.at) or self.history.is_disturbed(last.at)
         return is_loaded and not is_testers and not has_fault
 
     def _judge(self, window: _Window, is_draining: bool) -> None:

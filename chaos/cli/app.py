@@ -1,25 +1,22 @@
-"""The subcommands."""
+"""The subcommands. Each imports what it needs only when it runs, so that all start quickly."""
 
 from typing import Annotated
 
 import typer
 
 from chaos import __version__
-from chaos.cli.compare import compare
 from chaos.cli.emulator import emulator
 from chaos.cli.grafana import grafana
 from chaos.cli.init import init
 from chaos.cli.listing import list_parts
 from chaos.cli.mock import mock
 from chaos.cli.probe_env import probe_env
-from chaos.cli.report import report
-from chaos.cli.repro import replay, shrink
+from chaos.cli.report import compare, report
 from chaos.cli.run_options import GroupedCommand, LaunchCommand
-from chaos.cli.soak import soak
+from chaos.cli.runs import replay, shrink, soak, watch
 from chaos.cli.standin import standin
 from chaos.cli.tool_server import tool_server
 from chaos.cli.triage import triage
-from chaos.cli.watch import watch
 from chaos.cli.worker import worker
 
 app = typer.Typer(

@@ -28,7 +28,6 @@ def push(
     The token is read from GRAFANA_TOKEN.
     Exit status: 0 uploaded, 1 Grafana failed or refused, 2 bad usage.
     """
-    # Imported late, so that the other commands start quickly.
     from chaos.report.grafana import client, push
 
     try:

@@ -19,7 +19,6 @@ def init(
     Files that exist are kept. Only deploy/vllm-chaos.tar.gz, the copy of this installation from
     which the image is built, is renewed.
     """
-    # Imported late, so that the other commands start quickly.
     from chaos.cli.source_archive import ARCHIVE, FOR_USERS, PACKAGE, project_files, source_archive
 
     sources = project_files(*FOR_USERS)

@@ -43,7 +43,6 @@ def list_parts(
 
 
 def _rows(kind: str) -> Iterator[tuple[str, str]]:
-    # Imported late, so that the other commands start quickly.
     from chaos import protocol
     from chaos.checks import CHECKS
     from chaos.config.scenario_file import built_in_names, load_scenario

@@ -16,7 +16,6 @@ def probe_env(
 
     Run eval "$(vllm-chaos probe-env DIR)", start the server, and soak it with --probe-dir DIR.
     """
-    # Imported late, so that the other commands start quickly.
     from chaos.target.probe import private_directory, probe_environment
 
     for name, value in probe_environment(private_directory(directory), os.environ).items():

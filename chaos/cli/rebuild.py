@@ -1,27 +1,97 @@
-"""What `vllm-chaos report` does."""
+"""What `vllm-chaos report` does, and the limits and waivers by which it judges a run again."""
 
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from chaos.cli.new_terms import Terms
-from chaos.cli.stored_run import JOURNAL, VERDICT, folder_of, open_run
+from chaos.cli.stored_run import folder_of, open_run
+from chaos.config.baseline import load_baseline
+from chaos.config.scenario_file import load_scenario
+from chaos.core.sections import convert
 from chaos.evaluate.evaluator import Evaluator
 from chaos.evaluate.reevaluate import reevaluate
 from chaos.evaluate.verdict import EXIT_STATUS
+from chaos.events import Baseline, RunStarted
 from chaos.report.files import FORMS
 from chaos.report.model import Report
 from chaos.report.summary import print_verdict
 from chaos.report.timeline import Timeline
-from chaos.store.folder import is_running
+from chaos.scenario import Gate, Scenario, Waiver
+from chaos.store.folder import JOURNAL, VERDICT, encode_verdict, is_running
 from chaos.store.own_files import note_ours, require_ours
 from chaos.util.errors import UsageError
 from chaos.util.files import PRIVATE, write_whole
+from chaos.util.plugins import load_plugins
 from chaos.util.text import printable
 
 _REJUDGED = "rejudged"
+
+
+@dataclass
+class Terms:
+    scenario: Scenario | None
+    gate: dict[str, Any]
+    waivers: list[Waiver]
+    strict: bool | None
+    baseline: Baseline | None
+    # Those that are loaded.
+    plugins: list[str]
+
+    @property
+    def are_new(self) -> bool:
+        return any((self.scenario, self.gate, self.waivers, self.baseline, self.strict is not None))
+
+    def amend(self, started: RunStarted) -> RunStarted:
+        source = self.scenario or started.scenario
+        gate, waivers = replace(source.gate, **self.gate), source.waivers + self.waivers
+        return replace(
+            started,
+            scenario=replace(started.scenario, gate=gate, waivers=waivers),
+            strict=started.strict if self.strict is None else self.strict,
+            baseline=self.baseline or started.baseline,
+        )
+
+
+def read_terms(
+    scenario_file: str | None,
+    limits: list[str],
+    waivers: list[str],
+    strict: bool | None,
+    baseline: str | None,
+    plugins: list[str],
+) -> Terms:
+    load_plugins(plugins)
+    scenario = None if scenario_file is None else load_scenario(scenario_file)
+    table = dict(_pair(text, "--gate", "KEY=VALUE") for text in limits)
+    gate = convert({key: _typed(value) for key, value in table.items()}, Gate, "--gate")
+    return Terms(
+        scenario,
+        {key: getattr(gate, key) for key in table},
+        [Waiver(*_pair(text, "--waive", "SIGNATURE=REASON")) for text in waivers],
+        strict,
+        None if baseline is None else load_baseline(baseline),
+        plugins + (scenario.plugins if scenario else []),
+    )
+
+
+def _pair(text: str, option: str, form: str) -> tuple[str, str]:
+    left, _, right = (part.strip() for part in text.partition("="))
+    if not (left and right):
+        raise UsageError(f"{option}: Write it as {form}, not {text!r}.")
+    return left, right
+
+
+def _typed(value: str) -> object:
+    """`none` lifts a limit."""
+    try:
+        return None if value == "none" else msgspec.json.decode(value, type=int | float | bool)
+    except (msgspec.DecodeError, UnicodeError):
+        return value
 
 
 def rebuild(run: str, terms: Terms, out: str | None, wait: bool) -> int:
@@ -73,7 +143,7 @@ def _write(report: Report, target: Path, is_own: bool) -> None:
     if holds_a_run and not (is_own and target.samefile(report.folder)):
         raise UsageError(f"{target} holds a run with its own report. Choose another --out.")
     if not holds_a_run:
-        files[VERDICT] = msgspec.json.format(msgspec.json.encode(report.verdict)).decode() + "\n"
+        files[VERDICT] = encode_verdict(report.verdict).decode()
     is_in_the_run = holds_a_run or target == report.folder / _REJUDGED
     if not is_in_the_run:
         require_ours(target, files)

@@ -41,24 +41,30 @@ class LaunchCommand(GroupedCommand):
 
 def with_options(name: str, **own_help: str) -> Callable[[Command], Command]:
     """Gives a function's `**given` the options that the command `name` takes."""
+    rows = taken_by(name)
+    return with_parameters([_parameter(row, own_help.get(row.name, row.help)) for row in rows])
+
+
+def with_parameters(more: list[inspect.Parameter]) -> Callable[[Command], Command]:
+    """Typer reads a signature, so these take the place of the function's `**given` in it."""
 
     def add(command: Command) -> Command:
         *own, _ = inspect.signature(command).parameters.values()
-        own += [_parameter(row, own_help.get(row.name, row.help)) for row in taken_by(name)]
-        command.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
-        command.__annotations__ = {one.name: one.annotation for one in own}
+        command.__signature__ = inspect.Signature(own + more)  # type: ignore[attr-defined]
+        command.__annotations__ = {one.name: one.annotation for one in own + more}
         return command
 
     return add
 
 
+def keyword(name: str, kind: Any, option: Any, default: object = None) -> inspect.Parameter:
+    how = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, how, default=default, annotation=Annotated[kind, option])
+
+
 def _parameter(row: Option, text: str) -> inspect.Parameter:
     kind: Any = row.kind
-    kind = list[kind] if row.is_repeatable else kind
     option = typer.Option(
         row.flag, metavar=row.metavar, help=text, show_default=False, rich_help_panel=row.group
     )
-    annotation = Annotated[kind | None, option]
-    return inspect.Parameter(
-        row.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-    )
+    return keyword(row.name, (list[kind] if row.is_repeatable else kind) | None, option)

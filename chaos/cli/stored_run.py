@@ -2,19 +2,13 @@
 
 from pathlib import Path
 
-import msgspec
-
-from chaos.config.baseline import LARGEST_FILE
 from chaos.evaluate.reevaluate import StoredRun
-from chaos.evaluate.verdict import Verdict
-from chaos.store.folder import is_running
+from chaos.report.compare.side import Side, read_side
+from chaos.store.folder import JOURNAL, VERDICT, is_running, read_verdict
 from chaos.store.journal import read_journal
-from chaos.store.migration import upgrade_verdict
 from chaos.store.read_only import has_events
 from chaos.util.errors import UsageError
-from chaos.util.text import read_text
-
-JOURNAL, VERDICT = "journal.sqlite", "verdict.json"
+from chaos.util.text import printable
 
 
 def folder_of(run: str) -> Path:
@@ -47,11 +41,11 @@ def open_run(folder: Path) -> StoredRun:
     if not has_events(folder / JOURNAL):
         cause = f"Either its run has yet to begin, or a copy left out {JOURNAL}-wal."
         raise UsageError(f"{folder / JOURNAL} is empty. {cause}")
-    return StoredRun(read_journal(folder / JOURNAL), running, _own_verdict(folder / VERDICT))
+    return StoredRun(read_journal(folder / JOURNAL), running, read_verdict(folder / VERDICT))
 
 
-def _own_verdict(path: Path) -> Verdict | None:
-    try:
-        return upgrade_verdict(msgspec.json.decode(read_text(path, LARGEST_FILE), type=Verdict))
-    except (OSError, msgspec.DecodeError, UnicodeError, RecursionError):
-        return None
+def read_for_comparison(run: str, plugins: list[str]) -> Side:
+    side = read_side(printable(run), open_run(folder_of(run)), plugins)
+    if side.verdict.preflight:
+        raise UsageError(f"{run} is a preflight, which is too short to compare.")
+    return side

@@ -7,11 +7,11 @@ import msgspec
 from msgspec import Meta, Struct
 
 from chaos.events import AnswerCount, Baseline
+from chaos.store.folder import LARGEST_VERDICT, VERDICT
 from chaos.store.migration import upgrade_counts
 from chaos.util.errors import UsageError
 from chaos.util.text import read_text
 
-LARGEST_FILE = 64 * 1024 * 1024
 _FORMAT = 1
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
 
@@ -40,9 +40,9 @@ class _Verdict(Struct):
 
 def load_baseline(run: str) -> Baseline:
     """`run` is a run folder, or its verdict.json."""
-    path = Path(run, "verdict.json") if Path(run).is_dir() else Path(run)
+    path = Path(run, VERDICT) if Path(run).is_dir() else Path(run)
     try:
-        data = read_text(path, LARGEST_FILE)
+        data = read_text(path, LARGEST_VERDICT)
         if (found := msgspec.json.decode(data, type=_Format).format) > _FORMAT:
             raise UsageError(f"--baseline: {path} has format {found}. Upgrade vllm-chaos.")
         verdict = msgspec.json.decode(data, type=_Verdict)

@@ -41,6 +41,8 @@ class FindingKind:
     is_timeout: bool = False
     # Its size is a slope, and its count says nothing.
     is_trend: bool = False
+    # It says that a limit of the scenario's [gate] was passed, so another gate judges it anew.
+    is_gate_limit: bool = False
     is_declared: bool = True
 
     def __post_init__(self) -> None:

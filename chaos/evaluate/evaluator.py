@@ -65,8 +65,8 @@ class Evaluator:
             ),
             skipped=list({repr(skip): skip for part in parts for skip in part.skipped}.values()),
             observed=sorted({source for part in parts for source in part.observed}),
-            first_token_seconds=percentiles(_merged(one.first_token for one in requests)),
-            inter_token_seconds=percentiles(_merged(one.inter_token for one in requests)),
+            first_token_seconds=percentiles(Histogram.merged(one.first_token for one in requests)),
+            inter_token_seconds=percentiles(Histogram.merged(one.inter_token for one in requests)),
             replicas=[
                 Replica(url, part.verdict, part.totals)
                 for url, part in zip(self._urls(), parts, strict=True)
@@ -107,10 +107,3 @@ def _counts(parts: Iterable[dict[str, int]]) -> dict[str, int]:
     for part in parts:
         total.update(part)
     return dict(total)
-
-
-def _merged(histograms: Iterable[Histogram]) -> Histogram:
-    total = Histogram()
-    for histogram in histograms:
-        total.merge(histogram)
-    return total

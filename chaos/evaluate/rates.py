@@ -11,7 +11,7 @@ from chaos.evaluate.strength import CONFIDENCE
 # A comparison tests a dozen figures at once, so each must be surer than a lone one.
 INTERVAL_CONFIDENCE = 0.99
 FEWEST_BLOCKS = 3
-_Z = NormalDist().inv_cdf((1 + INTERVAL_CONFIDENCE) / 2)
+Z = NormalDist().inv_cdf((1 + INTERVAL_CONFIDENCE) / 2)
 # Student's t at that confidence, two-sided, by degrees of freedom.
 _T = {2: 9.925, 3: 5.841, 4: 4.604, 5: 4.032, 7: 3.499, 9: 3.25, 15: 2.947, 30: 2.75}
 
@@ -67,8 +67,8 @@ def rate_over_blocks(blocks: Sequence[tuple[float, float]]) -> Estimate | None:
     if (rate := ratio_over_blocks(blocks)) is None:
         return None
     count, exposure = (fsum(column) for column in zip(*blocks, strict=True))
-    low = _poisson_bound(count, -_Z) / exposure if count > 0 else 0.0
-    high = _poisson_bound(count + 1, _Z) / exposure
+    low = _poisson_bound(count, -Z) / exposure if count > 0 else 0.0
+    high = _poisson_bound(count + 1, Z) / exposure
     return Estimate(rate.value, max(0.0, min(low, rate.low)), max(high, rate.high))
 
 

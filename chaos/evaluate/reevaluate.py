@@ -9,14 +9,10 @@ from msgspec.structs import replace
 
 from chaos.checks import CHECKS
 from chaos.checks.base import Finding
-from chaos.checks.gate import Gate
+from chaos.checks.coverage import Coverage
 from chaos.evaluate.evaluator import Evaluator
 from chaos.evaluate.verdict import Replica, Verdict
-from chaos.events import (
-    Event,
-    RunEnded,
-    RunStarted,
-)
+from chaos.events import Event, RunEnded, RunStarted
 from chaos.util.durations import format_duration
 from chaos.util.errors import UsageError
 
@@ -97,7 +93,7 @@ def _adopt_findings(evaluator: Evaluator, own: Verdict, all_of_them: bool) -> No
             for finding in own.findings
             if finding.replica in (None, url)
             and finding.signature not in found
-            and (finding.check not in known or (all_of_them and finding.check != Gate.name))
+            and (finding.check not in known or (all_of_them and not finding.declared.is_gate_limit))
         )
 
 
@@ -107,8 +103,9 @@ def _as_reported(finding: Finding) -> Finding:
 
 
 def _with_doubts(verdict: Verdict, doubts: list[str]) -> Verdict:
-    if doubts:
-        verdict.reasons += [doubt for doubt in doubts if doubt not in verdict.reasons]
+    if more := [doubt for doubt in doubts if doubt not in verdict.reasons]:
+        verdict.reasons += more
+        verdict.doubts.setdefault(Coverage.name, []).extend(more)
         parts: list[Verdict | Replica] = [verdict, *verdict.replicas]
         for part in parts:
             part.verdict = "fail" if part.verdict == "fail" else "inconclusive"

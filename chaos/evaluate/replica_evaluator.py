@@ -155,9 +155,7 @@ class ReplicaEvaluator:
             retries=history.requests.retries,
             excuses=history.requests.excuses,
             engine_deaths=history.outages.deaths.total(),
-            injected_deaths=sum(
-                n for (_, injected), n in history.outages.deaths.items() if injected
-            ),
+            injected_deaths=history.outages.deaths.total() - history.outages.unplanned_deaths,
             cancelled_errors=history.cancelled_errors.total()
             if history.sources.show_cancellations
             else None,

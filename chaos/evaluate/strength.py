@@ -50,17 +50,13 @@ class StrengthMeter:
             history.total() - history.total("excused") - history.requests.symptoms["rejected", SHED]
         )
         span = history.watched_seconds
-        unplanned = any(
-            count for (_, injected), count in history.outages.deaths.items() if not injected
-        )
+        is_bounded = history.sources.show_deaths and not history.outages.unplanned_deaths
         return Strength(
             requests=tested,
             hours=(history.ended.load_seconds if history.ended else span) / 3600,
             longest_lifetime_seconds=self._longest,
             share_of_time_excused=self._excused / span if span else 0.0,
-            deaths_per_million_under=None
-            if unplanned or not history.sources.show_deaths
-            else _bound(tested),
+            deaths_per_million_under=_bound(tested) if is_bounded else None,
             deaths_observed=history.sources.show_deaths,
         )
 

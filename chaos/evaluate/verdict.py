@@ -34,6 +34,10 @@ class Totals(Struct):
     # The excused requests by their excuse, the most frequent first.
     excuses: dict[str, int] = {}
 
+    @property
+    def unplanned_deaths(self) -> int:
+        return self.engine_deaths - self.injected_deaths
+
 
 class Skip(Struct):
     kind: str
@@ -80,3 +84,7 @@ class Verdict(Struct, kw_only=True):
     answers: list[AnswerCount] = []
     # Empty in a run with one server.
     replicas: list[Replica] = []
+
+    @property
+    def all_doubts(self) -> list[str]:
+        return [doubt for own in self.doubts.values() for doubt in own]

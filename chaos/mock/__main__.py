@@ -6,14 +6,14 @@ import os
 import sys
 
 from chaos.mock.defects import catalogue
-from chaos.mock.options import HELP, Options, flag
+from chaos.mock.options import HELP, MockOptions, flag
 from chaos.mock.server import serve
 from chaos.util.errors import UsageError
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m chaos.mock", description="Imitate vLLM.")
-    for field in dataclasses.fields(Options):
+    for field in dataclasses.fields(MockOptions):
         name, default, text = flag(field.name), field.default, HELP[field.name]
         if default == ():
             parser.add_argument(name, action="append", default=[], metavar="NAME", help=text)
@@ -33,7 +33,7 @@ def main() -> int:
         print(catalogue())
         return 0
     try:
-        return serve(Options(**arguments))
+        return serve(MockOptions(**arguments))
     except UsageError as error:
         print(error, file=sys.stderr)
         return 2

@@ -9,13 +9,13 @@ from chaos.mock.bodies import Body, ChatBody, Tool, text_of
 from chaos.mock.choice import Choice
 from chaos.mock.events import DONE, STEP, Events, Json
 from chaos.mock.generation import Generation, Prompt
-from chaos.mock.options import Options
+from chaos.mock.options import MockOptions
 from chaos.mock.refusal import require
 from chaos.mock.tokens import END, Token
 from chaos.mock.tools import Toolbox
 
 
-def render(turns: Sequence[tuple[str, str]], body: Body, options: Options) -> Prompt:
+def render(turns: Sequence[tuple[str, str]], body: Body, options: MockOptions) -> Prompt:
     """Apply the chat template to (role, text) pairs."""
     require(
         "chat-template" not in options.without,
@@ -32,7 +32,9 @@ def render(turns: Sequence[tuple[str, str]], body: Body, options: Options) -> Pr
     return Prompt.of(f"{text}assistant\n", body, options)
 
 
-def accept(body: ChatBody, request_id: str | None, options: Options) -> tuple[Generation, Events]:
+def accept(
+    body: ChatBody, request_id: str | None, options: MockOptions
+) -> tuple[Generation, Events]:
     message = "when using `top_logprobs`, `logprobs` must be set to true."
     require(body.logprobs or not body.top_logprobs, message, "top_logprobs")
     asked = body.tool_choice or ("auto" if body.tools else "none")

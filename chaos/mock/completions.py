@@ -7,7 +7,7 @@ from chaos.mock.bodies import MAX_CHOICES, CompletionBody, TokenId, convert
 from chaos.mock.choice import Choice
 from chaos.mock.events import DONE, STEP, Events, Json
 from chaos.mock.generation import Generation, Prompt
-from chaos.mock.options import Options
+from chaos.mock.options import MockOptions
 from chaos.mock.refusal import require
 from chaos.mock.tokens import Token
 
@@ -15,7 +15,7 @@ DEFAULT_MAX_TOKENS = 16
 
 
 def accept(
-    body: CompletionBody, request_id: str | None, options: Options
+    body: CompletionBody, request_id: str | None, options: MockOptions
 ) -> tuple[Generation, Events]:
     require(body.suffix is None, "suffix is not currently supported", "suffix")
     sources = _sources(body)

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from chaos.mock import log
 from chaos.mock.generation import Generation
-from chaos.mock.options import Options
+from chaos.mock.options import MockOptions
 from chaos.mock.refusal import RefusalError, server_error
 
 KV_CACHE_TOKENS = 65536
@@ -51,7 +51,7 @@ class Scheduled(Protocol):
 
 
 class Engine:
-    def __init__(self, options: Options, shut_down: Callable[[int], None]) -> None:
+    def __init__(self, options: MockOptions, shut_down: Callable[[int], None]) -> None:
         self.options = options
         self.conduct = Conduct()
         self.totals = Totals()

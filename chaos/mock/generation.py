@@ -12,7 +12,7 @@ from chaos.mock.bodies import MAX_CHOICES, Body
 from chaos.mock.choice import Choice
 from chaos.mock.events import STEP, Event, Json
 from chaos.mock.model import Answer, obey, prose
-from chaos.mock.options import Options
+from chaos.mock.options import MockOptions
 from chaos.mock.refusal import LateRefusalError, RefusalError, require
 from chaos.mock.structured import constraint_of
 from chaos.mock.tokens import VOCABULARY_SIZE, WORDS, Token, name_of, split
@@ -27,7 +27,7 @@ class Prompt:
     names: list[str]
 
     @classmethod
-    def of(cls, source: str | list[int], body: Body, options: Options) -> "Prompt":
+    def of(cls, source: str | list[int], body: Body, options: MockOptions) -> "Prompt":
         limit, keep = options.max_model_len, body.truncate_prompt_tokens
         keep = limit - 1 if keep == -1 else keep
         require(keep is None or 0 < keep <= limit, f"truncate_prompt_tokens must be 1 to {limit}.")
@@ -49,7 +49,7 @@ class Prompt:
 class Generation:
     api: Literal["chat", "completions", "responses"]
     id: str
-    options: Options
+    options: MockOptions
     body: Body
     prompts: list[Prompt]
     max_tokens: int | None

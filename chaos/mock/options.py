@@ -41,7 +41,7 @@ HELP = {
 
 
 @dataclass(frozen=True)
-class Options:
+class MockOptions:
     port: int = 8000
     host: str = "127.0.0.1"
     model: str = "mock"

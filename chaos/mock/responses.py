@@ -8,14 +8,14 @@ from chaos.mock.bodies import Function, Item, ResponsesBody, convert, text_of
 from chaos.mock.chat import render
 from chaos.mock.events import STEP, Events, Json, encode
 from chaos.mock.generation import Generation
-from chaos.mock.options import Options
+from chaos.mock.options import MockOptions
 from chaos.mock.refusal import RefusalError, require
 from chaos.mock.response_items import Output
 from chaos.mock.tools import Toolbox
 
 
 def accept(
-    body: ResponsesBody, request_id: str | None, options: Options
+    body: ResponsesBody, request_id: str | None, options: MockOptions
 ) -> tuple[Generation, Events]:
     if body.previous_response_id is not None:
         message = f"Response with id '{body.previous_response_id}' not found."

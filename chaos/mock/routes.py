@@ -14,11 +14,11 @@ from chaos.mock.engine import Engine
 from chaos.mock.events import DONE, Events, encode, frame
 from chaos.mock.generation import Generation
 from chaos.mock.job import Job
-from chaos.mock.options import VLLM_VERSION, Options
+from chaos.mock.options import VLLM_VERSION, MockOptions
 from chaos.mock.refusal import LateRefusalError, RefusalError, require
 
 Handler = Callable[[Connection, HttpRequest], None]
-Accept = Callable[[Any, str | None, Options], tuple[Generation, Events]]
+Accept = Callable[[Any, str | None, MockOptions], tuple[Generation, Events]]
 
 
 class Routes:

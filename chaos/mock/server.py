@@ -12,14 +12,14 @@ from chaos.mock import log
 from chaos.mock.connection import Connection
 from chaos.mock.defects import Moment, Planted
 from chaos.mock.engine import Engine
-from chaos.mock.options import VLLM_VERSION, Options
+from chaos.mock.options import VLLM_VERSION, MockOptions
 from chaos.mock.routes import Routes
 from chaos.util.errors import UsageError
 
 BACKLOG = 4096
 
 
-def serve(options: Options) -> int:
+def serve(options: MockOptions) -> int:
     """Serve until a signal or the engine's death, and return the exit status."""
     planted, tls = Planted(options.defect), _tls(options)
     with suppress(ValueError, OSError):
@@ -30,7 +30,7 @@ def serve(options: Options) -> int:
 
 
 async def _serve(
-    options: Options, planted: Planted, listener: socket.socket, tls: ssl.SSLContext | None
+    options: MockOptions, planted: Planted, listener: socket.socket, tls: ssl.SSLContext | None
 ) -> int:
     loop = asyncio.get_running_loop()
     exit_status: asyncio.Future[int] = loop.create_future()
@@ -90,7 +90,7 @@ def _log_shutdown(engine: Engine) -> None:
     log.uvicorn("INFO", "Waiting for application shutdown.")
 
 
-def _bind(options: Options) -> socket.socket:
+def _bind(options: MockOptions) -> socket.socket:
     host = options.host.strip("[]")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = None
@@ -106,7 +106,7 @@ def _bind(options: Options) -> socket.socket:
     return listener
 
 
-def _tls(options: Options) -> ssl.SSLContext | None:
+def _tls(options: MockOptions) -> ssl.SSLContext | None:
     if not options.ssl_certfile:
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -5,7 +5,7 @@ from random import Random
 
 from chaos.mock.bodies import Function, ToolMode
 from chaos.mock.model import Call
-from chaos.mock.options import Options
+from chaos.mock.options import MockOptions
 from chaos.mock.refusal import RefusalError, require
 from chaos.mock.structured.schema import example_json
 
@@ -17,7 +17,7 @@ class Toolbox:
     parallel: bool
     has_result: bool
 
-    def check(self, options: Options) -> None:
+    def check(self, options: MockOptions) -> None:
         choice = self.choice
         if choice == "none":
             return

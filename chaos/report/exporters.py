@@ -7,9 +7,9 @@ from chaos.core.options import Options
 from chaos.evaluate.evaluator import Evaluator
 from chaos.events import Event
 from chaos.faults import FAULTS
-from chaos.report.exporter import Exporter
 from chaos.report.grafana.annotator import Annotator
 from chaos.report.meters import RunMeters
+from chaos.report.prometheus import Exporter
 from chaos.report.run_metrics import metrics_of, run_name
 
 

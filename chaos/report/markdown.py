@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from chaos.report import tables
 from chaos.report.model import Entry, Report
 from chaos.report.words import counted, on_replica, one_line
+from chaos.util.text import printable
 
 _MAX_FINDINGS, _MAX_ROWS = 20, 40
 _HARMLESS = re.compile(r"(?:[A-Za-z0-9 ,()%'/-]|[.:;](?= |$)|(?<=\d)\.(?=\d))*")
@@ -21,7 +22,7 @@ def _blocks(report: Report) -> Iterator[str]:
     yield f"Soak of {_text(report.subject)}"
     yield " ".join(report.why)
     if remarks := [*report.notes, *report.remarks]:
-        yield "\n".join(f"- {_code(remark)}" for remark in remarks)
+        yield "\n".join(f"- {code_span(remark)}" for remark in remarks)
     names, values, _ = zip(*report.figures, strict=True)
     yield _table(tables.Table("", list(names), [list(values)], has_figures=False))
     if report.entries:
@@ -33,15 +34,15 @@ def _blocks(report: Report) -> Iterator[str]:
         if table.rows:
             yield f"### {table.title}"
             yield _table(table)
-    yield f"To run it again: {_code(report.command)}"
+    yield f"To run it again: {code_span(report.command)}"
 
 
 def _finding(entry: Entry) -> str:
-    name = _code(entry.signature + on_replica(entry.finding.replica))
+    name = code_span(entry.signature + on_replica(entry.finding.replica))
     lines = [f"- **{entry.label}** {name} ×{entry.finding.count:,}: {_text(entry.summary)}"]
     shown = ("Root cause", "Allowed", "Waived")
     lines += [f"  - {name}: {_text(text)}" for name, text in entry.details if name in shown]
-    lines += [f"  - Replay: {_code(entry.replay)}"] if entry.replay else []
+    lines += [f"  - Replay: {code_span(entry.replay)}"] if entry.replay else []
     return "\n".join(lines)
 
 
@@ -53,11 +54,19 @@ def _table(table: tables.Table) -> str:
 
 def _text(text: str) -> str:
     """Backslashes don't stop a CI page from making links, mentions and emoji. A code span does."""
-    return text if _HARMLESS.fullmatch(text) else _code(text)
+    return text if _HARMLESS.fullmatch(text) else code_span(text)
 
 
-def _code(text: str) -> str:
+def code_span(text: str) -> str:
     text = one_line(text)
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    padding = " " * ("`" in text or not text)
+    fence, padding = _fence(text, 1), " " * ("`" in text or not text)
     return f"{fence}{padding}{text}{padding}{fence}"
+
+
+def code_block(text: str, language: str = "text") -> str:
+    fence = _fence(text, 3)
+    return f"{fence}{language}\n{printable(text)}\n{fence}"
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))

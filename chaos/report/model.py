@@ -95,9 +95,7 @@ class Report:
 
     @property
     def doubts(self) -> list[str]:
-        summaries = {finding.summary for finding in self.failing}
-        doubts = [reason for reason in self.verdict.reasons if reason not in summaries]
-        return [clipped(doubt, _LONGEST_TEXT) for doubt in doubts[:_MAX_DOUBTS]]
+        return [clipped(doubt, _LONGEST_TEXT) for doubt in self.verdict.all_doubts[:_MAX_DOUBTS]]
 
     @property
     def remarks(self) -> list[str]:
@@ -155,7 +153,7 @@ class Report:
             ("Failed", f"{totals.failed:,}", share.replace("1e+02", "100")),
             (
                 "Unplanned deaths",
-                f"{totals.engine_deaths - totals.injected_deaths:,}",
+                f"{totals.unplanned_deaths:,}",
                 f"and {totals.injected_deaths:,} injected" if totals.injected_deaths else "",
             ),
             ("CancelledErrors", "not observed" if cancelled is None else f"{cancelled:,}", ""),

@@ -50,26 +50,20 @@ def describe_replica(
 
 
 def _load(sheet: Sheet, replica: ReplicaEvaluator, meters: Meters) -> None:
-    history, recent = replica.history, meters.recent_tallies
+    history, totals, recent = replica.history, replica.history.requests, meters.recent_tallies
     workloads = [choice.name for choice in history.scenario.workloads] or [""]
-    requests = dict.fromkeys(product(workloads, OUTCOMES), 0) | history.requests.by_workload
+    requests = dict.fromkeys(product(workloads, OUTCOMES), 0) | totals.by_workload
     sheet.counter("requests", "Requests by workload and outcome.", requests, "workload", "outcome")
-    sheet.counter("chunks", "Stream events that were checked.", history.requests.chunks)
-    sheet.counter("undelivered", "Arrivals that found no free user.", history.requests.undelivered)
-    sheet.histogram(
-        "first_token_seconds", "Time to a stream's first token.", history.requests.first_token
-    )
-    sheet.histogram(
-        "inter_token_seconds", "Time between a stream's tokens.", history.requests.inter_token
-    )
+    sheet.counter("chunks", "Stream events that were checked.", totals.chunks)
+    sheet.counter("undelivered", "Arrivals that found no free user.", totals.undelivered)
+    sheet.histogram("first_token_seconds", "Time to a stream's first token.", totals.first_token)
+    sheet.histogram("inter_token_seconds", "Time between a stream's tokens.", totals.inter_token)
     sheet.gauge("load_expected", "1 while requests should be flowing.", _expects_load(history))
     if history.started and history.started.watching:
         return
     sheet.gauge("requests_in_flight", "Open requests.", recent[-1].in_flight if recent else 0)
     for name, what in ("first_token", "to a first token"), ("inter_token", "between tokens"):
-        times = Histogram()
-        for tally in recent:
-            times.merge(getattr(tally, name))
+        times = Histogram.merged(getattr(tally, name) for tally in recent)
         figures = {percent: times.quantile(percent / 100) for percent in (50, 95, 99)}
         sheet.gauge(f"recent_{name}_seconds", f"Time {what}, of late.", figures, "percentile")
     lag = max((tally.lag for tally in recent), default=None)

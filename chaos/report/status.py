@@ -116,12 +116,9 @@ def _outcomes(histories: list[History]) -> str:
 
 
 def _deaths(histories: list[History]) -> str:
-    deaths = [
-        (key[1], count) for history in histories for key, count in history.outages.deaths.items()
-    ]
-    unplanned = sum(count for injected, count in deaths if not injected)
-    text = counted(sum(count for _, count in deaths), "death")
-    return f"{text} ({unplanned} unplanned)" if deaths else text
+    deaths = sum(history.outages.deaths.total() for history in histories)
+    unplanned = sum(history.outages.unplanned_deaths for history in histories)
+    return counted(deaths, "death") + (f" ({unplanned} unplanned)" if deaths else "")
 
 
 def _count(findings: list[Finding]) -> str:

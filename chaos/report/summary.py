@@ -11,16 +11,16 @@ from chaos.checks.growth.trend_words import overview
 from chaos.checks.logged_errors import NO_LOG
 from chaos.evaluate.recovery_figures import RecoveryFigures
 from chaos.evaluate.verdict import Verdict
-from chaos.report.answers import answer_lines
 from chaos.report.progress import plain_console
 from chaos.report.words import (
     STYLES,
+    answer_lines,
+    counted,
     excuse_lines,
     faults_active,
     label_of,
     on_replica,
     outcomes_of,
-    seconds_or_dash,
     simulator_lines,
     strength_lines,
 )
@@ -47,14 +47,10 @@ def print_verdict(
     if verdict.verdict == "pass" and not verdict.preflight:
         for line in strength_lines(verdict.strength):
             console.print(f"  {line}")
-    shown = {finding.summary for finding in verdict.findings}
     if verdict.verdict == "fail":
-        failing = sum(reason in shown for reason in verdict.reasons)
-        console.print(f"  Because of {failing} finding{'s' * (failing != 1)} above.")
-    for reason in verdict.reasons:
-        if reason not in shown:
-            console.print(f"  {printable(reason)}")
-    for line in simulator_lines(verdict.simulator):
+        failing = len(verdict.reasons) - len(verdict.all_doubts)
+        console.print(f"  Because of {counted(failing, 'finding')} above.")
+    for line in *verdict.all_doubts, *simulator_lines(verdict.simulator):
         console.print(f"  {printable(line)}")
     if (page := (reports or folder) / "report.html").is_file():
         console.print(f"Report: {printable(str(page))}")
@@ -81,8 +77,7 @@ def _figures(verdict: Verdict) -> Iterator[str]:
     for label, counts in (("Workloads exercised", verdict.workloads), ("Faults", verdict.faults)):
         if counts:
             yield f"{label}: " + ", ".join(f"{name} {count:,}" for name, count in counts.items())
-    unplanned = totals.engine_deaths - totals.injected_deaths
-    yield f"Engine deaths: {totals.injected_deaths} injected, {unplanned} unplanned"
+    yield f"Engine deaths: {totals.injected_deaths} injected, {totals.unplanned_deaths} unplanned"
     cancelled = totals.cancelled_errors
     remedy = f" {NO_LOG}" * any(skip.reason == NO_LOG for skip in verdict.skipped)
     yield f"CancelledErrors: {f'not observed.{remedy}' if cancelled is None else cancelled}"
@@ -100,16 +95,10 @@ def _recovery(rows: list[RecoveryFigures]) -> Iterator[str]:
         ("Recovery (worst)", "fired", "detected", "next token", "excused", "harmed")
     ]
     for row in rows:
-        times = map(seconds_or_dash, (row.seconds_to_detect.worst, row.seconds_to_token.worst))
-        table.append(
-            (
-                f"  {row.fault}{on_replica(row.replica)}",
-                str(row.fired),
-                *times,
-                str(row.excused),
-                str(row.harmed),
-            )
-        )
+        worst = row.seconds_to_detect.worst, row.seconds_to_token.worst
+        times = ("-" if seconds is None else format_duration(seconds) for seconds in worst)
+        name = f"  {row.fault}{on_replica(row.replica)}"
+        table.append((name, str(row.fired), *times, str(row.excused), str(row.harmed)))
     width = max(len(cells[0]) for cells in table)
     for name, *cells in table if rows else ():
         yield name.ljust(width) + "".join(cell.rjust(12) for cell in cells)

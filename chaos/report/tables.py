@@ -1,5 +1,6 @@
 """The tables of a report, as text."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import asdict
@@ -9,9 +10,8 @@ from chaos.checks.growth.trends import Trend
 from chaos.evaluate.recovery_figures import Spread
 from chaos.evaluate.verdict import Verdict
 from chaos.events import OUTCOMES
-from chaos.report.answers import FLAWS, answer_shares, out_of
 from chaos.report.model import Report
-from chaos.report.words import clipped, on_replica
+from chaos.report.words import FLAWS, answer_shares, clipped, on_replica, out_of
 from chaos.scenario import Duration, Gate
 from chaos.util.durations import format_duration
 
@@ -27,7 +27,7 @@ class Table(NamedTuple):
 
 
 def _table(
-    title: str, headings: list[str], rows: list[list[object]], figures: bool = True
+    title: str, headings: list[str], rows: Sequence[Sequence[object]], figures: bool = True
 ) -> Table:
     def cell(value: object) -> str:
         return f"{value:,}" if isinstance(value, int) else clipped(str(value), _LONGEST_CELL)
@@ -44,7 +44,7 @@ def replicas(verdict: Verdict) -> Table:
                 f"{number}: {replica.url}",
                 replica.verdict,
                 *(getattr(replica.totals, outcome) for outcome in OUTCOMES),
-                replica.totals.engine_deaths - replica.totals.injected_deaths,
+                replica.totals.unplanned_deaths,
             ]
             for number, replica in enumerate(verdict.replicas, 1)
         ],
@@ -120,7 +120,7 @@ def workloads(report: Report) -> Table:
 
 
 def answers(verdict: Verdict) -> Table:
-    rows: list[list[object]] = [
+    rows = [
         [api, judged, *map(out_of, shares.values())]
         for api, judged, shares in answer_shares(verdict)
     ]
@@ -128,18 +128,18 @@ def answers(verdict: Verdict) -> Table:
 
 
 def faults(verdict: Verdict) -> Table:
-    rows: list[list[object]] = [[name, n or "never"] for name, n in verdict.faults.items()]
+    rows = [[name, n or "never"] for name, n in verdict.faults.items()]
     return _table("Faults", ["Fault", "Took effect"], rows)
 
 
 def skipped(verdict: Verdict) -> Table:
-    rows: list[list[object]] = [[f"{s.kind} {s.name}", s.reason] for s in verdict.skipped]
+    rows = [[f"{s.kind} {s.name}", s.reason] for s in verdict.skipped]
     return _table("Skipped", ["Part", "Why"], rows, figures=False)
 
 
 def limits(report: Report) -> Table:
     started, usual = report.started, asdict(Gate())
-    rows: list[list[object]] = [
+    rows = [
         [key, format_duration(value) if isinstance(value, Duration) else str(value)]
         for key, value in asdict(started.scenario.gate).items()
         if value != usual[key]

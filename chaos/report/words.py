@@ -3,13 +3,16 @@
 import time
 from collections.abc import Iterator
 from math import ceil
+from typing import get_args
 
 from chaos.checks.base import Finding
 from chaos.evaluate.strength import Strength
-from chaos.evaluate.verdict import Totals
+from chaos.evaluate.verdict import Totals, Verdict
 from chaos.events import OUTCOMES, Simulator
+from chaos.state.answer_counts import ANY, Share
 from chaos.util.durations import format_duration, format_latency
 from chaos.util.text import printable, shorten
+from chaos.wire import Flaw
 
 _LEFT_OUT = {
     "standin": "vLLM's model runner and sampler, the model and the GPU",
@@ -24,6 +27,7 @@ STYLES = {
     "warning": "yellow",
     "waived": "dim",
 }
+FLAWS: tuple[str, ...] = get_args(Flaw)
 
 
 def faults_active(finding: Finding) -> str | None:
@@ -56,10 +60,6 @@ def clipped(text: str, limit: int) -> str:
 
 def utc(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(at))
-
-
-def seconds_or_dash(seconds: float | None) -> str:
-    return "-" if seconds is None else format_duration(seconds)
 
 
 def latency_or_dash(seconds: float | None) -> str:
@@ -109,3 +109,21 @@ def excuse_lines(totals: Totals) -> Iterator[str]:
 
 def outcomes_of(totals: Totals) -> str:
     return ", ".join(f"{getattr(totals, outcome):,} {outcome}" for outcome in OUTCOMES)
+
+
+def answer_shares(verdict: Verdict) -> Iterator[tuple[str, int, dict[str, Share]]]:
+    """Each API, how many of its answers were judged, and the share of each flaw."""
+    for api in sorted({row.api for row in verdict.answers}):
+        own = [row for row in verdict.answers if row.api == api]
+        shares = {flaw: Share.of([row for row in own if row.flaw == flaw]) for flaw in FLAWS}
+        yield api, sum(row.judged for row in own if row.flaw == ANY), shares
+
+
+def out_of(share: Share) -> str:
+    return f"{share.flawed:,} of {share.judged:,}" if share.judged else "-"
+
+
+def answer_lines(verdict: Verdict) -> Iterator[str]:
+    for api, judged, shares in answer_shares(verdict):
+        flaws = [f"{flaw} {out_of(share)}" for flaw, share in shares.items() if share.flawed]
+        yield f"Answers judged, {api}: {judged:,} ({', '.join(flaws) or 'no flaws'})"

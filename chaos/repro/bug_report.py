@@ -1,16 +1,16 @@
 """The Markdown bug report. Text from users, models and servers stays inside code."""
 
-import re
 import shlex
 from collections.abc import Iterator
 
 from chaos.core.options import DEFAULT_URL
 from chaos.core.recorded_request import LEAVING_ACTS, RecordedRequest, SocketFaultSpec
 from chaos.faults import FAULTS
+from chaos.report.markdown import code_block, code_span
 from chaos.repro.script import sign_for
 from chaos.repro.standalone import signs
 from chaos.store.bundle import Bundle
-from chaos.util.text import printable, shorten
+from chaos.util.text import shorten
 
 _MAX_STEPS, _LONGEST_BODY = 10, 4000
 _LEAVING = {"fin": "Close the connection", "rst": "Reset the connection (RST)"}
@@ -24,14 +24,16 @@ _PHASES = {
 def bug_report(bundle: Bundle, proof: str, has_script: bool) -> str:
     finding, sign = bundle.finding, sign_for(bundle)
     is_specific = sign and sign.shows is not signs.answer_is_the_recorded_one
-    expected = sign.shows.__doc__ if sign and is_specific else f"No {_code(finding.check)} finding."
+    expected = (
+        sign.shows.__doc__ if sign and is_specific else f"No {code_span(finding.check)} finding."
+    )
     sections = {
-        f"# {_code(finding.signature)}": [],
+        f"# {code_span(finding.signature)}": [],
         "## Environment": [*_environment(bundle)],
         "## Server command": [_server_command(bundle)],
         "## Steps": [*_steps(bundle), *_ways_to_run(bundle, has_script), proof],
         "## Expected": [expected or ""],
-        "## Actual": [_block(finding.summary), *_evidence(bundle)],
+        "## Actual": [code_block(finding.summary), *_evidence(bundle)],
         "## Root cause": [*_root_cause(bundle)],
     }
     parts = [part for title, body in sections.items() for part in (title, *body)]
@@ -46,7 +48,7 @@ def _environment(bundle: Bundle) -> Iterator[str]:
         "Tester's host": f"{where.platform}, Python {where.python}",
         "Found with": f"vllm-chaos {where.tester_version}",
     }
-    yield "\n".join(f"- {name}: {_code(value)}" for name, value in facts.items())
+    yield "\n".join(f"- {name}: {code_span(value)}" for name, value in facts.items())
     if where.standin:
         yield (
             "The model runner was vllm-chaos's stand-in, with no weights and no GPU. The API "
@@ -69,14 +71,14 @@ def _server_command(bundle: Bundle) -> str:
         words = ["vllm-chaos", "emulator" if where.emulator else "standin", *words[2:], *release]
     if not words:
         return "Not recorded, since the server was already running. Add it here."
-    return _block(shlex.join(word.replace("{port}", "8000") for word in words), "sh")
+    return code_block(shlex.join(word.replace("{port}", "8000") for word in words), "sh")
 
 
 def _steps(bundle: Bundle) -> Iterator[str]:
     steps = [(flight.started, _sending(flight)) for flight in bundle.flights]
     for firing in bundle.faults:
         name = firing.choice.name
-        steps.append((firing.at, f"fire the fault {_code(name)}. {FAULTS[name].summary}"))
+        steps.append((firing.at, f"fire the fault {code_span(name)}. {FAULTS[name].summary}"))
     steps.sort(key=lambda step: step[0])
     for number, (at, step) in enumerate(steps[:_MAX_STEPS], 1):
         yield f"**{number}.** At {at:g} s, {step}"
@@ -85,9 +87,9 @@ def _steps(bundle: Bundle) -> Iterator[str]:
 
 
 def _sending(flight: RecordedRequest) -> str:
-    headers = "".join(f" with {_code(f'{k}: {v}')}" for k, v in flight.headers.items())
-    text = f"POST to {_code(flight.path)}{headers}:\n\n"
-    text += _block(shorten(flight.body, _LONGEST_BODY), "json")
+    headers = "".join(f" with {code_span(f'{k}: {v}')}" for k, v in flight.headers.items())
+    text = f"POST to {code_span(flight.path)}{headers}:\n\n"
+    text += code_block(shorten(flight.body, _LONGEST_BODY), "json")
     return f"{text}\n\n{_striking(flight.strike)}" if flight.strike else text
 
 
@@ -106,7 +108,7 @@ def _ways_to_run(bundle: Bundle, has_script: bool) -> Iterator[str]:
         words = [word for pair in headers.items() for word in ("-H", ": ".join(pair))]
         yield "In one line:"
         curl = ["curl", "-N", DEFAULT_URL + flight.path, *words, "-d", flight.body]
-        yield _block(shlex.join(curl), "sh")
+        yield code_block(shlex.join(curl), "sh")
     if has_script:
         sign = sign_for(bundle)
         log = " SERVER_LOG" if sign and sign.needs_log else ""
@@ -117,7 +119,7 @@ def _evidence(bundle: Bundle) -> Iterator[str]:
     # A death's first evidence is how we noticed it, and its second the traceback.
     for text in bundle.finding.evidence[-1:] if bundle.is_lethal else bundle.finding.evidence[:1]:
         if text != bundle.finding.summary:
-            yield _block(text)
+            yield code_block(text)
 
 
 def _root_cause(bundle: Bundle) -> Iterator[str]:
@@ -126,18 +128,4 @@ def _root_cause(bundle: Bundle) -> Iterator[str]:
         yield "The server's log names none." if bundle.log else "The server's log was not read."
         return
     place = f"\nat {cause.frame}" if cause.frame else ""
-    yield _block(f"{cause.type}: {shorten(cause.message, 2000)}{place}")
-
-
-def _fence(text: str, least: int) -> str:
-    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
-
-
-def _block(text: str, language: str = "text") -> str:
-    fence = _fence(text, 3)
-    return f"{fence}{language}\n{printable(text)}\n{fence}"
-
-
-def _code(text: str) -> str:
-    text, fence = " ".join(printable(text).split()), _fence(text, 1)
-    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+    yield code_block(f"{cause.type}: {shorten(cause.message, 2000)}{place}")

@@ -6,17 +6,13 @@ from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 
-import msgspec
-
 from chaos.config.resumed import Earlier
 from chaos.evaluate.evaluator import Evaluator
-from chaos.evaluate.verdict import Verdict
 from chaos.events import LoadStarted, OutageSignal, RunEnded, RunStarted, ServerUp
 from chaos.monitors.run_state import RunState
 from chaos.report.meters import Meters, RunMeters
-from chaos.store.folder import is_running
+from chaos.store.folder import JOURNAL, is_running, read_verdict
 from chaos.store.journal import read_journal
-from chaos.store.migration import upgrade_verdict
 from chaos.store.read_only import has_events, has_lost_events
 from chaos.util.errors import UsageError
 
@@ -60,7 +56,7 @@ class Past:
 
 def earlier_run(out: str) -> Earlier | None:
     """From the start of the journal alone. None if no run has begun there."""
-    journal = Path(out, "journal.sqlite")
+    journal = Path(out, JOURNAL)
     if not is_running(journal.parent):
         _require_every_event(journal)
     starts: list[RunStarted] = []
@@ -103,11 +99,7 @@ def read_past(journal: Path) -> Past:
 
 def require_whole(past: Past, verdict: Path) -> None:
     """A journal that could not be written may lack findings, and a resumed run could then pass."""
-    if past.ends:
-        return
-    try:
-        given = upgrade_verdict(msgspec.json.decode(verdict.read_bytes(), type=Verdict))
-    except (OSError, msgspec.DecodeError, UnicodeError):
+    if past.ends or not (given := read_verdict(verdict)):
         return
     journalled = {finding.cause for finding in past.evaluator.findings()}
     if any(finding.cause not in journalled for finding in given.findings):

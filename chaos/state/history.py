@@ -58,6 +58,18 @@ class History:
         """Since the load began, but for the gaps."""
         return self.now - self.load.at - self.gap_seconds if self.load else 0.0
 
+    @property
+    def unplanned_cancellations(self) -> int:
+        return self.cancelled_errors.total() - self.cancelled_errors["injected"]
+
+    def is_disturbed(self, since: float) -> bool:
+        """Whether an outage, or a fault that kills or slows, shows in times reported `since`."""
+        slowing = (w for w in self.faults.windows if w.fired.lethal or "stall" in w.fired.excuses)
+        ends = [*(outage.ended for outage in self.outages), *(window.ended for window in slowing)]
+        # A request reports its times when it ends, which may be well after the fault.
+        over_by = since - self.scenario.timeouts.stall
+        return any(ended is None or ended >= over_by for ended in ends)
+
     def total(self, outcome: Outcome | None = None) -> int:
         if outcome is None:
             return self.requests.count

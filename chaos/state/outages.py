@@ -20,6 +20,10 @@ class Outages(deque[Outage]):
         # By known cause, and whether a fault injected them.
         self.deaths: Counter[tuple[str, bool]] = Counter()
 
+    @property
+    def unplanned_deaths(self) -> int:
+        return sum(count for (_, injected), count in self.deaths.items() if not injected)
+
     def at(self, at: float) -> Outage | None:
         """A server falls a moment before the first sign of it."""
         for outage in reversed(self):

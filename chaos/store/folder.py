@@ -13,10 +13,14 @@ import msgspec
 
 from chaos.evaluate.verdict import Verdict
 from chaos.store.log_copy import LOG_NAME
+from chaos.store.migration import upgrade_verdict
 from chaos.store.own_files import note_ours, require_ours
 from chaos.util.errors import UsageError
 from chaos.util.files import PRIVATE
+from chaos.util.text import read_text
 
+JOURNAL, VERDICT = "journal.sqlite", "verdict.json"
+LARGEST_VERDICT = 64 * 1024 * 1024
 REPORTS = ("junit.xml", "summary.md", "report.html")
 # Every name that a run may write or remove.
 _NAMES = re.compile(
@@ -39,8 +43,8 @@ class RunFolder:
             self.path = Path(out) if out else _new_folder()
             self._is_new = not (out and self.path.exists())
             self.path.mkdir(0o700, parents=True, exist_ok=True)
-            self.journal = self.path / "journal.sqlite"
-            self.verdict = self.path / "verdict.json"
+            self.journal = self.path / JOURNAL
+            self.verdict = self.path / VERDICT
             self._draft = self.path / ".verdict.json"
             self._lock = os.open(self.path, os.O_RDONLY)
         except OSError as error:
@@ -94,13 +98,13 @@ class RunFolder:
             (self.path / name).unlink(missing_ok=True)
 
     def write_verdict(self, verdict: Verdict) -> None:
-        content = _encoded(verdict)
+        content = encode_verdict(verdict)
         try:
             self._fill_draft(content)
         except OSError:
             # It outgrew its room on a full disk. The journal has the evidence too.
             bare = [msgspec.structs.replace(one, evidence=[]) for one in verdict.findings]
-            self._fill_draft(_encoded(msgspec.structs.replace(verdict, findings=bare)))
+            self._fill_draft(encode_verdict(msgspec.structs.replace(verdict, findings=bare)))
         self._draft.replace(self.verdict)
 
     def _fill_draft(self, content: bytes) -> None:
@@ -160,8 +164,16 @@ def _lock(descriptor: int) -> bool:
     return True
 
 
-def _encoded(verdict: Verdict) -> bytes:
+def encode_verdict(verdict: Verdict) -> bytes:
     return msgspec.json.format(msgspec.json.encode(verdict)) + b"\n"
+
+
+def read_verdict(path: Path) -> Verdict | None:
+    """None if it is missing or damaged."""
+    try:
+        return upgrade_verdict(msgspec.json.decode(read_text(path, LARGEST_VERDICT), type=Verdict))
+    except (OSError, msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
 
 
 def _unusable(error: OSError) -> UsageError:

@@ -44,6 +44,13 @@ class Histogram(Struct, omit_defaults=True):
         if not fits or len(self.coarse) not in (0, len(BOUNDS) + 1):
             raise ValueError("A histogram has unknown buckets")
 
+    @classmethod
+    def merged(cls, parts: "Iterable[Histogram]") -> "Histogram":
+        total = cls()
+        for part in parts:
+            total.merge(part)
+        return total
+
     @property
     def samples(self) -> int:
         return sum(self.counts) + sum(self.coarse)

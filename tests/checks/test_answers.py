@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from chaos import events
 from chaos.checks.answers import RANDOM_WEIGHTS, Answers
 from chaos.evaluate.evaluator import Evaluator
-from chaos.report.compare.answers import answer_changes
+from chaos.report.compare.figures import answer_changes
 from chaos.scenario import Server
 from chaos.state.answer_counts import ANY, Share
 from chaos.wire import AnswerMarks

@@ -7,9 +7,8 @@ import pytest
 from anyio.to_thread import run_sync
 from prometheus_client.core import GaugeMetricFamily
 
-from chaos.report import exporter as module
-from chaos.report.exporter import Exporter
-from chaos.report.scrapers import Scrapers
+from chaos.report import prometheus as module
+from chaos.report.prometheus import Exporter, Scrapers
 from chaos.util.errors import UsageError
 from tests.harness import wait_until
 from tests.metrics.scraping import AS_PROMETHEUS, scrape
@@ -61,7 +60,7 @@ async def test_the_final_figures_stay_until_prometheus_has_them():
 
 def test_every_prometheus_is_waited_for_but_not_for_ever(monkeypatch):
     scrapers, now = Scrapers(), [0.0]
-    monkeypatch.setattr("chaos.report.scrapers.time.monotonic", lambda: now[0])
+    monkeypatch.setattr("chaos.report.prometheus.time.monotonic", lambda: now[0])
     for now[0] in (0.0, 15.0):
         scrapers.note("one", False)
         scrapers.note("other", False)

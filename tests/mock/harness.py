@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from chaos.mock.connection import Connection
 from chaos.mock.defects import Moment, Planted
 from chaos.mock.engine import Engine
-from chaos.mock.options import Options
+from chaos.mock.options import MockOptions
 from chaos.mock.routes import Routes
 from chaos.protocol import Traits, open_reader
 
@@ -105,7 +105,7 @@ class Client:
 @contextmanager
 def in_thread(**settings):
     """Everything but the signals and exit status, which saves starting an interpreter."""
-    options, loop = Options(**{"token_interval": "0"} | settings), asyncio.new_event_loop()
+    options, loop = MockOptions(**{"token_interval": "0"} | settings), asyncio.new_event_loop()
     connections = []
 
     async def start():

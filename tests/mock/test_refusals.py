@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from chaos.mock.bodies import ChatBody, CompletionBody, ResponsesBody, StructuredOutputs
 from chaos.mock.defects import Planted
-from chaos.mock.options import Options
+from chaos.mock.options import MockOptions
 from chaos.util.errors import UsageError
 from tests.mock.harness import CHAT, COMPLETIONS, RESPONSES, STREAM, TOOLS, chat, in_thread
 
@@ -64,9 +64,9 @@ def test_key_and_base_path():
         (lambda: Planted(["no-dnoe"]), "Did you mean 'no-done'"),
         (lambda: Planted(["stall:0"]), "at least 1"),
         (lambda: Planted(["exit-zero:2"]), "takes no number"),
-        (lambda: Options(quirk=["crlff"]), "Did you mean 'crlf'"),
-        (lambda: Options(token_interval="20"), "--token-interval.*Add a unit"),
-        (lambda: Options(port=70000), "--port must be"),
+        (lambda: MockOptions(quirk=["crlff"]), "Did you mean 'crlf'"),
+        (lambda: MockOptions(token_interval="20"), "--token-interval.*Add a unit"),
+        (lambda: MockOptions(port=70000), "--port must be"),
     ],
 )
 def test_bad_options_name_the_cause(build, message):

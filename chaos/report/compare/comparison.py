@@ -10,9 +10,8 @@ from msgspec import Struct
 from chaos.evaluate.verdict import Result
 from chaos.events import Simulator
 from chaos.report.compare import figures
-from chaos.report.compare.answers import answer_changes
-from chaos.report.compare.course import Side
-from chaos.report.compare.findings import Fate, fates
+from chaos.report.compare.findings import FindingChange, finding_changes
+from chaos.report.compare.side import Side
 from chaos.scenario import Duration, to_plain
 from chaos.util.durations import format_duration
 from chaos.util.text import shorten
@@ -40,7 +39,7 @@ class Comparison(Struct, kw_only=True):
     old: Run
     new: Run
     warnings: list[str]
-    findings: list[Fate]
+    findings: list[FindingChange]
     changes: list[figures.Change]
 
 
@@ -51,22 +50,21 @@ def compare_runs(old: Side, new: Side, tolerance: float, strict: bool) -> Compar
     warnings = [f"The runs differ in {key}: {how}." for key, how in differences.items()]
     if not same_load:
         warnings.append("The load differs, so throughput and latency are shown but not judged.")
-    for side in old, new:
-        summaries = {finding.summary for finding in side.verdict.findings}
-        warnings += [f"{side.name}: {r}" for r in side.verdict.reasons if r not in summaries]
-    findings = fates(old, new, strict)
+    warnings += [f"{side.name}: {text}" for side in (old, new) for text in side.verdict.all_doubts]
+    findings = finding_changes(old, new, strict)
     changes = [
         *figures.rate_changes(old, new),
         *figures.speed_changes(old, new, tolerance, decides=same_load),
         *figures.recovery_changes(old, new, tolerance),
         *figures.slope_changes(old, new),
-        *answer_changes(old.verdict, new.verdict),
+        *figures.answer_changes(old.verdict, new.verdict),
     ]
-    is_undecided = any(fate.undecided for fate in findings) or any(c.suspect for c in changes)
+    is_undecided = any(f.undecided for f in findings) or any(c.suspect for c in changes)
     result: Outcome = "no regression"
-    if any(fate.regression for fate in findings) or any(change.regression for change in changes):
+    if any(f.regression for f in findings) or any(c.regression for c in changes):
         result = "regression"
-    elif is_undecided or _has_doubts(new) or not old.verdict.strength.requests:
+    # Doubts count behind a fail too: a run that was cut short may have more wrong than it found.
+    elif is_undecided or new.verdict.doubts or not old.verdict.strength.requests:
         result = "inconclusive"
     return Comparison(
         result=result,
@@ -76,12 +74,6 @@ def compare_runs(old: Side, new: Side, tolerance: float, strict: bool) -> Compar
         findings=findings,
         changes=changes,
     )
-
-
-def _has_doubts(side: Side) -> bool:
-    """Also behind a fail: a run that was cut short may have more wrong than it found."""
-    summaries = {finding.summary for finding in side.verdict.findings}
-    return not summaries.issuperset(side.verdict.reasons)
 
 
 def _run(side: Side) -> Run:

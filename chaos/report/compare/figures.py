@@ -1,4 +1,4 @@
-"""Changes in rates, speed, recovery and leak slopes."""
+"""Changes in rates, speed, recovery, leak slopes and flawed answers."""
 
 from collections.abc import Iterator
 from math import inf, isfinite
@@ -13,9 +13,11 @@ from chaos.checks.leaks import finding_of
 from chaos.checks.logged_errors import CANCEL_SCOPE, CANCELLED
 from chaos.core.findings import signature_of
 from chaos.evaluate.policy import AS_OFTEN
-from chaos.evaluate.rates import Estimate, difference, rate_over_blocks, ratio_over_blocks
-from chaos.report.compare.course import LATENCIES, REQUESTS, Side
+from chaos.evaluate.rates import Estimate, Z, difference, rate_over_blocks, ratio_over_blocks
+from chaos.evaluate.verdict import Verdict
+from chaos.report.compare.side import LATENCIES, REQUESTS, Side
 from chaos.report.tables import deciding_trends, trend_name
+from chaos.state.answer_counts import LEAST_RISE, LIKELY, Share, rises, summed
 
 Direction = Literal["worse", "better", "same", "unknown"]
 _LATENCY_NAMES = {"first_token": "First token", "inter_token": "Between tokens"}
@@ -188,3 +190,35 @@ def slope_changes(old: Side, new: Side) -> Iterator[Change]:
             )
             # Caches fill at their own pace in each run.
             yield change if grows or not change.difference else replace(change, direction="same")
+
+
+def answer_changes(old: Verdict, new: Verdict) -> Iterator[Change]:
+    """By the test of `--baseline`. Only flaws that are common enough to have risen are listed."""
+    listed = set()
+    for rows, now, before in rises(new.answers, summed(old.answers)):
+        row, is_worse = rows[0], now.is_above(before)
+        # A workload is listed alone only where the API as a whole shows less.
+        if (row.api, row.flaw, True) in listed or (row.api, row.flaw, is_worse) in listed:
+            continue
+        listed.add((row.api, row.flaw, is_worse))
+        whose = f" to {row.workload}" if len(rows) == 1 and row.workload != row.api else ""
+        change = difference(_percent(before), _percent(now))
+        yield Change(
+            f"{row.flaw.capitalize()} {row.api} answers{whose}, %",
+            "count",
+            100 * before.value,
+            100 * now.value,
+            change,
+            direction_of(change, 100 * LEAST_RISE),
+            regression=is_worse,
+            tolerated=100 * LEAST_RISE,
+            suspect=not is_worse and now.is_above(before, LIKELY),
+        )
+
+
+def _percent(share: Share) -> Estimate:
+    """With Agresti and Coull's interval."""
+    wider = share.plus(Z**2 / 2, Z**2 / 2)
+    margin = Z * (wider.value * (1 - wider.value) / wider.judged) ** 0.5
+    low, high = max(0, wider.value - margin), min(1, wider.value + margin)
+    return Estimate(100 * share.value, 100 * low, 100 * high)

@@ -9,18 +9,12 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from chaos.checks.base import Finding
-from chaos.checks.gate import Gate
 from chaos.checks.regressions import WORKLOAD_LOST
 from chaos.core.findings import matches, signature_of
 from chaos.evaluate.policy import AS_OFTEN
-from chaos.evaluate.rates import (
-    Estimate,
-    chances_still_needed,
-    difference,
-    rate_over_blocks,
-)
-from chaos.report.compare.course import REQUESTS, Key, Side
+from chaos.evaluate.rates import Estimate, chances_still_needed, difference, rate_over_blocks
 from chaos.report.compare.figures import direction_of, slope_of, steepest_trends
+from chaos.report.compare.side import REQUESTS, Key, Side
 from chaos.report.words import counted, label_of
 from chaos.util.durations import format_duration
 
@@ -30,7 +24,7 @@ Status = Literal[
 _ORDER: tuple[Status, ...] = get_args(Status)
 
 
-class Fate(Struct):
+class FindingChange(Struct):
     signature: str
     status: Status
     label: str
@@ -43,50 +37,51 @@ class Fate(Struct):
     undecided: bool = False
 
 
-def fates(old: Side, new: Side, strict: bool) -> list[Fate]:
+def finding_changes(old: Side, new: Side, strict: bool) -> list[FindingChange]:
     return sorted(
         [*_lost_workloads(old, new), *_each(old, new, strict)],
-        key=lambda fate: (not fate.regression, not fate.undecided, _ORDER.index(fate.status)),
+        key=lambda change: (
+            not change.regression,
+            not change.undecided,
+            _ORDER.index(change.status),
+        ),
     )
 
 
-def _lost_workloads(old: Side, new: Side) -> Iterator[Fate]:
+def _lost_workloads(old: Side, new: Side) -> Iterator[FindingChange]:
     for name, now in new.lost_workloads.items():
         if old.verdict.workloads.get(name) and name not in old.lost_workloads:
-            signature, waivers = (
-                signature_of(WORKLOAD_LOST.name, [name]),
-                new.started.scenario.waivers,
-            )
-            waived = any(matches(waiver.signature, signature) for waiver in waivers)
+            signature = signature_of(WORKLOAD_LOST.name, [name])
+            waived = any(matches(one.signature, signature) for one in new.started.scenario.waivers)
             summary = f"The workload {name} did its job in the old run, and {now}"
             label = "waived" if waived else "error"
-            yield Fate(signature, "new", label, summary, 0, 1, regression=not waived)
+            yield FindingChange(signature, "new", label, summary, 0, 1, regression=not waived)
 
 
-def _each(old: Side, new: Side, strict: bool) -> Iterator[Fate]:
+def _each(old: Side, new: Side, strict: bool) -> Iterator[FindingChange]:
     # Replicas are pooled, since their URLs may differ from run to run. The worst speaks for all.
     (before, old_counts), (after, new_counts) = _by_signature(old), _by_signature(new)
     for signature, finding in (before | after).items():
         counts = old_counts[signature], new_counts[signature]
-        fate = Fate(signature, "as before", label_of(finding), finding.summary, *counts)
+        change = FindingChange(signature, "as before", label_of(finding), finding.summary, *counts)
         if signature not in after:
-            fate.status, fate.remark = _whether_fixed(finding, old, new)
-            yield fate
+            change.status, change.remark = _whether_fixed(finding, old, new)
+            yield change
             continue
         trend = "same" if finding.declared.is_trend else _trend_of(finding, old, new)
         is_error = finding.severity == "error" or strict or new.started.strict
         if signature not in before:
-            fate.status, fate.remark = "new", _why_not_ruled_out(finding, old, new)
+            change.status, change.remark = "new", _why_not_ruled_out(finding, old, new)
         elif trend in ("worse", "better"):
-            fate.status = "more often" if trend == "worse" else "less often"
+            change.status = "more often" if trend == "worse" else "less often"
         elif finding.declared.is_trend:
             # Whether that is a regression is for the row of its slope to say.
-            fate.status = _slope_status(signature, old, new)
-        is_new = fate.status == "new" and is_error and not finding.allowance
+            change.status = _slope_status(signature, old, new)
+        is_new = change.status == "new" and is_error and not finding.allowance
         has_grown = trend == "worse" and (is_error or bool(finding.allowance))
         if not finding.waived and (is_new or has_grown):
-            fate.regression, fate.undecided = not fate.remark, bool(fate.remark)
-        yield fate
+            change.regression, change.undecided = not change.remark, bool(change.remark)
+        yield change
 
 
 def _by_signature(side: Side) -> tuple[dict[str, Finding], Counter[str]]:
@@ -198,17 +193,12 @@ def _why_it_could_not_show(finding: Finding, having: Side, lacking: Side, which:
     for skip in lacking.verdict.skipped:
         if (skip.kind, skip.name) == ("check", finding.check):
             return f"The {which} run skipped its check. {skip.reason}"
-    if finding.check == Gate.name and had.gate != has.gate:
+    if finding.declared.is_gate_limit and had.gate != has.gate:
         return f"The {which} run had another gate."
     plugins = {PurePath(file).name for file in has.plugins}
-    missing = [
-        *(
-            name
-            for name, n in having.verdict.workloads.items()
-            if n and name not in lacking.verdict.workloads
-        ),
-        *(PurePath(file).name for file in had.plugins if PurePath(file).name not in plugins),
-    ]
+    worked = [name for name, count in having.verdict.workloads.items() if count]
+    missing = [name for name in worked if name not in lacking.verdict.workloads]
+    missing += [PurePath(file).name for file in had.plugins if PurePath(file).name not in plugins]
     if not {*finding.declared.needs} & {*lacking.verdict.observed}:
         missing += [need for need in finding.declared.needs if need in having.verdict.observed]
     return f"The {which} run went without {', '.join(missing)}." if missing else None

@@ -8,7 +8,7 @@ from chaos.checks.growth.trend_words import amount
 from chaos.checks.growth.trends import Unit
 from chaos.report.compare.comparison import Comparison
 from chaos.report.compare.figures import Change
-from chaos.report.compare.findings import Fate
+from chaos.report.compare.findings import FindingChange
 from chaos.report.progress import plain_console
 from chaos.report.words import STYLES, clipped, counted, one_line, simulator_name
 from chaos.util.durations import format_duration
@@ -29,8 +29,8 @@ def print_comparison(comparison: Comparison) -> None:
     for warning in comparison.warnings:
         console.print(Text.assemble(("Warning: ", STYLES["warning"]), one_line(warning)))
     console.print()
-    for fate in comparison.findings[:_MAX_FINDINGS_SHOWN]:
-        console.print(_fate(fate))
+    for change in comparison.findings[:_MAX_FINDINGS_SHOWN]:
+        console.print(_finding(change))
     if (more := len(comparison.findings) - _MAX_FINDINGS_SHOWN) > 0:
         console.print(f"--json lists {counted(more, 'more finding')}.")
     console.print("" if comparison.findings else "Neither run has a finding.\n")
@@ -50,12 +50,14 @@ def print_comparison(comparison: Comparison) -> None:
         )
 
 
-def _fate(fate: Fate) -> Text:
-    style = STYLES["fail"] if fate.regression else STYLES["pass"] * (fate.status == "fixed")
-    heading = f" {fate.label} {one_line(fate.signature)} (x{fate.old_count:,} before, "
-    heading += f"x{fate.new_count:,} now){': a regression' * fate.regression}"
-    lines = (f"\n  {clipped(one_line(line), 500)}" for line in (fate.summary, fate.remark) if line)
-    return Text.assemble((fate.status.upper(), style), heading, *lines)
+def _finding(change: FindingChange) -> Text:
+    style = STYLES["fail"] if change.regression else STYLES["pass"] * (change.status == "fixed")
+    heading = f" {change.label} {one_line(change.signature)} (x{change.old_count:,} before, "
+    heading += f"x{change.new_count:,} now){': a regression' * change.regression}"
+    lines = (
+        f"\n  {clipped(one_line(line), 500)}" for line in (change.summary, change.remark) if line
+    )
+    return Text.assemble((change.status.upper(), style), heading, *lines)
 
 
 def _row(change: Change) -> tuple[str, str, str, str, str]:

@@ -4,14 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 from chaos import events
 from chaos.checks.regressions import lost_workloads
 from chaos.evaluate.evaluator import Evaluator
 from chaos.evaluate.reevaluate import StoredRun, reevaluate
 from chaos.evaluate.verdict import Verdict
-from chaos.state.disturbance import is_disturbed
 from chaos.util.histogram import FINE_BOUNDS, Histogram
 
 # What is counted, and of what.
@@ -22,7 +20,7 @@ LATENCIES = ("first_token", "inter_token")
 _MAX_READINGS, _BLOCKS = 64, 12
 
 
-class Course:
+class _Sampler:
     """Reads the running totals now and then. When the readings are full, every other one goes."""
 
     def __init__(self, evaluator: Evaluator) -> None:
@@ -54,7 +52,7 @@ class Course:
         """Speed is compared where no fault or outage slowed the server, as the gate has it."""
         replica, history = tally.replica, self._evaluator.replica(tally.replica).history
         since, self._tallied_at[replica] = self._tallied_at.get(replica), tally.at
-        if since and history.load and since >= history.load.at and not is_disturbed(history, since):
+        if since and history.load and since >= history.load.at and not history.is_disturbed(since):
             self._calm_seconds += tally.at - since
             self._calm_chunks += tally.chunks
             for name, histogram in self.calm_latencies.items():
@@ -66,11 +64,8 @@ class Course:
         counts: Counts = {
             REQUESTS: verdict.strength.requests,
             ("total", "failed"): totals.failed,
-            ("total", "deaths"): totals.engine_deaths - totals.injected_deaths,
-            ("total", "cancelled"): sum(
-                history.cancelled_errors.total() - history.cancelled_errors["injected"]
-                for history in histories
-            ),
+            ("total", "deaths"): totals.unplanned_deaths,
+            ("total", "cancelled"): sum(history.unplanned_cancellations for history in histories),
             ("calm", "seconds"): self._calm_seconds,
             ("calm", "chunks"): self._calm_chunks,
             **{("fired", fault): count for fault, count in verdict.faults.items()},
@@ -95,11 +90,6 @@ class Course:
         return counts
 
 
-class Block(NamedTuple):
-    amount: float
-    exposure: float
-
-
 @dataclass
 class Side:
     """One of the two runs."""
@@ -115,20 +105,19 @@ class Side:
     def rises(self, key: Key) -> list[float]:
         return [b.get(key, 0) - a.get(key, 0) for a, b in pairwise(self.readings)]
 
-    def blocks(self, amount: Key, exposure: Key) -> list[Block]:
-        """A dozen at most, so that each is long. Time without either is left out."""
+    def blocks(self, amount: Key, exposure: Key) -> list[tuple[float, float]]:
+        """The sums of both in a dozen blocks at most. Time without either is left out."""
         fine = list(filter(any, zip(self.rises(amount), self.rises(exposure), strict=True)))
         count = min(_BLOCKS, len(fine))
         cuts = [len(fine) * index // count for index in range(count + 1)] if fine else []
-        return [
-            Block(*map(sum, zip(*fine[start:end], strict=True))) for start, end in pairwise(cuts)
-        ]
+        parts = (fine[start:end] for start, end in pairwise(cuts))
+        return [(sum(a for a, _ in part), sum(e for _, e in part)) for part in parts]
 
 
 def read_side(name: str, run: StoredRun, plugins: Sequence[str] = ()) -> Side:
     evaluator = Evaluator()
-    course = Course(evaluator)
-    verdict, _ = reevaluate(run, evaluator, course, plugins)
+    sampler = _Sampler(evaluator)
+    verdict, _ = reevaluate(run, evaluator, sampler, plugins)
     started = evaluator.replica(0).history.started
     assert started is not None
     lost = {
@@ -136,4 +125,4 @@ def read_side(name: str, run: StoredRun, plugins: Sequence[str] = ()) -> Side:
         for replica in evaluator.replicas
         for w, how in lost_workloads(replica.history).items()
     }
-    return Side(name, verdict, started, course.readings(verdict), course.calm_latencies, lost)
+    return Side(name, verdict, started, sampler.readings(verdict), sampler.calm_latencies, lost)

@@ -1,4 +1,4 @@
-"""`vllm-chaos replay` and `vllm-chaos shrink`."""
+"""The commands that take the option table: `soak`, `watch`, `replay` and `shrink`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,12 +6,55 @@ from typing import Annotated, Any
 import typer
 
 from chaos.cli.run_options import with_options
-from chaos.core.options import Options, options_from
+from chaos.core.options import OPTIONS, Options, options_from
 from chaos.util.durations import parse_duration
 from chaos.util.errors import UsageError
 
+_SCENARIO = "A scenario file, of which only client, timeouts, leaks and waivers apply."
 Bundle = Annotated[Path, typer.Argument(help="A file in a run's bundles/.", show_default=False)]
 _TIMES = "How often to send it. Default: 5, or as often as it takes to show a fix, up to 30."
+
+
+@with_options("soak")
+def soak(
+    ctx: typer.Context,
+    scenario: Annotated[str | None, typer.Argument(help=OPTIONS["scenario"].help)] = None,
+    **given: Any,
+) -> None:
+    """Soak a server and give a verdict.
+
+    Attach with --url, or launch the command after `--`. Options override the scenario.
+    Exit status: 0 pass, 1 fail, 2 bad usage or a server that never came up, 3 inconclusive.
+    """
+    from chaos.run.entry import run_soak
+
+    given |= {"scenario": scenario, "server_command": ctx.meta["server_command"]}
+    raise typer.Exit(run_soak(options_from(given)))
+
+
+@with_options(
+    "watch",
+    url="One vLLM server, not a balancer. Required.",
+    pid="The server's process id, or better its supervisor's, which outlives a restart.",
+    probe_dir="The directory of the server's probe, which is only read. See probe-env.",
+    stall_timeout="How long the engine may do no work before it counts as hung. Default: 30s.",
+    grafana_url="Post outages to this Grafana as annotations. The token is in GRAFANA_TOKEN.",
+)
+def watch(
+    scenario: Annotated[str | None, typer.Argument(help=_SCENARIO)] = None, **given: Any
+) -> None:
+    """Export a production server's deaths, hangs, CancelledErrors and leaks.
+
+    It sends no load and no faults, restarts nothing, and writes no file. To notice a hang it asks
+    for one token about every 30 s, and more often while the server seems down.
+    It runs until SIGINT or SIGTERM. Exit status: 0 stopped, 2 bad usage.
+    """
+    from chaos.run.watch import run_watch
+
+    options = options_from(given | {"scenario": scenario})
+    if options.more_servers or not options.url:
+        raise UsageError("A watch is of one server. Give one --url.")
+    raise typer.Exit(run_watch(options))
 
 
 def _options(ctx: typer.Context, given: dict[str, Any]) -> Options:
