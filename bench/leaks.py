@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from random import Random
 
-from chaos.checks.growth.trends import FIGURES, MB, Lifetime
+from chaos.checks.growth.trends import FIGURES, MB, LifetimeSeries
 
 WARM_UP, SHORTEST, REQUESTS_A_SECOND = 120, 300, 20
 # A server with worker processes and a GPU.
@@ -83,7 +83,7 @@ def fill(series, run, shape, height, wobble, leak=0.0):
 
 def false_alarms(run, seed):
     """The shapes that were taken for growth. All are tall enough to count, if they grew."""
-    rng, lifetime, shapes = Random(seed), Lifetime(1, 0), {}
+    rng, lifetime, shapes = Random(seed), LifetimeSeries(1, 0), {}
     for key in SERIES:
         least, shapes[key] = FIGURES[key[0]].least_growth, rng.choice(SHAPES)
         wobble = noise(rng, least * 10 ** rng.uniform(-2, 0.5), rng.choice((0, 0.5, 0.9, 0.99)))
@@ -94,7 +94,7 @@ def false_alarms(run, seed):
 
 
 def is_caught(run, leak, deviation, seed):
-    rng, lifetime = Random(seed), Lifetime(1, 0)
+    rng, lifetime = Random(seed), LifetimeSeries(1, 0)
     fill(lifetime.series["memory", "api"], run, flat(rng), 0, noise(rng, deviation, 0.9), leak)
     return lifetime.trends(SHORTEST)[0].shape == "growing"
 
@@ -110,7 +110,7 @@ def smallest_leak(run, deviation):
 
 
 def cost_of_a_week():
-    lifetime, rng = Lifetime(1, 0), Random(0)
+    lifetime, rng = LifetimeSeries(1, 0), Random(0)
     for key in SERIES:
         fill(lifetime.series[key], (7 * 86400, 5), flat(rng), 0, iter(rng.random, None))
     began = time.process_time()

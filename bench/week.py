@@ -104,10 +104,10 @@ class Simulation:
         if second % 5 == 0:
             levels = {"api": 9e8 + 6000 * age, "engine": 2.1e9, "worker": 5.4e9, "other": 4e7}
             used = {
-                role: events.Usage(1, int(level + rng.random() * 2e7), 90, 40, 30)
+                role: events.ResourceUsage(1, int(level + rng.random() * 2e7), 90, 40, 30)
                 for role, level in levels.items()
             }
-            room = dict.fromkeys(used, events.Usage(memory=int(6e10), descriptors=65000))
+            room = dict.fromkeys(used, events.ResourceUsage(memory=int(6e10), descriptors=65000))
             yield events.ResourceSample(at, used, room)
 
     def _tally(self, second: int) -> events.Tally:

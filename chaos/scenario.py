@@ -70,7 +70,7 @@ class Client(Section, frozen=True):
     extra_body: dict[str, Any] = {}
 
 
-class Server(Section, frozen=True):
+class ServerSection(Section, frozen=True):
     """What the user declares about the server, since no request can find it out."""
 
     deterministic: bool = False
@@ -143,7 +143,7 @@ class Scenario(Section, frozen=True):
     gate: Gate = field(default_factory=Gate)
     timeouts: Timeouts = field(default_factory=Timeouts)
     client: Client = field(default_factory=Client)
-    server: Server = field(default_factory=Server)
+    server: ServerSection = field(default_factory=ServerSection)
     leaks: Leaks = field(default_factory=Leaks)
 
     def is_burst_at(self, elapsed: float) -> bool:

@@ -194,21 +194,21 @@ class Gathering(Message):
     address: str
 
 
-class Reply(Message):
+class WorkerReply(Message):
     """To the Question of that number."""
 
     number: int
 
 
-class OrderDone(Reply):
+class OrderDone(WorkerReply):
     struck: int
 
 
-class Recalled(Reply):
-    flights: list[RecordedRequest] = []
+class Recalled(WorkerReply):
+    requests: list[RecordedRequest] = []
 
 
-class Resent(Reply):
+class Resent(WorkerReply):
     pass
 
 
@@ -268,7 +268,7 @@ class Recall(Question):
 
 
 class Resend(Question):
-    flights: list[RecordedRequest]
+    requests: list[RecordedRequest]
 
 
 class Pace(Message):

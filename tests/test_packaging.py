@@ -68,9 +68,9 @@ def test_an_installed_package_soaks_through_both_doors(source, tmp_path):
         locust = [bin_folder / "locust", "-f", "locustfiles/stream.py", "-H", url, "--headless"]
         with started(
             [*locust, "-t", "2s", "--out", "run", "--metrics-port", "0"], user_folder
-        ) as door:
-            assert door.finish().status == 0, door.output
-            assert door.totals["ok"] > 0
+        ) as locust:
+            assert locust.finish().status == 0, locust.output
+            assert locust.totals["ok"] > 0
 
 
 @pytest.mark.parametrize(

@@ -75,15 +75,19 @@ def bundles_by_cause(folders):
 
 def suspects(bundle):
     """The offender and its earlier turns. For a death or a traceback, what went wrong last."""
-    if offenders := [flight for flight in bundle.flights if flight.is_offender]:
-        sessions = {flight.session for flight in offenders if not flight.edge}
-        return [flight for flight in bundle.flights if flight.session in sessions] or offenders
-    recent = [flight for flight in bundle.flights if end_of(flight) > -_SUSPECT_SECONDS]
-    wrong = [flight for flight in recent if flight.symptom not in _HARMLESS and not flight.strike]
+    if offenders := [request for request in bundle.flights if request.is_offender]:
+        sessions = {request.session for request in offenders if not request.edge}
+        return [request for request in bundle.flights if request.session in sessions] or offenders
+    recent = [request for request in bundle.flights if end_of(request) > -_SUSPECT_SECONDS]
+    wrong = [
+        request
+        for request in recent
+        if request.symptom not in _HARMLESS and not request.socket_fault
+    ]
     if bundle.is_lethal:
-        return [flight for flight in wrong if flight.edge] or wrong
-    ended = [flight for flight in wrong if flight.ended is not None]
-    return [replace(flight, started=0, ended=0) for flight in ended or wrong]
+        return [request for request in wrong if request.edge] or wrong
+    ended = [request for request in wrong if request.ended is not None]
+    return [replace(request, started=0, ended=0) for request in ended or wrong]
 
 
 def confirm(bundles, target, path):
@@ -94,7 +98,7 @@ def confirm(bundles, target, path):
             continue
         # A race may need a few rounds.
         rounds = None if sign.needs_log or bundle.is_lethal else Replays(tries=2, hits=1)
-        small = replace(bundle, flights=Case(flights, []).squeezed().flights, replays=rounds)
+        small = replace(bundle, flights=Case(flights, []).squeezed().requests, replays=rounds)
         path.write_text(script.script_for(small, sign), errors="backslashreplace")
         target.ensure_up()
         command = [sys.executable, "-I", path, target.url, *[target.log] * sign.needs_log]

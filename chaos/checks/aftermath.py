@@ -34,7 +34,7 @@ ORPHANS = FindingKind(
 )
 
 
-class Aftermath(Check):
+class AftermathCheck(Check):
     name = "aftermath"
     summary = "A lost server tells its clients, /health and its supervisor, and leaves no orphan."
 

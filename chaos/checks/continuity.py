@@ -9,7 +9,7 @@ from chaos import events
 from chaos.checks.base import Check
 from chaos.checks.coverage import MAX_LOST
 from chaos.core.findings import FindingKind
-from chaos.events.server import SAME_START
+from chaos.events import SAME_START
 from chaos.state.history import History
 from chaos.state.outcome_classifier import WORKER_LOST
 from chaos.util.durations import format_duration

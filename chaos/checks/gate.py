@@ -50,7 +50,7 @@ _LATENCIES = {
 }
 
 
-class Gate(Check):
+class GateCheck(Check):
     name = "gate"
     summary = "The scenario's limits on CancelledErrors, latency and recovery time hold."
 

@@ -12,7 +12,7 @@ from chaos.checks.growth.engine_caches import why_undecided
 from chaos.checks.growth.series import Odometer
 from chaos.checks.growth.trend_fit import BLOCKS
 from chaos.checks.growth.trend_words import deciding, describe
-from chaos.checks.growth.trends import MB, Lifetime, Trend
+from chaos.checks.growth.trends import MB, LifetimeSeries, Trend
 from chaos.core.findings import FindingKind
 from chaos.state.history import History
 from chaos.util.durations import format_duration
@@ -22,7 +22,7 @@ from chaos.util.histogram import Histogram
 _SHORTEST, _REFIT, _LONGEST_REFIT, _LATENCY_WINDOW = 60, 12, 720, 2
 _FEWEST_LATENCIES = 20
 _MAX_LIFETIMES = 5
-_USAGES = [name.replace("_", "-") for name in events.Usage.__struct_fields__]
+_USAGES = [name.replace("_", "-") for name in events.ResourceUsage.__struct_fields__]
 _NO_FIGURES = (
     "The server's processes were out of reach, and /metrics gave no process figures. "
     "Launch the server, or give --pid."
@@ -55,7 +55,7 @@ def finding_of(trend: Trend) -> tuple[FindingKind, tuple[str, ...]]:
     return (DRIFT, (trend.figure,)) if is_drift else (LEAK, (trend.figure, trend.role))
 
 
-class Leaks(Check):
+class LeakCheck(Check):
     name = "leaks"
     summary = "Memory, descriptors, threads, tasks, idle KV usage and latency do not keep growing."
 
@@ -65,7 +65,7 @@ class Leaks(Check):
         self.trends: list[Trend] = []
         # Those of the present lifetime, however short.
         self.current: list[Trend] = []
-        self._lifetime: Lifetime | None = None
+        self._lifetime: LifetimeSeries | None = None
         self._longest: dict[int, tuple[float, list[Trend]]] = {}
         self._next_fit_at = self._latencies_since = 0.0
         self._latencies: dict[str, Histogram] = defaultdict(Histogram)
@@ -79,7 +79,9 @@ class Leaks(Check):
             self._odometer.note(event.at, self.history.total())
         if self._begins_lifetime(event):
             self._fit()
-            self._lifetime = Lifetime(self._lifetime.number + 1 if self._lifetime else 1, event.at)
+            self._lifetime = LifetimeSeries(
+                self._lifetime.number + 1 if self._lifetime else 1, event.at
+            )
             self._latencies, self.current = defaultdict(Histogram), []
             self._next_fit_at = event.at + _REFIT * self.history.scenario.leaks.interval
         lifetime, settings = self._lifetime, self.history.scenario.leaks
@@ -127,7 +129,7 @@ class Leaks(Check):
             return event.api_started != known and (known is not None or bool(self._lifetime.series))
         return isinstance(event, events.ServerUp) and not event.same_process
 
-    def _take(self, event: events.Event, lifetime: Lifetime) -> None:
+    def _take(self, event: events.Event, lifetime: LifetimeSeries) -> None:
         # A watch makes no requests, so there growth is measured against time.
         intervals = (event.at - lifetime.began) / (self.history.scenario.leaks.interval or 1)
         progress = intervals if self._is_watch else self._odometer.at(event.at)
@@ -139,7 +141,7 @@ class Leaks(Check):
         match event:
             case events.ResourceSample():
                 for role, used in event.used.items():
-                    rooms = astuple(event.room.get(role) or events.Usage())
+                    rooms = astuple(event.room.get(role) or events.ResourceUsage())
                     for figure, value, room in zip(_USAGES, astuple(used), rooms, strict=True):
                         if value is not None:
                             lifetime.series[figure, role].add(event.at, progress, value, room)

@@ -151,7 +151,7 @@ class Options(ServerOptions, frozen=True, kw_only=True, omit_defaults=True):
         "HOST:PORT", commands=SOAK)] = None
 
     preflight: Annotated[bool, _run(
-        "Try each workload and watcher, print the fault schedule and its downtime, and exit.",
+        "Try each workload and monitor, print the fault schedule and its downtime, and exit.",
         commands=SOAK)] = False
     out: Annotated[Text, _run(
         "The run folder. Default: a new one under runs/.", "DIR", repeated_by=())] = None

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 Act = Literal["fin", "rst", "half-close", "slow-read", "stop-reading", "trickle"]
 Phase = Literal[
@@ -38,7 +38,7 @@ class RecordedRequest(Struct, omit_defaults=True):
     ended: float | None = None
     # The workload's own, never the API key.
     headers: dict[str, str] = {}
-    strike: SocketFaultSpec | None = None
+    socket_fault: SocketFaultSpec | None = field(default=None, name="strike")
     invites_refusal: bool = False
     is_invalid: bool = False
     edge: str = ""

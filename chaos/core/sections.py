@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 import msgspec
 from msgspec import Struct
 
-from chaos.scenario import Client, Scenario, Server, Timeouts, from_spelling
+from chaos.scenario import Client, Scenario, ServerSection, Timeouts, from_spelling
 from chaos.util.errors import UsageError, did_you_mean
 
 Typed = TypeVar("Typed", bound=Struct)
@@ -16,7 +16,7 @@ _HOMES: dict[str, type[Struct]] = {
     "above the first [table]": Scenario,
     "under [timeouts]": Timeouts,
     "under [client]": Client,
-    "under [server]": Server,
+    "under [server]": ServerSection,
 }
 _PLAIN_WORDS = {
     "`int`": "a whole number",

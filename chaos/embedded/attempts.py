@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from chaos.embedded.reports import Called
 from chaos.protocol import Answer, Choice, ServerError, Usage, Violation
+from chaos.state.request_kinds import RAISED
 from chaos.state.symptoms import tells_of_dead_engine
 from chaos.util.text import printable, shorten, slug
 from chaos.wire import Attempt, End
@@ -24,7 +25,7 @@ def attempt_of(call: Call, report: Called, marker: AnswerMarker) -> Attempt:
         else:
             said = f"generate raised {error.type}: {shorten(error.message, 600)}"
             detail = f"{shorten(error.type, 60)}:{slug(error.message)}"
-            attempt.violations.append(Violation("requests", detail, said))
+            attempt.violations.append(Violation(RAISED.name, detail, said))
     elif report.left:
         attempt.end, attempt.socket_fault = "dropped", "cancel-call"
     else:

@@ -43,10 +43,12 @@ class EngineCompanion(Companion):
         _require_own_engine(settings)
         python, serve_args = _take_apart(settings)
         scenario = settings.scenario
-        self._unfit = list(dict.fromkeys(c.name for c in scenario.faults if not _fits(c.name)))
-        if self._unfit and settings.names_faults:
-            raise UsageError(f"{_NO_FAULT} Leave out {', '.join(self._unfit)}.")
-        faults = [choice for choice in scenario.faults if _fits(choice.name)]
+        self._unsupported = list(
+            dict.fromkeys(c.name for c in scenario.faults if not _is_supported(c.name))
+        )
+        if self._unsupported and settings.names_faults:
+            raise UsageError(f"{_NO_FAULT} Leave out {', '.join(self._unsupported)}.")
+        faults = [choice for choice in scenario.faults if _is_supported(choice.name)]
         loops = convert(options, Threads.Options).loops
         self._options = options
         self._recorder = recorder
@@ -65,7 +67,7 @@ class EngineCompanion(Companion):
         return EmbeddedTarget(settings, self._guardian, self._resources, self._load)
 
     async def start(self, background: TaskGroup, link: LoadLink) -> None:
-        for name in self._unfit:
+        for name in self._unsupported:
             self._recorder.record(Skipped(clock.now(), "fault", name, _NO_FAULT))
         if self._load:
             background.start_soon(self._load.run)
@@ -113,6 +115,6 @@ def _take_apart(settings: Settings) -> tuple[list[str], list[str]]:
     return python, parts[1]
 
 
-def _fits(fault: str) -> bool:
+def _is_supported(fault: str) -> bool:
     kind = FAULTS[fault]
     return issubclass(kind, LethalSignal) and kind.role != "api"

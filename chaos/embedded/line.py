@@ -7,7 +7,7 @@ from typing import Generic
 from chaos.wire import Inbox, Incoming
 
 
-class Line(Generic[Incoming]):
+class PolledSocket(Generic[Incoming]):
     def __init__(self, channel: socket.socket, inbox: Inbox[Incoming]) -> None:
         self.is_closed = False
         self._channel = channel

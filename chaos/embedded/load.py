@@ -11,7 +11,7 @@ from typing import Any
 import anyio
 
 from chaos import wire
-from chaos.embedded.line import Line
+from chaos.embedded.line import PolledSocket
 from chaos.embedded.reports import Ready, report_inbox
 from chaos.embedded.thread_pool import ThreadPool
 from chaos.monitors.recorder import Recorder
@@ -32,7 +32,7 @@ class EmbeddedLoad:
     ) -> None:
         """Each new driver process connects to `listener`."""
         self._listener = listener
-        self._controller = Line(controller, wire.load_inbox())
+        self._controller = PolledSocket(controller, wire.load_inbox())
         self._options = options
         self._recorder = recorder
         self._pool: ThreadPool | None = None
@@ -64,7 +64,7 @@ class EmbeddedLoad:
             self._pool.tick(seconds, self._batch)
         if self._pool is None or self._pool.line.is_closed:
             with suppress(BlockingIOError):
-                line = Line(self._listener.accept()[0], report_inbox())
+                line = PolledSocket(self._listener.accept()[0], report_inbox())
                 timeouts = self._recorder.history.scenario.timeouts
                 self._pool = ThreadPool(line, timeouts, self._recorder.sign)
                 self._lifetimes += 1
@@ -95,5 +95,5 @@ class EmbeddedLoad:
     def _report(self) -> None:
         batch, self._batch = self._batch, wire.Batch(sent_at=0)
         batch.sent_at, batch.pace_number = time.monotonic(), self._pace.number
-        batch.in_flight = len(self._pool.flights) if self._pool else 0
+        batch.in_flight = len(self._pool.open_calls) if self._pool else 0
         self._controller.send(wire.encode(batch))

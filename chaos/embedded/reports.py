@@ -6,28 +6,28 @@ from msgspec import Struct
 from chaos.wire import Inbox
 
 
-class Report(Struct, tag=True):
+class HostReport(Struct, tag=True):
     pass
 
 
-class Ready(Report):
+class Ready(HostReport):
     model: str
     version: str | None
     context_length: int
 
 
-class Beat(Report):
+class Beat(HostReport):
     """The engine does not say that it has errored."""
 
     # When each call that is under way last got an output.
     progress: dict[str, float]
 
 
-class Died(Report):
+class Died(HostReport):
     error: str
 
 
-class Called(Report):
+class Called(HostReport):
     id: str
     started: float
     ended: float
@@ -43,7 +43,7 @@ class Called(Report):
     foreign_id: str | None = None
 
 
-class Rested(Report):
+class Rested(HostReport):
     """A thread's round is over, and so is its event loop, if it had its own."""
 
     thread: int

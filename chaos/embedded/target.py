@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from chaos.config.settings import Settings
 from chaos.embedded.load import EmbeddedLoad
 from chaos.faults import FaultContext
-from chaos.monitors.log import LogWatcher
+from chaos.monitors.log import LogMonitor
 from chaos.monitors.recorder import until
 from chaos.run.planning import Planned
 from chaos.run.selection import select
@@ -45,7 +45,7 @@ class EmbeddedTarget(LaunchedTarget):
         self._load = load
         self._version: str | None = None
 
-    async def start(self, log: LogWatcher) -> None:
+    async def start(self, log: LogMonitor) -> None:
         load, server = self._load, self.server
         await server.start()
         limit = self.settings.scenario.timeouts.startup_limit

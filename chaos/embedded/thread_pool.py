@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from chaos.embedded.attempts import attempt_of, unfinished
-from chaos.embedded.line import Line
+from chaos.embedded.line import PolledSocket
 from chaos.embedded.reports import AnyReport, Beat, Called, Died, Ready, Rested
 from chaos.events import SignalKind
 from chaos.monitors.run_state import WARM_REQUESTS
@@ -30,12 +30,15 @@ class ThreadPool:
     """Silences are summed from ticks, so that time in which we did not run is left out."""
 
     def __init__(
-        self, line: Line[AnyReport], timeouts: Timeouts, sign: Callable[[SignalKind, str], None]
+        self,
+        line: PolledSocket[AnyReport],
+        timeouts: Timeouts,
+        sign: Callable[[SignalKind, str], None],
     ) -> None:
         self.line = line
         self.ready: Ready | None = None
         self.is_dead = False
-        self.flights: dict[str, _OpenCall] = {}
+        self.open_calls: dict[str, _OpenCall] = {}
         # For each thread in a round, how long it has gone on since its last call ended.
         self.busy: dict[int, float] = {}
         self.rounds_done = 0
@@ -52,13 +55,13 @@ class ThreadPool:
 
     def assign(self, thread: int, calls: list[Call]) -> None:
         now = time.monotonic()
-        self.flights |= {call.id: _OpenCall(call, thread, now, now) for call in calls}
+        self.open_calls |= {call.id: _OpenCall(call, thread, now, now) for call in calls}
         self.busy[thread] = 0.0
         self._order(thread=thread, calls=calls)
 
     def give_up(self, batch: Batch, end: End, detail: str = "") -> None:
-        for flight in list(self.flights.values()):
-            self._give_up(flight, batch, end, detail)
+        for open_call in list(self.open_calls.values()):
+            self._give_up(open_call, batch, end, detail)
 
     def tick(self, seconds: float, batch: Batch) -> None:
         for report in self.line.receive():
@@ -66,7 +69,7 @@ class ThreadPool:
             self._take(report, batch)
         if self.line.is_closed:
             self.give_up(batch, "cut", "the process that holds the engine ended")
-        elif self.is_dead and not self.flights:
+        elif self.is_dead and not self.open_calls:
             # Its cue to shut the engine down and leave.
             self.line.close()
         else:
@@ -78,52 +81,52 @@ class ThreadPool:
                 self.ready = report
             case Beat():
                 for name, at in report.progress.items():
-                    self._note_output(self.flights.get(name), at, batch)
+                    self._note_output(self.open_calls.get(name), at, batch)
                 # A trial call would bring an event loop of its own, and so change the test.
-                if not self.flights:
+                if not self.open_calls:
                     batch.last_progress = time.monotonic()
             case Died():
                 self.is_dead = True
                 self._sign("errors", f"The engine says that it has errored: {report.error}")
-            case Called() if flight := self.flights.pop(report.id, None):
-                batch.attempts.append(attempt_of(flight.call, report, self._marker))
+            case Called() if open_call := self.open_calls.pop(report.id, None):
+                batch.attempts.append(attempt_of(open_call.call, report, self._marker))
                 self._calls_done += 1
-                self._served_since = max(self._served_since, flight.started)
+                self._served_since = max(self._served_since, open_call.started)
                 previous, histogram = report.started, batch.first_token
                 for at in report.token_times:
                     histogram.add(at - previous)
                     previous, histogram = at, batch.inter_token
                 if report.token_times:
-                    self._note_output(flight, previous, batch)
+                    self._note_output(open_call, previous, batch)
             case Rested():
                 self.busy.pop(report.thread, None)
                 self.rounds_done += 1
 
-    def _note_output(self, flight: _OpenCall | None, at: float, batch: Batch) -> None:
-        if flight and at > flight.last_progress:
-            flight.last_progress, flight.silent_for, self._no_output_for = at, 0.0, 0.0
+    def _note_output(self, open_call: _OpenCall | None, at: float, batch: Batch) -> None:
+        if open_call and at > open_call.last_progress:
+            open_call.last_progress, open_call.silent_for, self._no_output_for = at, 0.0, 0.0
             batch.last_progress = max(batch.last_progress, at)
 
     def _keep_deadlines(self, seconds: float, batch: Batch) -> None:
         stall, first_token = self._timeouts.stall, self._timeouts.first_token_limit
         self._no_report_for += seconds
-        self._no_output_for = self._no_output_for + seconds if self.flights else 0.0
+        self._no_output_for = self._no_output_for + seconds if self.open_calls else 0.0
         # A step that holds everyone up soon after the start may be compiling a kernel.
         may_compile = stall / 4 < self._no_output_for < self._timeouts.slow_start_limit - stall
         is_slow_start = may_compile and self._calls_done < WARM_REQUESTS
-        for flight in list(self.flights.values()):
-            was_overtaken = self._served_since > flight.last_progress
-            flight.silent_for += 0.0 if is_slow_start and not was_overtaken else seconds
-            is_flowing = flight.last_progress > flight.started
+        for open_call in list(self.open_calls.values()):
+            was_overtaken = self._served_since > open_call.last_progress
+            open_call.silent_for += 0.0 if is_slow_start and not was_overtaken else seconds
+            is_flowing = open_call.last_progress > open_call.started
             limit = stall if is_flowing else first_token
-            if flight.silent_for < limit:
+            if open_call.silent_for < limit:
                 continue
             # The others' last outputs came at about the same time, not at the very same.
             if self._no_output_for > 0.8 * limit and not was_overtaken:
                 self._hang(f"No call got an output in {self._no_output_for:.0f} s.")
             end: End = "stalled" if is_flowing else "no-first-token"
-            self._give_up(flight, batch, end, f"waited {limit:g} s")
-        calling = {flight.thread for flight in self.flights.values()}
+            self._give_up(open_call, batch, end, f"waited {limit:g} s")
+        calling = {open_call.thread for open_call in self.open_calls.values()}
         for thread in self.busy.keys() - calling:
             self.busy[thread] += seconds
             if self.busy[thread] > stall:
@@ -135,11 +138,11 @@ class ThreadPool:
         if not self.is_dead:
             self._sign("hang", detail)
 
-    def _give_up(self, flight: _OpenCall, batch: Batch, end: End, detail: str) -> None:
-        del self.flights[flight.call.id]
-        times = flight.started, flight.last_progress, time.monotonic()
-        batch.attempts.append(unfinished(flight.call, *times, end, detail))
-        self._order(cancel=flight.call.id)
+    def _give_up(self, open_call: _OpenCall, batch: Batch, end: End, detail: str) -> None:
+        del self.open_calls[open_call.call.id]
+        times = open_call.started, open_call.last_progress, time.monotonic()
+        batch.attempts.append(unfinished(open_call.call, *times, end, detail))
+        self._order(cancel=open_call.call.id)
 
     def _order(self, **fields: object) -> None:
         self.line.send(msgspec.json.encode(fields) + b"\n")

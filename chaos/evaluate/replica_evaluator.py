@@ -9,7 +9,7 @@ from chaos.checks.answers import Answers
 from chaos.checks.base import Check, Finding, worst_first
 from chaos.checks.continuity import ContinuityMeter
 from chaos.checks.coverage import Coverage
-from chaos.checks.leaks import Leaks
+from chaos.checks.leaks import LeakCheck
 from chaos.evaluate.policy import apply_allowances
 from chaos.evaluate.recovery_figures import RecoveryTable
 from chaos.evaluate.strength import StrengthMeter
@@ -125,7 +125,7 @@ class ReplicaEvaluator:
             faults=dict.fromkeys(load.faults if load else (), 0) | history.faults_fired,
             recovery=self._recovery.rows(),
             strength=self._strength.read(),
-            trends=leaks.trends if (leaks := self.check(Leaks)) else [],
+            trends=leaks.trends if (leaks := self.check(LeakCheck)) else [],
             answers=answers.counts() if (answers := self.check(Answers)) else [],
             continuity=self._continuity.read(),
             skipped=skipped,

@@ -9,7 +9,7 @@ from chaos.events.server import Aftermath, OutageSignal, SignalKind
 from chaos.triage import Incident, RootCause
 from chaos.triage.messages import cause_of_exit
 
-Kind = Literal["death", "hang", "stop", "unreachable"]
+OutageKind = Literal["death", "hang", "stop", "unreachable"]
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Outage:
     signs: dict[SignalKind, OutageSignal] = field(default_factory=dict)
     aftermath: Aftermath | None = None
     ended: float | None = None
-    kind: Kind | None = None
+    kind: OutageKind | None = None
 
     @property
     def injected_fault(self) -> str | None:
@@ -58,7 +58,7 @@ class Outage:
         incident = self.signs["stop"].incident
         return incident is not None and incident.signature == "orderly_stop:requested"
 
-    def kind_from_signs(self) -> Kind | None:
+    def kind_from_signs(self) -> OutageKind | None:
         """None while a broken path to a healthy server would look the same."""
         signs, fault = self.signs.keys(), self.injected_by
         if "log" in signs:
@@ -75,7 +75,9 @@ class Outage:
             return "hang"
         return "death" if fault else None
 
-    def kind_by_default(self, same_process: bool | None, saw_process: bool, saw_log: bool) -> Kind:
+    def kind_by_default(
+        self, same_process: bool | None, saw_process: bool, saw_log: bool
+    ) -> OutageKind:
         """For an outage of which the process and the log, if in sight, showed nothing."""
         if same_process is not None:
             return "unreachable" if same_process else "death"

@@ -1,4 +1,4 @@
-"""What the watchers saw of the server."""
+"""What the monitors saw of the server."""
 
 from typing import Literal
 
@@ -120,7 +120,7 @@ class ProbeSample(Event):
     last_escape: str = ""
 
 
-class Usage(Struct, omit_defaults=True):
+class ResourceUsage(Struct, omit_defaults=True):
     """What the processes of one role hold together. Memory is in bytes; None is unknown."""
 
     processes: int | None = None
@@ -132,9 +132,9 @@ class Usage(Struct, omit_defaults=True):
 
 
 class ResourceSample(Event):
-    used: dict[OwnText, Usage]
+    used: dict[OwnText, ResourceUsage]
     # How much more each role can take before it meets a limit.
-    room: dict[OwnText, Usage] = {}
+    room: dict[OwnText, ResourceUsage] = {}
     # The figures are those of /metrics, for the one API server that started at this time.
     api_started: float | None = None
     # That the engines' prefix caches can hold together. None is unknown.

@@ -1,4 +1,4 @@
-"""One file per fault."""
+"""One file for each family of faults."""
 
 from chaos.faults.base import FAULTS, Fault, MissedError, ScheduledFault, SocketFault
 from chaos.faults.context import FaultContext

@@ -11,6 +11,9 @@ from chaos.util.errors import UsageError
 from chaos.util.registry import Registry
 from chaos.wire import SocketPlan
 
+# What requests may suffer while a lethal fault has the server down.
+DOWNTIME: tuple[Harm, ...] = ("error", "cut", "unreachable")
+
 
 class MissedError(Exception):
     """The fault found nothing to act on. The message says why."""
@@ -81,6 +84,8 @@ class ScheduledFault(Fault):
     lasts: float = Duration(0)
     # It could take a server down, so a shared or remote one gets it only on request.
     disruptive = True
+    # A bundle's requests hold its whole effect, so a replay does not fire it again.
+    is_in_requests: ClassVar[bool] = False
     is_healed = False
 
     def __init__(self, choice: FaultChoice) -> None:

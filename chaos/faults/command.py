@@ -8,7 +8,7 @@ import anyio
 from msgspec import Meta
 
 from chaos.events import Harm
-from chaos.faults.base import MissedError, ScheduledFault
+from chaos.faults.base import DOWNTIME, MissedError, ScheduledFault
 from chaos.faults.context import FaultContext
 from chaos.scenario import Duration, FaultChoice
 from chaos.target.child import Child, can_run
@@ -35,7 +35,7 @@ class Command(ScheduledFault):
     def __init__(self, choice: FaultChoice) -> None:
         super().__init__(choice)
         self.lethal = self.options.lethal
-        usual: tuple[Harm, ...] = ("error", "cut", "unreachable") if self.lethal else ()
+        usual = DOWNTIME if self.lethal else ()
         self.excuses = usual if self.options.excuses is None else self.options.excuses
         self.lasts = 10.0 if self.options.undo else 0.0
 

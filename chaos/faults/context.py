@@ -28,3 +28,9 @@ class FaultContext:
 
     def find(self, kind: type[Handle]) -> Handle | None:
         return next((one for one in self.companions if isinstance(one, kind)), None)
+
+    def require(self, kind: type[Handle]) -> Handle:
+        """One that `why_unavailable` has found."""
+        handle = self.find(kind)
+        assert handle is not None
+        return handle

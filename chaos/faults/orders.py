@@ -8,14 +8,14 @@ import anyio
 from chaos.core.recorded_request import Act
 from chaos.faults.base import MissedError, ScheduledFault
 from chaos.faults.context import FaultContext
-from chaos.wire import Order, OrderDone, Reply
+from chaos.wire import Order, OrderDone, WorkerReply
 
 _PATIENCE = 10.0
 _RETRY = 0.1
 
 
 class LoadOrders:
-    def __init__(self, ask: Callable[[Order], Awaitable[list[Reply]]]) -> None:
+    def __init__(self, ask: Callable[[Order], Awaitable[list[WorkerReply]]]) -> None:
         self._ask = ask
 
     async def give(self, fault: str, act: Act, seconds: float) -> int:
@@ -37,3 +37,17 @@ class MassFault(ScheduledFault):
                     return f"{struck} open requests"
                 await anyio.sleep(_RETRY)
         raise MissedError("No request was open.")
+
+
+class DropAll(MassFault):
+    name = "drop-all"
+    summary = "Reset every open request at the same moment, as a restarting proxy does."
+    act = "rst"
+    is_in_requests = True
+
+
+class StallAllReaders(MassFault):
+    name = "stall-all-readers"
+    summary = "Stop reading every open response for a while. Each must still arrive whole."
+    act = "stop-reading"
+    lasts = 10.0

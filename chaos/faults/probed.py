@@ -1,17 +1,20 @@
-"""What the faults that act through the probe share."""
+"""Faults that act through the probe. Those of the engine step and of one request build on it."""
 
 from contextlib import AsyncExitStack
 from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from chaos.faults.base import MissedError, ScheduledFault
+from chaos.events import CausePlanted
+from chaos.faults.base import DOWNTIME, MissedError, ScheduledFault
 from chaos.faults.context import FaultContext
-from chaos.scenario import FaultChoice
-from chaos.target.probe import Line, Probe, ProbeError, Role
+from chaos.scenario import Duration, FaultChoice, Share
+from chaos.target.probe import Probe, ProbeError, ProbeLine, Role
+from chaos.util import clock
 
 ExceptionName = Annotated[str, Meta(pattern=r"^\w+(\.\w+)*$", max_length=200)]
 _PROCESSES: dict[Role, str] = {"api": "API server", "worker": "worker", "gpu-worker": "worker"}
+_TORCH_START_LIMIT = 180.0
 
 
 class ProbeFault(ScheduledFault):
@@ -48,9 +51,59 @@ class ProbeFault(ScheduledFault):
     async def heal(self, reach: FaultContext) -> None:
         await self._lines.aclose()
 
-    async def connect(self, reach: FaultContext, role: Role) -> list[Line]:
+    async def connect(self, reach: FaultContext, role: Role) -> list[ProbeLine]:
         probe = reach.find(Probe)
         lines = await probe.lines(role, self._lines) if probe else []
         if not lines and role == self.role:
             raise MissedError(f"The probe answers in no {_PROCESSES[role]}.")
         return lines
+
+
+class BlockLoop(ProbeFault):
+    name = "block-loop"
+    summary = "Block an API server's event loop, as a slow synchronous call does."
+    role = "api"
+    excuses = ("stall",)
+    lasts = Duration(2)
+
+    async def strike(self, reach: FaultContext) -> str:
+        line = reach.rng.choice(await self.connect(reach, "api"))
+        await line.ask("block-loop", seconds=float(self.choice.lasts or self.lasts))
+        return f"the event loop in pid {line.pid}"
+
+
+class CancelOutputHandler(ProbeFault):
+    name = "cancel-output-handler"
+    summary = "Cancel the task that hands the engine's output to every request."
+    role = "api"
+    lethal = True
+    excuses = DOWNTIME
+
+    async def strike(self, reach: FaultContext) -> str:
+        line = reach.rng.choice(await self.connect(reach, "api"))
+        reach.record(CausePlanted(clock.now(), self.name))
+        await line.ask("cancel-output-handler")
+        return f"the output handler in pid {line.pid}"
+
+
+class GpuMemoryHog(ProbeFault):
+    name = "gpu-memory-hog"
+    summary = "Start a torch process that takes the free memory of a worker's GPU. Needs a GPU."
+    role = "gpu-worker"
+    lethal = True
+    # vLLM claims most of its memory at the start, so it may never ask for more.
+    survivable = True
+    excuses = DOWNTIME
+    lasts = Duration(30)
+
+    class Options(ProbeFault.Options, frozen=True):
+        of_free: Share = 1.0
+
+    async def strike(self, reach: FaultContext) -> str:
+        line = reach.rng.choice(await self.connect(reach, self.role))
+        reach.record(CausePlanted(clock.now(), self.name))
+        share = self.options.of_free
+        taken = await line.ask("take-memory", patience=_TORCH_START_LIMIT, share=share)
+        if not taken:
+            raise MissedError("The GPU had no free memory to take.")
+        return f"{taken >> 20:,} MiB of the GPU of pid {line.pid}"

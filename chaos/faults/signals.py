@@ -1,4 +1,4 @@
-"""What the faults that signal a server process share."""
+"""Faults that signal a server process."""
 
 import signal
 from typing import ClassVar
@@ -6,7 +6,7 @@ from typing import ClassVar
 import psutil
 
 from chaos.events import Harm
-from chaos.faults.base import MissedError, ScheduledFault
+from chaos.faults.base import DOWNTIME, MissedError, ScheduledFault
 from chaos.faults.context import FaultContext
 from chaos.target.guardian import SendSignal
 from chaos.target.processes import Role, birth, title
@@ -45,7 +45,7 @@ class LethalSignal(ProcessFault):
 
     number: ClassVar[signal.Signals]
     lethal = True
-    excuses = ("error", "cut", "unreachable")
+    excuses = DOWNTIME
 
     async def inject(self, reach: FaultContext) -> str:
         victim = self.pick(reach)
@@ -73,3 +73,65 @@ class Freeze(ProcessFault):
         if self._thaw:
             self._thaw.carry_out()
             self._withdraw()
+
+
+class KillApi(LethalSignal):
+    name = "kill-api"
+    summary = "SIGKILL an API server process."
+    role = "api"
+    number = signal.SIGKILL
+
+
+class KillEngine(LethalSignal):
+    name = "kill-engine"
+    summary = "SIGKILL an EngineCore process, as the out-of-memory killer would."
+    role = "engine"
+    number = signal.SIGKILL
+
+
+class KillWorker(LethalSignal):
+    name = "kill-worker"
+    summary = "SIGKILL a worker process."
+    role = "worker"
+    number = signal.SIGKILL
+
+
+class TermApi(LethalSignal):
+    name = "term-api"
+    summary = "SIGTERM an API server process, as a rolling update does."
+    role = "api"
+    number = signal.SIGTERM
+    orderly = True
+
+
+class TermEngine(LethalSignal):
+    name = "term-engine"
+    summary = "SIGTERM an EngineCore process."
+    role = "engine"
+    number = signal.SIGTERM
+
+
+class TermWorker(LethalSignal):
+    name = "term-worker"
+    summary = "SIGTERM a worker process."
+    role = "worker"
+    number = signal.SIGTERM
+
+
+class FreezeApi(Freeze):
+    name = "freeze-api"
+    summary = "SIGSTOP an API server process, then SIGCONT."
+    role = "api"
+    excuses = ("stall", "unreachable")
+
+
+class FreezeEngine(Freeze):
+    name = "freeze-engine"
+    summary = "SIGSTOP an EngineCore process, then SIGCONT."
+    role = "engine"
+
+
+class FreezeWorker(Freeze):
+    name = "freeze-worker"
+    summary = "SIGSTOP a worker process, then SIGCONT."
+    role = "worker"

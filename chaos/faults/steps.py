@@ -1,15 +1,17 @@
 """Faults that strike the engine step, in every worker of one engine."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import anyio
+from msgspec import Meta
 
-from chaos.events import CausePlanted
-from chaos.faults.base import MissedError
+from chaos.events import CausePlanted, Harm
+from chaos.faults.base import DOWNTIME, MissedError
 from chaos.faults.context import FaultContext
-from chaos.faults.probed import ProbeFault
+from chaos.faults.probed import ExceptionName, ProbeFault
 from chaos.probe.terms import MARK
-from chaos.target.probe import Line, ProbeError, ProbeLostError, Role
+from chaos.scenario import Duration, FaultChoice
+from chaos.target.probe import ProbeError, ProbeLine, ProbeLostError, Role
 from chaos.util import clock
 
 _STEP_LIMIT = 60.0
@@ -20,7 +22,7 @@ class StepFault(ProbeFault):
 
     async def order_step(self, reach: FaultContext, order: str, **fields: Any) -> str:
         """Returns the workers that were hit, once a step has been."""
-        engines: dict[int, list[Line]] = {}
+        engines: dict[int, list[ProbeLine]] = {}
         for line in await self.connect(reach, self.role):
             engines.setdefault(await line.ask("engine"), []).append(line)
         workers = engines[reach.rng.choice(sorted(engines))]
@@ -40,7 +42,7 @@ class StepFault(ProbeFault):
             await anyio.sleep(0.5)
             await reach.api.one_token(timeout=_STEP_LIMIT)
 
-    async def _await_landing(self, workers: list[Line]) -> bool:
+    async def _await_landing(self, workers: list[ProbeLine]) -> bool:
         with anyio.move_on_after(_STEP_LIMIT):
             try:
                 while not any([await line.ask("landed") for line in workers]):
@@ -56,9 +58,80 @@ class LethalStepFault(StepFault):
     """As for any death, and the log must name the exception."""
 
     lethal = True
-    excuses = ("error", "cut", "unreachable")
+    excuses = DOWNTIME
 
     async def raise_in_step(self, reach: FaultContext, exceptions: list[str], message: str) -> str:
         """The first of the exceptions that the server has is raised."""
         reach.record(CausePlanted(clock.now(), self.name, MARK))
         return await self.order_step(reach, "raise", exceptions=exceptions, message=message)
+
+
+class SlowStep(StepFault):
+    name = "slow-step"
+    summary = "Add a delay to every engine step, as a throttled GPU does."
+    excuses = ("stall",)
+    lasts = Duration(10)
+
+    class Options(StepFault.Options, frozen=True):
+        delay: Duration = Duration(0.2)
+
+    async def strike(self, reach: FaultContext) -> str:
+        return await self.order_step(reach, "delay", seconds=float(self.options.delay))
+
+
+class HangStep(StepFault):
+    name = "hang-step"
+    summary = "Hang the engine step for a while or for good, as a stuck kernel or collective does."
+    excuses: tuple[Harm, ...] = ("stall",)
+    lasts = Duration(15)
+
+    class Options(StepFault.Options, frozen=True):
+        permanent: bool = False
+
+    def __init__(self, choice: FaultChoice) -> None:
+        super().__init__(choice)
+        if self.options.permanent:
+            self.lethal, self.lasts, self.excuses = True, Duration(0), DOWNTIME
+
+    async def strike(self, reach: FaultContext) -> str:
+        return await self.order_step(reach, "delay", seconds=None)
+
+
+class RaiseInStep(LethalStepFault):
+    name = "raise-in-step"
+    summary = "Raise any named exception in the engine step."
+
+    class Options(LethalStepFault.Options, frozen=True):
+        exception: ExceptionName = "RuntimeError"
+        message: Annotated[str, Meta(max_length=200, pattern=r"^[^\r\n]*\Z")] = ""
+
+    async def strike(self, reach: FaultContext) -> str:
+        return await self.raise_in_step(reach, [self.options.exception], self.options.message)
+
+
+class StepOutOfMemory(LethalStepFault):
+    name = "step-out-of-memory"
+    summary = "Raise CUDA's out-of-memory error in the engine step. Needs no GPU."
+
+    async def strike(self, reach: FaultContext) -> str:
+        exceptions = ["torch.cuda.OutOfMemoryError", "RuntimeError"]
+        return await self.raise_in_step(reach, exceptions, "CUDA out of memory")
+
+
+class StepIllegalAccess(LethalStepFault):
+    name = "step-illegal-access"
+    summary = "Raise CUDA's illegal-memory-access error in the engine step. Needs no GPU."
+
+    async def strike(self, reach: FaultContext) -> str:
+        message = "CUDA error: an illegal memory access was encountered"
+        return await self.raise_in_step(reach, ["torch.AcceleratorError", "RuntimeError"], message)
+
+
+class GpuIllegalAccess(LethalStepFault):
+    name = "gpu-illegal-access"
+    summary = "Make a kernel in the worker write to unmapped GPU memory. Needs a GPU."
+    role = "gpu-worker"
+
+    async def strike(self, reach: FaultContext) -> str:
+        reach.record(CausePlanted(clock.now(), self.name, "illegal memory access"))
+        return await self.order_step(reach, "illegal-access")

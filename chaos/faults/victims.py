@@ -8,11 +8,15 @@ import anyio
 from chaos.events import VictimFate
 from chaos.faults.base import MissedError
 from chaos.faults.context import FaultContext
-from chaos.faults.probed import ProbeFault
+from chaos.faults.probed import ExceptionName, ProbeFault
+from chaos.faults.tool_server import NO_TOOL_SERVER
+from chaos.scenario import FaultChoice
 from chaos.target.api import Reply, ServerApi
 from chaos.target.capabilities import choose_model
-from chaos.target.probe import Line, ProbeError
+from chaos.target.probe import ProbeError, ProbeLine
+from chaos.toolserver.handle import ToolServer
 from chaos.util import clock
+from chaos.workloads.base import RESPONSES
 
 _POLL = 0.1
 _START_LIMIT = 60.0
@@ -26,7 +30,7 @@ _MAX_TOKENS, _USUAL_CONTEXT = 8192, 2048
 @dataclass
 class Sighting:
     # The API server that has the request, once one has.
-    line: Line | None = None
+    line: ProbeLine | None = None
     arrived: bool = False
     streaming: bool = False
     struck: bool = False
@@ -44,7 +48,7 @@ class VictimFault(ProbeFault):
         """Sends the victim. The probe knows it by its header, and the engine by its id."""
         return await api.long_answer(tokens, self.streamed, True, {"X-Request-Id": marker})
 
-    async def hit(self, line: Line, marker: str) -> None:
+    async def hit(self, line: ProbeLine, marker: str) -> None:
         """The order has the fault's name, unless this is overridden."""
         await line.ask(self.name, marker=marker)
 
@@ -122,3 +126,52 @@ class VictimFault(ProbeFault):
             released=waited - moved_at >= _STILL_FOR and not ran_out,
             tokens_after=seen.tokens - struck.tokens if self._workers else None,
         )
+
+
+class CancelRequestTask(VictimFault):
+    name = "cancel-request-task"
+    summary = "Cancel the ASGI task of one request, as a timeout in a middleware would."
+
+    class Options(VictimFault.Options, frozen=True):
+        streamed: bool = False
+
+    def __init__(self, choice: FaultChoice) -> None:
+        super().__init__(choice)
+        self.streamed = self.options.streamed
+
+
+class CancelStreamTask(VictimFault):
+    name = "cancel-stream-task"
+    summary = "Cancel the child task that streams one response."
+
+
+class RaiseInSend(VictimFault):
+    name = "raise-in-send"
+    summary = "Raise an exception inside the send of one streamed response."
+
+    class Options(VictimFault.Options, frozen=True):
+        exception: ExceptionName = "OSError"
+
+    async def hit(self, line: ProbeLine, marker: str) -> None:
+        await line.ask(RaiseInSend.name, marker=marker, exception=self.options.exception)
+
+
+class RaiseInToolStream(RaiseInSend):
+    name = "raise-in-tool-stream"
+    summary = "Raise an exception inside the send of a streamed Response that has a tool session."
+
+    def why_unavailable(self, reach: FaultContext) -> str | None:
+        if reach.find(ToolServer) is None:
+            return NO_TOOL_SERVER
+        return super().why_unavailable(reach)
+
+    async def ask(self, api: ServerApi, marker: str, tokens: int) -> Reply:
+        body = {
+            "input": "Repeat this word 200 times: fig",
+            "tools": [{"type": "code_interpreter", "container": {"type": "auto"}}],
+            "request_id": f"resp_{marker}",
+            "max_output_tokens": tokens,
+            "store": False,
+            "stream": True,
+        }
+        return await api.post(RESPONSES, body, None, True, {"X-Request-Id": marker})

@@ -60,36 +60,38 @@ class Limiter:
 
 
 class UserQueue:
-    """Where a process's free users wait for any of its gates."""
+    """Where a process's free users wait for any of its limiters."""
 
     def __init__(self) -> None:
-        self._gates: list[Limiter] = []
+        self._limiters: list[Limiter] = []
         self._waiting: deque[tuple[Event, list[Limiter]]] = deque()
 
     def add(self, limiter: Limiter) -> None:
         limiter.user_queue = self
-        self._gates.append(limiter)
+        self._limiters.append(limiter)
 
     def enter(self) -> Limiter:
         """The limiter that admitted us, which we must leave again."""
         admitted = Event()
-        gates: list[Limiter] = []
-        self._waiting.append((admitted, gates))
+        limiters: list[Limiter] = []
+        self._waiting.append((admitted, limiters))
         try:
             self.fill()
             admitted.wait()
-            return gates[0]
+            return limiters[0]
         except BaseException:
-            if gates:
-                gates[0].leave()
+            if limiters:
+                limiters[0].leave()
             else:
-                self._waiting.remove((admitted, gates))
+                self._waiting.remove((admitted, limiters))
             raise
 
     def fill(self) -> None:
         while self._waiting:
             roomy = [
-                limiter for limiter in self._gates if limiter.pace.rate is None and limiter.has_room
+                limiter
+                for limiter in self._limiters
+                if limiter.pace.rate is None and limiter.has_room
             ]
             if not roomy:
                 return
@@ -99,10 +101,10 @@ class UserQueue:
         if not self._waiting:
             return False
         limiter.active += 1
-        # Last in line, so that gates take turns when there are too few users for all.
-        self._gates.remove(limiter)
-        self._gates.append(limiter)
-        admitted, gates = self._waiting.popleft()
-        gates.append(limiter)
+        # Last in line, so that limiters take turns when there are too few users for all.
+        self._limiters.remove(limiter)
+        self._limiters.append(limiter)
+        admitted, limiters = self._waiting.popleft()
+        limiters.append(limiter)
         admitted.set()
         return True

@@ -22,17 +22,18 @@ _TICK = 0.05
 
 
 def resend(
-    traffic: Traffic, flights: list[RecordedRequest], on_error: Callable[[Exception], None]
+    traffic: Traffic, requests: list[RecordedRequest], on_error: Callable[[Exception], None]
 ) -> None:
     """`started` counts from now. It ends early once the pace changes."""
     began, pace, running = time.monotonic(), traffic.limiter.pace, Group()
     sessions: dict[str, list[RecordedRequest]] = {}
-    for flight in sorted(flights, key=lambda flight: flight.started):
-        sessions.setdefault(flight.session, []).append(flight)
+    for recorded in sorted(requests, key=lambda recorded: recorded.started):
+        sessions.setdefault(recorded.session, []).append(recorded)
 
-    def is_due(flight: RecordedRequest) -> bool:
+    def is_due(recorded: RecordedRequest) -> bool:
         while (
-            traffic.limiter.pace is pace and (wait := began + flight.started - time.monotonic()) > 0
+            traffic.limiter.pace is pace
+            and (wait := began + recorded.started - time.monotonic()) > 0
         ):
             gevent.sleep(min(wait, _TICK))
         return traffic.limiter.pace is pace
@@ -56,16 +57,18 @@ def _run_session(
     connection, earlier = traffic.new_connection(), list[Turn]()
     workload = traffic.workload_named(turns[0].workload)
     try:
-        for flight in filter(is_due, turns):
-            body = json.loads(flight.body)
-            request = Request(flight.path, body, flight.headers, flight.invites_refusal)
-            request = replace(request, is_invalid=flight.is_invalid, edge=flight.edge)
-            request = replace(request, has_unknown_reply=flight.has_unknown_reply)
+        for recorded in filter(is_due, turns):
+            body = json.loads(recorded.body)
+            request = Request(recorded.path, body, recorded.headers, recorded.invites_refusal)
+            request = replace(request, is_invalid=recorded.is_invalid, edge=recorded.edge)
+            request = replace(request, has_unknown_reply=recorded.has_unknown_reply)
             request = _with_check(workload, request, earlier)
             if request.verify is None:
-                request = _with_original_check(workload, flight, request, earlier)
-            strike = ArmedSocketFault(**asdict(flight.strike)) if flight.strike else None
-            answer = traffic.send(connection, workload, request, flight.name, body, strike)
+                request = _with_original_check(workload, recorded, request, earlier)
+            socket_fault = (
+                ArmedSocketFault(**asdict(recorded.socket_fault)) if recorded.socket_fault else None
+            )
+            answer = traffic.send(connection, workload, request, recorded.name, body, socket_fault)
             earlier.append(Turn(request, answer))
     finally:
         connection.close()
@@ -79,14 +82,14 @@ def _with_check(workload: Workload, request: Request, earlier: list[Turn]) -> Re
 
 
 def _with_original_check(
-    workload: Workload, flight: RecordedRequest, request: Request, earlier: list[Turn]
+    workload: Workload, recorded: RecordedRequest, request: Request, earlier: list[Turn]
 ) -> Request:
     """For a plugin that cannot derive it: only if its session still makes this very request."""
     if type(workload).check_for is not Workload.check_for or type(workload) is Workload:
         return request
     answers: list[Answer | None] = [None, *(turn.answer for turn in earlier)]
     with suppress(StopIteration):
-        session = session_again(workload, flight.session)
+        session = session_again(workload, recorded.session)
         original = [session.send(answer) for answer in answers][-1]
         if request.body == request.body | original.body:
             return replace(request, verify=original.verify)

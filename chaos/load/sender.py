@@ -59,8 +59,8 @@ class Sender:
             struck = traffic.strike_all(message)
             self.send(wire.OrderDone(message.number, struck, replica=message.replica))
         elif isinstance(message, wire.Recall):
-            flights = traffic.flights.recall(message, time.monotonic())
-            self.send(wire.Recalled(message.number, flights, replica=message.replica))
+            requests = traffic.flight_recorder.recall(message, time.monotonic())
+            self.send(wire.Recalled(message.number, requests, replica=message.replica))
         elif isinstance(message, wire.Resend):
             self._background.spawn(self._resend, traffic, message)
 
@@ -118,7 +118,7 @@ class Sender:
             traffic.note_own_failure(name, seconds, said)
 
     def _resend(self, traffic: Traffic, asked: wire.Resend) -> None:
-        resend(traffic, asked.flights, self.report_crash)
+        resend(traffic, asked.requests, self.report_crash)
         self.report()
         self.send(wire.Resent(asked.number, replica=asked.replica))
 

@@ -56,7 +56,7 @@ class Traffic:
         """A session follows from the seed, `worker` and the next of `indexes`."""
         self.limiter = Limiter(f"{plan.seed}/{worker}/{plan.replica}")
         self.lag = lag
-        self.flights = FlightRecorder()
+        self.flight_recorder = FlightRecorder()
         self._plan = plan
         self._environment = environment
         self._worker = worker
@@ -130,8 +130,8 @@ class Traffic:
             body = {"model": plan.profile.model, **plan.extra_body, **request.body}
             faults = [request.drop] if request.drop else plan.socket_faults
             budget = api_at(request.path).budget(body)
-            strike = socket_faults.choose(faults, body, budget, Random(name))
-            answer = self.send(connection, workload, request, name, body, strike)
+            socket_fault = socket_faults.choose(faults, body, budget, Random(name))
+            answer = self.send(connection, workload, request, name, body, socket_fault)
 
     def note_own_failure(self, name: str, seconds: float, error: str) -> None:
         """Of a request that the locustfile sent. None is judged while the load is held."""
@@ -166,7 +166,7 @@ class Traffic:
         request: Request,
         name: str,
         body: dict[str, Any],
-        strike: socket_faults.ArmedSocketFault | None,
+        socket_fault: socket_faults.ArmedSocketFault | None,
     ) -> Answer | None:
         """`body` is the request's, with the fields that all share."""
         # The standard encoder, because it alone passes lone surrogates, NaN and 2**70 as they are.
@@ -178,13 +178,13 @@ class Traffic:
             Response(open_reader(request.path, body, self._plan.profile.traits)),
             self._deadlines(api_at(request.path), body),
             self.lag,
-            strike,
+            socket_fault,
         )
-        flight = RecordedRequest(name, workload.name, request.path, text, exchange.started)
-        flight.headers, flight.request_id = dict(request.headers), headers.get(_ID_HEADER, "")
-        flight.invites_refusal, flight.is_invalid = request.invites_refusal, request.is_invalid
-        flight.edge, flight.has_unknown_reply = request.edge, request.has_unknown_reply
-        self.flights.begin(exchange, flight)
+        recorded = RecordedRequest(name, workload.name, request.path, text, exchange.started)
+        recorded.headers, recorded.request_id = dict(request.headers), headers.get(_ID_HEADER, "")
+        recorded.invites_refusal, recorded.is_invalid = request.invites_refusal, request.is_invalid
+        recorded.edge, recorded.has_unknown_reply = request.edge, request.has_unknown_reply
+        self.flight_recorder.begin(exchange, recorded)
         self._in_flight[exchange] = gevent.getcurrent()
         self._open[workload.name] += 1
         crashes: list[Exception] = []
@@ -233,7 +233,7 @@ class Traffic:
             self._inter_token.add_all(gaps)
         symptoms = symptoms_of(attempt)
         symptom = worst_of(symptoms)
-        self.flights.end(exchange, attempt, symptoms)
+        self.flight_recorder.end(exchange, attempt, symptoms)
         show_in_table(self._environment, attempt, symptom, exchange.response.received, first_token)
 
 

@@ -26,11 +26,11 @@ class HttpRequest:
     version: str = "1.1"
 
 
-class Connection(asyncio.Protocol):
+class ClientConnection(asyncio.Protocol):
     """Calls `handle` for one request at a time, which answers with `reply` or a stream."""
 
     def __init__(
-        self, handle: Callable[["Connection", HttpRequest], None], access_log: bool
+        self, handle: Callable[["ClientConnection", HttpRequest], None], access_log: bool
     ) -> None:
         self.blocked = False
         self.on_disconnect: Callable[[], None] | None = None

@@ -32,7 +32,7 @@ class Conduct:
 
 
 @dataclass
-class Totals:
+class EngineTotals:
     prompt_tokens: int = 0
     generation_tokens: int = 0
     leaked_kv_tokens: int = 0
@@ -54,7 +54,7 @@ class Engine:
     def __init__(self, options: MockOptions, shut_down: Callable[[int], None]) -> None:
         self.options = options
         self.conduct = Conduct()
-        self.totals = Totals()
+        self.totals = EngineTotals()
         self.running: dict[Scheduled, None] = {}
         self.waiting: dict[Scheduled, None] = {}
         self.running_sequences = self.waiting_sequences = 0

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import cycle
 
-from chaos.mock.connection import Connection
+from chaos.mock.connection import ClientConnection
 from chaos.mock.engine import Engine
 from chaos.mock.events import CUT, DONE, STEP, Events, editable, encode, frame
 from chaos.mock.generation import Generation
@@ -14,13 +14,13 @@ _TINY_WRITE_SIZES = cycle((1, 2, 17, 3, 1, 29, 5, 1, 11, 7, 43))
 
 class Job:
     def __init__(
-        self, engine: Engine, connection: Connection, generation: Generation, events: Events
+        self, engine: Engine, connection: ClientConnection, generation: Generation, events: Events
     ) -> None:
         self.engine = engine
         self.generation = generation
         self.sequences = len(generation.choices)
         self.aborts_on_disconnect = True
-        self._connection: Connection | None = connection
+        self._connection: ClientConnection | None = connection
         self._events = events
         self._quirks = engine.options.quirk
         self._counted_tokens = 0

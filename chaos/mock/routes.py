@@ -8,8 +8,8 @@ from typing import Any
 
 from chaos.mock import chat, completions, metrics, responses
 from chaos.mock.bodies import Body, ChatBody, CompletionBody, ResponsesBody, decode
-from chaos.mock.connection import Connection, HttpRequest
-from chaos.mock.defects import Moment, Planted
+from chaos.mock.connection import ClientConnection, HttpRequest
+from chaos.mock.defects import Planted, Trigger
 from chaos.mock.engine import Engine
 from chaos.mock.events import DONE, Events, encode, frame
 from chaos.mock.generation import Generation
@@ -17,7 +17,7 @@ from chaos.mock.job import Job
 from chaos.mock.options import VLLM_VERSION, MockOptions
 from chaos.mock.refusal import LateRefusalError, RefusalError, require
 
-Handler = Callable[[Connection, HttpRequest], None]
+Handler = Callable[[ClientConnection, HttpRequest], None]
 Accept = Callable[[Any, str | None, MockOptions], tuple[Generation, Events]]
 
 
@@ -41,7 +41,7 @@ class Routes:
             if feature in options.without:
                 del self._table[path]
 
-    def handle(self, connection: Connection, request: HttpRequest) -> None:
+    def handle(self, connection: ClientConnection, request: HttpRequest) -> None:
         path = request.target.partition(b"?")[0].decode("latin-1")
         path = path.removeprefix(self._root) if path.startswith(self._root) else ""
         if path.startswith("/v1") and not self._authorized(request):
@@ -67,17 +67,17 @@ class Routes:
         key = self._options.api_key.encode(errors="surrogateescape")
         return scheme.lower() == b"bearer" and compare_digest(token, key)
 
-    def _health(self, connection: Connection, _: HttpRequest) -> None:
+    def _health(self, connection: ClientConnection, _: HttpRequest) -> None:
         engine = self._engine
         connection.reply(engine.conduct.health_when_dead if engine.dead else 200, b"", "text/plain")
 
-    def _version(self, connection: Connection, _: HttpRequest) -> None:
+    def _version(self, connection: ClientConnection, _: HttpRequest) -> None:
         connection.reply(200, encode({"version": VLLM_VERSION}))
 
-    def _metrics(self, connection: Connection, _: HttpRequest) -> None:
+    def _metrics(self, connection: ClientConnection, _: HttpRequest) -> None:
         connection.reply(200, metrics.exposition(self._engine), metrics.CONTENT_TYPE)
 
-    def _models(self, connection: Connection, _: HttpRequest) -> None:
+    def _models(self, connection: ClientConnection, _: HttpRequest) -> None:
         card = {
             "id": self._options.model,
             "object": "model",
@@ -90,17 +90,17 @@ class Routes:
         connection.reply(200, encode({"object": "list", "data": [card]}))
 
     def _generate(
-        self, kind: type[Body], accept: Accept, connection: Connection, request: HttpRequest
+        self, kind: type[Body], accept: Accept, connection: ClientConnection, request: HttpRequest
     ) -> None:
         try:
             generation, events = self._accept(kind, accept, request)
         except RefusalError as refusal:
             if refusal.status == 400:
-                self._planted.strike(Moment.INVALID, self._engine)
+                self._planted.strike(Trigger.INVALID, self._engine)
             raise
         self._engine.check_admission(len(generation.choices))
         job = Job(self._engine, connection, generation, events)
-        self._planted.strike(Moment.REQUEST, job)
+        self._planted.strike(Trigger.REQUEST, job)
         connection.on_disconnect = partial(self._disconnected, job)
         job.start()
 
@@ -119,5 +119,5 @@ class Routes:
             raise RefusalError("The request is nested too deeply.") from None
 
     def _disconnected(self, job: Job) -> None:
-        self._planted.strike(Moment.DISCONNECT, job)
+        self._planted.strike(Trigger.DISCONNECT, job)
         job.disconnected()

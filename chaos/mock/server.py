@@ -9,8 +9,8 @@ import ssl
 from contextlib import suppress
 
 from chaos.mock import log
-from chaos.mock.connection import Connection
-from chaos.mock.defects import Moment, Planted
+from chaos.mock.connection import ClientConnection
+from chaos.mock.defects import Planted, Trigger
 from chaos.mock.engine import Engine
 from chaos.mock.options import VLLM_VERSION, MockOptions
 from chaos.mock.routes import Routes
@@ -43,7 +43,7 @@ async def _serve(
         loop.add_signal_handler(number, shut_down, 0)
     engine = Engine(options, shut_down)
     routes = Routes(engine, planted)
-    planted.strike(Moment.SETUP, engine)
+    planted.strike(Trigger.SETUP, engine)
     engine.start()
     try:
         delay = options.seconds("startup_delay")
@@ -60,7 +60,7 @@ async def _serve(
             engine.conduct.fails_to_start()
             return 1
         server = await loop.create_server(
-            lambda: Connection(routes.handle, options.access_log),
+            lambda: ClientConnection(routes.handle, options.access_log),
             sock=listener,
             backlog=BACKLOG,
             ssl=tls,

@@ -5,8 +5,7 @@ from itertools import pairwise
 
 import anyio
 
-from chaos.events import ServerSample
-from chaos.events.server import SAME_START
+from chaos.events import SAME_START, ServerSample
 from chaos.monitors.metrics import sample_metrics
 from chaos.target.api import ServerApi
 

@@ -12,7 +12,7 @@ from chaos.monitors.balancer import (
     requests_go_elsewhere,
     scrapes_are_balanced,
 )
-from chaos.monitors.log import LogWatcher
+from chaos.monitors.log import LogMonitor
 from chaos.monitors.logged_gauges import drop_and_read_the_log
 from chaos.monitors.metrics import sample_metrics
 from chaos.monitors.recorder import Recorder
@@ -49,7 +49,7 @@ class IdleProbe:
         recorder: Recorder,
         context_length: int,
         is_ours: bool,
-        log: LogWatcher | None = None,
+        log: LogMonitor | None = None,
     ) -> None:
         """`is_ours`: we launched the server, so nobody else is expected to use it."""
         self._api = api

@@ -21,7 +21,7 @@ _MAX_REMEMBERED_SIGNATURES = 300
 _EVENTS_A_SECOND, _BURST = 1.0, 120.0
 
 
-class LogWatcher:
+class LogMonitor:
     def __init__(self, recorder: Recorder, keep_copy: Callable[[bytes], None]) -> None:
         self.tail = b""
         # Whether the server that was started last has logged its death.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import anyio
 
 from chaos.events import Drop, QuietPoint, ServerSample
-from chaos.monitors.log import LogWatcher
+from chaos.monitors.log import LogMonitor
 from chaos.monitors.recorder import until
 from chaos.target.api import ServerApi
 from chaos.util import clock
@@ -18,7 +18,7 @@ _LINE = re.compile(
     rb"^.{0,400}generation throughput: (\d{1,9}\.\d) tokens/s, Running: (\d{1,9}) reqs.*$", re.M
 )
 _BEFORE_THE_DROP, _TIME_TO_ABORT, _LONGEST_INTERVAL = 1.0, 1.0, 12.0
-# One line may catch a one-token request of the liveness watcher's.
+# One line may catch a one-token request of the liveness monitor's.
 _LINES_FOR_PROOF = 2
 
 
@@ -35,7 +35,7 @@ def last_gauges(log: bytes) -> LoggedGauges | None:
 
 
 async def drop_and_read_the_log(
-    api: ServerApi, log: LogWatcher, drop: Drop, tokens: int
+    api: ServerApi, log: LogMonitor, drop: Drop, tokens: int
 ) -> QuietPoint | None:
     """Nobody else may be using the server. None if the log proves nothing either way."""
     if last_gauges(log.tail) is None:
@@ -59,7 +59,7 @@ async def drop_and_read_the_log(
     return QuietPoint(clock.now(), "busy", waited, gauges.tokens_a_second * waited, sample, drop)
 
 
-async def _next_gauges(log: LogWatcher) -> LoggedGauges | None:
+async def _next_gauges(log: LogMonitor) -> LoggedGauges | None:
     before = last_gauges(log.tail)
     has_come = await until(lambda: last_gauges(log.tail) != before, _LONGEST_INTERVAL, poll=0.2)
     return last_gauges(log.tail) if has_come else None

@@ -71,7 +71,7 @@ async def watch_metrics(api: ServerApi, recorder: Recorder, liveness: LivenessSt
                 # An idle server would otherwise fill the journal with copies.
                 if not before or sample.waiting or astuple(sample)[1:] != astuple(before)[1:]:
                     recorder.record(sample)
-            # Not for a server that is going down: that is news for the liveness watcher.
+            # Not for a server that is going down: that is news for the liveness monitor.
             elif reply.status and reply.status < 502 and history.is_serving:
                 why = "it shows no vLLM gauges" if reply.ok else f"HTTP {reply.status}"
                 recorder.note_source("metrics", False, f"/metrics: {why}.")

@@ -24,7 +24,7 @@ class ProbeStatus(msgspec.Struct):
     last_escape: str = ""
 
 
-class ProbeWatcher:
+class ProbeMonitor:
     def __init__(self, probe: Probe, recorder: Recorder) -> None:
         self._probe = probe
         self._recorder = recorder

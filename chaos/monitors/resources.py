@@ -6,7 +6,7 @@ import anyio
 import psutil
 from anyio import to_thread
 
-from chaos.events import ResourceSample, Usage
+from chaos.events import ResourceSample, ResourceUsage
 from chaos.monitors.recorder import Recorder
 from chaos.target.api import ServerApi
 from chaos.target.nvml import Gpus, open_gpus
@@ -32,8 +32,10 @@ def parse_process_metrics(text: bytes, at: float) -> ResourceSample | None:
     figures = {name: min(int(float(value)), _LARGEST_FIGURE) for name, value in found}
     if b"resident_memory_bytes" not in figures or len(figures) != len(found):
         return None
-    used = Usage(memory=figures[b"resident_memory_bytes"], descriptors=figures.get(b"open_fds"))
-    room = Usage()
+    used = ResourceUsage(
+        memory=figures[b"resident_memory_bytes"], descriptors=figures.get(b"open_fds")
+    )
+    room = ResourceUsage()
     if used.descriptors is not None and b"max_fds" in figures:
         room.descriptors = max(0, figures[b"max_fds"] - used.descriptors)
     return ResourceSample(at, {"api": used}, {"api": room}, figures.get(b"start_time_seconds", 0))

@@ -2,8 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from chaos.events import ServerSample
-from chaos.events.server import SAME_START
+from chaos.events import SAME_START, ServerSample
 
 # A balancer picks a replica for each scrape. Two would pass for one restart once in a million.
 _CONFIRMATIONS = 20

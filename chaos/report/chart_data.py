@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from chaos.events import OUTCOMES
-from chaos.report.timeline import Bucket, Timeline
+from chaos.report.timeline import TimeBucket, Timeline
 
-Reading = Callable[[Bucket], float | None]
+Reading = Callable[[TimeBucket], float | None]
 
 
 def chart_data(timeline: Timeline, end: float, replicas: int) -> dict[str, Any] | None:
@@ -15,7 +15,7 @@ def chart_data(timeline: Timeline, end: float, replicas: int) -> dict[str, Any] 
     if began is None or len(buckets) < 2:
         return None
     marks = timeline.marks.until(end)
-    points: list[tuple[float, Bucket | None]] = [(bucket.ended, bucket) for bucket in buckets]
+    points: list[tuple[float, TimeBucket | None]] = [(bucket.ended, bucket) for bucket in buckets]
     # An empty point breaks the lines.
     points += [((mark.began + mark.ended) / 2, None) for mark in marks if mark.kind == "gap"]
     points.sort(key=lambda point: point[0])
@@ -62,7 +62,7 @@ def chart_data(timeline: Timeline, end: float, replicas: int) -> dict[str, Any] 
     }
 
 
-def _rate(count: int, bucket: Bucket) -> float | None:
+def _rate(count: int, bucket: TimeBucket) -> float | None:
     return count / bucket.seconds if bucket.seconds else None
 
 

@@ -9,13 +9,13 @@ from chaos.events import Outage
 from chaos.report.event_lines import outage_line
 from chaos.report.words import clipped
 
-Kind = Literal["fault", "injected", "unplanned", "gap"]
+MarkKind = Literal["fault", "injected", "unplanned", "gap"]
 MAX_OF_A_KIND = 2000
 _LONGEST_LABEL = 100
 
 
 class Mark(Struct):
-    kind: Kind
+    kind: MarkKind
     label: str
     began: float
     ended: float
@@ -32,7 +32,7 @@ class Mark(Struct):
 
 class Marks:
     def __init__(self) -> None:
-        self._closed: dict[Kind, list[Mark]] = {}
+        self._closed: dict[MarkKind, list[Mark]] = {}
         self._faults: dict[tuple[int, int], events.FaultFired] = {}
         self._outages: dict[int, Outage] = {}
 
@@ -90,5 +90,5 @@ def _of_fault(fired: events.FaultFired, ended: float, note: str = "") -> Mark:
 
 def _of_outage(outage: Outage, ended: float, replica: int) -> Mark:
     label = outage_line(outage) + (f": {outage.cause.type}" if outage.cause else "")
-    kind: Kind = "injected" if outage.injected_by else "unplanned"
+    kind: MarkKind = "injected" if outage.injected_by else "unplanned"
     return Mark(kind, clipped(label, _LONGEST_LABEL), outage.began, ended, replica)

@@ -18,7 +18,7 @@ _REMEDIES: dict[Source, str] = {
 }
 
 
-class Firing(NamedTuple):
+class PlannedFiring(NamedTuple):
     at: float
     fault: str
     lethal: bool
@@ -27,13 +27,13 @@ class Firing(NamedTuple):
 
 
 def preflight_lines(
-    history: History, firings: Sequence[Firing], startup: float | None
+    history: History, firings: Sequence[PlannedFiring], startup: float | None
 ) -> Iterator[str]:
     """`startup` is how long the server took to start, if we saw it start."""
     scenario = history.scenario
     yield "Workloads"
     yield from _table(_workloads(history))
-    yield "Watchers"
+    yield "Monitors"
     yield from _table(
         (source, "works" if source in history.sources.ever_seen else f"not observed. {remedy}")
         for source, remedy in _REMEDIES.items()
@@ -54,7 +54,7 @@ def _workloads(history: History) -> Iterator[tuple[str, str]]:
             yield skip.name, f"skipped. {skip.reason}"
 
 
-def _schedule(history: History, firings: Sequence[Firing]) -> Iterator[tuple[str, str]]:
+def _schedule(history: History, firings: Sequence[PlannedFiring]) -> Iterator[tuple[str, str]]:
     scheduled = {firing.fault for firing in firings}
     if unscheduled := [
         f for f in (history.load.faults if history.load else ()) if f not in scheduled
@@ -69,7 +69,7 @@ def _schedule(history: History, firings: Sequence[Firing]) -> Iterator[tuple[str
             yield "never", f"{skip.name}. {skip.reason}"
 
 
-def _downtime(firings: Sequence[Firing], startup: float | None) -> str:
+def _downtime(firings: Sequence[PlannedFiring], startup: float | None) -> str:
     restarts = sum(firing.lethal for firing in firings)
     parts = []
     if restarts and startup:

@@ -11,7 +11,7 @@ from itertools import accumulate, product
 
 from chaos import protocol
 from chaos.checks.base import CHECKS
-from chaos.checks.leaks import Leaks
+from chaos.checks.leaks import LeakCheck
 from chaos.evaluate.replica_evaluator import ReplicaEvaluator
 from chaos.events import OUTCOMES, SOURCES
 from chaos.faults import FAULTS, SocketFault
@@ -152,7 +152,7 @@ def _server(sheet: Sheet, replica: ReplicaEvaluator, meters: Meters) -> None:
         for figure, (name, text) in _RESOURCES.items():
             by_role = {role: getattr(used, figure) for role, used in sample.used.items()}
             sheet.gauge(f"server_{name}", text, by_role, "role")
-    leaks = replica.check(Leaks)
+    leaks = replica.check(LeakCheck)
     growing = {(t.figure, t.role): t.shape == "growing" for t in (leaks.current if leaks else ())}
     text = "1 while this figure grows steadily in the server's present lifetime."
     sheet.gauge("server_growing", text, growing, "figure", "role")

@@ -14,7 +14,7 @@ _MAX_CAUSES = 1000
 _USUAL_TALLY, _SHORTEST_BUCKET = 2.0, 1.0
 
 
-class Bucket:
+class TimeBucket:
     def __init__(self) -> None:
         self.ended = self.seconds = 0.0
         self.chunks = 0
@@ -23,7 +23,7 @@ class Bucket:
         # The highest, by name.
         self.memory: dict[str, int] = {}
 
-    def absorb(self, later: "Bucket") -> "Bucket":
+    def absorb(self, later: "TimeBucket") -> "TimeBucket":
         self.ended = max(self.ended, later.ended)
         self.seconds += later.seconds
         self.chunks += later.chunks
@@ -49,7 +49,7 @@ class Timeline:
         # When the load first began.
         self.began: float | None = None
         self._evaluator = evaluator
-        self._buckets = [Bucket()]
+        self._buckets = [TimeBucket()]
         self._tallies_a_bucket = 1
         self._tallies: dict[int, int] = {}
         self._covered_until: float | None = None
@@ -70,10 +70,10 @@ class Timeline:
             elif isinstance(event, events.RunResumed):
                 self._covered_until = None
 
-    def buckets(self) -> list[Bucket]:
+    def buckets(self) -> list[TimeBucket]:
         buckets = [bucket for bucket in self._buckets if bucket.ended]
         if len(buckets) > 1 and buckets[-1].seconds < _SHORTEST_BUCKET:
-            buckets[-2:] = [Bucket().absorb(buckets[-2]).absorb(buckets[-1])]
+            buckets[-2:] = [TimeBucket().absorb(buckets[-2]).absorb(buckets[-1])]
         return buckets
 
     def _add(self, tally: events.Tally) -> None:
@@ -96,9 +96,9 @@ class Timeline:
     def _open_bucket(self) -> None:
         buckets = self._buckets
         if len(buckets) == MAX_BUCKETS:
-            buckets[:] = map(Bucket.absorb, buckets[::2], buckets[1::2])
+            buckets[:] = map(TimeBucket.absorb, buckets[::2], buckets[1::2])
             self._tallies_a_bucket *= 2
-        buckets.append(Bucket())
+        buckets.append(TimeBucket())
         self._tallies = {}
 
     def _add_memory(self, sample: events.ResourceSample) -> None:

@@ -75,7 +75,7 @@ def _server_command(bundle: Bundle) -> str:
 
 
 def _steps(bundle: Bundle) -> Iterator[str]:
-    steps = [(flight.started, _sending(flight)) for flight in bundle.flights]
+    steps = [(request.started, _sending(request)) for request in bundle.flights]
     for firing in bundle.faults:
         name = firing.choice.name
         steps.append((firing.at, f"fire the fault {code_span(name)}. {FAULTS[name].summary}"))
@@ -86,28 +86,32 @@ def _steps(bundle: Bundle) -> Iterator[str]:
         yield f"The other {len(steps) - _MAX_STEPS:,} steps are in `bundle.json`."
 
 
-def _sending(flight: RecordedRequest) -> str:
-    headers = "".join(f" with {code_span(f'{k}: {v}')}" for k, v in flight.headers.items())
-    text = f"POST to {code_span(flight.path)}{headers}:\n\n"
-    text += code_block(shorten(flight.body, _LONGEST_BODY), "json")
-    return f"{text}\n\n{_striking(flight.strike)}" if flight.strike else text
+def _sending(request: RecordedRequest) -> str:
+    headers = "".join(f" with {code_span(f'{k}: {v}')}" for k, v in request.headers.items())
+    text = f"POST to {code_span(request.path)}{headers}:\n\n"
+    text += code_block(shorten(request.body, _LONGEST_BODY), "json")
+    return f"{text}\n\n{_socket_fault_step(request.socket_fault)}" if request.socket_fault else text
 
 
-def _striking(strike: SocketFaultSpec) -> str:
-    when = f"after token {strike.token}" if strike.token else f"after {strike.delay or 0:.3g} s"
-    when = _PHASES.get(strike.phase, when)
-    if strike.act in LEAVING_ACTS:
-        return f"{_LEAVING.get(strike.act, 'Shut down the sending side')} {when}."
-    return f"Hold back for {strike.seconds:g} s ({strike.act}), {when}."
+def _socket_fault_step(socket_fault: SocketFaultSpec) -> str:
+    when = (
+        f"after token {socket_fault.token}"
+        if socket_fault.token
+        else f"after {socket_fault.delay or 0:.3g} s"
+    )
+    when = _PHASES.get(socket_fault.phase, when)
+    if socket_fault.act in LEAVING_ACTS:
+        return f"{_LEAVING.get(socket_fault.act, 'Shut down the sending side')} {when}."
+    return f"Hold back for {socket_fault.seconds:g} s ({socket_fault.act}), {when}."
 
 
 def _ways_to_run(bundle: Bundle, has_script: bool) -> Iterator[str]:
-    flight = bundle.flights[0] if len(bundle.flights) == 1 and not bundle.faults else None
-    if flight and not flight.strike and len(flight.body) < _LONGEST_BODY:
-        headers = {"Content-Type": "application/json", **flight.headers}
+    request = bundle.flights[0] if len(bundle.flights) == 1 and not bundle.faults else None
+    if request and not request.socket_fault and len(request.body) < _LONGEST_BODY:
+        headers = {"Content-Type": "application/json", **request.headers}
         words = [word for pair in headers.items() for word in ("-H", ": ".join(pair))]
         yield "In one line:"
-        curl = ["curl", "-N", DEFAULT_URL + flight.path, *words, "-d", flight.body]
+        curl = ["curl", "-N", DEFAULT_URL + request.path, *words, "-d", request.body]
         yield code_block(shlex.join(curl), "sh")
     if has_script:
         sign = sign_for(bundle)

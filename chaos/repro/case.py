@@ -17,7 +17,7 @@ _SHORTEST_LULL = 0.05
 
 @dataclass(frozen=True)
 class Case:
-    flights: list[RecordedRequest]
+    requests: list[RecordedRequest]
     faults: list[Firing]
 
     @property
@@ -27,10 +27,10 @@ class Case:
 
     @property
     def sessions(self) -> list[str]:
-        return list(dict.fromkeys(flight.session for flight in self.flights))
+        return list(dict.fromkeys(request.session for request in self.requests))
 
-    def having(self, flights: Iterable[RecordedRequest]) -> "Case":
-        return Case(sorted(flights, key=lambda flight: flight.started), self.faults)
+    def having(self, requests: Iterable[RecordedRequest]) -> "Case":
+        return Case(sorted(requests, key=lambda request: request.started), self.faults)
 
     def from_zero(self, longest_lull: float = LONGEST_SPAN) -> "Case":
         """With its first moment at 0, and the times in which nothing is open cut short."""
@@ -41,46 +41,46 @@ class Case:
                 shift, busy_until = -start, end
             shift -= max(0.0, start - busy_until - longest_lull)
             shifts[start], busy_until = shift, max(busy_until, end)
-        flights = [moved(one, one.started + shifts[one.started]) for one in self.flights]
-        return Case(flights, [replace(f, at=round(f.at + shifts[f.at], 4)) for f in self.faults])
+        requests = [moved(one, one.started + shifts[one.started]) for one in self.requests]
+        return Case(requests, [replace(f, at=round(f.at + shifts[f.at], 4)) for f in self.faults])
 
     def squeezed(self) -> "Case":
         return self.from_zero(_SHORTEST_LULL)
 
     def _spans(self) -> list[tuple[float, float]]:
-        spans = [(one.started, end_of(one)) for one in self.flights]
+        spans = [(one.started, end_of(one)) for one in self.requests]
         return sorted(spans + [(fault.at, fault.at + fault.seconds) for fault in self.faults])
 
 
-def end_of(flight: RecordedRequest) -> float:
+def end_of(request: RecordedRequest) -> float:
     """One that had not ended was open at the finding's moment."""
-    return max(flight.started, 0.0) if flight.ended is None else flight.ended
+    return max(request.started, 0.0) if request.ended is None else request.ended
 
 
-def moved(flight: RecordedRequest, to: float) -> RecordedRequest:
+def moved(request: RecordedRequest, to: float) -> RecordedRequest:
     return replace(
-        flight, started=round(to, 4), ended=round(to + end_of(flight) - flight.started, 4)
+        request, started=round(to, 4), ended=round(to + end_of(request) - request.started, 4)
     )
 
 
-def body_of(flight: RecordedRequest) -> dict[str, Any]:
-    body: dict[str, Any] = json.loads(flight.body)
+def body_of(request: RecordedRequest) -> dict[str, Any]:
+    body: dict[str, Any] = json.loads(request.body)
     return body
 
 
-def with_body(flight: RecordedRequest, body: dict[str, Any]) -> RecordedRequest:
-    return replace(flight, body=json.dumps(body))
+def with_body(request: RecordedRequest, body: dict[str, Any]) -> RecordedRequest:
+    return replace(request, body=json.dumps(body))
 
 
-def for_model(flight: RecordedRequest, recorded: str, model: str) -> RecordedRequest:
+def for_model(request: RecordedRequest, recorded: str, model: str) -> RecordedRequest:
     """One that named another model, such as an adapter or none that exists, goes on doing so."""
-    if model == recorded or body_of(flight).get("model") != recorded:
-        return flight
-    return with_body(flight, body_of(flight) | {"model": model})
+    if model == recorded or body_of(request).get("model") != recorded:
+        return request
+    return with_body(request, body_of(request) | {"model": model})
 
 
-def with_secrets(flight: RecordedRequest, extra_body: dict[str, Any]) -> RecordedRequest:
+def with_secrets(request: RecordedRequest, extra_body: dict[str, Any]) -> RecordedRequest:
     """The fields that the bundle holds redacted come from --extra-body."""
-    body = body_of(flight) if extra_body else {}
+    body = body_of(request) if extra_body else {}
     given = {key: value for key, value in extra_body.items() if REDACTED in str(body.get(key))}
-    return with_body(flight, body | given) if given else flight
+    return with_body(request, body | given) if given else request

@@ -12,7 +12,7 @@ from chaos import wire
 from chaos.checks.base import Finding
 from chaos.core.recorded_request import RecordedRequest
 from chaos.events import LoadStarted
-from chaos.faults import FAULTS, ScheduledFault
+from chaos.faults import ScheduledFault
 from chaos.monitors.idle_probe import IdleProbe
 from chaos.monitors.metrics import sample_metrics
 from chaos.monitors.recorder import until
@@ -21,7 +21,7 @@ from chaos.repro.case import Case, for_model, with_secrets
 from chaos.repro.likeness import is_death, is_same, leaks_within
 from chaos.repro.obstacles import why_blind, why_in_vain
 from chaos.repro.trust import known_fault, why_harmful
-from chaos.run.driver import Driver, End
+from chaos.run.driver import Driver, RunEnd
 from chaos.run.load_phases import is_settled
 from chaos.run.planning import why_protected
 from chaos.run.target_run import TargetRun
@@ -68,11 +68,11 @@ class ReplayDriver(Driver):
 
     def whole_case(self) -> Case:
         """The bundle's, for this server's model and with the faults that can be fired here."""
-        flights = [
+        requests = [
             for_model(f, self._bundle.profile.model, self.api.model) for f in self._bundle.flights
         ]
-        flights = [with_secrets(one, self._scenario.client.extra_body) for one in flights]
-        return Case(flights, list(filter(self._can_fire, self._bundle.faults)))
+        requests = [with_secrets(one, self._scenario.client.extra_body) for one in requests]
+        return Case(requests, list(filter(self._can_fire, self._bundle.faults)))
 
     async def shows(self, case: Case) -> bool:
         is_shown = await self.watch(lambda: self._resend(case.from_zero()))
@@ -116,9 +116,9 @@ class ReplayDriver(Driver):
 
     async def last_offender(self) -> RecordedRequest | None:
         """The newest request that showed the finding by itself."""
-        flights = await self._recall(since=0)
+        requests = await self._recall(since=0)
         return next(
-            (f for f in flights if self._wanted.cause in (f.symptom, *f.symptoms)),
+            (f for f in requests if self._wanted.cause in (f.symptom, *f.symptoms)),
             None,
         )
 
@@ -135,29 +135,29 @@ class ReplayDriver(Driver):
 
     async def _recall(self, since: float) -> list[RecordedRequest]:
         replies = await self._link.ask(wire.Recall(0, clock.now() - since, 0, *_MAX_RECALLED))
-        return [f for reply in replies if isinstance(reply, wire.Recalled) for f in reply.flights]
+        return [f for reply in replies if isinstance(reply, wire.Recalled) for f in reply.requests]
 
     def _can_fire(self, firing: Firing) -> bool:
         name = firing.choice.name
-        # The effect of drop-all is in the requests already.
-        if name == "drop-all" or not known_fault(name):
-            reason = None if name == "drop-all" else "A bundle does not hold its code."
-        else:
-            fault = FAULTS[name](firing.choice)
+        reason: str | None = "A bundle does not hold its code."
+        if kind := known_fault(name):
+            fault = kind(firing.choice)
             assert isinstance(fault, ScheduledFault)
+            if fault.is_in_requests:
+                return False
             if not (reason := fault.why_unavailable(self.run.reach)):
                 return True
-        if reason and (note := f"The fault {name} is left out. {reason}") not in self.notes:
+        if (note := f"The fault {name} is left out. {reason}") not in self.notes:
             if set(self._wanted.occurrences) == {name} and firing.lethal:
                 raise UsageError(f"The finding needs the fault {name}. {reason}")
             self.notes.append(note)
         return False
 
-    async def drive(self) -> End:
+    async def drive(self) -> RunEnd:
         """Nothing waits for a server that the last trial took down."""
         await self._start_load()
         await self._job(self)
-        return End("completed")
+        return RunEnd("completed")
 
     async def _start_load(self) -> None:
         settings, scenario = self.run.settings, self._scenario
@@ -199,7 +199,7 @@ class ReplayDriver(Driver):
         async with anyio.create_task_group() as group:
             for firing in case.faults:
                 group.start_soon(self._fire, firing)
-            await link.ask(wire.Resend(0, case.flights), limit)
+            await link.ask(wire.Resend(0, case.requests), limit)
         # The supervisor must see for itself which clients a lost server leaves hanging.
         await until(lambda: not self._history.outage or self._history.outage.aftermath)
         has_lived = self._history.is_serving and self._touched == self._history.lifetime

@@ -15,41 +15,43 @@ _PIECE = re.compile(r"\s*\S+|\s+")
 _PAUSE = 0.05
 
 
-class Place(NamedTuple):
+class FieldPath(NamedTuple):
     session: str
     path: tuple[str | int, ...]
 
 
-def fields(case: Case) -> list[Place]:
+def fields(case: Case) -> list[FieldPath]:
     """Those that a request can do without. A token budget is not among them yet."""
     found = []
-    for flight in case.flights:
-        api = api_at(flight.path)
+    for request in case.requests:
+        api = api_at(request.path)
         kept = ("model", *api.prompt_fields, *api.budget_fields)
-        keys = [key for key in body_of(flight) if key not in kept]
-        found += [Place(flight.session, (key,)) for key in keys + [_HEADERS] * bool(flight.headers)]
+        keys = [key for key in body_of(request) if key not in kept]
+        found += [
+            FieldPath(request.session, (key,)) for key in keys + [_HEADERS] * bool(request.headers)
+        ]
     return list(dict.fromkeys(found))
 
 
-def budgets(case: Case) -> dict[Place, int]:
+def budgets(case: Case) -> dict[FieldPath, int]:
     return {
-        Place(flight.session, (key,)): value
-        for flight in case.flights
-        for key, value in body_of(flight).items()
-        if key in api_at(flight.path).budget_fields and isinstance(value, int)
+        FieldPath(request.session, (key,)): value
+        for request in case.requests
+        for key, value in body_of(request).items()
+        if key in api_at(request.path).budget_fields and isinstance(value, int)
     }
 
 
-def without(case: Case, places: list[Place]) -> Case:
-    def edit(flight: RecordedRequest) -> RecordedRequest:
-        gone = {place.path[0] for place in places if place.session == flight.session}
-        flight = replace(flight, headers={}) if _HEADERS in gone else flight
-        return with_body(flight, {k: v for k, v in body_of(flight).items() if k not in gone})
+def without(case: Case, places: list[FieldPath]) -> Case:
+    def edit(request: RecordedRequest) -> RecordedRequest:
+        gone = {place.path[0] for place in places if place.session == request.session}
+        request = replace(request, headers={}) if _HEADERS in gone else request
+        return with_body(request, {k: v for k, v in body_of(request).items() if k not in gone})
 
-    return case.having(map(edit, case.flights))
+    return case.having(map(edit, case.requests))
 
 
-def long_values(case: Case, only_prompts: bool) -> Iterator[tuple[Place, str | list[Any]]]:
+def long_values(case: Case, only_prompts: bool) -> Iterator[tuple[FieldPath, str | list[Any]]]:
     """Lists, and the texts of a prompt, each before those inside it."""
 
     def walk(value: object, path: tuple[str | int, ...], is_prompt: bool) -> Iterator[Any]:
@@ -62,12 +64,12 @@ def long_values(case: Case, only_prompts: bool) -> Iterator[tuple[Place, str | l
             for key in sorted(value.keys() & {"content", "text"}):
                 yield from walk(value[key], (*path, key), is_prompt)
 
-    for flight in case.flights:
-        for key, value in body_of(flight).items():
-            is_prompt = key in api_at(flight.path).prompt_fields
+    for request in case.requests:
+        for key, value in body_of(request).items():
+            is_prompt = key in api_at(request.path).prompt_fields
             if is_prompt or not only_prompts:
                 for path, inner in walk(value, (key,), is_prompt):
-                    yield Place(flight.session, path), inner
+                    yield FieldPath(request.session, path), inner
 
 
 def pieces_of(value: str | list[Any]) -> list[Any]:
@@ -78,28 +80,28 @@ def joined(pieces: list[Any], like: str | list[Any]) -> str | list[Any]:
     return "".join(pieces) if isinstance(like, str) else pieces
 
 
-def with_value(case: Case, place: Place, old: object, new: object) -> Case:
-    def edit(flight: RecordedRequest) -> RecordedRequest:
-        body = body_of(flight)
+def with_value(case: Case, place: FieldPath, old: object, new: object) -> Case:
+    def edit(request: RecordedRequest) -> RecordedRequest:
+        body = body_of(request)
         holder: Any = body
         try:
             for step in place.path[:-1]:
                 holder = holder[step]
-            if flight.session == place.session and holder[place.path[-1]] == old:
+            if request.session == place.session and holder[place.path[-1]] == old:
                 holder[place.path[-1]] = new
         except (LookupError, TypeError):
-            return flight
-        return with_body(flight, body)
+            return request
+        return with_body(request, body)
 
-    return case.having(map(edit, case.flights))
+    return case.having(map(edit, case.requests))
 
 
 def plainer_timings(case: Case) -> Iterator[Case]:
     """One after the other, and then all at once."""
-    flights, at = [], 0.0
-    for flight in case.flights:
-        flights.append(moved(flight, at))
-        at = end_of(flights[-1]) + _PAUSE
-    yield Case(flights, [])
+    requests, at = [], 0.0
+    for request in case.requests:
+        requests.append(moved(request, at))
+        at = end_of(requests[-1]) + _PAUSE
+    yield Case(requests, [])
     # The turns of a session keep their order.
-    yield Case([moved(one, index / 10_000) for index, one in enumerate(case.flights)], [])
+    yield Case([moved(one, index / 10_000) for index, one in enumerate(case.requests)], [])

@@ -45,8 +45,8 @@ def opened(path: Path, options: Options) -> Opened:
 
 
 def size_of(case: Case) -> str:
-    strikes = sum(flight.strike is not None for flight in case.flights)
-    parts = [counted(len(case.flights), "request")]
-    parts += [counted(strikes, "socket fault")] * bool(strikes)
+    faulted = sum(request.socket_fault is not None for request in case.requests)
+    parts = [counted(len(case.requests), "request")]
+    parts += [counted(faulted, "socket fault")] * bool(faulted)
     parts += [counted(len(case.faults), "scheduled fault")] * bool(case.faults)
-    return f"{', '.join(parts)}, {sum(len(flight.body) for flight in case.flights):,} bytes"
+    return f"{', '.join(parts)}, {sum(len(request.body) for request in case.requests):,} bytes"

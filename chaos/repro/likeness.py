@@ -24,7 +24,7 @@ def is_same(wanted: Finding, seen: Finding, sees_log: bool) -> bool:
 
 def leaks_within(sent: list[RecordedRequest]) -> bool:
     """An answer holds the marker of an earlier one of these, not just of an earlier trial."""
-    for victim in (flight for flight in sent if flight.evidence):
+    for victim in (request for request in sent if request.evidence):
         foreign = markers_in(" ".join(victim.evidence)) - markers_in(victim.body)
         sources = (one for one in sent if one.started < (victim.ended or 0))
         if any(marker in one.body for one in sources for marker in foreign):

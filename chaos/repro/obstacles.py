@@ -22,7 +22,7 @@ def why_unknown(bundle: Bundle) -> str | None:
     check, workloads = bundle.finding.check, {kind.name for kind in WORKLOADS}
     is_known = bundle.finding.declared.is_declared or any(kind.name == check for kind in CHECKS)
     # A workload's own check goes by any name.
-    owners = {flight.workload for flight in bundle.flights if flight.is_offender}
+    owners = {request.workload for request in bundle.flights if request.is_offender}
     if is_known or (owners and owners <= workloads):
         return None
     return f"The check {check} is a plugin's. Pass --plugin FILE, as the soak did."
@@ -31,7 +31,7 @@ def why_unknown(bundle: Bundle) -> str | None:
 def why_blind(
     kind: FindingKind, history: History, has_metrics: bool, is_launched: bool
 ) -> str | None:
-    in_sight = {source: sight.seeing for source, sight in history.sources.status.items()}
+    in_sight = {source: status.seeing for source, status in history.sources.status.items()}
     in_sight |= {"metrics": has_metrics, "process": is_launched}
     if kind.needs and not any(in_sight.get(source) for source in kind.needs):
         return f"This finding shows in {_TO_SEE[kind.needs[0]]}"
@@ -49,10 +49,10 @@ def why_in_vain(
             return f"the fault {window.fired.fault} found nothing to strike"
     if any(firing.lethal for firing in case.faults):
         return None
-    offenders = {one.name for one in case.flights if one.is_offender}
+    offenders = {one.name for one in case.requests if one.is_offender}
     if any(one.name in offenders and one.symptom == "end-of-run" for one in sent):
         return "the request that it is about did not end in time"
-    watched = offenders or {one.name for one in case.flights}
+    watched = offenders or {one.name for one in case.requests}
     # A request that failed in another way may not have come as far as ours.
     spoiled = [f for f in sent if f.name in watched and (f.evidence or f.symptom == SHED)]
     if spoiled and 2 * len(spoiled) >= len(watched):

@@ -60,7 +60,7 @@ BY_FINGERPRINT = Sign(signs.answer_is_the_recorded_one, is_about_answers=True)
 
 
 def sign_for(bundle: Bundle) -> Sign | None:
-    """None for a finding that only the tester's own watchers can see."""
+    """None for a finding that only the tester's own monitors can see."""
     finding, kind, cause = bundle.finding, bundle.finding.declared, bundle.root_cause
     if kind.replay == "log":
         # Up to the first id or number, which would differ.
@@ -106,8 +106,8 @@ def _of_the_answer(check: str, rule: str, api: str) -> Shows:
 
 def sessions_of(bundle: Bundle) -> list[list[dict[str, Any]]]:
     sessions: dict[str, list[dict[str, Any]]] = {}
-    for flight in bundle.flights:
-        sessions.setdefault(flight.session, []).append(_request(flight) | _deadline(bundle))
+    for recorded in bundle.flights:
+        sessions.setdefault(recorded.session, []).append(_request(recorded) | _deadline(bundle))
     return list(sessions.values())
 
 
@@ -119,11 +119,15 @@ def _deadline(bundle: Bundle) -> dict[str, float]:
     return {"timeout": float(timeouts.first_token_limit)} if kind.is_timeout else {}
 
 
-def _request(flight: RecordedRequest) -> dict[str, Any]:
-    strike = msgspec.to_builtins(flight.strike) if flight.strike else {}
-    strike.pop("fault", None)
-    request = {"at": flight.started, "path": flight.path, "body": flight.body}
-    return {k: v for k, v in (request | {"headers": flight.headers, "strike": strike}).items() if v}
+def _request(recorded: RecordedRequest) -> dict[str, Any]:
+    socket_fault = msgspec.to_builtins(recorded.socket_fault) if recorded.socket_fault else {}
+    socket_fault.pop("fault", None)
+    request = {"at": recorded.started, "path": recorded.path, "body": recorded.body}
+    return {
+        k: v
+        for k, v in (request | {"headers": recorded.headers, "socket_fault": socket_fault}).items()
+        if v
+    }
 
 
 def script_for(bundle: Bundle, sign: Sign) -> str:

@@ -42,7 +42,7 @@ def run_shrink(path: Path, options: Options, out: Path, budget: float, tries: in
     job = _Job(bundle, settings, say, out, budget, tries)
     driver, cut_short, shown_at_once = run_trials(bundle, settings, say, job.run)
     if shown_at_once:
-        own = [flight for flight in bundle.flights if flight.workload == OWN_REQUESTS]
+        own = [request for request in bundle.flights if request.workload == OWN_REQUESTS]
         job.keep(driver, Case(own[:1] or bundle.flights[:1], []))
         job.proof = "The server dies on its first request, whatever that is."
     cut_short = None if shown_at_once else cut_short or job.cut_short
@@ -146,7 +146,7 @@ class _Job:
             bundle,
             environment=environment,
             profile=replace(bundle.profile, model=driver.api.model),
-            flights=case.flights,
+            flights=case.requests,
             faults=case.faults,
             metrics=[],
         )

@@ -48,7 +48,7 @@ class Shrinker:
 
     async def run(self, whole: Case) -> None:
         """`best` stays None if the finding never shows."""
-        self._original = {f.name: place for place, f in enumerate(suspects.ranked(whole.flights))}
+        self._original = {f.name: place for place, f in enumerate(suspects.ranked(whole.requests))}
         if not await self._find(whole):
             return
         # One change can allow another, and a flaky case may have failed by luck.
@@ -108,7 +108,7 @@ class Shrinker:
 
     async def _try(self, case: Case, times: int = 1) -> bool:
         """It becomes the best if it shows the finding that many times."""
-        if not (case.flights or case.faults):
+        if not (case.requests or case.faults):
             return False
         tries = 0
         for _ in range(times):
@@ -135,20 +135,22 @@ class Shrinker:
 
     async def _shrink_requests(self) -> None:
         case = self._case
-        likeliest_first = sorted(case.flights, key=lambda flight: self._original[flight.name])
+        likeliest_first = sorted(case.requests, key=lambda request: self._original[request.name])
         await self._minimise(likeliest_first, lambda kept: case.having(kept).squeezed())
 
     async def _shrink_faults(self) -> None:
         case = self._case
-        await self._minimise(case.faults, lambda kept: Case(case.flights, kept).squeezed())
+        await self._minimise(case.faults, lambda kept: Case(case.requests, kept).squeezed())
         case = self._case
 
-        def striking(names: list[str]) -> Case:
+        def with_socket_faults(names: list[str]) -> Case:
             return case.having(
-                f if f.name in names else replace(f, strike=None) for f in case.flights
+                f if f.name in names else replace(f, socket_fault=None) for f in case.requests
             )
 
-        await self._minimise([flight.name for flight in case.flights if flight.strike], striking)
+        await self._minimise(
+            [request.name for request in case.requests if request.socket_fault], with_socket_faults
+        )
 
     async def _shrink_fields(self) -> None:
         case = self._case
@@ -158,7 +160,7 @@ class Shrinker:
         )
 
     async def _shrink_prompts(self) -> None:
-        done: set[edits.Place] = set()
+        done: set[edits.FieldPath] = set()
         while True:
             left = edits.long_values(self._case, only_prompts=self._is_lethal)
             place, value = next((pair for pair in left if pair[0] not in done), (None, ""))

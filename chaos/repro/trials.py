@@ -27,7 +27,7 @@ from chaos.workloads import WORKLOADS
 _BRIEF_WAIT = Duration(4)
 
 
-class Outcome(NamedTuple):
+class TrialsResult(NamedTuple):
     driver: ReplayDriver
     # Why the job did not run to its end, if so.
     cut_short: str | None
@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
 def settings_for(bundle: Bundle, options: Options) -> Settings:
     """Nothing that a bundle names is run or opened: no command, plugin or file."""
     settings = settings_from(options)
-    known = {kind.name for kind in WORKLOADS} - {"own", "threads"}
+    known = {kind.name for kind in WORKLOADS if kind.is_built_for_replay}
     workloads = [one for one in bundle.workloads if one.name in known] or [WorkloadChoice("chat")]
     timeouts = replace(bundle.timeouts, startup=None)
     if bundle.finding.declared is HANG:
@@ -53,13 +53,15 @@ def settings_for(bundle: Bundle, options: Options) -> Settings:
     return dataclasses.replace(settings, scenario=scenario, names_workloads=True)
 
 
-def run_trials(bundle: Bundle, settings: Settings, say: Callable[[str], None], job: Job) -> Outcome:
+def run_trials(
+    bundle: Bundle, settings: Settings, say: Callable[[str], None], job: Job
+) -> TrialsResult:
     return anyio.run(_run_trials, bundle, settings, say, job)
 
 
 async def _run_trials(
     bundle: Bundle, settings: Settings, say: Callable[[str], None], job: Job
-) -> Outcome:
+) -> TrialsResult:
     errors: list[str] = []
 
     def observe(event: Event) -> None:
@@ -81,4 +83,4 @@ async def _run_trials(
     if ending == "gave-up" and not (settings.command or settings.options.startup_timeout):
         why += " Launch it after --, or wait for its supervisor with --startup-timeout."
     shown_at_once = not driver.trials and driver.has_shown()
-    return Outcome(driver, errors[0] if errors else why or None, shown_at_once)
+    return TrialsResult(driver, errors[0] if errors else why or None, shown_at_once)

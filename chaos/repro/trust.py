@@ -13,7 +13,7 @@ from chaos.store.bundle import Bundle, Firing
 from chaos.util.errors import UsageError
 from chaos.util.text import shorten
 
-MAX_FLIGHTS, MAX_FAULTS, DEEPEST_BODY = 20_000, 1000, 100
+MAX_REQUESTS, MAX_FAULTS, DEEPEST_BODY = 20_000, 1000, 100
 _DAY = 24 * LONGEST_SPAN
 _MAX_COUNTED = 2**53
 # vLLM's other endpoints that only answer.
@@ -37,20 +37,20 @@ def why_harmful(case: Case) -> str | None:
         if issubclass(kind, ScheduledFault) and kind.disruptive:
             return f"fires the fault {kind.name}"
     takes_prompts = {api.path for api in APIS if api.prompt_fields}
-    for flight in case.flights:
-        if not (flight.path in takes_prompts or _HARMLESS.fullmatch(flight.path)):
-            return f"posts to {shorten(flight.path, 100)}"
+    for request in case.requests:
+        if not (request.path in takes_prompts or _HARMLESS.fullmatch(request.path)):
+            return f"posts to {shorten(request.path, 100)}"
     return None
 
 
 def _problems(bundle: Bundle) -> Iterator[str]:
-    flights, faults, timeouts = bundle.flights, bundle.faults, bundle.timeouts
-    times = [at for one in flights for at in (one.started, one.ended or 0)]
+    requests, faults, timeouts = bundle.flights, bundle.faults, bundle.timeouts
+    times = [at for one in requests for at in (one.started, one.ended or 0)]
     times += [at for one in faults for at in (one.at, one.seconds)]
-    is_too_many = len(flights) > MAX_FLIGHTS or len(faults) > MAX_FAULTS
+    is_too_many = len(requests) > MAX_REQUESTS or len(faults) > MAX_FAULTS
     if is_too_many or any(abs(at) > _DAY for at in times):
         yield (
-            f"It exceeds the limits: {MAX_FLIGHTS:,} requests and {MAX_FAULTS:,} faults "
+            f"It exceeds the limits: {MAX_REQUESTS:,} requests and {MAX_FAULTS:,} faults "
             "within a day."
         )
     waits = (timeouts.connect, timeouts.stall, timeouts.first_token_limit, timeouts.idle)
@@ -62,25 +62,25 @@ def _problems(bundle: Bundle) -> Iterator[str]:
         yield "A count is negative, or too large."
     if bundle.replays and not bundle.replays.is_possible:
         yield "`replays` must have at least one hit, and no more hits than tries."
-    for flight in flights:
-        yield from _problems_of_request(flight)
+    for request in requests:
+        yield from _problems_of_request(request)
     for firing in faults:
         yield from _problems_of_fault(firing)
 
 
-def _problems_of_request(flight: RecordedRequest) -> Iterator[str]:
+def _problems_of_request(request: RecordedRequest) -> Iterator[str]:
     try:
-        require_shallow(body := body_of(flight), limit=DEEPEST_BODY)
+        require_shallow(body := body_of(request), limit=DEEPEST_BODY)
         if not isinstance(body, dict):
             raise ValueError
     except (ValueError, RecursionError, UsageError):
         what = f"a JSON object of at most {DEEPEST_BODY} levels"
-        yield f"The body of request {flight.name} is not {what}."
-    for name, value in flight.headers.items():
+        yield f"The body of request {request.name} is not {what}."
+    for name, value in request.headers.items():
         if not (_HEADER_NAME.fullmatch(name) and value.isprintable()):
-            yield f"A header of request {flight.name} is not printable."
+            yield f"A header of request {request.name} is not printable."
         if name.lower() in _OF_THE_CONNECTION:
-            yield f"Request {flight.name} sets the header {name}, which is the client's own."
+            yield f"Request {request.name} sets the header {name}, which is the client's own."
 
 
 def _problems_of_fault(firing: Firing) -> Iterator[str]:

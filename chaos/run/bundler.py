@@ -68,7 +68,7 @@ class Bundler:
     def finish(self) -> None:
         """For an outage that only the end of the run made a finding."""
         for finding, snapshot in self._due():
-            if snapshot.flights is not None:
+            if snapshot.requests is not None:
                 self._save(finding, snapshot)
 
     def _observe(self, event: events.Event) -> None:
@@ -120,7 +120,7 @@ class Bundler:
         if replay == "drop":
             # It is about the long request that we dropped ourselves.
             is_streamed = "stream" in finding.detail
-            dropped = [one for one in self._api.recent if one.strike]
+            dropped = [one for one in self._api.recent if one.socket_fault]
             alike = [f for f in dropped if bool(json.loads(f.body).get("stream")) == is_streamed]
             snapshot.offender = alike[-1].name if alike else ""
         return snapshot
@@ -155,8 +155,8 @@ class Bundler:
             self._recorder.record(saved)
 
     def _bundle(self, finding: Finding, snapshot: Snapshot) -> Bundle:
-        settings, load, flights = self._settings, self._history.load, snapshot.flights or []
-        options, used = settings.options, {flight.workload for flight in flights}
+        settings, load, requests = self._settings, self._history.load, snapshot.requests or []
+        options, used = settings.options, {request.workload for request in requests}
         bundle = Bundle(
             finding=finding,
             root_cause=snapshot.cause,
@@ -180,7 +180,7 @@ class Bundler:
             metrics=snapshot.metrics,
             resources=snapshot.resources,
             faults=snapshot.faults,
-            flights=flights,
+            flights=requests,
         )
         return without_prompts(bundle) if options.omit_prompts else bundle
 

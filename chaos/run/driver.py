@@ -9,7 +9,7 @@ from chaos.run.target_run import TargetRun
 from chaos.run.targets import Monitor
 
 
-class End(NamedTuple):
+class RunEnd(NamedTuple):
     ending: Ending
     detail: str = ""
 
@@ -38,7 +38,7 @@ class Driver(ABC):
         return is_up
 
     @abstractmethod
-    async def drive(self) -> End:
+    async def drive(self) -> RunEnd:
         """The test. Meanwhile the runner recovers a lost server, and cancels this if it can't."""
 
     async def keep_running(self, monitor: Monitor) -> None:

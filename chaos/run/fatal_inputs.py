@@ -74,27 +74,27 @@ class FatalInputFinder:
         snapshot = Snapshot(at, True, since, b"", [], None, [], outage.cause)
         await snapshot.recall(self._link, self._api)
 
-        def rank(flight: RecordedRequest) -> tuple[bool, bool, float]:
-            lead = -_AFTER - flight.started
-            return not flight.is_in_dump, lead < 0, abs(lead)
+        def rank(request: RecordedRequest) -> tuple[bool, bool, float]:
+            lead = -_AFTER - request.started
+            return not request.is_in_dump, lead < 0, abs(lead)
 
-        edges = sorted((flight for flight in snapshot.flights or () if flight.edge), key=rank)
+        edges = sorted((request for request in snapshot.requests or () if request.edge), key=rank)
         answered = [f for f in edges if f.symptom in ("ok", "invited") and not f.is_in_dump]
-        unanswered = [flight for flight in edges if flight not in answered]
+        unanswered = [request for request in edges if request not in answered]
         return unanswered[:_MAX_UNANSWERED] + answered[:_MAX_ANSWERED]
 
     async def _survives(self, workload: str, suspect: RecordedRequest | None) -> bool:
         if self._newest is not self._examined:
             return False
-        flights = list(self._neighbours(workload))
+        requests = list(self._neighbours(workload))
         if suspect:
             # Without its socket fault, or the input would be blamed for what a disconnect does.
-            flights.append(
-                replace(suspect, name=self._name(), started=_NEIGHBOURS_LEAD, strike=None)
+            requests.append(
+                replace(suspect, name=self._name(), started=_NEIGHBOURS_LEAD, socket_fault=None)
             )
         limit = self._plan.timeouts.first_token_limit
         worker = next(iter(self._link.pool.present), None)
-        await self._link.ask(wire.Resend(0, flights, worker=worker), 2 * limit)
+        await self._link.ask(wire.Resend(0, requests, worker=worker), 2 * limit)
         if self._newest is self._examined and not (await self._api.one_token(limit)).ok:
             self._liveness.wanted_after = clock.now()
             await until(

@@ -29,7 +29,7 @@ class LoadChannel:
         self.awaited: wire.Gathering | None = None
         self._channel = channel
         self._record = record
-        self._roll = wire.WorkerList({}, {}, 0)
+        self._workers = wire.WorkerList({}, {}, 0)
         self._outbox = b""
         self._crashes = 0
         self._is_loading = False
@@ -93,17 +93,17 @@ class LoadChannel:
                 self._newcomers.discard(message.worker)
                 self.takers[message.replica](message)
 
-    def _note_changes(self, roll: wire.WorkerList) -> None:
-        before, self._roll, now = self._roll, roll, clock.now()
-        for number, host in (before.present | before.missing | roll.present).items():
-            if number in roll.present and number not in before.present:
+    def _note_changes(self, workers: wire.WorkerList) -> None:
+        before, self._workers, now = self._workers, workers, clock.now()
+        for number, host in (before.present | before.missing | workers.present).items():
+            if number in workers.present and number not in before.present:
                 is_back = number in before.missing
                 if self._is_loading and not is_back:
                     self._newcomers.add(number)
                 self._record(WorkerChanged(now, number, host, "back" if is_back else "joined"))
-            elif number in roll.missing and number not in before.missing:
+            elif number in workers.missing and number not in before.missing:
                 self._record(WorkerChanged(now, number, host, "missing"))
-            elif number not in roll.present and number not in roll.missing:
+            elif number not in workers.present and number not in workers.missing:
                 self._newcomers.discard(number)
                 self._record(WorkerChanged(now, number, host, "gone"))
 

@@ -46,7 +46,7 @@ class LoadLink:
         self._recorder = recorder
         self._liveness = liveness
         self._question_numbers = count(1)
-        self._replies: dict[int, dict[int | None, wire.Reply]] = {}
+        self._replies: dict[int, dict[int | None, wire.WorkerReply]] = {}
         channel.takers[recorder.replica] = self._take
         channel.starting.add(recorder.replica)
         recorder.listeners.append(self._pass_on_sample)
@@ -100,7 +100,7 @@ class LoadLink:
 
     async def ask(
         self, question: wire.AnyQuestion, limit: float = _REPLY_LIMIT
-    ) -> list[wire.Reply]:
+    ) -> list[wire.WorkerReply]:
         """The reply of every worker that gives one in time. The question gets its number here."""
         number = question.number = next(self._question_numbers)
         replies = self._replies[number] = {}
@@ -157,8 +157,8 @@ class LoadLink:
         if isinstance(message, wire.Batch):
             self._take_batch(message)
         elif isinstance(message, wire.WorkerList):
-            self.classifier.write_off(self.pool.call(message))
-        elif isinstance(message, wire.Reply) and message.number in self._replies:
+            self.classifier.write_off(self.pool.update(message))
+        elif isinstance(message, wire.WorkerReply) and message.number in self._replies:
             self._replies[message.number][message.worker] = message
         self._liveness.in_flight = sum(batch.in_flight for batch in self.pool.present.values())
         self._share_pace()

@@ -3,7 +3,7 @@
 from chaos.events import LoadStarted, TesterError
 from chaos.monitors.idle_probe import IdleProbe
 from chaos.monitors.recorder import until
-from chaos.run.driver import End
+from chaos.run.driver import RunEnd
 from chaos.run.planning import Planned
 from chaos.run.target_run import TargetRun
 from chaos.util import clock
@@ -66,14 +66,14 @@ async def come_to_rest(run: TargetRun, idle: IdleProbe, with_drops: bool) -> Non
         await idle.prove(with_drops)
 
 
-async def wind_down(run: TargetRun, idle: IdleProbe, with_drops: bool) -> End:
+async def wind_down(run: TargetRun, idle: IdleProbe, with_drops: bool) -> RunEnd:
     """The server must still serve at the end."""
     await come_to_rest(run, idle, with_drops)
     run.liveness.wanted_after = clock.now()
     await until(lambda: is_settled(run))
     if run.history.outage and run.history.outage.kind is None:
-        return End("stopped", "the server could not be reached at the end.")
-    return End("completed")
+        return RunEnd("stopped", "the server could not be reached at the end.")
+    return RunEnd("completed")
 
 
 def is_settled(run: TargetRun) -> bool:

@@ -1,4 +1,4 @@
-"""A short trial of every workload and watcher, with no fault, in place of the real run."""
+"""A short trial of every workload and monitor, with no fault, in place of the real run."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from chaos.faults import FAULTS, ScheduledFault
 from chaos.monitors.recorder import until
-from chaos.report.preflight import Firing, preflight_lines
-from chaos.run.driver import Driver, End
+from chaos.report.preflight import PlannedFiring, preflight_lines
+from chaos.run.driver import Driver, RunEnd
 from chaos.run.load_phases import start_load, wind_down
 from chaos.run.planning import Planned
 from chaos.run.schedule import OPEN_ENDED_ROUND, schedule
@@ -28,7 +28,7 @@ class PreflightDriver(Driver):
         # What the real run would bring, for the terminal.
         self.outlook: list[str] = []
 
-    async def drive(self) -> End:
+    async def drive(self) -> RunEnd:
         run, history = self.run, self.run.history
         plan, selection, version = await run.target.plan(run.reach)
         names = [choice.name for choice in selection.workloads]
@@ -59,7 +59,7 @@ class PreflightDriver(Driver):
         return end
 
 
-def _firings(selection: Selection, history: History) -> Iterator[Firing]:
+def _firings(selection: Selection, history: History) -> Iterator[PlannedFiring]:
     scenario = history.scenario
     span = scenario.duration or OPEN_ENDED_ROUND
     for due in schedule(selection.scheduled_faults, scenario.seed or 0, span):
@@ -67,4 +67,4 @@ def _firings(selection: Selection, history: History) -> Iterator[Firing]:
         assert isinstance(fault, ScheduledFault)
         silences = "stall" in fault.excuses and not (fault.lethal or fault.excuses_only)
         pause = (due.choice.lasts or fault.lasts) if silences else 0
-        yield Firing(due.at, fault.name, fault.lethal, pause)
+        yield PlannedFiring(due.at, fault.name, fault.lethal, pause)

@@ -16,7 +16,7 @@ from chaos.events import Ending, Listening, TesterError
 from chaos.monitors.processes import watch_processes
 from chaos.monitors.recorder import Recorder, next_tick, until
 from chaos.run.bundler import Bundler
-from chaos.run.driver import Driver, End
+from chaos.run.driver import Driver, RunEnd
 from chaos.run.load_channel import LoadChannel
 from chaos.run.locust_process import Locust
 from chaos.run.resume import Past
@@ -76,10 +76,10 @@ class Runner:
         self._locust: Locust | None = None
         self._scope = anyio.CancelScope()
         # That of the whole run, and by replica those that a driver came to by itself.
-        self._end: End | None = None
-        self._ends: dict[int, End] = {}
+        self._end: RunEnd | None = None
+        self._ends: dict[int, RunEnd] = {}
 
-    async def run(self, drivers: Sequence[Driver], *displays: Monitor) -> list[End]:
+    async def run(self, drivers: Sequence[Driver], *displays: Monitor) -> list[RunEnd]:
         """Takes a driver for each of `runs`. Raises UsageError unless one has begun its test."""
         try:
             async with anyio.create_task_group() as background:
@@ -105,7 +105,7 @@ class Runner:
         return ends
 
     def stop(self, ending: Ending, detail: str) -> None:
-        self._end = self._end or End(ending, detail)
+        self._end = self._end or RunEnd(ending, detail)
         self._scope.cancel()
 
     async def _run_target(self, driver: Driver, background: TaskGroup) -> None:
@@ -117,11 +117,11 @@ class Runner:
             # A server that was lost before the run was resumed must not hold up the others.
             if replica not in self._lost_replicas:
                 raise
-            self._ends[replica] = End("gave-up", f"the server did not come back. {error}")
+            self._ends[replica] = RunEnd("gave-up", f"the server did not come back. {error}")
         self._channel.starting.discard(replica)
         await run.companions.settle()
 
-    async def _test(self, driver: Driver, background: TaskGroup) -> End:
+    async def _test(self, driver: Driver, background: TaskGroup) -> RunEnd:
         """Monitors in `background` outlive the driver."""
         run = driver.run
         await driver.start_target()
@@ -130,10 +130,10 @@ class Runner:
             processes = partial(watch_processes, run.target.server, run.recorder)
             background.start_soon(driver.keep_running, processes)
         if not await driver.first_token():
-            return End("gave-up", "the server did not survive its first request.")
+            return RunEnd("gave-up", "the server did not survive its first request.")
         for monitor in run.monitors():
             background.start_soon(driver.keep_running, monitor)
-        end = End("gave-up", "the server did not come back.")
+        end = RunEnd("gave-up", "the server did not come back.")
 
         async def drive() -> None:
             nonlocal end
@@ -175,19 +175,19 @@ class Runner:
     def _note_crash(self, error: Exception, has_begun: bool) -> None:
         if isinstance(error, UsageError) and not has_begun:
             if self._settings.options.resume:
-                self._end = End("broke", "it could not be resumed.")
+                self._end = RunEnd("broke", "it could not be resumed.")
             raise error
         traceback.print_exception(error)
-        self._end = End("broke", "the tester failed.")
+        self._end = RunEnd("broke", "the tester failed.")
         self._note_error("controller", describe(error))
 
     def _note_error(self, part: str, error: str) -> None:
         self.runs[0].recorder.record(TesterError(clock.now(), part, error))
 
-    async def _clean_up(self) -> list[End]:
+    async def _clean_up(self) -> list[RunEnd]:
         if self._journal and self._journal.failure:
             self._note_error("journal", self._journal.failure)
-        otherwise = self._end or End("broke", "it never began.")
+        otherwise = self._end or RunEnd("broke", "it never began.")
         ends = [self._ends.get(replica, otherwise) for replica in range(len(self.runs))]
         for run, end in zip(self.runs, ends, strict=True):
             run.record_end(*end)

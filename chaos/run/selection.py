@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from chaos.config.settings import Settings
+from chaos.core.recorded_request import LEAVING_ACTS
 from chaos.events import Skipped
 from chaos.faults import FAULTS, FaultContext, ScheduledFault, SocketFault
 from chaos.scenario import FaultChoice, WorkloadChoice
@@ -37,7 +38,7 @@ class Selection:
     @property
     def drops_requests(self) -> bool:
         acts = {getattr(FAULTS[name], "act", None) for name in self.fault_names}
-        return bool(acts & {"fin", "rst", "half-close"})
+        return not acts.isdisjoint(LEAVING_ACTS)
 
     @property
     def buttons(self) -> list[Button]:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from chaos import wire
 from chaos.core.recorded_request import RecordedRequest
 from chaos.events import ResourceSample, ServerSample
+from chaos.faults import FAULTS
 from chaos.run.load_link import LoadLink
 from chaos.scenario import FaultChoice
 from chaos.state.history import History
@@ -34,10 +35,10 @@ class Snapshot:
     faults: list[Firing]
     cause: RootCause | None = None
     offender: str = ""
-    flights: list[RecordedRequest] | None = field(default=None)
+    requests: list[RecordedRequest] | None = field(default=None)
 
     async def recall(self, link: LoadLink, api: ServerApi) -> None:
-        if self.flights is not None:
+        if self.requests is not None:
             return
         seconds, most = WIDE if self.is_outage else NARROW
         since, until, now = max(self.since, self.at - seconds), self.at + _SLACK, clock.now()
@@ -49,28 +50,28 @@ class Snapshot:
         # The controller's own requests can kill a server too.
         near = [f for f in api.recent if since <= (f.ended or self.at) and f.started < until]
         own = [f for f in api.recent if f.name == self.offender] if self.offender else near
-        flights = [self._placed(flight, 0) for flight in own]
+        requests = [self._placed(request, 0) for request in own]
         for reply in await link.ask(asked):
             offset = link.pool.offset(reply.worker)
             if isinstance(reply, wire.Recalled) and offset is not None:
-                flights += [self._placed(flight, offset) for flight in reply.flights]
-        self.flights = sorted(flights, key=lambda flight: flight.started)
+                requests += [self._placed(request, offset) for request in reply.requests]
+        self.requests = sorted(requests, key=lambda request: request.started)
 
-    def _placed(self, flight: RecordedRequest, offset: float) -> RecordedRequest:
+    def _placed(self, request: RecordedRequest, offset: float) -> RecordedRequest:
         shift, cause = offset - self.at, self.cause
         named = (*cause.request_ids, cause.message) if cause else ()
         return replace(
-            flight,
-            started=round(flight.started + shift, 4),
-            ended=None if flight.ended is None else round(flight.ended + shift, 4),
-            is_offender=flight.name == self.offender,
-            is_in_dump=bool(flight.request_id) and any(flight.request_id in one for one in named),
+            request,
+            started=round(request.started + shift, 4),
+            ended=None if request.ended is None else round(request.ended + shift, 4),
+            is_offender=request.name == self.offender,
+            is_in_dump=bool(request.request_id) and any(request.request_id in one for one in named),
         )
 
 
 def firings_before(at: float, since: float, history: History) -> list[Firing]:
     """A command's words stay out: they may hold credentials, and no replay runs them."""
-    choices = {c.name: c for c in reversed(history.scenario.faults) if c.name != "command"}
+    choices = {c.name: c for c in reversed(history.scenario.faults) if not FAULTS[c.name].commands}
     firings = []
     for window in history.faults.windows:
         fired, ended = window.fired, window.ended or at

@@ -5,7 +5,7 @@ import anyio
 from chaos.config.shape import level_at
 from chaos.monitors.idle_probe import IdleProbe
 from chaos.monitors.recorder import next_tick
-from chaos.run.driver import Driver, End
+from chaos.run.driver import Driver, RunEnd
 from chaos.run.fatal_inputs import FatalInputFinder
 from chaos.run.load_phases import come_to_rest, start_load, wind_down
 from chaos.run.planning import Planned
@@ -22,7 +22,7 @@ class SoakDriver(Driver):
         # Ends a run that has no duration, as its duration would.
         self._is_asked_to_end = False
 
-    async def drive(self) -> End:
+    async def drive(self) -> RunEnd:
         run = self.run
         planned = await run.target.plan(run.reach)
         idle = await start_load(run, planned)

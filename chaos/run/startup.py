@@ -4,7 +4,7 @@ import anyio
 
 from chaos.config.endpoint import KEY_VARIABLES
 from chaos.config.settings import Settings
-from chaos.monitors.log import LogWatcher
+from chaos.monitors.log import LogMonitor
 from chaos.target.api import Reply, ServerApi
 from chaos.target.server import Server
 from chaos.util import clock
@@ -19,7 +19,7 @@ _STARTED = b"Application startup complete"
 
 
 async def await_listing(
-    settings: Settings, server: Server, api: ServerApi, log: LogWatcher
+    settings: Settings, server: Server, api: ServerApi, log: LogMonitor
 ) -> Reply:
     """The reply of /v1/models, once there is one. Raises UsageError if none will come."""
     timeouts = settings.scenario.timeouts
@@ -70,13 +70,13 @@ def raise_if_misconfigured(reply: Reply, url: str) -> None:
 
 
 async def start_failure(
-    settings: Settings, server: Server, log: LogWatcher, when: str = "while starting"
+    settings: Settings, server: Server, log: LogMonitor, when: str = "while starting"
 ) -> UsageError:
     why = await why_start_failed(server, log, when)
     return UsageError(f"{why}\n{settings.caveat}" if settings.caveat else why)
 
 
-async def why_start_failed(server: Server, log: LogWatcher, when: str = "while starting") -> str:
+async def why_start_failed(server: Server, log: LogMonitor, when: str = "while starting") -> str:
     await anyio.sleep(2 * POLL)  # Its last words are still in the pipe.
     status = server.exit_status
     how = "died" if status is None else f"exited with status {status}"

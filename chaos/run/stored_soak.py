@@ -22,7 +22,7 @@ from chaos.util import clock
 from chaos.util.errors import UsageError
 
 
-class Result(NamedTuple):
+class SoakResult(NamedTuple):
     verdict: Verdict
     folder: Path
     # What a preflight found out.
@@ -31,7 +31,7 @@ class Result(NamedTuple):
     linger: Callable[[], None]
 
 
-async def run_in_folder(servers: list[Settings], locust: socket.socket | None) -> Result:
+async def run_in_folder(servers: list[Settings], locust: socket.socket | None) -> SoakResult:
     """Raises UsageError when the load never began."""
     options = servers[0].options
     with hold_signals() as signals, ExitStack() as stack:
@@ -44,7 +44,7 @@ async def run_in_folder(servers: list[Settings], locust: socket.socket | None) -
         if past.is_over:
             for end in past.ends:
                 past.evaluator.observe(end)
-            return Result(_write_verdict(past.evaluator, folder), folder.path, [], lambda: None)
+            return SoakResult(_write_verdict(past.evaluator, folder), folder.path, [], lambda: None)
         is_resumed = past.has_begun
         try:
             outlook, linger = await _run(servers, signals, past, folder, locust)
@@ -56,7 +56,7 @@ async def run_in_folder(servers: list[Settings], locust: socket.socket | None) -
             log = folder.server_log(0)
             hint = f"\nThe server's log: {log}" if log.exists() and len(servers) == 1 else ""
             raise UsageError(f"{error}{hint}") from None
-        return Result(_write_verdict(past.evaluator, folder), folder.path, outlook, linger)
+        return SoakResult(_write_verdict(past.evaluator, folder), folder.path, outlook, linger)
 
 
 async def _run(

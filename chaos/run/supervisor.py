@@ -8,7 +8,7 @@ from chaos.checks.recovery import ATTEMPTS
 from chaos.events import Aftermath, Outage, RecoveryFailed, ServerUp
 from chaos.monitors.liveness import sign_in
 from chaos.monitors.liveness_state import LivenessState
-from chaos.monitors.log import LogWatcher
+from chaos.monitors.log import LogMonitor
 from chaos.monitors.metrics import sample_metrics
 from chaos.monitors.recorder import Recorder, until
 from chaos.monitors.stacks import StackSaver
@@ -32,7 +32,7 @@ class Supervisor:
         self,
         target: Target,
         recorder: Recorder,
-        log: LogWatcher,
+        log: LogMonitor,
         link: LoadLink,
         liveness: LivenessState,
         stacks: StackSaver | None,

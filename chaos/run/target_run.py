@@ -14,9 +14,9 @@ from chaos.events import Ending, RunEnded, RunResumed, RunStarted
 from chaos.faults import FaultContext
 from chaos.monitors.liveness import LivenessMonitor
 from chaos.monitors.liveness_state import LivenessState
-from chaos.monitors.log import LogWatcher
+from chaos.monitors.log import LogMonitor
 from chaos.monitors.metrics import watch_metrics
-from chaos.monitors.probe import ProbeWatcher
+from chaos.monitors.probe import ProbeMonitor
 from chaos.monitors.recorder import Recorder
 from chaos.monitors.resources import watch_resources
 from chaos.monitors.stacks import StackSaver
@@ -58,10 +58,10 @@ class TargetRun:
         if folder:
             path, omit_prompts = folder.server_log(recorder.replica), settings.options.omit_prompts
             copy = LogCopy(path, settings.redactor, omit_prompts=omit_prompts)
-            self.log = LogWatcher(recorder, resources.enter_context(closing(copy)).write)
+            self.log = LogMonitor(recorder, resources.enter_context(closing(copy)).write)
             stacks = StackSaver(target.server, folder.path, settings.redactor)
         else:
-            self.log = LogWatcher(recorder, keep_copy=lambda _: None)
+            self.log = LogMonitor(recorder, keep_copy=lambda _: None)
         self.supervisor = Supervisor(target, recorder, self.log, link, liveness, stacks)
         self.liveness_monitor = LivenessMonitor(
             target.api,
@@ -98,7 +98,7 @@ class TargetRun:
         if target.serves_http:
             monitors.append(partial(watch_metrics, target.api, recorder, self.liveness))
             if target.probe:
-                monitors.append(ProbeWatcher(target.probe, recorder).run)
+                monitors.append(ProbeMonitor(target.probe, recorder).run)
         return monitors
 
     def record_end(self, ending: Ending, detail: str) -> None:

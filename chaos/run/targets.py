@@ -12,7 +12,7 @@ from anyio.abc import TaskGroup
 
 from chaos.config.settings import Settings
 from chaos.faults import FaultContext
-from chaos.monitors.log import LogWatcher
+from chaos.monitors.log import LogMonitor
 from chaos.monitors.log_command import LogCommand
 from chaos.monitors.log_file import LogFile
 from chaos.monitors.recorder import Recorder
@@ -53,11 +53,11 @@ class Target(ABC):
 
     @abstractmethod
     async def open_log(
-        self, log: LogWatcher, recorder: Recorder, background: TaskGroup
+        self, log: LogMonitor, recorder: Recorder, background: TaskGroup
     ) -> list[Monitor]:
         """The monitors that read its log. There are none if it has no log."""
 
-    async def start(self, log: LogWatcher) -> None:
+    async def start(self, log: LogMonitor) -> None:
         """Returns once it listens. Raises UsageError if it never will."""
         await self.server.start()
         listing = await await_listing(self.settings, self.server, self.api, log)
@@ -78,7 +78,7 @@ class AttachedTarget(Target):
         self._guardian = guardian
 
     async def open_log(
-        self, log: LogWatcher, recorder: Recorder, background: TaskGroup
+        self, log: LogMonitor, recorder: Recorder, background: TaskGroup
     ) -> list[Monitor]:
         if path := self.settings.options.server_log:
             file = LogFile(Path(path))
@@ -111,12 +111,12 @@ class LaunchedTarget(Target):
         super().__init__(settings, _server_for(settings, env, guardian), probe, api)
 
     async def open_log(
-        self, log: LogWatcher, recorder: Recorder, background: TaskGroup
+        self, log: LogMonitor, recorder: Recorder, background: TaskGroup
     ) -> list[Monitor]:
         log.identify(background, self.api, is_own_output=True)
         return [partial(self.server.pump_output, log.take), log.run]
 
-    async def start(self, log: LogWatcher) -> None:
+    async def start(self, log: LogMonitor) -> None:
         await self._require_vacant()
         await super().start(log)
 

@@ -18,7 +18,7 @@ from chaos.events import LoadStarted
 from chaos.monitors.recorder import until
 from chaos.report.exporters import Exporters
 from chaos.report.watch_console import WatchConsole
-from chaos.run.driver import Driver, End
+from chaos.run.driver import Driver, RunEnd
 from chaos.run.resume import Past
 from chaos.run.runner import Runner, hold_signals
 from chaos.run.startup import raise_if_misconfigured
@@ -57,7 +57,7 @@ def _without_load(settings: Settings) -> Settings:
     return dataclasses.replace(settings, scenario=scenario, scenario_name=name)
 
 
-async def _watch(settings: Settings) -> tuple[End, Callable[[], None]]:
+async def _watch(settings: Settings) -> tuple[RunEnd, Callable[[], None]]:
     name = f"watch-{socket.gethostname()[:45]}-{urlsplit(settings.endpoint.url).port or 'web'}"
     with hold_signals() as signals, ExitStack() as resources:
         past = Past()
@@ -105,9 +105,9 @@ class WatchDriver(Driver):
         await self._note_model()
         return True
 
-    async def drive(self) -> End:
+    async def drive(self) -> RunEnd:
         await self.keep_running(self._follow_model)
-        return End("stopped")
+        return RunEnd("stopped")
 
     async def keep_running(self, monitor: Monitor) -> None:
         pause = _RETRY
@@ -115,7 +115,7 @@ class WatchDriver(Driver):
             try:
                 await monitor()
             except Exception:
-                self._say(f"A watcher failed and will be started again.\n{traceback.format_exc()}")
+                self._say(f"A monitor failed and will be started again.\n{traceback.format_exc()}")
             await anyio.sleep(pause)
             pause = min(2 * pause, _LISTING_INTERVAL)
 

@@ -61,13 +61,13 @@ class WorkerPool:
         """What to add to that worker's times, if it is still known."""
         return self._members[worker].offset if worker in self._members else None
 
-    def call(self, roll: wire.WorkerList) -> Counter[str]:
+    def update(self, workers: wire.WorkerList) -> Counter[str]:
         """Returns the requests, by workload, that went down with workers that are gone."""
-        self._wanted_users = roll.users
+        self._wanted_users = workers.users
         lost: Counter[str] = Counter()
         for number, member in list(self._members.items()):
-            member.is_missing = number in roll.missing
-            if number not in roll.present and not member.is_missing:
+            member.is_missing = number in workers.missing
+            if number not in workers.present and not member.is_missing:
                 lost.update(self._members.pop(number).latest.open)
         return lost
 

@@ -101,16 +101,16 @@ def without_prompts(bundle: Bundle) -> Bundle:
         # A plugin's options may hold text, and its checks would fail on filler.
         workloads=[choice for choice in bundle.workloads if _is_generated(choice.name)],
         log=stack_frames(bundle.log),
-        flights=[_masked(flight) for flight in bundle.flights],
+        flights=[_masked(request) for request in bundle.flights],
     )
 
 
-def _masked(flight: RecordedRequest) -> RecordedRequest:
-    flight = replace(flight, response="", evidence=[])
-    if _is_generated(flight.workload):
-        return flight
-    body = json.loads(flight.body)
-    return replace(flight, body=json.dumps(_mask(body)))
+def _masked(request: RecordedRequest) -> RecordedRequest:
+    request = replace(request, response="", evidence=[])
+    if _is_generated(request.workload):
+        return request
+    body = json.loads(request.body)
+    return replace(request, body=json.dumps(_mask(body)))
 
 
 def _is_generated(workload: str) -> bool:

@@ -120,17 +120,17 @@ class ServerApi:
     ) -> Reply:
         full = self.whole_body(body)
         name = f"{OWN_REQUESTS}-{next(self._numbers)}-0"
-        flight = RecordedRequest(name, OWN_REQUESTS, path, json.dumps(full), clock.now())
-        self.recent.append(flight)
+        request = RecordedRequest(name, OWN_REQUESTS, path, json.dumps(full), clock.now())
+        self.recent.append(request)
         url, reply = (self.direct_url if direct else self.url) + path, None
         try:
             reply = await self._request("POST", url, full, timeout, headers)
             return reply
         finally:
-            flight.ended, flight.symptom = clock.now(), "ok" if reply and reply.ok else ""
+            request.ended, request.symptom = clock.now(), "ok" if reply and reply.ok else ""
             if reply is None or reply.failure == "timeout":
-                flight.strike = SocketFaultSpec(
-                    "tester", "fin", "waiting", delay=flight.ended - flight.started
+                request.socket_fault = SocketFaultSpec(
+                    "tester", "fin", "waiting", delay=request.ended - request.started
                 )
 
     async def version(self) -> str | None:

@@ -35,7 +35,7 @@ class ProbeLostError(ProbeError):
     """Its process is gone."""
 
 
-class Line:
+class ProbeLine:
     """A connection to the probe in one process. Closing it undoes what was ordered over it."""
 
     def __init__(self, path: Path, stream: ByteStream) -> None:
@@ -67,7 +67,7 @@ class Probe:
         return sorted(self.directory.glob(f"*{role}-*-*.sock"))
 
     @asynccontextmanager
-    async def line(self, path: Path) -> AsyncIterator[Line]:
+    async def line(self, path: Path) -> AsyncIterator[ProbeLine]:
         try:
             stream = await anyio.connect_unix(path)
         except OSError as error:
@@ -77,9 +77,9 @@ class Probe:
                         path.unlink()
             raise ProbeLostError(f"{path.name}: {error.strerror}.") from None
         async with stream:
-            yield Line(path, stream)
+            yield ProbeLine(path, stream)
 
-    async def lines(self, role: Role, stack: AsyncExitStack) -> list[Line]:
+    async def lines(self, role: Role, stack: AsyncExitStack) -> list[ProbeLine]:
         """To every living process with that role. `stack` closes them."""
         lines = []
         for path in self.sockets(role):

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 from msgspec.structs import astuple
 
-from chaos.events import Usage
+from chaos.events import ResourceUsage
 from chaos.target.memory_limit import memory_room
 from chaos.target.nvml import GpuShare
 from chaos.target.processes import ProcessTree, Role
@@ -20,12 +20,12 @@ _ROLES: tuple[Role, ...] = ("api", "engine", "worker")
 
 def measure(
     tree: ProcessTree, gpus: Mapping[int, GpuShare]
-) -> tuple[dict[str, Usage], dict[str, Usage]]:
+) -> tuple[dict[str, ResourceUsage], dict[str, ResourceUsage]]:
     """By role: the sum of what its processes use, and the least room that one of them has."""
     members = tree.members()
     roles = {process: role for role in _ROLES for process in tree.with_role(role, members)}
-    used: dict[str, list[Usage]] = {}
-    room: dict[str, list[Usage]] = {}
+    used: dict[str, list[ResourceUsage]] = {}
+    room: dict[str, list[ResourceUsage]] = {}
     for process in members:
         role, gpu = roles.get(process, "other"), gpus.get(process.pid)
         with suppress(psutil.Error):
@@ -34,20 +34,25 @@ def measure(
             room.setdefault(role, []).append(_room(process, usage, gpu))
     return (
         {
-            role: Usage(*(sum(f) if f else None for f in _known(each)))
+            role: ResourceUsage(*(sum(f) if f else None for f in _known(each)))
             for role, each in used.items()
         },
-        {role: Usage(*(min(f, default=None) for f in _known(each))) for role, each in room.items()},
+        {
+            role: ResourceUsage(*(min(f, default=None) for f in _known(each)))
+            for role, each in room.items()
+        },
     )
 
 
-def _known(usages: list[Usage]) -> Iterable[list[int]]:
+def _known(usages: list[ResourceUsage]) -> Iterable[list[int]]:
     for figures in zip(*map(astuple, usages), strict=True):
         yield [figure for figure in figures if figure is not None]
 
 
-def _usage(process: psutil.Process, gpu: GpuShare | None) -> Usage:
-    usage = Usage(1, _memory(process), threads=process.num_threads(), gpu_memory=gpu and gpu.used)
+def _usage(process: psutil.Process, gpu: GpuShare | None) -> ResourceUsage:
+    usage = ResourceUsage(
+        1, _memory(process), threads=process.num_threads(), gpu_memory=gpu and gpu.used
+    )
     # Another user's process shows its memory, but not its descriptors.
     with suppress(psutil.AccessDenied, OSError):
         usage.descriptors = process.num_fds()
@@ -69,8 +74,8 @@ def _is_socket(descriptor: Path) -> bool:
         return False
 
 
-def _room(process: psutil.Process, usage: Usage, gpu: GpuShare | None) -> Usage:
-    room = Usage(memory=memory_room(process.pid), gpu_memory=gpu and gpu.free)
+def _room(process: psutil.Process, usage: ResourceUsage, gpu: GpuShare | None) -> ResourceUsage:
+    room = ResourceUsage(memory=memory_room(process.pid), gpu_memory=gpu and gpu.free)
     if psutil.LINUX and usage.descriptors is not None:
         with suppress(psutil.Error):
             limit, _ = process.rlimit(psutil.RLIMIT_NOFILE)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import anyio
 
-from chaos.toolserver.messages import Order
+from chaos.toolserver.messages import ToolOrder
 
 MAX_ORDERS = 64
 _POLL = 0.05
@@ -13,7 +13,7 @@ _POLL = 0.05
 
 @dataclass
 class Standing:
-    order: Order
+    order: ToolOrder
     until: float
     struck: int = 0
 
@@ -32,7 +32,7 @@ class ActiveFaults:
     def __init__(self) -> None:
         self._orders: dict[str, Standing] = {}
 
-    def take(self, order: Order) -> None:
+    def take(self, order: ToolOrder) -> None:
         """Raises ValueError when too many stand."""
         if replaced := self._orders.pop(order.key, None):
             replaced.until = 0

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 from chaos.toolserver.active_faults import ActiveFaults
 from chaos.toolserver.conversation import Conversation
 from chaos.toolserver.ledger import MAX_OPEN, Ledger
-from chaos.toolserver.messages import LEDGER_PATH, ORDER_PATH, Order
+from chaos.toolserver.messages import LEDGER_PATH, ORDER_PATH, ToolOrder
 
 _MESSAGES = "/messages/"
 _LONGEST_ORDER_BYTES = 4096
@@ -75,7 +75,7 @@ def make_app(token: str) -> Starlette:
             if len(body) > _LONGEST_ORDER_BYTES:
                 raise HTTPException(413, f"An order has at most {_LONGEST_ORDER_BYTES} bytes.")
         try:
-            active_faults.take(msgspec.json.decode(body, type=Order))
+            active_faults.take(msgspec.json.decode(body, type=ToolOrder))
         except (msgspec.DecodeError, ValueError) as error:
             raise HTTPException(400, str(error)) from None
         return Response()

@@ -15,7 +15,7 @@ from chaos.target.address import free_port
 from chaos.target.child import Child
 from chaos.target.guardian import Guardian
 from chaos.toolserver.access import TOKEN_VARIABLE, new_token
-from chaos.toolserver.messages import LEDGER_PATH, ORDER_PATH, Order, Page
+from chaos.toolserver.messages import LEDGER_PATH, ORDER_PATH, Page, ToolOrder
 from chaos.util.errors import UsageError
 from chaos.util.text import shorten
 
@@ -53,7 +53,7 @@ class ToolServer:
         except msgspec.DecodeError:
             raise ControlError(f"{self.url} is not a `vllm-chaos tool-server`.") from None
 
-    async def give(self, order: Order) -> None:
+    async def give(self, order: ToolOrder) -> None:
         await self._ask("POST", ORDER_PATH, content=msgspec.json.encode(order))
 
     async def _ask(self, method: str, path: str, **more: Any) -> httpx.Response:

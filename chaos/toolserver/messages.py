@@ -12,7 +12,7 @@ Act = Literal["behave", "drop", "stall", "delay", "fail"]
 Seconds = Annotated[float, Meta(ge=0, le=LONGEST_ORDER)]
 
 
-class Order(Struct, frozen=True, forbid_unknown_fields=True):
+class ToolOrder(Struct, frozen=True, forbid_unknown_fields=True):
     """What to do to tool calls. It replaces the order of the same `key`, and `behave` lifts it."""
 
     key: Annotated[str, Meta(max_length=100)]

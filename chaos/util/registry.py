@@ -45,8 +45,11 @@ class Registry(Generic[Entry]):
         return (self._entries[name] for name in sorted(self._entries))
 
     def discover(self) -> None:
-        """Import every module of the package."""
         if not self._discovered:
             self._discovered = True
-            for module in pkgutil.iter_modules(importlib.import_module(self._package).__path__):
-                importlib.import_module(f"{self._package}.{module.name}")
+            import_every_module(self._package)
+
+
+def import_every_module(package: str) -> None:
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+        importlib.import_module(f"{package}.{module.name}")

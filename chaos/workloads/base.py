@@ -83,6 +83,8 @@ class Workload:
     asks_for_prose: ClassVar[bool] = False
     # It wants the server's request fields and its vocabulary and block sizes in the profile.
     surveys_inputs: ClassVar[bool] = False
+    # A replay may build it from a bundle's options, since that opens no file and starts no engine.
+    is_built_for_replay: ClassVar[bool] = True
     place = Place()
 
     class Options(Section, frozen=True):

@@ -24,6 +24,7 @@ class Own(Workload):
     sends_users_text = True
     summary = "Your prompts or requests, from JSON Lines, an OpenAI batch file or ShareGPT JSON."
     adapts_to = ("system-role", "responses")
+    is_built_for_replay = False
 
     class Options(Section, frozen=True):
         file: str = ""

@@ -31,6 +31,7 @@ class Threads(Accompanied):
     summary = "The engine as a library: `generate` from several threads, each with its own loop."
     asks_for_prose = True
     companion = "chaos.embedded.companion:EngineCompanion"
+    is_built_for_replay = False
 
     class Options(Accompanied.Options, frozen=True):
         loops: Literal["per-thread", "shared"] = "per-thread"

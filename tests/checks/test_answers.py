@@ -9,7 +9,7 @@ from chaos import events
 from chaos.checks.answers import RANDOM_WEIGHTS, Answers
 from chaos.evaluate.evaluator import Evaluator
 from chaos.report.compare.figures import answer_changes
-from chaos.scenario import Server
+from chaos.scenario import ServerSection
 from chaos.state.answer_counts import ANY, Share
 from chaos.wire import AnswerMarks
 from tests.checks.story import Story, attempt, found
@@ -67,7 +67,7 @@ def test_bad_from_the_start_is_inconclusive_unless_the_weights_are_random(flaw):
     (reason,) = verdict.reasons
     assert "100% of 200 chat answers" in reason
     assert "--random-weights" in reason
-    declared = Soak(server=Server(random_weights=True)).lasting(20, [flaw] * 10).end()
+    declared = Soak(server=ServerSection(random_weights=True)).lasting(20, [flaw] * 10).end()
     assert declared.verdict == "pass"
     assert [skip.reason for skip in declared.skipped] == [RANDOM_WEIGHTS]
 
@@ -75,7 +75,7 @@ def test_bad_from_the_start_is_inconclusive_unless_the_weights_are_random(flaw):
 @pytest.mark.parametrize("random_weights", [False, True])
 @pytest.mark.parametrize("flaw", FLAWS)
 def test_getting_worse_is_one_error(flaw, random_weights):
-    soak = Soak(server=Server(random_weights=random_weights))
+    soak = Soak(server=ServerSection(random_weights=random_weights))
     verdict = soak.lasting(37, SOUND).lasting(9, [flaw] * 10).end()
     assert found(verdict) == {f"answers:{flaw}:chat": "error"}
     assert len(verdict.reasons) == 1

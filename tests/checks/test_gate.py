@@ -3,7 +3,7 @@ from math import comb
 import pytest
 
 from chaos import events
-from chaos.checks.leaks import LEAK, Leaks
+from chaos.checks.leaks import LEAK, LeakCheck
 from chaos.evaluate.policy import apply_allowances, binomial_at_most
 from chaos.protocol import Violation
 from chaos.scenario import Duration, Gate
@@ -159,7 +159,7 @@ def test_a_baseline_never_softens_a_leak_whose_count_says_nothing_of_its_size():
     story = Story().busy()
     story.history.started.baseline = events.Baseline("old", 100, {"leak:memory:api": 1}, {})
     story.end()
-    leak = Leaks(story.history).report_finding(LEAK, detail=("memory", "api"))
+    leak = LeakCheck(story.history).report_finding(LEAK, detail=("memory", "api"))
     (leak,) = apply_allowances([leak], story.history, [story.evaluator])
     assert leak.severity == "error"
 

@@ -2,7 +2,7 @@ import pytest
 
 from chaos import events
 from chaos.checks.growth.trend_words import API_ONLY, overview
-from chaos.events import ResourceSample, Usage
+from chaos.events import ResourceSample, ResourceUsage
 from chaos.scenario import Gate
 from chaos.util.histogram import Histogram
 from tests.checks.story import Story, found
@@ -12,12 +12,12 @@ GB = 10**9
 
 def leaking(at, **fields):
     """2,000 bytes for each of 20 requests a second."""
-    used = {"api": Usage(memory=GB + 40_000 * at), "engine": Usage(memory=GB)}
-    return ResourceSample(at, used, {"api": Usage(memory=144_000_000)}, **fields)
+    used = {"api": ResourceUsage(memory=GB + 40_000 * at), "engine": ResourceUsage(memory=GB)}
+    return ResourceSample(at, used, {"api": ResourceUsage(memory=144_000_000)}, **fields)
 
 
 def sound(at):
-    return ResourceSample(at, {"api": Usage(memory=GB)})
+    return ResourceSample(at, {"api": ResourceUsage(memory=GB)})
 
 
 def run(
@@ -67,7 +67,7 @@ def test_a_leak_fails_the_run_with_its_rates_and_the_time_left():
 )
 def test_the_grammar_cache_excuses_only_what_it_could_hold(workload, end, per_second, severity):
     def sample(at):
-        return ResourceSample(at, {"engine": Usage(memory=GB + per_second * at)})
+        return ResourceSample(at, {"engine": ResourceUsage(memory=GB + per_second * at)})
 
     story = Story().tell(
         events.LoadStarted(100, "m", None, ["chat", workload], [], [], {}, ["tools"])
@@ -80,7 +80,7 @@ def test_the_grammar_cache_excuses_only_what_it_could_hold(workload, end, per_se
 @pytest.mark.parametrize(("declared", "leaks"), [([], ["leak:memory:engine"]), (["own"], [])])
 def test_a_workload_declares_whether_it_fills_the_grammar_cache(declared, leaks):
     def sample(at):
-        return ResourceSample(at, {"engine": Usage(memory=GB + 1_800_000 * at)})
+        return ResourceSample(at, {"engine": ResourceUsage(memory=GB + 1_800_000 * at)})
 
     load = events.LoadStarted(100, "model", None, ["chat", "own"], [], [], {}, declared)
     assert list(found(run(Story().tell(load), sample, workload="own").end())) == leaks
@@ -100,7 +100,7 @@ def test_a_workload_declares_whether_it_fills_the_grammar_cache(declared, leaks)
 )
 def test_the_prefix_cache_excuses_only_what_it_could_hold(blocks, role, megabytes, result):
     def sample(at):
-        used = {role: Usage(memory=GB + megabytes * 1000 * at)}
+        used = {role: ResourceUsage(memory=GB + megabytes * 1000 * at)}
         return ResourceSample(at, used, prefix_cache_blocks=blocks)
 
     verdict = run(Story(), sample).end()
@@ -178,11 +178,11 @@ def test_figures_from_metrics_say_what_they_cover_and_never_mix_two_processes():
             "leak:idle-kv:server",
         ),
         (
-            lambda at: ResourceSample(at, {"api": Usage(descriptors=at + 9, sockets=at)}),
+            lambda at: ResourceSample(at, {"api": ResourceUsage(descriptors=at + 9, sockets=at)}),
             "leak:sockets:api",
         ),
         (
-            lambda at: ResourceSample(at, {"worker": Usage(gpu_memory=at * 10**6)}),
+            lambda at: ResourceSample(at, {"worker": ResourceUsage(gpu_memory=at * 10**6)}),
             "leak:gpu-memory:worker",
         ),
     ],

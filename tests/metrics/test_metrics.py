@@ -90,7 +90,7 @@ def test_a_hang_behind_a_good_health_check_shows_during_and_after():
 
 
 def test_resources_that_are_unknown_or_out_of_date_are_left_out():
-    story, used = Story(), {"api": events.Usage(memory=5)}
+    story, used = Story(), {"api": events.ResourceUsage(memory=5)}
     assert read(story.tell(events.ResourceSample(150, used)))("server_memory_bytes") is None
     fresh = read(story.tell(events.ResourceSample(clock.now(), used)))
     assert fresh("server_memory_bytes", role="api") == 5

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from chaos.mock.connection import Connection
-from chaos.mock.defects import Moment, Planted
+from chaos.mock.connection import ClientConnection
+from chaos.mock.defects import Planted, Trigger
 from chaos.mock.engine import Engine
 from chaos.mock.options import MockOptions
 from chaos.mock.routes import Routes
@@ -111,11 +111,11 @@ def in_thread(**settings):
     async def start():
         engine, planted = Engine(options, lambda _: None), Planted(options.defect)
         routes = Routes(engine, planted)
-        planted.strike(Moment.SETUP, engine)
+        planted.strike(Trigger.SETUP, engine)
         engine.start()
 
         def accept():
-            connections.append(Connection(routes.handle, access_log=False))
+            connections.append(ClientConnection(routes.handle, access_log=False))
             return connections[-1]
 
         return engine, await loop.create_server(accept, "127.0.0.1", 0)

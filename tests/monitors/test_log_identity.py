@@ -3,7 +3,7 @@ import pytest
 
 from chaos import events
 from chaos.monitors import log_identity
-from chaos.monitors.log import LogWatcher
+from chaos.monitors.log import LogMonitor
 from chaos.monitors.recorder import Recorder, until
 from chaos.target.api import Reply
 from tests.harness import soak
@@ -60,7 +60,7 @@ def test_whose_log_it_is(lines, has_metrics, why_not, monkeypatch):
     monkeypatch.setattr(log_identity, "_FIRST_PATIENCE", 0)
     monkeypatch.setattr(log_identity, "_INTERVAL", 0)
     recorder = Recorder()
-    log = LogWatcher(recorder, lambda _: None)
+    log = LogMonitor(recorder, lambda _: None)
     server = Server(log, lines, has_metrics)
 
     async def watch():

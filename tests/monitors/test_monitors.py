@@ -5,7 +5,7 @@ from chaos import events
 from chaos.monitors import liveness
 from chaos.monitors.liveness import LivenessMonitor, sign_in
 from chaos.monitors.liveness_state import LivenessState
-from chaos.monitors.log import LogWatcher
+from chaos.monitors.log import LogMonitor
 from chaos.monitors.metrics import parse_metrics
 from chaos.monitors.recorder import Recorder, until
 from chaos.scenario import Duration, Timeouts
@@ -88,11 +88,11 @@ def test_a_full_queue_that_does_not_move_is_a_hang(monkeypatch, status, is_worki
     recorder.note_source("metrics", True)
     recorder.record(events.ServerSample(3, running=2, waiting=1))
     api = SheddingServer(status, state, is_working)
-    watcher = LivenessMonitor(api, recorder, state, Timeouts(stall=Duration(0.02)), print)
+    monitor = LivenessMonitor(api, recorder, state, Timeouts(stall=Duration(0.02)), print)
 
     async def watch():
         async with anyio.create_task_group() as group:
-            group.start_soon(watcher.run)
+            group.start_soon(monitor.run)
             await until(lambda: recorder.history.outage if signs else api.refusals > 60, 30)
             group.cancel_scope.cancel()
 
@@ -110,7 +110,7 @@ def test_a_repeated_sign_is_recorded_once():
 
 def test_a_flood_of_tracebacks_is_counted_in_few_events():
     recorder, recorded = serving()
-    log = LogWatcher(recorder, lambda _: None)
+    log = LogMonitor(recorder, lambda _: None)
     for number in range(300):
         name = "".join(chr(ord("a") + int(digit)) for digit in str(number))
         log.take(

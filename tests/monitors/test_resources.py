@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from chaos.events import Usage
+from chaos.events import ResourceUsage
 from chaos.monitors.resources import parse_prefix_cache_blocks, parse_process_metrics
 from chaos.target.memory_limit import memory_room
 from chaos.target.nvml import GpuShare, open_gpus
@@ -109,8 +109,11 @@ def test_gpu_memory_by_process(monkeypatch, nvml, expected):
 
 def test_the_process_figures_of_metrics():
     sample = parse_process_metrics(METRICS, 1)
-    assert sample.used == {"api": Usage(memory=1_200_000_000, descriptors=40)}
-    assert (sample.room, sample.api_started) == ({"api": Usage(descriptors=984)}, 1_790_000_000)
+    assert sample.used == {"api": ResourceUsage(memory=1_200_000_000, descriptors=40)}
+    assert (sample.room, sample.api_started) == (
+        {"api": ResourceUsage(descriptors=984)},
+        1_790_000_000,
+    )
 
 
 @pytest.mark.parametrize("text", [b"", METRICS * 2, METRICS.replace(b"1.2e+09", b"NaN")])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from chaos.monitors.probe import ProbeWatcher
+from chaos.monitors.probe import ProbeMonitor
 from chaos.monitors.recorder import Recorder
 from chaos.probe.terms import LONGEST_LINE
 from chaos.target.probe import SITE, Probe, ProbeError, private_directory, probe_environment
@@ -60,15 +60,15 @@ async def test_a_bad_order_is_refused_and_harms_nothing(toy):
         assert (await line.ask("status"))["tasks"] > 0
 
 
-async def test_the_watcher_counts_this_runs_cancellations_by_who_caused_them(toy):
+async def test_the_monitor_counts_this_runs_cancellations_by_who_caused_them(toy):
     toy.get("/cancel_itself")
     recorder = Recorder()
-    watcher = ProbeWatcher(toy.probe, recorder)
-    await watcher.look()
+    monitor = ProbeMonitor(toy.probe, recorder)
+    await monitor.look()
     assert recorder.history.cancelled_errors.total() == 0
     toy.get("/cancel_itself")
     async with toy.struck_by(fault("cancel-request-task")):
-        await watcher.look()
+        await monitor.look()
     assert recorder.history.cancelled_errors == {"injected": 1, "unplanned": 1}
     (finding,) = recorder.evaluator.findings()
     assert (finding.signature, finding.count) == ("cancelled_error:escaped", 1)
@@ -79,7 +79,7 @@ async def test_the_socket_of_a_dead_process_is_removed():
     with tempfile.TemporaryDirectory() as name, socket.socket(socket.AF_UNIX) as dead:
         dead.bind(f"{name}/api-1-ab.sock")
         recorder = Recorder()
-        await ProbeWatcher(Probe(Path(name), is_expected=True), recorder).look()
+        await ProbeMonitor(Probe(Path(name), is_expected=True), recorder).look()
         assert list(Path(name).iterdir()) == []
     assert "No API server answers" in recorder.history.sources.status["probe"].reason
 

@@ -60,7 +60,9 @@ class MadeUpRun:
                     tally.counts.append(events.Count("chat", "failed", failing, failures))
                     trouble = events.Trouble(failing, "logprobs", "error", "Wrong.", failures)
                     tally.troubles = [trouble]
-                used = {"api": events.Usage(memory=int(self.memory + self.rng.random() * 1e5))}
+                used = {
+                    "api": events.ResourceUsage(memory=int(self.memory + self.rng.random() * 1e5))
+                }
                 samples = events.ServerSample(self.now), events.ResourceSample(self.now, used)
                 self.tell(*samples, tally, replica=replica)
         return self

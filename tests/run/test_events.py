@@ -84,7 +84,7 @@ def random_story(rng):
     for number in range(1, 60):
         for _ in range(rng.randint(1, 12)):
             at += rng.choice((1, 1, 70))
-            used = {"api": events.Usage(1, int(1e9 + 1e5 * min(at, levels_at)))}
+            used = {"api": events.ResourceUsage(1, int(1e9 + 1e5 * min(at, levels_at)))}
             story.tell(events.ServerSample(at, rng.random()), events.ResourceSample(at, used))
         match rng.randrange(60):
             case 0:

@@ -6,7 +6,7 @@ import pytest
 from chaos import events
 from chaos.config.settings import settings_from
 from chaos.core.options import Options
-from chaos.run.driver import Driver, End
+from chaos.run.driver import Driver, RunEnd
 from chaos.run.resume import Past
 from chaos.run.runner import Runner, hold_signals
 from chaos.target.processes import is_alive
@@ -14,13 +14,13 @@ from chaos.util.errors import UsageError
 from tests.harness import clean_env, mock_command
 
 pytestmark = pytest.mark.slow
-BROKE = [End("broke", "the tester failed.")]
+BROKE = [RunEnd("broke", "the tester failed.")]
 
 
 @pytest.mark.parametrize(
     ("error", "has_begun", "expected"),
     [
-        (None, True, [End("completed")]),
+        (None, True, [RunEnd("completed")]),
         (KeyError("ours"), False, BROKE),
         (UsageError("late"), True, BROKE),
         (UsageError("early"), False, "early"),
@@ -40,7 +40,7 @@ def test_however_a_driver_ends_the_end_is_recorded_and_the_server_is_stopped(
             processes.extend(self.run.target.server.tree.members())
             if error:
                 raise error
-            return End("completed")
+            return RunEnd("completed")
 
     async def run():
         with hold_signals() as signals, ExitStack() as resources, anyio.fail_after(120):

@@ -44,21 +44,21 @@ def test_shares_add_up():
 def test_a_missing_workers_share_goes_to_the_others():
     pool = pool_of(a=6, b=2, c=2)
     assert pool.shares(Pace(1, 5, 10.0)) == {0: (3, 6), 1: (1, 2), 2: (1, 2)}
-    assert not pool.call(WorkerList({0: "a", 1: "b"}, {2: "c"}, 10))
+    assert not pool.update(WorkerList({0: "a", 1: "b"}, {2: "c"}, 10))
     assert pool.shares(Pace(1, 4, 8.0)) == {0: (3, 6), 1: (1, 2), 2: (0, None)}
     assert pool.shares(Pace(2, None)) == {0: (None, None), 1: (None, None), 2: (0, None)}
 
 
 def test_the_requests_of_a_worker_that_is_gone_are_written_off_once():
     pool = pool_of(a=6, b=2)
-    assert pool.call(WorkerList({0: "a"}, {}, 8)) == {"chat": 2}
-    assert not pool.call(WorkerList({0: "a"}, {}, 8))
+    assert pool.update(WorkerList({0: "a"}, {}, 8)) == {"chat": 2}
+    assert not pool.update(WorkerList({0: "a"}, {}, 8))
     assert pool.write_off() == {"chat": 6}
 
 
 def test_a_silent_worker_loses_its_share_of_the_load():
     pool = pool_of(a=3, b=1)
-    pool.call(WorkerList({0: "a", 1: "b"}, {}, 4))
+    pool.update(WorkerList({0: "a", 1: "b"}, {}, 4))
     for is_loading in [True] * 9 + [False] * 5:
         pool.take(Batch(0, users=3, worker=0, cpu_seconds=0.5), 0)
         pool.tick(1, is_loading)

@@ -8,7 +8,7 @@ from chaos.toolserver import ledger, serve
 from chaos.toolserver.access import TOKEN_VARIABLE, shared_token
 from chaos.toolserver.active_faults import MAX_ORDERS, ActiveFaults
 from chaos.toolserver.handle import ToolServer
-from chaos.toolserver.messages import LEDGER_PATH, ORDER_PATH, Order
+from chaos.toolserver.messages import LEDGER_PATH, ORDER_PATH, ToolOrder
 from chaos.util.errors import UsageError
 from tests.toolserver.client import call, ledger_shows, session_with
 from tests.toolserver.conftest import TOKEN
@@ -50,7 +50,7 @@ async def test_a_bad_order_is_refused(tools, body, status):
 
 
 async def test_an_order_lapses_by_itself(tools):
-    await tools.give(Order("forgotten", "stall", lapses_in=0.2))
+    await tools.give(ToolOrder("forgotten", "stall", lapses_in=0.2))
     async with session_with(tools) as session:
         assert await call(session) == "42"
 
@@ -63,13 +63,13 @@ def test_the_ledger_and_the_orders_are_bounded():
         book.note_call(session := book.open("r" * 1000), "c" * 1000)
     page = book.page({}, "", 3600, 0)
     for number in range(MAX_ORDERS):
-        active_faults.take(Order(str(number), "fail", lapses_in=600))
+        active_faults.take(ToolOrder(str(number), "fail", lapses_in=600))
 
     assert book.is_full
     assert len(page.oldest_open) == len(page.latest_calls) == ledger.MAX_LISTED
     assert len(page.latest_calls[0].code) == len(session.request_id) == 200
     with pytest.raises(ValueError, match="At most"):
-        active_faults.take(Order("more", "fail", lapses_in=600))
+        active_faults.take(ToolOrder("more", "fail", lapses_in=600))
 
 
 def test_the_token_file_is_private_and_serves_only_this_host(tmp_path, monkeypatch):

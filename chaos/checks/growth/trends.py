@@ -61,7 +61,7 @@ class Trend(Struct):
     prefix_cache_blocks: int | None = None
 
 
-class Lifetime:
+class LifetimeSeries:
     def __init__(self, number: int, began: float) -> None:
         self.number = number
         self.began = began

@@ -33,12 +33,12 @@ class Relay:
         self._link: Link | None = None
         self._plans: dict[int, wire.Plan] = {}
         # Locust's ids of the workers that may take part, and of those that do by their number.
-        self._fit: set[str] = set()
+        self._eligible: set[str] = set()
         self._admitted: dict[int, str] = {}
-        self._roll: wire.WorkerList | None = None
+        self._workers: wire.WorkerList | None = None
         runner.register_message(HELLO, self._on_hello)
         runner.register_message(REPORT, self._on_report)
-        for chore in (self._call_roll, self.master.rebalance):
+        for chore in (self._list_workers, self.master.rebalance):
             runner.greenlet.spawn(_repeat, chore)
 
     def open(self, link: Link) -> "Relay":
@@ -51,7 +51,7 @@ class Relay:
         assert link is not None
         link.send(wire.Gathering(count, f"{master.master_bind_host}:{master.server.port}"))
         deadline = time.monotonic() + (patience or inf)
-        while len(self._fit) < count:
+        while len(self._eligible) < count:
             if link.closed.wait(_TICK / 5) or time.monotonic() > deadline:
                 return False
         return True
@@ -68,7 +68,7 @@ class Relay:
 
     def close(self) -> None:
         admitted, self._admitted = self._admitted, {}
-        self._link, self._plans, self._roll = None, {}, None
+        self._link, self._plans, self._workers = None, {}, None
         for client in admitted.values():
             self._tell(client, END, None)
 
@@ -77,19 +77,19 @@ class Relay:
         client = msg.node_id
         if client not in self.master.clients:
             return
-        if reason := self._why_unfit(msg.data):
+        if reason := self._why_refused(msg.data):
             self._tell(client, REFUSAL, reason)
             return
-        self._fit.add(client)
+        self._eligible.add(client)
         if self._plans and self.master.is_running and client not in self._admitted.values():
             self._admitted[self.master.worker_indexes[client]] = client
-            self._call_roll()
+            self._list_workers()
             plans = list(self._plans.values())
             self._tell(client, WELCOME, _files_of(plans[0]))
             for plan in plans:
                 self._tell(client, WORD, wire.encode(plan))
 
-    def _why_unfit(self, hello: dict[str, str]) -> str | None:
+    def _why_refused(self, hello: dict[str, str]) -> str | None:
         if hello["version"] != __version__:
             return f"The master runs vllm-chaos {__version__}, and this worker must too."
         if not compare_digest(hello["token"].encode(), self._token.encode()):
@@ -100,17 +100,17 @@ class Relay:
         if self._link and msg.node_id in self._admitted.values():
             self._link.send_encoded(msg.data)
 
-    def _call_roll(self) -> None:
+    def _list_workers(self) -> None:
         clients = self.master.clients
-        self._fit &= set(clients)
+        self._eligible &= set(clients)
         self._admitted = {n: client for n, client in self._admitted.items() if client in clients}
-        roll = wire.WorkerList({}, {}, self.master.wanted_users)
+        workers = wire.WorkerList({}, {}, self.master.wanted_users)
         for number, client in self._admitted.items():
-            group = roll.missing if clients[client].state == STATE_MISSING else roll.present
+            group = workers.missing if clients[client].state == STATE_MISSING else workers.present
             group[number] = shorten(printable(client.rpartition("_")[0]), 100)
-        if self._link and roll != self._roll:
-            self._roll = roll
-            self._link.send(roll)
+        if self._link and workers != self._workers:
+            self._workers = workers
+            self._link.send(workers)
         trim(self.master.stats)
 
     def _tell(self, client: str, kind: str, data: Any) -> None:

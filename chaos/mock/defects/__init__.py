@@ -1,28 +1,8 @@
 """Defects to plant. Each registers itself when its module is imported."""
 
-from chaos.mock.defects import (
-    answers,
-    logprobs,
-    nonsense,
-    responses,
-    sampling,
-    server,
-    stream,
-    tools,
-)
-from chaos.mock.defects.registry import DEFECTS, Moment, Planted, catalogue
+from chaos.mock.defects.registry import DEFECTS, Planted, Trigger, catalogue
+from chaos.util.registry import import_every_module
 
-__all__ = [
-    "DEFECTS",
-    "Moment",
-    "Planted",
-    "answers",
-    "catalogue",
-    "logprobs",
-    "nonsense",
-    "responses",
-    "sampling",
-    "server",
-    "stream",
-    "tools",
-]
+__all__ = ["DEFECTS", "Planted", "Trigger", "catalogue"]
+
+import_every_module(__name__)

@@ -15,7 +15,7 @@ from chaos.mock.options import QUIRKS, require_known
 from chaos.util.errors import UsageError
 
 
-class Moment(Enum):
+class Trigger(Enum):
     SETUP = auto()  # Before the engine starts. The defect is given the Engine.
     INVALID = auto()  # A request is about to get 400. It is given the Engine.
     REQUEST = auto()  # A request is accepted. It is given the Job.
@@ -31,7 +31,7 @@ Rewrite = Callable[[Generation, Events], Events]
 class Defect:
     description: str
     act: Callable[[Any], None]
-    moment: Moment
+    moment: Trigger
     when: Condition | None
     lethal: bool
     spares_probes: bool
@@ -44,7 +44,7 @@ DEFECTS: dict[str, Defect] = {}
 def defect(
     name: str,
     description: str,
-    moment: Moment = Moment.REQUEST,
+    moment: Trigger = Trigger.REQUEST,
     *,
     when: Condition | None = None,
     lethal: bool = False,
@@ -95,7 +95,7 @@ class Planted:
     def __init__(self, specs: Sequence[str]) -> None:
         self._plantings = [_plant(spec) for spec in specs]
 
-    def strike(self, moment: Moment, subject: Job | Engine) -> None:
+    def strike(self, moment: Trigger, subject: Job | Engine) -> None:
         for planting in self._plantings:
             if planting.defect.moment is moment and planting.is_due(subject):
                 planting.defect.act(subject)
@@ -108,7 +108,7 @@ def _plant(spec: str) -> _Planting:
     least = 0 if found.lethal or found.lasting else 1
     if not colon:
         return _Planting(found, least)
-    if found.moment is Moment.SETUP:
+    if found.moment is Trigger.SETUP:
         raise UsageError(f"The defect {name!r} takes no number.")
     if not re.fullmatch("[0-9]{1,12}", number) or int(number) < least:
         raise UsageError(f"In {spec!r}, a whole number of at least {least} must follow the colon.")

@@ -8,7 +8,7 @@ from string import ascii_lowercase
 
 from chaos.mock import log
 from chaos.mock.defects.editing import opening, streamed
-from chaos.mock.defects.registry import Moment, defect, rewrite
+from chaos.mock.defects.registry import Trigger, defect, rewrite
 from chaos.mock.engine import KV_CACHE_TOKENS, Engine
 from chaos.mock.events import CUT, Events
 from chaos.mock.generation import Generation
@@ -80,7 +80,7 @@ def die_on_first_request(job: Job) -> None:
     _crash_soon(job.engine, error, f"{_RUNNER}:2804 execute_model hidden = self.model(**inputs)")
 
 
-@defect("die-on-start", "The engine runs out of memory while starting; status 1.", Moment.SETUP)
+@defect("die-on-start", "The engine runs out of memory while starting; status 1.", Trigger.SETUP)
 def die_on_start(engine: Engine) -> None:
     def explain() -> None:
         cause = log.traceback(
@@ -96,7 +96,7 @@ def die_on_start(engine: Engine) -> None:
     engine.conduct.fails_to_start = explain
 
 
-@defect("die-on-disconnect", "A disconnect kills the engine.", Moment.DISCONNECT, lethal=True)
+@defect("die-on-disconnect", "A disconnect kills the engine.", Trigger.DISCONNECT, lethal=True)
 def die_on_disconnect(job: Job) -> None:
     frame = f"{_SCHEDULER}:1422 update_from_output request = self.requests[req_id]"
     _crash_soon(job.engine, f"KeyError: {job.generation.id!r}", frame)
@@ -105,7 +105,7 @@ def die_on_disconnect(job: Job) -> None:
 @defect(
     "die-on-overlap",
     "A client that asked for `echo` leaves while a request with `min_tokens` runs.",
-    Moment.DISCONNECT,
+    Trigger.DISCONNECT,
     when=lambda generation: getattr(generation.body, "echo", False),
 )
 def die_on_overlap(job: Job) -> None:
@@ -144,44 +144,46 @@ def cancel_scope(generation: Generation, events: Events) -> Events:
     yield CUT
 
 
-@defect("hang-clients-on-death", "After a death, open requests hang; /health is 503.", Moment.SETUP)
+@defect(
+    "hang-clients-on-death", "After a death, open requests hang; /health is 503.", Trigger.SETUP
+)
 def hang_clients_on_death(engine: Engine) -> None:
     engine.conduct.tells_clients = engine.conduct.exits = False
 
 
-@defect("lying-health", "After a death, /health stays 200 and requests get 500.", Moment.SETUP)
+@defect("lying-health", "After a death, /health stays 200 and requests get 500.", Trigger.SETUP)
 def lying_health(engine: Engine) -> None:
     engine.conduct.exits, engine.conduct.health_when_dead = False, 200
 
 
-@defect("exit-zero", "After a death, the server exits with status 0.", Moment.SETUP)
+@defect("exit-zero", "After a death, the server exits with status 0.", Trigger.SETUP)
 def exit_zero(engine: Engine) -> None:
     engine.conduct.exit_status = 0
 
 
-@defect("orphan-engine", "The engine outlives a server that is killed.", Moment.SETUP)
+@defect("orphan-engine", "The engine outlives a server that is killed.", Trigger.SETUP)
 def orphan_engine(engine: Engine) -> None:
     engine.conduct.engine_outlives_server = True
 
 
-@defect("no-abort", "Generation goes on after a disconnect, to max_tokens.", Moment.DISCONNECT)
+@defect("no-abort", "Generation goes on after a disconnect, to max_tokens.", Trigger.DISCONNECT)
 def no_abort(job: Job) -> None:
     job.aborts_on_disconnect = False
     for choice in job.generation.choices:
         choice.ignore_eos = True
 
 
-@defect("kv-leak", "A disconnect leaks 2% of the KV cache.", Moment.DISCONNECT)
+@defect("kv-leak", "A disconnect leaks 2% of the KV cache.", Trigger.DISCONNECT)
 def kv_leak(job: Job) -> None:
     job.engine.totals.leaked_kv_tokens += KV_CACHE_TOKENS // 50
 
 
-@defect("invalid-500", "An invalid request gets 500 instead of 400.", Moment.INVALID)
+@defect("invalid-500", "An invalid request gets 500 instead of 400.", Trigger.INVALID)
 def invalid_500(_: Engine) -> None:
     raise server_error()
 
 
-@defect("invalid-kills", "An invalid request kills the engine.", Moment.INVALID, lethal=True)
+@defect("invalid-kills", "An invalid request kills the engine.", Trigger.INVALID, lethal=True)
 def invalid_kills(engine: Engine) -> None:
     frame = "vllm/v1/worker/gpu_input_batch.py:361 add_request self.top_k_cpu[index] = top_k"
     engine.crash("OverflowError: Python int too large to convert to C long", frame)

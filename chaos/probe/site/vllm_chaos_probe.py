@@ -1,4 +1,4 @@
-"""The probe's door into vLLM. With this folder on PYTHONPATH, nothing need be installed."""
+"""The probe's way into vLLM. With this folder on PYTHONPATH, nothing need be installed."""
 
 from __future__ import annotations
 

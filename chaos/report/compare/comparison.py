@@ -16,8 +16,8 @@ from chaos.scenario import Duration, to_plain
 from chaos.util.durations import format_duration
 from chaos.util.text import shorten
 
-Outcome = Literal["regression", "no regression", "inconclusive"]
-EXIT_STATUS: dict[Outcome, int] = {"no regression": 0, "regression": 1, "inconclusive": 3}
+Conclusion = Literal["regression", "no regression", "inconclusive"]
+EXIT_STATUS: dict[Conclusion, int] = {"no regression": 0, "regression": 1, "inconclusive": 3}
 # Under another load or simulator, another speed says nothing about the server.
 _LOAD = ("users", "rate", "stages", "workloads", "servers", "simulator")
 
@@ -35,7 +35,7 @@ class Run(Struct):
 
 class Comparison(Struct, kw_only=True):
     format: int = 1
-    result: Outcome
+    result: Conclusion
     old: Run
     new: Run
     warnings: list[str]
@@ -60,7 +60,7 @@ def compare_runs(old: Side, new: Side, tolerance: float, strict: bool) -> Compar
         *figures.answer_changes(old.verdict, new.verdict),
     ]
     is_undecided = any(f.undecided for f in findings) or any(c.suspect for c in changes)
-    result: Outcome = "no regression"
+    result: Conclusion = "no regression"
     if any(f.regression for f in findings) or any(c.regression for c in changes):
         result = "regression"
     # Doubts count behind a fail too: a run that was cut short may have more wrong than it found.

@@ -48,15 +48,15 @@ def send(url: str, request: dict[str, Any]) -> Reply:
     headers = {"Content-Type": "application/json", "Content-Length": str(len(body))}
     headers.update({"Authorization": f"Bearer {key}"} if key else {})
     headers.update(json.loads(os.environ.get("REPRO_HEADERS", "{}")), **request.get("headers", {}))
-    strike = request.get("strike", {})
+    socket_fault = request.get("socket_fault", {})
     try:
-        half = len(body) // 2 if strike.get("phase") == "upload" else len(body)
+        half = len(body) // 2 if socket_fault.get("phase") == "upload" else len(body)
         path = parts.path.rstrip("/") + request["path"]
         connection.request("POST" if body else "GET", path, body[:half], headers)
         held = connection.sock
-        if half < len(body) or "delay" in strike:
-            time.sleep(strike.get("delay", 0))
-            if disturb(held, strike, reply):
+        if half < len(body) or "delay" in socket_fault:
+            time.sleep(socket_fault.get("delay", 0))
+            if disturb(held, socket_fault, reply):
                 return reply
             held.sendall(body[half:])
         with connection.getresponse() as response:
@@ -77,11 +77,11 @@ def send(url: str, request: dict[str, Any]) -> Reply:
                 is_long = len(reply.data) > ERROR_BYTES or progress > answered + ERROR_SECONDS
                 if reply.status != 200 and is_long:
                     break
-                is_due = 0 < strike.get("token", 0) < reply.data.count(b"\ndata:") + 1
-                if is_due or (strike.get("phase") == "tool-call" and b'"arguments"' in data):
-                    if disturb(held, strike, reply):
+                is_due = 0 < socket_fault.get("token", 0) < reply.data.count(b"\ndata:") + 1
+                if is_due or (socket_fault.get("phase") == "tool-call" and b'"arguments"' in data):
+                    if disturb(held, socket_fault, reply):
                         break
-                    strike, progress = {}, time.monotonic()
+                    socket_fault, progress = {}, time.monotonic()
     except (OSError, http.client.HTTPException, zlib.error) as error:
         reply.end = "timeout" if isinstance(error, socket.timeout) else "cut"
     finally:
@@ -89,13 +89,13 @@ def send(url: str, request: dict[str, Any]) -> Reply:
     return reply
 
 
-def disturb(held: socket.socket, strike: dict[str, Any], reply: Reply) -> bool:
+def disturb(held: socket.socket, socket_fault: dict[str, Any], reply: Reply) -> bool:
     """Pauses, or leaves. True if it has left."""
-    if strike["act"] not in ("rst", "fin", "half-close"):
-        time.sleep(strike.get("seconds", 0))
+    if socket_fault["act"] not in ("rst", "fin", "half-close"):
+        time.sleep(socket_fault.get("seconds", 0))
         return False
     with contextlib.suppress(OSError):
-        if strike["act"] == "rst":
+        if socket_fault["act"] == "rst":
             held.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         else:
             held.shutdown(socket.SHUT_WR)

@@ -1,4 +1,4 @@
-"""The stand-in's door into vLLM. With this folder on PYTHONPATH, nothing need be installed."""
+"""The stand-in's way into vLLM. With this folder on PYTHONPATH, nothing need be installed."""
 
 from __future__ import annotations
 
