@@ -12,6 +12,7 @@ from chaos.core.findings import (
     MAX_SIGNATURES,
     OVERFLOW,
     FindingKind,
+    GateLimit,
     Severity,
     implicit_kind,
     matches,
@@ -53,6 +54,7 @@ class Finding(Struct):
     faults: dict[str, int] = {}
     # From its kind, so that a stored run is judged alike without the plugin that declares it.
     baseline_softens: bool = False
+    covered_by: GateLimit | None = None
 
     @property
     def declared(self) -> FindingKind:
@@ -150,6 +152,7 @@ class Check:
             detail=detail,
             fault=fault,
             baseline_softens=kind.baseline_softens,
+            covered_by=kind.covered_by,
         )
         self.findings[signature] = finding
         if severity == "error":

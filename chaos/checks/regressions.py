@@ -11,6 +11,7 @@ WORKLOAD_LOST = FindingKind(
     "A feature that users had, such as tool calls, is gone or never takes effect.",
     "Compare the server's flags, parsers and chat template with those of the baseline.",
     replay="never",
+    is_gate_limit=True,
 )
 
 

@@ -10,7 +10,9 @@ class Requests(Check):
     def observe(self, event: Event) -> None:
         for trouble in event.troubles if isinstance(event, Tally) else ():
             self.report_finding(
-                request_kind(trouble.kind, trouble.check, trouble.baseline_softens),
+                request_kind(
+                    trouble.kind, trouble.check, trouble.baseline_softens, trouble.covered_by
+                ),
                 trouble.summary,
                 detail=trouble.detail,
                 fault=trouble.fault,

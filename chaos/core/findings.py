@@ -41,13 +41,20 @@ class FindingKind:
     is_timeout: bool = False
     # Its size is a slope, and its count says nothing.
     is_trend: bool = False
-    # It says that a limit of the scenario's [gate] was passed, so another gate judges it anew.
+    # It follows from the gate's limits or the baseline, so other terms judge it anew.
     is_gate_limit: bool = False
     is_declared: bool = True
 
     def __post_init__(self) -> None:
-        for field, choices in (("severity", Severity), ("replay", Replay)):
-            if (value := getattr(self, field)) not in get_args(choices):
+        if isinstance(self.needs, str):
+            raise UsageError(f"The needs of {self.name!r} must be a tuple: ({self.needs!r},).")
+        given: list[tuple[str, object, object]] = [
+            ("severity", self.severity, Severity),
+            ("replay", self.replay, Replay),
+        ]
+        given += [("covered_by", self.covered_by, GateLimit)] if self.covered_by else []
+        for field, value, choices in [*given, *(("needs", need, Need) for need in self.needs)]:
+            if value not in get_args(choices):
                 allowed = ", ".join(get_args(choices))
                 raise UsageError(
                     f"The {field} of {self.name!r} is {value!r}. Use one of {allowed}."
@@ -63,11 +70,9 @@ class FindingKind:
 KINDS: dict[str, FindingKind] = {}
 
 
-def implicit_kind(name: str, baseline_softens: bool = False) -> FindingKind:
+def implicit_kind(name: str) -> FindingKind:
     """For a finding whose plugin declares no kind, or is not loaded."""
-    return FindingKind(
-        name, "error", name, "", "", baseline_softens=baseline_softens, is_declared=False
-    )
+    return FindingKind(name, "error", name, "", "", is_declared=False)
 
 
 def signature_of(kind: str, detail: Sequence[str] = (), fault: str | None = None) -> str:

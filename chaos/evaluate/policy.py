@@ -92,7 +92,7 @@ def _soften(finding: Finding, why: str) -> None:
 
 def _allow_deaths(errors: list[Finding], history: History) -> None:
     allowed = history.scenario.gate.unplanned_deaths
-    deaths = [finding for finding in errors if finding.declared.covered_by == "unplanned_deaths"]
+    deaths = [finding for finding in errors if finding.covered_by == "unplanned_deaths"]
     if _not_waived(deaths, history) <= allowed:
         for finding in deaths:
             _soften(finding, f"The gate allows {allowed} unplanned deaths.")
@@ -103,7 +103,7 @@ def _allow_failures(errors: list[Finding], history: History) -> list[Finding]:
     limit = history.scenario.gate.failure_rate
     if limit is None:
         return []
-    failures = [finding for finding in errors if finding.declared.covered_by == "failure_rate"]
+    failures = [finding for finding in errors if finding.covered_by == "failure_rate"]
     failed = _not_waived(failures, history) + history.requests.symptoms["failed", "outage"]
     rate = failed / max(1, history.total())
     # Until the end, one early failure would be a high rate, and would stop a fail-fast run.

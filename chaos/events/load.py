@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from chaos.core.findings import Severity
+from chaos.core.findings import GateLimit, Severity
 from chaos.events.base import Event
 from chaos.util.histogram import Histogram
 from chaos.util.text import OwnText
@@ -57,6 +57,7 @@ class Trouble(Struct, omit_defaults=True):
     fault: OwnText | None = None
     faults: dict[OwnText, int] = {}
     baseline_softens: bool = True
+    covered_by: GateLimit | None = None
 
 
 class Effort(Struct, omit_defaults=True):

@@ -217,6 +217,7 @@ class OutcomeClassifier:
             detail=symptom.detail,
             fault=symptom.fault,
             baseline_softens=kind.baseline_softens,
+            covered_by=kind.covered_by,
         )
         self._troubles[name] = trouble
         trouble.count += 1

@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from chaos.core.findings import KINDS, OVERFLOW, FindingKind, implicit_kind, signature_of
+from chaos.core.findings import KINDS, OVERFLOW, FindingKind, GateLimit, implicit_kind, signature_of
 from chaos.events import Harm, Outcome
 from chaos.protocol import ServerError, Violation
 from chaos.state import request_kinds as kinds
@@ -50,12 +50,16 @@ def failure(kind: FindingKind, summary: str, *detail: str, harm: Harm | None = N
 
 
 @lru_cache(1024)
-def request_kind(name: str, check: str, baseline_softens: bool = True) -> FindingKind:
+def request_kind(
+    name: str, check: str, baseline_softens: bool = True, covered_by: GateLimit | None = None
+) -> FindingKind:
     """A workload's violation needs no declared kind. It is counted by request like any other."""
     # It may be named like another check's kind by chance, and must not get that one's severity.
     if (kind := KINDS.get(name)) and (kind.check == check or kind in OVERFLOW.values()):
         return kind
-    return dataclasses.replace(implicit_kind(name, baseline_softens), check=check)
+    return dataclasses.replace(
+        implicit_kind(name), check=check, baseline_softens=baseline_softens, covered_by=covered_by
+    )
 
 
 def symptoms_of(attempt: Attempt) -> list[Symptom]:

@@ -19,7 +19,7 @@ from chaos.wire import Profile
 FORMAT = 1
 LARGEST_FILE = 128 * 1024 * 1024
 # Fields with a fixed vocabulary, which a key that happens to be such a word must not spoil.
-_OUR_OWN_WORDS = frozenset({"event", "kind", "severity", "act", "phase", "features"})
+_OUR_OWN_WORDS = frozenset({"event", "kind", "severity", "covered_by", "act", "phase", "features"})
 
 
 class Firing(Struct):

@@ -32,7 +32,8 @@ _CHECKPOINT_INTERVAL = 10.0
 _BUSY_MILLISECONDS = 5000
 # Fields with a fixed vocabulary, which a key that happens to be such a word must not spoil.
 _OUR_OWN_WORDS = frozenset(
-    {"event", "kind", "ending", "severity", "source", "excuses", "counts", "state", "drop"}
+    {"event", "kind", "ending", "source", "excuses", "counts", "state", "drop"}
+    | {"severity", "covered_by"}
 )
 
 

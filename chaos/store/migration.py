@@ -47,7 +47,8 @@ def upgrade_finding(old: Finding) -> Finding:
     if old.kind:
         return old
     new = _with_fields(old)
-    return replace(new, baseline_softens=new.declared.baseline_softens)
+    kind = new.declared
+    return replace(new, baseline_softens=kind.baseline_softens, covered_by=kind.covered_by)
 
 
 def upgrade_verdict(old: Verdict) -> Verdict:

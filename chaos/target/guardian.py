@@ -130,6 +130,9 @@ class Guardian:
 
     def entrust(self, duty: Duty) -> Callable[[], None]:
         """Returns the function that withdraws the duty."""
+        if type(duty) not in (SendSignal, RunCommand, StopSession):
+            # The guardian could not read it, and nothing would be undone.
+            raise TypeError(f"The guardian takes a RunCommand, not a {type(duty).__name__}")
         number = next(self._numbers)
         self._tell(number, duty)
         return lambda: self._tell(number, None)

@@ -1,15 +1,20 @@
 """A finding's identity is its cause, whatever faults were active and in whatever order."""
 
 from random import Random
+from unittest.mock import Mock
 
 import pytest
+from msgspec.structs import replace
 
 from chaos import events
 from chaos.checks import CHECKS, Check, FindingKind
 from chaos.checks.base import Finding
 from chaos.core.findings import KINDS, signature_of
+from chaos.evaluate.evaluator import Evaluator
+from chaos.evaluate.reevaluate import StoredRun, reevaluate
 from chaos.protocol import Violation
 from chaos.scenario import Gate, Waiver
+from chaos.state.symptoms import request_kind
 from chaos.store.migration import upgrade_event, upgrade_finding
 from chaos.util.errors import UsageError
 from chaos.util.text import Redactor
@@ -116,6 +121,41 @@ def test_a_violation_has_the_kind_that_is_declared_for_it():
     (finding,) = story.end().findings
     assert (finding.severity, finding.advice) == ("warning", "Mend it.")
     assert not finding.baseline_softens
+
+
+def test_the_gate_covers_a_plugins_kinds_without_the_plugin(monkeypatch):
+    words = "error", "Title.", "Meaning.", "Advice."
+    slow = FindingKind("slow", *words, covered_by="failure_rate")
+    FindingKind("curt", *words, check="curt", covered_by="failure_rate")
+    story = Story(gate=Gate(failure_rate=0.1)).busy()
+    story.requests(attempt(200, violations=[Violation("curt", "word", "No.")]))
+    story.evaluator.check(CHECKS["requests"]).report_finding(slow)
+    live = story.end()
+    story.history.started.scenario.plugins.append("mine.py")
+    for name in "slow", "curt":
+        monkeypatch.delitem(KINDS, name)
+    request_kind.cache_clear()
+
+    def judged(amend=None):
+        return reevaluate(StoredRun(story.events, False, live), Evaluator(), Mock(), [], amend)[0]
+
+    assert live.verdict == judged().verdict == "pass"
+    assert found(live) == found(judged()) == {"slow": "warning", "curt:word:chat": "warning"}
+    ungated = judged(lambda run: replace(run, scenario=replace(run.scenario, gate=Gate())))
+    assert found(ungated) == {"slow": "error", "curt:word:chat": "error"}
+
+
+@pytest.mark.parametrize(
+    ("option", "said"),
+    [
+        ({"covered_by": "failure-rate"}, "failure_rate, unplanned_deaths"),
+        ({"needs": ("logs",)}, "log, probe"),
+        ({"needs": "log"}, "must be a tuple"),
+    ],
+)
+def test_a_kinds_misspelled_option_is_refused(option, said):
+    with pytest.raises(UsageError, match=said):
+        FindingKind("mine", "error", "Title.", "Meaning.", "Advice.", **option)
 
 
 def test_a_kinds_name_is_taken_once():

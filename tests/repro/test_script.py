@@ -6,12 +6,14 @@ import shlex
 import subprocess
 import symtable
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from chaos.repro import script
 from chaos.repro.bug_report import bug_report
 from chaos.repro.standalone import client, signs
+from chaos.repro.standalone.client import gives_a_token
 from chaos.scenario import Duration, Timeouts
 from chaos.store.bundle import Replays
 from chaos.triage import RootCause
@@ -142,3 +144,12 @@ def test_a_report_starts_the_release_that_had_the_defect():
     assert "\nvllm-chaos standin org/model\n" in bug_report(made, "", has_script=False)
     where.vllm_python = "/opt/old"
     assert "standin org/model --vllm-python /opt/old\n" in bug_report(made, "", has_script=False)
+
+
+@pytest.mark.parametrize(("status", "lives"), [(200, True), (500, False)])
+def test_the_script_asks_chat_where_a_gateway_has_no_completions(monkeypatch, status, lives):
+    def send(url, request):
+        return SimpleNamespace(status=status if request["path"] == CHAT else 404)
+
+    monkeypatch.setattr("chaos.repro.standalone.client.send", send)
+    assert gives_a_token("http://127.0.0.1:1", "mock") is lives

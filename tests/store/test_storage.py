@@ -137,6 +137,8 @@ def test_events_wait_for_room_on_the_disk(tmp_path, monkeypatch, fits_in_memory)
 
 def test_a_killed_guardian_hands_on_the_duties_that_stand(tmp_path):
     guardian = Guardian()
+    with pytest.raises(TypeError, match="takes a RunCommand"):
+        guardian.entrust(lambda: None)
     guardian.entrust(RunCommand(["touch", str(tmp_path / "standing")]))
     guardian.entrust(RunCommand(["touch", str(tmp_path / "withdrawn")]))()
     guardian._process.kill()

@@ -123,9 +123,17 @@ def send_all(url: str, sessions: list[list[dict[str, Any]]]) -> list[Reply]:
 
 
 def gives_a_token(url: str, model: str) -> bool:
-    body = json.dumps({"model": model, "prompt": "Hi", "max_tokens": 1})
-    # A refusal is a sign of life too.
-    return 0 < send(url, {"path": "/v1/completions", "body": body, "timeout": 30}).status < 500
+    prompts: dict[str, dict[str, Any]] = {
+        "/v1/completions": {"prompt": "Hi"},
+        "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hi"}]},
+    }
+    for path, prompt in prompts.items():
+        body = json.dumps({"model": model, "max_tokens": 1, **prompt})
+        status = send(url, {"path": path, "body": body, "timeout": 30}).status
+        # A gateway may pass on only one of them. Any other refusal is a sign of life too.
+        if status not in (404, 405):
+            return 0 < status < 500
+    return True
 
 
 def model_at(url: str, recorded: str) -> str | None:
