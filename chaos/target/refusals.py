@@ -11,7 +11,16 @@ _CRASH = re.compile(
     r"NoneType|has no attribute|unsupported operand|not supported between instances"
     r"|object (is not|does not support|has no|cannot be)|(positional|keyword) argument"
     r"|values to unpack|unsupported format string|can only concatenate|Traceback \(most"
+    # PyTorch's and CUDA's, where the build is at fault and not the request
+    r"|not implemented for '|CUDA error|[Uu]nsupported (dtype|ScalarType)"
 )
+# These come with the status of a path that is not served, though it is.
+_WRONG_KEY = re.compile(
+    r"(invalid|incorrect|expired|revoked|missing) (\w+ ){0,2}(key|credential|token)"
+    r"|(key|credential|token)s? (\w+ ){0,2}(invalid|expired|revoked)",
+    re.IGNORECASE,
+)
+_MODEL_GONE = re.compile(r"\bmodel\b.{0,200}does not exist", re.IGNORECASE)
 _UNSUPPORTED = re.compile(
     # vLLM's own words, and those of other servers and gateways
     r"unsupported|(not|n't) (\w+ ){0,2}(support|allow|permit|enable|implement|available|compatible)"
@@ -35,7 +44,7 @@ def says_unsupported(error: ServerError | None) -> bool:
     if error is None or _CRASH.search(error.message):
         return False
     if error.code in _NOT_SERVED:
-        return True
+        return not (_WRONG_KEY.search(error.message) or _MODEL_GONE.search(error.message))
     return error.code in (400, 413, 422) and bool(_UNSUPPORTED.search(error.message))
 
 

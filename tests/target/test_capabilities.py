@@ -109,6 +109,8 @@ def refusal(message, status=400):
         "render() missing 1 required positional argument: 'tools'",
         "list indices must be integers or slices, not str",
         "Invalid grammar specification: 'triggers'",
+        "\"addmm_impl_cpu_\" not implemented for 'Half'",
+        "CUDA error: operation not supported",
         "Bad Request",
         "",
     ],
@@ -123,7 +125,22 @@ def test_a_refusal_that_does_not_say_unsupported_is_left_for_the_load_to_show(me
 @pytest.mark.parametrize(
     "reply",
     [
+        refusal("The model `m` does not exist.", 404),
+        refusal("Invalid credentials for this route", 403),
+        refusal("The API key has expired", 403),
+    ],
+)
+def test_a_path_that_has_lost_its_model_or_key_is_left_for_the_load_to_show(reply):
+    fit = Capabilities()
+    fit.note(BY_NAME["chat"], reply, Answer())
+    assert fit.lacks == {}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
         refusal("Not Found", 404),
+        refusal("This key is not allowed to access this route", 403),
         refusal("The model does not support Chat Completions API", 501),
         refusal("'input_text' is not a valid ChunkTypes"),
         refusal("Conversation roles must alternate user/assistant/user/assistant/..."),
