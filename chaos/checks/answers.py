@@ -47,11 +47,14 @@ LIMITS = {
 # With no chat template, a model that was tuned to chat often has nothing to add.
 _APIS_WITHOUT_TEMPLATE = ("completions", "generate")
 _EMPTY_WITHOUT_TEMPLATE = LIMITS["empty"]._replace(limit=0.9, usual=0.6)
+# For a user's own prompts, which may call for it, while no other answer shows a sound model.
+_UNVOUCHED_LIMIT, _UNVOUCHED_USUAL = 0.95, 0.75
 _ANSWERED = ("ok", "rejected")
 
 RANDOM_WEIGHTS = "With random weights, answers are judged only for getting worse."
 NO_ANSWERS = "No request left the model free to answer as it liked, and got a whole answer."
 _DECLARE = "If the model has random weights, say so with --random-weights."
+_ADD_PROSE = "If your prompts call for that, add the workload chat to show that the model is sound."
 
 WORSE_ANSWERS = FindingKind(
     "answers",
@@ -121,7 +124,7 @@ class Answers(Check):
     def doubts(self) -> Iterator[str]:
         doubts = self._bad_ending() if self.history.ended else {}
         if not self.history.scenario.server.random_weights:
-            doubts = self._bad_start | _over_limits(self._total) | doubts
+            doubts = _unvouched(self._total) | self._bad_start | _over_limits(self._total) | doubts
             every = Share.of([row for row in _limited(self._total) if row.flaw == ANY])
             if not doubts and 0 < every.flawed == every.judged:
                 doubts["", ANY] = f"All {every.judged} answers {LIMITS[ANY].wording}. {_DECLARE}"
@@ -224,6 +227,18 @@ def _over_limits(
         if share.value >= limit.limit and share.surprise(limit.usual) >= certainty:
             sentences = f"{when}{_described(rows)}.", _example(rows), _DECLARE
             doubts.setdefault((rows[0].api, rows[0].flaw), " ".join(filter(None, sentences)))
+    return doubts
+
+
+def _unvouched(counts: Counts) -> dict[tuple[str, str], str]:
+    prose = [row for row in counts.values() if row.is_prose and row.flaw == ANY]
+    if any(row.flawed < row.judged for row in prose):
+        return {}
+    doubts: dict[tuple[str, str], str] = {}
+    for rows in groups(row for row in counts.values() if row.flaw in ("one-token", "identical")):
+        share = Share.of(rows)
+        if share.value >= _UNVOUCHED_LIMIT and share.surprise(_UNVOUCHED_USUAL) >= LIKELY:
+            doubts.setdefault((rows[0].api, rows[0].flaw), f"{_described(rows)}. {_ADD_PROSE}")
     return doubts
 
 

@@ -111,9 +111,17 @@ def test_one_workloads_answers_are_not_lost_among_the_others():
     assert "to the workload sampling" in soak.end().reasons[0]
 
 
-def test_own_prompts_may_always_get_one_word_but_may_not_begin_to():
+@pytest.mark.parametrize("flaw", ["one-token", "identical"])
+def test_own_prompts_may_always_get_one_answer_if_others_show_a_sound_model(flaw):
     own = {"workload": "own", "is_prose": False}
-    assert Soak().lasting(20, ["one-token"] * 10, **own).end().verdict == "pass"
+    (reason,) = Soak().lasting(20, [flaw] * 10, **own).end().reasons
+    assert "add the workload chat" in reason
+    assert Soak().answers(SOUND).lasting(20, [flaw] * 10, **own).end().verdict == "pass"
+    assert Soak().lasting(20, [flaw] * 8 + [None] * 2, **own).end().verdict == "pass"
+
+
+def test_own_prompts_may_not_get_nonsense_or_begin_to_get_one_word():
+    own = {"workload": "own", "is_prose": False}
     assert Soak().lasting(20, ["degenerate"] * 10, **own).end().verdict == "inconclusive"
     verdict = Soak().lasting(20, SOUND, **own).lasting(20, ["one-token"] * 10, **own).end()
     assert found(verdict) == {"answers:one-token:chat": "error"}
