@@ -9,7 +9,7 @@ from chaos import events
 from chaos.checks.answers import RANDOM_WEIGHTS, Answers
 from chaos.evaluate.evaluator import Evaluator
 from chaos.report.compare.figures import answer_changes
-from chaos.scenario import ServerSection
+from chaos.scenario import ServerSection, Waiver
 from chaos.state.answer_counts import ANY, Share
 from chaos.wire import AnswerMarks
 from tests.checks.story import Story, attempt, found
@@ -159,8 +159,10 @@ def test_compare_calls_a_certain_rise_a_regression_and_a_likely_one_suspect():
         (sound, short, (0, 30, False, True)),
         (long, long, (30, 30, False, False)),
     ):
-        (change,) = answer_changes(old, new)
+        (change,) = answer_changes(old, new, [Waiver("answers:looping:*", "Known.")])
         assert (change.old, change.new, change.regression, change.suspect) == expected
+        (change,) = answer_changes(old, new, [Waiver("answers:empty:*", "Known.")])
+        assert (change.new, change.regression, change.suspect) == (30, False, False)
 
 
 @pytest.mark.parametrize("collapses", [False, True])

@@ -57,7 +57,7 @@ def compare_runs(old: Side, new: Side, tolerance: float, strict: bool) -> Compar
         *figures.speed_changes(old, new, tolerance, decides=same_load),
         *figures.recovery_changes(old, new, tolerance),
         *figures.slope_changes(old, new),
-        *figures.answer_changes(old.verdict, new.verdict),
+        *figures.answer_changes(old.verdict, new.verdict, new.started.scenario.waivers),
     ]
     is_undecided = any(f.undecided for f in findings) or any(c.suspect for c in changes)
     result: Conclusion = "no regression"

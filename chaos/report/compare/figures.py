@@ -1,22 +1,24 @@
 """Changes in rates, speed, recovery, leak slopes and flawed answers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import inf, isfinite
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from chaos.checks.answers import WORSE_ANSWERS
 from chaos.checks.escapes import ESCAPED
 from chaos.checks.growth.trends import FIGURES, Trend, Unit
 from chaos.checks.leaks import finding_of
 from chaos.checks.logged_errors import CANCEL_SCOPE, CANCELLED
-from chaos.core.findings import signature_of
+from chaos.core.findings import matches, signature_of
 from chaos.evaluate.policy import AS_OFTEN
 from chaos.evaluate.rates import Estimate, Z, difference, rate_over_blocks, ratio_over_blocks
 from chaos.evaluate.verdict import Verdict
 from chaos.report.compare.side import LATENCIES, REQUESTS, Side
 from chaos.report.tables import deciding_trends, trend_name
+from chaos.scenario import Waiver
 from chaos.state.answer_counts import LEAST_RISE, LIKELY, Share, rises, summed
 
 Direction = Literal["worse", "better", "same", "unknown"]
@@ -192,7 +194,7 @@ def slope_changes(old: Side, new: Side) -> Iterator[Change]:
             yield change if grows or not change.difference else replace(change, direction="same")
 
 
-def answer_changes(old: Verdict, new: Verdict) -> Iterator[Change]:
+def answer_changes(old: Verdict, new: Verdict, waivers: Sequence[Waiver]) -> Iterator[Change]:
     """By the test of `--baseline`. Only flaws that are common enough to have risen are listed."""
     listed = set()
     for rows, now, before in rises(new.answers, summed(old.answers)):
@@ -203,6 +205,8 @@ def answer_changes(old: Verdict, new: Verdict) -> Iterator[Change]:
         listed.add((row.api, row.flaw, is_worse))
         whose = f" to {row.workload}" if len(rows) == 1 and row.workload != row.api else ""
         change = difference(_percent(before), _percent(now))
+        signature = signature_of(WORSE_ANSWERS.name, (row.flaw, row.api))
+        decides = not any(matches(waiver.signature, signature) for waiver in waivers)
         yield Change(
             f"{row.flaw.capitalize()} {row.api} answers{whose}, %",
             "count",
@@ -210,9 +214,9 @@ def answer_changes(old: Verdict, new: Verdict) -> Iterator[Change]:
             100 * now.value,
             change,
             direction_of(change, 100 * LEAST_RISE),
-            regression=is_worse,
+            regression=decides and is_worse,
             tolerated=100 * LEAST_RISE,
-            suspect=not is_worse and now.is_above(before, LIKELY),
+            suspect=decides and not is_worse and now.is_above(before, LIKELY),
         )
 
 
