@@ -21,12 +21,17 @@ _FEWEST_WINDOWS, _COMPARED_WINDOWS, _REMEMBERED_WINDOWS = 3, 7, 200
 _DOUBT_AFTER, _WARNING_AFTER, _ERROR_AFTER = 10.0, 15.0, 60.0
 # Shorter gaps are chunks that arrived together, and say nothing of the engine's pace.
 _SHORTEST_GAP = 0.001
+_FEWEST_GAPS = 20
 _WORDS = {
     "inter-token": "The median time between tokens",
     "first-token": "The median time to first token",
     "request": "The mean time of a request",
 }
 _SHARED = "The server has other users, whose load may explain it."
+_TOO_SHORT = (
+    f"Not enough data: it needs {_FEWEST_WINDOWS + 1} stretches of {_WINDOW_SECONDS:g} s and "
+    f"{_WINDOW_REQUESTS} successful requests, with no fault and no lag of the tester's."
+)
 
 SLOWDOWN = FindingKind(
     "slowdown",
@@ -91,7 +96,10 @@ class Slowdown(Check):
             lambda: deque(maxlen=_REMEMBERED_WINDOWS)
         )
         self._spell: _SlowSpell | None = None
-        self._has_socket_faults = self._is_shared = False
+        self._has_socket_faults = self._is_shared = self._has_compared = False
+        # A request's gaps are reported when it ends, so the slowest show only after the load.
+        self._last_gaps = Histogram()
+        self._undisturbed_for = 0.0
 
     def observe(self, event: events.Event) -> None:
         match event:
@@ -107,16 +115,36 @@ class Slowdown(Check):
                 self._conclude()
 
     def doubts(self) -> Iterator[str]:
-        spell = self._spell
-        if not (spell and self.history.ended) or self._is_shared or spell.is_certain:
+        if not self.history.ended or self._is_shared or (self._spell and self._spell.is_certain):
             return
-        if spell.seconds >= _DOUBT_AFTER:
+        spells = (self._spell, self._unfinished_spell())
+        if spell := next((one for one in spells if one and one.seconds >= _DOUBT_AFTER), None):
             yield f"{spell.words()} shortly before the end. Run for longer to tell if that lasts."
+
+    def why_skipped(self) -> str | None:
+        return _TOO_SHORT if self.history.total() and not self._has_compared else None
+
+    def _unfinished_spell(self) -> _SlowSpell | None:
+        """A server may become so slow that too few requests end to fill a window."""
+        window, gaps = self._window, self._last_gaps
+        if window is None or window.is_open_loop or gaps.samples < _FEWEST_GAPS:
+            return None
+        usual, latest = self._usual("inter-token", window), gaps.quantile(0.5) or 0
+        if not usual or latest < FACTOR * usual:
+            return None
+        seconds = min(window.seconds, self._undisturbed_for)
+        return _SlowSpell("inter-token", window.began, usual, latest, seconds=seconds)
 
     def _take(self, tally: events.Tally) -> None:
         last, is_open_loop = self._last, tally.rate is not None
-        if last is None or not self._is_usable(last, tally):
+        if not tally.users:
+            self._last_gaps.merge(tally.inter_token)
             return
+        self._last_gaps = Histogram()
+        if last is None or not self._is_usable(last, tally):
+            self._undisturbed_for = 0.0
+            return
+        self._undisturbed_for += tally.at - last.at
         if self._window is None or self._window.is_open_loop != is_open_loop:
             self._window = _Window(last.at, is_open_loop, last.in_flight)
         window, seconds = self._window, tally.at - last.at
@@ -133,7 +161,7 @@ class Slowdown(Check):
 
     def _is_usable(self, last: events.Tally, tally: events.Tally) -> bool:
         # With more in flight than users, those of a burst have yet to finish.
-        is_loaded = last.users > 0 and tally.users > 0 and last.in_flight <= tally.users
+        is_loaded = last.users > 0 and last.in_flight <= tally.users
         is_testers = is_saturated(tally) or is_late(tally) or tally.effort.lost_seconds > 0
         has_fault = self.history.faults.at(tally.at) or self.history.is_disturbed(last.at)
         return is_loaded and not is_testers and not has_fault
@@ -141,6 +169,7 @@ class Slowdown(Check):
     def _judge(self, window: _Window, is_draining: bool) -> None:
         figures = self._figures(window)
         usual = {name: self._usual(name, window) for name in figures}
+        self._has_compared |= any(usual.values())
         slow = {name: was for name, was in usual.items() if was and figures[name] >= FACTOR * was}
         # A queue forms without any slowdown, and a reader that we stall keeps its user waiting.
         if "request" not in slow:

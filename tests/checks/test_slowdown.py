@@ -128,3 +128,26 @@ def test_a_run_that_ends_just_after_the_step_is_no_pass():
     verdict = run(gap=SLOW, end=226).end(at=226)
     assert (verdict.verdict, found(verdict)) == ("inconclusive", {})
     assert "shortly before the end" in verdict.reasons[0]
+
+
+@pytest.mark.parametrize(
+    ("gap", "is_frozen", "result"),
+    [(4, False, "inconclusive"), (0.02, False, "pass"), (4, True, "pass")],
+    ids=["slow", "long answers", "a fault"],
+)
+def test_a_server_too_slow_to_finish_any_request_is_no_pass(gap, is_frozen, result):
+    story = run(end=200)
+    for at in range(200, 260, 2):
+        if is_frozen and at == 250:
+            story.fire(at, name="hog", lethal=False, excuses=["stall"])
+        story.tell(events.Tally(at, in_flight=16, users=16))
+    drained = events.Tally(380)
+    drained.inter_token.add_all([gap] * 500)
+    assert story.tell(drained).end(at=400).verdict == result
+
+
+@pytest.mark.parametrize(
+    ("load", "is_skipped"), [({}, False), ({"end": 112}, True), ({"lag": lambda at: 0.5}, True)]
+)
+def test_the_verdict_says_when_it_could_not_be_judged(load, is_skipped):
+    assert ("slowdown" in [skip.name for skip in run(**load).end().skipped]) == is_skipped
