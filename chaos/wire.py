@@ -93,6 +93,8 @@ class Attempt(Struct, omit_defaults=True):
     detail: str = ""
     status: int | None = None
     error: ServerError | None = None
+    # What a signature holds of the error's message. Only the load has the request to leave out.
+    error_slug: str = ""
     violations: list[Violation] = []
     answer: AnswerMarks | None = None
     chunks: int = 0

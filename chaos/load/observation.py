@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from chaos.load.exchange import Exchange
 from chaos.protocol import Answer, Violation, api_at
 from chaos.protocol.violations import is_wrong_in_any_reply
-from chaos.util.text import printable, shorten
+from chaos.util.text import printable, shorten, slug
 from chaos.wire import Attempt
 from chaos.workloads import Request, Workload
 from chaos.workloads.contamination import contamination
@@ -75,6 +75,8 @@ def observe(
         was_reused=exchange.was_reused,
         was_retried=exchange.was_retried,
     )
+    if attempt.error and response.status != 429:
+        attempt.error_slug = slug(attempt.error.message, request=encoded.decode())
     if error or violations or exchange.end not in ("complete", "dropped", "interrupted"):
         sent = encoded[: _LONGEST_SENT + 1].decode()
         attempt.sent = f"POST {request.path} {shorten(sent, _LONGEST_SENT)}"

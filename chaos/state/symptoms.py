@@ -163,7 +163,7 @@ def _of_error(attempt: Attempt, error: ServerError) -> Symptom:
         return _of_gateway(attempt, error)
     what = "an error event in a 200 stream" if in_stream else f"HTTP {code}"
     said = f"got {what}: {shorten(error.message, 160)}"
-    detail = attempt.api, slug(error.message)
+    detail = attempt.api, attempt.error_slug or slug(error.message)
     if attempt.is_invalid:
         how = "error-event" if in_stream else f"http-{code}"
         return _of_invalid(attempt, (how, *detail), "server-error", said, "error")

@@ -14,6 +14,12 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 _VARYING = re.compile(r"\b(?=[\w-]*\d)[\w-]{8,}|\d+(?:\.\d+)?")
 # What GitHub Actions, Azure Pipelines and TeamCity take for a command in a job's output.
 _CI_COMMAND = re.compile(r"^([^\S\n]*):(?=:[A-Za-z])|(?<=#)#(?=\w{0,16}\[)", re.MULTILINE)
+# `_VARYING` would take quadratic time over one.
+_LONG_WORD = re.compile(r"(?<![\w-])[\w-]{301,}")
+# Keys and escapes.
+_JSON_SYNTAX = re.compile(r'(?<!\\)"\w{1,64}":|\\u[0-9a-f]{4}|\\.')
+# Fewer in a row, such as "is not a", may be in a prompt by chance.
+_ECHO_WORDS = 4
 _PLAIN_WORD = re.compile(r"[\w-]*", re.ASCII)
 REDACTED = "[redacted]"
 
@@ -47,11 +53,20 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def slug(message: str, words: int = 6) -> str:
-    """The start of a message without its ids, numbers and quoted parts, for signatures."""
-    unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", " ", message[:300])
-    found = re.findall(r"[a-z]+", _VARYING.sub(" ", unquoted).lower())
-    return "-".join(found[:words])[:60] or "no-message"
+def slug(message: str, words: int = 6, request: str = "") -> str:
+    """The start of a message without its ids, numbers and quoted parts, for signatures.
+
+    It ends where the message begins to repeat the JSON `request`, which is private and no cause.
+    """
+    found = _words_of(re.sub(r"'[^']*'|\"[^\"]*\"", " ", message[:300]))
+    sent = f" {' '.join(_words_of(_JSON_SYNTAX.sub(' ', request)))} "
+    starts = range(min(words, len(found) - _ECHO_WORDS + 1))
+    end = next((at for at in starts if f" {' '.join(found[at:][:_ECHO_WORDS])} " in sent), words)
+    return "-".join(found[:end])[:60] or "no-message"
+
+
+def _words_of(text: str) -> list[str]:
+    return re.findall(r"[a-z]+", _VARYING.sub(" ", _LONG_WORD.sub(" ", text)).lower())
 
 
 def program_only(command: Sequence[str]) -> list[str]:

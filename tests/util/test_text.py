@@ -73,3 +73,19 @@ def test_no_line_is_a_command_to_a_ci_system(command):
 def test_what_only_looks_like_one_is_left_alone():
     text = "::1 at::Tensor\n## Steps [1]"
     assert printable(text) == text
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("Can't render: Quentin Müller has\ndiabetes, type 2", "can-t-render"),
+        ("Bad input 'Quentin Müller has diabetes" + ", and so on" * 40 + "'", "bad-input"),
+        ("Quentin Müller has diabetes", "no-message"),
+        ("The grammar is not a valid one", "the-grammar-is-not-a-valid"),
+        ("response_format type json_schema failed", "response-format-type-json-schema-failed"),
+    ],
+)
+def test_a_signature_ends_where_the_message_repeats_the_request(message, expected):
+    prompt = "Quentin Müller has\ndiabetes, type 2. It is not a joke."
+    body = {"prompt": prompt, "response_format": {"type": "json_schema"}}
+    assert slug(message, request=json.dumps(body)) == expected
