@@ -6,12 +6,14 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from chaos.config.overrides import override, overriding
+from chaos.config.scenario_file import load_scenario
 from chaos.core.options import Options, ServerOptions
 from chaos.events import LoadStarted, RunStarted
+from chaos.faults import FAULTS
 from chaos.scenario import Client, FaultChoice, Scenario, WorkloadChoice
 from chaos.util.errors import UsageError
 from chaos.util.plugins import load_plugins
-from chaos.util.text import REDACTED
+from chaos.util.text import REDACTED, program_only
 
 Choice = TypeVar("Choice", FaultChoice, WorkloadChoice)
 
@@ -51,6 +53,34 @@ def resumed_options(options: Options, earlier: Earlier) -> Options:
     if len(options.more_servers) != len(more):
         raise UsageError(f"The run in {options.out} has {len(earlier.starts)} servers.")
     return options
+
+
+def with_own_secrets(start: RunStarted) -> Scenario:
+    """The stored scenario, with what the journal lacks from its file, if that is still there."""
+    stored = start.scenario
+    load_plugins(stored.plugins)
+    try:
+        written = load_scenario(start.scenario_name)
+    except UsageError:
+        return stored
+    found = replace(
+        stored,
+        faults=_with_secrets(stored.faults, written.faults),
+        workloads=_with_secrets(stored.workloads, written.workloads),
+        on_exit=written.on_exit if REDACTED in stored.on_exit else stored.on_exit,
+    )
+    # Nobody named it, so another file of that name must not choose what runs.
+    return found if _programs(found) == _programs(stored) else stored
+
+
+def _programs(scenario: Scenario) -> list[list[str]]:
+    commands = (
+        fault.options[key]
+        for fault in scenario.faults
+        for key in FAULTS[fault.name].commands
+        if key in fault.options
+    )
+    return [program_only(command) for command in (scenario.on_exit, *commands)]
 
 
 def resumed_scenario(stored: Scenario, written: Scenario | None, options: Options) -> Scenario:

@@ -14,7 +14,7 @@ from chaos.config.commands import require_program, split_command
 from chaos.config.endpoint import endpoint_for
 from chaos.config.launch import has_random_weights, launch_for
 from chaos.config.overrides import override
-from chaos.config.resumed import Earlier, resumed_options, resumed_scenario
+from chaos.config.resumed import Earlier, resumed_options, resumed_scenario, with_own_secrets
 from chaos.config.scenario_file import DEFAULT_SCENARIO, is_built_in, load_scenario
 from chaos.config.secrets import redactor_for
 from chaos.config.shape import peak_users
@@ -81,7 +81,8 @@ def settings_from(
     load_plugins(options.plugin)
     written = load_scenario(name)
     if earlier:
-        stored = earlier.starts[0].scenario
+        start = earlier.starts[0]
+        stored = start.scenario if options.scenario else with_own_secrets(start)
         scenario = resumed_scenario(stored, written if options.scenario else None, options)
     else:
         scenario = override(written, load_scenario(DEFAULT_SCENARIO), options)

@@ -71,10 +71,13 @@ def test_a_resumed_run_gets_its_secrets_again_and_keeps_omitting_prompts(tmp_pat
     assert "sesame" not in str(earlier)
     with pytest.raises(UsageError, match="extra body's secrets are not stored"):
         settings_of_each(Options(), earlier)
-    with pytest.raises(UsageError, match="on_exit, command are not stored"):
-        settings_of_each(Options(extra_body=BODY), earlier)
-    (again,) = settings_of_each(Options(scenario=str(file), extra_body=BODY), earlier)
-    assert (again.scenario, again.options.omit_prompts) == (first.scenario, True)
+    for name in str(file), None:
+        (again,) = settings_of_each(Options(scenario=name, extra_body=BODY), earlier)
+        assert (again.scenario, again.options.omit_prompts) == (first.scenario, True)
+    for change in (lambda: file.write_text(SCENARIO.replace("true", "echo")), file.unlink):
+        change()
+        with pytest.raises(UsageError, match="on_exit, command are not stored"):
+            settings_of_each(Options(extra_body=BODY), earlier)
 
 
 def test_the_name_of_an_injected_exception_is_no_secret():
