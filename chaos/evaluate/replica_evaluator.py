@@ -14,7 +14,7 @@ from chaos.evaluate.policy import apply_allowances
 from chaos.evaluate.recovery_figures import RecoveryTable
 from chaos.evaluate.strength import StrengthMeter
 from chaos.evaluate.verdict import Result, Skip, Totals, Verdict
-from chaos.events import OUTCOMES, BundleSaved, Event, OutageClassified
+from chaos.events import OUTCOMES, BundleSaved, Event, OutageClassified, Simulator
 from chaos.state.history import History
 from chaos.util.histogram import Histogram
 from chaos.util.plugins import describe
@@ -105,6 +105,7 @@ class ReplicaEvaluator:
         for name, error in self._crashes.items():
             doubts.setdefault(name, []).append(f"The check {name} crashed: {error}")
         result: Result = "fail" if failing else "inconclusive" if doubts else "pass"
+        found = Simulator(load.simulator) if load and load.simulator else None
         return Verdict(
             verdict=result,
             preflight=started is not None and started.preflight,
@@ -116,7 +117,7 @@ class ReplicaEvaluator:
             seed=history.scenario.seed,
             model=load.model if load else None,
             server_version=load.server_version if load else None,
-            simulator=started.simulator if started else None,
+            simulator=(started.simulator if started else None) or found,
             started_at=started.at if started else None,
             load_seconds=history.load_seconds,
             workloads={

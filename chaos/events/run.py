@@ -78,6 +78,8 @@ class LoadStarted(Event):
     # Those that declare `compiles_grammars`, and `uses_tool_server`.
     grammar_workloads: list[OwnText] | None = None
     tool_server_workloads: list[OwnText] = []
+    # That of a server which was not started with --standin or --emulator.
+    simulator: SimulatorName | None = None
 
 
 class Skipped(Event):

@@ -6,6 +6,7 @@ from chaos.monitors.recorder import until
 from chaos.run.driver import RunEnd
 from chaos.run.planning import Planned
 from chaos.run.target_run import TargetRun
+from chaos.target.simulator import simulator_at
 from chaos.util import clock
 from chaos.util.errors import UsageError
 from chaos.workloads import WORKLOADS
@@ -31,6 +32,7 @@ async def start_load(run: TargetRun, planned: Planned) -> IdleProbe:
         run.recorder.record(skipped)
     plan.first_worker = run.history.resumes * _WORKERS_A_SEGMENT
     await run.link.start(plan)
+    tree = run.target.server.tree
     run.recorder.record(
         LoadStarted(
             clock.now(),
@@ -42,6 +44,7 @@ async def start_load(run: TargetRun, planned: Planned) -> IdleProbe:
             selection.excuses_only,
             selection.grammar_workloads,
             [one.name for one in selection.workloads if WORKLOADS[one.name].uses_tool_server],
+            None if run.settings.simulator else simulator_at(api.direct_url, tree),
         )
     )
     return idle

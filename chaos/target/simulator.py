@@ -2,9 +2,15 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
 
 from chaos.core.options import SimulatorName
+from chaos.target.address import is_local
+from chaos.target.processes import ProcessTree
 
 _VARIABLES = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -34,7 +40,7 @@ _MODULES = [
     "vllm.model_executor.layers.quantization.online.base",
     "vllm.model_executor.model_loader.weight_utils",
 ]
-_WORKERS = {
+_WORKERS: dict[SimulatorName, str] = {
     "standin": "vllm_chaos_standin.adapter.worker",
     "emulator": "vllm_chaos_emulator.worker",
 }
@@ -54,3 +60,21 @@ def plugin_environment(
         full["VLLM_PLUGINS"] = ",".join(filter(None, [env["VLLM_PLUGINS"], plugin]))
     full.pop("VLLM_TARGET_DEVICE", None)  # "cpu" would outrank any platform plugin.
     return full
+
+
+def simulator_at(url: str, tree: ProcessTree | None) -> SimulatorName | None:
+    """What a server that runs already was started with, if its process is ours to see."""
+    with suppress(psutil.Error):
+        for process in tree.members() if tree else _listeners(url):
+            env = process.environ()
+            for name in _WORKERS:
+                if env.get(f"CHAOS_{name.upper()}") == "1":
+                    return name
+    return None
+
+
+def _listeners(url: str) -> list[psutil.Process]:
+    port = urlsplit(url).port
+    sockets = psutil.net_connections("tcp") if is_local(url) else []
+    listening = (s for s in sockets if s.status == psutil.CONN_LISTEN and s.laddr)
+    return [psutil.Process(s.pid) for s in listening if s.pid and s.laddr[1] == port]
