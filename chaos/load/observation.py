@@ -75,7 +75,7 @@ def observe(
         was_reused=exchange.was_reused,
         was_retried=exchange.was_retried,
     )
-    if attempt.error and response.status != 429:
+    if attempt.error:
         attempt.error_slug = slug(attempt.error.message, request=encoded.decode())
     if error or violations or exchange.end not in ("complete", "dropped", "interrupted"):
         sent = encoded[: _LONGEST_SENT + 1].decode()

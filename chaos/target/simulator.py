@@ -76,5 +76,5 @@ def simulator_at(url: str, tree: ProcessTree | None) -> SimulatorName | None:
 def _listeners(url: str) -> list[psutil.Process]:
     port = urlsplit(url).port
     sockets = psutil.net_connections("tcp") if is_local(url) else []
-    listening = (s for s in sockets if s.status == psutil.CONN_LISTEN and s.laddr)
-    return [psutil.Process(s.pid) for s in listening if s.pid and s.laddr[1] == port]
+    listening = (s for s in sockets if s.status == psutil.CONN_LISTEN)
+    return [psutil.Process(s.pid) for s in listening if s.pid and s.laddr[1:] == (port,)]

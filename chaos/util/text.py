@@ -59,10 +59,19 @@ def slug(message: str, words: int = 6, request: str = "") -> str:
     It ends where the message begins to repeat the JSON `request`, which is private and no cause.
     """
     found = _words_of(re.sub(r"'[^']*'|\"[^\"]*\"", " ", message[:300]))
-    sent = f" {' '.join(_words_of(_JSON_SYNTAX.sub(' ', request)))} "
-    starts = range(min(words, len(found) - _ECHO_WORDS + 1))
-    end = next((at for at in starts if f" {' '.join(found[at:][:_ECHO_WORDS])} " in sent), words)
-    return "-".join(found[:end])[:60] or "no-message"
+    return "-".join(found[: _echo_start(found, words, request)])[:60] or "no-message"
+
+
+def _echo_start(found: list[str], limit: int, request: str) -> int:
+    lowered = request.lower()
+    for at in range(min(limit, len(found) - _ECHO_WORDS + 1)):
+        phrase = found[at : at + _ECHO_WORDS]
+        # The first test is quick, and spares most errors the second.
+        if all(word in lowered for word in phrase):
+            sent = " ".join(_words_of(_JSON_SYNTAX.sub(" ", request)))
+            if f" {' '.join(phrase)} " in f" {sent} ":
+                return at
+    return limit
 
 
 def _words_of(text: str) -> list[str]:
