@@ -1,7 +1,7 @@
 """Operations that rearrange elements. Each only maps an index, and moves nothing."""
 
 from .mlir import Operation
-from .writer import Handler, Index, Value, Writer, llvm_type
+from .writer import Handler, Index, Value, Writer, constant, llvm_type
 
 
 def _range(w: Writer, op: Operation, operands: list[Value]) -> list[Value]:
@@ -23,7 +23,9 @@ def _broadcast(w: Writer, op: Operation, operands: list[Value]) -> list[Value]:
 
 def _unsplat(w: Writer, op: Operation, operands: list[Value]) -> list[Value]:
     (value,) = operands
-    return [w.evaluate(Value(op.type, lambda _: value.element(("0",) * len(value.type.shape))))]
+    with w.each(value.type.shape) as only:
+        element = constant(op.type, w.at(value, only))
+    return [element]
 
 
 def _expand(w: Writer, op: Operation, operands: list[Value]) -> list[Value]:

@@ -50,7 +50,7 @@ def reductions(x_ptr, out, axis: tl.constexpr, middle: tl.constexpr):
     _, forwards = tl.associative_scan((x % 2, x), axis, then)
     _, backwards = tl.associative_scan((x % 2, x), axis, then, reverse=True)
     store_all(out + 2048, (tl.cumsum(x, axis), forwards, backwards))
-    tl.store(out + 3584, tl.sum(x))
+    tl.store(out + 3584, tl.sum(x) + tl.max(x.reshape(1, 32 * middle), 1).item())
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.float32], ids=str)
