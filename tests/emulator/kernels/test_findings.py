@@ -11,7 +11,13 @@ pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
 
 def soak_with(planted, batch, folder):
     options = ["--emulator", "--workloads", "chat", "--faults", "none", "--duration", "20s", "--"]
-    options += ["--worker-extension-cls", "tests.emulator.kernels.inside.planting.Extension"]
+    options += [
+        "vllm",
+        "serve",
+        "tiny",
+        "--worker-extension-cls",
+        "tests.emulator.kernels.inside.planting.Extension",
+    ]
     env = clean_env(PLANTED=planted, PLANTED_BATCH=str(batch), PYTHONPATH=str(ROOT))
     with soaking(folder, *options, env=env) as run:
         run.process.wait(900)
