@@ -146,13 +146,14 @@ class Scenario(Section, frozen=True):
     server: ServerSection = field(default_factory=ServerSection)
     leaks: Leaks = field(default_factory=Leaks)
 
-    def is_burst_at(self, elapsed: float) -> bool:
+    def stage_kind_at(self, elapsed: float) -> str:
+        """The stages repeat. A scenario without any holds its load."""
         into = elapsed % (sum(stage.duration for stage in self.stages) or 1)
         for stage in self.stages:
             if into < stage.duration:
-                return stage.kind == "burst"
+                return stage.kind
             into -= stage.duration
-        return False
+        return "hold"
 
 
 def to_plain(value: object) -> float | str:

@@ -33,7 +33,8 @@ class Overload(Check):
         if not isinstance(event, Tally):
             return
         history = self.history
-        if history.scenario.is_burst_at(event.load_seconds) or history.faults.excuses_at(event.at):
+        is_burst = history.scenario.stage_kind_at(event.load_seconds) == "burst"
+        if is_burst or history.faults.excuses_at(event.at):
             self._strained_at = event.at
         since_strain = event.at - self._strained_at
         # A request that queued in a burst misses its deadline that much later.

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from chaos.cli.source_archive import project_files
 from chaos.util.errors import UsageError
 from chaos.util.text import printable
 
@@ -30,8 +31,9 @@ def push(
     """
     from chaos.report.grafana import client, push
 
+    files = project_files("dashboards/*.json").values()
     try:
-        for title, address in push.push(client.Grafana(url, _PATIENCE), folder, datasource):
+        for title, address in push.push(client.Grafana(url, _PATIENCE), files, folder, datasource):
             print(f"{title}: {address}")
     except (UsageError, client.GrafanaError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)

@@ -12,7 +12,7 @@ from chaos.util.text import read_text
 from chaos.wire import Endpoint
 
 KEY_VARIABLES = ("VLLM_API_KEY", "OPENAI_API_KEY")
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _LONGEST_KEY = 16_384
 _OURS = ("content-length", "transfer-encoding")
 
@@ -24,7 +24,7 @@ def endpoint_for(
     headers = {"authorization": f"Bearer {key}"} if key else {}
     headers |= {name.lower(): value.strip() for name, value in client.headers.items()}
     for name, value in headers.items():
-        if not _HEADER_NAME.fullmatch(name):
+        if not HEADER_NAME.fullmatch(name):
             raise UsageError("A header's name may hold only letters, digits and hyphens.")
         if name in _OURS:
             raise UsageError(f"The header {name} is set by the client itself.")

@@ -2,11 +2,9 @@
 
 import socket
 import tempfile
-from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from anyio.abc import TaskGroup
 from msgspec import structs
@@ -18,8 +16,7 @@ from chaos.embedded.target import EmbeddedTarget
 from chaos.events import Skipped
 from chaos.faults import FAULTS
 from chaos.faults.signals import LethalSignal
-from chaos.monitors.recorder import Recorder
-from chaos.run.companions import Companion
+from chaos.run.companions import Companion, CompanionSetup
 from chaos.run.load_link import LoadLink
 from chaos.target.guardian import Guardian, RunCommand
 from chaos.target.serve_command import python_of, split_serve
@@ -32,14 +29,8 @@ _NO_FAULT = "An embedded engine takes only faults that kill EngineCore or a work
 
 
 class EngineCompanion(Companion):
-    def __init__(
-        self,
-        settings: Settings,
-        options: Mapping[str, Any],
-        recorder: Recorder,
-        guardian: Guardian,
-        resources: ExitStack,
-    ) -> None:
+    def __init__(self, setup: CompanionSetup) -> None:
+        settings = setup.settings
         _require_own_engine(settings)
         python, serve_args = _take_apart(settings)
         scenario = settings.scenario
@@ -49,12 +40,9 @@ class EngineCompanion(Companion):
         if self._unsupported and settings.names_faults:
             raise UsageError(f"{_NO_FAULT} Leave out {', '.join(self._unsupported)}.")
         faults = [choice for choice in scenario.faults if _is_supported(choice.name)]
-        loops = convert(options, Threads.Options).loops
-        self._options = options
-        self._recorder = recorder
-        self._guardian = guardian
-        self._resources = resources
-        self._listener = _listen(guardian, resources)
+        loops = convert(setup.options, Threads.Options).loops
+        self._setup = setup
+        self._listener = _listen(setup.guardian, setup.resources)
         self._load: EmbeddedLoad | None = None
         self.settings = replace(
             settings,
@@ -63,12 +51,13 @@ class EngineCompanion(Companion):
         )
 
     def target(self, settings: Settings, locust_end: socket.socket) -> EmbeddedTarget:
-        self._load = EmbeddedLoad(self._listener, locust_end, self._options, self._recorder)
-        return EmbeddedTarget(settings, self._guardian, self._resources, self._load)
+        setup = self._setup
+        self._load = EmbeddedLoad(self._listener, locust_end, setup.options, setup.recorder)
+        return EmbeddedTarget(settings, setup.guardian, setup.resources, self._load)
 
     async def start(self, background: TaskGroup, link: LoadLink) -> None:
         for name in self._unsupported:
-            self._recorder.record(Skipped(clock.now(), "fault", name, _NO_FAULT))
+            self._setup.recorder.record(Skipped(clock.now(), "fault", name, _NO_FAULT))
         if self._load:
             background.start_soon(self._load.run)
 

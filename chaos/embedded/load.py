@@ -11,10 +11,10 @@ from typing import Any
 import anyio
 
 from chaos import wire
-from chaos.embedded.line import PolledSocket
 from chaos.embedded.reports import Ready, report_inbox
 from chaos.embedded.thread_pool import ThreadPool
 from chaos.monitors.recorder import Recorder
+from chaos.run.polled_socket import PolledSocket
 from chaos.workloads.threads import Threads
 
 _TICK, _LONGEST_TICK = 0.05, 0.25

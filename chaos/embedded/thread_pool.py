@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import msgspec
 
 from chaos.embedded.attempts import attempt_of, unfinished
-from chaos.embedded.line import PolledSocket
 from chaos.embedded.reports import AnyReport, Beat, Called, Died, Ready, Rested
 from chaos.events import SignalKind
 from chaos.monitors.run_state import WARM_REQUESTS
+from chaos.run.polled_socket import PolledSocket
 from chaos.scenario import Timeouts
 from chaos.wire import Batch, End
 from chaos.workloads.answer_flaws import AnswerMarker
@@ -68,6 +68,7 @@ class ThreadPool:
             self._no_report_for = 0.0
             self._take(report, batch)
         if self.line.is_closed:
+            self.line.close()
             self.give_up(batch, "cut", "the process that holds the engine ended")
         elif self.is_dead and not self.open_calls:
             # Its cue to shut the engine down and leave.

@@ -1,5 +1,6 @@
 """Ties a run to the life cycle of the `locust` command, which starts the controller."""
 
+import gc
 import signal
 import subprocess
 import sys
@@ -27,7 +28,7 @@ from chaos.load.fault_panel import add_fault_panel
 from chaos.load.link import Link, logger
 from chaos.load.sender import Sender
 from chaos.load.table import OURS
-from chaos.load.upkeep import keep_heap_tidy
+from chaos.util import heap
 from chaos.util.errors import UsageError
 from chaos.util.plugins import load_plugins
 from chaos.util.terminal import survive_hangup
@@ -71,7 +72,7 @@ class LocustHooks:
         ]
         for hook, listener in listeners:
             hook.add_listener(listener)
-        gevent.spawn(keep_heap_tidy)
+        gevent.spawn(_keep_heap_tidy)
 
     def _on_user_error(self, exception: Exception, **_: object) -> None:
         if self.sender:
@@ -197,6 +198,14 @@ class LocustHooks:
         if status < 0:
             logger.error("The controller was killed by signal %d, so there is no verdict.", -status)
         environment.process_exit_code = EXIT_STATUS["inconclusive"] if status < 0 else status
+
+
+def _keep_heap_tidy() -> None:
+    # A full collection would otherwise block the event loop to walk every module.
+    gc.freeze()
+    while True:
+        gevent.sleep(heap.INTERVAL)
+        heap.tidy()
 
 
 def _interrupt_on(number: signal.Signals) -> Any:

@@ -2,19 +2,21 @@
 
 import math
 import re
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
 from msgspec.structs import astuple
 
-from chaos.events import ServerSample
+from chaos.events import SAME_START, ServerSample
 from chaos.monitors.liveness_state import LivenessState
 from chaos.monitors.recorder import Recorder, next_tick
-from chaos.monitors.restarts import RestartDetector
 from chaos.state.stalls import shows_work
 from chaos.target.api import ServerApi
 from chaos.util import clock
 
+# A balancer picks a replica for each scrape. Two would pass for one restart once in a million.
+_CONFIRMATIONS = 20
 _FIELDS = {
     b"vllm:num_requests_running": "running",
     b"vllm:num_requests_waiting": "waiting",
@@ -28,6 +30,33 @@ _FIELDS = {
 # A general parser would spend most of its time on the histograms, which we do not read.
 _SAMPLE = re.compile(rb"^(%b)(?:\{.*\})? (\S+)" % b"|".join(_FIELDS), re.MULTILINE)
 _INTERVAL, _PATIENCE = 1.0, 5.0
+
+
+class RestartDetector:
+    """Notices from /metrics alone that someone else has restarted the server."""
+
+    def __init__(self, sample: Callable[[], Awaitable[ServerSample | None]]) -> None:
+        self._sample = sample
+        self._last: ServerSample | None = None
+        self._has_replicas = False
+
+    def forget(self) -> None:
+        """After an outage that is already known."""
+        self._last = None
+
+    async def last_seen_before_restart(self, sample: ServerSample) -> float | None:
+        """When the old process was last seen, if this sample is from its successor."""
+        last, self._last = self._last, sample
+        if self._has_replicas or not (last and last.started and sample.started):
+            return None
+        if abs(sample.started - last.started) < SAME_START:
+            return None
+        self._has_replicas = sample.started < last.started
+        for _ in range(_CONFIRMATIONS):
+            again = await self._sample()
+            if again and again.started and abs(again.started - sample.started) >= SAME_START:
+                self._has_replicas = True
+        return None if self._has_replicas else last.at
 
 
 def parse_metrics(text: bytes, at: float) -> ServerSample:

@@ -3,7 +3,7 @@
 import psutil
 
 from chaos.monitors.recorder import Recorder, next_tick
-from chaos.target.processes import is_alive, title
+from chaos.target.processes import ROLES, is_alive, title
 from chaos.target.server import Server
 
 _POLL = 0.2
@@ -14,12 +14,7 @@ def vital_processes(server: Server) -> dict[psutil.Process, str]:
     tree = server.tree
     if tree is None or server.has_exited:
         return {}
-    vital = [
-        tree.root,
-        *tree.with_role("api"),
-        *tree.with_role("engine"),
-        *tree.with_role("worker"),
-    ]
+    vital = [tree.root, *(one for role in ROLES for one in tree.with_role(role))]
     return {process: title(process) for process in vital}
 
 

@@ -7,13 +7,14 @@ for those of `server_info`.
 
 from collections import Counter
 from collections.abc import Collection
-from itertools import accumulate, product
+from itertools import product
+from typing import get_args
 
 from chaos import protocol
 from chaos.checks.base import CHECKS
 from chaos.checks.leaks import LeakCheck
 from chaos.evaluate.replica_evaluator import ReplicaEvaluator
-from chaos.events import OUTCOMES, SOURCES
+from chaos.events import OUTCOMES, SOURCES, OutageKind
 from chaos.faults import FAULTS, SocketFault
 from chaos.report.meters import UNPLANNED, Meters
 from chaos.report.metric_sheet import Sheet
@@ -24,7 +25,6 @@ from chaos.util.histogram import Histogram
 from chaos.util.text import shorten
 
 _INJECTED = (False, True)
-_OUTAGE_KINDS = ("death", "hang", "stop", "unreachable")
 _REQUEST_CHECKS = (*protocol.CHECKS, "requests", "stall", "aftermath", "other")
 _RECOVERY_BOUNDS = (0.1, 0.5, 1, 2, 5, 10, 20, 30, 50, 75, 100, 150, 200, 300, 500, 1000)
 _RESOURCES = {
@@ -76,9 +76,7 @@ def _expects_load(history: History) -> bool:
         return False
     if scenario.duration and elapsed >= scenario.duration:
         return False
-    ends = list(accumulate(stage.duration for stage in scenario.stages))
-    ahead = (s for s, end in zip(scenario.stages, ends, strict=True) if elapsed % ends[-1] < end)
-    return next((stage.kind for stage in ahead), "hold") != "idle"
+    return scenario.stage_kind_at(elapsed) != "idle"
 
 
 def _losses(sheet: Sheet, replica: ReplicaEvaluator, meters: Meters) -> None:
@@ -86,7 +84,7 @@ def _losses(sheet: Sheet, replica: ReplicaEvaluator, meters: Meters) -> None:
     causes = [*(known.name for known in known_causes()), "other", "unknown"]
     deaths = dict.fromkeys(product(causes, _INJECTED), 0) | history.outages.deaths
     sheet.counter("engine_deaths", "Engine deaths.", deaths, "cause", "injected")
-    outages = {key: meters.outages[key] for key in product(_OUTAGE_KINDS, _INJECTED)}
+    outages = {key: meters.outages[key] for key in product(get_args(OutageKind), _INJECTED)}
     sheet.counter("outages", "Times that the server was lost.", outages, "kind", "injected")
     kinds = {k: history.cancelled_errors[k] for k in ("unplanned", "injected", "cancel_scope")}
     text = "CancelledErrors in the server. Counted only while the log or the probe is observed."

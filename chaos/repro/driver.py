@@ -24,6 +24,7 @@ from chaos.repro.trust import known_fault, why_harmful
 from chaos.run.driver import Driver, RunEnd
 from chaos.run.load_phases import is_settled
 from chaos.run.planning import why_protected
+from chaos.run.selection import ASK_FOR_CONSENT
 from chaos.run.target_run import TargetRun
 from chaos.store.bundle import Bundle, Firing
 from chaos.target.capabilities import choose_model
@@ -117,10 +118,7 @@ class ReplayDriver(Driver):
     async def last_offender(self) -> RecordedRequest | None:
         """The newest request that showed the finding by itself."""
         requests = await self._recall(since=0)
-        return next(
-            (f for f in requests if self._wanted.cause in (f.symptom, *f.symptoms)),
-            None,
-        )
+        return next((f for f in requests if self._wanted.cause in (f.symptom, *f.symptoms)), None)
 
     async def why_in_vain(self, case: Case) -> str | None:
         """Of the last trial."""
@@ -162,15 +160,12 @@ class ReplayDriver(Driver):
     async def _start_load(self) -> None:
         settings, scenario = self.run.settings, self._scenario
         if (why := await why_protected(self.run.reach)) and not settings.options.allow_disruption:
-            raise UsageError(
-                f"A replay could take the server down, and {why}. "
-                "Pass --allow-disruption if that is acceptable."
-            )
+            raise UsageError(f"A replay could take the server down, and {why}. {ASK_FOR_CONSENT}")
         is_allowed = self._is_ours or settings.options.allow_disruption
         if not is_allowed and (what := why_harmful(self.whole_case())):
             raise UsageError(
                 f"The bundle {what}, which could take down a server that was not launched for it. "
-                "Pass --allow-disruption if that is acceptable."
+                + ASK_FOR_CONSENT
             )
         sample = await sample_metrics(self.api)
         has_metrics = sample is not None and sample.running is not None

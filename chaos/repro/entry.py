@@ -1,9 +1,6 @@
 """What `replay` and `shrink` do first."""
 
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from chaos.config.settings import Settings
 from chaos.core.options import Options
@@ -14,18 +11,10 @@ from chaos.repro.trials import settings_for
 from chaos.repro.trust import require_sound
 from chaos.store.bundle import Bundle, read_bundle
 from chaos.util.errors import UsageError
-from chaos.util.terminal import hide_secrets, survive_hangup
-from chaos.util.text import printable
+from chaos.util.terminal import hide_secrets, say, survive_hangup
 
 
-class Opened(NamedTuple):
-    bundle: Bundle
-    settings: Settings
-    # Prints a line of progress.
-    say: Callable[[str], None]
-
-
-def opened(path: Path, options: Options) -> Opened:
+def opened(path: Path, options: Options) -> tuple[Bundle, Settings]:
     survive_hangup()
     bundle = read_bundle(path)
     if not (bundle.flights or bundle.faults):
@@ -36,12 +25,8 @@ def opened(path: Path, options: Options) -> Opened:
     require_sound(bundle, str(path))
     if why := why_unknown(bundle):
         raise UsageError(why)
-
-    def say(line: str) -> None:
-        print(f"{time.strftime('%H:%M:%S')} {printable(line)}", flush=True)
-
     say(f"{bundle.finding.signature}: {size_of(Case(bundle.flights, bundle.faults))}")
-    return Opened(bundle, settings, say)
+    return bundle, settings
 
 
 def size_of(case: Case) -> str:

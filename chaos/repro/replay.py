@@ -18,6 +18,7 @@ from chaos.repro.trials import run_trials
 from chaos.store.bundle import Bundle, Replays
 from chaos.util.errors import UsageError
 from chaos.util.files import write_whole
+from chaos.util.terminal import say
 from chaos.util.text import printable, read_text
 
 CAME_BACK, FIXED, NOT_SEEN = 1, 0, 3
@@ -26,7 +27,7 @@ _LARGEST_RECORD = 1024
 
 
 def run_replay(path: Path, options: Options, times: int | None) -> int:
-    bundle, settings, say = opened(path, options)
+    bundle, settings = opened(path, options)
     before, seen = _earlier_replays(path, bundle), Replays(0, 0)
     needed = _clean_replays_needed(before) if before else 0
     most = times or max(_USUAL_TIMES, min(needed, _MAX_UNASKED))
@@ -45,7 +46,7 @@ def run_replay(path: Path, options: Options, times: int | None) -> int:
                 result += f", but {why}"
             say(f"Replay {seen.tries} of {most}: {result}")
 
-    driver, cut_short, shown_at_once = run_trials(bundle, settings, say, job)
+    driver, cut_short, shown_at_once = run_trials(bundle, settings, job)
     if shown_at_once:
         seen.tries = seen.hits = 1
     lines = [f"It ended early: {cut_short}"] if cut_short else []

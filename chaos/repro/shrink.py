@@ -1,7 +1,6 @@
 """`vllm-chaos shrink`: from a bundle to a script and a bug report."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 import anyio
@@ -25,6 +24,7 @@ from chaos.util import clock
 from chaos.util.durations import format_duration
 from chaos.util.errors import UsageError
 from chaos.util.files import write_whole
+from chaos.util.terminal import say
 from chaos.util.text import printable
 
 DONE, NOT_DONE = 0, 3
@@ -37,10 +37,10 @@ _WEAR = (
 
 
 def run_shrink(path: Path, options: Options, out: Path, budget: float, tries: int) -> int:
-    bundle, settings, say = opened(path, options)
+    bundle, settings = opened(path, options)
     _claim(out)
-    job = _Job(bundle, settings, say, out, budget, tries)
-    driver, cut_short, shown_at_once = run_trials(bundle, settings, say, job.run)
+    job = _Job(bundle, settings, out, budget, tries)
+    driver, cut_short, shown_at_once = run_trials(bundle, settings, job.run)
     if shown_at_once:
         own = [request for request in bundle.flights if request.workload == OWN_REQUESTS]
         job.keep(driver, Case(own[:1] or bundle.flights[:1], []))
@@ -73,13 +73,7 @@ def _claim(out: Path) -> None:
 
 class _Job:
     def __init__(
-        self,
-        bundle: Bundle,
-        settings: Settings,
-        say: Callable[[str], None],
-        out: Path,
-        budget: float,
-        tries: int,
+        self, bundle: Bundle, settings: Settings, out: Path, budget: float, tries: int
     ) -> None:
         self.best: Case | None = None
         self.cut_short: str | None = None
@@ -87,7 +81,6 @@ class _Job:
         self.has_failed = self.shows_with_wear = False
         self._bundle = bundle
         self._settings = settings
-        self._say = say
         self._out = out
         self._budget = budget
         self._tries = tries
@@ -98,7 +91,7 @@ class _Job:
     async def run(self, driver: ReplayDriver) -> None:
         whole = driver.whole_case()
         for note in driver.notes:
-            self._say(note)
+            say(note)
 
         def on_progress(stage: str) -> None:
             if shrinker.best is not self.best and shrinker.best:
@@ -124,7 +117,7 @@ class _Job:
         elif self.best:
             self._bundle.replays = Replays(shrinker.tries, shrinker.hits)
             if shrinker.hits < shrinker.tries:
-                self._say(f"It is flaky: it showed in {shrinker.hits} of {shrinker.tries} tries.")
+                say(f"It is flaky: it showed in {shrinker.hits} of {shrinker.tries} tries.")
             await self._prove(driver, self.best, shrinker.hits < shrinker.tries)
 
     def keep(self, driver: ReplayDriver, case: Case) -> None:
@@ -176,7 +169,7 @@ class _Job:
         if size != last or clock.now() > at + _NEWS_INTERVAL:
             self._said = size, clock.now()
             cost = f"trial {driver.trials}, {counted(driver.restarts, 'restart')}"
-            self._say(f"{stage.capitalize()}: {size} ({cost})")
+            say(f"{stage.capitalize()}: {size} ({cost})")
 
     async def _prove(self, driver: ReplayDriver, case: Case, is_flaky: bool) -> None:
         bundle = self._bundle
@@ -191,7 +184,7 @@ class _Job:
         sign, proof = self._sign, Proof(driver, bundle, self._settings)
         if sign is None or bundle.faults:
             return
-        self._say("Running the script")
+        say("Running the script")
         works = sign != script.BY_FINGERPRINT and await proof.works(sign, self._tries)
         # It knows the common ways in which an answer is wrong. For the rest, this one will do,
         # unless the defect comes and goes: then the answer might be a right one.

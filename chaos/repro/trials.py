@@ -2,7 +2,6 @@
 
 import dataclasses
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -21,6 +20,7 @@ from chaos.run.runner import Runner, hold_signals
 from chaos.scenario import Duration, Scenario, WorkloadChoice
 from chaos.store.bundle import Bundle
 from chaos.store.folder import RunFolder
+from chaos.util.terminal import say
 from chaos.workloads import WORKLOADS
 
 # How long an attached server gets to come back, unless --startup-timeout says that it will.
@@ -53,15 +53,11 @@ def settings_for(bundle: Bundle, options: Options) -> Settings:
     return dataclasses.replace(settings, scenario=scenario, names_workloads=True)
 
 
-def run_trials(
-    bundle: Bundle, settings: Settings, say: Callable[[str], None], job: Job
-) -> TrialsResult:
-    return anyio.run(_run_trials, bundle, settings, say, job)
+def run_trials(bundle: Bundle, settings: Settings, job: Job) -> TrialsResult:
+    return anyio.run(_run_trials, bundle, settings, job)
 
 
-async def _run_trials(
-    bundle: Bundle, settings: Settings, say: Callable[[str], None], job: Job
-) -> TrialsResult:
+async def _run_trials(bundle: Bundle, settings: Settings, job: Job) -> TrialsResult:
     errors: list[str] = []
 
     def observe(event: Event) -> None:

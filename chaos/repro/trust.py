@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from chaos.config.endpoint import HEADER_NAME
 from chaos.config.scenario_file import require_shallow
 from chaos.core.recorded_request import RecordedRequest
 from chaos.faults import FAULTS, ScheduledFault
@@ -22,7 +23,6 @@ _HARMLESS = re.compile(
 )
 # With these, one request could carry another, or reach another server behind a gateway.
 _OF_THE_CONNECTION = ("content-length", "transfer-encoding", "host")
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 def require_sound(bundle: Bundle, name: str) -> None:
@@ -77,7 +77,7 @@ def _problems_of_request(request: RecordedRequest) -> Iterator[str]:
         what = f"a JSON object of at most {DEEPEST_BODY} levels"
         yield f"The body of request {request.name} is not {what}."
     for name, value in request.headers.items():
-        if not (_HEADER_NAME.fullmatch(name) and value.isprintable()):
+        if not (HEADER_NAME.fullmatch(name) and value.isprintable()):
             yield f"A header of request {request.name} is not printable."
         if name.lower() in _OF_THE_CONNECTION:
             yield f"Request {request.name} sets the header {name}, which is the client's own."

@@ -90,10 +90,8 @@ class Bundler:
         due = []
         for finding in self._recorder.evaluator.findings():
             signature = finding.signature
-            is_new, self._counts[signature] = (
-                finding.count > self._counts.get(signature, 0),
-                finding.count,
-            )
+            is_new = finding.count > self._counts.get(signature, 0)
+            self._counts[signature] = finding.count
             is_wanted = self._saved[signature] < BUNDLES_A_SIGNATURE or _is_grave(finding)
             trouble = self._troubles.get(signature)
             is_anonymous = trouble is not None and not trouble.request and self._saved[signature]

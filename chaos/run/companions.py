@@ -5,7 +5,7 @@ import socket
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from anyio.abc import TaskGroup
 from msgspec import structs
@@ -22,23 +22,26 @@ from chaos.workloads import WORKLOADS
 from chaos.workloads.accompanied import Accompanied
 
 
+class CompanionSetup(NamedTuple):
+    settings: Settings
+    # Those of the workload.
+    options: Mapping[str, Any]
+    recorder: Recorder
+    guardian: Guardian
+    # Closed after the run.
+    resources: ExitStack
+
+
 class Companion:
     """A workload names its subclass in `Accompanied.companion`."""
 
     # What faults get to act on, through `FaultContext.find`.
     handle: object = None
 
-    def __init__(
-        self,
-        settings: Settings,
-        options: Mapping[str, Any],
-        recorder: Recorder,
-        guardian: Guardian,
-        resources: ExitStack,
-    ) -> None:
-        """Raises UsageError if the workload can't run. `resources` are closed after the run."""
+    def __init__(self, setup: CompanionSetup) -> None:
+        """Raises UsageError if the workload can't run."""
         # As the run is to use them: a subclass may change the server's command.
-        self.settings = settings
+        self.settings = setup.settings
 
     def target(self, settings: Settings, locust_end: socket.socket) -> Target | None:
         """One that brings its own load, which then has Locust's end of the socket."""
@@ -70,8 +73,9 @@ class Companions:
             workload = WORKLOADS[choice.name]
             if issubclass(workload, Accompanied):
                 kind: type[Companion] = pkgutil.resolve_name(workload.companion)
+                setup = CompanionSetup(self.settings, choice.options, recorder, guardian, resources)
                 try:
-                    member = kind(self.settings, choice.options, recorder, guardian, resources)
+                    member = kind(setup)
                     self.settings = member.settings
                     self._members.append(member)
                 except UsageError as error:

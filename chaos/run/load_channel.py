@@ -3,12 +3,10 @@
 import socket
 from collections import Counter, deque
 from collections.abc import Callable
-from contextlib import suppress
-
-import anyio
 
 from chaos import wire
 from chaos.events import Event, TesterError, WorkerChanged, WorkersAwaited
+from chaos.run.polled_socket import PolledSocket
 from chaos.util import clock
 
 Taker = Callable[[wire.ToController], None]
@@ -25,21 +23,21 @@ class LoadChannel:
         self.told: dict[int, dict[int | None, wire.Pace]] = {}
         # The replicas that are not yet ready for load, and may still become so.
         self.starting: set[int] = set()
-        self.is_closed = False
         self.awaited: wire.Gathering | None = None
-        self._channel = channel
+        self._socket = PolledSocket(channel, wire.controller_inbox())
         self._record = record
         self._workers = wire.WorkerList({}, {}, 0)
-        self._outbox = b""
         self._crashes = 0
         self._is_loading = False
         # Workers that came when the load was on, and have not reported yet.
         self._newcomers: set[int | None] = set()
-        channel.setblocking(False)
+
+    @property
+    def is_closed(self) -> bool:
+        return self._socket.is_closed
 
     def send(self, message: wire.ToLoad) -> None:
-        self._outbox += wire.encode(message)
-        self._flush()
+        self._socket.send(wire.encode(message))
 
     def users_before(self, replica: int) -> Counter[int | None]:
         """By worker, those of its users that the servers before this one have."""
@@ -51,21 +49,9 @@ class LoadChannel:
 
     async def listen(self, on_stop_asked: Callable[[], None]) -> None:
         """Returns when Locust has closed the socket."""
-        inbox = wire.controller_inbox()
-        while True:
-            with anyio.move_on_after(0.05 if self._outbox else 1):
-                await anyio.wait_readable(self._channel)
-            self._flush()
-            try:
-                data = self._channel.recv(1 << 18)
-            except BlockingIOError:
-                continue
-            except ConnectionError:
-                data = b""
-            if not data:
-                self.is_closed = True
-                return
-            for message in inbox.feed(data):
+        while not self.is_closed:
+            await self._socket.wait()
+            for message in self._socket.receive():
                 if isinstance(message, wire.StopAsked):
                     on_stop_asked()
                 else:
@@ -106,8 +92,3 @@ class LoadChannel:
             elif number not in workers.present and number not in workers.missing:
                 self._newcomers.discard(number)
                 self._record(WorkerChanged(now, number, host, "gone"))
-
-    def _flush(self) -> None:
-        if self._outbox:
-            with suppress(OSError):
-                self._outbox = self._outbox[self._channel.send(self._outbox) :]

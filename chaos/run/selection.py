@@ -15,7 +15,7 @@ from chaos.util.errors import UsageError
 from chaos.wire import Button, SocketPlan
 from chaos.workloads import WORKLOADS
 
-_CONSENT = "Pass --allow-disruption if that is acceptable."
+ASK_FOR_CONSENT = "Pass --allow-disruption if that is acceptable."
 
 
 @dataclass
@@ -55,7 +55,7 @@ class Selection:
 def missing_consent(settings: Settings, why_protected: str | None) -> str | None:
     """Why nothing that could take the server down may run."""
     if why_protected and not settings.options.allow_disruption:
-        return f"It could take the server down, and {why_protected}. {_CONSENT}"
+        return f"It could take the server down, and {why_protected}. {ASK_FOR_CONSENT}"
     return None
 
 
@@ -129,7 +129,7 @@ def _add_fault(
     reason = fault.why_unavailable(reach) or (no_consent if fault.disruptive else None)
     wanted = settings.names_faults or settings.options.allow_disruption
     if fault.lethal and not (reason or wanted or reach.server.is_launched):
-        reason = f"Something else would have to restart the server. {_CONSENT}"
+        reason = f"Something else would have to restart the server. {ASK_FOR_CONSENT}"
     if reason is None:
         selection.scheduled_faults.append(choice)
         if fault.excuses_only:

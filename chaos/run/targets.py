@@ -43,10 +43,8 @@ class Target(ABC):
         self.server = server
         self.probe = probe
         self.key_file = KeyFile(settings)
-        connect, extra_body = (
-            settings.scenario.timeouts.connect,
-            settings.scenario.client.extra_body,
-        )
+        scenario = settings.scenario
+        connect, extra_body = scenario.timeouts.connect, scenario.client.extra_body
         self.api = api or ServerApi(settings.endpoint, connect, extra_body, self.key_file.reread)
         self.key_file.listeners.append(self.api.set_headers)
         self._context_length: int | None = None
@@ -104,10 +102,8 @@ class LaunchedTarget(Target):
         api: ServerApi | None = None,
     ) -> None:
         probe = open_probe(settings.options, True, guardian, resources)
-        env = {
-            **settings.env,
-            **(probe_environment(probe.directory, settings.env) if probe else {}),
-        }
+        env = dict(settings.env)
+        env |= probe_environment(probe.directory, env) if probe else {}
         super().__init__(settings, _server_for(settings, env, guardian), probe, api)
 
     async def open_log(

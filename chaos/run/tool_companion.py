@@ -1,30 +1,25 @@
 """Gives the mcp workload its tool server, and turns the ledger into events."""
 
-import time
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
 from anyio.abc import TaskGroup
 
-from chaos.config.settings import Settings
-from chaos.events import TesterError
+from chaos.events import OpenSession, TesterError, ToolLedger
 from chaos.monitors.recorder import Recorder, until
-from chaos.report.progress import plain_console
-from chaos.run.companions import Companion
+from chaos.run.companions import Companion, CompanionSetup
 from chaos.run.load_link import LoadLink
-from chaos.run.tool_audit import Audit
 from chaos.target.address import base_url, is_local, option_values
-from chaos.target.guardian import Guardian
 from chaos.target.serve_command import split_serve
 from chaos.toolserver.access import shared_token
 from chaos.toolserver.handle import ControlError, LaunchedToolServer, ToolServer
 from chaos.toolserver.serve import require_sdk
 from chaos.util import clock
 from chaos.util.errors import UsageError
+from chaos.util.terminal import say
+from chaos.workloads.mcp import REQUEST_ID_PREFIX
 
 PARSER_VARIABLE = "VLLM_USE_EXPERIMENTAL_PARSER_CONTEXT"
 _FLAG = "--tool-server"
@@ -32,17 +27,52 @@ _TICK = 1.0
 _TICKS_BETWEEN_READINGS = 10
 
 
+class Audit:
+    """Reads the ledger into the journal, through restarts of either server."""
+
+    def __init__(self, tools: ToolServer, recorder: Recorder) -> None:
+        self._tools = tools
+        self._recorder = recorder
+        self._instance = ""
+        self._calls = 0
+        # Sessions up to this number have been reported.
+        self._reported = 0
+
+    async def read(self, is_quiet: bool = False) -> int:
+        """How many of our sessions are open. At a quiet point, each is recorded as left open."""
+        # A session from before the server's last start is of a process that is gone.
+        within = clock.now() - (self._recorder.history.up_since or clock.now())
+        page = await self._tools.read(prefix=REQUEST_ID_PREFIX, within=within, after=self._reported)
+        if page.instance != self._instance:
+            self._instance, self._calls = page.instance, 0
+            if self._reported:
+                self._reported = 0
+                return await self.read(is_quiet)
+        reading = ToolLedger(clock.now(), calls=page.calls - self._calls)
+        self._calls = page.calls
+        if is_quiet and page.open_sessions:
+            self._reported = page.newest_open
+            reading.left_open = page.open_sessions
+            reading.oldest = [
+                OpenSession(entry.request_id, entry.age, entry.calls, entry.fault)
+                for entry in page.oldest_open
+            ]
+        if reading.calls or reading.left_open:
+            self._recorder.record(reading)
+        return page.open_sessions
+
+    async def begin(self) -> None:
+        """Calls from before the run are not the run's."""
+        page = await self._tools.read()
+        self._instance, self._calls = page.instance, page.calls
+        self._recorder.record(ToolLedger(clock.now()))
+
+
 class ToolCompanion(Companion):
     handle: ToolServer | None = None
 
-    def __init__(
-        self,
-        settings: Settings,
-        options: Mapping[str, Any],
-        recorder: Recorder,
-        guardian: Guardian,
-        resources: ExitStack,
-    ) -> None:
+    def __init__(self, setup: CompanionSetup) -> None:
+        settings, recorder = setup.settings, setup.recorder
         command, env = settings.command, settings.env
         lacks_one = bool(split_serve(command)) and not option_values(command, _FLAG)
         if given := settings.options.tool_server:
@@ -50,7 +80,7 @@ class ToolCompanion(Companion):
             self.handle = ToolServer(url, shared_token(is_local(url)))
         elif lacks_one:
             require_sdk()
-            self.handle = LaunchedToolServer(guardian)
+            self.handle = LaunchedToolServer(setup.guardian)
         self._additions = []
         if self.handle and lacks_one:
             flag = [_FLAG, urlsplit(self.handle.url).netloc]
@@ -66,8 +96,7 @@ class ToolCompanion(Companion):
 
     async def start(self, background: TaskGroup, link: LoadLink) -> None:
         if self._additions:
-            said = f"For the mcp workload, vLLM gets {' and '.join(self._additions)}"
-            plain_console().print(f"{time.strftime('%H:%M:%S')} {said}")
+            say(f"For the mcp workload, vLLM gets {' and '.join(self._additions)}")
         if self.handle and self._audit:
             await self.handle.start()
             await self._audit.begin()

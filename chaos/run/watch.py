@@ -2,7 +2,6 @@
 
 import dataclasses
 import socket
-import sys
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -13,7 +12,6 @@ from msgspec.structs import replace
 
 from chaos.config.settings import Settings, settings_from
 from chaos.core.options import Options
-from chaos.evaluate.verdict import BAD_USAGE
 from chaos.events import LoadStarted
 from chaos.monitors.recorder import until
 from chaos.report.exporters import Exporters
@@ -30,20 +28,15 @@ from chaos.util import clock
 from chaos.util.durations import LONGEST
 from chaos.util.errors import UsageError
 from chaos.util.terminal import hide_secrets, survive_hangup
-from chaos.util.text import printable
 
 _RETRY, _FIRST_PATIENCE, _LISTING_INTERVAL = 1.0, 2.0, 30.0
 
 
 def run_watch(options: Options) -> int:
     survive_hangup()
-    try:
-        settings = _without_load(settings_from(options))
-        hide_secrets(settings.redactor)
-        end, linger = anyio.run(_watch, settings)
-    except UsageError as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
-        return BAD_USAGE
+    settings = _without_load(settings_from(options))
+    hide_secrets(settings.redactor)
+    end, linger = anyio.run(_watch, settings)
     linger()
     return 0 if end.ending == "stopped" else 1
 

@@ -80,10 +80,6 @@ def worst_of(symptoms: list[Symptom]) -> Symptom:
     )
 
 
-def symptom_of(attempt: Attempt) -> Symptom:
-    return worst_of(symptoms_of(attempt))
-
-
 def _of_violation(violation: Violation, api: str) -> Symptom:
     return failure(
         request_kind(violation.check, violation.check),

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from chaos.emulator.names import DEFAULT_MODEL, SHRINK_OPTION, TINY_MODELS
-from chaos.target.serve_command import given_options, serve_with, with_defaults
+from chaos.target.serve_command import given_options, model_in, serve_with, with_defaults
 from chaos.target.simulator import plugin_environment
 
 _SITE = Path(__file__).resolve().parent.parent / "emulator" / "site"
@@ -35,7 +35,7 @@ def emulator_launch(
 ) -> tuple[list[str], dict[str, str]]:
     """The argv and whole environment for what follows `vllm serve`; a model, if any, is first."""
     args = _model_first(serve_args)
-    if _model_in(args) is None:
+    if model_in(args) is None:
         args.insert(0, DEFAULT_MODEL)
     args = with_defaults(args, {"host": ["127.0.0.1"]})
     return serve_with(python, args), emulator_environment(env)
@@ -48,7 +48,7 @@ def emulator_environment(env: Mapping[str, str] = os.environ) -> dict[str, str]:
 
 def has_random_weights(serve_args: Sequence[str]) -> bool:
     """Whether the answers are noise, as they are from a built-in or shrunk model."""
-    model = _model_in(_model_first(serve_args)) or DEFAULT_MODEL
+    model = model_in(_model_first(serve_args)) or DEFAULT_MODEL
     given = given_options(serve_args)
     return model in TINY_MODELS or SHRINK_OPTION in given or given.get("load-format") == "dummy"
 
@@ -66,7 +66,3 @@ def emulator_caveat(version: str) -> str | None:
 def _model_first(args: Sequence[str]) -> list[str]:
     """People write our flag before the model too."""
     return sorted(args, key=lambda word: word == f"--{SHRINK_OPTION}")
-
-
-def _model_in(args: Sequence[str]) -> str | None:
-    return args[0] if args and not args[0].startswith("-") else given_options(args).get("model")

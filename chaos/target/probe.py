@@ -17,6 +17,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from chaos.core.options import Options
 from chaos.probe.terms import DIRECTORY_VARIABLE, LONGEST_DIRECTORY, LONGEST_LINE
 from chaos.target.guardian import Guardian, RunCommand
+from chaos.target.serve_command import loading_plugin
 from chaos.util.errors import UsageError
 
 SITE = Path(__file__).resolve().parent.parent / "probe" / "site"
@@ -126,10 +127,4 @@ def private_directory(name: str) -> Path:
 
 def probe_environment(directory: Path, env: Mapping[str, str]) -> dict[str, str]:
     """The variables that switch the probe on in any vLLM started with `env`."""
-    changed = {
-        DIRECTORY_VARIABLE: str(directory),
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(SITE), env.get("PYTHONPATH")])),
-    }
-    if "VLLM_PLUGINS" in env:  # When set, it lists the only plugins that load.
-        changed["VLLM_PLUGINS"] = ",".join(filter(None, [env["VLLM_PLUGINS"], PLUGIN]))
-    return changed
+    return {DIRECTORY_VARIABLE: str(directory)} | loading_plugin(env, SITE, PLUGIN)

@@ -2,11 +2,12 @@
 
 import os
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, get_args
 
 import psutil
 
 Role = Literal["api", "engine", "worker"]
+ROLES: tuple[Role, ...] = get_args(Role)
 _TITLES: dict[Role, tuple[str, ...]] = {
     "api": ("VLLM::APIServer",),
     "engine": ("VLLM::EngineCore",),

@@ -85,3 +85,16 @@ def python_of(starter: Sequence[str], path: str | None) -> list[str] | None:
     # Installers write a shell preamble when the interpreter's path is long or has a space.
     neighbour = Path(script).resolve().with_name("python")
     return [str(neighbour)] if neighbour.exists() else None
+
+
+def model_in(serve_args: Sequence[str]) -> str | None:
+    is_first = serve_args and not serve_args[0].startswith("-")
+    return serve_args[0] if is_first else given_options(serve_args).get("model")
+
+
+def loading_plugin(env: Mapping[str, str], site: Path, plugin: str) -> dict[str, str]:
+    """The variables to change in `env`, so that vLLM loads the plugin that lies in `site`."""
+    changed = {"PYTHONPATH": os.pathsep.join(filter(None, [str(site), env.get("PYTHONPATH")]))}
+    if "VLLM_PLUGINS" in env:  # When set, it lists the only plugins that load.
+        changed["VLLM_PLUGINS"] = ",".join(filter(None, [env["VLLM_PLUGINS"], plugin]))
+    return changed

@@ -1,6 +1,5 @@
 """What the stand-in and the emulator, the two ways to run vLLM without a GPU, have in common."""
 
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ import psutil
 from chaos.core.options import SimulatorName
 from chaos.target.address import is_local
 from chaos.target.processes import ProcessTree
+from chaos.target.serve_command import loading_plugin
 
 _VARIABLES = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -54,10 +54,7 @@ def plugin_environment(
     env: Mapping[str, str], site: Path, plugin: str, variables: Mapping[str, str]
 ) -> dict[str, str]:
     """`env`, in which vLLM loads the platform plugin in `site`. `variables` are defaults."""
-    full = {**_VARIABLES, **variables, **env}
-    full["PYTHONPATH"] = os.pathsep.join(filter(None, [str(site), env.get("PYTHONPATH")]))
-    if "VLLM_PLUGINS" in env:  # When set, it lists the only plugins that load.
-        full["VLLM_PLUGINS"] = ",".join(filter(None, [env["VLLM_PLUGINS"], plugin]))
+    full = {**_VARIABLES, **variables, **env} | loading_plugin(env, site, plugin)
     full.pop("VLLM_TARGET_DEVICE", None)  # "cpu" would outrank any platform plugin.
     return full
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from chaos.standin import releases
 from chaos.standin.pacing import Pacing
-from chaos.target.serve_command import given_options, serve_with, with_defaults
+from chaos.target.serve_command import model_in, serve_with, with_defaults
 from chaos.target.simulator import plugin_environment
 from chaos.target.vllm_python import require_vllm
 from chaos.util.errors import UsageError
@@ -37,8 +37,7 @@ def standin_launch(
 ) -> tuple[list[str], dict[str, str]]:
     """The argv and whole environment for what follows `vllm serve`; a model, if any, is first."""
     args = list(serve_args)
-    given = given_options(args)
-    model = args[0] if args and not args[0].startswith("-") else given.get("model")
+    model = model_in(args)
     if model is None:
         model = DEFAULT_MODEL
         args.insert(0, model)

@@ -11,11 +11,10 @@ from msgspec.structs import astuple
 from chaos.events import ResourceUsage
 from chaos.target.memory_limit import memory_room
 from chaos.target.nvml import GpuShare
-from chaos.target.processes import ProcessTree, Role
+from chaos.target.processes import ROLES, ProcessTree
 
 # The kernel drops and reloads mapped files as it likes, so they say nothing about a leak.
 _HELD_MEMORY = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s+(\d+) kB", re.MULTILINE)
-_ROLES: tuple[Role, ...] = ("api", "engine", "worker")
 
 
 def measure(
@@ -23,7 +22,7 @@ def measure(
 ) -> tuple[dict[str, ResourceUsage], dict[str, ResourceUsage]]:
     """By role: the sum of what its processes use, and the least room that one of them has."""
     members = tree.members()
-    roles = {process: role for role in _ROLES for process in tree.with_role(role, members)}
+    roles = {process: role for role in ROLES for process in tree.with_role(role, members)}
     used: dict[str, list[ResourceUsage]] = {}
     room: dict[str, list[ResourceUsage]] = {}
     for process in members:

@@ -3,10 +3,11 @@
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 from typing import Any, TextIO
 
-from chaos.util.text import Redactor, without_ci_commands
+from chaos.util.text import Redactor, printable, without_ci_commands
 
 
 class _Forgiving:
@@ -44,3 +45,7 @@ def survive_hangup() -> None:
 def hide_secrets(redactor: Redactor) -> None:
     """From all that this process prints after `survive_hangup`, tracebacks included."""
     _Forgiving.redactor = redactor
+
+
+def say(line: str) -> None:
+    print(time.strftime("%H:%M:%S"), printable(line), flush=True)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from chaos.embedded.attempts import attempt_of
 from chaos.embedded.companion import DRIVER
 from chaos.embedded.reports import Called
-from chaos.state.symptoms import symptom_of
+from chaos.state.symptoms import symptoms_of, worst_of
 from chaos.wire import Profile
 from chaos.workloads.answer_flaws import AnswerMarker
 from chaos.workloads.threads import Call, Threads
@@ -47,7 +47,9 @@ def test_rounds_follow_from_the_seed_and_vary():
     ],
 )
 def test_each_report_has_its_outcome(change, outcome, name):
-    assert symptom_of(attempt_of(CALL, replace(WHOLE, **change), AnswerMarker()))[:2] == (
+    assert worst_of(symptoms_of(attempt_of(CALL, replace(WHOLE, **change), AnswerMarker())))[
+        :2
+    ] == (
         outcome,
         name,
     )
@@ -56,9 +58,10 @@ def test_each_report_has_its_outcome(change, outcome, name):
 def test_only_the_error_of_a_dead_engine_can_be_excused():
     raised = replace(WHOLE, error=("KeyError", "'a'"))
 
-    assert symptom_of(attempt_of(CALL, raised, AnswerMarker())).harm is None
+    assert worst_of(symptoms_of(attempt_of(CALL, raised, AnswerMarker()))).harm is None
     assert (
-        symptom_of(attempt_of(CALL, replace(raised, is_dead=True), AnswerMarker())).harm == "error"
+        worst_of(symptoms_of(attempt_of(CALL, replace(raised, is_dead=True), AnswerMarker()))).harm
+        == "error"
     )
 
 

@@ -7,7 +7,7 @@ import threading
 from contextlib import contextmanager
 
 from chaos.scenario import Duration, Timeouts, WorkloadChoice
-from chaos.state.symptoms import symptom_of
+from chaos.state.symptoms import symptoms_of, worst_of
 from chaos.wire import Endpoint, Plan, Profile, SocketPlan
 from chaos.workloads import Request
 from chaos.workloads.base import COMPLETIONS
@@ -51,7 +51,7 @@ def ask(act=None, phase=None, seconds=0.0, headers=None, **fields):
 
 
 def symptoms(result):
-    return [symptom_of(attempt).name for attempt in result[0].attempts]
+    return [worst_of(symptoms_of(attempt)).name for attempt in result[0].attempts]
 
 
 class Line:

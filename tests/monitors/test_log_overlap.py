@@ -3,7 +3,7 @@ import pytest
 
 from chaos.events import ServerSample
 from chaos.monitors.log_overlap import Overlaps, Printed
-from chaos.monitors.restarts import RestartDetector
+from chaos.monitors.metrics import RestartDetector
 
 
 def lines(first, last, tag="INFO"):

@@ -36,7 +36,7 @@ def places(value):
 
 def use(path):
     """All that `replay` and `shrink` do with a bundle, but for sending it."""
-    made, _, _ = opened(path, Options(url="http://127.0.0.1:1"))
+    made, _ = opened(path, Options(url="http://127.0.0.1:1"))
     made.faults = [one for one in made.faults if known_fault(one.choice.name)]
     for case in circles(Case(made.flights, made.faults)):
         list(edits.long_values(case.squeezed(), only_prompts=False))

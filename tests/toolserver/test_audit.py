@@ -5,7 +5,7 @@ import pytest
 from chaos import events
 from chaos.checks.tool_sessions import NO_CALLS, NO_LEDGER
 from chaos.monitors.recorder import Recorder
-from chaos.run.tool_audit import Audit
+from chaos.run.tool_companion import Audit
 from chaos.state.outcome_classifier import OutcomeClassifier
 from chaos.util import clock
 from chaos.wire import Attempt, Batch

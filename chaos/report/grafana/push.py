@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from hashlib import sha256
 from pathlib import Path
 
@@ -13,18 +13,13 @@ from chaos.util.errors import UsageError
 _LONGEST_UID = 40
 
 
-def dashboard_files() -> list[Path]:
-    """From inside an installed package, or beside it in a checkout."""
-    package = Path(chaos.__file__).parent
-    home = package if (package / "dashboards").is_dir() else package.parent
-    return sorted((home / "dashboards").glob("*.json"))
-
-
-def push(grafana: Grafana, folder: str, datasource: str | None) -> Iterator[tuple[str, str]]:
+def push(
+    grafana: Grafana, files: Collection[Path], folder: str, datasource: str | None
+) -> Iterator[tuple[str, str]]:
     """Yields the title and address of each as it is saved."""
     if not folder.strip():
         raise UsageError("--folder is empty.")
-    if not (files := dashboard_files()):
+    if not files:
         raise UsageError("This installation holds no dashboards. Install vllm-chaos again.")
     uid = _uid_of(folder)
     grafana.ensure_folder(uid, folder)

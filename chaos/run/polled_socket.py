@@ -4,6 +4,8 @@ import socket
 from contextlib import suppress
 from typing import Generic
 
+import anyio
+
 from chaos.wire import Inbox, Incoming
 
 
@@ -15,21 +17,26 @@ class PolledSocket(Generic[Incoming]):
         self._outbox = b""
         channel.setblocking(False)
 
+    async def wait(self) -> None:
+        """Until it is time to `receive` again."""
+        with anyio.move_on_after(0.05 if self._outbox else 1):
+            await anyio.wait_readable(self._channel)
+
     def send(self, line: bytes) -> None:
         self._outbox += line
-        with suppress(OSError):
-            self._outbox = self._outbox[self._channel.send(self._outbox) :]
+        if self._outbox:
+            with suppress(OSError):
+                self._outbox = self._outbox[self._channel.send(self._outbox) :]
 
     def receive(self) -> list[Incoming]:
         self.send(b"")
         try:
-            data = self._channel.recv(1 << 22)
+            data = self._channel.recv(1 << 18)
         except BlockingIOError:
             return []
         except OSError:
             data = b""
-        if not data:
-            self.close()
+        self.is_closed = not data
         return self._inbox.feed(data)
 
     def close(self) -> None:
