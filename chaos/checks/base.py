@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from inspect import iscoroutinefunction, isgeneratorfunction
 from typing import get_args
 
 from msgspec import Struct
@@ -20,6 +21,7 @@ from chaos.core.findings import (
 )
 from chaos.events import Event, Outage
 from chaos.state.history import History
+from chaos.util.errors import UsageError
 from chaos.util.registry import Registry
 from chaos.util.text import shorten
 
@@ -82,6 +84,11 @@ class Check:
     summary: str
 
     def __init_subclass__(cls) -> None:
+        for method in cls.observe, cls.observe_outage:
+            # Its body would never run, and every server would pass.
+            if iscoroutinefunction(method) or isgeneratorfunction(method):
+                where = f"{cls.__name__}.{method.__name__}"
+                raise UsageError(f"{where} must be a plain def, with no async and no yield.")
         if "name" in vars(cls):
             CHECKS.add(cls)
 

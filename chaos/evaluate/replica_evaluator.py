@@ -92,10 +92,11 @@ class ReplicaEvaluator:
         return [finding for finding in counted if strict or finding.severity == "error"]
 
     def verdict(self) -> Verdict:
+        # First, since a plugin's check may report from there.
+        doubts = {c.name: own for c, own in self._ask_each(lambda c: list(c.doubts())) if own}
         history, findings = self.history, self.findings()
         started, load = history.started, history.load
         failing = self.failing(findings)
-        doubts = {c.name: own for c, own in self._ask_each(lambda c: list(c.doubts())) if own}
         skipped = [Skip(skip.kind, skip.name, skip.reason) for skip in history.skipped]
         for check, reason in self._ask_each(lambda check: check.why_skipped()):
             if reason:

@@ -158,6 +158,27 @@ def test_a_kinds_misspelled_option_is_refused(option, said):
         FindingKind("mine", "error", "Title.", "Meaning.", "Advice.", **option)
 
 
+def test_a_check_whose_body_would_never_run_is_refused():
+    async def waits(self, event): ...
+
+    def yields(self, outage):
+        yield
+
+    for members in {"observe": waits}, {"observe_outage": yields}:
+        with pytest.raises(UsageError, match="plain def"):
+            type("Mine", (Check,), members)
+
+
+def test_what_a_check_reports_with_its_doubts_is_in_the_first_verdict():
+    class Late(Check):
+        def doubts(self):
+            self.report("late", "error", "Too late.")
+            return ()
+
+    Late.name = "late"
+    assert found(Story(checks=[Late]).busy().end()) == {"late": "error"}
+
+
 def test_a_kinds_name_is_taken_once():
     with pytest.raises(UsageError, match="already"):
         FindingKind("contamination", "warning", "Title.", "Meaning.", "Advice.")
