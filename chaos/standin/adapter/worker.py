@@ -67,13 +67,10 @@ class StandinWorker(worker_base.WorkerBase):  # type: ignore[misc]
         return ["LBNHC"]
 
     def determine_available_memory(self) -> int:
-        fits_context = self.model_config.original_max_model_len == -1
-        tokens = max(CACHE_TOKENS, 0 if fits_context else self.model_config.max_model_len)
+        tokens = CACHE_TOKENS
+        if self.model_config.original_max_model_len != -1:  # Make room for a context asked for.
+            tokens = max(tokens, self.model_config.max_model_len)
         blocks = tokens // self.cache_config.block_size + 2
-        if fits_context and self.cache_config.num_gpu_blocks_override:
-            # Older releases fit the context to this answer and not to the override, and a request
-            # that the cache can't hold then blocks their queue. One block is never handed out.
-            blocks = self.cache_config.num_gpu_blocks_override - 1
         asked = self.cache_config.kv_cache_memory_bytes
         return int(asked or blocks * self.cache_spec().page_size_bytes)
 
