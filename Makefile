@@ -56,6 +56,10 @@ dashboards: $(VENV)/.dev
 docs/options.md: chaos/core/options.py scripts/options_page.py $(VENV)/.base
 	$(BIN)/python scripts/options_page.py >$@
 
+docs/findings.md docs/vllm-defects.md: docs/%.md: $(shell find chaos -name '*.py' -o -name '*.toml') \
+		scripts/finding_pages.py $(VENV)/.base
+	$(BIN)/python scripts/finding_pages.py $* >$@
+
 $(BIN)/promtool: | $(BIN)/uv
 	$(BIN)/python scripts/get_prometheus.py $(BIN)
 

@@ -57,6 +57,8 @@ class Finding(Struct):
     # From its kind, so that a stored run is judged alike without the plugin that declares it.
     baseline_softens: bool = False
     covered_by: GateLimit | None = None
+    # The id of the known defect of vLLM that it is.
+    known: str | None = None
 
     @property
     def declared(self) -> FindingKind:
@@ -71,6 +73,10 @@ class Finding(Struct):
     def occurrences(self) -> Counter[str]:
         """By the fault that was active, or "" for none."""
         return +Counter({**self.faults, "": self.count - sum(self.faults.values())})
+
+    def fails(self, strict: bool) -> bool:
+        """--strict does not take back what the gate or the baseline has allowed."""
+        return not (self.waived or self.allowance) and (strict or self.severity == "error")
 
     def has_cause(self, pattern: str) -> bool:
         """Whichever fault the pattern names, since the cause may come with another or with none."""

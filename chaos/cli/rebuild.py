@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from chaos.cli.stored_run import folder_of, open_run
 from chaos.config.baseline import load_baseline
+from chaos.config.overrides import split_pair, with_waivers
 from chaos.config.scenario_file import load_scenario
 from chaos.core.sections import convert
 from chaos.evaluate.evaluator import Evaluator
@@ -67,23 +68,16 @@ def read_terms(
 ) -> Terms:
     load_plugins(plugins)
     scenario = None if scenario_file is None else load_scenario(scenario_file)
-    table = dict(_pair(text, "--gate", "KEY=VALUE") for text in limits)
+    table = dict(split_pair(text, "--gate", "KEY=VALUE") for text in limits)
     gate = convert({key: _typed(value) for key, value in table.items()}, Gate, "--gate")
     return Terms(
         scenario,
         {key: getattr(gate, key) for key in table},
-        [Waiver(*_pair(text, "--waive", "SIGNATURE=REASON")) for text in waivers],
+        with_waivers([], waivers),
         strict,
         None if baseline is None else load_baseline(baseline),
         plugins + (scenario.plugins if scenario else []),
     )
-
-
-def _pair(text: str, option: str, form: str) -> tuple[str, str]:
-    left, _, right = (part.strip() for part in text.partition("="))
-    if not (left and right):
-        raise UsageError(f"{option}: Write it as {form}, not {text!r}.")
-    return left, right
 
 
 def _typed(value: str) -> object:

@@ -13,7 +13,7 @@ from chaos.config.scenario_file import require_shallow
 from chaos.core.options import OPTIONS, Option, Options, is_given
 from chaos.core.sections import convert
 from chaos.faults import FAULTS
-from chaos.scenario import Duration, FaultChoice, Scenario, WorkloadChoice
+from chaos.scenario import Duration, FaultChoice, Scenario, Waiver, WorkloadChoice
 from chaos.util.errors import UsageError
 from chaos.util.registry import Registry
 from chaos.workloads import WORKLOADS
@@ -57,6 +57,19 @@ def _set(section: Any, path: str, row: Option, value: object) -> Any:
         except UsageError as error:
             raise UsageError(f"{row.flag}{str(error).removeprefix(key)}") from None
     return replace(section, **{key: value})
+
+
+def split_pair(text: str, option: str, form: str) -> tuple[str, str]:
+    left, _, right = (part.strip() for part in text.partition("="))
+    if not (left and right):
+        raise UsageError(f"{option}: Write it as {form}, not {text!r}.")
+    return left, right
+
+
+def with_waivers(written: list[Waiver], texts: list[str]) -> list[Waiver]:
+    given = (Waiver(*split_pair(text, "--waive", "SIGNATURE=REASON")) for text in texts)
+    # A resumed run is given its waivers again.
+    return written + [waiver for waiver in given if waiver not in written]
 
 
 def _header(text: str) -> tuple[str, str]:
@@ -121,6 +134,7 @@ def _faults(written: list[FaultChoice], listed: str) -> list[FaultChoice]:
 _MERGES: dict[str, Callable[[Any, Any], object]] = {
     "workloads": _workloads,
     "faults": _faults,
+    "waivers": with_waivers,
     "plugins": lambda written, files: written + [str(Path(file).resolve()) for file in files],
     "client.headers": lambda written, lines: written | dict(map(_header, lines)),
     "client.extra_body": lambda written, text: written | _extra_body(text),

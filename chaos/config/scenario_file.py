@@ -4,13 +4,13 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from chaos.core.sections import convert, unknown_key
 from chaos.faults import FAULTS
-from chaos.scenario import FaultChoice, Scenario, WorkloadChoice
+from chaos.scenario import FaultChoice, Scenario, Section, WorkloadChoice
 from chaos.util.errors import UsageError, did_you_mean
 from chaos.util.plugins import load_plugins
 from chaos.util.registry import Registry
@@ -21,9 +21,19 @@ BUILT_IN = Path(__file__).parent.parent / "scenarios"
 DEFAULT_SCENARIO = "default"
 LARGEST_FILE = 1024 * 1024
 DEEPEST_NESTING = 32
+LONGEST_CHAIN = 8
 # tomllib takes quadratic time and memory over a dotted key, so a long one is refused unparsed.
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+"""
 _LONG_KEY = re.compile(rf"(?:^|[{{,])[ \t\[]*+(?:{_KEY_PART}){{{DEEPEST_NESTING + 1}}}", re.M)
+
+
+Part = TypeVar("Part", bound=Section)
+
+
+class Written(NamedTuple):
+    scenario: Scenario
+    # The workloads and faults that only a built-in scenario names, as in "fault kill-api".
+    built_in_parts: set[str]
 
 
 def built_in_names() -> list[str]:
@@ -36,16 +46,65 @@ def is_built_in(name: str) -> bool:
 
 def load_scenario(name: str) -> Scenario:
     """`name` is a file or a built-in scenario."""
-    path = BUILT_IN / f"{name}.toml" if is_built_in(name) else Path(name)
+    return read_scenario(name).scenario
+
+
+def read_scenario(name: str, extended_by: tuple[Path, ...] = ()) -> Written:
+    if extended_by:
+        # So that a release.toml can extend the built-in of its name.
+        is_ours = name in built_in_names()
+        file = _beside(extended_by[-1].parent, name, "extends")
+    else:
+        is_ours, file = is_built_in(name), name
+    path = BUILT_IN / f"{name}.toml" if is_ours else Path(file)
     # Unlike Path's methods, these answer False for a name that the system refuses.
     if not os.path.exists(path):  # noqa: PTH110
         nearby = path.parent.glob("*.toml") if os.path.isdir(path.parent) else ()  # noqa: PTH112
         hint = did_you_mean(name, [*built_in_names(), *map(str, nearby)])
         raise UsageError(f"There is no scenario file or built-in scenario {name!r}. {hint}")
     try:
-        return _scenario_from(_read_table(path), path.resolve().parent)
+        return _with_base(_read_table(path), (*extended_by, path.resolve()), is_ours)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
+
+
+def _with_base(table: dict[str, Any], files: tuple[Path, ...], is_ours: bool) -> Written:
+    """`files` ends with the one that `table` is from."""
+    if files[-1] in files[:-1]:
+        raise UsageError("It extends itself.")
+    if len(files) > LONGEST_CHAIN:
+        raise UsageError(f"More than {LONGEST_CHAIN} scenarios extend one another.")
+    name = table.pop("extends", None)
+    if name is not None and not (name and isinstance(name, str)):
+        raise UsageError('extends: Name one scenario or file, as in extends = "release".')
+    # First, since its plugins may add what this one names.
+    base = read_scenario(name, files) if name else None
+    own = _scenario_from(dict(table), files[-1].parent)
+    if base is None:
+        return Written(own, parts_of(own) if is_ours else set())
+    return Written(_laid_over(base.scenario, own, table), base.built_in_parts - parts_of(own))
+
+
+def parts_of(scenario: Scenario) -> set[str]:
+    workloads = {f"workload {choice.name}" for choice in scenario.workloads}
+    return workloads | {f"fault {choice.name}" for choice in scenario.faults}
+
+
+def _laid_over(base: Part, own: Part, table: dict[str, Any]) -> Part:
+    """Lists add to the base's, so that naming one fault does not silently drop all the others."""
+    changes = {}
+    for key, written in table.items():
+        old, new = getattr(base, key), getattr(own, key)
+        if isinstance(new, Section):
+            new = _laid_over(old, new, written)
+        elif isinstance(new, dict):
+            new = old | new
+        elif new and key in ("workloads", "faults"):
+            new = [one for one in old if all(one.name != other.name for other in new)] + new
+        elif new and key in ("waivers", "plugins"):
+            new = old + new
+        changes[key] = new
+    return replace(base, **changes)
 
 
 def _read_table(path: Path) -> dict[str, Any]:

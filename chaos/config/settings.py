@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +16,13 @@ from chaos.config.endpoint import endpoint_for
 from chaos.config.launch import has_random_weights, launch_for
 from chaos.config.overrides import override
 from chaos.config.resumed import Earlier, resumed_options, resumed_scenario, with_own_secrets
-from chaos.config.scenario_file import DEFAULT_SCENARIO, is_built_in, load_scenario
+from chaos.config.scenario_file import (
+    DEFAULT_SCENARIO,
+    is_built_in,
+    load_scenario,
+    parts_of,
+    read_scenario,
+)
 from chaos.config.secrets import redactor_for
 from chaos.config.shape import peak_users
 from chaos.config.workers import Workforce, workforce_for
@@ -52,6 +59,13 @@ class Settings:
     # Why the launched server may fail through no fault of vLLM's.
     caveat: str | None = None
     simulator: Simulator | None = None
+    # What the user's scenario has only from a built-in one that it extends, as in "fault kill-api".
+    inherited: frozenset[str] = frozenset()
+
+    def names(self, kind: Literal["workload", "fault"], name: str) -> bool:
+        """Whether the user chose it, so that it may not be skipped."""
+        chose = self.names_faults if kind == "fault" else self.names_workloads
+        return chose and f"{kind} {name}" not in self.inherited
 
 
 def settings_of_each(options: Options, earlier: Earlier | None = None) -> list[Settings]:
@@ -79,7 +93,7 @@ def settings_from(
     name = options.scenario or DEFAULT_SCENARIO
     # First, since the scenario may name what they add.
     load_plugins(options.plugin)
-    written = load_scenario(name)
+    written, inherited = read_scenario(name)
     if earlier:
         start = earlier.starts[0]
         stored = start.scenario if options.scenario else with_own_secrets(start)
@@ -103,7 +117,14 @@ def settings_from(
     uses_mix = bool(options.locustfile_mix) and not (options.scenario and written.workloads)
     names_workloads = options.workloads is not None or is_chosen or uses_mix
     names_faults = options.faults is not None or is_own
+    if not is_own:
+        inherited = set()
+    if options.workloads is not None:
+        inherited -= parts_of(Scenario(workloads=written.workloads))
+    if options.faults is not None:
+        inherited -= parts_of(Scenario(faults=written.faults))
     if earlier and earlier.load:
+        inherited = parts_of(scenario) - set(earlier.load.named)
         names_workloads, names_faults = earlier.names("workload"), earlier.names("fault")
     log_command = split_command(options.server_log_command, "--server-log-command")
     return Settings(
@@ -121,6 +142,7 @@ def settings_from(
         workforce=workforce_for(options),
         caveat=caveat,
         simulator=simulator,
+        inherited=frozenset(inherited),
     )
 
 

@@ -56,6 +56,10 @@ class Option:
     is_repeatable: bool = False
 
     @property
+    def is_path(self) -> bool:
+        return self.metavar in ("FILE", "DIR", "PATH", "RUN")
+
+    @property
     def flag(self) -> str:
         return f"--{self.name.replace('_', '-')}"
 
@@ -164,6 +168,9 @@ class Options(ServerOptions, frozen=True, kw_only=True, omit_defaults=True):
     until: Annotated[Text, _run(
         "Stop at the first finding with this signature. * and ? are wildcards.",
         "SIGNATURE")] = None
+    waive: Annotated[list[str], _run(
+        "Show this finding or known defect, but let the run pass with it. May be repeated.",
+        "SIGNATURE=REASON", "waivers")] = []
     baseline: Annotated[Text, _run(
         "An earlier run's folder. Errors that it had as often become warnings.", "RUN")] = None
     random_weights: Annotated[bool, _run(

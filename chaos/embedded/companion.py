@@ -37,8 +37,8 @@ class EngineCompanion(Companion):
         self._unsupported = list(
             dict.fromkeys(c.name for c in scenario.faults if not _is_supported(c.name))
         )
-        if self._unsupported and settings.names_faults:
-            raise UsageError(f"{_NO_FAULT} Leave out {', '.join(self._unsupported)}.")
+        if named := [name for name in self._unsupported if settings.names("fault", name)]:
+            raise UsageError(f"{_NO_FAULT} Leave out {', '.join(named)}.")
         faults = [choice for choice in scenario.faults if _is_supported(choice.name)]
         loops = convert(setup.options, Threads.Options).loops
         self._setup = setup

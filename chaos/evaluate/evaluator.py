@@ -10,6 +10,7 @@ from msgspec.structs import asdict, replace
 from chaos.checks.base import CHECKS, Check, Finding, worst_first
 from chaos.checks.growth.trends import Trend
 from chaos.evaluate import strength
+from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.recovery_figures import RecoveryFigures
 from chaos.evaluate.replica_evaluator import ReplicaEvaluator, percentiles
 from chaos.evaluate.verdict import Replica, Result, Totals, Verdict
@@ -51,9 +52,11 @@ class Evaluator:
             verdict=min((part.verdict for part in parts), key=_WORST_FIRST.index),
             reasons=[*(finding.summary for finding in failing), *chain(*doubts.values())],
             doubts=doubts,
+            causes=[group.cause for group in group_by_cause(findings)],
             findings=findings,
             totals=_sum_of([part.totals for part in parts]),
             load_seconds=max(part.load_seconds for part in parts),
+            down_seconds=max(part.down_seconds for part in parts),
             workloads=_counts(part.workloads for part in parts),
             faults=_counts(part.faults for part in parts),
             recovery=self._by_replica([part.recovery for part in parts]),

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from chaos.checks.base import Check, Finding
 from chaos.checks.gate import FAILURE_RATE
 from chaos.core.findings import matches
+from chaos.evaluate.known_defects import known_id
 from chaos.events import Baseline
 from chaos.scenario import Waiver
 from chaos.state.history import History
@@ -34,7 +35,8 @@ def apply_allowances(
     `replicas` are all the servers of the run, which are pooled as the baseline's are.
     """
     waivers = history.scenario.waivers
-    findings = [_with_waivers(finding, waivers) for finding in _merged(reported)]
+    labelled = (replace(one, known=known_id(one, history)) for one in _merged(reported))
+    findings = [_with_waivers(finding, waivers) for finding in labelled]
     errors = [f for f in findings if f.severity == "error" and not f.waived]
     _allow_deaths(errors, history)
     if baseline := history.started and history.started.baseline:
@@ -62,8 +64,10 @@ def _merged(reported: Iterable[Finding]) -> Iterable[Finding]:
 
 
 def _waivers_by_fault(finding: Finding, waivers: Sequence[Waiver]) -> dict[str, Waiver | None]:
+    # An id is matched whole, so that no wildcard covers more than it says.
+    by_id = next((one for one in waivers if one.signature == finding.known), None)
     return {
-        fault: next((one for one in waivers if matches(one.signature, finding.cause, fault)), None)
+        fault: next((one for one in waivers if matches(one.signature, finding.cause, fault)), by_id)
         for fault in sorted(finding.occurrences) or [""]
     }
 

@@ -10,6 +10,7 @@ from chaos.checks.base import Check, Finding, worst_first
 from chaos.checks.continuity import ContinuityMeter
 from chaos.checks.coverage import Coverage
 from chaos.checks.leaks import LeakCheck
+from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.policy import apply_allowances
 from chaos.evaluate.recovery_figures import RecoveryTable
 from chaos.evaluate.strength import StrengthMeter
@@ -87,9 +88,7 @@ class ReplicaEvaluator:
 
     def failing(self, findings: list[Finding]) -> list[Finding]:
         strict = self.history.started is not None and self.history.started.strict
-        # --strict does not take back what the gate or the baseline has allowed.
-        counted = (f for f in findings if not (f.waived or f.allowance))
-        return [finding for finding in counted if strict or finding.severity == "error"]
+        return [finding for finding in findings if finding.fails(strict)]
 
     def verdict(self) -> Verdict:
         # First, since a plugin's check may report from there.
@@ -110,8 +109,10 @@ class ReplicaEvaluator:
         return Verdict(
             verdict=result,
             preflight=started is not None and started.preflight,
+            strict=started is not None and started.strict,
             reasons=[*(finding.summary for finding in failing), *chain(*doubts.values())],
             doubts=doubts,
+            causes=[group.cause for group in group_by_cause(findings)],
             findings=findings,
             totals=self._totals(),
             scenario=started.scenario_name if started else "",
@@ -121,6 +122,7 @@ class ReplicaEvaluator:
             simulator=(started.simulator if started else None) or found,
             started_at=started.at if started else None,
             load_seconds=history.load_seconds,
+            down_seconds=round(history.outages.down_seconds, 1),
             workloads={
                 name: history.requests.exercised[name] for name in (load.workloads if load else ())
             },

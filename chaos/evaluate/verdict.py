@@ -7,6 +7,7 @@ from msgspec import Struct
 from chaos.checks.base import Finding
 from chaos.checks.continuity import Continuity
 from chaos.checks.growth.trends import Trend
+from chaos.evaluate.causes import Cause
 from chaos.evaluate.recovery_figures import RecoveryFigures
 from chaos.evaluate.strength import Strength
 from chaos.events import AnswerCount, Simulator
@@ -56,10 +57,13 @@ class Verdict(Struct, kw_only=True):
     verdict: Result
     # A short trial of the scenario, which says nothing about a release.
     preflight: bool = False
+    # Whether warnings fail it too.
+    strict: bool = False
     # Why it is not a pass.
     reasons: list[str]
     # Those that are no finding, by the check that raised them.
     doubts: dict[str, list[str]] = {}
+    causes: list[Cause] = []
     findings: list[Finding]
     totals: Totals
     scenario: str
@@ -70,6 +74,8 @@ class Verdict(Struct, kw_only=True):
     simulator: Simulator | None = None
     started_at: float | None
     load_seconds: float
+    # Of all outages. The load's clock stands still for those that a fault caused.
+    down_seconds: float = 0.0
     # How often each workload did its job, and each fault took effect.
     workloads: dict[str, int]
     faults: dict[str, int]

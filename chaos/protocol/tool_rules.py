@@ -78,7 +78,8 @@ class ToolRules:
             self._flag("wrong-name", f"{quote(call.name)} was called, not {quote(self._named)}.")
         elif function is None:
             if promised and self.only_functions:
-                self._flag("unknown-name", f"The request offers no tool {quote(call.name)}.")
+                sentence = f"The server called a tool that was not offered ({quote(call.name)})."
+                self._flag("unknown-name", sentence)
         elif self._grammar and truth(function.get("strict")):
             self._check_arguments(call, function.get("parameters"))
         elif promised:

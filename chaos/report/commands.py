@@ -1,5 +1,6 @@
 """The commands that a report offers for seeing a finding again."""
 
+import os
 import shlex
 from collections.abc import Iterator
 from operator import attrgetter
@@ -22,19 +23,29 @@ def soak_words(options: Options, server_command: list[str]) -> list[str]:
     if options.locustfile_mix and not (options.workloads or options.scenario):
         mix = options.locustfile_mix.items()
         given["workloads"] = ",".join(f"{name}={weight:g}" for name, weight in mix)
-    words = [options.scenario] if options.scenario else []
+    # A folder may be named like a built-in scenario.
+    name = options.scenario
+    words = [_anywhere(name) if os.path.isfile(name) else name] if name else []  # noqa: PTH113
     for values in given, *map(asdict, options.more_servers):
         for row in OPTIONS.values():
             if "soak" in row.repeated_by:
                 words += _words(row, values.get(row.name))
-    return [*words, "--", *server_command] if server_command else words
+    if server_command:
+        program, *arguments = server_command
+        words += ["--", _anywhere(program) if "/" in program else program, *arguments]
+    return words
+
+
+def _anywhere(path: str) -> str:
+    """So that the command works from any folder. A name that is no path here stays as it is."""
+    return str(Path(path).absolute()) if os.path.exists(path) else path  # noqa: PTH110
 
 
 def _words(row: Option, given: Any) -> Iterator[str]:
     for value in filter(is_given, given if isinstance(given, list | dict) else [given]):
         yield row.flag
         if row.kind is not bool:
-            yield (row.redact or str)(value)
+            yield _anywhere(value) if row.is_path else (row.redact or str)(value)
 
 
 def soak_command(started: RunStarted) -> str:
@@ -50,7 +61,7 @@ def replay_command(started: RunStarted, bundle: Path) -> str:
     for row in taken_by("replay"):
         if "replay" not in row.repeated_by or row.name == "url":
             continue
-        if row.key:
+        if row.key and not (row.is_path and row.flag in typed and not row.is_repeatable):
             # It may have come from a scenario file, which `replay` does not take.
             words += _words(row, attrgetter(row.key)(started.scenario))
         elif row.flag in typed:

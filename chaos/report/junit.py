@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from chaos.report import tables
-from chaos.report.model import Entry, Report
+from chaos.report.model import CauseEntry, Entry, Report
 from chaos.report.words import on_replica
 from chaos.util.text import printable
 
@@ -19,8 +19,9 @@ def render_junit(report: Report) -> str:
     for name, value in ("Verdict", verdict.verdict), *report.facts, ("Command", report.command):
         SubElement(properties, "property", name=name, value=value)
     _add_verdict(suite, report)
-    for entry in report.entries:
-        _add_finding(suite, entry, report.command)
+    for cause in report.causes:
+        for entry in cause.entries:
+            _add_finding(suite, cause, entry, report.command)
     skipped = {part: reason for part, reason in tables.skipped(verdict).rows}  # noqa: C416
     for kind, counts in ("workload", verdict.workloads), ("fault", verdict.faults):
         for name, count in counts.items():
@@ -51,7 +52,8 @@ def _case(suite: Element, group: str, name: str) -> Element:
 def _add_verdict(suite: Element, report: Report) -> None:
     case, result = _case(suite, "run", "verdict"), report.verdict.verdict
     case.set("time", f"{report.verdict.load_seconds:.3f}")
-    text = "\n".join([*report.why, *report.remarks, *report.notes])
+    titles = [cause.title for cause in report.causes if cause.entries[0].fails]
+    text = "\n".join([*report.why, *titles, *report.remarks, *report.notes])
     if result == "pass":
         SubElement(case, "system-out").text = text
     else:
@@ -59,11 +61,11 @@ def _add_verdict(suite: Element, report: Report) -> None:
         SubElement(case, tag, type=result, message=report.why[0]).text = text
 
 
-def _add_finding(suite: Element, entry: Entry, soak_command: str) -> None:
+def _add_finding(suite: Element, cause: CauseEntry, entry: Entry, soak_command: str) -> None:
     finding = entry.finding
     case = _case(suite, "findings", entry.signature + on_replica(finding.replica))
-    lines = [entry.summary, f"Count: {finding.count:,}"]
-    lines += [f"{name}: {text}" for name, text in entry.details]
+    lines = [entry.summary, f"Count: {finding.count:,}", f"Cause: {cause.title}"]
+    lines += [f"{name}: {text}" for name, text in (*cause.details.items(), *entry.details)]
     text = "\n".join([*lines, f"Replay: {entry.replay or soak_command}", *entry.evidence])
     if entry.fails:
         SubElement(case, "failure", type=entry.label, message=entry.summary).text = text

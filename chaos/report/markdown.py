@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 
 from chaos.report import tables
-from chaos.report.model import Entry, Report
+from chaos.report.model import CauseEntry, Entry, Report
 from chaos.report.words import counted, on_replica, one_line
 from chaos.util.text import printable
 
-_MAX_FINDINGS, _MAX_ROWS = 20, 40
+_MAX_CAUSES, _MAX_FINDINGS_OF_A_CAUSE, _MAX_ROWS = 20, 3, 40
 _HARMLESS = re.compile(r"(?:[A-Za-z0-9 ,()%'/-]|[.:;](?= |$)|(?<=\d)\.(?=\d))*")
 
 
@@ -25,11 +25,11 @@ def _blocks(report: Report) -> Iterator[str]:
         yield "\n".join(f"- {code_span(remark)}" for remark in remarks)
     names, values, _ = zip(*report.figures, strict=True)
     yield _table(tables.Table("", list(names), [list(values)], has_figures=False))
-    if report.entries:
-        yield "### Findings"
-        yield "\n".join(map(_finding, report.entries[:_MAX_FINDINGS]))
-    if (more := len(verdict.findings) - _MAX_FINDINGS) > 0:
-        yield f"{counted(more, 'more finding')}: see `report.html`."
+    if report.causes:
+        yield "### Causes"
+        yield "\n".join(map(_cause, report.causes[:_MAX_CAUSES]))
+    if (more := len(report.groups) - _MAX_CAUSES) > 0:
+        yield f"{counted(more, 'more cause')}: see `report.html`."
     for table in tables.replicas(verdict), tables.recovery(verdict), tables.skipped(verdict):
         if table.rows:
             yield f"### {table.title}"
@@ -37,13 +37,25 @@ def _blocks(report: Report) -> Iterator[str]:
     yield f"To run it again: {code_span(report.command)}"
 
 
-def _finding(entry: Entry) -> str:
-    name = code_span(entry.signature + on_replica(entry.finding.replica))
-    lines = [f"- **{entry.label}** {name} ×{entry.finding.count:,}: {_text(entry.summary)}"]
-    shown = ("Root cause", "Allowed", "Waived")
-    lines += [f"  - {name}: {_text(text)}" for name, text in entry.details if name in shown]
-    lines += [f"  - Replay: {code_span(entry.replay)}"] if entry.replay else []
+def _cause(cause: CauseEntry) -> str:
+    # A known defect's texts are our own, and hold code spans.
+    plain = str if cause.known else _text
+    lines = [f"- **{cause.entries[0].label}** {plain(cause.title)}"]
+    lines += [f"  - {name}: {plain(text)}" for name, text in cause.details.items()]
+    for entry in cause.entries[:_MAX_FINDINGS_OF_A_CAUSE]:
+        lines += _finding(entry)
+    if (more := len(cause.entries) - _MAX_FINDINGS_OF_A_CAUSE) > 0:
+        lines.append(f"  - And {counted(more, 'more finding')}.")
     return "\n".join(lines)
+
+
+def _finding(entry: Entry) -> Iterator[str]:
+    name = code_span(entry.signature + on_replica(entry.finding.replica))
+    yield f"  - {entry.label} {name} ×{entry.finding.count:,}: {_text(entry.summary)}"
+    shown = ("Root cause", "Allowed", "Waived")
+    yield from (f"    - {name}: {_text(text)}" for name, text in entry.details if name in shown)
+    if entry.replay:
+        yield f"    - Replay: {code_span(entry.replay)}"
 
 
 def _table(table: tables.Table) -> str:

@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 
 from chaos.checks.base import Finding
+from chaos.evaluate.causes import FindingGroup, group_by_cause, rank
 from chaos.evaluate.evaluator import Evaluator
+from chaos.evaluate.known_defects import KnownDefect
 from chaos.evaluate.verdict import Verdict
 from chaos.events import RunStarted
 from chaos.report.commands import replay_command, soak_command
@@ -16,12 +19,15 @@ from chaos.report.words import (
     counted,
     excuse_lines,
     faults_active,
+    known_line,
     label_of,
     latency_or_dash,
     simulator_lines,
     simulator_name,
     strength_lines,
     utc,
+    waiver_hint,
+    why_it_fails,
 )
 from chaos.util.durations import format_duration
 from chaos.util.text import printable
@@ -36,6 +42,8 @@ class Entry:
     """A finding as it is shown."""
 
     finding: Finding
+    # From 1, over all causes.
+    number: int
     label: str
     signature: str
     summary: str
@@ -44,6 +52,18 @@ class Entry:
     evidence: list[str]
     # None without a bundle. The run's own command then stands in.
     replay: str | None
+
+
+@dataclass
+class CauseEntry:
+    """A cause as it is shown."""
+
+    title: str
+    known: KnownDefect | None
+    # What it means, and the next step.
+    details: dict[str, str]
+    # The worst first.
+    entries: list[Entry]
 
 
 @dataclass
@@ -78,15 +98,18 @@ class Report:
         return clipped(what, _LONGEST_TEXT)
 
     @cached_property
-    def failing(self) -> list[Finding]:
-        return self.evaluator.replica(0).failing(self.verdict.findings)
+    def groups(self) -> list[FindingGroup]:
+        return group_by_cause(self.verdict.findings)
+
+    @property
+    def failing(self) -> list[FindingGroup]:
+        return [group for group in self.groups if group.worst.fails(self.verdict.strict)]
 
     @property
     def why(self) -> list[str]:
         """A headline, and what backs it."""
         if self.verdict.verdict == "fail":
-            count = len(self.failing)
-            return [f"{counted(count, 'finding')} fail{'s' * (count == 1)} this run."]
+            return [why_it_fails(self.failing), *filter(None, [waiver_hint(self.failing)])]
         if self.verdict.verdict == "inconclusive":
             return ["No finding fails this run, but a pass would mean little."]
         if self.verdict.preflight:
@@ -109,33 +132,34 @@ class Report:
         return clipped(soak_command(self.started), _LONGEST_COMMAND)
 
     @cached_property
-    def entries(self) -> list[Entry]:
-        """Those that fail the run come first, and deaths and hangs first among them."""
-        failing = set(map(id, self.failing))
-        findings = sorted(
-            self.verdict.findings, key=lambda f: (id(f) not in failing, not f.declared.loses_server)
-        )
-        entries: list[Entry] = []
-        room = _ALL_EVIDENCE
-        for finding in findings[:MAX_FINDINGS]:
-            # Each leaves room for those after it, and gets at least an even share.
-            share = max(room // 10, room // (min(len(findings), MAX_FINDINGS) - len(entries)))
-            each = share // max(1, len(finding.evidence))
-            evidence = [clipped(text, each) for text in finding.evidence] if each > 1 else []
-            room -= sum(map(len, evidence))
-            entries.append(self._entry(finding, id(finding) in failing, evidence))
-        return entries
+    def causes(self) -> list[CauseEntry]:
+        causes, numbers = [], count(1)
+        for group in self.groups:
+            if shown := [finding for finding in group.findings if id(finding) in self._evidence]:
+                texts = {
+                    "Known defect": known_line(group),
+                    "Meaning": group.meaning,
+                    "Next step": group.next_step,
+                }
+                details = {name: clipped(t, _LONGEST_TEXT) for name, t in texts.items() if t}
+                entries = [self._entry(finding, group, next(numbers)) for finding in shown]
+                title = clipped(group.title, _LONGEST_TEXT)
+                causes.append(CauseEntry(title, group.known, details, entries))
+        return causes
 
-    @property
-    def headlines(self) -> list[tuple[int, str, int]]:
-        """What fails the run, each summary once: its first entry's number, and its count."""
-        lines: dict[str, tuple[int, str, int]] = {}
-        for number, entry in enumerate(self.entries, 1):
-            if entry.fails:
-                text = entry.summary
-                first, _, count = lines.get(text, (number, text, 0))
-                lines[text] = first, text, count + entry.finding.count
-        return list(lines.values())
+    @cached_property
+    def _evidence(self) -> dict[int, list[str]]:
+        """By the identity of each finding that is shown, which are the worst."""
+        findings = sorted(self.verdict.findings, key=rank)[:MAX_FINDINGS]
+        kept: dict[int, list[str]] = {}
+        room = _ALL_EVIDENCE
+        for finding in findings:
+            # Each leaves room for those after it, and gets at least an even share.
+            share = max(room // 10, room // (len(findings) - len(kept)))
+            each = share // max(1, len(finding.evidence))
+            kept[id(finding)] = [clipped(text, each) for text in finding.evidence if each > 1]
+            room -= sum(map(len, kept[id(finding)]))
+        return kept
 
     @property
     def figures(self) -> list[tuple[str, str, str]]:
@@ -149,6 +173,7 @@ class Report:
                 format_duration(verdict.load_seconds),
                 f"of {format_duration(planned)}" if planned else "",
             ),
+            ("Server down", format_duration(verdict.down_seconds), ""),
             ("Requests", f"{totals.requests:,}", f"{counted(totals.chunks, 'chunk')} checked"),
             ("Failed", f"{totals.failed:,}", share.replace("1e+02", "100")),
             (
@@ -180,12 +205,12 @@ class Report:
             ("Started", utc(started.at)),
             ("Last event", utc(self.ended_at)),
             ("Observed", ", ".join(verdict.observed) or "only the responses"),
-            ("Run folder", self.folder),
+            ("Run folder", self.folder.absolute()),
         ):
             if value is not None:
                 yield name, clipped(str(value), _LONGEST_COMMAND)
 
-    def _entry(self, finding: Finding, fails: bool, evidence: list[str]) -> Entry:
+    def _entry(self, finding: Finding, group: FindingGroup, number: int) -> Entry:
         cause = self.timeline.causes.get(finding.cause)
         details = [
             ("Root cause", cause and f"{cause.type}: {cause.message}".rstrip(": ")),
@@ -193,21 +218,24 @@ class Report:
             ("Provoked by", finding.fault),
             ("Came during", faults_active(finding)),
             ("Replica", finding.replica),
-            ("Meaning", finding.declared.meaning),
-            ("Advice", finding.advice),
+            (
+                "Advice",
+                None if group.known or finding.advice == group.next_step else finding.advice,
+            ),
             ("Allowed", finding.allowance),
             ("Waived", finding.waiver_reason),
         ]
         starts = (replica.history.started for replica in self.evaluator.replicas)
         started = next((s for s in starts if s and s.url == finding.replica), self.started)
-        replay = finding.bundle and replay_command(started, self.folder / finding.bundle)
+        replay = finding.bundle and replay_command(started, self.folder.absolute() / finding.bundle)
         return Entry(
             finding,
+            number,
             label_of(finding),
             clipped(finding.signature, _LONGEST_NAME),
             clipped(finding.summary, _LONGEST_TEXT),
-            fails,
+            finding.fails(self.verdict.strict),
             [(name, clipped(text, _LONGEST_TEXT)) for name, text in details if text],
-            evidence,
+            self._evidence[id(finding)],
             clipped(replay, _LONGEST_COMMAND) if replay else None,
         )

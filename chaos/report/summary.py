@@ -9,25 +9,31 @@ from rich.text import Text
 from chaos.checks.base import Finding
 from chaos.checks.growth.trend_words import overview
 from chaos.checks.logged_errors import NO_LOG
+from chaos.evaluate.causes import FindingGroup, group_by_cause
 from chaos.evaluate.recovery_figures import RecoveryFigures
 from chaos.evaluate.verdict import Verdict
 from chaos.report.progress import plain_console
 from chaos.report.words import (
+    OUTCOME_MEANINGS,
     STYLES,
     answer_lines,
     counted,
     excuse_lines,
     faults_active,
+    known_line,
     label_of,
     on_replica,
+    one_line,
     outcomes_of,
     simulator_lines,
     strength_lines,
+    waiver_hint,
+    why_it_fails,
 )
 from chaos.util.durations import format_duration, format_latency
-from chaos.util.text import printable
+from chaos.util.text import printable, shorten
 
-_MAX_FINDINGS_SHOWN = 25
+_MAX_CAUSES, _MAX_FINDINGS_OF_A_CAUSE, _MAX_REASONS = 25, 5, 5
 
 
 def print_verdict(
@@ -38,18 +44,19 @@ def print_verdict(
     console.print()
     for line in outlook or _figures(verdict):
         console.print(printable(line))
-    for finding in verdict.findings[:_MAX_FINDINGS_SHOWN]:
-        console.print(_finding(finding))
-    if (more := len(verdict.findings) - _MAX_FINDINGS_SHOWN) > 0:
-        console.print(f"\n{more} more findings are in verdict.json.")
+    groups = group_by_cause(verdict.findings)
+    for group in groups[:_MAX_CAUSES]:
+        console.print(_cause(group))
+    if (more := len(groups) - _MAX_CAUSES) > 0:
+        console.print(f"\nverdict.json has {counted(more, 'more cause')}.")
     title = "Preflight" if verdict.preflight else "Verdict"
     console.print(Text.assemble(f"\n{title}: ", (verdict.verdict.upper(), STYLES[verdict.verdict])))
     if verdict.verdict == "pass" and not verdict.preflight:
         for line in strength_lines(verdict.strength):
             console.print(f"  {line}")
-    if verdict.verdict == "fail":
-        failing = len(verdict.reasons) - len(verdict.all_doubts)
-        console.print(f"  Because of {counted(failing, 'finding')} above.")
+    if failing := [group for group in groups if group.worst.fails(verdict.strict)]:
+        for line in _reasons(failing):
+            console.print(indent(printable(line), "  "))
     for line in *verdict.all_doubts, *simulator_lines(verdict.simulator):
         console.print(f"  {printable(line)}")
     if (page := (reports or folder) / "report.html").is_file():
@@ -57,10 +64,29 @@ def print_verdict(
     console.print(f"Run folder: {printable(str(folder))}")
 
 
+def _reasons(failing: list[FindingGroup]) -> Iterator[str]:
+    """They come last, which is what a terminal still shows."""
+    yield why_it_fails(failing)
+    for number, group in enumerate(failing[:_MAX_REASONS], 1):
+        yield f"{number}. {group.title}" + (f" [{group.known.id}]" if group.known else "")
+        if not group.known and group.worst.summary != group.title:
+            yield f"   Seen: {shorten(one_line(group.worst.summary), 200)}"
+        if group.next_step:
+            yield f"   Next: {group.next_step}"
+    if (more := len(failing) - _MAX_REASONS) > 0:
+        yield f"And {more:,} more."
+    if hint := waiver_hint(failing):
+        yield hint
+
+
 def _figures(verdict: Verdict) -> Iterator[str]:
     totals = verdict.totals
-    outcomes = outcomes_of(totals)
-    yield f"Requests: {totals.requests:,} in {format_duration(verdict.load_seconds)} ({outcomes})"
+    lasted, down = format_duration(verdict.load_seconds), verdict.down_seconds
+    downtime = f"; the server was down for {format_duration(down)}" if down else ""
+    yield f"Requests: {totals.requests:,} in {lasted} of load{downtime}"
+    for outcome, meaning in OUTCOME_MEANINGS.items():
+        if (count := getattr(totals, outcome)) or outcome == "failed":
+            yield f"  {count:>{len(f'{totals.requests:,}')},} {outcome}: {meaning}"
     yield from excuse_lines(totals)
     for replica in verdict.replicas:
         yield f"Replica {replica.url}: {replica.verdict} ({outcomes_of(replica.totals)})"
@@ -104,16 +130,25 @@ def _recovery(rows: list[RecoveryFigures]) -> Iterator[str]:
         yield name.ljust(width) + "".join(cell.rjust(12) for cell in cells)
 
 
-def _finding(finding: Finding) -> Text:
-    label = label_of(finding)
+def _cause(group: FindingGroup) -> Text:
+    label, summary = label_of(group.worst), group.worst.summary
     lines = [
-        finding.summary,
-        (during := faults_active(finding)) and f"Came during: {during}.",
-        finding.declared.meaning,
-        finding.advice,
-        finding.allowance,
-        finding.waiver_reason and f"Waived: {finding.waiver_reason}",
+        group.known and f"Known defect: {known_line(group)}",
+        group.meaning,
+        summary != group.title and f"Seen: {summary}",
+        group.next_step and f"Next: {group.next_step}",
+        *dict.fromkeys(finding.allowance for finding in group.findings),
+        *dict.fromkeys(f"Waived: {f.waiver_reason}" for f in group.findings if f.waived),
+        *map(_finding, group.findings[:_MAX_FINDINGS_OF_A_CAUSE]),
     ]
+    if (more := len(group.findings) - _MAX_FINDINGS_OF_A_CAUSE) > 0:
+        lines.append(f"- and {counted(more, 'more finding')}")
     body = "".join(f"\n{indent(printable(line), '  ')}" for line in lines if line)
-    heading = f" {printable(finding.signature + on_replica(finding.replica))} (x{finding.count:,})"
-    return Text.assemble("\n", (label.upper(), STYLES[label]), heading, body)
+    return Text.assemble("\n", (label.upper(), STYLES[label]), f" {one_line(group.title)}", body)
+
+
+def _finding(finding: Finding) -> str:
+    name, during = finding.signature + on_replica(finding.replica), faults_active(finding)
+    return f"- {label_of(finding)} {name} (x{finding.count:,})" + f", during {during}" * bool(
+        during
+    )

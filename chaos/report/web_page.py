@@ -9,8 +9,8 @@ from markupsafe import Markup
 
 from chaos.report import tables
 from chaos.report.chart_data import chart_data
-from chaos.report.model import Report
-from chaos.report.words import counted, utc
+from chaos.report.model import MAX_FINDINGS, Report
+from chaos.report.words import OUTCOME_MEANINGS, utc
 from chaos.util.durations import format_duration
 
 _PAGE = Path(__file__).parent / "page"
@@ -26,16 +26,20 @@ def render_html(report: Report) -> str:
     )
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     licence = f"/* uPlot\n{_read('uplot/LICENSE')}*/\n"
-    script = licence + _read("uplot/uPlot.iife.min.js", "timeline.js")
+    chart = chart_data(report.timeline, report.ended_at, len(report.evaluator.replicas))
+    script = _read("page.js")
+    if chart:
+        script += licence + _read("uplot/uPlot.iife.min.js", "timeline.js")
     began = report.timeline.began or report.started.at
     return pages.get_template("report.html.jinja").render(
         report=report,
         verdict=report.verdict,
         tables=tables,
-        chart=chart_data(report.timeline, report.ended_at, len(report.evaluator.replicas)),
+        chart=chart,
         began=began,
         since_start=lambda at: format_duration(max(0, round(at - began))),
-        counted=counted,
+        max_findings=MAX_FINDINGS,
+        outcomes=OUTCOME_MEANINGS,
         utc=utc,
         style=Markup(_read("uplot/uPlot.min.css", "report.css")),
         script=Markup(script),

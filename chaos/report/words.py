@@ -1,11 +1,12 @@
 """The words that every form of the report shares."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import ceil
 from typing import get_args
 
 from chaos.checks.base import Finding
+from chaos.evaluate.causes import FindingGroup
 from chaos.evaluate.strength import Strength
 from chaos.evaluate.verdict import Totals, Verdict
 from chaos.events import OUTCOMES, Simulator
@@ -27,6 +28,13 @@ STYLES = {
     "warning": "yellow",
     "waived": "dim",
 }
+OUTCOME_MEANINGS = {
+    "ok": "a whole answer that passed every check",
+    "rejected": "an invalid request that was rightly refused, or load that the server shed",
+    "abandoned": "the client left on purpose, or the run ended first",
+    "excused": "harmed by an injected fault, or for another named reason",
+    "failed": "harmed, and nothing excuses it",
+}
 FLAWS: tuple[str, ...] = get_args(Flaw)
 
 
@@ -40,6 +48,27 @@ def faults_active(finding: Finding) -> str | None:
 
 def label_of(finding: Finding) -> str:
     return "waived" if finding.waived else finding.severity
+
+
+def why_it_fails(failing: Sequence[FindingGroup]) -> str:
+    total, known = len(failing), sum(group.known is not None for group in failing)
+    sentence = f"{counted(total, 'cause')} fail{'s' * (total == 1)} this run."
+    if not known:
+        return sentence
+    who = f"{known} of them" if known < total else "It" if total == 1 else "All"
+    what = "is a known vLLM defect" if known == 1 else "are known vLLM defects"
+    return f"{sentence} {who} {what}."
+
+
+def known_line(group: FindingGroup) -> str | None:
+    known = group.known
+    return f"{known.id}, seen in vLLM {', '.join(known.releases)}." if known else None
+
+
+def waiver_hint(failing: Sequence[FindingGroup]) -> str | None:
+    """The reason is left for the user to give."""
+    known = next((group.known for group in failing if group.known), None)
+    return f"To accept a known defect, pass --waive '{known.id}=YOUR REASON'." if known else None
 
 
 def counted(count: int, noun: str) -> str:

@@ -109,7 +109,7 @@ class Companions:
     def _skip(self, name: str, reason: str) -> None:
         scenario = self.settings.scenario
         others = [choice for choice in scenario.workloads if choice.name != name]
-        if self.settings.names_workloads or not others:
+        if self.settings.names("workload", name) or not others:
             raise UsageError(f"The workload {name} can't run. {reason}") from None
         self._skipped[name] = reason
         self.settings = replace(self.settings, scenario=structs.replace(scenario, workloads=others))

@@ -97,7 +97,7 @@ def _add_workload(
     no_consent: str | None,
 ) -> None:
     kind = WORKLOADS[choice.name]
-    if settings.names_workloads:
+    if settings.names("workload", choice.name):
         if kind.disruptive and no_consent:
             raise UsageError(f"The workload {choice.name} can't run. {no_consent}")
         selection.named.append(f"workload {choice.name}")
@@ -120,21 +120,22 @@ def _add_fault(
     no_consent: str | None,
 ) -> None:
     fault = FAULTS[choice.name](choice)
-    if settings.names_faults:
+    is_named = settings.names("fault", choice.name)
+    if is_named:
         selection.named.append(f"fault {choice.name}")
     if isinstance(fault, SocketFault):
         selection.socket_faults.append(fault.plan())
         return
     assert isinstance(fault, ScheduledFault)
     reason = fault.why_unavailable(reach) or (no_consent if fault.disruptive else None)
-    wanted = settings.names_faults or settings.options.allow_disruption
+    wanted = is_named or settings.options.allow_disruption
     if fault.lethal and not (reason or wanted or reach.server.is_launched):
         reason = f"Something else would have to restart the server. {ASK_FOR_CONSENT}"
     if reason is None:
         selection.scheduled_faults.append(choice)
         if fault.excuses_only:
             selection.excuses_only[choice.name] = list(fault.excuses_only)
-    elif settings.names_faults:
+    elif is_named:
         raise UsageError(f"The fault {choice.name} can't run. {reason}")
     else:
         selection.skip("fault", choice.name, reason)

@@ -17,6 +17,8 @@ class Outages(deque[Outage]):
         self._faults, self._sources = faults, sources
         self.current: Outage | None = None
         self.up_since: float | None = None
+        # Of the outages that are over.
+        self.down_seconds = 0.0
         # By known cause, and whether a fault injected them.
         self.deaths: Counter[tuple[str, bool]] = Counter()
 
@@ -84,6 +86,7 @@ class Outages(deque[Outage]):
                 up.same_process if up else None, sees("process"), sees("log")
             )
             yield from self._classified(outage, at)
+        self.down_seconds += at - outage.began
         yield events.OutageEnded(at, outage, recovered=up is not None)
 
     def _classified(self, outage: Outage, at: float) -> Iterator[Event]:

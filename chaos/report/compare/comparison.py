@@ -1,12 +1,14 @@
 """The whole comparison, which is also what `--json` prints."""
 
 from collections.abc import Iterator
+from math import log
 from pathlib import PurePath
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
+from chaos.evaluate.strength import CONFIDENCE
 from chaos.evaluate.verdict import Result
 from chaos.events import Simulator
 from chaos.report.compare import figures
@@ -31,6 +33,8 @@ class Run(Struct):
     simulator: Simulator | None
     requests: int
     load_seconds: float
+    # A defect of one request in this many, or more, shows at 95% confidence.
+    shows_one_in: int
 
 
 class Comparison(Struct, kw_only=True):
@@ -87,6 +91,7 @@ def _run(side: Side) -> Run:
         verdict.simulator,
         verdict.totals.requests,
         verdict.load_seconds,
+        int(verdict.strength.requests / -log(1 - CONFIDENCE)),
     )
 
 

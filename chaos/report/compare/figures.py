@@ -23,6 +23,13 @@ from chaos.state.answer_counts import LEAST_RISE, LIKELY, Share, rises, summed
 
 Direction = Literal["worse", "better", "same", "unknown"]
 _LATENCY_NAMES = {"first_token": "First token", "inter_token": "Between tokens"}
+_THROUGHPUT = "Chunks a second, per server"
+# The figures whose sensitivity opens a comparison, each as a sentence names it.
+HEADLINES = {
+    _THROUGHPUT: "throughput",
+    f"{_LATENCY_NAMES['first_token']}, mean": "time to first token",
+    f"{_LATENCY_NAMES['inter_token']}, mean": "time between tokens",
+}
 _LEAST_RECOVERY_CHANGE = 1.0
 
 
@@ -39,6 +46,8 @@ class Change(Struct):
     tolerated: float = 0.0
     # Worse by more than that, though the interval is too wide to be sure.
     suspect: bool = False
+    # About the least worsening that would have been called a regression.
+    detectable: float | None = None
 
 
 def direction_of(change: Estimate, least: float) -> Direction:
@@ -75,9 +84,12 @@ def _change(
     is_regression = decides and direction == "worse"
     # A percentile that lies between two modes jumps for next to no reason.
     is_suspect = decides and not in_buckets and not is_regression and harm.value > tolerated
-    return Change(
+    judged = Change(
         name, unit, old.value, new.value, change, direction, is_regression, tolerated, is_suspect
     )
+    if decides and isfinite(harm.low):
+        judged.detectable = tolerated + harm.value - harm.low
+    return judged
 
 
 def _scaled(estimate: Estimate | None, factor: float) -> Estimate | None:
@@ -109,7 +121,7 @@ def speed_changes(old: Side, new: Side, tolerance: float, decides: bool) -> Iter
         ratio_over_blocks(side.blocks(("calm", "chunks"), ("calm", "seconds")))
         for side in (old, new)
     )
-    name = "Chunks a second, per server"
+    name = _THROUGHPUT
     yield _change(name, "count", before, after, tolerance, more_is_better=True, decides=decides)
     for key in LATENCIES:
         least = FIGURES[f"{key.replace('_', '-')}-p50"].least_growth

@@ -11,6 +11,7 @@ from msgspec import Struct
 from chaos.checks.base import Finding
 from chaos.checks.regressions import WORKLOAD_LOST
 from chaos.core.findings import matches, signature_of
+from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.policy import AS_OFTEN
 from chaos.evaluate.rates import Estimate, chances_still_needed, difference, rate_over_blocks
 from chaos.report.compare.figures import direction_of, slope_of, steepest_trends
@@ -35,6 +36,9 @@ class FindingChange(Struct):
     regression: bool = False
     # It would be a regression, but the old run may have had it too.
     undecided: bool = False
+    # The title of its cause, and the id if that is a known defect.
+    cause: str = WORKLOAD_LOST.title
+    known: str | None = None
 
 
 def finding_changes(old: Side, new: Side, strict: bool) -> list[FindingChange]:
@@ -61,9 +65,12 @@ def _lost_workloads(old: Side, new: Side) -> Iterator[FindingChange]:
 def _each(old: Side, new: Side, strict: bool) -> Iterator[FindingChange]:
     # Replicas are pooled, since their URLs may differ from run to run. The worst speaks for all.
     (before, old_counts), (after, new_counts) = _by_signature(old), _by_signature(new)
-    for signature, finding in (before | after).items():
+    groups = group_by_cause((before | after).values())
+    for title, finding in ((group.title, one) for group in groups for one in group.findings):
+        signature = finding.signature
         counts = old_counts[signature], new_counts[signature]
         change = FindingChange(signature, "as before", label_of(finding), finding.summary, *counts)
+        change.cause, change.known = title, finding.known
         if signature not in after:
             change.status, change.remark = _whether_fixed(finding, old, new)
             yield change

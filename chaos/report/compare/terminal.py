@@ -1,5 +1,6 @@
 """A comparison in the terminal."""
 
+from collections.abc import Iterator
 from math import isfinite
 
 from rich.text import Text
@@ -7,18 +8,22 @@ from rich.text import Text
 from chaos.checks.growth.trend_words import amount
 from chaos.checks.growth.trends import Unit
 from chaos.report.compare.comparison import Comparison
-from chaos.report.compare.figures import Change
+from chaos.report.compare.figures import HEADLINES, Change
 from chaos.report.compare.findings import FindingChange
 from chaos.report.progress import plain_console
 from chaos.report.words import STYLES, clipped, counted, one_line, simulator_name
 from chaos.util.durations import format_duration
 
-_MAX_FINDINGS_SHOWN = 40
+_MAX_FINDINGS_SHOWN, _MAX_REASONS = 40, 5
 _RESULTS = {"regression": "fail", "no regression": "pass", "inconclusive": "inconclusive"}
 
 
 def print_comparison(comparison: Comparison) -> None:
-    console = plain_console()
+    console, result = plain_console(), comparison.result
+    console.print(Text.assemble("Result: ", (result.upper(), STYLES[_RESULTS[result]])))
+    for line in *_reasons(comparison), *_sensitivity(comparison):
+        console.print(f"  {clipped(one_line(line), 500)}")
+    console.print()
     for label, run in ("Old", comparison.old), ("New", comparison.new):
         server = (
             f"{run.model} on vLLM {run.server_version or 'unknown'}" if run.model else "no load"
@@ -29,8 +34,10 @@ def print_comparison(comparison: Comparison) -> None:
     for warning in comparison.warnings:
         console.print(Text.assemble(("Warning: ", STYLES["warning"]), one_line(warning)))
     console.print()
-    for change in comparison.findings[:_MAX_FINDINGS_SHOWN]:
-        console.print(_finding(change))
+    for title, changes in _by_cause(comparison.findings[:_MAX_FINDINGS_SHOWN]).items():
+        console.print(clipped(one_line(title), 500))
+        for change in changes:
+            console.print(_finding(change))
     if (more := len(comparison.findings) - _MAX_FINDINGS_SHOWN) > 0:
         console.print(f"--json lists {counted(more, 'more finding')}.")
     console.print("" if comparison.findings else "Neither run has a finding.\n")
@@ -39,15 +46,52 @@ def print_comparison(comparison: Comparison) -> None:
     for name, *figures, word in rows:
         cells = [name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), ""]
         console.print(Text.assemble("  ".join(cells), (word, STYLES["fail"] * word.isupper())))
-    result = comparison.result
-    console.print(Text.assemble("\nResult: ", (result.upper(), STYLES[_RESULTS[result]])))
-    if result != "regression" and (undecided := sum(f.undecided for f in comparison.findings)):
-        console.print(f"  The old run does not rule out {counted(undecided, 'new finding')}.")
-    if result != "regression" and (suspects := sum(one.suspect for one in comparison.changes)):
-        console.print(
-            f"  {counted(suspects, 'figure')} worsened by more than the tolerance, but the runs "
+
+
+def _by_cause(changes: list[FindingChange]) -> dict[str, list[FindingChange]]:
+    causes: dict[str, list[FindingChange]] = {}
+    for change in changes:
+        known = f" [known defect {change.known}]" if change.known else ""
+        causes.setdefault(change.cause + known, []).append(change)
+    return causes
+
+
+def _reasons(comparison: Comparison) -> Iterator[str]:
+    findings, changes = comparison.findings, comparison.changes
+    causes = _by_cause([change for change in findings if change.regression])
+    worse = [f"{own[0].status.capitalize()}: {title}" for title, own in causes.items()]
+    worse += [f"Worse: {change.name}." for change in changes if change.regression]
+    yield from worse[:_MAX_REASONS]
+    if (more := len(worse) - _MAX_REASONS) > 0:
+        yield f"And {more:,} more."
+    if comparison.result != "inconclusive":
+        return
+    if undecided := sum(change.undecided for change in findings):
+        yield f"The old run does not rule out {counted(undecided, 'new finding')}."
+    if suspects := sum(change.suspect for change in changes):
+        yield (
+            f"{counted(suspects, 'figure')} worsened by more than the tolerance, but the runs "
             "are too short or too noisy to be sure."
         )
+    if not (undecided or suspects):
+        yield "One of the runs showed too little. The warnings below say why."
+
+
+def _sensitivity(comparison: Comparison) -> Iterator[str]:
+    if one_in := comparison.new.shows_one_in:
+        yield (
+            f"The new run would show a defect that strikes 1 request in {one_in:,}, "
+            "at 95% confidence. It may miss a rarer one."
+        )
+    shares = [
+        f"{change.detectable / change.old:.0%} in {HEADLINES[change.name]}"
+        for change in comparison.changes
+        if change.detectable and change.old and change.name in HEADLINES
+    ]
+    if shares:
+        yield f"It could have detected a worsening of about {', '.join(shares)}."
+    else:
+        yield "It could not have detected a change in throughput or latency."
 
 
 def _finding(change: FindingChange) -> Text:
@@ -55,9 +99,9 @@ def _finding(change: FindingChange) -> Text:
     heading = f" {change.label} {one_line(change.signature)} (x{change.old_count:,} before, "
     heading += f"x{change.new_count:,} now){': a regression' * change.regression}"
     lines = (
-        f"\n  {clipped(one_line(line), 500)}" for line in (change.summary, change.remark) if line
+        f"\n    {clipped(one_line(line), 500)}" for line in (change.summary, change.remark) if line
     )
-    return Text.assemble((change.status.upper(), style), heading, *lines)
+    return Text.assemble("  ", (change.status.upper(), style), heading, *lines)
 
 
 def _row(change: Change) -> tuple[str, str, str, str, str]:

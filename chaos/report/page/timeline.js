@@ -5,15 +5,12 @@
   const pointed = document.getElementById("pointed");
   const hint = pointed.textContent;
   const css = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
-  const markColors = Object.fromEntries(
-    ["fault", "injected", "unplanned", "gap"].map((kind) => [kind, css(kind)]),
-  );
   const COLORS = {
     ok: "#1c8a48", rejected: "#b07d10", abandoned: "#8a94a3", excused: "#7c5cc4", failed: "#d92d35",
-    "first token p50": "#1f5fbf", "first token p99": "#8db4ee",
-    "between tokens p50": "#0d7f7a", "between tokens p99": "#7fcfc6",
+    "first token p50": "#3473d4", "first token p99": "#8db4ee",
+    "between tokens p50": "#12918b", "between tokens p99": "#7fcfc6",
   };
-  const PALETTE = ["#1f5fbf", "#0d7f7a", "#b0529b", "#8a94a3", "#b07d10", "#4b3f9e"];
+  const PALETTE = ["#3473d4", "#12918b", "#b0529b", "#8a94a3", "#b07d10", "#7c5cc4"];
   const STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800]
     .concat([1, 2, 3, 6, 12, 24, 48, 168, 720].map((hours) => hours * 3600));
   const SHORTEST_VIEW = 4;
@@ -30,7 +27,8 @@
   const SCALES = {
     seconds: { distr: 3, range: (plot, min, max) => uPlot.rangeLog(min ?? 0.01, max ?? 1, 10, true) },
     // Not from zero, or a leak would look flat.
-    bytes: { range: (plot, min, max) => [min * 0.95, max * 1.05 || 1] },
+    // A view with no sample in it gets no ticks, in place of those for a fraction of a byte.
+    bytes: { range: (plot, min, max) => (max ? [min * 0.95, max * 1.05] : [null, null]) },
   };
 
   function duration(seconds) {
@@ -62,8 +60,8 @@
     ctx.rect(bbox.left, bbox.top, bbox.width, bbox.height);
     ctx.clip();
     ctx.globalAlpha = isLane ? 1 : 0.13;
-    for (const [kind, color] of Object.entries(markColors)) {
-      ctx.fillStyle = color;
+    for (const kind of ["fault", "injected", "unplanned", "gap"]) {
+      ctx.fillStyle = css(kind);
       for (const mark of data.marks) {
         if (mark.kind !== kind || mark.ended < view[0] || mark.began > view[1]) continue;
         const left = plot.valToPos(mark.began, "x", true);
@@ -90,7 +88,7 @@
     const near = data.marks.filter((mark) => mark.began <= to && mark.ended >= from);
     near.sort((a, b) => (a.kind === "fault") - (b.kind === "fault"));
     const clock = new Date((data.began + at) * 1000).toISOString().slice(5, 19).replace("T", " ");
-    const labels = near.slice(0, 2).map((m) => `${m.label} for ${duration(m.ended - m.began)}`);
+    const labels = near.slice(0, 4).map((m) => `${m.label} for ${duration(m.ended - m.began)}`);
     return [`${duration(at)} (${clock} UTC)`, ...labels].join(" · ");
   }
 
@@ -123,9 +121,10 @@
     const format = FORMATS[panel?.unit] ?? short;
     const isLog = panel?.unit === "seconds";
     const axis = {
-      stroke: css("muted"),
-      font: `11.5px ${css("sans")}`,
-      grid: { show: Boolean(panel), stroke: "#eceef3", width: 1 },
+      stroke: () => css("muted"),
+      // uPlot scales only a whole number of pixels for a dense screen.
+      font: `12px ${css("sans")}`,
+      grid: { show: Boolean(panel), stroke: () => css("grid"), width: 1 },
       ticks: { show: false },
     };
     const series = panel?.series ?? [{ name: "", values: data.times.map(() => null) }];
@@ -154,7 +153,7 @@
         },
         {
           ...axis,
-          size: 62,
+          size: 72,
           space: 18,
           grid: { ...axis.grid, ...(isLog && { filter: decades }) },
           ...(isLog && { filter: decades }),
@@ -206,9 +205,7 @@
     const [at, reach] = [Number(link.dataset.at), Math.max(30, data.end / 100)];
     link.onclick = () => show(at - reach, at + reach);
   }
-  for (const link of document.querySelectorAll("a[href^='#finding-']")) {
-    link.onclick = () => void (document.querySelector(link.hash).open = true);
-  }
+  matchMedia("(prefers-color-scheme: dark)").onchange = () => plots.forEach((plot) => plot.redraw());
   new ResizeObserver(() => {
     for (const plot of plots) plot.setSize({ width: holder.clientWidth, height: plot.height });
   }).observe(holder);

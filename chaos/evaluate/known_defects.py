@@ -1,0 +1,70 @@
+"""Recognises the defects of vLLM that known_defects.toml describes."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import cache
+from importlib.resources import files
+
+import msgspec
+
+from chaos.checks.base import Finding
+from chaos.scenario import Section
+from chaos.state.history import History
+
+
+class Match(Section, frozen=True):
+    signatures: list[str]
+    shows: list[str] = []
+    only_during: list[str] = []
+    option: str | None = None
+
+    def fits(self, finding: Finding, command: Sequence[str]) -> bool:
+        return (
+            any(fnmatchcase(finding.signature, pattern) for pattern in self.signatures)
+            and (not self.only_during or finding.occurrences.keys() <= set(self.only_during))
+            and self.option in (None, *(word.rpartition("=")[2] for word in command))
+            and all(
+                re.search(pattern, text)
+                for pattern in self.shows
+                for text in finding.evidence or [finding.summary]
+            )
+        )
+
+
+class KnownDefect(Section, frozen=True):
+    id: str
+    title: str
+    meaning: str
+    workaround: str
+    # Those in which it was seen, the oldest first.
+    releases: list[str]
+    # In Markdown.
+    trigger: str
+    match: list[Match]
+    # Names in examples/vllm_defects.py.
+    reproducers: list[str] = []
+    upstream: str | None = None
+
+
+@cache
+def known_defects() -> dict[str, KnownDefect]:
+    data = files(__package__).joinpath("known_defects.toml").read_bytes()
+    defects = msgspec.toml.decode(data, type=dict[str, list[KnownDefect]])["defect"]
+    return {defect.id: defect for defect in defects}
+
+
+def known_id(finding: Finding, history: History) -> str | None:
+    """An older release has other defects with the same signatures, and so has another server."""
+    release = _numbers(history.load.server_version or "") if history.load else []
+    command = history.started.server_command if history.started else []
+    for defect in known_defects().values():
+        fits = any(match.fits(finding, command) for match in defect.match)
+        if fits and release >= _numbers(defect.releases[0]):
+            return defect.id
+    return None
+
+
+def _numbers(version: str) -> list[int]:
+    found = re.match(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})", version)
+    return list(map(int, found.groups())) if found else []

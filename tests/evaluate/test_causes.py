@@ -1,0 +1,120 @@
+import runpy
+import subprocess
+import sys
+
+import pytest
+from msgspec.structs import replace
+
+from chaos import events
+from chaos.checks.base import CHECKS
+from chaos.core.findings import KINDS
+from chaos.evaluate.known_defects import known_defects
+from chaos.protocol import Violation
+from chaos.scenario import Waiver
+from scripts.finding_pages import PAGES
+from tests.checks.story import Story, attempt, incident
+from tests.harness import ROOT
+
+HERMES = "hermes-arguments-first"
+RUN_ON = """The arguments of 'get_time', '{}, "name": "get_time"', are not JSON."""
+CUT_SHORT = """The arguments of 'add_numbers', '{"a": 1', are not JSON."""
+STREAMED = 'POST /v1/chat/completions {"stream": true}'
+
+
+def story(*waived, version="0.36.0", command=()):
+    told = Story(waivers=[Waiver(one, "Known.") for one in waived])
+    started = replace(told.history.started, server_command=list(command))
+    return told.tell(started, replace(told.history.load, server_version=version)).busy()
+
+
+def broken(check, detail, text, api="chat", sent=STREAMED):
+    return replace(attempt(110, violations=[Violation(check, detail, text)], sent=sent), api=api)
+
+
+def garbled(text=RUN_ON, **fields):
+    return broken("tool-calls", "arguments-not-json-under-auto", text, **fields)
+
+
+def causes(verdict):
+    return [(cause.severity, cause.known, cause.signatures) for cause in verdict.causes]
+
+
+def test_a_known_defect_is_one_cause_that_fails_the_run_until_its_id_is_waived():
+    calls = garbled(), garbled(api="responses")
+    verdict, waived = (story(*ids).requests(*calls).end() for ids in ([], [HERMES]))
+    signatures = [f"tool-calls:arguments-not-json-under-auto:{one.api}" for one in calls]
+    assert (verdict.verdict, waived.verdict) == ("fail", "pass")
+    assert causes(verdict) == causes(waived) == [("error", HERMES, signatures)]
+
+
+@pytest.mark.parametrize(
+    ("version", "calls"),
+    [
+        ("0.36.0", [garbled(CUT_SHORT)]),
+        ("0.36.0", [garbled(), garbled(CUT_SHORT)]),
+        ("0.36.0", [garbled(sent="POST /v1/chat/completions {}")]),
+        ("0.19.1", [garbled()]),
+        (None, [garbled()]),
+    ],
+)
+def test_another_defect_with_the_same_signature_is_not_waived_with_it(version, calls):
+    verdict = story(HERMES, version=version).requests(*calls).end()
+    assert (verdict.verdict, verdict.causes[0].known) == ("fail", None)
+
+
+def test_a_later_release_keeps_the_label_and_a_wildcard_does_not_cover_an_id():
+    verdict = story("hermes-*", version="0.100.0rc1.dev3").requests(garbled()).end()
+    assert (verdict.verdict, verdict.causes[0].known) == ("fail", HERMES)
+
+
+@pytest.mark.parametrize(("parser", "known"), [("olmo3", "olmo3-lost-text"), ("qwen3", None)])
+def test_a_parsers_defect_needs_that_parser(parser, known):
+    lost = broken("twins", "stream-text-start-lost-with-reasoning", "Lost.")
+    told = story(command=["vllm", "serve", f"--reasoning-parser={parser}"])
+    assert told.requests(lost).end().causes[0].known == known
+
+
+def test_hanging_clients_are_known_only_after_the_faults_that_are_known_to_leave_them():
+    told = story("clients-left-hanging").kill(200, 210, clients_waiting=3)
+    told.fire(300, 2, "term-api").sign(300.1, "exit").back(310, clients_waiting=3)
+    verdict = told.heal(310, 2, "term-api").end()
+    assert [(f.fault, f.waived) for f in verdict.findings] == [
+        ("kill-engine", False),
+        ("term-api", True),
+    ]
+    assert verdict.down_seconds == pytest.approx(19.8)
+
+
+def test_new_causes_are_grouped_across_apis_and_the_worst_comes_first():
+    told = story().requests(garbled())
+    told.requests(*(broken("usage", "sum", "Wrong.", api) for api in ("chat", "completions")))
+    told.requests(broken("usage", "missing", "Wrong.")).settle(120)
+    refusals = ["exception:ValueError:_verify_args:top-p", "exception:ValidationError:f:x"]
+    crash = "exception:KeyError:_verify_args:x"
+    for signature in *refusals, crash:
+        told.tell(events.Logged(130, incident("exception", 130, signature)))
+    verdict = told.sign(200, "exit").back(210).end()
+    assert causes(verdict) == [
+        ("error", None, ["engine_death:unknown-cause"]),
+        ("error", None, ["usage:sum:chat", "usage:sum:completions"]),
+        ("error", None, ["usage:missing:chat"]),
+        ("error", HERMES, ["tool-calls:arguments-not-json-under-auto:chat"]),
+        ("warning", None, refusals),
+        ("warning", None, [crash]),
+    ]
+
+
+def test_no_id_is_a_signature_and_every_reproducer_exists():
+    CHECKS.discover()
+    assert not known_defects().keys() & KINDS.keys()
+    script = runpy.run_path(str(ROOT / "examples/vllm_defects.py"))
+    named = {name for defect in known_defects().values() for name in defect.reproducers}
+    assert named == {*script["DEFECTS"], *script["WITH_OPTIONS"]}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_generated_pages_are_current(name):
+    # In a process of its own, since other tests declare kinds.
+    argv = [sys.executable, "-m", "scripts.finding_pages", name]
+    page = subprocess.check_output(argv, cwd=ROOT, text=True, timeout=120)
+    assert (ROOT / f"docs/{name}.md").read_text() == page, f"Run `make docs/{name}.md`."
