@@ -34,19 +34,19 @@ A finding gets the label only if it has one of the defect's signatures, the serv
 release listed or a later one, and its evidence shows the defect's trigger where a signature is not
 enough. Only the first three occurrences keep evidence, so a later one with the same signature and
 another cause is counted with them. A finding whose evidence `--omit-prompts` removed may get no
-label. Neither does one that needs a parser's name from the command, if the server is attached. Waive
-those by signature.
+label. Neither does one that needs a parser's name from the command, if the server is attached.
+Waive those by signature.
 
-A reproducer is a name in [vllm_defects.py](../examples/vllm_defects.py), which needs only Python. For
-a signature that ends in `@FAULT`, run `vllm-chaos soak --standin --faults FAULT`.
+A reproducer is a name in [vllm_defects.py](../examples/vllm_defects.py), which needs only Python.
+For a signature that ends in `@FAULT`, run `vllm-chaos soak --standin --faults FAULT`.
 
 ```sh
 vllm-chaos standin                  # with the option that the defect needs, if any
 python examples/vllm_defects.py http://127.0.0.1:8000 repeated-prompt
 ```
 
-[Real bugs](real-bugs.md) says how they were hunted. [Threads](threads.md) and [MCP](mcp.md) list what
-else those workloads find.
+[Real bugs](real-bugs.md) says how they were hunted. [Threads](threads.md) and [MCP](mcp.md) list
+what else those workloads find.
 """
 
 

@@ -47,7 +47,8 @@ class FindingGroup:
     @property
     def cause(self) -> Cause:
         signatures = list(dict.fromkeys(finding.signature for finding in self.findings))
-        return Cause(self.title, self.worst.severity, self.known and self.known.id, signatures)
+        known = self.known.id if self.known else None
+        return Cause(self.title, self.worst.severity, known, signatures)
 
 
 def group_by_cause(findings: Iterable[Finding]) -> list[FindingGroup]:
