@@ -55,7 +55,7 @@ def print_verdict(
         for line in strength_lines(verdict.strength):
             console.print(f"  {line}")
     if failing := [group for group in groups if group.worst.fails(verdict.strict)]:
-        for line in _reasons(failing):
+        for line in _reasons(failing, folder):
             console.print(indent(printable(line), "  "))
     for line in *verdict.all_doubts, *simulator_lines(verdict.simulator):
         console.print(f"  {printable(line)}")
@@ -64,7 +64,7 @@ def print_verdict(
     console.print(f"Run folder: {printable(str(folder))}")
 
 
-def _reasons(failing: list[FindingGroup]) -> Iterator[str]:
+def _reasons(failing: list[FindingGroup], folder: Path) -> Iterator[str]:
     """They come last, which is what a terminal still shows."""
     yield why_it_fails(failing)
     for number, group in enumerate(failing[:_MAX_REASONS], 1):
@@ -73,6 +73,8 @@ def _reasons(failing: list[FindingGroup]) -> Iterator[str]:
             yield f"   Seen: {shorten(one_line(group.worst.summary), 200)}"
         if group.next_step:
             yield f"   Next: {group.next_step}"
+        if not group.known and group.worst.bundle:
+            yield f"   Bundle: {folder / group.worst.bundle}"
     if (more := len(failing) - _MAX_REASONS) > 0:
         yield f"And {more:,} more."
     if hint := waiver_hint(failing):

@@ -33,7 +33,7 @@ OUTCOME_MEANINGS = {
     "rejected": "an invalid request that was rightly refused, or load that the server shed",
     "abandoned": "the client left on purpose, or the run ended first",
     "excused": "harmed by an injected fault, or for another named reason",
-    "failed": "harmed, and nothing excuses it",
+    "failed": "went wrong with no excuse; a finding says how",
 }
 FLAWS: tuple[str, ...] = get_args(Flaw)
 
