@@ -151,6 +151,7 @@ def _cause(group: FindingGroup) -> Text:
 
 def _finding(finding: Finding) -> str:
     name, during = finding.signature + on_replica(finding.replica), faults_active(finding)
-    return f"- {label_of(finding)} {name} (x{finding.count:,})" + f", during {during}" * bool(
-        during
+    return (
+        f"- {label_of(finding).upper()} {name} (x{finding.count:,})"
+        + f", during {during}" * bool(during)
     )

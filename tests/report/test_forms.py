@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from chaos import events
+from chaos.core.findings import KINDS
 from chaos.core.options import Options, ServerOptions
 from chaos.evaluate.evaluator import Evaluator
 from chaos.report import marks, timeline
@@ -43,7 +44,7 @@ def test_hostile_text_stays_text_in_xml_markdown_and_the_terminal(tmp_path):
     folder, result = reported(run, tmp_path)
     assert not re.search("[\x1b\x00\u202e]", result.output)
     failures = ElementTree.parse(folder / "junit.xml").findall(".//failure")
-    assert sum("<img src=x onerror=alert(1)> ]]>" in failure.text for failure in failures) == 2
+    assert sum("<img src=x onerror=alert(1)> ]]>" in failure.text for failure in failures) == 3
     page = MarkdownIt("commonmark").enable("table").render((folder / "summary.md").read_text())
     assert "onerror" in page
     assert not re.search("<(script|img|a|h1)", page)
@@ -102,11 +103,34 @@ def test_a_replay_reaches_the_server_as_the_soak_did_and_survives_a_report():
     assert replay_command(started, Path("b.json")).endswith(f"--url {started.url} -- ./up")
 
 
-def test_the_headline_counts_a_defect_once_and_without_its_bytes(tmp_path):
-    run = MadeUpRun().load(4).trouble("a", "Bad.").trouble("b", "Bad.", ["Bad.\nIn: two"])
-    header, _, rest = (reported(run, tmp_path)[0] / "report.html").read_text().partition("</header")
-    assert ">Bad.</a> (2 times)" in header
+def test_every_form_leads_with_each_failing_cause_and_its_next_step(tmp_path):
+    run = MadeUpRun().load(4).kill(takes=50, exit_status=0).trouble("usage:sum:chat", "Bad.")
+    run.trouble("usage:sum:completions", "Bad.", ["Bad.\nIn: two"])
+    folder, result = reported(run, tmp_path)
+    header, _, rest = (folder / "report.html").read_text().partition("</header")
+    markdown, kind = (folder / "summary.md").read_text(), KINDS["usage"]
+    junit = ElementTree.parse(folder / "junit.xml").find(".//failure").text
+    for text in header, result.output.partition("Verdict: FAIL")[2], markdown, junit:
+        assert "1 cause fails this run." in text
+        assert text.count(kind.title.partition("'")[0]) == 1
+        assert (kind.advice in text or text is junit, "In: two" in text) == (True, False)
     assert "In: two" in rest
+    assert all("exit-status-0, seen in vLLM" in text for text in (rest, markdown, result.output))
+    assert "of load; the server was down for 50s" in result.output
+
+
+def test_the_commands_work_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "mine.toml", "vllm.log", "ca.pem", "up":
+        Path(name).touch()
+    started = MadeUpRun(client=Client(ca_file="ca.pem")).events[0]
+    options = Options(scenario="mine.toml", server_log="vllm.log", ca_file="ca.pem")
+    started.server_command, started.soak_words = ["./up"], soak_words(options, ["./up"])
+    monkeypatch.chdir("/")
+    assert started.soak_words[0] == f"{tmp_path}/mine.toml"
+    assert replay_command(started, Path("/b.json")).endswith(
+        f"--server-log {tmp_path}/vllm.log --ca-file {tmp_path}/ca.pem -- {tmp_path}/up"
+    )
 
 
 def test_the_files_stay_small_however_much_goes_wrong(tmp_path):

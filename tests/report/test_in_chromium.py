@@ -21,6 +21,10 @@ RED_PIXELS = """() => {
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
   return data.filter((red, at) => at % 4 == 0 && red > 200 && data[at + 1] < 60).length;
 }"""
+RECORD_LABELS = """
+  window.labels = [];
+  CanvasRenderingContext2D.prototype.fillText = function (text) { labels.push([this.font, text]); };
+"""
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +53,7 @@ def page(browser, tmp_path):
 
 
 def test_the_verdict_and_its_cause_show_and_hostile_text_stays_text(page):
-    expect(page.locator("h1")).to_have_text("FAIL 2 findings fail this run.")
+    expect(page.locator("h1")).to_have_text("FAIL 2 causes fail this run.")
     death = page.locator("#finding-1")
     expect(death).to_contain_text("Root causeKeyError: </script><script>document.title=")
     expect(death.locator("pre.command")).to_contain_text("--seed 7")
@@ -83,3 +87,29 @@ def test_the_timeline_zooms_and_names_what_is_pointed_at(page):
     expect(charts).to_have_attribute("data-view", "0 600")
     page.locator("#finding-1 a[data-at]").click()
     expect(charts).to_have_attribute("data-view", "389 449")
+
+
+def test_a_link_opens_its_finding_whose_command_can_be_copied(page):
+    finding = page.locator("#finding-2")
+    expect(finding).not_to_have_attribute("open", "")
+    page.evaluate("location.hash = '#finding-2'")
+    finding.get_by_role("button", name="Copy").first.click()
+    expect(finding.get_by_role("button").first).to_have_text("Copied")
+    assert page.evaluate("String(getSelection())").startswith("vllm-chaos soak made-up")
+
+
+def test_axis_labels_are_whole_on_a_dense_dark_screen_and_in_an_outage(browser, tmp_path):
+    run = MadeUpRun().load(100).die().kill(takes=300).load(100)
+    invoke("report", folder := run.save(tmp_path / "run"))
+    page = browser.new_page(device_scale_factor=2, color_scheme="dark")
+    page.add_init_script(RECORD_LABELS)
+    page.goto((folder / "report.html").as_uri())
+    expect(page.locator("body")).to_have_css("background-color", "rgb(18, 22, 29)")
+    chart = page.locator(".u-over").nth(1)
+    chart.drag_to(chart, source_position={"x": 450, "y": 9}, target_position={"x": 550, "y": 9})
+    expect(page.get_by_role("button", name="Whole run")).to_be_enabled()
+    fonts, texts = zip(*page.evaluate("labels"), strict=True)
+    page.close()
+    assert {font.split()[0] for font in fonts} == {"24px"}
+    assert any(text.endswith("GB") for text in texts)
+    assert max(map(len, texts)) <= 9

@@ -14,7 +14,8 @@ def test_the_summary_shows_waivers_doubts_and_what_was_not_observed(capsys):
     print_verdict(story.end("stopped"), Path("runs/1"))
     shown = capsys.readouterr().out
     assert "CancelledErrors: not observed. Pass --server-log" in shown
-    assert "WAIVED usage:sum:chat (x1)\n  [bold]\\x1b[2J\n" in shown
+    assert "WAIVED usage:sum:chat (x1)\n" in shown
+    assert "Seen: [bold]\\x1b[2J\n" in shown
     assert "\n  Waived: Fixed upstream.\n" in shown
     assert "Verdict: INCONCLUSIVE\n  The run ended after" in shown
 
