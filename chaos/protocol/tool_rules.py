@@ -88,7 +88,8 @@ class ToolRules:
     def _check_arguments(self, call: ToolCall, schema: Any) -> None:
         # Not every tool parser has a grammar for `auto`, so that case can be waived by itself.
         case = "" if self._forced else "-under-auto"
-        subject = f"The arguments of {quote(call.name)}, {quote(call.arguments)},"
+        # A parser mostly goes wrong at the end.
+        subject = f"The arguments of {quote(call.name)}, {quote(call.arguments, tail=50)},"
         try:
             value = json.loads(call.arguments, parse_constant=_no_constant, parse_int=_integer)
         except RecursionError:

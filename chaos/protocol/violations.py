@@ -15,9 +15,11 @@ def clip(text: str, size: int) -> str:
     return text[:size].encode(errors="backslashreplace")[:size].decode(errors="ignore")
 
 
-def quote(text: str | None) -> str:
+def quote(text: str | None, tail: int = 0) -> str:
     """A server's string, short enough to leave room for the rest of the evidence."""
-    return repr(text if text is None or len(text) <= 120 else text[:120] + "…")
+    if text is None or len(text) <= 120:
+        return repr(text)
+    return repr(f"{text[: 120 - tail]}…{text[len(text) - tail :]}")
 
 
 class Flags:

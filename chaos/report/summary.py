@@ -151,7 +151,5 @@ def _cause(group: FindingGroup) -> Text:
 
 def _finding(finding: Finding) -> str:
     name, during = finding.signature + on_replica(finding.replica), faults_active(finding)
-    return (
-        f"- {label_of(finding).upper()} {name} (x{finding.count:,})"
-        + f", during {during}" * bool(during)
-    )
+    line = f"- {label_of(finding).upper()} {name} (x{finding.count:,})"
+    return f"{line}, during {during}" if during else line

@@ -9,7 +9,9 @@ from chaos import events
 from chaos.checks.base import CHECKS
 from chaos.core.findings import KINDS
 from chaos.evaluate.known_defects import known_defects
-from chaos.protocol import Violation
+from chaos.protocol import ToolCall, Traits, Violation
+from chaos.protocol.tool_rules import ToolRules
+from chaos.protocol.violations import Flags
 from chaos.scenario import Waiver
 from scripts.finding_pages import PAGES
 from tests.checks.story import Story, attempt, incident
@@ -18,7 +20,6 @@ from tests.harness import ROOT
 HERMES = "hermes-arguments-first"
 RUN_ON = """The arguments of 'get_time', '{}, "name": "get_time"', are not JSON."""
 CUT_SHORT = """The arguments of 'add_numbers', '{"a": 1', are not JSON."""
-STREAMED = 'POST /v1/chat/completions {"stream": true}'
 
 
 def story(*waived, version="0.36.0", command=()):
@@ -27,8 +28,8 @@ def story(*waived, version="0.36.0", command=()):
     return told.tell(started, replace(told.history.load, server_version=version)).busy()
 
 
-def broken(check, detail, text, api="chat", sent=STREAMED):
-    return replace(attempt(110, violations=[Violation(check, detail, text)], sent=sent), api=api)
+def broken(check, detail, text, api="chat"):
+    return replace(attempt(110, violations=[Violation(check, detail, text)]), api=api)
 
 
 def garbled(text=RUN_ON, **fields):
@@ -52,7 +53,7 @@ def test_a_known_defect_is_one_cause_that_fails_the_run_until_its_id_is_waived()
     [
         ("0.36.0", [garbled(CUT_SHORT)]),
         ("0.36.0", [garbled(), garbled(CUT_SHORT)]),
-        ("0.36.0", [garbled(sent="POST /v1/chat/completions {}")]),
+        ("0.36.0", [garbled("""The arguments of 'get_time', '{}{}', are not JSON.""")]),
         ("0.19.1", [garbled()]),
         (None, [garbled()]),
     ],
@@ -60,6 +61,14 @@ def test_a_known_defect_is_one_cause_that_fails_the_run_until_its_id_is_waived()
 def test_another_defect_with_the_same_signature_is_not_waived_with_it(version, calls):
     verdict = story(HERMES, version=version).requests(*calls).end()
     assert (verdict.verdict, verdict.causes[0].known) == ("fail", None)
+
+
+def test_arguments_that_run_on_are_recognised_however_long():
+    flags, body = Flags(), {"tools": [{"name": "f"}]}
+    call = ToolCall("1", "f", f'{{"text": "{"a" * 500}"}}, "name": "f"')
+    ToolRules(body, Traits(well_formed_tool_calls=True), flags)._check_finished(call)
+    told = story().requests(attempt(110, violations=flags.violations))
+    assert told.end().causes[0].known == HERMES
 
 
 def test_a_later_release_keeps_the_label_and_a_wildcard_does_not_cover_an_id():

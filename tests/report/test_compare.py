@@ -1,6 +1,7 @@
 """`vllm-chaos compare`."""
 
 import json
+import re
 from itertools import count
 
 import pytest
@@ -214,3 +215,13 @@ def test_an_exception_is_the_same_finding_during_a_fault_and_without(compare):
 
     fates = compare(run("nudge"), run(None))["findings"]
     assert [(f["signature"], f["status"]) for f in fates] == [("exception:KeyError", "as before")]
+
+
+def test_it_opens_with_its_answer_and_what_it_could_have_detected(tmp_path):
+    old = MadeUpRun().load(300).save(tmp_path / "old")
+    new = MadeUpRun().load(60).die().kill(exit_status=0).load(30).save(tmp_path / "new")
+    opening, _, rest = invoke("compare", old, new).output.partition("\n\n")
+    assert opening.startswith("Result: REGRESSION\n  New: The engine died, and no fault caused it.")
+    assert "strikes 1 request in 300," in opening
+    assert re.search(r"about \d+% in throughput, 1\d% in time to first token", opening)
+    assert "[known defect exit-status-0]\n  NEW warning aftermath:exit-status-0@kill-engine" in rest

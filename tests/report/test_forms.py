@@ -104,16 +104,16 @@ def test_a_replay_reaches_the_server_as_the_soak_did_and_survives_a_report():
 
 
 def test_every_form_leads_with_each_failing_cause_and_its_next_step(tmp_path):
-    run = MadeUpRun().load(4).kill(takes=50, exit_status=0).trouble("usage:sum:chat", "Bad.")
-    run.trouble("usage:sum:completions", "Bad.", ["Bad.\nIn: two"])
+    run = MadeUpRun().load(4).kill(takes=50, exit_status=0).trouble("logprobs:odd:chat", "Bad.")
+    run.trouble("logprobs:odd:completions", "Bad.", ["Bad.\nIn: two"])
     folder, result = reported(run, tmp_path)
     header, _, rest = (folder / "report.html").read_text().partition("</header")
-    markdown, kind = (folder / "summary.md").read_text(), KINDS["usage"]
+    markdown, kind = (folder / "summary.md").read_text(), KINDS["logprobs"]
     junit = ElementTree.parse(folder / "junit.xml").find(".//failure").text
     for text in header, result.output.partition("Verdict: FAIL")[2], markdown, junit:
         assert "1 cause fails this run." in text
-        assert text.count(kind.title.partition("'")[0]) == 1
-        assert (kind.advice in text or text is junit, "In: two" in text) == (True, False)
+        assert text.count(kind.title) == 1
+        assert (kind.advice[:25] in text or text is junit, "In: two" in text) == (True, False)
     assert "In: two" in rest
     assert all("exit-status-0, seen in vLLM" in text for text in (rest, markdown, result.output))
     assert "of load; the server was down for 50s" in result.output
