@@ -245,7 +245,7 @@ class NewHeaders(Message):
 
 
 class Question(Message):
-    """Every worker gives a Reply."""
+    """Every worker gives a WorkerReply."""
 
     number: int
 

@@ -41,11 +41,11 @@ class ProbeFault(ScheduledFault):
 
     async def inject(self, reach: FaultContext) -> str:
         try:
-            return await self.strike(reach)
+            return await self.inject_through_probe(reach)
         except ProbeError as error:
             raise MissedError(str(error)) from None
 
-    async def strike(self, reach: FaultContext) -> str:
+    async def inject_through_probe(self, reach: FaultContext) -> str:
         raise NotImplementedError
 
     async def heal(self, reach: FaultContext) -> None:
@@ -66,7 +66,7 @@ class BlockLoop(ProbeFault):
     excuses = ("stall",)
     lasts = Duration(2)
 
-    async def strike(self, reach: FaultContext) -> str:
+    async def inject_through_probe(self, reach: FaultContext) -> str:
         line = reach.rng.choice(await self.connect(reach, "api"))
         await line.ask("block-loop", seconds=float(self.choice.lasts or self.lasts))
         return f"the event loop in pid {line.pid}"
@@ -79,7 +79,7 @@ class CancelOutputHandler(ProbeFault):
     lethal = True
     excuses = DOWNTIME
 
-    async def strike(self, reach: FaultContext) -> str:
+    async def inject_through_probe(self, reach: FaultContext) -> str:
         line = reach.rng.choice(await self.connect(reach, "api"))
         reach.record(CausePlanted(clock.now(), self.name))
         await line.ask("cancel-output-handler")
@@ -99,7 +99,7 @@ class GpuMemoryHog(ProbeFault):
     class Options(ProbeFault.Options, frozen=True):
         of_free: Share = 1.0
 
-    async def strike(self, reach: FaultContext) -> str:
+    async def inject_through_probe(self, reach: FaultContext) -> str:
         line = reach.rng.choice(await self.connect(reach, self.role))
         reach.record(CausePlanted(clock.now(), self.name))
         share = self.options.of_free

@@ -75,7 +75,7 @@ class SlowStep(StepFault):
     class Options(StepFault.Options, frozen=True):
         delay: Duration = Duration(0.2)
 
-    async def strike(self, reach: FaultContext) -> str:
+    async def inject_through_probe(self, reach: FaultContext) -> str:
         return await self.order_step(reach, "delay", seconds=float(self.options.delay))
 
 
@@ -93,7 +93,7 @@ class HangStep(StepFault):
         if self.options.permanent:
             self.lethal, self.lasts, self.excuses = True, Duration(0), DOWNTIME
 
-    async def strike(self, reach: FaultContext) -> str:
+    async def inject_through_probe(self, reach: FaultContext) -> str:
         return await self.order_step(reach, "delay", seconds=None)
 
 
@@ -105,7 +105,7 @@ class RaiseInStep(LethalStepFault):
         exception: ExceptionName = "RuntimeError"
         message: Annotated[str, Meta(max_length=200, pattern=r"^[^\r\n]*\Z")] = ""
 
-    async def strike(self, reach: FaultContext) -> str:
+    async def inject_through_probe(self, reach: FaultContext) -> str:
         return await self.raise_in_step(reach, [self.options.exception], self.options.message)
 
 
@@ -113,7 +113,7 @@ class StepOutOfMemory(LethalStepFault):
     name = "step-out-of-memory"
     summary = "Raise CUDA's out-of-memory error in the engine step. Needs no GPU."
 
-    async def strike(self, reach: FaultContext) -> str:
+    async def inject_through_probe(self, reach: FaultContext) -> str:
         exceptions = ["torch.cuda.OutOfMemoryError", "RuntimeError"]
         return await self.raise_in_step(reach, exceptions, "CUDA out of memory")
 
@@ -122,7 +122,7 @@ class StepIllegalAccess(LethalStepFault):
     name = "step-illegal-access"
     summary = "Raise CUDA's illegal-memory-access error in the engine step. Needs no GPU."
 
-    async def strike(self, reach: FaultContext) -> str:
+    async def inject_through_probe(self, reach: FaultContext) -> str:
         message = "CUDA error: an illegal memory access was encountered"
         return await self.raise_in_step(reach, ["torch.AcceleratorError", "RuntimeError"], message)
 
@@ -132,6 +132,6 @@ class GpuIllegalAccess(LethalStepFault):
     summary = "Make a kernel in the worker write to unmapped GPU memory. Needs a GPU."
     role = "gpu-worker"
 
-    async def strike(self, reach: FaultContext) -> str:
+    async def inject_through_probe(self, reach: FaultContext) -> str:
         reach.record(CausePlanted(clock.now(), self.name, "illegal memory access"))
         return await self.order_step(reach, "illegal-access")

@@ -52,7 +52,7 @@ class VictimFault(ProbeFault):
         """The order has the fault's name, unless this is overridden."""
         await line.ask(self.name, marker=marker)
 
-    async def strike(self, reach: FaultContext) -> str:
+    async def inject_through_probe(self, reach: FaultContext) -> str:
         self._marker = f"chaos-victim-{secrets.token_hex(8)}"
         self._reply: Reply | None = None
         self._servers = await self.connect(reach, "api")

@@ -49,7 +49,7 @@ class Exchange:
         self.end: End = "interrupted"
         self.detail = ""
         # The socket fault, once it has acted.
-        self.struck_by: ArmedSocketFault | None = None
+        self.socket_fault: ArmedSocketFault | None = None
         self.was_slowed = self.was_reused = self.was_retried = False
         self._connection = connection
         self._deadlines = deadlines
@@ -119,7 +119,7 @@ class Exchange:
         if not socket_fault or socket_fault.phase != "upload":
             socket.sendall(head + body)
         elif socket_fault.act == "trickle":
-            self._pending, self.struck_by, self.was_slowed = None, socket_fault, True
+            self._pending, self.socket_fault, self.was_slowed = None, socket_fault, True
             socket.sendall(head)
             size = len(body) // _TRICKLE_PIECES + 1
             for start in range(0, len(body), size):
@@ -127,7 +127,7 @@ class Exchange:
                 socket.sendall(body[start : start + size])
         else:
             socket.sendall(head + body[: len(body) // 2])
-            self._strike(socket_fault)
+            self._apply(socket_fault)
             socket.sendall(body[len(body) // 2 :])
 
     def _download(self) -> None:
@@ -144,7 +144,7 @@ class Exchange:
                 if socket_fault.delay is not None:
                     wait = min(wait, self.submitted + socket_fault.delay - time.monotonic())
                 if socket_fault.is_due(reader) or wait <= 0:
-                    self._strike(socket_fault)
+                    self._apply(socket_fault)
                     self._listening_since = time.monotonic()
                     continue
             if time.monotonic() < self._slow_until:
@@ -176,8 +176,8 @@ class Exchange:
         with suppress(TimeoutError):
             self.response.feed(socket.recv(_SLOW_READ_SIZE), time.monotonic())
 
-    def _strike(self, socket_fault: ArmedSocketFault) -> None:
-        self._pending, self.struck_by = None, socket_fault
+    def _apply(self, socket_fault: ArmedSocketFault) -> None:
+        self._pending, self.socket_fault = None, socket_fault
         if socket_fault.act == "slow-read":
             self._slow_until, self.was_slowed = time.monotonic() + socket_fault.seconds, True
         elif socket_fault.act == "stop-reading":

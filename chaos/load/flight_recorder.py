@@ -39,7 +39,7 @@ class FlightRecorder:
     def end(self, exchange: Exchange, attempt: Attempt, symptoms: list[Symptom]) -> None:
         request, symptom = self._open.pop(exchange), worst_of(symptoms)
         request.ended, request.symptom = attempt.ended, symptom.name
-        request.socket_fault = exchange.struck_by
+        request.socket_fault = exchange.socket_fault
         if attempt.end == "interrupted":
             delay = attempt.ended - attempt.started
             request.socket_fault = SocketFaultSpec(symptoms[-1].name, "rst", "waiting", delay=delay)
@@ -55,7 +55,7 @@ class FlightRecorder:
     def recall(self, asked: Recall, now: float) -> list[RecordedRequest]:
         """The sessions that are asked for by name, then the newest of the window that fit."""
         flying = [
-            replace(one, socket_fault=exchange.struck_by) for exchange, one in self._open.items()
+            replace(one, socket_fault=exchange.socket_fault) for exchange, one in self._open.items()
         ]
         recent = [*flying, *reversed(self._ended.requests)]
         sessions = {name.rpartition("-")[0] for name in asked.names}

@@ -50,7 +50,7 @@ def observe(
         on_crash(crash)
     if violations:
         answer = None
-    struck_by = exchange.struck_by
+    socket_fault = exchange.socket_fault
     attempt = Attempt(
         name=name,
         workload=workload.name,
@@ -66,7 +66,7 @@ def observe(
         violations=[replace(found, evidence=printable(found.evidence)) for found in violations],
         chunks=reader.chunks,
         has_several_choices=reader.choices_asked > 1,
-        socket_fault=struck_by.fault if struck_by else None,
+        socket_fault=socket_fault.fault if socket_fault else None,
         invites_refusal=request.invites_refusal,
         is_invalid=request.is_invalid,
         edge=request.edge,

@@ -56,7 +56,7 @@ class Sender:
         elif isinstance(message, wire.NewHeaders):
             traffic.set_headers(message.headers)
         elif isinstance(message, wire.Order):
-            struck = traffic.strike_all(message)
+            struck = traffic.apply_to_all(message)
             self.send(wire.OrderDone(message.number, struck, replica=message.replica))
         elif isinstance(message, wire.Recall):
             requests = traffic.flight_recorder.recall(message, time.monotonic())

@@ -90,7 +90,7 @@ class Traffic:
         if pace.abandon_in_flight:
             self._abandon_all("")
 
-    def strike_all(self, order: Order) -> int:
+    def apply_to_all(self, order: Order) -> int:
         """How many requests it struck."""
         if order.act == "stop-reading":
             for exchange in self._in_flight:

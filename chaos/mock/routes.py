@@ -96,11 +96,11 @@ class Routes:
             generation, events = self._accept(kind, accept, request)
         except RefusalError as refusal:
             if refusal.status == 400:
-                self._planted.strike(Trigger.INVALID, self._engine)
+                self._planted.apply(Trigger.INVALID, self._engine)
             raise
         self._engine.check_admission(len(generation.choices))
         job = Job(self._engine, connection, generation, events)
-        self._planted.strike(Trigger.REQUEST, job)
+        self._planted.apply(Trigger.REQUEST, job)
         connection.on_disconnect = partial(self._disconnected, job)
         job.start()
 
@@ -119,5 +119,5 @@ class Routes:
             raise RefusalError("The request is nested too deeply.") from None
 
     def _disconnected(self, job: Job) -> None:
-        self._planted.strike(Trigger.DISCONNECT, job)
+        self._planted.apply(Trigger.DISCONNECT, job)
         job.disconnected()

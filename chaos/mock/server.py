@@ -43,7 +43,7 @@ async def _serve(
         loop.add_signal_handler(number, shut_down, 0)
     engine = Engine(options, shut_down)
     routes = Routes(engine, planted)
-    planted.strike(Trigger.SETUP, engine)
+    planted.apply(Trigger.SETUP, engine)
     engine.start()
     try:
         delay = options.seconds("startup_delay")

@@ -233,9 +233,9 @@ class OutcomeClassifier:
 
 
 def _evidence(attempt: Attempt) -> str:
-    course = f"Request {attempt.name} ({attempt.workload}): status {attempt.status or 'none'}, "
-    course += f"{attempt.chunks} chunks in {attempt.ended - attempt.started:.1f} s, {attempt.end}"
-    lines = [f"{course} ({attempt.detail})" if attempt.detail else course]
+    heading = f"Request {attempt.name} ({attempt.workload}): status {attempt.status or 'none'}, "
+    heading += f"{attempt.chunks} chunks in {attempt.ended - attempt.started:.1f} s, {attempt.end}"
+    lines = [f"{heading} ({attempt.detail})" if attempt.detail else heading]
     lines += [violation.evidence for violation in attempt.violations]
     if attempt.error:
         lines.append(f"{attempt.error.type or 'Error'}: {attempt.error.message}")

@@ -151,7 +151,7 @@ def read_journal(path: Path) -> Iterator[Event]:
 
 
 def redacted(event: Event, redactor: Redactor) -> Event:
-    """As a journal would give it back, for a course that keeps none."""
+    """As a journal would give it back, for a run that keeps none."""
     return _decoder(type(event)).decode(_encoded(event, redactor))
 
 

@@ -111,7 +111,7 @@ def in_thread(**settings):
     async def start():
         engine, planted = Engine(options, lambda _: None), Planted(options.defect)
         routes = Routes(engine, planted)
-        planted.strike(Trigger.SETUP, engine)
+        planted.apply(Trigger.SETUP, engine)
         engine.start()
 
         def accept():

@@ -95,7 +95,7 @@ class Planted:
     def __init__(self, specs: Sequence[str]) -> None:
         self._plantings = [_plant(spec) for spec in specs]
 
-    def strike(self, moment: Trigger, subject: Job | Engine) -> None:
+    def apply(self, moment: Trigger, subject: Job | Engine) -> None:
         for planting in self._plantings:
             if planting.defect.moment is moment and planting.is_due(subject):
                 planting.defect.act(subject)
