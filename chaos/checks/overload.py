@@ -26,7 +26,7 @@ class Overload(Check):
     def __init__(self, history: History) -> None:
         super().__init__(history)
         self._strained_at = -float("inf")
-        self._requests = 0
+        self._judged = {SHED: 0, OVERLOAD: 0}
         self._unserved = {SHED: 0, OVERLOAD: 0}
 
     def observe(self, event: Event) -> None:
@@ -40,16 +40,16 @@ class Overload(Check):
         # A request that queued in a burst misses its deadline that much later.
         graces = {SHED: _DRAIN, OVERLOAD: history.scenario.timeouts.first_token_limit}
         for count in event.counts:
-            if since_strain > graces.get(count.symptom, _DRAIN):
-                self._requests += count.requests
-                if count.symptom in self._unserved:
-                    self._unserved[count.symptom] += count.requests
+            for way, grace in graces.items():
+                if since_strain > grace:
+                    self._judged[way] += count.requests
+                    self._unserved[way] += count.requests * (count.symptom == way)
             if count.symptom == SHED:
                 self.report_finding(SHEDDING, count=count.requests)
 
     def doubts(self) -> Iterator[str]:
         limit, shed, late = self.history.scenario.gate.shed_rate, *self._unserved.values()
-        share = (shed + late) / max(1, self._requests)
+        share = sum(self._unserved[way] / max(1, judged) for way, judged in self._judged.items())
         if self.history.ended and share > limit:
             yield (
                 f"Outside bursts and faults, {share:.1%} of requests were not served "

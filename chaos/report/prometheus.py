@@ -6,6 +6,7 @@ import signal
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
 from threading import Condition
@@ -94,7 +95,7 @@ class Exporter(Collector):
     def collect(self) -> list[Metric]:
         """On a scrape's own thread. While the loop is held up, the last figures must do."""
         if not self._is_final:
-            with suppress(TimeoutError, RuntimeError):
+            with suppress(TimeoutError, RuntimeError, CancelledError):
                 asyncio.run_coroutine_threadsafe(self._refresh(), self._loop).result(_PATIENCE)
         return self._snapshot
 

@@ -13,7 +13,7 @@ from chaos.util.errors import Shortage
 from chaos.util.text import shorten, slug
 from chaos.wire import Attempt
 
-_SHEDDING = re.compile(r"currently busy|backlog limit|please retry|overloaded|queue is full", re.I)
+_SHEDDING = re.compile(r"currently busy|backlog limit|overloaded|queue is full", re.I)
 _ENGINE_DEAD = re.compile(
     r"EngineCore encountered an issue|EngineDeadError|Background loop (has errored|is stopped)"
     r"|Engine loop is not running"

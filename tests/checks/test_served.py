@@ -15,7 +15,9 @@ DENIED = ("failed", "requests:denied-401")
 
 @pytest.mark.parametrize("status", [401, 403, 407, 502, 503, 504])
 def test_what_a_gateway_turns_away_has_failed_and_its_status_is_named(status):
-    story = Story(gate=Gate(failure_rate=0)).busy().requests(refusal(200, status, "No.", ""))
+    story = (
+        Story(gate=Gate(failure_rate=0)).busy().requests(refusal(200, status, "Please retry.", ""))
+    )
     verdict = story.end()
     assert (verdict.verdict, verdict.totals.failed) == ("fail", 1)
     assert any(f"HTTP {status}" in reason for reason in verdict.reasons)
