@@ -101,7 +101,7 @@ def invalid(path, wrong_status, url, **fields):
 
 
 def kills(url, **fields):
-    post(url, COMPLETIONS, prompt="Hi", max_tokens=1, **fields)
+    post(url, COMPLETIONS, prompt="Hi", max_tokens=4, **fields)
     try:
         status, _ = post(url, COMPLETIONS, prompt="Hi", max_tokens=1)
     except (OSError, HTTPException) as error:
