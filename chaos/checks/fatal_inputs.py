@@ -1,6 +1,9 @@
+from collections.abc import Iterable
+
 from chaos.checks.base import Check
 from chaos.core.findings import FindingKind
 from chaos.events import Event, FatalInput
+from chaos.state.history import History
 from chaos.util.text import shorten
 
 # The outage is the error, and one waiver should do for both.
@@ -18,11 +21,21 @@ class FatalInputs(Check):
     name = "fatal-input"
     summary = "No single input takes the server down."
 
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
+        self._untested: list[str] = []
+
+    def doubts(self) -> Iterable[str]:
+        return self._untested
+
     def observe(self, event: Event) -> None:
         if not isinstance(event, FatalInput):
             return
         outage = self.history.outages[-1]
         cause = outage.cause
+        if cause and cause.is_emulator_limit:
+            self._untested.append(f"The emulator can't run a request with {event.edge}.")
+            return
         effect = "hangs" if outage.kind == "hang" else "kills"
         why = f" ({cause.type}: {shorten(cause.message, 100)})" if cause else ""
         self.report_finding(

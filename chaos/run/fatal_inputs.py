@@ -51,7 +51,7 @@ class FatalInputFinder:
         return is_new and self._history.is_serving and _is_unplanned(outage)
 
     async def examine(self) -> None:
-        """The load must be at rest, and no fault may fire. It may cost one more restart."""
+        """The load must be at rest, and no fault may fire. It may cost two more restarts."""
         outage = self._examined = self._newest
         assert outage is not None
         suspects = await self._suspects(outage)
@@ -59,7 +59,8 @@ class FatalInputFinder:
         if suspects and await self._survives(suspects[0].workload, None):
             for suspect in suspects:
                 if not await self._survives(suspect.workload, suspect):
-                    await self._convict(suspect)
+                    if suspect is suspects[0] or await self._kills_a_fresh_server(suspect):
+                        await self._convict(suspect)
                     break
         self._examined = self._newest
         await until(lambda: self._history.is_serving)
@@ -101,6 +102,12 @@ class FatalInputFinder:
                 lambda: self._newest is not self._examined or not self._liveness.is_token_wanted
             )
         return self._newest is self._examined
+
+    async def _kills_a_fresh_server(self, suspect: RecordedRequest) -> bool:
+        """One that fails by chance, by wear or late does so during some suspect of a long row."""
+        await until(lambda: self._history.is_serving)
+        self._examined = self._newest
+        return not await self._survives(suspect.workload, suspect)
 
     def _neighbours(self, workload: str) -> Iterator[RecordedRequest]:
         """Some inputs do harm only in a batch with requests that are not like them."""

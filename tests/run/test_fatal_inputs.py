@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import mock_command, soaking
+from tests.harness import mock_command, soaking, wait_until
 from tests.run.servers import deaths
 
 pytestmark = pytest.mark.slow
@@ -46,3 +46,12 @@ def test_no_input_is_blamed_for_another_death(tmp_path, fault, defect):
         run.finish(240)
     assert (deaths(run)[0], fatal_edges(run)) == (0 if defect else 1, []), run.output
     assert bool(deaths(run)[1]) == bool(defect)
+
+
+def test_no_input_is_blamed_when_the_server_dies_after_so_many_requests(tmp_path):
+    options = [*BOUNDARY, "--faults", "none", "--", *mock_command("--defect", "engine-death:25")]
+    with soaking(tmp_path, *options) as run:
+        wait_until(lambda: run.output.count("The server is back") >= 4, timeout=240)
+        run.process.terminate()
+        run.finish()
+    assert fatal_edges(run) == [], run.output

@@ -2,7 +2,7 @@ from itertools import permutations
 
 import pytest
 
-from chaos.events import Aftermath, Logged, RecoveryFailed
+from chaos.events import Aftermath, FatalInput, Logged, RecoveryFailed
 from chaos.scenario import Waiver
 from chaos.triage import Incident
 from chaos.triage.known import root_cause
@@ -33,6 +33,16 @@ def test_a_limit_of_the_emulator_is_a_doubt_and_hides_no_real_death():
     assert "limit of the emulator, not a defect of vLLM: It lacks Gluon." in verdict.reasons[0]
     story = Story().busy().sign(200, "log", limit).back(260).sign(300, "exit").back(360)
     assert found(story.end()) == {UNKNOWN: "error"}
+
+
+def test_an_input_that_meets_a_limit_of_the_emulator_is_not_called_fatal():
+    cause = root_cause("EmulatorLimitError", "It lacks Gluon.")
+    limit = Incident("engine_death", 200, "engine_death:emulator-limit", cause, "Traceback")
+    story = Story().busy().sign(200, "log", limit)
+    story.tell(FatalInput(201, "boundary", "top_k=3", "/v1/completions"))
+    verdict = story.back(260).end()
+    assert (verdict.verdict, verdict.findings) == ("inconclusive", [])
+    assert any("top_k=3" in reason for reason in verdict.reasons)
 
 
 def test_each_death_after_a_restart_counts():
