@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .kernels.errors import EmulatorLimitError, IllegalMemoryAccessError
+from .kernels.errors import EmulatorLimitError, KernelError
 
 _DEVICE = f"{__package__}.device"
 _GPU_MODULES = ("torch.cuda", "torch.accelerator", "triton.backends", "flashinfer", "pynvml")
@@ -23,7 +23,7 @@ _TORCH_LACKS = (
 def naming_limits() -> Iterator[None]:
     try:
         yield
-    except (EmulatorLimitError, IllegalMemoryAccessError):
+    except (EmulatorLimitError, KernelError):
         raise
     except Exception as error:
         if not _is_limit(error):

@@ -1,7 +1,11 @@
-"""The two ways in which the executor stops a launch. Log triage knows them by their names."""
+"""The ways in which the executor stops a launch. Log triage knows them by their names."""
 
 
-class IllegalMemoryAccessError(RuntimeError):
+class KernelError(RuntimeError):
+    """The launch would fail on a GPU too."""
+
+
+class IllegalMemoryAccessError(KernelError):
     """A kernel reached outside its tensor, or wrote into another request's row."""
 
 

@@ -15,7 +15,7 @@ from triton.runtime import jit
 
 from . import addresses, regions, steps
 from .compiler import abi
-from .errors import EmulatorLimitError, IllegalMemoryAccessError
+from .errors import EmulatorLimitError, IllegalMemoryAccessError, KernelError
 from .frontend import BACKEND
 from .native import NativeKernel
 from .regions import Region
@@ -56,7 +56,10 @@ class _Kernel:
         self._compiled: dict[str, NativeKernel] = {}
 
     def launch(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any) -> None:
-        bound, specialization, _ = self._bind(*args, **kwargs)
+        try:
+            bound, specialization, _ = self._bind(*args, **kwargs)
+        except TypeError as error:  # from Triton's own binder
+            raise KernelError(f"wrong arguments for kernel {self._name}: {error}") from None
         arguments = [
             argument
             for (name, value), (type_, _) in zip(bound.items(), specialization, strict=True)
@@ -69,7 +72,7 @@ class _Kernel:
             self._compiled[key] = self._compile(kwargs, bound, specialization, names)
         sizes = [*map(int, grid(bound) if callable(grid) else grid), 1, 1][:3]
         if any(size > limit for size, limit in zip(sizes, _MAX_GRID, strict=True)):
-            raise RuntimeError(f"CUDA would refuse the grid {sizes} of kernel {self._name}")
+            raise KernelError(f"CUDA would refuse the grid {sizes} of kernel {self._name}")
         if kwargs.get("launch_cooperative_grid") and math.prod(sizes) > 1:
             raise self._limit("programs that wait for each other (a cooperative launch)")
         self._run(self._compiled[key], sizes, arguments)
@@ -137,7 +140,7 @@ class _Kernel:
         context += f"\nProgram {program}. Requests in the step: {', '.join(requests) or 'none'}."
         place = f"kernel {self._name} at {line}"
         if what == "assert":
-            return RuntimeError(f"device-side assert triggered in {place}.{context}")
+            return KernelError(f"device-side assert triggered in {place}.{context}")
         access = regions.describe(what, region, header.address, header.row)
         return IllegalMemoryAccessError(f"illegal memory access in {place}: {access}.{context}")
 

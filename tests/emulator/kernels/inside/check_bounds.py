@@ -12,6 +12,8 @@ from vllm.v1.worker.cpu.buffer_utils import UvaBuffer
 from vllm.v1.worker.gpu import buffer_utils, input_batch
 
 from chaos.emulator.kernels import IllegalMemoryAccessError, launch, step
+from chaos.emulator.kernels.errors import KernelError
+from chaos.emulator.limits import naming_limits
 
 from . import executors  # noqa: F401
 
@@ -234,5 +236,6 @@ def asserts(data):
 
 def test_a_device_assert():
     asserts[(1,)](torch.zeros(4))
-    with pytest.raises(RuntimeError, match="device-side assert triggered in kernel asserts at"):
+    words = "^device-side assert triggered in kernel asserts at"
+    with pytest.raises(KernelError, match=words), naming_limits():
         asserts[(1,)](torch.tensor([0, 0, -1, 0]))

@@ -7,6 +7,8 @@ import triton.language as tl
 
 from chaos.emulator.kernels import EmulatorLimitError, native
 from chaos.emulator.kernels.compiler import program
+from chaos.emulator.kernels.errors import KernelError
+from chaos.emulator.limits import naming_limits
 
 from .executors import assert_same, assert_same_writes
 
@@ -227,8 +229,13 @@ def test_damaged_machine_code_is_made_again(monkeypatch, tmp_path):
 
 def test_a_grid_that_cuda_would_refuse():
     fill[(70_000, 2)](torch.zeros(1), 1)
-    with pytest.raises(RuntimeError, match="refuse the grid"):
+    with pytest.raises(KernelError, match="refuse the grid"), naming_limits():
         fill[(2, 70_000)](torch.zeros(1), 1)
+
+
+def test_a_missing_argument_is_no_limit_of_the_emulator():
+    with pytest.raises(KernelError, match="wrong arguments for kernel fill"), naming_limits():
+        fill[(1,)](torch.zeros(1))
 
 
 @triton.jit
