@@ -11,6 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import transformers
+from huggingface_hub import hf_hub_download
+
+from ..names import TINY_MODELS
+
+_CONFIG = "config.json"
 
 
 class ModelError(Exception):
@@ -38,8 +43,16 @@ class Source:
             return None
 
     def identity(self) -> str:
-        """Changes when a file of a local model does."""
-        files = sorted(Path(self.name).glob("*.*"))
+        """Changes when a file of a local model does, or a hub model gets a new commit."""
+        if not Path(self.name).is_dir():
+            try:  # The commit is a part of this path.
+                return repr((self, hf_hub_download(self.name, _CONFIG, revision=self.revision)))
+            except Exception as error:
+                raise ModelError(
+                    f"{self.name} is no folder, none of {', '.join(TINY_MODELS)}, "
+                    f"and the hub gave no {_CONFIG} for it: {error}"
+                ) from error
+        files = sorted(filter(Path.is_file, Path(self.name).glob("*.*")))
         return repr((self, [(str(file.resolve()), file.stat().st_mtime_ns) for file in files]))
 
 
