@@ -4,7 +4,7 @@ from random import Random
 import anyio
 import pytest
 
-from chaos.faults import FAULTS, FaultContext, MissedError, tool_faults
+from chaos.faults import FAULTS, FaultContext, MissedError, tool_server
 from chaos.scenario import FaultChoice
 from chaos.target.guardian import Guardian
 from chaos.toolserver.conversation import FAILURE
@@ -90,7 +90,7 @@ async def test_a_killed_server_comes_back_on_its_port():
 
 
 async def test_a_fault_that_meets_no_call_has_missed(tools, monkeypatch):
-    monkeypatch.setattr(tool_faults, "PATIENCE", 0.05)
+    monkeypatch.setattr(tool_server, "PATIENCE", 0.05)
     fault = FAULTS["fail-tool-calls"](FaultChoice("fail-tool-calls"))
 
     with pytest.raises(MissedError, match="No call reached"):
