@@ -18,7 +18,7 @@ class Options(options.Options, frozen=True, kw_only=True):
 
 def main():
     options.Options, options.OPTIONS = Options, options.table_of(Options)
-    from chaos.cli import soak
+    from chaos.cli import runs
     from chaos.cli.app import app
     from chaos.config.settings import settings_from
     from chaos.load.arguments import Arguments, add_arguments
@@ -32,7 +32,7 @@ def main():
         parsed.append(options.options_from(given))
         raise SystemExit
 
-    parsed, soak.options_from = [], stop_before_the_run
+    parsed, runs.options_from = [], stop_before_the_run
     run("soak", "--url", "http://127.0.0.1:1", "--idle-timeout", "7s")
     parser = locust.argument_parser.get_parser(default_config_files=[])
     add_arguments(parser)
