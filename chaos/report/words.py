@@ -67,8 +67,8 @@ def known_line(group: FindingGroup) -> str | None:
 
 def waiver_hint(failing: Sequence[FindingGroup]) -> str | None:
     """The reason is left for the user to give."""
-    known = next((group.known for group in failing if group.known), None)
-    return f"To accept a known defect, pass --waive '{known.id}=YOUR REASON'." if known else None
+    options = " ".join(f"--waive '{group.known.id}=REASON'" for group in failing if group.known)
+    return f"To accept what is known, give `soak` or `report` {options}" if options else None
 
 
 def counted(count: int, noun: str) -> str:
