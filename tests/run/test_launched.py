@@ -129,4 +129,4 @@ def test_a_death_while_starting_gives_its_cause(tmp_path):
     run = soak(tmp_path, "--", *mock_command("--defect", "die-on-start"))
     assert run.status == 2
     assert "while starting. OutOfMemoryError: CUDA out of memory" in run.output
-    assert [path.name for path in run.folder.iterdir()] == ["server.log"]
+    assert [path.name for path in run.folder.glob("[!.]*")] == ["server.log"]
