@@ -96,6 +96,8 @@ class ServerSample(Event):
     prompt_tokens: float | None = None
     preemptions: float | None = None
     started: float | None = None
+    # Requests with NaN logits, which vLLM counts only under VLLM_COMPUTE_NANS_IN_LOGITS=1.
+    corrupted: float | None = None
 
 
 class QuietPoint(Event):

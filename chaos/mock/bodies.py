@@ -67,6 +67,7 @@ class Body(Struct, kw_only=True):
     ignore_eos: bool = False
     echo: bool | None = False
     prompt_logprobs: CountOrAll | None = None
+    return_token_ids: bool | None = False
     truncate_prompt_tokens: CountOrAll | None = None
     response_format: Format | None = None
     structured_outputs: StructuredOutputs | None = None

@@ -78,7 +78,8 @@ def _streamed(generation: Generation, echo: str) -> Events:
     for step in generation.steps():
         for choice, taken in step:
             delta = _delta(choice, taken)
-            if delta or choice.finish_reason or generation.top_logprobs is not None:
+            shows_tokens = generation.top_logprobs is not None or generation.body.return_token_ids
+            if delta or choice.finish_reason or shows_tokens:
                 yield chunk(choice, _entry(generation, choice, taken, "delta", delta))
         if generation.unfinished:
             yield STEP
@@ -98,11 +99,13 @@ def _whole(generation: Generation, echo: str) -> Events:
         if not message["tool_calls"]:
             message["content"] = echo + (message["content"] or "")
         entries.append(_entry(generation, choice, taken, "message", message))
-    names = generation.prompts[0].names
+    prompt, top = generation.prompts[0], generation.body.prompt_logprobs
     yield generation.envelope("chat.completion") | {
         "choices": entries,
         "usage": generation.usage(),
-        "prompt_logprobs": logprobs.for_prompt(names, generation.body.prompt_logprobs),
+        "prompt_logprobs": None
+        if top is None
+        else logprobs.for_prompt(prompt.names, prompt.ids, top),
     }
 
 
@@ -136,5 +139,6 @@ def _entry(
         called = free and choice.answer.calls and taken[-1].name == END.name
         entry["finish_reason"] = "tool_calls" if called else choice.finish_reason
         entry["stop_reason"] = choice.stop_reason
-    entry["token_ids"] = None
+    with_ids = generation.body.return_token_ids
+    entry["token_ids"] = [choice.id_of(token) for token in taken] if with_ids else None
     return entry

@@ -6,7 +6,7 @@ from random import Random
 
 from chaos.mock.bodies import Body
 from chaos.mock.model import Answer, spell
-from chaos.mock.tokens import END, PADDING, Token, id_of
+from chaos.mock.tokens import END, PADDING, WORDS, Token, id_of, name_of
 
 
 class Choice:
@@ -24,6 +24,11 @@ class Choice:
         self.stops = [body.stop] if isinstance(body.stop, str) else body.stop or []
         self._stop_ids = frozenset(body.stop_token_ids or ())
         self._held_back = ""
+        self.allowed = {name_of(each): each for each in body.allowed_token_ids or ()}
+        self.banned = {each for each, bias in (body.logit_bias or {}).items() if bias <= -100}
+        self.banned.update(map(id_of, body.bad_words or ()))
+        # Of the ids so far, for a request that asks for them. Their logprobs follow from it.
+        self.digest = 0
         self._script = self._tokens(words, seed)
 
     def take(self, most: int) -> list[Token]:
@@ -31,6 +36,8 @@ class Choice:
         while len(taken) < most and not self.finish_reason:
             token = next(self._script)
             self.count += 1
+            if self.banned or self._stop_ids:
+                token = self._permitted(token)
             if token is END:
                 self.finish_reason = "stop"
             elif self._stop_ids and self._may_stop() and id_of(token.name) in self._stop_ids:
@@ -41,6 +48,17 @@ class Choice:
                 token = token._replace(text=self._release(token.text))
             taken.append(token)
         return taken
+
+    def id_of(self, token: Token) -> int:
+        """Many ids share a name, so an allowed one stands for it."""
+        usual = next(iter(self.allowed.values()), id_of(token.name))
+        return self.allowed.get(token.name, usual)
+
+    def _permitted(self, token: Token) -> Token:
+        banned = self.banned if self._may_stop() else self.banned | self._stop_ids
+        if token.kind != "content" or id_of(token.name) not in banned:
+            return token
+        return next((Token(word, word) for word in WORDS if id_of(word) not in banned), token)
 
     def _may_stop(self) -> bool:
         return self.count > self._body.min_tokens

@@ -67,7 +67,8 @@ def _whole(generation: Generation) -> Events:
     if top is None and body.echo:
         top = generation.top_logprobs
     for choice, taken in (yield from generation.to_the_end()):
-        scores = logprobs.for_prompt(generation.prompt_of(choice).names, top)
+        prompt = generation.prompt_of(choice)
+        scores = None if top is None else logprobs.for_prompt(prompt.names, prompt.ids, top)
         entries.append(_entry(generation, choice, taken, 0) | {"prompt_logprobs": scores})
     yield generation.envelope("text_completion") | {"choices": entries, "usage": generation.usage()}
 
@@ -81,7 +82,7 @@ def _entry(generation: Generation, choice: Choice, taken: list[Token], offset: i
     scores = None
     if top is not None:
         scores = logprobs.for_completion([token.name for token in taken], top, offset, echoed)
-    return {
+    entry = {
         "index": choice.index,
         "text": "".join([token.text for token in taken]),
         "logprobs": scores,
@@ -90,3 +91,20 @@ def _entry(generation: Generation, choice: Choice, taken: list[Token], offset: i
         "prompt_token_ids": None,
         "token_ids": None,
     }
+    if generation.body.return_token_ids and not generation.body.echo:
+        _add_ids(entry, generation, choice, taken)
+    return entry
+
+
+def _add_ids(entry: Json, generation: Generation, choice: Choice, taken: list[Token]) -> None:
+    if choice.count == len(taken):
+        entry["prompt_token_ids"] = generation.prompt_of(choice).ids
+        choice.digest ^= logprobs.digests(entry["prompt_token_ids"])[-1]
+    entry["token_ids"] = [choice.id_of(token) for token in taken]
+    digests = logprobs.digests(entry["token_ids"], choice.digest)[1:]
+    choice.digest = digests[-1]
+    if scores := entry["logprobs"]:
+        top, pairs = max(1, generation.top_logprobs or 0), zip(taken, digests, strict=True)
+        rows = [logprobs.in_context(token.name, digest, top) for token, digest in pairs]
+        scores["token_logprobs"] = [row[0][1] for row in rows]
+        scores["top_logprobs"] = [dict(row) for row in rows]

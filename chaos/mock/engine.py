@@ -36,6 +36,7 @@ class EngineTotals:
     prompt_tokens: int = 0
     generation_tokens: int = 0
     leaked_kv_tokens: int = 0
+    corrupted: int = 0
     finished: Counter[str] = field(default_factory=Counter)
 
 

@@ -15,7 +15,7 @@ from chaos.mock.model import Answer, obey, prose
 from chaos.mock.options import MockOptions
 from chaos.mock.refusal import LateRefusalError, RefusalError, require
 from chaos.mock.structured import constraint_of
-from chaos.mock.tokens import VOCABULARY_SIZE, WORDS, Token, name_of, split
+from chaos.mock.tokens import VOCABULARY_SIZE, WORDS, Token, id_of, name_of, split
 from chaos.mock.tools import Toolbox
 
 MAX_HELD_LOGPROBS = 2_000_000
@@ -25,6 +25,11 @@ MAX_HELD_LOGPROBS = 2_000_000
 class Prompt:
     text: str
     names: list[str]
+    given_ids: list[int] | None = None
+
+    @property
+    def ids(self) -> list[int]:
+        return self.given_ids or [id_of(name) for name in self.names]
 
     @classmethod
     def of(cls, source: str | list[int], body: Body, options: MockOptions) -> "Prompt":
@@ -42,7 +47,9 @@ class Prompt:
             f"contains at least {limit} input tokens. Please shorten the input prompt.",
             "input_tokens",
         )
-        return cls("".join(names), names)
+        return cls(
+            "".join(names), names, None if isinstance(source, str) else source[-len(names) :]
+        )
 
 
 @dataclass

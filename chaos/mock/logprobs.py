@@ -1,7 +1,7 @@
-"""Logprobs in each API's shape. They depend on the token alone, so they are encoded once."""
+"""Logprobs in each API's shape. Most depend on the token alone, so they are encoded once."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate, chain, count, islice
 
@@ -53,14 +53,27 @@ def for_completion(names: Sequence[str], top: int, offset: int, echoed: bool) ->
     }
 
 
-@lru_cache(maxsize=4096)
-def _top_by_id(name: str, top: int) -> Raw:
-    by_id = {
-        id_of(token): {"logprob": score, "rank": rank, "decoded_token": token}
-        for rank, (token, score) in enumerate(ranked(name, max(top, 1)), start=1)
-    }
-    return Raw(encode(by_id))
+def digests(ids: Iterable[int], before: int = 0) -> list[int]:
+    """`before`, and then one for each id, which depends on all the ids up to it."""
+    return list(
+        accumulate(ids, lambda so_far, one: zlib.crc32(b"%d " % one, so_far), initial=before)
+    )
 
 
-def for_prompt(names: Sequence[str], top: int | None) -> list[Raw | None] | None:
-    return None if top is None else [None, *(_top_by_id(name, top) for name in names[1:])]
+def in_context(name: str, digest: int, top: int) -> list[tuple[str, float]]:
+    """As `ranked`, but as a real model's would, these change with every earlier token."""
+    return [
+        (token, score - logprob(name) - 0.01 - digest / 2**30) for token, score in ranked(name, top)
+    ]
+
+
+def for_prompt(names: Sequence[str], ids: list[int], top: int) -> list[Json | None]:
+    rows: list[Json | None] = [None]
+    for name, own, digest in zip(names[1:], ids[1:], digests(ids)[2:], strict=True):
+        scores = enumerate(in_context(name, digest, max(top, 1)), start=1)
+        row: Json = {}
+        for rank, (token, score) in scores:
+            entry = {"logprob": score, "rank": rank, "decoded_token": token}
+            row.setdefault(str(own if rank == 1 else id_of(token)), entry)
+        rows.append(row)
+    return rows

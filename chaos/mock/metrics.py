@@ -21,6 +21,7 @@ def exposition(engine: Engine) -> bytes:
         "vllm:generation_tokens_total": {labels: totals.generation_tokens},
         "vllm:prompt_tokens_total": {labels: totals.prompt_tokens},
         "vllm:num_preemptions_total": {labels: 0},
+        "vllm:corrupted_requests_total": {labels: totals.corrupted},
         "vllm:request_success_total": {
             f'engine="0",finished_reason="{reason}",model_name="{model}"': totals.finished[reason]
             for reason in _FINISH_REASONS

@@ -25,6 +25,7 @@ _FIELDS = {
     b"vllm:generation_tokens_total": "generated_tokens",
     b"vllm:prompt_tokens_total": "prompt_tokens",
     b"vllm:num_preemptions_total": "preemptions",
+    b"vllm:corrupted_requests_total": "corrupted",
     b"process_start_time_seconds": "started",
 }
 # A general parser would spend most of its time on the histograms, which we do not read.

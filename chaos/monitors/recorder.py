@@ -73,7 +73,8 @@ class Recorder:
         """Most samples would only fill the journal. Listeners get those too, but no check does."""
         if isinstance(event, ServerSample):
             last = self._kept_sample
-            if last and event.started == last.started and event.at < last.at + _SAMPLE_INTERVAL:
+            is_same = last and (event.started, event.corrupted) == (last.started, last.corrupted)
+            if last and is_same and event.at < last.at + _SAMPLE_INTERVAL:
                 return False
             self._kept_sample = event
         return True

@@ -9,8 +9,10 @@ from msgspec.json import Decoder
 from chaos.protocol.errors import error_in
 from chaos.protocol.logprobs import LogprobChecker
 from chaos.protocol.model import Answer, Choice, ServerError, Traits, Usage
+from chaos.protocol.prompt_scores import read_prompt_scores
 from chaos.protocol.reader import PIECE_BYTES, RECORD_BYTES, Reader
-from chaos.protocol.request import Asked
+from chaos.protocol.request import Asked, truth
+from chaos.protocol.token_rules import check_token_ids, is_usual, lowest_rank
 from chaos.protocol.tool_calls import CallAssembler
 from chaos.protocol.usage import check_generated, check_sum
 from chaos.protocol.violations import Flags, quote
@@ -27,12 +29,19 @@ _FINISH_REASONS = frozenset(
 class Draft:
     """One choice as it grows."""
 
-    __slots__ = ("calls", "counted", "finish_reason", "reasoning", "stopped", "text", "tokens")
+    __slots__ = (
+        *("calls", "counted", "finish_reason", "reasoning", "stopped", "text", "tokens"),
+        *("token_ids", "logprobs", "prompt_ids", "prompt_logprobs"),
+    )
 
     def __init__(self, flags: Flags) -> None:
         self.text: list[str] = []
         self.reasoning: list[str] = []
         self.tokens: list[str] = []
+        self.token_ids: list[int] = []
+        self.logprobs: list[float] = []
+        self.prompt_ids: list[int] = []
+        self.prompt_logprobs: list[float] = []
         self.calls = CallAssembler(flags)
         self.finish_reason: str | None = None
         self.stopped = False  # by a stop string or a stop token
@@ -40,14 +49,21 @@ class Draft:
 
     def choice(self) -> Choice:
         text, reasoning = "".join(self.text), "".join(self.reasoning)
-        return Choice(text, reasoning, self.calls.calls(), self.finish_reason, self.tokens.copy())
+        return Choice(
+            *(text, reasoning, self.calls.calls(), self.finish_reason, self.tokens.copy()),
+            *(self.token_ids.copy(), self.logprobs.copy(), self.prompt_ids, self.prompt_logprobs),
+        )
 
 
 class ChoicesReader(Reader, ABC):
     def __init__(self, body: Mapping[str, Any], traits: Traits, asked: Asked) -> None:
         super().__init__(body, traits)
         self._asked = asked
-        self._logprobs = LogprobChecker(self._flags, traits, asked.alternatives, asked.ranked)
+        self._request = body
+        self._logprobs = LogprobChecker(
+            self._flags, traits, asked.alternatives, asked.ranked, lowest_rank(body)
+        )
+        self._has_extras = truth(body.get("return_token_ids")) or "prompt_logprobs" in body
         self._exact_logprobs = traits.exact_logprobs
         self._drafts: dict[int, Draft] = {}
         self._usage: Counts | None = None
@@ -109,6 +125,8 @@ class ChoicesReader(Reader, ABC):
                     size += self._logprobs.take_tokens(logprobs.content, draft.tokens)
                 else:
                     size += self._logprobs.take_columns(logprobs, draft.tokens, self._asked.echo)
+            if self._has_extras:
+                self._take_extras(draft, part, chunk)
             if size or part.token_ids:
                 advanced = True
                 self._room -= size or PIECE_BYTES
@@ -121,6 +139,26 @@ class ChoicesReader(Reader, ABC):
         if chunk.timings is not None:
             # llama.cpp sends no logprobs for tokens that end inside a character or a stop string.
             self._exact_logprobs = False
+
+    def _take_extras(self, draft: Draft, part: Part, chunk: Chunk) -> None:
+        """vLLM's own fields: token ids, and the prompt's logprobs."""
+        if ids := part.token_ids:
+            draft.token_ids += ids
+            self._room -= PIECE_BYTES * len(ids)
+            if scores := part.logprobs:
+                values = scores.token_logprobs or [one.logprob for one in scores.content or ()]
+                draft.logprobs += [value for value in values if value is not None]
+        if not draft.prompt_ids and (ids := part.prompt_token_ids or chunk.prompt_token_ids):
+            draft.prompt_ids = ids
+            self._room -= PIECE_BYTES * len(part.prompt_token_ids or ())
+        # Chat's choices share one prompt.
+        raw = part.prompt_logprobs or (chunk.prompt_logprobs if part.index == 0 else None)
+        if raw and not self._streamed:
+            # Other fields may leave out some of the prompt.
+            flags = self._flags if is_usual(self._request) else Flags()
+            usage = chunk.usage if len(self._asked.prompts) == 1 else None
+            length = usage.prompt_tokens if usage else None
+            draft.prompt_logprobs = read_prompt_scores(flags, raw, draft.prompt_ids, length)
 
     def _open(self, index: int) -> Draft | None:
         count = self._asked.choices
@@ -180,6 +218,8 @@ class ChoicesReader(Reader, ABC):
         all_tokens_known = self._asked.logprobs and self._check_logprob_count()
         for index, draft in self._drafts.items():
             self._check_choice(index, draft, all_tokens_known)
+            if draft.token_ids:
+                check_token_ids(self._flags, self._request, draft.token_ids)
 
     def _check_endings(self) -> bool:
         """Whether every choice is there and has ended."""

@@ -98,8 +98,11 @@ _declare(
 )
 _declare(
     "sampling",
-    "The server ignored a stop string, min_tokens or echo.",
-    "Answers are longer, shorter or other than the client asked for.",
+    "The server did not sample as the request asked.",
+    "Answers are longer, shorter or other than the client asked for. A wrong token may come from "
+    "another request's settings, or from a draft token that should have been rejected.",
+    "A server with a logits processor of its own, or with lossy speculation, picks other tokens on "
+    f"purpose: waive the finding there. {_REPORT}",
 )
 _declare(
     "size-limit",

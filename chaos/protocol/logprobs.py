@@ -1,6 +1,8 @@
 """Checks on the logprobs of single tokens."""
 
 import math
+from collections.abc import Iterable
+from math import exp
 
 from chaos.protocol.model import Traits
 from chaos.protocol.reader import PIECE_BYTES
@@ -9,14 +11,25 @@ from chaos.protocol.wire import Logprobs, Token
 
 # A log-softmax in low precision can land just above zero.
 _ROUNDING = 1e-4
+_MAX_PROBABILITY = exp(_ROUNDING)
+# Logprobs in a 16-bit type are off by up to 0.4% each.
+_MAX_SUM = 1.02
+# Dividing by the temperature can make a tie of logits that are this close.
+_TIE = 1e-3
 
 
 class LogprobChecker:
-    __slots__ = ("_alternatives", "_ceiling", "_flags", "_ranked")
+    __slots__ = ("_alternatives", "_ceiling", "_flags", "_lowest_rank", "_ranked")
 
     def __init__(
-        self, flags: Flags, traits: Traits, alternatives: int | None, ranked: bool = True
+        self,
+        flags: Flags,
+        traits: Traits,
+        alternatives: int | None,
+        ranked: bool = True,
+        lowest_rank: int = 0,
     ) -> None:
+        self._lowest_rank = lowest_rank
         self._flags = flags
         self._ceiling = math.inf if traits.raw_logits else _ROUNDING
         self._alternatives = alternatives
@@ -35,15 +48,20 @@ class LogprobChecker:
             if len(top) != self._alternatives:
                 self._check_count(token, len(top), spare=0)
             # vLLM puts the sampled token first, whatever its rank, so order starts second.
-            bound, first = ceiling, True
+            bound, total = ceiling, 0.0
             for alternative in top:
                 value = alternative.logprob
                 if value is None or value > bound:
                     self._flag_value(token, value)
-                elif first:
-                    first = False
-                else:
+                elif total:
                     bound = value
+                    total += exp(value) if value < 0 else 1
+                else:
+                    total = (exp(value) if value < 0 else 1) or 1e-300
+            if total > _MAX_SUM:
+                self._check_sum(token, [alternative.logprob for alternative in top])
+            if self._lowest_rank:
+                self._check_rank(token, entry.logprob, [one.logprob for one in top])
         return size
 
     def take_columns(self, logprobs: Logprobs, tokens: list[str], echo: bool) -> int:
@@ -65,10 +83,46 @@ class LogprobChecker:
                 continue
             if not top or len(top) != self._alternatives:
                 self._check_count(text, len(top or ()), spare=1)
-            for value in top.values() if top else ():
+                if not top:
+                    continue
+            if self._lowest_rank:
+                self._check_rank(text, value, top.values())
+            try:
+                if sum(map(exp, top.values())) <= _MAX_PROBABILITY:  # type: ignore[arg-type]
+                    continue
+            except (TypeError, OverflowError):
+                pass
+            for value in top.values():
                 if value is None or value > ceiling:
                     self._flag_value(text, value)
+            self._check_sum(text, top.values())
         return size
+
+    def _check_sum(self, token: str, values: Iterable[float | None]) -> None:
+        if self._ceiling == math.inf:
+            return
+        # A server may list the sampled token twice.
+        total = sum(exp(value) for value in set(values) if value is not None and value <= _ROUNDING)
+        if total > _MAX_SUM:
+            sentence = f"The probabilities at token {quote(token)} add up to {total:.2f}."
+            self._flags.add("logprobs", "sum-above-one", sentence)
+
+    def _check_rank(self, token: str, own: float | None, values: Iterable[float | None]) -> None:
+        if own is None or own > self._ceiling:
+            return
+        likelier = [v for v in values if v is not None and own + _TIE < v <= self._ceiling]
+        if len(likelier) < self._lowest_rank:
+            return
+        if self._lowest_rank == 1:
+            sentence = f"The greedy token {quote(token)} has the logprob {own:.3f}, "
+            self._flags.add(
+                "sampling", "greedy-not-top", f"{sentence}and another {max(likelier):.3f}."
+            )
+        else:
+            sentence = f"{len(likelier)} tokens are likelier than {quote(token)}"
+            self._flags.add(
+                "sampling", "outside-top-k", f"{sentence}, with top_k {self._lowest_rank}."
+            )
 
     def _check_count(self, token: str, count: int, spare: int) -> None:
         # Fewer are legal: tokens with the same text merge, and top_k may leave few.

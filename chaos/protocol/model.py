@@ -53,6 +53,12 @@ class Choice(Struct, frozen=True):
     tool_calls: list[ToolCall] = []
     finish_reason: str | None = None
     tokens: list[str] = []
+    # These come only to a request with `return_token_ids`. The logprobs are those of the ids.
+    token_ids: list[int] = []
+    logprobs: list[float] = []
+    prompt_ids: list[int] = []
+    # From the prompt's second token on.
+    prompt_logprobs: list[float] = []
 
 
 class Answer(Struct, frozen=True):

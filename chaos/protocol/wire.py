@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
 Integer = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 
@@ -56,6 +56,9 @@ class Part(Struct, gc=False):
     token_ids: list[int] | None = None
     finish_reason: str | None = None
     stop_reason: Any = None
+    # Completions has these two in each choice, and chat in the chunk.
+    prompt_token_ids: list[int] | None = None
+    prompt_logprobs: Raw = Raw()
 
 
 class Counts(Struct, gc=False):
@@ -70,3 +73,5 @@ class Chunk(Struct, gc=False):
     usage: Counts | None = None
     error: Any = None
     timings: Any = None  # only llama.cpp sends these
+    prompt_token_ids: list[int] | None = None
+    prompt_logprobs: Raw = Raw()

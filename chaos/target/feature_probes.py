@@ -38,6 +38,13 @@ def _sampling() -> Iterator[FeatureProbe]:
     for name in KNOBS:
         yield FeatureProbe(name, None, partial(_knob, name), NOT_OFFERED)
     yield FeatureProbe("n", None, {"n": 2, "temperature": 1}, NOT_OFFERED)
+    yield FeatureProbe(
+        "return_token_ids",
+        None,
+        {"return_token_ids": True},
+        NOT_OFFERED,
+        shows=lambda choice: choice.token_ids,
+    )
     # Scoring a prompt takes logits for every token of its step, which can exhaust GPU memory.
     yield FeatureProbe(
         "prompt_logprobs", None, {"prompt_logprobs": 0}, NOT_OFFERED, disruptive=True

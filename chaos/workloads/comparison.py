@@ -14,6 +14,12 @@ def structural_differences(first: Answer, second: Answer) -> Iterator[Difference
         yield "prompt-tokens", first.usage.prompt_tokens, second.usage.prompt_tokens
 
 
+def have_same_tokens(first: Answer, second: Answer) -> bool:
+    """Then only the detokenizer and the parsers can have made them differ."""
+    ids, others = ([choice.token_ids for choice in answer.choices] for answer in (first, second))
+    return ids == others and all(ids)
+
+
 def differences(first: Answer, second: Answer, parsed: bool) -> Iterator[Difference]:
     """`parsed` says that a tool or reasoning parser stood between the tokens and the answer."""
     for one, other in zip(first.choices, second.choices, strict=False):

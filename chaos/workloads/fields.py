@@ -4,6 +4,7 @@ from random import Random
 from typing import Any
 
 from chaos.protocol import api_at
+from chaos.protocol.token_rules import NO_PENALTIES
 from chaos.wire import Profile
 from chaos.workloads import prompts
 from chaos.workloads.base import CHAT, COMPLETIONS
@@ -44,6 +45,11 @@ def randomness(rng: Random, profile: Profile, several: float) -> Json:
     if "n" in profile.features and rng.random() < several:
         return {"n": rng.randint(2, 4), "temperature": rng.choice((0.7, 1))}
     return {"temperature": rng.choice((0, 0.7, 1))}
+
+
+def no_penalties(profile: Profile) -> Json:
+    """Overrides the model's defaults, so that the reader can check each token's rank."""
+    return {name: value for name, value in NO_PENALTIES.items() if name in profile.features}
 
 
 def token_ids(rng: Random, profile: Profile, count: int) -> list[int]:

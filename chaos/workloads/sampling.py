@@ -3,7 +3,8 @@ from functools import partial
 from random import Random
 from typing import Any
 
-from chaos.protocol import Answer, Violation
+from chaos.protocol import Answer, Violation, api_at
+from chaos.protocol.token_rules import BAN
 from chaos.wire import Profile
 from chaos.workloads import fields, prompts
 from chaos.workloads.base import COMPLETIONS, Request, Session, Turn, Verify, Workload
@@ -34,6 +35,7 @@ KNOBS: dict[str, Callable[[Random, Profile], Any]] = {
     "min_tokens": lambda rng, _: rng.randint(1, 8),
 }
 _SHARED_IDS = 4
+_FOR_BANS = {"completions", "return_token_ids", "logit_bias", "bad_words"}
 
 
 class Sampling(Workload):
@@ -41,9 +43,13 @@ class Sampling(Workload):
     summary = "Seeded mixes of sampling options, prompt forms and reused request ids."
     asks_for_prose = True
     uses = (*KNOBS, "n", "echo", "echo-logprobs", "prompt_logprobs", "token-ids", "prompt-lists")
+    adapts_to = ("return_token_ids",)
 
     def session(self, rng: Random) -> Session:
         draw = rng.random()
+        if draw > 0.94 and self.profile.features >= _FOR_BANS:
+            yield from _bans(rng)
+            return
         # Another user may have this id in flight, which a server is free to refuse.
         shared = draw < 0.05
         headers = fields.request_id(rng) if draw < 0.25 else {}
@@ -56,6 +62,13 @@ class Sampling(Workload):
                 return
 
     def check_for(self, request: Request, earlier: list[Turn]) -> Verify:
+        spelled = earlier[0] if earlier else None
+        if (
+            spelled
+            and spelled.answer
+            and request.body.get("bad_words") == [spelled.request.body.get("prompt")]
+        ):
+            return partial(_says_bad_word, spelled.answer.choices[0].prompt_ids)
         return partial(_ignored, request.body)
 
     def did_its_job(self, answer: Answer) -> bool:
@@ -70,6 +83,9 @@ class Sampling(Workload):
             **fields.randomness(rng, profile, several=0.25),
             **fields.logprobs(rng, profile, path, share=0.6),
         }
+        if rng.random() < 0.2 and "logprobs" in features:
+            body.pop("n", None)
+            return body | self._ranked(rng, path)
         body |= {
             k: draw(rng, profile)
             for k, draw in KNOBS.items()
@@ -84,12 +100,21 @@ class Sampling(Workload):
             body["stream_options"]["continuous_usage_stats"] = True
         if "prompt_logprobs" in features and not body.get("stream") and rng.random() < 0.25:
             body["prompt_logprobs"] = prompts.top_logprobs(rng, profile)
-        if path != COMPLETIONS:
-            return body
         # An echo with logprobs scores the prompt too.
-        if ("echo-logprobs" if "logprobs" in body else "echo") in features and rng.random() < 0.25:
+        can_echo = ("echo-logprobs" if "logprobs" in body else "echo") in features
+        if path == COMPLETIONS and can_echo and rng.random() < 0.25:
             body["echo"] = True
-        return body | {"prompt": self._prompt(rng)}
+        elif "return_token_ids" in features and rng.random() < 0.7:
+            body["return_token_ids"] = True
+        return body | {"prompt": self._prompt(rng)} if path == COMPLETIONS else body
+
+    def _ranked(self, rng: Random, path: str) -> Json:
+        """With these alone, each token's own logprobs show whether it may be chosen."""
+        profile = self.profile
+        body = fields.no_penalties(profile) | api_at(path).logprobs(min(5, profile.max_logprobs))
+        if "top_k" in profile.features and rng.random() < 0.3:
+            return body | {"temperature": 1, "top_k": rng.randint(1, 3)}
+        return body | {"temperature": 0}
 
     def _prompt(self, rng: Random) -> object:
         features = self.profile.features
@@ -102,6 +127,26 @@ class Sampling(Workload):
             for _ in range(count)
         ]
         return each if count > 1 else each[0]
+
+
+def _bans(rng: Random) -> Session:
+    """Forbids what the model would surely say otherwise, which a random ban hardly ever does."""
+    word = rng.choice(prompts.WORDS)
+    body = {"max_tokens": 8, "temperature": 0, "return_token_ids": True}
+    # This is how vLLM spells a bad word. It allows the same text in other tokens.
+    alone = body | {"prompt": word, "add_special_tokens": False}
+    answer = yield Request(COMPLETIONS, alone)
+    if not (answer and answer.choices and (first := answer.choices[0]).token_ids):
+        return
+    yield Request(COMPLETIONS, alone | {"logit_bias": {str(first.token_ids[0]): BAN}})
+    tempted = {"bad_words": [word], "logit_bias": {str(one): 100 for one in first.prompt_ids}}
+    yield Request(COMPLETIONS, alone | tempted, verify=partial(_says_bad_word, first.prompt_ids))
+
+
+def _says_bad_word(word: list[int], answer: Answer) -> Iterator[Violation]:
+    for ids in (choice.token_ids for choice in answer.choices):
+        if word and any(ids[at : at + len(word)] == word for at in range(len(ids))):
+            yield Violation("sampling", "bad-word", f"The tokens {ids} hold the bad word {word}.")
 
 
 def _ignored(body: Json, answer: Answer) -> Iterator[Violation]:

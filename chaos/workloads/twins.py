@@ -9,7 +9,7 @@ from chaos.wire import SocketPlan
 from chaos.workloads import fields, prompts, toolbox
 from chaos.workloads.base import CHAT, Request, Session, Turn, Verify, Workload
 from chaos.workloads.budget import ROOMY_CONTEXT, answer_budget
-from chaos.workloads.comparison import differences, structural_differences
+from chaos.workloads.comparison import differences, have_same_tokens, structural_differences
 from chaos.workloads.fields import Json
 from chaos.workloads.markers import new_marker
 
@@ -24,12 +24,14 @@ class Twins(Workload):
     asks_for_prose = True
     adapts_to = (
         *("tools", "tool-results", "required-tool", "named-tool"),
-        *("seed", "n", "token-ids", "stream_interval"),
+        *("seed", "n", "token-ids", "stream_interval", "return_token_ids"),
     )
 
     def session(self, rng: Random) -> Session:
         path = fields.text_api(rng, self.profile)
         body = self._body(rng, path)
+        if not self.profile.deterministic and "return_token_ids" in self.profile.features:
+            body["return_token_ids"] = True
         streamed = body | prompts.streamed()
         if "stream_interval" in self.profile.features and rng.random() < 0.3:
             # Parsers meet several tokens at once, as they do when the server is busy.
@@ -105,7 +107,7 @@ class Twins(Workload):
         reasons = "messages" in body and "reasoning" in self.profile.features
         # Reasoning that a stop string ends is unfinished markup, which a parser may call text.
         unfinished = "stop" in body and any(c.reasoning and not c.text for c in second.choices)
-        if self.profile.deterministic and not unfinished:
+        if (self.profile.deterministic or have_same_tokens(first, second)) and not unfinished:
             found = chain(found, differences(first, second, parsed=reasons or "tools" in body))
         for what, one, other in found:
             evidence = f"First {shorten(repr(one), 400)}, then {shorten(repr(other), 400)}."

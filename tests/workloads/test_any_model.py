@@ -55,7 +55,12 @@ def test_requests_follow_from_the_seed(name):
 
 @pytest.mark.parametrize("name", VALID)
 def test_every_text_prompt_carries_a_marker(name):
-    texts = [r.body for r in firsts(name, 100) if not re.match(r"\[+\d", str(r.body.get("prompt")))]
+    # Neither token ids nor one word alone, which is sent to learn its tokens.
+    texts = [
+        r.body
+        for r in firsts(name, 100)
+        if not re.match(r"\[+\d|\w+$", str(r.body.get("prompt", "")))
+    ]
     assert all(markers_in(json.dumps(body)) for body in texts)
 
 

@@ -65,6 +65,11 @@ def test_boundary_values_get_refusals_and_answers(server):
         ("ignores-stop", "sampling", "sampling:stop-ignored"),
         ("ignores-min-tokens", "sampling", "sampling:min-tokens-ignored"),
         ("wrong-echo", "sampling", "sampling:echo-differs"),
+        ("ignores-allowed-tokens", "sampling", "sampling:token-not-allowed"),
+        ("ignores-bans", "sampling", "sampling:banned-token"),
+        ("unlikely-token", "sampling", "sampling:greedy-not-top"),
+        ("overfull-logprobs", "sampling", "logprobs:sum-above-one"),
+        ("short-prompt-logprobs", "sampling", "logprobs:prompt-length-differs"),
         *(
             ("breaks-structure", "structured", f"structured:breaks-{kind}")
             for kind in ("json-schema", "json-object", "json", "regex", "choice", "grammar")
@@ -83,8 +88,20 @@ def test_boundary_values_find_a_500(profile):
         assert any(t.startswith("http:500") for t in tour(bad, profile, "boundary", 10).troubles)
 
 
-def test_twins_of_a_model_that_may_vary_are_compared_by_structure_only(profile):
+def test_a_bad_word_is_found_by_its_tokens(profile):
+    with in_thread(defect=["ignores-bans:2"]) as bad:
+        assert (
+            "sampling:bad-word"
+            in tour(bad, profile, "sampling", 200, until="sampling:bad-word").troubles
+        )
+
+
+def test_twins_of_a_model_that_may_vary_are_compared_where_their_tokens_are_equal(profile):
     varying = replace(profile, deterministic=False)
+    with in_thread() as good:
+        assert tour(good, varying, "twins", 15).troubles == {}
+    with in_thread(defect=["stream-drops-text"]) as bad:
+        assert "twins:stream-text-start-lost" in tour(bad, varying, "twins", 15).troubles
     with in_thread(defect=["stream-differs"]) as bad:
         assert tour(bad, varying, "twins", 15).troubles == {}
     with in_thread(defect=["prompt-tokens-differ"]) as bad:

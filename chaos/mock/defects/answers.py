@@ -105,3 +105,15 @@ def contaminated_arguments(job: Job) -> None:
 def reused_id_leaks(job: Job) -> None:
     if job.generation.id in job.engine.aborted_ids:
         _prepend(job, "stray ")
+
+
+@rewrite("stream-drops-text", "A stream's first text is lost, but not its tokens.", streams_choices)
+def stream_drops_text(_: Generation, events: Events) -> Events:
+    pending = [""]
+
+    def drop(entry: Json) -> None:
+        holder, key = (entry["delta"], "content") if "delta" in entry else (entry, "text")
+        if holder.get(key) and pending:
+            holder[key] = pending.pop()
+
+    return each_choice(events, drop)

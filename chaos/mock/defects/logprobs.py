@@ -51,3 +51,34 @@ def nan_logprob(_: Generation, events: Events) -> Events:
 @rewrite("positive-logprob", "One logprob is above 0.", _has_logprobs)
 def positive_logprob(_: Generation, events: Events) -> Events:
     return _edit_first(events, _set_to(1.5))
+
+
+@rewrite("unlikely-token", "One token is less likely than all its alternatives.", _has_logprobs)
+def unlikely_token(_: Generation, events: Events) -> Events:
+    return _edit_first(events, _set_to(-99.0))
+
+
+@rewrite("overfull-logprobs", "One token's probabilities add up to more than 1.", _has_logprobs)
+def overfull_logprobs(_: Generation, events: Events) -> Events:
+    def inflate(logprobs: Json) -> None:
+        if "content" in logprobs:
+            for rank, entry in enumerate(logprobs["content"][-1]["top_logprobs"][1:]):
+                entry["logprob"] = -0.52 - rank / 100
+        else:
+            top = logprobs["top_logprobs"][-1] or {}
+            top.update({token: -0.52 - rank / 100 for rank, token in enumerate(list(top)[1:])})
+
+    return _edit_first(events, inflate)
+
+
+@rewrite(
+    "short-prompt-logprobs",
+    "prompt_logprobs lacks the prompt's last token.",
+    lambda g: has_choices(g) and g.body.prompt_logprobs is not None,
+)
+def short_prompt_logprobs(_: Generation, events: Events) -> Events:
+    for event in events:
+        for holder in (event, *event["choices"]) if isinstance(event, dict) else ():
+            if holder.get("prompt_logprobs"):
+                holder["prompt_logprobs"].pop()
+        yield event

@@ -34,3 +34,29 @@ def wrong_echo(job: Job) -> None:
 )
 def prompt_tokens_differ(job: Job) -> None:
     job.generation.prompt_tokens += 1
+
+
+@defect(
+    "ignores-allowed-tokens",
+    "Tokens are not in allowed_token_ids.",
+    when=lambda g: g.body.allowed_token_ids,
+)
+def ignores_allowed_tokens(job: Job) -> None:
+    for choice in job.generation.choices:
+        choice.allowed = {}
+
+
+@defect(
+    "ignores-bans",
+    "An answer holds a bad word, or a token with a logit_bias of -100.",
+    when=lambda g: g.body.logit_bias or g.body.bad_words,
+)
+def ignores_bans(job: Job) -> None:
+    for choice in job.generation.choices:
+        choice.banned = set()
+        choice.answer.text = "".join((job.generation.body.bad_words or [])[:1]) + choice.answer.text
+
+
+@defect("counts-nans", "vllm:corrupted_requests_total counts the request.")
+def counts_nans(job: Job) -> None:
+    job.engine.totals.corrupted += 1
