@@ -5,6 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 import msgspec
 from msgspec import Struct, field
 
+from chaos.core.calibration import Calibration
 from chaos.core.options import Options
 from chaos.core.recorded_request import Act, Phase, RecordedRequest
 from chaos.core.request_fields import RequestField
@@ -66,6 +67,8 @@ class Profile(Struct, frozen=True):
     block_size: int = 0
     # What the chat template adds to one message.
     template_tokens: int = 0
+    # With the feature `rescoring`.
+    calibration: Calibration | None = None
 
 
 Flaw = Literal["empty", "degenerate", "one-token", "identical", "looping", "disobeyed"]

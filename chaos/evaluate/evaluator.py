@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from chaos.checks.base import CHECKS, Check, Finding, worst_first
 from chaos.checks.growth.trends import Trend
-from chaos.evaluate import strength
+from chaos.evaluate import cache_use, strength
 from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.recovery_figures import RecoveryFigures
 from chaos.evaluate.replica_evaluator import ReplicaEvaluator, percentiles
@@ -63,6 +63,12 @@ class Evaluator:
             strength=strength.combined([part.strength for part in parts]),
             trends=self._by_replica([part.trends for part in parts]),
             answers=list(summed(*(part.answers for part in parts)).values()),
+            kv_cache=cache_use.combined([part.kv_cache for part in parts]),
+            calibration=max(
+                filter(None, (part.calibration for part in parts)),
+                key=lambda one: one.tolerance,
+                default=None,
+            ),
             continuity=replace(
                 parts[0].continuity, requests_lost=sum(p.continuity.requests_lost for p in parts)
             ),

@@ -10,6 +10,7 @@ from chaos.checks.base import Check, Finding, worst_first
 from chaos.checks.continuity import ContinuityMeter
 from chaos.checks.coverage import Coverage
 from chaos.checks.leaks import LeakCheck
+from chaos.evaluate.cache_use import CacheUseMeter
 from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.policy import apply_allowances
 from chaos.evaluate.recovery_figures import RecoveryTable
@@ -36,6 +37,7 @@ class ReplicaEvaluator:
         self._crashes: dict[str, str] = {}
         self._checks: list[Check] = []
         self._recovery = RecoveryTable(self.history)
+        self._cache_use = CacheUseMeter(self.history)
         self._strength = StrengthMeter(self.history)
         self._continuity = ContinuityMeter(self.history)
         for kind in checks:
@@ -51,6 +53,7 @@ class ReplicaEvaluator:
         self._strength.tick()
         for event in told:
             self._recovery.observe(event)
+            self._cache_use.observe(event)
             self._continuity.observe(event)
             # As _ask_each, spelled out: a week has a million events.
             for check in self._observers:
@@ -131,6 +134,8 @@ class ReplicaEvaluator:
             strength=self._strength.read(),
             trends=leaks.trends if (leaks := self.check(LeakCheck)) else [],
             answers=answers.counts() if (answers := self.check(Answers)) else [],
+            kv_cache=self._cache_use.read(),
+            calibration=load.calibration if load else None,
             continuity=self._continuity.read(),
             skipped=skipped,
             observed=sorted(history.sources.ever_seen),

@@ -7,6 +7,8 @@ from msgspec import Struct
 from chaos.checks.base import Finding
 from chaos.checks.continuity import Continuity
 from chaos.checks.growth.trends import Trend
+from chaos.core.calibration import Calibration
+from chaos.evaluate.cache_use import CacheUse
 from chaos.evaluate.causes import Cause
 from chaos.evaluate.recovery_figures import RecoveryFigures
 from chaos.evaluate.strength import Strength
@@ -88,6 +90,10 @@ class Verdict(Struct, kw_only=True):
     first_token_seconds: dict[str, float | None]
     inter_token_seconds: dict[str, float | None]
     answers: list[AnswerCount] = []
+    # None without /metrics.
+    kv_cache: CacheUse | None = None
+    # Where answers were scored again. Of several servers, the one with the widest tolerance.
+    calibration: Calibration | None = None
     # Empty in a run with one server.
     replicas: list[Replica] = []
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from chaos.core.calibration import Calibration
 from chaos.core.options import SimulatorName
 from chaos.events.base import Event
 from chaos.events.load import AnswerCount
@@ -80,6 +81,8 @@ class LoadStarted(Event):
     tool_server_workloads: list[OwnText] = []
     # That of a server which was not started with --standin or --emulator.
     simulator: SimulatorName | None = None
+    # Where a workload scores answers again.
+    calibration: Calibration | None = None
 
 
 class Skipped(Event):

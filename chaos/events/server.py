@@ -98,6 +98,8 @@ class ServerSample(Event):
     started: float | None = None
     # Requests with NaN logits, which vLLM counts only under VLLM_COMPUTE_NANS_IN_LOGITS=1.
     corrupted: float | None = None
+    # `kv_usage` is the sum over engines, and this is the largest.
+    fullest_kv: float | None = None
 
 
 class QuietPoint(Event):

@@ -63,6 +63,7 @@ class RestartDetector:
 def parse_metrics(text: bytes, at: float) -> ServerSample:
     """Sums each figure over engines. Of two names for one figure, the larger sum stands."""
     sums: dict[bytes, float] = {}
+    fullest = None
     for name, spelled in _SAMPLE.findall(text):
         try:
             value = float(spelled)
@@ -70,10 +71,12 @@ def parse_metrics(text: bytes, at: float) -> ServerSample:
             continue
         if math.isfinite(value):
             sums[name] = sums.get(name, 0) + value
+            if _FIELDS[name] == "kv_usage":
+                fullest = max(value, fullest or 0.0)
     fields: dict[str, Any] = {
         _FIELDS[name]: sums[name] for name in sorted(sums, key=sums.__getitem__)
     }
-    return ServerSample(at, **fields)
+    return ServerSample(at, **fields, fullest_kv=fullest)
 
 
 async def sample_metrics(api: ServerApi) -> ServerSample | None:

@@ -15,6 +15,8 @@ from chaos.events import RunStarted
 from chaos.report.commands import replay_command, soak_command
 from chaos.report.timeline import Timeline
 from chaos.report.words import (
+    cache_lines,
+    calibration_lines,
     clipped,
     counted,
     excuse_lines,
@@ -125,7 +127,13 @@ class Report:
         """What to bear in mind, whatever the verdict."""
         verdict = self.verdict
         lines = *simulator_lines(verdict.simulator), *excuse_lines(verdict.totals)
-        return [*self.doubts, *map(printable, lines), *verdict.continuity.lines()]
+        return [
+            *self.doubts,
+            *map(printable, lines),
+            *verdict.continuity.lines(),
+            *cache_lines(verdict.kv_cache),
+            *calibration_lines(verdict.calibration),
+        ]
 
     @cached_property
     def command(self) -> str:

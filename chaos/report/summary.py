@@ -17,6 +17,8 @@ from chaos.report.words import (
     OUTCOME_MEANINGS,
     STYLES,
     answer_lines,
+    cache_lines,
+    calibration_lines,
     counted,
     excuse_lines,
     faults_active,
@@ -96,6 +98,8 @@ def _figures(verdict: Verdict) -> Iterator[str]:
         yield f"Arrivals that found no free user: {totals.undelivered:,}"
     yield f"Chunks checked: {totals.chunks:,}"
     yield from answer_lines(verdict)
+    yield from calibration_lines(verdict.calibration)
+    yield from cache_lines(verdict.kv_cache)
     for label, seconds in (
         ("First token", verdict.first_token_seconds),
         ("Between tokens", verdict.inter_token_seconds),

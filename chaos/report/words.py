@@ -6,6 +6,8 @@ from math import ceil
 from typing import get_args
 
 from chaos.checks.base import Finding
+from chaos.core.calibration import BLOCK_TOKENS, DIFFERING_TOKENS, Calibration
+from chaos.evaluate.cache_use import CacheUse
 from chaos.evaluate.causes import FindingGroup
 from chaos.evaluate.strength import Strength
 from chaos.evaluate.verdict import Totals, Verdict
@@ -112,6 +114,22 @@ def strength_lines(strength: Strength) -> Iterator[str]:
         f"Longest server lifetime: {format_duration(strength.longest_lifetime_seconds)}. "
         f"Faults excused requests for {strength.share_of_time_excused:.1%} of the time."
     )
+
+
+def cache_lines(use: CacheUse | None) -> Iterator[str]:
+    if use:
+        yield f"KV cache: up to {use.peak:.0%} in use, {counted(use.preemptions, 'preemption')}"
+
+
+def calibration_lines(calibration: Calibration | None) -> Iterator[str]:
+    """What scoring answers again could have detected."""
+    if calibration:
+        yield (
+            f"Scoring again detects an answer with {DIFFERING_TOKENS} logprobs that are off by "
+            f"over {calibration.tolerance:.2f} nats (idle noise: {calibration.noise:.2g}). "
+            f"{BLOCK_TOKENS} wrong tokens in a prompt showed in {calibration.detected} of "
+            f"{calibration.answers} trials."
+        )
 
 
 def simulator_lines(simulator: Simulator | None) -> Iterator[str]:

@@ -45,6 +45,7 @@ async def start_load(run: TargetRun, planned: Planned) -> IdleProbe:
             selection.grammar_workloads,
             [one.name for one in selection.workloads if WORKLOADS[one.name].uses_tool_server],
             None if run.settings.simulator else simulator_at(api.direct_url, tree),
+            plan.profile.calibration,
         )
     )
     return idle

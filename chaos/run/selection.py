@@ -102,12 +102,12 @@ def _add_workload(
             raise UsageError(f"The workload {choice.name} can't run. {no_consent}")
         selection.named.append(f"workload {choice.name}")
     missing = [need for need in kind.needs if need not in capabilities.features]
-    if missing:
+    if kind.disruptive and no_consent:
+        selection.skip("workload", choice.name, no_consent)
+    elif missing:
         remedy = capabilities.lacks.get(missing[0], "")
         reason = f"The server lacks {missing[0]}. {remedy}".strip()
         selection.skipped.append(Skipped(clock.now(), "workload", choice.name, reason, True))
-    elif kind.disruptive and no_consent:
-        selection.skip("workload", choice.name, no_consent)
     else:
         selection.workloads.append(choice)
 

@@ -4,12 +4,15 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import anyio
 
+from chaos.core.calibration import Calibration
 from chaos.protocol import Answer, Choice, FeatureProbe, api_at, open_reader
 from chaos.scenario import Timeouts
 from chaos.state.symptoms import is_shedding
+from chaos.target import calibration
 from chaos.target.api import Reply, ServerApi
 from chaos.target.feature_probes import all_probes, leaves_room
 from chaos.target.refusals import says_out_of_vocabulary, says_unsupported
@@ -30,6 +33,7 @@ _ID_FIELDS = frozenset({"token-ids", "logit_bias", "allowed_token_ids", "stop_to
 _STILL_REASONING = (
     "The model reasoned until the trial's tokens ran out. Shorten its reasoning with --extra-body."
 )
+_UNTRIED = "It was not tried, since the server went down on an earlier trial."
 _STATED_LENGTH = re.compile(r"(?:context length is|max_model_len=(?:\w+=)?) ?(\d{2,8})\b")
 
 
@@ -46,19 +50,25 @@ class Capabilities:
     token_ids: int = _TOKEN_ID_COUNTS[0]
     # The server went down on one probe twice, and each further one could cost a restart.
     gave_up: bool = False
+    calibration: Calibration | None = None
 
     def profile(self, model: str) -> Profile:
         length, features = self.context_length, frozenset(self.features)
-        return Profile(model, length, self.max_logprobs, features, token_ids=self.token_ids)
+        return Profile(
+            model,
+            length,
+            self.max_logprobs,
+            features,
+            token_ids=self.token_ids,
+            calibration=self.calibration,
+        )
 
     def leave_untried(self, feature: str) -> None:
         """The run has failed by now. Its workloads still run, in their plainest form."""
         if any(feature in kind.needs for kind in WORKLOADS):
             self.features.add(feature)
         else:
-            self.lacks[feature] = (
-                "It was not tried, since the server went down on an earlier trial."
-            )
+            self.lacks[feature] = _UNTRIED
 
     def note(self, probe: FeatureProbe, reply: Reply, answer: Answer) -> None:
         lack = f"{probe.remedy} (It said {shorten(str(reply), 160)})"
@@ -117,7 +127,10 @@ async def find_capabilities(
 
     `no_consent` says why nothing that could take the server down may be sent.
     """
-    found, due = Capabilities(), _probes_for(wanted)
+    features = set(wanted)
+    if scores_again := calibration.FEATURE in features:
+        features = features - {calibration.FEATURE} | {*calibration.NEEDS, *calibration.USES}
+    found, due = Capabilities(), _probes_for(features)
     found.context_length = context_length or await _find_context_length(api, timeouts)
     for probe in due:
         if missing := next((need for need in probe.needs if need not in found.features), None):
@@ -137,7 +150,27 @@ async def find_capabilities(
             await _narrow_token_ids(api, found, probe, timeouts)
         found.note(probe, *await _try(api, found, probe, timeouts))
     await _find_logprobs(api, found, timeouts)
+    if scores_again:
+        await _calibrate(api, found, timeouts)
     return found
+
+
+async def _calibrate(api: ServerApi, found: Capabilities, timeouts: Timeouts) -> None:
+    result: Calibration | str
+    if missing := [need for need in (*calibration.NEEDS, "logprobs") if need not in found.features]:
+        result = f"It needs {missing[0]}. {found.lacks.get(missing[0], '')}".strip()
+    elif found.raw_logits:
+        result = "It returns logits. Start vLLM without --logprobs-mode."
+    elif found.gave_up:
+        result = _UNTRIED
+    else:
+        ask = partial(_try, api, found, timeouts=timeouts)
+        result = await calibration.calibrate(ask, found.profile(api.model))
+    if isinstance(result, str):
+        found.lacks[calibration.FEATURE] = result
+    else:
+        found.features.add(calibration.FEATURE)
+        found.calibration = result
 
 
 async def _try(

@@ -29,7 +29,13 @@ process_start_time_seconds 17.5\r
 
 def test_metrics_are_summed_over_engines_and_nonsense_is_left_out():
     assert parse_metrics(METRICS, 1) == events.ServerSample(
-        1, running=7, waiting=2, kv_usage=0.25, generated_tokens=1.5e6, started=17.5
+        1,
+        running=7,
+        waiting=2,
+        kv_usage=0.25,
+        generated_tokens=1.5e6,
+        started=17.5,
+        fullest_kv=0.25,
     )
     assert parse_metrics(b"<html>\xff</html>", 1) == events.ServerSample(1)
 

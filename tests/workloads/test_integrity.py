@@ -1,0 +1,111 @@
+"""Scoring answers again: the comparison, the calibration, and whole runs on the mock."""
+
+from random import Random
+
+import anyio
+import pytest
+
+from chaos.core.calibration import Calibration
+from chaos.events import LoadStarted
+from chaos.protocol import Answer, Choice
+from chaos.target.api import Reply
+from chaos.target.calibration import calibrate
+from chaos.wire import Profile
+from chaos.workloads import WORKLOADS, rescoring
+from chaos.workloads.base import Turn
+from chaos.workloads.markers import markers_in
+from tests.checks.story import Story
+from tests.harness import mock_command, soak
+from tests.mock.harness import in_thread
+from tests.workloads.driver import fit_of
+
+PROFILE = Profile("m", 8192, 20, calibration=Calibration(12, 0.05, 0.4, 9))
+OWN = [-1 - at / 100 for at in range(32)]
+SAID = Answer([Choice(token_ids=[7] * 32, logprobs=OWN, prompt_ids=[1] * 40)])
+
+
+def scored(shift, tokens=32):
+    scores = [value - shift * (at < tokens) for at, value in enumerate(OWN)]
+    return Answer([Choice(prompt_logprobs=[-9.0] * 39 + scores)])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_reported"),
+    [
+        (scored(0.3), None, False),
+        (scored(9, tokens=2), None, False),
+        (scored(1, tokens=3), scored(1, tokens=3), True),
+        (scored(-1), scored(-1.1), True),
+        # The first scoring was the odd one, or this sequence's scores are unsteady.
+        (scored(1), scored(0), False),
+        (scored(1), scored(2), False),
+        (scored(1), Answer([Choice()]), False),
+    ],
+)
+def test_a_difference_is_reported_once_a_second_scoring_confirms_it(first, second, is_reported):
+    workload = WORKLOADS["integrity"](PROFILE, {})
+    session = workload.session(Random(0))
+    turns = [Turn(next(session), SAID), Turn(session.send(SAID), first)]
+    assert turns[1].request.body["prompt"] == [1] * 40 + [7] * 32
+    if second is None:
+        with pytest.raises(StopIteration):
+            session.send(first)
+        return
+    confirming = session.send(first)
+    assert bool(list(confirming.verify(second))) == is_reported
+    assert list(workload.check_for(confirming, turns)(second)) == list(confirming.verify(second))
+
+
+@pytest.mark.parametrize("context", [512, 131_072])
+def test_prompts_fit_the_context_and_share_only_what_they_should(context):
+    rng, profile = Random(1), Profile("m", context)
+    fresh = [rescoring.prompt(rng, profile) for _ in range(200)]
+    shared = [rescoring.prompt(rng, profile, Random(5)) for _ in range(200)]
+    assert max(map(len, fresh + shared)) + rescoring.ANSWER_TOKENS < context
+    assert all(map(markers_in, fresh + shared))
+    assert (len({text[:30] for text in fresh}), len({text[:190] for text in shared})) == (200, 1)
+
+
+def calibration_of(answer, shifts):
+    async def ask(probe):
+        is_scoring = "prompt_logprobs" in probe.body
+        return Reply(200), scored(next(shifts)) if is_scoring else answer
+
+    return anyio.run(calibrate, ask, PROFILE)
+
+
+def test_the_tolerance_follows_the_noise_and_not_a_few_corrupt_answers():
+    # Each answer is scored as it is, and then with a wrong block.
+    noisy = calibration_of(SAID, iter([0.1, 5] * 5 + [0.1, 0.2] * 3 + [9, 9] * 4))
+    assert (noisy.tolerance, noisy.detected) == (pytest.approx(0.8), 5)
+    assert calibration_of(SAID, iter([0, 0] * 12)) == Calibration(12, 0, 0.25, 0)
+
+
+def test_a_server_that_cannot_score_says_why():
+    made_up = Answer([Choice(token_ids=[7] * 32, logprobs=[-0.96] * 32, prompt_ids=[1] * 40)])
+    assert "stand-in" in calibration_of(made_up, iter(()))
+    assert "token ids" in calibration_of(Answer([Choice("Hi")]), iter(()))
+
+
+def test_nothing_is_scored_without_consent():
+    with in_thread() as mock:
+        _, found = fit_of(mock, ["rescoring"], no_consent="Ask first.")
+    assert "Ask first." in found.lacks["rescoring"]
+
+
+@pytest.mark.parametrize(("tolerance", "is_doubted"), [(1.5, False), (9, True)])
+def test_a_server_that_is_wrong_even_when_idle_cannot_pass(tolerance, is_doubted):
+    calibration = Calibration(12, tolerance / 8, tolerance, 0)
+    story = Story().tell(LoadStarted(100, "m", None, [], [], [], calibration=calibration))
+    assert ("idle-scores" in story.evaluator.verdict().doubts) == is_doubted
+
+
+@pytest.mark.parametrize("defects", [[], ["--defect", "wrong-kv-block:4"]])
+def test_a_run_on_the_mock(tmp_path, defects):
+    options = "--workloads", "integrity", "--faults", "none", "--duration", "4s", "--seed", "1"
+    run = soak(tmp_path, *options, "--", *mock_command(*defects))
+
+    found = {signature.partition(":")[0] for signature in run.signatures("error")}
+    assert (run.status, found) == ((1, {"integrity"}) if defects else (0, set())), run.output
+    for text in (run.output, (run.folder / "summary.md").read_text()):
+        assert "Scoring again detects" in text
