@@ -47,21 +47,22 @@ class LogprobChecker:
             top = entry.top_logprobs or ()
             if len(top) != self._alternatives:
                 self._check_count(token, len(top), spare=0)
-            # vLLM puts the sampled token first, whatever its rank, so order starts second.
+            # The quickest loop that notices every fault. `_check_top` then names it.
             bound, total = ceiling, 0.0
-            for alternative in top:
-                value = alternative.logprob
-                if value is None or value > bound:
-                    self._flag_value(token, value)
-                elif total:
-                    bound = value
-                    total += exp(value) if value < 0 else 1
-                else:
-                    total = (exp(value) if value < 0 else 1) or 1e-300
+            try:
+                for alternative in top:
+                    other: float = alternative.logprob  # type: ignore[assignment]
+                    if other > bound:
+                        total = math.inf
+                    if total:
+                        bound = other
+                    total += exp(other)
+            except (TypeError, OverflowError):
+                total = math.inf
             if total > _MAX_SUM:
-                self._check_sum(token, [alternative.logprob for alternative in top])
+                self._check_top(token, [one.logprob for one in top])
             if self._lowest_rank:
-                self._check_rank(token, entry.logprob, [one.logprob for one in top])
+                self._check_rank(token, value, [one.logprob for one in top])
         return size
 
     def take_columns(self, logprobs: Logprobs, tokens: list[str], echo: bool) -> int:
@@ -73,7 +74,7 @@ class LogprobChecker:
             self._flags.damage("logprobs", "columns-differ", f"There are {sizes}.")
             return 0
         ceiling, size = self._ceiling, 0
-        for text, value, top in zip(texts, values, tops, strict=True):
+        for text, value, top in zip(texts, values, tops):  # noqa: B905 (a keyword is slow)
             tokens.append(text)
             size += PIECE_BYTES + len(text)
             if value is None and echo and len(tokens) == 1:
@@ -88,7 +89,10 @@ class LogprobChecker:
             if self._lowest_rank:
                 self._check_rank(text, value, top.values())
             try:
-                if sum(map(exp, top.values())) <= _MAX_PROBABILITY:  # type: ignore[arg-type]
+                total = 0.0
+                for value in top.values():
+                    total += exp(value)  # type: ignore[arg-type]
+                if total <= _MAX_PROBABILITY:
                     continue
             except (TypeError, OverflowError):
                 pass
@@ -97,6 +101,16 @@ class LogprobChecker:
                     self._flag_value(text, value)
             self._check_sum(text, top.values())
         return size
+
+    def _check_top(self, token: str, values: list[float | None]) -> None:
+        # vLLM puts the sampled token first, whatever its rank, so order starts second.
+        bound = self._ceiling
+        for at, value in enumerate(values):
+            if value is None or value > bound:
+                self._flag_value(token, value)
+            elif at:
+                bound = value
+        self._check_sum(token, values)
 
     def _check_sum(self, token: str, values: Iterable[float | None]) -> None:
         if self._ceiling == math.inf:

@@ -69,4 +69,4 @@ def difference(logprobs: list[float], *scorings: list[float]) -> float:
         min(abs(own - score) for score in scores) - (max(scores) - min(scores))
         for own, *scores in zip(logprobs, *scorings, strict=True)
     )
-    return sorted(gaps)[-DIFFERING_TOKENS]
+    return float(sorted(gaps)[-DIFFERING_TOKENS])
