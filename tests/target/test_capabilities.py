@@ -27,7 +27,7 @@ def fit_with(*arguments, **settings):
 
 def test_every_feature_that_a_workload_names_has_a_trial_after_those_it_rests_on():
     for kind in WORKLOADS:
-        assert {*kind.needs, *kind.uses, *kind.adapts_to} <= {*BY_NAME, "logprobs"}
+        assert {*kind.needs, *kind.uses, *kind.adapts_to} <= {*BY_NAME, "logprobs", "rescoring"}
         assert all(BY_NAME[feature].remedy for feature in kind.uses)
     ordered = _probes_for(reversed(BY_NAME))
     for index, probe in enumerate(ordered):

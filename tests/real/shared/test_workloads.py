@@ -64,6 +64,11 @@ def test_the_trials_find_what_the_stand_in_offers(client):
     assert fit.context_length > 2048
 
 
+def test_the_stand_ins_answers_are_not_scored_again(client):
+    _, fit = fit_of(client, ["rescoring"])
+    assert "no model computes them" in fit.lacks["rescoring"]
+
+
 def test_the_survey_finds_the_fields_and_sizes(vllm_url):
     async def survey():
         api = ServerApi(Endpoint(vllm_url), 10, {})
