@@ -5,7 +5,7 @@ from chaos.events import Event, ServerSample
 NAN_LOGITS = FindingKind(
     "nan-logits",
     "error",
-    "vLLM counted requests whose logits held NaN.",
+    "vLLM counted requests whose logits held NaN (under VLLM_COMPUTE_NANS_IN_LOGITS=1).",
     "Their users got arbitrary tokens with status 200.",
     "Look at the dtype, quantization, KV cache type and attention backend first.",
     replay="never",

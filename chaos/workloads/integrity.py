@@ -2,22 +2,12 @@ from collections.abc import Iterator
 from functools import partial
 from random import Random
 
-from chaos.core.findings import FindingKind
 from chaos.protocol import Answer, Choice, Violation
+from chaos.protocol.kinds import SCORES_DIFFER
 from chaos.workloads import fields, rescoring
 from chaos.workloads.base import COMPLETIONS, Request, Session, Turn, Verify, Workload
 from chaos.workloads.rescoring import difference, scorable, scores_of, scoring
 
-SCORES_DIFFER = FindingKind(
-    "integrity",
-    "error",
-    "An answer's logprobs were not those that the model gives for its prompt.",
-    "Users get wrong answers with status 200. The model read a wrong or damaged part of the KV "
-    "cache, which may be another user's, or decoding computed something else than prefill does.",
-    "Do not release. If only shared-prefix shows, try --no-enable-prefix-caching. Otherwise turn "
-    "off speculation, KV offloading and CUDA graphs in turn.",
-    check="integrity",
-)
 # The mean of a prefix's number. The low ones stay cached, and the rest are evicted and come back.
 _PREFIXES = 4
 
