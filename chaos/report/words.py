@@ -70,7 +70,7 @@ def known_line(group: FindingGroup) -> str | None:
 def waiver_hint(failing: Sequence[FindingGroup]) -> str | None:
     """The reason is left for the user to give."""
     options = " ".join(f"--waive '{group.known.id}=REASON'" for group in failing if group.known)
-    return f"To accept what is known, give `soak` or `report` {options}" if options else None
+    return f"To accept the known defects, pass {options}" if options else None
 
 
 def counted(count: int, noun: str) -> str:

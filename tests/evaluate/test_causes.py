@@ -94,6 +94,14 @@ def test_hanging_clients_are_known_only_after_the_faults_that_are_known_to_leave
     assert verdict.down_seconds == pytest.approx(19.8)
 
 
+@pytest.mark.parametrize(("also_at", "known"), [(110, "sigterm-completes-response"), (500, None)])
+def test_a_defect_of_sigterm_is_known_only_if_it_never_came_without_it(also_at, known):
+    missing = broken("tool-calls", "forced-call-missing", "No call.", "responses")
+    told = story().fire(109.5, name="term-engine").requests(missing).heal(111, name="term-engine")
+    told.requests(replace(missing, started=also_at - 1, ended=also_at))
+    assert told.end().causes[0].known == known
+
+
 def test_new_causes_are_grouped_across_apis_and_the_worst_comes_first():
     told = story().requests(garbled())
     told.requests(*(broken("usage", "sum", "Wrong.", api) for api in ("chat", "completions")))

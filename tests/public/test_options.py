@@ -30,7 +30,7 @@ LOAD = """--direct-url <mock> --tool-server <tools> --plugin <plugin> --allow-di
 EXPORT = "--metrics-port <port> --metrics-host 127.0.0.1 --grafana-url <grafana>"
 RUN = f"""{FILES} {LOAD} {EXPORT} --out run --resume --seed 5 --rate 10 --strict --omit-prompts
     --workloads chat,parrot --faults scrape-flood --baseline <stored> --on-exit 'touch exited'
-    --random-weights"""
+    --random-weights --waive 'hang=Being fixed.' """
 BRIEF = "--out run --metrics-port 0 --workloads chat --faults none"
 LAUNCH = "--standin --vllm-python <stage>/python --no-probe"
 EMULATE = "--emulator --vllm-python <stage>/python"
@@ -111,6 +111,7 @@ def assert_the_run_options_applied(stage, run):
     assert f"127.0.0.1:{stage.values['port']}/metrics" in run.output
     assert any("scrape-flood" in one["tags"] for one in stage.grafana.annotations)
     assert (run.folder.parent / "exited").exists()
+    assert "<td>waiver hang</td>" in (run.folder / "report.html").read_text()
     assert {body.get("priority") for body in assert_the_client_options_arrived(stage)} >= {1}
     bundles = "".join(file.read_text() for file in run.folder.glob("bundles/*"))
     assert (SIGNATURE in bundles, "Repeat this word: lantern" in bundles) == (True, False)
