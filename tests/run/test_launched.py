@@ -103,7 +103,9 @@ def test_overload_is_not_a_hang(tmp_path):
 @slow
 def test_a_full_queue_is_shed_load(tmp_path):
     run = launch(tmp_path, "--users", "16", options=["--max-num-seqs", "1", "--max-queue", "1"])
-    assert (run.status, run.signatures(), run.totals["failed"]) == (3, set(), 0), run.output
+    assert (run.status, run.signatures(), run.totals["failed"]) == (3, {"overload:shed"}, 0), (
+        run.output
+    )
     assert f"shed: {run.totals['rejected']}" in run.output
 
 
