@@ -25,7 +25,7 @@ def test_output_that_is_ascii_or_gone_stops_nothing(monkeypatch):
 
 def test_no_secret_or_ci_command_is_printed_even_in_a_traceback():
     program = (
-        "from chaos import terminal, text\n"
+        "from chaos.util import terminal, text\n"
         "terminal.survive_hangup()\n"
         "terminal.hide_secrets(text.Redactor(['sesame']))\n"
         "raise ValueError('SESAME\\n::ERROR::'.lower())"
