@@ -84,7 +84,8 @@ class EmbeddedLoad:
         # Every other engine meets one thread alone at first, or a race between threads would
         # always hide what successive event loops do to it.
         is_solo = self._lifetimes % 2 and pool.rounds_done < _SOLO_ROUNDS
-        for thread in range(1 if is_solo else threads):
+        # Only later calls can tell one forgotten call from a hang.
+        for thread in range(1 if is_solo and not pool.is_silent else threads):
             if thread not in pool.busy:
                 seed = self._recorder.history.scenario.seed
                 rng = Random(f"{seed}/{thread}/{self._rounds[thread]}")

@@ -53,6 +53,10 @@ class ThreadPool:
     def can_work(self) -> bool:
         return self.ready is not None and not (self.is_dead or self.line.is_closed)
 
+    @property
+    def is_silent(self) -> bool:
+        return self._no_output_for > self._timeouts.stall / 4
+
     def assign(self, thread: int, calls: list[Call]) -> None:
         now = time.monotonic()
         self.open_calls |= {call.id: _OpenCall(call, thread, now, now) for call in calls}
@@ -113,7 +117,9 @@ class ThreadPool:
         self._no_report_for += seconds
         self._no_output_for = self._no_output_for + seconds if self.open_calls else 0.0
         # A step that holds everyone up soon after the start may be compiling a kernel.
-        may_compile = stall / 4 < self._no_output_for < self._timeouts.slow_start_limit - stall
+        may_compile = (
+            self.is_silent and self._no_output_for < self._timeouts.slow_start_limit - stall
+        )
         is_slow_start = may_compile and self._calls_done < WARM_REQUESTS
         for open_call in list(self.open_calls.values()):
             was_overtaken = self._served_since > open_call.last_progress
