@@ -9,6 +9,8 @@ from chaos.wire import Attempt
 
 # The gauges trail the scheduler, and a sample is taken only once a second.
 _SLACK = 1.0
+# Between our processes. A request that ended as this one left may have got its place.
+_CLOCK_ERROR = 0.1
 # Seconds. A longer wait is judged by its last part.
 _REMEMBERED_SAMPLES = 300
 # A request waits a step or two on any server. Only a queue that stays can explain a stall.
@@ -32,8 +34,8 @@ def shows_work(before: ServerSample, after: ServerSample) -> bool:
 class StallClassifier:
     def __init__(self) -> None:
         self._samples: deque[ServerSample] = deque(maxlen=_REMEMBERED_SAMPLES)
-        # For each second in which requests finished, when the youngest of them had started.
-        self._finished: deque[tuple[int, float]] = deque(maxlen=_REMEMBERED_SAMPLES)
+        # For each second in which requests finished, when the youngest of them started and ended.
+        self._finished: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED_SAMPLES)
         self._progress_at = 0.0
         self._silences: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED_SAMPLES)
 
@@ -48,10 +50,10 @@ class StallClassifier:
         self._samples.append(sample)
 
     def note_finished(self, started: float, ended: float) -> None:
-        second = int(ended)
-        if self._finished and self._finished[-1][0] == second:
-            started = max(started, self._finished.pop()[1])
-        self._finished.append((second, started))
+        youngest = started, ended
+        if self._finished and int(self._finished[-1][1]) == int(ended):
+            youngest = max(youngest, self._finished.pop())
+        self._finished.append(youngest)
 
     def classify(self, attempt: Attempt, symptom: Symptom) -> Symptom:
         """For a missed deadline that no outage accounts for."""
@@ -59,7 +61,8 @@ class StallClassifier:
         # A queue is served in order, so it explains only being passed by a near neighbour.
         margin = (until - since) / 2 if self._had_to_wait(attempt) else 0.0
         overtaken = any(
-            started > since + margin and second <= until for second, started in self._finished
+            started > since + margin and ended < until - _CLOCK_ERROR
+            for started, ended in self._finished
         )
         if overtaken and not self._may_lack_room(attempt):
             summary = f"{symptom.summary} while requests that were sent later finished."

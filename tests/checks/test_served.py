@@ -158,6 +158,12 @@ def test_a_queue_does_not_excuse_a_request_that_much_later_ones_passed():
     assert ("failed", "stall:no-first-token:chat") in story.settle(330)
 
 
+def test_a_request_that_got_its_turn_because_ours_gave_up_did_not_pass_it():
+    story = Story()
+    story.requests(attempt(320.6, started=290), attempt(320.2, "no-first-token", last_progress=200))
+    assert ("excused", "stall:overload") in story.settle(330)
+
+
 @pytest.mark.parametrize("is_slow_start", [True, False])
 def test_a_slow_start_excuses_the_requests_that_met_it(is_slow_start):
     story = Story().busy().tell(events.Silence(150, 45, is_slow_start))
