@@ -72,9 +72,11 @@ class Supervisor:
         """Returns only when it gives up."""
         while True:
             await self._recorder.until(lambda: self._history.outage)
+            self._api.is_recovering = True
             await self._take_stock()
             if not await self._recover():
                 return
+            self._api.is_recovering = False
 
     async def _take_stock(self) -> None:
         """Lets a lost server react by itself first: a quick restart would hide hanging clients."""

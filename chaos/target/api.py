@@ -80,6 +80,8 @@ class ServerApi:
         self._numbers = count()
         # Requests that never left, by what this process lacked. Whoever tallies them clears it.
         self.shortages: Counter[str] = Counter()
+        # While the supervisor brings the server back. Its request must be the first one.
+        self.is_recovering = False
         self._extra_body = extra_body
         # The one that last answered comes first.
         self._liveness_apis = [api for api in all_apis() if api.liveness_rank is not None]

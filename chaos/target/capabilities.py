@@ -252,8 +252,13 @@ async def _wait_out_outage(api: ServerApi, timeouts: Timeouts) -> bool:
     """False if there is none. Reporting it and restarting the server are the supervisor's job."""
     was_down = False
     with anyio.move_on_after(timeouts.startup_limit):
-        while not (reply := await api.one_token(timeouts.first_token_limit)).ok:
-            was_down |= not is_shedding(reply.status, reply.error)
+        while True:
+            if api.is_recovering:
+                was_down = True
+            elif (reply := await api.one_token(timeouts.first_token_limit)).ok:
+                break
+            else:
+                was_down |= not is_shedding(reply.status, reply.error)
             await anyio.sleep(_POLL)
     return was_down
 

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from random import Random
 
@@ -190,6 +191,21 @@ class Scripted(ServerApi):
 
     def fit(self, wanted, no_consent=None):
         return anyio.run(find_capabilities, self, Timeouts(), 2048, wanted, no_consent)
+
+
+def test_no_probe_reaches_a_restarted_server_before_its_first_token():
+    class Restarting(Scripted):
+        async def post(self, path, body, *_, **__):
+            sent_while_recovering.append(self.is_recovering)
+            if len(sent_while_recovering) > 1:
+                return Reply(200, b"{}")
+            self.is_recovering = True
+            asyncio.get_running_loop().call_later(0.05, setattr, self, "is_recovering", False)
+            return Reply(failure="cut")
+
+    sent_while_recovering = []
+    assert "chat" in Restarting(None).fit([]).features
+    assert not any(sent_while_recovering)
 
 
 @pytest.mark.parametrize("field", ["prompt", "logit_bias", "allowed_token_ids", "stop_token_ids"])
