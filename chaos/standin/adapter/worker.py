@@ -109,3 +109,9 @@ class StandinWorker(worker_base.WorkerBase):  # type: ignore[misc]
 
     def reset_encoder_cache(self) -> None:
         pass
+
+    def sleep(self, level: int = 1) -> None:
+        """It has no device memory to give back."""
+
+    def wake_up(self, tags: list[str] | None = None) -> None:
+        pass
