@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from chaos.cli.stored_run import folder_of, open_run
 from chaos.config.baseline import load_baseline
 from chaos.config.overrides import split_pair, with_waivers
 from chaos.config.scenario_file import load_scenario
@@ -20,6 +19,7 @@ from chaos.evaluate.verdict import EXIT_STATUS
 from chaos.events import Baseline, RunStarted
 from chaos.report.files import FORMS
 from chaos.report.model import Report
+from chaos.report.stored_run import folder_of, open_run
 from chaos.report.summary import print_verdict
 from chaos.report.timeline import Timeline
 from chaos.scenario import Gate, Scenario, Waiver

@@ -61,9 +61,9 @@ def compare(
 
     Exit status: 0 no regression, 1 a regression, 2 bad usage, 3 inconclusive.
     """
-    from chaos.cli.stored_run import folder_of, read_for_comparison
     from chaos.report.compare.comparison import EXIT_STATUS, compare_runs
     from chaos.report.compare.terminal import print_comparison
+    from chaos.report.stored_run import folder_of, read_for_comparison
 
     if not 0 <= tolerance <= 1000:
         raise UsageError("--tolerance: Give a percentage from 0 to 1000.")

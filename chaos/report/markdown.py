@@ -19,7 +19,7 @@ def render_markdown(report: Report) -> str:
 def _blocks(report: Report) -> Iterator[str]:
     verdict = report.verdict
     yield f"## vllm-chaos: {report.title}"
-    yield f"Soak of {_text(report.subject)}"
+    yield f"Soak of {plain_text(report.subject)}"
     yield " ".join(report.why)
     if remarks := [*report.notes, *report.remarks]:
         yield "\n".join(f"- {code_span(remark)}" for remark in remarks)
@@ -39,7 +39,7 @@ def _blocks(report: Report) -> Iterator[str]:
 
 def _cause(cause: CauseEntry) -> str:
     # A known defect's texts are our own, and hold code spans.
-    plain = str if cause.known else _text
+    plain = str if cause.known else plain_text
     lines = [f"- **{cause.entries[0].label}** {plain(cause.title)}"]
     lines += [f"  - {name}: {plain(text)}" for name, text in cause.details.items()]
     for entry in cause.entries[:_MAX_FINDINGS_OF_A_CAUSE]:
@@ -51,20 +51,24 @@ def _cause(cause: CauseEntry) -> str:
 
 def _finding(entry: Entry) -> Iterator[str]:
     name = code_span(entry.signature + on_replica(entry.finding.replica))
-    yield f"  - {entry.label} {name} ×{entry.finding.count:,}: {_text(entry.summary)}"
+    yield f"  - {entry.label} {name} ×{entry.finding.count:,}: {plain_text(entry.summary)}"
     shown = ("Root cause", "Allowed", "Waived")
-    yield from (f"    - {name}: {_text(text)}" for name, text in entry.details if name in shown)
+    yield from (
+        f"    - {name}: {plain_text(text)}" for name, text in entry.details if name in shown
+    )
     if entry.replay:
         yield f"    - Replay: {code_span(entry.replay)}"
 
 
 def _table(table: tables.Table) -> str:
     rule = ["---"] + ["---:" if table.has_figures else "---"] * (len(table.headings) - 1)
-    rows = [[_text(cell).replace("|", r"\|") for cell in row] for row in table.rows[:_MAX_ROWS]]
+    rows = [
+        [plain_text(cell).replace("|", r"\|") for cell in row] for row in table.rows[:_MAX_ROWS]
+    ]
     return "\n".join(f"| {' | '.join(row)} |" for row in (table.headings, rule, *rows))
 
 
-def _text(text: str) -> str:
+def plain_text(text: str) -> str:
     """Backslashes don't stop a CI page from making links, mentions and emoji. A code span does."""
     return text if _HARMLESS.fullmatch(text) else code_span(text)
 

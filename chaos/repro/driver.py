@@ -67,13 +67,28 @@ class ReplayDriver(Driver):
     def is_fresh(self) -> bool:
         return self._history.outage is not None or self._touched != self._history.lifetime
 
-    def whole_case(self) -> Case:
-        """The bundle's, for this server's model and with the faults that can be fired here."""
-        requests = [
-            for_model(f, self._bundle.profile.model, self.api.model) for f in self._bundle.flights
-        ]
+    async def take(self, bundle: Bundle) -> Case:
+        """Turns to a bundle of the same run as the first. Raises UsageError if it can't be tried.
+
+        Its case is for this server's model, and has the faults that can be fired here.
+        """
+        self._bundle, self._wanted, self._kind = bundle, bundle.finding, bundle.finding.declared
+        self.notes = []
+        requests = [for_model(one, bundle.profile.model, self.api.model) for one in bundle.flights]
         requests = [with_secrets(one, self._scenario.client.extra_body) for one in requests]
-        return Case(requests, list(filter(self._can_fire, self._bundle.faults)))
+        await until(lambda: self._history.is_serving)
+        case = Case(requests, list(filter(self._can_fire, bundle.faults)))
+        is_allowed = self._is_ours or self.run.settings.options.allow_disruption
+        if not is_allowed and (what := why_harmful(case)):
+            raise UsageError(
+                f"The bundle {what}, which could take down a server that was not launched for it. "
+                + ASK_FOR_CONSENT
+            )
+        sample = await sample_metrics(self.api)
+        has_metrics = sample is not None and sample.running is not None
+        if why := why_blind(self._kind, self._history, has_metrics, self._is_ours):
+            raise UsageError(why)
+        return case
 
     async def shows(self, case: Case) -> bool:
         is_shown = await self.watch(lambda: self._resend(case.from_zero()))
@@ -161,16 +176,6 @@ class ReplayDriver(Driver):
         settings, scenario = self.run.settings, self._scenario
         if (why := await why_protected(self.run.reach)) and not settings.options.allow_disruption:
             raise UsageError(f"A replay could take the server down, and {why}. {ASK_FOR_CONSENT}")
-        is_allowed = self._is_ours or settings.options.allow_disruption
-        if not is_allowed and (what := why_harmful(self.whole_case())):
-            raise UsageError(
-                f"The bundle {what}, which could take down a server that was not launched for it. "
-                + ASK_FOR_CONSENT
-            )
-        sample = await sample_metrics(self.api)
-        has_metrics = sample is not None and sample.running is not None
-        if why := why_blind(self._kind, self._history, has_metrics, self._is_ours):
-            raise UsageError(why)
         if not scenario.client.model:
             # The finding may be in one adapter or one of a gateway's models, and not in the first.
             with suppress(UsageError):

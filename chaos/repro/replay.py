@@ -34,7 +34,7 @@ def run_replay(path: Path, options: Options, times: int | None) -> int:
     obstacles: list[str] = []
 
     async def job(driver: ReplayDriver) -> None:
-        case = driver.whole_case()
+        case = await driver.take(bundle)
         for note in driver.notes:
             say(note)
         while seen.tries < most:
@@ -46,7 +46,7 @@ def run_replay(path: Path, options: Options, times: int | None) -> int:
                 result += f", but {why}"
             say(f"Replay {seen.tries} of {most}: {result}")
 
-    driver, cut_short, shown_at_once = run_trials(bundle, settings, job)
+    driver, cut_short, shown_at_once, _ = run_trials(bundle, settings, job)
     if shown_at_once:
         seen.tries = seen.hits = 1
     lines = [f"It ended early: {cut_short}"] if cut_short else []

@@ -40,7 +40,7 @@ def run_shrink(path: Path, options: Options, out: Path, budget: float, tries: in
     bundle, settings = opened(path, options)
     _claim(out)
     job = _Job(bundle, settings, out, budget, tries)
-    driver, cut_short, shown_at_once = run_trials(bundle, settings, job.run)
+    driver, cut_short, shown_at_once, _ = run_trials(bundle, settings, job.run)
     if shown_at_once:
         own = [request for request in bundle.flights if request.workload == OWN_REQUESTS]
         job.keep(driver, Case(own[:1] or bundle.flights[:1], []))
@@ -89,7 +89,7 @@ class _Job:
         self._has_written = False
 
     async def run(self, driver: ReplayDriver) -> None:
-        whole = driver.whole_case()
+        whole = await driver.take(self._bundle)
         for note in driver.notes:
             say(note)
 

@@ -33,6 +33,8 @@ class TrialsResult(NamedTuple):
     cut_short: str | None
     # The server died of the finding before any trial, on the one-token request.
     shown_at_once: bool
+    # By a signal.
+    is_stopped: bool
 
 
 def settings_for(bundle: Bundle, options: Options) -> Settings:
@@ -79,4 +81,5 @@ async def _run_trials(bundle: Bundle, settings: Settings, job: Job) -> TrialsRes
     if ending == "gave-up" and not (settings.command or settings.options.startup_timeout):
         why += " Launch it after --, or wait for its supervisor with --startup-timeout."
     shown_at_once = not driver.trials and driver.has_shown()
-    return TrialsResult(driver, errors[0] if errors else why or None, shown_at_once)
+    cut_short = errors[0] if errors else why or None
+    return TrialsResult(driver, cut_short, shown_at_once, ending == "stopped")

@@ -36,7 +36,7 @@ def run_soak(options: Options, channel: socket.socket | None = None) -> int:
         hide_secrets(redactor := servers[0].redactor)
         if servers[0].caveat:
             print(printable(servers[0].caveat), file=sys.stderr)
-        verdict, folder, outlook, linger = anyio.run(run_in_folder, servers, channel)
+        verdict, folder, outlook, linger, _ = anyio.run(run_in_folder, servers, channel)
     except UsageError as error:
         message = printable(redactor.text(str(error)))
         if not _tell_locust(channel, wire.Notice(message, is_error=True)):

@@ -29,6 +29,8 @@ class SoakResult(NamedTuple):
     outlook: list[str]
     # To be called last: it waits for Prometheus to scrape the final verdict.
     linger: Callable[[], None]
+    # It ended before its time, and can be resumed.
+    is_stopped: bool = False
 
 
 async def run_in_folder(servers: list[Settings], locust: socket.socket | None) -> SoakResult:
@@ -56,7 +58,10 @@ async def run_in_folder(servers: list[Settings], locust: socket.socket | None) -
             log = folder.server_log(0)
             hint = f"\nThe server's log: {log}" if log.exists() and len(servers) == 1 else ""
             raise UsageError(f"{error}{hint}") from None
-        return SoakResult(_write_verdict(past.evaluator, folder), folder.path, outlook, linger)
+        ends = [replica.history.ended for replica in past.evaluator.replicas]
+        is_stopped = any(end and end.ending in ("stopped", "broke") for end in ends)
+        verdict = _write_verdict(past.evaluator, folder)
+        return SoakResult(verdict, folder.path, outlook, linger, is_stopped)
 
 
 async def _run(

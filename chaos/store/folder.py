@@ -40,7 +40,7 @@ class RunFolder:
         for log in logs if out else ():
             _require_apart(Path(log), Path(out or ""))
         try:
-            self.path = Path(out) if out else _new_folder()
+            self.path = Path(out) if out else new_folder()
             self._is_new = not (out and self.path.exists())
             self.path.mkdir(0o700, parents=True, exist_ok=True)
             self.journal = self.path / JOURNAL
@@ -180,8 +180,8 @@ def _unusable(error: OSError) -> UsageError:
     return UsageError(f"Can't use {error.filename or 'the folder'} for the run: {error.strerror}.")
 
 
-def _new_folder() -> Path:
-    name = time.strftime("%Y%m%d-%H%M%S")
+def new_folder(prefix: str = "") -> Path:
+    name = prefix + time.strftime("%Y%m%d-%H%M%S")
     Path("runs").mkdir(exist_ok=True)
     for number in count(1):
         path = Path("runs", name if number == 1 else f"{name}-{number}")

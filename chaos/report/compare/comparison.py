@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from chaos.evaluate.strength import CONFIDENCE
-from chaos.evaluate.verdict import Result
+from chaos.evaluate.verdict import Result, Verdict
 from chaos.events import Simulator
 from chaos.report.compare import figures
 from chaos.report.compare.findings import FindingChange, finding_changes
@@ -63,21 +63,26 @@ def compare_runs(old: Side, new: Side, tolerance: float, strict: bool) -> Compar
         *figures.slope_changes(old, new),
         *figures.answer_changes(old.verdict, new.verdict, new.started.scenario.waivers),
     ]
-    is_undecided = any(f.undecided for f in findings) or any(c.suspect for c in changes)
-    result: Conclusion = "no regression"
-    if any(f.regression for f in findings) or any(c.regression for c in changes):
-        result = "regression"
-    # Doubts count behind a fail too: a run that was cut short may have more wrong than it found.
-    elif is_undecided or new.verdict.doubts or not old.verdict.strength.requests:
-        result = "inconclusive"
     return Comparison(
-        result=result,
+        result=conclude(findings, changes, old.verdict, new.verdict),
         old=_run(old),
         new=_run(new),
         warnings=warnings,
         findings=findings,
         changes=changes,
     )
+
+
+def conclude(
+    findings: list[FindingChange], changes: list[figures.Change], old: Verdict, new: Verdict
+) -> Conclusion:
+    if any(f.regression for f in findings) or any(c.regression for c in changes):
+        return "regression"
+    is_undecided = any(f.undecided for f in findings) or any(c.suspect for c in changes)
+    # Doubts count behind a fail too: a run that was cut short may have more wrong than it found.
+    if is_undecided or new.doubts or not old.strength.requests:
+        return "inconclusive"
+    return "no regression"
 
 
 def _run(side: Side) -> Run:

@@ -21,7 +21,7 @@ _RESULTS = {"regression": "fail", "no regression": "pass", "inconclusive": "inco
 def print_comparison(comparison: Comparison) -> None:
     console, result = plain_console(), comparison.result
     console.print(Text.assemble("Result: ", (result.upper(), STYLES[_RESULTS[result]])))
-    for line in *_reasons(comparison), *_sensitivity(comparison):
+    for line in *_reasons(comparison), *sensitivity_lines(comparison):
         console.print(f"  {clipped(one_line(line), 500)}")
     console.print()
     for label, run in ("Old", comparison.old), ("New", comparison.new):
@@ -41,7 +41,7 @@ def print_comparison(comparison: Comparison) -> None:
     if (more := len(comparison.findings) - _MAX_FINDINGS_SHOWN) > 0:
         console.print(f"--json lists {counted(more, 'more finding')}.")
     console.print("" if comparison.findings else "Neither run has a finding.\n")
-    rows = [("", "old", "new", "change (99% interval)", ""), *map(_row, comparison.changes)]
+    rows = [("", "old", "new", "change (99% interval)", ""), *map(figure_row, comparison.changes)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *figures, word in rows:
         cells = [name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), ""]
@@ -77,7 +77,7 @@ def _reasons(comparison: Comparison) -> Iterator[str]:
         yield "One of the runs showed too little. The warnings below say why."
 
 
-def _sensitivity(comparison: Comparison) -> Iterator[str]:
+def sensitivity_lines(comparison: Comparison) -> Iterator[str]:
     if one_in := comparison.new.shows_one_in:
         yield (
             f"The new run would show a defect that strikes 1 request in {one_in:,}, "
@@ -104,7 +104,7 @@ def _finding(change: FindingChange) -> Text:
     return Text.assemble("  ", (change.status.upper(), style), heading, *lines)
 
 
-def _row(change: Change) -> tuple[str, str, str, str, str]:
+def figure_row(change: Change) -> tuple[str, str, str, str, str]:
     old, new = ("-" if v is None else _figure(v, change.unit) for v in (change.old, change.new))
     shown = "-"
     if change.difference:
