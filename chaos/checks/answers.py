@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from chaos.checks.base import Check
 from chaos.core.findings import FindingKind
 from chaos.events import AnswerCount, Event, RunEnded, Tally
+from chaos.protocol import api_named
 from chaos.state.answer_counts import (
     ANY,
     LIKELY,
@@ -44,8 +45,6 @@ LIMITS = {
     "disobeyed": Limit("lacked the word that the prompt said to repeat", 0.9, 0.6),
     ANY: Limit("were empty, repetitive or off the prompt", 0.95, 0.75),
 }
-# With no chat template, a model that was tuned to chat often has nothing to add.
-_APIS_WITHOUT_TEMPLATE = ("completions", "generate")
 _EMPTY_WITHOUT_TEMPLATE = LIMITS["empty"]._replace(limit=0.9, usual=0.6)
 # For a user's own prompts, which may call for it, while no other answer shows a sound model.
 _UNVOUCHED_LIMIT, _UNVOUCHED_USUAL = 0.95, 0.75
@@ -210,7 +209,7 @@ class Answers(Check):
 
 
 def _limit(row: AnswerCount) -> Limit:
-    is_bare = row.flaw == "empty" and row.api in _APIS_WITHOUT_TEMPLATE
+    is_bare = row.flaw == "empty" and not api_named(row.api).applies_template
     return _EMPTY_WITHOUT_TEMPLATE if is_bare else LIMITS[row.flaw]
 
 

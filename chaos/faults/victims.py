@@ -44,6 +44,10 @@ class VictimFault(ProbeFault):
     disruptive = False
     streamed = True
 
+    def why_unavailable(self, reach: FaultContext) -> str | None:
+        too_brief = "It needs a long request, and a pooling model answers in one step."
+        return super().why_unavailable(reach) or (None if reach.api.generates else too_brief)
+
     async def ask(self, api: ServerApi, marker: str, tokens: int) -> Reply:
         """Sends the victim. The probe knows it by its header, and the engine by its id."""
         return await api.long_answer(tokens, self.streamed, True, {"X-Request-Id": marker})

@@ -88,9 +88,14 @@ class Tool(Struct):
     type: Literal["function"] = "function"
 
 
+class ImageUrl(Struct):
+    url: str
+
+
 class Part(Struct):
-    type: Literal["text", "input_text", "output_text", "reasoning_text"]
-    text: str
+    type: Literal["text", "input_text", "output_text", "reasoning_text", "image_url"]
+    text: str = ""
+    image_url: ImageUrl | None = None
 
 
 class Message(Struct):

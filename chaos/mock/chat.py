@@ -9,6 +9,7 @@ from chaos.mock.bodies import Body, ChatBody, Tool, text_of
 from chaos.mock.choice import Choice
 from chaos.mock.events import DONE, STEP, Events, Json
 from chaos.mock.generation import Generation, Prompt
+from chaos.mock.images import pictures_in
 from chaos.mock.options import MockOptions
 from chaos.mock.refusal import require
 from chaos.mock.tokens import END, Token
@@ -46,16 +47,19 @@ def accept(
     )
     toolbox.check(options)
     turns = [(each.role, text_of(each.content)) for each in body.messages]
+    pictures = pictures_in(body.messages, options)
+    shown = [("user", " x" * picture.tokens) for picture in pictures]
     generation = Generation(
         "chat",
         f"chatcmpl-{request_id or token_hex(8)}",
         options,
         body,
-        [render(turns, body, options)],
+        [render(shown + turns, body, options)],
         body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens,
         (body.top_logprobs or 0) if body.logprobs else None,
         toolbox,
         reasons=body.reasoning_effort not in (None, "none"),
+        pictures=[picture.digest for picture in pictures],
     )
     echo = turns[-1][1] if body.echo and turns[-1][0] == "assistant" else ""
     return generation, (_streamed if body.stream else _whole)(generation, echo)

@@ -62,6 +62,9 @@ class Engine:
         self.recent_prompts: deque[str] = deque(maxlen=16)
         self.aborted_prompts: deque[str] = deque(maxlen=256)
         self.aborted_ids: deque[str] = deque(maxlen=256)
+        # The path of each LoRA adapter, which stands for its weights.
+        modules = (module.partition("=") for module in options.lora_modules)
+        self.adapters = {name: path or f"/adapters/{name}" for name, _, path in modules}
         self.dead = self.hung = False
         self._shut_down = shut_down
         self.interval = options.seconds("token_interval")

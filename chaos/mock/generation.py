@@ -54,7 +54,7 @@ class Prompt:
 
 @dataclass
 class Generation:
-    api: Literal["chat", "completions", "responses"]
+    api: Literal["chat", "completions", "responses", "pooling"]
     id: str
     options: MockOptions
     body: Body
@@ -63,6 +63,9 @@ class Generation:
     top_logprobs: int | None
     toolbox: Toolbox | None = None
     reasons: bool = False
+    # The path of the adapter, and a digest of each picture.
+    adapter: str = ""
+    pictures: list[int] = field(default_factory=list)
     generated: int = 0
     created: int = field(default_factory=lambda: int(time.time()))
 

@@ -35,6 +35,9 @@ HELP = {
     "max_queue": "Sequences that may wait; more get 503.",
     "max_model_len": "Context length in tokens.",
     "max_logprobs": "Most top logprobs that a request may ask for.",
+    "runner": "generate, or pooling for embeddings, scores, rankings and classes.",
+    "lora_modules": "Serve a LoRA adapter, as NAME or NAME=PATH. Repeatable.",
+    "max_images": "Pictures that a chat may hold.",
     "access_log": "Print a line for each request.",
     "list_defects": "List the defects and quirks, and exit.",
 }
@@ -58,17 +61,22 @@ class MockOptions:
     max_queue: int | None = None
     max_model_len: int = 8192
     max_logprobs: int = 20
+    runner: str = "generate"
+    lora_modules: Sequence[str] = ()
+    max_images: int = 0
     access_log: bool = False
 
     def __post_init__(self) -> None:
         require_known("quirk", self.quirk, QUIRKS)
         require_known("feature", self.without, FEATURES)
+        require_known("runner", [self.runner], ("generate", "pooling"))
         for name, least, most in (
             ("port", 0, 65535),
             ("max_num_seqs", 1, 10**6),
             ("max_queue", 0, 10**6),
             ("max_model_len", 2, 10**7),
             ("max_logprobs", 0, 1000),
+            ("max_images", 0, 1000),
         ):
             value = getattr(self, name)
             if value is not None and not least <= value <= most:

@@ -6,7 +6,7 @@ from functools import partial
 from hmac import compare_digest
 from typing import Any
 
-from chaos.mock import chat, completions, metrics, responses
+from chaos.mock import chat, completions, forced_logprobs, metrics, pooling, responses
 from chaos.mock.bodies import Body, ChatBody, CompletionBody, ResponsesBody, decode
 from chaos.mock.connection import ClientConnection, HttpRequest
 from chaos.mock.defects import Planted, Trigger
@@ -37,9 +37,13 @@ class Routes:
             "/v1/completions": ("POST", partial(generate, CompletionBody, completions.accept)),
             "/v1/responses": ("POST", partial(generate, ResponsesBody, responses.accept)),
         }
+        if options.runner == "pooling":
+            self._table = {path: row for path, row in self._table.items() if row[0] == "GET"}
+            for path, kind, accept in pooling.ROUTES:
+                self._table[path] = ("POST", partial(generate, kind, accept))
         for feature, path in (("metrics", "/metrics"), ("responses", "/v1/responses")):
             if feature in options.without:
-                del self._table[path]
+                self._table.pop(path, None)
 
     def handle(self, connection: ClientConnection, request: HttpRequest) -> None:
         path = request.target.partition(b"?")[0].decode("latin-1")
@@ -87,7 +91,11 @@ class Routes:
             "parent": None,
             "max_model_len": self._options.max_model_len,
         }
-        connection.reply(200, encode({"object": "list", "data": [card]}))
+        adapters = [
+            card | {"id": name, "root": path, "parent": card["id"], "max_model_len": None}
+            for name, path in self._engine.adapters.items()
+        ]
+        connection.reply(200, encode({"object": "list", "data": [card, *adapters]}))
 
     def _generate(
         self, kind: type[Body], accept: Accept, connection: ClientConnection, request: HttpRequest
@@ -100,6 +108,9 @@ class Routes:
             raise
         self._engine.check_admission(len(generation.choices))
         job = Job(self._engine, connection, generation, events)
+        generation.adapter = self._engine.adapters.get(generation.body.model or "", "")
+        if generation.body.allowed_token_ids and (self._engine.adapters or generation.pictures):
+            job.rewrite(partial(forced_logprobs.shifted, generation))
         self._planted.apply(Trigger.REQUEST, job)
         connection.on_disconnect = partial(self._disconnected, job)
         job.start()
@@ -110,7 +121,7 @@ class Routes:
         media_type = request.headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
         require(media_type == b"application/json", "Only 'application/json' is allowed.")
         body = decode(request.body, kind)
-        if body.model and body.model != self._options.model:
+        if body.model and body.model not in (self._options.model, *self._engine.adapters):
             raise RefusalError(f"The model `{body.model}` does not exist.", "model", status=404)
         request_id = request.headers.get(b"x-request-id", b"").decode("latin-1") or body.request_id
         try:

@@ -32,8 +32,13 @@ async def scrapes_are_balanced(api: ServerApi) -> bool:
 
 async def requests_go_elsewhere(api: ServerApi, timeout: float) -> bool:
     """Whether the server behind /metrics counts fewer tokens than the URL gives us."""
-    before = await sample_metrics(api)
-    if before is None or before.generated_tokens is None:
+
+    async def counted() -> float | None:
+        if (sample := await sample_metrics(api)) is None:
+            return None
+        return sample.generated_tokens if api.generates else sample.prompt_tokens
+
+    if (before := await counted()) is None:
         return False
     answered = 0
 
@@ -49,8 +54,7 @@ async def requests_go_elsewhere(api: ServerApi, timeout: float) -> bool:
                 group.start_soon(ask)
                 group.start_soon(ask)
     for _ in range(_LOOKS):
-        after = await sample_metrics(api)
-        if after is None or (after.generated_tokens or 0) >= before.generated_tokens + answered:
+        if (after := await counted()) is None or after >= before + answered:
             return False
         await anyio.sleep(_LOOK)
     return True

@@ -75,7 +75,7 @@ class IdleProbe:
 
     async def prove(self, with_drops: bool) -> None:
         """Nothing of the load may be in flight."""
-        drops: tuple[Drop, ...] = ("stream", "plain") if with_drops else ()
+        drops: tuple[Drop, ...] = ("stream", "plain") if with_drops and self._api.generates else ()
         if not self._history.sources.sees("metrics"):
             await self._prove_from_the_log(drops)
             return

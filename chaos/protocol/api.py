@@ -41,6 +41,8 @@ class FeatureProbe:
     promised_with: tuple[str, ...] = ()
     # It could take a server down, so a shared or remote one gets it only on request.
     disruptive: bool = False
+    # A server with any of these features hardly ever has this one, so only a 200 shows it.
+    unexpected_with: tuple[str, ...] = ()
 
 
 class Api:
@@ -59,6 +61,8 @@ class Api:
     # Only for one whose answer takes a step of the engine. The lowest that is served gets the
     # requests that tell whether the server lives.
     liveness_rank: ClassVar[int | None] = None
+    # Without a chat template, a model that was tuned to chat often has nothing to add.
+    applies_template: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -97,6 +101,7 @@ class Api:
 
 class _Unregistered(Api):
     reader = Reader
+    applies_template = False
     prompt_fields = ("messages", "prompt", "input")
     budget_fields = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 

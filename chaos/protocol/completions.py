@@ -60,6 +60,7 @@ class CompletionsApi(Api):
     prompt_fields = ("prompt",)
     budget_fields = ("max_tokens",)
     liveness_rank = 1
+    applies_template = False
 
     def logprobs(self, count: int) -> Json:
         return {"logprobs": count}

@@ -113,6 +113,37 @@ _declare(
     "A server with a logits processor of its own, or with lossy speculation, picks other tokens on "
     f"purpose: waive the finding there. {_REPORT}",
 )
+POOLING = _declare(
+    "pooling",
+    "An embedding, score or class was missing, misplaced or not a number.",
+    "Clients pair results with the wrong texts, or store vectors that no search will find.",
+    f"For a NaN, look at the dtype first: float16 overflows in some models. {_REPORT}",
+)
+RESULT_DIFFERS = _declare(
+    "embeddings",
+    "A text's embedding, score or class did not follow from that text alone.",
+    "Users get wrong results with status 200, and an index that is built from them stays wrong.",
+    "Do not release. Replay with --max-num-seqs 1, and then with --no-enable-prefix-caching, to "
+    "see whether batching or the cache is at fault.",
+    baseline_softens=False,
+)
+ADAPTER_DIFFERS = _declare(
+    "lora",
+    "An adapter or the base model did not answer as it did before the load.",
+    "Users get answers with status 200 from other weights than they asked for, which may be "
+    "another customer's.",
+    "Do not release. Replay with --no-enable-prefix-caching, and then with a --max-loras that "
+    "holds every adapter, to see whether the cache or the swapping of adapters is at fault.",
+    baseline_softens=False,
+)
+PICTURE_DIFFERS = _declare(
+    "images",
+    "A picture did not get the answer that it got before the load.",
+    "The model saw a damaged picture or another request's, and answered with status 200.",
+    "Do not release. Replay with --mm-processor-cache-gb 0, and then with "
+    "--no-enable-prefix-caching, to see which cache is at fault.",
+    baseline_softens=False,
+)
 _declare(
     "size-limit",
     "A response was too large or too deeply nested to read.",

@@ -65,3 +65,6 @@ class Answer(Struct, frozen=True):
     choices: list[Choice] = []
     usage: Usage | None = None
     builtin_calls: int = 0
+    # A pooling model's result for each input: an embedding, class probabilities or one score.
+    # It is empty for a document that a ranking left out.
+    vectors: list[list[float]] = []

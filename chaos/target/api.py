@@ -15,8 +15,9 @@ import httpx
 from anyio import to_thread
 
 from chaos.core.recorded_request import OWN_REQUESTS, RecordedRequest, SocketFaultSpec
-from chaos.protocol import ServerError, all_apis, parse_error
+from chaos.protocol import Api, ServerError, all_apis, parse_error
 from chaos.protocol.errors import ERROR_BODY_BYTES, ERROR_BODY_SECONDS
+from chaos.target.refusals import says_not_served
 from chaos.util import clock
 from chaos.util.limits import shortage_behind
 from chaos.wire import Endpoint
@@ -97,6 +98,15 @@ class ServerApi:
             trust_env=False,
         )
 
+    @property
+    def liveness_api(self) -> Api:
+        return self._liveness_apis[0]
+
+    @property
+    def generates(self) -> bool:
+        """False once a pooling model has answered. No request to one lasts, or makes tokens."""
+        return bool(self.liveness_api.budget_fields)
+
     def set_headers(self, headers: dict[str, str]) -> None:
         self.headers = headers
         self._client.headers.update(headers)
@@ -145,7 +155,7 @@ class ServerApi:
         # A gateway may pass on only one of them, and a pooling model generates no text.
         for api in list(self._liveness_apis):
             reply = await self.post(api.path, api.request("Hi", 1), timeout, direct=True)
-            if reply.status not in (404, 405):
+            if not says_not_served(reply.refusal):
                 self._liveness_apis.sort(key=lambda other: other is not api)
                 return reply
             refusals.append(reply)
@@ -156,8 +166,10 @@ class ServerApi:
         self, tokens: int, stream: bool, direct: bool, headers: Headers = None
     ) -> Reply:
         """Cancelling it drops the connection."""
-        api = self._liveness_apis[0]
-        body = api.request("Hi", tokens) | {"ignore_eos": True, "stream": stream}
+        api = self.liveness_api
+        body = api.request("Hi", tokens)
+        if self.generates:
+            body |= {"ignore_eos": True, "stream": stream}
         return await self.post(api.path, body, None, direct, headers)
 
     async def _request(

@@ -74,6 +74,8 @@ class Capabilities:
         lack = f"{probe.remedy} (It said {shorten(str(reply), 160)})"
         if says_unsupported(reply.refusal) or says_out_of_vocabulary(reply.refusal):
             present = False
+        elif self.features.intersection(probe.unexpected_with):
+            present = reply.ok
         elif not reply.ok:
             # A server that fails here has a defect for the load to show, not a lack.
             present = not probe.shows or bool(probe.remedy and reply.failure != "timeout")

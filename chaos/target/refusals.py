@@ -31,11 +31,14 @@ _UNSUPPORTED = re.compile(
     r"|must be (less|at most|between|<=)"
     # A value that the schema of an older release, or Mistral's tokenizer, does not have
     r"|input should be '|literal_error|extra_forbidden|is not a valid ChunkTypes"
+    # Pictures
+    r"|not a multimodal model|at most \d+ image|unknown (image )?model type"
     # Chat templates
     r"|no longer allowed|roles? must|(unexpected|unknown|invalid) (\w+ )?role|\bonly .*\broles?\b"
     r"|tool.call ids? (should|must)",
     re.IGNORECASE,
 )
+_OTHER_TASK = re.compile(r"model does not support .{1,40} API")
 _OUT_OF_VOCABULARY = re.compile(r"out.of.vocab|vocab\w* size|invalid token", re.IGNORECASE)
 
 
@@ -46,6 +49,11 @@ def says_unsupported(error: ServerError | None) -> bool:
     if error.code in _NOT_SERVED:
         return not (_WRONG_KEY.search(error.message) or _MODEL_GONE.search(error.message))
     return error.code in (400, 413, 422) and bool(_UNSUPPORTED.search(error.message))
+
+
+def says_not_served(error: ServerError | None) -> bool:
+    """Older releases have every path, and refuse those of another kind of model."""
+    return bool(error and (error.code in (404, 405) or _OTHER_TASK.search(error.message)))
 
 
 def says_out_of_vocabulary(error: ServerError | None) -> bool:

@@ -18,7 +18,8 @@ from tests.mock.harness import in_thread
 from tests.workloads.driver import fit_of
 
 BY_NAME = all_probes()
-USUAL_LACKS = {"reasoning", "unparsed-reasoning", "guided-fields"}
+OF_OTHER_MODELS = {"embeddings", "score", "rerank", "classify"}
+USUAL_LACKS = OF_OTHER_MODELS | {"reasoning", "unparsed-reasoning", "guided-fields"}
 
 
 def fit_with(*arguments, **settings):

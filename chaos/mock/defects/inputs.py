@@ -1,0 +1,61 @@
+"""Defects in which adapter or picture the model is given."""
+
+import asyncio
+
+from chaos.mock.defects.registry import defect
+from chaos.mock.generation import Generation
+from chaos.mock.job import Job
+
+
+def _running(job: Job) -> list[Generation]:
+    return [other.generation for other in job.engine.running]
+
+
+@defect("wrong-adapter", "A request gets the adapter of another that is running.")
+def wrong_adapter(job: Job) -> None:
+    own = job.generation
+    own.adapter = next((g.adapter for g in _running(job) if g.adapter != own.adapter), own.adapter)
+
+
+@defect(
+    "ignores-adapter",
+    "An adapter's request is answered by the base model.",
+    when=lambda generation: generation.adapter,
+    lasting=True,
+)
+def ignores_adapter(job: Job) -> None:
+    job.generation.adapter = ""
+
+
+@defect(
+    "damaged-adapter",
+    "An adapter has other weights than it had.",
+    when=lambda generation: generation.adapter,
+    lasting=True,
+)
+def damaged_adapter(job: Job) -> None:
+    job.generation.adapter += " (damaged)"
+
+
+@defect(
+    "wrong-picture",
+    "The model sees another picture than the request's.",
+    when=lambda generation: generation.pictures,
+    lasting=True,
+)
+def wrong_picture(job: Job) -> None:
+    job.generation.pictures = [0]
+
+
+@defect(
+    "dies-on-two-pictures",
+    "The engine dies of a request with several pictures.",
+    when=lambda generation: len(generation.pictures) > 1,
+    lethal=True,
+)
+def dies_on_two_pictures(job: Job) -> None:
+    asyncio.get_running_loop().call_soon(
+        job.engine.crash,
+        "ValueError: Attempted to assign 32 multimodal tokens to 16 placeholders",
+        "vllm/model_executor/models/utils.py:461 _merge_multimodal_embeddings raise ValueError(",
+    )

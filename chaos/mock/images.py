@@ -1,0 +1,43 @@
+"""Pictures in a chat, which a mock with `--max-images` takes as data URLs."""
+
+import base64
+import zlib
+from collections.abc import Sequence
+from io import BytesIO
+from typing import NamedTuple
+
+from chaos.mock.bodies import Message, Part
+from chaos.mock.options import MockOptions
+from chaos.mock.refusal import RefusalError, require
+
+_PIXELS_A_TOKEN, _MAX_PIXELS = 64 * 64, 2**25
+
+
+class Picture(NamedTuple):
+    digest: int
+    tokens: int
+
+
+def pictures_in(messages: Sequence[Message], options: MockOptions) -> list[Picture]:
+    lists = (one.content for one in messages if isinstance(one.content, list))
+    parts = [part for content in lists for part in content if part.type == "image_url"]
+    most = options.max_images
+    require(most or not parts, f"{options.model} is not a multimodal model")
+    require(len(parts) <= most, f"At most {most} image(s) may be provided in one prompt.", "image")
+    return list(map(_picture, parts))
+
+
+def _picture(part: Part) -> Picture:
+    from PIL import Image  # It would slow every start of the mock.
+
+    head, _, text = part.image_url.url.partition(",") if part.image_url else ("", "", "")
+    require(head.startswith("data:") and head.endswith(";base64"), "The URL must be a data URL.")
+    try:
+        data = base64.b64decode(text, validate=True)
+        with Image.open(BytesIO(data)) as image:
+            pixels = image.width * image.height
+            require(pixels <= _MAX_PIXELS, f"The image exceeds {_MAX_PIXELS} pixels.")
+            image.verify()
+    except (ValueError, OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise RefusalError(f"Failed to load image: {error}") from None
+    return Picture(zlib.crc32(data), 1 + pixels // _PIXELS_A_TOKEN)
