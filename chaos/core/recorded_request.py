@@ -1,5 +1,6 @@
 """A request as the flight recorder keeps it: enough to send it again, at the same moment."""
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
@@ -12,6 +13,12 @@ LEAVING_ACTS: tuple[Act, ...] = ("fin", "rst", "half-close")
 # The workload of the controller's own requests.
 OWN_REQUESTS = "tester"
 Seconds = Annotated[float, Meta(ge=0, le=1e6)]
+Method = Literal["GET", "POST"]
+
+
+def is_plain_id(text: str) -> bool:
+    """Whether a server's id can stand in a path and in JSON as it is."""
+    return bool(re.fullmatch(r"[\w=-]{1,1000}", text, re.ASCII))
 
 
 class SocketFaultSpec(Struct, frozen=True, omit_defaults=True):
@@ -54,6 +61,10 @@ class RecordedRequest(Struct, omit_defaults=True):
     # The finding is about it, or the server's own dump names it.
     is_offender: bool = False
     is_in_dump: bool = False
+    # The body of a GET holds the parameters of its query.
+    method: Method = "POST"
+    # The id of the session's latest reply. A replay puts its own in the path and the body.
+    previous_id: str = ""
 
     @property
     def session(self) -> str:

@@ -14,6 +14,7 @@ from gevent import monkey, socket
 from gevent.lock import Semaphore
 
 from chaos import __version__
+from chaos.core.recorded_request import Method
 from chaos.load.arrivals import ask_for_stamps
 from chaos.util.errors import Shortage
 from chaos.util.limits import shortage_behind
@@ -67,10 +68,15 @@ class Route:
     def add_headers(self, headers: Mapping[str, str]) -> None:
         self._headers |= {name.lower(): value for name, value in headers.items()}
 
-    def head(self, path: str, length: int, headers: Mapping[str, str]) -> bytes:
+    def head(
+        self, path: str, length: int, headers: Mapping[str, str], method: Method = "POST"
+    ) -> bytes:
         merged = {**self._headers, **{name.lower(): value for name, value in headers.items()}}
-        merged["content-length"] = str(length)
-        lines = [f"POST {self._base_path}{path} HTTP/1.1", *map(": ".join, merged.items())]
+        if method == "GET":
+            del merged["content-type"]
+        else:
+            merged["content-length"] = str(length)
+        lines = [f"{method} {self._base_path}{path} HTTP/1.1", *map(": ".join, merged.items())]
         if any("\r" in line or "\n" in line for line in lines):
             raise ValueError("A request's path or header holds a line break.")
         return "\r\n".join([*lines, "", ""]).encode()

@@ -62,6 +62,11 @@ class Exchange:
         times = self.response.reader.token_times
         return times[-1] if times else self.started
 
+    def is_overdue(self) -> bool:
+        """Whether the time for a first token has passed since the first send."""
+        waited = time.monotonic() - self.started - sum(self._lag.blocks_since(self.started))
+        return waited > self._deadlines.first_token
+
     def stop_reading(self, seconds: float) -> None:
         """From the next read on."""
         self._deaf_until, self.was_slowed = time.monotonic() + seconds, True
@@ -116,7 +121,7 @@ class Exchange:
     def _upload(self, head: bytes, body: bytes) -> None:
         socket, socket_fault = self._connection.socket, self._pending
         socket.settimeout(self._deadlines.first_token)
-        if not socket_fault or socket_fault.phase != "upload":
+        if not (body and socket_fault and socket_fault.phase == "upload"):
             socket.sendall(head + body)
         elif socket_fault.act == "trickle":
             self._pending, self.socket_fault, self.was_slowed = None, socket_fault, True

@@ -26,7 +26,7 @@ def observe(
 ) -> tuple[Attempt, Answer | None]:
     """The attempt, and the answer if the request succeeded."""
     response, reader = exchange.response, exchange.response.reader
-    api = api_at(request.path)
+    api = api_at(request.path, request.method)
     is_whole = exchange.end == "complete" and response.status == 200
     if is_whole:
         reader.finish()
@@ -34,7 +34,7 @@ def observe(
     if request.has_unknown_reply:
         violations = list(filter(is_wrong_in_any_reply, violations))
     arrived = reader.answer()
-    violations[:0] = contamination(arrived, encoded)
+    violations[:0] = contamination(arrived, encoded + request.earlier_text.encode(errors="replace"))
     # A wrong count or logprob leaves the answer readable, and must not hide what else is wrong.
     is_readable = all(violation.check in ("usage", "logprobs") for violation in violations)
     answer = arrived if is_whole and not error and is_readable else None
@@ -51,6 +51,7 @@ def observe(
     if violations:
         answer = None
     socket_fault = exchange.socket_fault
+    is_forgotten = bool(request.previous_id) and response.status == 404
     attempt = Attempt(
         name=name,
         workload=workload.name,
@@ -67,7 +68,7 @@ def observe(
         chunks=reader.chunks,
         has_several_choices=reader.choices_asked > 1,
         socket_fault=socket_fault.fault if socket_fault else None,
-        invites_refusal=request.invites_refusal,
+        invites_refusal=request.invites_refusal or is_forgotten,
         is_invalid=request.is_invalid,
         edge=request.edge,
         exercised=did_its_job,
@@ -79,7 +80,7 @@ def observe(
         attempt.error_slug = slug(attempt.error.message, request=encoded.decode())
     if error or violations or exchange.end not in ("complete", "dropped", "interrupted"):
         sent = encoded[: _LONGEST_SENT + 1].decode()
-        attempt.sent = f"POST {request.path} {shorten(sent, _LONGEST_SENT)}"
+        attempt.sent = f"{request.method} {request.path} {shorten(sent, _LONGEST_SENT)}"
     return attempt, answer
 
 

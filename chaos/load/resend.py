@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import gevent
 from gevent.pool import Group
-from msgspec.structs import asdict
+from msgspec import structs
 
-from chaos.core.recorded_request import RecordedRequest
+from chaos.core.recorded_request import RecordedRequest, is_plain_id
 from chaos.load.socket_faults import ArmedSocketFault
 from chaos.load.traffic import Abandon, Traffic
 from chaos.protocol import Answer
@@ -58,20 +58,43 @@ def _run_session(
     workload = traffic.workload_named(turns[0].workload)
     try:
         for recorded in filter(is_due, turns):
-            body = json.loads(recorded.body)
-            request = Request(recorded.path, body, recorded.headers, recorded.invites_refusal)
-            request = replace(request, is_invalid=recorded.is_invalid, edge=recorded.edge)
-            request = replace(request, has_unknown_reply=recorded.has_unknown_reply)
+            if (request := _request_of(recorded, earlier)) is None:
+                continue
             request = _with_check(workload, request, earlier)
             if request.verify is None:
                 request = _with_original_check(workload, recorded, request, earlier)
             socket_fault = (
-                ArmedSocketFault(**asdict(recorded.socket_fault)) if recorded.socket_fault else None
+                ArmedSocketFault(**structs.asdict(recorded.socket_fault))
+                if recorded.socket_fault
+                else None
             )
-            answer = traffic.send(connection, workload, request, recorded.name, body, socket_fault)
+            name, body = recorded.name, request.body
+            answer = traffic.send(connection, workload, request, name, body, socket_fault)
             earlier.append(Turn(request, answer))
     finally:
         connection.close()
+
+
+def _request_of(recorded: RecordedRequest, earlier: list[Turn]) -> Request | None:
+    """None for one that names an earlier reply, if this replay has had no such reply."""
+    path, text, new_id = recorded.path, recorded.body, ""
+    if old_id := recorded.previous_id:
+        new_id = next((t.answer.id for t in reversed(earlier) if t.answer and t.answer.id), "")
+        if not is_plain_id(new_id):
+            return None
+        path, text = path.replace(old_id, new_id), text.replace(f'"{old_id}"', f'"{new_id}"')
+    return Request(
+        path,
+        json.loads(text),
+        recorded.headers,
+        recorded.invites_refusal,
+        is_invalid=recorded.is_invalid,
+        edge=recorded.edge,
+        has_unknown_reply=recorded.has_unknown_reply,
+        method=recorded.method,
+        previous_id=new_id,
+        earlier_text=json.dumps([turn.request.body for turn in earlier]) if new_id else "",
+    )
 
 
 def _with_check(workload: Workload, request: Request, earlier: list[Turn]) -> Request:

@@ -20,9 +20,11 @@ from chaos.load.flight_recorder import FlightRecorder
 from chaos.load.lag import LagMeter
 from chaos.load.limiter import Limiter
 from chaos.load.observation import observe
+from chaos.load.polling import poll
 from chaos.load.response import Response
 from chaos.load.table import show_in_table
-from chaos.protocol import Answer, Api, api_at, open_reader
+from chaos.protocol import Answer, Api, api_at
+from chaos.protocol.request import with_query
 from chaos.state.symptoms import symptoms_of, worst_of
 from chaos.util.histogram import Histogram
 from chaos.wire import Attempt, Batch, Order, Pace, Plan
@@ -127,9 +129,11 @@ class Traffic:
                 continue
             plan = self._plan
             name = f"{plan.seed}-{self._worker}-{index}-{turn}"
-            body = {"model": plan.profile.model, **plan.extra_body, **request.body}
+            body = request.body
+            if request.method == "POST":
+                body = {"model": plan.profile.model, **plan.extra_body, **body}
             faults = [request.drop] if request.drop else plan.socket_faults
-            budget = api_at(request.path).budget(body)
+            budget = api_at(request.path, request.method).budget(body)
             socket_fault = socket_faults.choose(faults, body, budget, Random(name))
             answer = self.send(connection, workload, request, name, body, socket_fault)
 
@@ -172,32 +176,37 @@ class Traffic:
         # The standard encoder, because it alone passes lone surrogates, NaN and 2**70 as they are.
         text = json.dumps(body)
         encoded, headers = text.encode(), _with_id(request.headers, body)
-        head = self._route.head(request.path, len(encoded), headers)
-        exchange = Exchange(
-            connection,
-            Response(open_reader(request.path, body, self._plan.profile.traits)),
-            self._deadlines(api_at(request.path), body),
-            self.lag,
-            socket_fault,
-        )
+        api, is_get = api_at(request.path, request.method), request.method == "GET"
+        target = with_query(request.path, body) if is_get else request.path
+        head = self._route.head(target, len(encoded), headers, request.method)
+
+        def new_response() -> Response:
+            return Response(api.reader(body, self._plan.profile.traits))
+
+        deadlines = self._deadlines(api, body)
+        exchange = Exchange(connection, new_response(), deadlines, self.lag, socket_fault)
         recorded = RecordedRequest(name, workload.name, request.path, text, exchange.started)
         recorded.headers, recorded.request_id = dict(request.headers), headers.get(_ID_HEADER, "")
         recorded.invites_refusal, recorded.is_invalid = request.invites_refusal, request.is_invalid
         recorded.edge, recorded.has_unknown_reply = request.edge, request.has_unknown_reply
+        recorded.method, recorded.previous_id = request.method, request.previous_id
         self.flight_recorder.begin(exchange, recorded)
         self._in_flight[exchange] = gevent.getcurrent()
         self._open[workload.name] += 1
         crashes: list[Exception] = []
         try:
-            exchange.run(head, encoded)
+            if is_get:
+                poll(exchange, head, new_response)
+            else:
+                exchange.run(head, encoded)
         finally:
             del self._in_flight[exchange]
             self._open[workload.name] -= 1
             attempt, answer = observe(exchange, workload, request, encoded, name, crashes.append)
             attempt.blind_for = max(self.lag.blocks_since(attempt.started), default=0.0)
             is_whole = attempt.end == "complete" and attempt.status == 200 and not attempt.error
-            # An edge may have any effect on the words.
-            if is_whole and not request.edge:
+            # An edge may have any effect on the words, and a fetched answer is no new one.
+            if is_whole and not (request.edge or is_get):
                 said, word = answer or exchange.response.reader.answer(), request.word_to_repeat
                 attempt.answer = self._marker.mark(workload, attempt, body, said, word)
             self._record(attempt, exchange, streamed=bool(body.get("stream")))
@@ -205,7 +214,7 @@ class Traffic:
                 workload.put_back(request, may_be_down=attempt.end != "dropped")
         if crashes:
             raise crashes[0]
-        is_refusal = request.invites_refusal and attempt.has_verdict
+        is_refusal = attempt.invites_refusal and attempt.has_verdict
         if answer is None and attempt.end != "dropped" and not is_refusal:
             gevent.sleep(_PAUSE_AFTER_FAILURE)
         return answer

@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
+from chaos.core.recorded_request import Method
 from chaos.protocol.model import Choice, Traits, Violation
 from chaos.protocol.reader import JsonReader, Reader
 from chaos.protocol.request import mapping, shows_reasoning, truth, whole
@@ -13,6 +14,7 @@ from chaos.util.errors import UsageError
 from chaos.util.registry import Registry
 
 Json = dict[str, Any]
+ReplyShape = Literal["json", "choices", "response", "message"]
 NOT_OFFERED = "This build, or one of its settings, does not offer it."
 NEEDS_TEMPLATE = "Start vLLM with a --chat-template that accepts this."
 # No ordinary answer holds it, so it shows that an echo or a constraint took effect.
@@ -43,6 +45,8 @@ class FeatureProbe:
     disruptive: bool = False
     # A server with any of these features hardly ever has this one, so only a 200 shows it.
     unexpected_with: tuple[str, ...] = ()
+    # A GET has no body.
+    method: Method = "POST"
 
 
 class Api:
@@ -53,7 +57,10 @@ class Api:
     summary: str
     # A part in braces, as in /v1/responses/{id}/cancel, stands for any one segment.
     path: ClassVar[str] = ""
+    method: ClassVar[Method] = "POST"
     reader: ClassVar[type[Reader]] = JsonReader
+    # How `repro.py` reads its replies. Of plain JSON it can judge only the framing.
+    reply_shape: ClassVar[ReplyShape] = "json"
     # `shrink` shortens these fields and lowers those budgets. It tries to do without the others.
     prompt_fields: ClassVar[tuple[str, ...]] = ()
     # The first that a request has counts. Our own requests use the last.
@@ -116,7 +123,8 @@ def _require_whole(kind: type[Api]) -> None:
         raise UsageError(f'The endpoint {kind.name!r} needs a `path`, such as "/v1/things".')
     # Asking the registry imports the built-in ones, which would be a cycle for one of those.
     others = () if kind.__module__.startswith("chaos.protocol.") else APIS
-    if taken := next((other for other in others if other.path == kind.path), None):
+    route = kind.method, kind.path
+    if taken := next((other for other in others if (other.method, other.path) == route), None):
         raise UsageError(f"{kind.path} is the path of the endpoint {taken.name!r} already.")
     for name in ("prompt_fields", "budget_fields"):
         if isinstance(text := getattr(kind, name), str):
@@ -130,11 +138,12 @@ def all_apis() -> list[Api]:
 
 
 @lru_cache(maxsize=256)
-def api_at(path: str) -> Api:
+def api_at(path: str, method: Method = "POST") -> Api:
     """Also behind a prefix, or with a query. The longest path that fits wins."""
     route = path.partition("?")[0].rstrip("/")
     for kind in sorted(APIS, key=lambda kind: (-kind.path.count("/"), kind.path.count("{"))):
-        if re.search("[^/]+".join(map(re.escape, re.split(r"{\w*}", kind.path))) + "$", route):
+        pattern = "[^/]+".join(map(re.escape, re.split(r"{\w*}", kind.path))) + "$"
+        if kind.method == method and re.search(pattern, route):
             return kind()
     return _Unregistered()
 
@@ -144,6 +153,8 @@ def api_named(name: str) -> Api:
     return next((kind for kind in APIS if kind.name == name), _Unregistered)()
 
 
-def open_reader(path: str, body: Mapping[str, Any], traits: Traits = _USUAL) -> Reader:
+def open_reader(
+    path: str, body: Mapping[str, Any], traits: Traits = _USUAL, method: Method = "POST"
+) -> Reader:
     """A reader for the 200 reply to `body`, sent to `path`."""
-    return api_at(path).reader(mapping(body), traits)
+    return api_at(path, method).reader(mapping(body), traits)

@@ -70,6 +70,7 @@ class ChatApi(Api):
     summary = "OpenAI's chat completions."
     path = "/v1/chat/completions"
     reader = ChatReader
+    reply_shape = "choices"
     prompt_fields = ("messages",)
     budget_fields = ("max_completion_tokens", "max_tokens")
     liveness_rank = 2

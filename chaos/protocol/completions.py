@@ -57,6 +57,7 @@ class CompletionsApi(Api):
     summary = "OpenAI's text completions."
     path = "/v1/completions"
     reader = CompletionsReader
+    reply_shape = "choices"
     prompt_fields = ("prompt",)
     budget_fields = ("max_tokens",)
     liveness_rank = 1

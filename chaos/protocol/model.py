@@ -68,3 +68,5 @@ class Answer(Struct, frozen=True):
     # A pooling model's result for each input: an embedding, class probabilities or one score.
     # It is empty for a document that a ranking left out.
     vectors: list[list[float]] = []
+    # Where a later request can name the reply, as with a stored Response.
+    id: str = ""

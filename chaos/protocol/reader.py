@@ -64,6 +64,11 @@ class Reader:
         """Nothing that was asked for is under way, so the server may have it in a queue."""
         return not self.token_times
 
+    @property
+    def is_pending(self) -> bool:
+        """The reply says that the work goes on in the background."""
+        return False
+
     def documents(self) -> Iterator[Any]:
         """For `Api.check`, where the reader does not know the endpoint's rules itself."""
         return iter(())

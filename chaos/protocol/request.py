@@ -1,7 +1,9 @@
 """What a request body asks for. Bodies may hold anything, so a nonsense value is None."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlencode
 
 from msgspec import Struct
 
@@ -47,6 +49,14 @@ def mapping(value: object) -> Mapping[str, Any]:
 
 def sequence(value: object) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else []
+
+
+def with_query(path: str, parameters: Mapping[str, Any]) -> str:
+    """Where a GET with that body goes."""
+    query = urlencode(
+        {k: v if isinstance(v, str) else json.dumps(v) for k, v in parameters.items()}
+    )
+    return f"{path}{'&' if '?' in path else '?'}{query}" if query else path
 
 
 def shows_reasoning(body: Mapping[str, Any]) -> bool:

@@ -200,6 +200,7 @@ class ResponsesApi(Api):
     summary = "OpenAI's Responses."
     path = "/v1/responses"
     reader = ResponsesReader
+    reply_shape = "response"
     prompt_fields = ("input",)
     budget_fields = ("max_output_tokens",)
 

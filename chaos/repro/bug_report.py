@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from chaos.core.options import DEFAULT_URL
 from chaos.core.recorded_request import LEAVING_ACTS, RecordedRequest, SocketFaultSpec
 from chaos.faults import FAULTS
+from chaos.protocol.request import with_query
 from chaos.report.markdown import code_block, code_span
+from chaos.repro.case import body_of
 from chaos.repro.script import sign_for
 from chaos.repro.standalone import signs
 from chaos.store.bundle import Bundle
@@ -88,8 +90,13 @@ def _steps(bundle: Bundle) -> Iterator[str]:
 
 def _sending(request: RecordedRequest) -> str:
     headers = "".join(f" with {code_span(f'{k}: {v}')}" for k, v in request.headers.items())
-    text = f"POST to {code_span(request.path)}{headers}:\n\n"
-    text += code_block(shorten(request.body, _LONGEST_BODY), "json")
+    if request.method == "GET":
+        text = f"GET {code_span(with_query(request.path, body_of(request)))}{headers}."
+    else:
+        text = f"POST to {code_span(request.path)}{headers}:\n\n"
+        text += code_block(shorten(request.body, _LONGEST_BODY), "json")
+    if request.previous_id:
+        text += f"\n\nIn place of {code_span(request.previous_id)}, use the last reply's id."
     return f"{text}\n\n{_socket_fault_step(request.socket_fault)}" if request.socket_fault else text
 
 
@@ -112,6 +119,8 @@ def _ways_to_run(bundle: Bundle, has_script: bool) -> Iterator[str]:
         words = [word for pair in headers.items() for word in ("-H", ": ".join(pair))]
         yield "In one line:"
         curl = ["curl", "-N", DEFAULT_URL + request.path, *words, "-d", request.body]
+        if request.method == "GET":
+            curl = ["curl", "-N", DEFAULT_URL + with_query(request.path, body_of(request)), *words]
         yield code_block(shlex.join(curl), "sh")
     if has_script:
         sign = sign_for(bundle)

@@ -24,7 +24,7 @@ def fields(case: Case) -> list[FieldPath]:
     """Those that a request can do without. A token budget is not among them yet."""
     found = []
     for request in case.requests:
-        api = api_at(request.path)
+        api = api_at(request.path, request.method)
         kept = ("model", *api.prompt_fields, *api.budget_fields)
         keys = [key for key in body_of(request) if key not in kept]
         found += [

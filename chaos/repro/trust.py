@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from chaos.config.endpoint import HEADER_NAME
 from chaos.config.scenario_file import require_shallow
-from chaos.core.recorded_request import RecordedRequest
+from chaos.core.recorded_request import RecordedRequest, is_plain_id
 from chaos.faults import FAULTS, ScheduledFault
 from chaos.faults.base import Fault
 from chaos.protocol import APIS
@@ -38,9 +38,17 @@ def why_harmful(case: Case) -> str | None:
             return f"fires the fault {kind.name}"
     takes_prompts = {api.path for api in APIS if api.prompt_fields}
     for request in case.requests:
-        if not (request.path in takes_prompts or _HARMLESS.fullmatch(request.path)):
-            return f"posts to {shorten(request.path, 100)}"
+        only_answers = request.path in takes_prompts or _HARMLESS.fullmatch(request.path)
+        if not (only_answers or _is_about_own_reply(request)):
+            verb = "fetches" if request.method == "GET" else "posts to"
+            return f"{verb} {shorten(request.path, 100)}"
     return None
+
+
+def _is_about_own_reply(request: RecordedRequest) -> bool:
+    """A replay sends it only for a reply that it got itself."""
+    paths = {api.path.replace("{id}", request.previous_id) for api in APIS if "{id}" in api.path}
+    return bool(request.previous_id) and request.path in paths
 
 
 def _problems(bundle: Bundle) -> Iterator[str]:
@@ -76,6 +84,8 @@ def _problems_of_request(request: RecordedRequest) -> Iterator[str]:
     except (ValueError, RecursionError, UsageError):
         what = f"a JSON object of at most {DEEPEST_BODY} levels"
         yield f"The body of request {request.name} is not {what}."
+    if request.previous_id and not is_plain_id(request.previous_id):
+        yield f"The previous_id of request {request.name} is not an id."
     for name, value in request.headers.items():
         if not (HEADER_NAME.fullmatch(name) and value.isprintable()):
             yield f"A header of request {request.name} is not printable."

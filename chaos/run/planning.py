@@ -28,8 +28,11 @@ class Planned(NamedTuple):
 async def make_plan(settings: Settings, reach: FaultContext, context_length: int | None) -> Planned:
     scenario, api = settings.scenario, reach.api
     no_consent = missing_consent(settings, await why_protected(reach))
-    kinds = [WORKLOADS[choice.name] for choice in scenario.workloads]
-    wanted = [name for kind in kinds for name in (*kind.needs, *kind.uses, *kind.adapts_to)]
+    wanted = [
+        name
+        for choice in scenario.workloads
+        for name in WORKLOADS[choice.name].features_to_try(choice.options)
+    ]
     capabilities = await find_capabilities(
         api, scenario.timeouts, context_length, wanted, no_consent, scenario.server.random_weights
     )
@@ -57,6 +60,9 @@ async def make_plan(settings: Settings, reach: FaultContext, context_length: int
     # A workload that cannot be set up says so here, and not from inside Locust.
     mix = Mix(plan.workloads, plan.profile, plan.seed)
     selection.grammar_workloads = [each.name for each in mix.workloads if each.compiles_grammars]
+    for workload in mix.workloads:
+        for part, reason in workload.left_out():
+            selection.skip("workload", f"{workload.name} with {part}", reason)
     return Planned(plan, selection, await api.version())
 
 

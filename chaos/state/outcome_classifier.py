@@ -66,7 +66,9 @@ class OutcomeClassifier:
             tally.retries += attempt.was_retried
             symptoms = [self._if_waited_in_vain(attempt, one) for one in symptoms_of(attempt)]
             if symptoms[-1].outcome == "ok":
-                self.stalls.note_finished(attempt.started, attempt.ended)
+                # One that took no step of the engine, such as a fetch, has passed nobody.
+                if attempt.last_progress > attempt.started:
+                    self.stalls.note_finished(attempt.started, attempt.ended)
                 self._served_since = max(self._served_since, attempt.started)
             if symptoms[-1].is_refused_key:
                 attempt.sent = ""  # It says nothing about a key, and many may be held.

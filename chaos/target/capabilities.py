@@ -179,8 +179,8 @@ async def _try(
     api: ServerApi, found: Capabilities, probe: FeatureProbe, timeouts: Timeouts
 ) -> tuple[Reply, Answer]:
     path, body = _request_of(probe, found.profile(api.model))
-    reply = await _ask(api, found, path, body, timeouts)
-    reader = open_reader(path, api.whole_body(body))
+    reply = await _ask(api, found, path, None if probe.method == "GET" else body, timeouts)
+    reader = open_reader(path, api.whole_body(body), method=probe.method)
     reader.feed(reply.body, 0)
     reader.finish()
     if reply.ok and reader.error:
@@ -238,11 +238,12 @@ def _request_of(probe: FeatureProbe, profile: Profile) -> tuple[str, Json]:
 
 
 async def _ask(
-    api: ServerApi, found: Capabilities, path: str, body: Json, timeouts: Timeouts
+    api: ServerApi, found: Capabilities, path: str, body: Json | None, timeouts: Timeouts
 ) -> Reply:
     outages = 0
     for _ in range(2):
-        reply = await api.post(path, body, timeouts.first_token_limit)
+        limit = timeouts.first_token_limit
+        reply = await (api.get(path, limit) if body is None else api.post(path, body, limit))
         if reply.status and (reply.status < 429 or reply.status == 501):
             return reply
         outages += await _wait_out_outage(api, timeouts)

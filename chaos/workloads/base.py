@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, ClassVar, NamedTuple
 
+from chaos.core.recorded_request import Method
 from chaos.core.sections import convert
 from chaos.protocol import Answer, Violation
 from chaos.protocol.chat import ChatApi
@@ -40,6 +41,13 @@ class Request:
     has_unknown_reply: bool = False
     # The prompt orders the model to repeat this word.
     word_to_repeat: str = ""
+    # The body of a GET is sent as its query.
+    method: Method = "POST"
+    # The `Answer.id` of the session's latest reply, which the path or the body names. A 404 is
+    # then a correct reply: a restarted server has forgotten it, and another replica never had it.
+    previous_id: str = ""
+    # What the server holds of the session's earlier turns. The answer may repeat its markers.
+    earlier_text: str = ""
 
 
 class Place(NamedTuple):
@@ -100,6 +108,14 @@ class Workload:
     def __init__(self, profile: Profile, options: Mapping[str, Any]) -> None:
         self.profile = profile
         self.options: Any = convert(options, self.Options)
+
+    @classmethod
+    def features_to_try(cls, options: Mapping[str, Any]) -> Iterable[str]:
+        return (*cls.needs, *cls.uses, *cls.adapts_to)
+
+    def left_out(self) -> Iterable[tuple[str, str]]:
+        """What it was given and does not send as it is, each with the reason, to tell the user."""
+        return ()
 
     def session(self, rng: Random) -> Session:
         """One user's requests in a row. All chance must come from `rng`."""
