@@ -17,6 +17,7 @@ from chaos.cli.runs import replay, shrink, soak, watch
 from chaos.cli.standin import standin
 from chaos.cli.tool_server import tool_server
 from chaos.cli.triage import triage
+from chaos.cli.upgrade import upgrade
 from chaos.cli.worker import worker
 
 app = typer.Typer(
@@ -27,6 +28,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command(cls=LaunchCommand)(soak)
+app.command(cls=LaunchCommand, short_help="Say whether a new build is safe to release.")(upgrade)
 app.command()(worker)
 app.command(cls=GroupedCommand, short_help="Watch a production server, with no load.")(watch)
 app.command(short_help="Name the root causes in vLLM logs.")(triage)

@@ -27,6 +27,15 @@ _WAIVE = "Judge again with this waiver. May be repeated."
 _STRICT = "Judge again, with or without warnings failing the run."
 
 
+Tolerance = Annotated[float, typer.Option(metavar="PERCENT", help=_TOLERANCE)]
+
+
+def share_of(tolerance: float) -> float:
+    if not 0 <= tolerance <= 1000:
+        raise UsageError("--tolerance: Give a percentage from 0 to 1000.")
+    return tolerance / 100
+
+
 def report(
     run: Annotated[str, typer.Argument(help="A run folder.", show_default=False)],
     wait: Annotated[bool, _option("--wait", None, "First wait for the run to end.")] = False,
@@ -52,7 +61,7 @@ def report(
 def compare(
     old: Annotated[str, typer.Argument(help="The run to compare with.", show_default=False)],
     new: Annotated[str, typer.Argument(help="The run in question.", show_default=False)],
-    tolerance: Annotated[float, typer.Option(metavar="PERCENT", help=_TOLERANCE)] = 10,
+    tolerance: Tolerance = 10,
     strict: Annotated[bool, typer.Option("--strict", help="Warnings can regress too.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     plugin: Annotated[list[str] | None, PLUGIN] = None,
@@ -65,13 +74,12 @@ def compare(
     from chaos.report.compare.terminal import print_comparison
     from chaos.report.stored_run import folder_of, read_for_comparison
 
-    if not 0 <= tolerance <= 1000:
-        raise UsageError("--tolerance: Give a percentage from 0 to 1000.")
+    share = share_of(tolerance)
     load_plugins(plugin or ())
     # Reading the old run can take a while, so a typo in the new is told first.
     folder_of(new)
     before, after = (read_for_comparison(run, plugin or []) for run in (old, new))
-    comparison = compare_runs(before, after, tolerance / 100, strict)
+    comparison = compare_runs(before, after, share, strict)
     if as_json:
         # Through json for its ASCII escapes, which no terminal acts on.
         print(printable(json.dumps(msgspec.json.decode(msgspec.json.encode(comparison)), indent=2)))

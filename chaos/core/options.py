@@ -258,9 +258,22 @@ def table_of(struct: type[Struct]) -> dict[str, Option]:
 
 PER_SERVER = ServerOptions.__struct_fields__
 OPTIONS = table_of(Options)
+# It names its servers in its own way, and both of its soaks must run to their end.
+NOT_FOR_UPGRADE = (
+    "url",
+    "vllm_python",
+    "baseline",
+    "preflight",
+    "fail_fast",
+    "until",
+    "remote_workers",
+    "master_address",
+)
 
 
 def taken_by(command: str) -> list[Option]:
+    if command == "upgrade":
+        return [row for row in taken_by("soak") if row.name not in NOT_FOR_UPGRADE]
     return [row for row in OPTIONS.values() if command in row.commands]
 
 

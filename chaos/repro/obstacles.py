@@ -53,8 +53,15 @@ def why_in_vain(
     if any(one.name in offenders and one.symptom == "end-of-run" for one in sent):
         return "the request that it is about did not end in time"
     watched = offenders or {one.name for one in case.requests}
-    # A request that failed in another way may not have come as far as ours.
-    spoiled = [f for f in sent if f.name in watched and (f.evidence or f.symptom == SHED)]
+    # A request that failed in another way may not have come as far as ours, unless it did then.
+    then = {one.name: set(one.symptoms) for one in case.requests if one.name in watched}
+    spoiled = [
+        one
+        for one in sent
+        if one.name in watched
+        and (one.evidence or one.symptom == SHED)
+        and not {one.symptom, *one.symptoms} <= then[one.name]
+    ]
     if spoiled and 2 * len(spoiled) >= len(watched):
         return f"a request that matters ended in {spoiled[0].symptom}"
     return None

@@ -314,5 +314,7 @@ def subcommands(command):
 def test_no_option_is_left_out():
     commands = [*subcommands(""), "locust"]
     assert {"soak", "grafana push"} <= set(commands)
+    # tests/upgrade shows that it hands a soak's options to both soaks, and runs it.
+    COVERED["upgrade"] = COVERED["soak"] | {"--old", "--new", "--tolerance"}
     left_out = {command: options_of(command) - COVERED[command] for command in commands}
     assert {command: names for command, names in left_out.items() if names} == {}

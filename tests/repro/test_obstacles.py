@@ -32,6 +32,12 @@ def test_a_trial_is_in_vain_if_what_matters_was_not_served(offender, endings, wo
     assert words in why if words else why is None
 
 
+def test_a_failure_that_came_with_the_finding_does_not_hide_it():
+    case = Case([flight(0, {}, is_offender=True, symptoms=["usage", "no-done"])], [])
+    sent = flight(0, {}, symptom="no-done", symptoms=["no-done"], evidence=["No [DONE]."])
+    assert why_in_vain(case, [sent], History(), 0) is None
+
+
 @pytest.mark.parametrize(
     ("signature", "workload", "is_known"),
     [

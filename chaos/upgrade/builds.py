@@ -1,0 +1,108 @@
+"""How each of the two builds is reached or launched."""
+
+import dataclasses
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from chaos.config.settings import Settings, settings_of_each
+from chaos.core.options import OPTIONS, PER_SERVER, Options, options_from
+from chaos.repro.trials import settings_for
+from chaos.run.resume import earlier_run
+from chaos.store.bundle import Bundle
+from chaos.util.errors import UsageError
+
+Name = Literal["old", "new"]
+NAMES: tuple[Name, Name] = ("old", "new")
+
+
+@dataclass(frozen=True)
+class Build:
+    name: Name
+    options: Options
+    # The `bin` of its environment, where vLLM looks for tools such as ninja.
+    programs: Path | None = None
+
+    def soak_settings(self, folder: Path, seed: int | None) -> Settings:
+        options = replace(self.options, out=str(folder), seed=seed)
+        (settings,) = settings_of_each(options, earlier_run(options.out or ""))
+        # A run that stops at its first failure could not be compared.
+        gate = replace(settings.scenario.gate, fail_fast=False)
+        scenario = replace(settings.scenario, gate=gate)
+        return self._in_environment(dataclasses.replace(settings, scenario=scenario))
+
+    def replay_settings(self, bundle: Bundle, soak: Settings) -> Settings:
+        """The load is the bundle's. The client and the plugins are the soak's."""
+        only_for_soaks = ("duration", "users", "rate", "workloads", "faults", "prompts")
+        blank = {name: None for name in only_for_soaks if name in OPTIONS}
+        settings = settings_for(bundle, replace(self.options, **blank))
+        own, soaked = settings.scenario, soak.scenario
+        timeouts = replace(own.timeouts, startup=soaked.timeouts.startup or own.timeouts.startup)
+        scenario = replace(own, client=soaked.client, plugins=soaked.plugins, timeouts=timeouts)
+        return self._in_environment(dataclasses.replace(settings, scenario=scenario))
+
+    def _in_environment(self, settings: Settings) -> Settings:
+        if self.programs is None:
+            return settings
+        path = os.pathsep.join(filter(None, [str(self.programs), settings.env.get("PATH")]))
+        return dataclasses.replace(settings, env={**settings.env, "PATH": path})
+
+
+def builds_of(old: str, new: str, given: Mapping[str, Any]) -> tuple[Build, Build]:
+    """`old` and `new` are two URLs or two environments. `given` are a soak's options."""
+    places = dict(zip(NAMES, (old, new), strict=True))
+    urls = [place for place in places.values() if "://" in place]
+    if len(urls) == 1:
+        raise UsageError("Give --old and --new as two URLs or as two environments.")
+    make = _attached if urls else _launched
+    first, second = (make(name, place, given) for name, place in places.items())
+    return first, second
+
+
+def _attached(name: Name, url: str, given: Mapping[str, Any]) -> Build:
+    if given.get("server_command") or given.get("standin") or given.get("emulator"):
+        raise UsageError(
+            "Servers that are named by URL run already. To launch them, name their environments."
+        )
+    if "," in url:
+        raise UsageError(f"--{name} takes one URL.")
+    own = {"url": [url]}
+    for option in PER_SERVER:
+        if values := given.get(option):
+            if len(values) != len(NAMES):
+                raise UsageError(
+                    f"Give {OPTIONS[option].flag} twice: first for --old, and then for --new."
+                )
+            own[option] = [values[NAMES.index(name)]]
+    return Build(name, options_from({**given, **own}))
+
+
+def _launched(name: Name, environment: str, given: Mapping[str, Any]) -> Build:
+    if option := next((one for one in PER_SERVER if given.get(one)), None):
+        raise UsageError(f"{OPTIONS[option].flag} is for servers that are named by URL.")
+    # Links are kept, since they decide the virtual environment.
+    place = Path(os.path.expanduser(environment)).absolute()  # noqa: PTH111
+    python = place / "bin/python" if place.is_dir() else place
+    if not (environment and shutil.which(python)):
+        raise UsageError(f"--{name} {environment} is no URL, no virtual environment and no Python.")
+    if given.get("standin") or given.get("emulator"):
+        return Build(name, options_from({**given, "vllm_python": str(python)}))
+    if not given.get("server_command"):
+        raise UsageError(
+            "Say how to launch the builds: `-- vllm serve MODEL ...` on GPUs, or --standin or "
+            "--emulator without one."
+        )
+    first, *rest = given["server_command"]
+    # Looking further along PATH would launch the same build twice.
+    program = None if os.sep in first else shutil.which(first, path=python.parent)
+    if program is None:
+        raise UsageError(
+            f"The command must begin with the name of a program in {python.parent}, such as "
+            f"vllm, and {first} is not one."
+        )
+    return Build(name, options_from({**given, "server_command": [program, *rest]}), python.parent)

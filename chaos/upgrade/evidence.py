@@ -1,0 +1,111 @@
+"""What replays and a second pair of soaks change about a comparison. Pure."""
+
+from collections.abc import Mapping
+from math import comb
+
+from msgspec import Struct, field
+
+from chaos.report.compare.comparison import Comparison
+from chaos.report.compare.findings import FindingChange
+from chaos.report.words import counted
+
+TRIES = 8
+# Two hits in two tries, against none in TRIES, are just enough.
+_BY_CHANCE = 0.025
+
+
+class Trials(Struct):
+    """Of one bundle on one build. A replay in which it had no chance to show is not counted."""
+
+    hits: int = 0
+    tries: int = 0
+    obstacle: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.hits} of {counted(self.tries, 'replay')}" if self.tries else "no replay"
+
+
+class Evidence(Struct):
+    # On the build whose soak had the finding, and on the other.
+    own: Trials = field(default_factory=Trials)
+    other: Trials = field(default_factory=Trials)
+
+    @property
+    def is_shared(self) -> bool:
+        return self.other.hits > 0
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Fisher's exact test: how often would like builds put every hit on this one?"""
+        hits, tries = self.own.hits, self.own.tries
+        by_chance = comb(tries, hits) / comb(tries + self.other.tries, hits)
+        return not self.is_shared and by_chance <= _BY_CHANCE
+
+
+def is_one_sided(change: FindingChange) -> bool:
+    return change.label != "waived" and not (change.old_count and change.new_count)
+
+
+def weigh_replays(comparison: Comparison, evidence: Mapping[str, Evidence]) -> None:
+    """Changes its findings. Where replays settle nothing, the soaks' own figures stand."""
+    for change in comparison.findings:
+        if (found := evidence.get(change.signature)) is None:
+            continue
+        own, other = ("new", "old") if change.new_count else ("old", "new")
+        if found.is_shared:
+            _note_shared(change, f"The {other} build has it too: {found.other} showed it.")
+            continue
+        if found.is_confirmed:
+            change.status = "new" if change.new_count else "fixed"
+            change.regression, change.undecided = change.regression or change.undecided, False
+            change.remark = f"Confirmed: {found.own} showed it on the {own} build, "
+            change.remark += f"and {found.other.hits} of {found.other.tries} on the {other}."
+            continue
+        obstacle = found.other.obstacle or found.own.obstacle
+        tried = f"It came back in {found.own} on the {own} build, which settles nothing."
+        change.remark = f"{change.remark} {obstacle or tried}".strip()
+        if change.status == "fixed" and not found.other.tries:
+            change.remark = f"The new soak rules out its old rate. {change.remark}"
+
+
+def needs_repeat(comparison: Comparison, evidence: Mapping[str, Evidence]) -> bool:
+    """Whether the answer rests on a regression that only the one pair of soaks has shown."""
+    worse = [change for change in comparison.findings if change.regression]
+    if any(_is_confirmed(change, evidence) for change in worse):
+        return False
+    return bool(worse) or any(change.regression for change in comparison.changes)
+
+
+def weigh_repeat(comparison: Comparison, again: Comparison) -> None:
+    """Changes `comparison`. Of its many tests, one fails by chance now and then, but not twice."""
+    findings = {change.signature: change for change in again.findings}
+    for change in (one for one in comparison.findings if one.regression or one.undecided):
+        second = findings.get(change.signature)
+        if second and change.status == "new" and second.old_count:
+            _note_shared(change, "The old build had it too, in its second soak.")
+        elif second and change.regression and (second.regression or second.undecided):
+            change.remark = f"{change.remark} A second pair of soaks showed it again.".strip()
+        elif second and second.status in ("as before", "less often"):
+            _note_shared(change, "A second pair of soaks had it as often in the old build.")
+        elif change.regression:
+            # A rare defect need not show twice, so this does not clear the build.
+            change.regression, change.undecided = False, True
+            change.remark = f"{change.remark} A second pair of soaks did not show it.".strip()
+    figures = {change.name: change for change in again.changes}
+    for figure in (one for one in comparison.changes if one.regression or one.suspect):
+        other = figures.get(figure.name)
+        if other and other.direction in ("same", "better") and not other.suspect:
+            figure.regression = figure.suspect = False
+            figure.direction = "same"
+            comparison.warnings.append(f"{figure.name}: worse in only one of two pairs of soaks.")
+        elif figure.regression and not (other and other.regression):
+            figure.regression, figure.suspect = False, True
+
+
+def _is_confirmed(change: FindingChange, evidence: Mapping[str, Evidence]) -> bool:
+    return change.signature in evidence and evidence[change.signature].is_confirmed
+
+
+def _note_shared(change: FindingChange, remark: str) -> None:
+    change.status, change.remark = "as before", remark
+    change.regression = change.undecided = False

@@ -1,0 +1,158 @@
+"""The one page that ends an upgrade, for the terminal and as Markdown."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from rich.text import Text
+
+from chaos.evaluate.causes import group_by_cause
+from chaos.evaluate.verdict import Result, Verdict
+from chaos.report.compare.comparison import Comparison, Conclusion
+from chaos.report.compare.findings import FindingChange
+from chaos.report.compare.terminal import figure_row, sensitivity_lines
+from chaos.report.markdown import plain_text
+from chaos.report.progress import plain_console
+from chaos.report.words import STYLES, clipped, counted, one_line, simulator_lines
+from chaos.util.durations import format_duration
+
+RESULTS: dict[Conclusion, Result] = {
+    "no regression": "pass",
+    "regression": "fail",
+    "inconclusive": "inconclusive",
+}
+_ANSWERS = {"no regression": "SAFE", "regression": "NOT SAFE", "inconclusive": "UNDECIDED"}
+_MAX_ITEMS, _MAX_FINDINGS_OF_A_CAUSE = 25, 3
+
+
+class Item(NamedTuple):
+    line: str
+    details: tuple[str, ...] = ()
+
+
+class Page(NamedTuple):
+    result: Conclusion
+    why: list[str]
+    sections: dict[str, list[Item]]
+
+
+def page_of(comparison: Comparison, old: Verdict, new: Verdict) -> Page:
+    def causes(is_wanted: Callable[[FindingChange], bool], in_full: bool = True) -> list[Item]:
+        chosen = list(filter(is_wanted, rest))
+        rest[:] = [change for change in rest if not is_wanted(change)]
+        return list(_causes(chosen, comparison, new, in_full))
+
+    def figures(is_wanted: Callable[..., bool]) -> list[Item]:
+        rows = map(figure_row, filter(is_wanted, comparison.changes))
+        return [Item(f"{name}: {before} before, {now} now.") for name, before, now, *_ in rows]
+
+    rest = list(comparison.findings)
+    doubts = [Item(f"The new build's soak: {doubt}") for doubt in new.all_doubts]
+    doubts += [Item("The old build served no request.")] * (not old.strength.requests)
+    sections = {
+        "Regressions": causes(lambda one: one.regression) + figures(lambda one: one.regression),
+        "Undecided": causes(lambda one: one.undecided) + figures(lambda one: one.suspect) + doubts,
+        "New, but only a warning or waived": causes(lambda one: one.status == "new"),
+        "Fixed": causes(lambda one: one.status == "fixed"),
+        "Better": figures(lambda one: one.direction == "better"),
+        "Not seen again, but not shown to be fixed": causes(lambda one: one.status == "not seen"),
+        "Unchanged, in both builds": causes(lambda _: True, in_full=False),
+        "Not covered": list(map(Item, _not_covered(comparison, old, new))),
+        "The two soaks": list(map(Item, _runs(comparison))),
+    }
+    why = list(_why(comparison, sections))
+    return Page(comparison.result, why, {name: own for name, own in sections.items() if own})
+
+
+def _why(comparison: Comparison, sections: dict[str, list[Item]]) -> Iterator[str]:
+    if comparison.result == "regression":
+        yield f"The new build has {counted(len(sections['Regressions']), 'regression')}."
+    elif comparison.result == "inconclusive":
+        yield "The soaks do not settle whether the new build is worse. See Undecided."
+    else:
+        yield "Nothing was found to be worse in the new build than in the old."
+    shared = (one for one in comparison.findings if one.status not in ("new", "fixed", "not seen"))
+    if errors := {change.cause for change in shared if change.label == "error"}:
+        yield f"Both builds have errors, of {counted(len(errors), 'cause')}."
+
+
+def _causes(
+    changes: list[FindingChange], comparison: Comparison, new: Verdict, in_full: bool
+) -> Iterator[Item]:
+    by_cause: dict[tuple[str, str | None], list[FindingChange]] = {}
+    for change in changes:
+        by_cause.setdefault((change.cause, change.known), []).append(change)
+    for (title, known), own in by_cause.items():
+        details = []
+        for change in own[:_MAX_FINDINGS_OF_A_CAUSE]:
+            counts = f"{change.old_count:,} before, {change.new_count:,} now"
+            if in_full or change.remark or change.status != "as before":
+                details.append(f"{change.signature} ({counts}). {change.remark}".strip())
+        if (more := len(own) - _MAX_FINDINGS_OF_A_CAUSE) > 0 and in_full:
+            details.append(f"upgrade.json lists {counted(more, 'more finding')}.")
+        if own[0].regression or own[0].undecided:
+            details = [f"Seen: {own[0].summary}", *details]
+            details += _next_steps(own[0], Path(comparison.new.run), new)
+        known_as = f" [known defect {known}]" if known else ""
+        yield Item(f"{own[0].label.upper()} {title}{known_as}", tuple(details))
+
+
+def _next_steps(change: FindingChange, folder: Path, new: Verdict) -> Iterator[str]:
+    for group in group_by_cause(one for one in new.findings if one.signature == change.signature):
+        if group.next_step:
+            yield f"Next: {group.next_step}"
+        if group.worst.bundle:
+            yield f"Bundle: {shlex.quote(str(folder / group.worst.bundle))}"
+
+
+def _not_covered(comparison: Comparison, old: Verdict, new: Verdict) -> Iterator[str]:
+    yield from simulator_lines(new.simulator)
+    yield from sensitivity_lines(comparison)
+    names: dict[tuple[str, str], list[str]] = {}
+    for skip in new.skipped:
+        names.setdefault((skip.kind, skip.reason), []).append(skip.name)
+    for (kind, reason), own in names.items():
+        yield f"The {kind}{'s' * (len(own) > 1)} {', '.join(own)}. {reason}"
+    skipped = {(skip.kind, skip.name) for skip in new.skipped}
+    for skip in (one for one in old.skipped if (one.kind, one.name) not in skipped):
+        yield f"The {skip.kind} {skip.name}, in the old build only. {skip.reason}"
+    said = {f"{comparison.new.run}: {doubt}" for doubt in new.all_doubts}
+    yield from (warning for warning in comparison.warnings if warning not in said)
+
+
+def _runs(comparison: Comparison) -> Iterator[str]:
+    for name, run in ("Old", comparison.old), ("New", comparison.new):
+        load = f"{counted(run.requests, 'request')} in {format_duration(run.load_seconds)}"
+        version = run.server_version or "of unknown version"
+        yield f"{name}: vLLM {version}, {load}, verdict {run.verdict}: {run.run}/report.html"
+
+
+def _shown(items: list[Item]) -> list[Item]:
+    more = len(items) - _MAX_ITEMS
+    return items[:_MAX_ITEMS] + [Item(f"And {more:,} more.")] * (more > 0)
+
+
+def print_page(page: Page) -> None:
+    """The answer comes last, where a terminal leaves it in sight."""
+    console = plain_console()
+    for title, items in reversed(page.sections.items()):
+        console.print(Text(f"\n{title}", "bold"))
+        for line, details in _shown(items):
+            console.print(f"  {clipped(one_line(line), 400)}")
+            for detail in details:
+                console.print(f"    {clipped(one_line(detail), 400)}")
+    answer = (_ANSWERS[page.result], STYLES[RESULTS[page.result]])
+    console.print(Text.assemble("\nUpgrade: ", answer))
+    for line in page.why:
+        console.print(f"  {line}")
+
+
+def render_page(page: Page) -> str:
+    blocks = [f"## vllm-chaos upgrade: {_ANSWERS[page.result]}", " ".join(page.why)]
+    for title, items in page.sections.items():
+        lines = []
+        for line, details in _shown(items):
+            lines += [f"- {plain_text(line)}", *(f"  - {plain_text(one)}" for one in details)]
+        blocks += [f"### {title}", "\n".join(lines)]
+    return "\n\n".join(blocks) + "\n"

@@ -1,0 +1,103 @@
+import pytest
+
+from chaos.report.compare.comparison import Comparison
+from chaos.report.compare.figures import Change
+from chaos.report.compare.findings import FindingChange
+from chaos.upgrade.evidence import (
+    TRIES,
+    Evidence,
+    Trials,
+    needs_repeat,
+    weigh_repeat,
+    weigh_replays,
+)
+
+CLEAN = Trials(0, TRIES)
+
+
+def finding(status="new", counts=(0, 3), **flags):
+    return FindingChange("hang", status, "error", "It hung.", *counts, **flags)
+
+
+def figure(direction="worse", **flags):
+    return Change("Speed", "count", 2, 1, None, direction, **flags)
+
+
+def comparison(*rows):
+    findings = [row for row in rows if isinstance(row, FindingChange)]
+    changes = [row for row in rows if isinstance(row, Change)]
+    return Comparison(
+        result="regression", old=None, new=None, warnings=[], findings=findings, changes=changes
+    )
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "is_confirmed"),
+    [
+        (Trials(2, 2), CLEAN, True),
+        (Trials(4, 6), CLEAN, True),
+        (Trials(1, 1), CLEAN, False),
+        (Trials(3, 8), CLEAN, False),
+        (Trials(0, 8), CLEAN, False),
+        (Trials(8, 8), Trials(1, 8), False),
+        # It never had a chance on the other build.
+        (Trials(8, 8), Trials(0, 0), False),
+    ],
+)
+def test_what_confirms_a_difference(own, other, is_confirmed):
+    assert Evidence(own, other).is_confirmed == is_confirmed
+
+
+@pytest.mark.parametrize(
+    "row", [finding(regression=True), finding(undecided=True), finding("fixed", (3, 0))]
+)
+def test_a_finding_that_replays_on_the_other_build_is_neither_new_nor_fixed(row):
+    weigh_replays(comparison(row), {"hang": Evidence(other=Trials(1, 3))})
+    assert (row.status, row.regression, row.undecided) == ("as before", False, False)
+
+
+def test_replays_decide_what_the_soaks_were_too_short_for():
+    new, gone, warning = finding(undecided=True), finding("not seen", (1, 0)), finding()
+    evidence = {"hang": Evidence(Trials(2, 2), CLEAN)}
+    weigh_replays(comparison(new, gone, warning), evidence)
+    assert (new.regression, new.undecided, gone.status) == (True, False, "fixed")
+    assert not warning.regression
+    assert not needs_repeat(comparison(new, figure(regression=True)), evidence)
+
+
+def test_a_finding_that_never_replays_is_not_cleared():
+    row, evidence = finding(regression=True), {"hang": Evidence(CLEAN, CLEAN)}
+    weigh_replays(comparison(row), evidence)
+    assert row.regression
+    assert needs_repeat(comparison(row), evidence)
+
+
+@pytest.mark.parametrize(
+    ("second", "regression", "undecided"),
+    [
+        ([finding(regression=True)], True, False),
+        ([finding(undecided=True)], True, False),
+        ([], False, True),
+        ([finding("not seen", (1, 0))], False, False),
+        ([finding("as before", (2, 2))], False, False),
+    ],
+)
+def test_a_second_pair_of_soaks_and_a_finding(second, regression, undecided):
+    row = finding(regression=True)
+    weigh_repeat(comparison(row), comparison(*second))
+    assert (row.regression, row.undecided) == (regression, undecided)
+
+
+@pytest.mark.parametrize(
+    ("second", "regression", "suspect"),
+    [
+        (figure(regression=True), True, False),
+        (figure("same", suspect=True), False, True),
+        (figure("unknown"), False, True),
+        (figure("same"), False, False),
+    ],
+)
+def test_a_second_pair_of_soaks_and_a_figure(second, regression, suspect):
+    row = figure(regression=True)
+    weigh_repeat(comparison(row), comparison(second))
+    assert (row.regression, row.suspect) == (regression, suspect)

@@ -1,0 +1,90 @@
+import json
+import sys
+
+import pytest
+from msgspec.structs import asdict
+
+from chaos.core.options import PER_SERVER, taken_by
+from chaos.upgrade.builds import builds_of
+from chaos.util.errors import UsageError
+from tests.harness import CLI, started
+
+URLS = ("http://127.0.0.1:1", "http://127.0.0.1:2")
+SERVE = ["vllm", "serve", "--port", "{port}"]
+
+
+def environment(folder, *defects):
+    """Its `vllm` is the mock, which it finds only through a program beside it."""
+    (folder / "bin").mkdir(parents=True)
+    planted = "".join(f" --defect {defect}" for defect in defects)
+    programs = {
+        "python": "",
+        "vllm": 'shift; exec practice "$@"',
+        "practice": f'exec "{sys.executable}" -m chaos.mock --token-interval 0{planted} "$@"',
+    }
+    for name, script in programs.items():
+        (folder / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / "bin" / name).chmod(0o755)
+    return str(folder)
+
+
+def test_every_option_reaches_both_builds():
+    values = {str: "x", int: 7, float: 0.5, bool: True}
+    rows = [row for row in taken_by("upgrade") if row.name not in ("standin", "emulator")]
+    given = {row.name: values[row.kind] for row in rows if not row.is_repeatable}
+    given |= {row.name: ["first", "second"] for row in rows if row.is_repeatable}
+    for build, url, own in zip(builds_of(*URLS, given), URLS, ("first", "second"), strict=True):
+        expected = given | dict.fromkeys(set(PER_SERVER) & set(given), own) | {"url": url}
+        assert expected.items() <= asdict(build.options).items()
+
+
+@pytest.mark.parametrize("simulator", ["standin", "emulator"])
+def test_a_simulator_runs_each_environments_vllm(tmp_path, simulator):
+    places = [environment(tmp_path / name) for name in "ab"]
+    builds = builds_of(*places, {simulator: True})
+    assert [(one.options.simulator, one.options.vllm_python) for one in builds] == [
+        (simulator, f"{place}/bin/python") for place in places
+    ]
+
+
+@pytest.mark.parametrize(
+    ("places", "given", "said"),
+    [
+        (("ENV", URLS[0]), {}, "two URLs or as two environments"),
+        (URLS, {"standin": True}, "run already"),
+        (URLS, {"server_log": ["a.log"]}, "Give --server-log twice"),
+        (("ENV", "ENV"), {}, "Say how to launch"),
+        (("ENV", "ENV"), {"pid": [1, 2]}, "--pid is for servers that are named by URL"),
+        (("ENV", "nowhere"), {"standin": True}, "--new nowhere is no URL"),
+        # Either would launch the same build twice.
+        (("ENV", "ENV"), {"server_command": ["env", "vllm"]}, "env is not one"),
+        (("ENV", "ENV"), {"server_command": [sys.executable]}, "is not one"),
+    ],
+)
+def test_bad_usage(tmp_path, places, given, said):
+    env = environment(tmp_path)
+    with pytest.raises(UsageError, match=said):
+        builds_of(*(place.replace("ENV", env) for place in places), given)
+
+
+@pytest.mark.slow
+def test_a_regression_is_told_from_a_defect_of_both_builds(tmp_path):
+    old = environment(tmp_path / "a", "no-done")
+    new = environment(tmp_path / "b", "no-done", "wrong-usage")
+    options = "--duration 1s --users 1 --seed 1 --workloads chat --faults none"
+    argv = [*CLI, "upgrade", "--old", old, "--new", new, "default", *options.split()]
+    with started(
+        [*argv, "--tolerance", "1000", "--metrics-port", "0", "--out", "run", "--", *SERVE],
+        tmp_path,
+    ) as run:
+        run.finish(400)
+    answer = json.loads((run.folder / "upgrade.json").read_text())
+    by_check = {one["signature"].partition(":")[0]: one for one in answer["findings"]}
+    assert (run.status, answer["result"]) == (1, "regression"), run.output
+    assert [one["regression"] for one in (by_check["usage"], by_check["done-marker"])] == [
+        True,
+        False,
+    ]
+    assert answer["replays"][by_check["usage"]["signature"]]["other"]["tries"] > 0
+    assert "Upgrade: NOT SAFE" in run.output
+    assert "usage:wrong-total" in (run.folder / "upgrade.md").read_text()
