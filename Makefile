@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 LOWEST ?= $(VENV)/lowest
 # vLLM starts in about half the time with its bytecode compiled.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
+# The tests start hundreds of processes, each of which would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: chromium soak soak-mock test test-fast test-full test-lowest lint bench bench-bugs bench-emulator constraints dashboards
 
