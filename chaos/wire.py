@@ -102,6 +102,8 @@ class Attempt(Struct, omit_defaults=True):
     answer: AnswerMarks | None = None
     chunks: int = 0
     has_several_choices: bool = False
+    # The server ended it early, and said so.
+    was_aborted: bool = False
     socket_fault: str | None = None
     invites_refusal: bool = False
     is_invalid: bool = False

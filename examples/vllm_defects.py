@@ -10,7 +10,7 @@ import json
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from http.client import HTTPConnection, HTTPException, IncompleteRead
 from urllib.parse import urlsplit
@@ -109,6 +109,48 @@ def kills(url, **fields):
     return f"the next request gets: {status}" if status != 200 else None
 
 
+def call(url, method, path):
+    with closing(HTTPConnection(urlsplit(url).netloc, timeout=120)) as connection:
+        connection.request(method, path, "{}", {"Content-Type": "application/json"})
+        return json.load(connection.getresponse())
+
+
+def resume_while_asleep(url):
+    """On a GPU this can kill the engine."""
+    try:
+        call(url, "POST", "/sleep")
+        call(url, "POST", "/resume")
+        status, _ = post(url, COMPLETIONS, prompt="Hi", max_tokens=1)
+        is_asleep = call(url, "GET", "/is_sleeping")["is_sleeping"]
+    finally:
+        call(url, "POST", "/wake_up")
+    return "a request is answered while it sleeps" if is_asleep and status == 200 else None
+
+
+def paused_response_is_cut(url):
+    call(url, "POST", "/pause")
+    try:
+        status, _ = post(url, RESPONSES, input="Hi", stream=True)
+    finally:
+        call(url, "POST", "/resume")
+    return "the stream is cut with no error" if status == "cut" else None
+
+
+def abort_misses_streams(url):
+    body = {"prompt": "Hi", "max_tokens": 500, "ignore_eos": True, "stream": True}
+    with ExitStack() as stack:
+        streams = []
+        for _ in range(12):
+            connection = stack.enter_context(closing(HTTPConnection(urlsplit(url).netloc)))
+            headers = {"Content-Type": "application/json"}
+            connection.request("POST", COMPLETIONS, json.dumps(body), headers)
+            streams.append(connection.getresponse())
+            streams[-1].readline()
+        call(url, "POST", "/abort_requests")
+        missed = sum(b'"finish_reason":"length"' in stream.read() for stream in streams)
+    return f"{missed} of 12 streams run to their end" if missed else None
+
+
 gets_500, is_cut = partial(invalid, COMPLETIONS, 500), partial(invalid, RESPONSES, "cut")
 DEFECTS = {
     "arguments-first": arguments_first,
@@ -154,6 +196,9 @@ WITH_OPTIONS = {
         response_format={"type": "json_object"},
     ),
     "single-call-refused": single_call_refused,
+    "resume-while-asleep": resume_while_asleep,
+    "paused-response-is-cut": paused_response_is_cut,
+    "abort-misses-streams": abort_misses_streams,
 }
 
 if __name__ == "__main__":

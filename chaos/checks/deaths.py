@@ -38,6 +38,14 @@ HANG = _loss(
     "See where it is stuck with py-spy. If that is installed, the run folder has stacks-N.txt.",
     is_timeout=True,
 )
+ENGINE_HANG = _loss(
+    "hang:one-engine",
+    "error",
+    "One data-parallel engine stopped producing tokens while the others went on.",
+    "Some users wait until they time out, while /health and most requests show a sound server.",
+    "See where that rank is stuck with py-spy. Probe /health_generate, which asks every rank.",
+    is_timeout=True,
+)
 STOPPED = _loss(
     "server-stopped",
     "error",
@@ -114,6 +122,9 @@ class Deaths(Check):
 
     def _describe(self, outage: Outage) -> tuple[FindingKind, tuple[str, ...], str]:
         when = " on its first request" if outage.on_first_request else ""
+        if outage.kind == "hang" and (ranks := outage.signs["hang"].engines):
+            summary = f"Data-parallel engine {', '.join(ranks)} hung while the others went on."
+            return ENGINE_HANG, (), summary
         if outage.kind == "hang":
             healthy = outage.aftermath and outage.aftermath.health_says_ok
             return HANG, (), f"The server hung{when}{' while /health said 200' if healthy else ''}."

@@ -26,7 +26,7 @@ class _EngineApi(ServerApi):
         super().__init__(Endpoint(""), 0, {})
         self._load = load
 
-    async def one_token(self, timeout: float | None) -> Reply:
+    async def one_token(self, timeout: float | None, *_: object, **__: object) -> Reply:
         if self._load.engine:
             return Reply(200)
         return Reply(failure="refused", detail="the engine is not ready")

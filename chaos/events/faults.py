@@ -6,7 +6,15 @@ from chaos.events.base import Event
 from chaos.util.text import OwnText
 
 # The ways in which a request can suffer that a fault may excuse. Corrupt output is not one.
-Harm = Literal["error", "cut", "unreachable", "stall"]
+Harm = Literal[
+    "error",
+    "cut",
+    "unreachable",
+    "stall",
+    "abort",  # the answer ends early, and says that it was aborted
+    "paused",  # the server turns it away, and says that it is paused
+    "no-adapter",  # a 404 for the adapter that is the fault's subject
+]
 
 
 class FaultFired(Event):
@@ -20,6 +28,8 @@ class FaultFired(Event):
     excuses: list[Harm] = []
     # Its place in the schedule, unless someone pressed its button.
     place: int | None = None
+    # What it acts on, where its excuses hold for that alone.
+    subject: OwnText = ""
 
 
 class FaultEnded(Event):
@@ -48,6 +58,18 @@ class CausePlanted(Event):
     fault: OwnText
     # What the cause must contain.
     text: OwnText = ""
+
+
+class ActionFailed(Event):
+    """An operator's action did not have the effect that it must have."""
+
+    fault: OwnText
+    # The name of a kind of finding, and the route that it is about.
+    kind: OwnText
+    route: OwnText
+    evidence: str
+    # When the action began.
+    since: float
 
 
 class VictimFate(Event):

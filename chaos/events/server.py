@@ -56,6 +56,8 @@ class OutageSignal(Event):
     incident: Incident | None = None
     # `at` is when the trouble began, which may be well before we knew.
     noticed_at: float | None = None
+    # The data-parallel ranks that hang, where others may not.
+    engines: list[OwnText] = []
 
 
 class Aftermath(Event):
@@ -88,6 +90,14 @@ class Silence(Event):
     is_slow_start: bool = False
 
 
+class EngineGauges(Struct, omit_defaults=True):
+    running: float | None = None
+    waiting: float | None = None
+    kv_usage: float | None = None
+    generated_tokens: float | None = None
+    prompt_tokens: float | None = None
+
+
 class ServerSample(Event):
     running: float | None = None
     waiting: float | None = None
@@ -100,6 +110,8 @@ class ServerSample(Event):
     corrupted: float | None = None
     # `kv_usage` is the sum over engines, and this is the largest.
     fullest_kv: float | None = None
+    # By rank, if there are several.
+    engines: dict[OwnText, EngineGauges] = {}
 
 
 class QuietPoint(Event):

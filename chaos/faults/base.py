@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar, get_args
 
+import anyio
+
 from chaos.core.recorded_request import Act, Phase
 from chaos.core.sections import convert
 from chaos.events import Harm
@@ -74,6 +76,8 @@ class ScheduledFault(Fault):
     lethal = False
     # A lethal fault that the server may also live through, for as long as it `lasts`.
     survivable = False
+    # It is not meant to be lethal, but is known to kill some servers.
+    may_kill = False
     # It asks the server to stop, so what follows is no crash.
     orderly = False
     # The harm that any request may suffer while it lasts.
@@ -97,9 +101,17 @@ class ScheduledFault(Fault):
         """What is missing for it to run, with the option that would supply it."""
         return None
 
+    def aim(self, reach: FaultContext) -> str:
+        """Called just before `inject`. Returns its subject, if its excuses hold for that alone."""
+        return ""
+
     async def inject(self, reach: FaultContext) -> str:
         """Act, and return what was hit. Raises MissedError when there was nothing."""
         raise NotImplementedError
+
+    async def hold(self, reach: FaultContext, seconds: float) -> None:
+        """Lets a fault that is not lethal last."""
+        await anyio.sleep(seconds)
 
     async def heal(self, reach: FaultContext) -> None:
         """Undo it. Called on every way out, even if `inject` did not finish."""

@@ -1,11 +1,12 @@
 """What a scheduled fault can act on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import TypeVar
 
 from chaos.events import Event
+from chaos.faults.controls import Controls
 from chaos.target.api import ServerApi
 from chaos.target.guardian import Guardian
 from chaos.target.server import Server
@@ -25,6 +26,7 @@ class FaultContext:
     companions: tuple[object, ...] = ()
     # For what a fault finds out, so that a check can judge it.
     record: Callable[[Event], None] = lambda _: None
+    controls: Controls = field(default_factory=Controls)
 
     def find(self, kind: type[Handle]) -> Handle | None:
         return next((one for one in self.companions if isinstance(one, kind)), None)

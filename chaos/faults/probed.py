@@ -32,6 +32,8 @@ class ProbeFault(ScheduledFault):
             return "It needs the probe: launch the server without --no-probe, or pass --probe-dir."
         if probe.sockets(self.role):
             return None
+        if self.role == "api" and reach.server.tree and reach.server.tree.has_rust_frontend:
+            return "It acts inside the Python API server, and this server has the Rust frontend."
         if self.role == "gpu-worker" and probe.sockets("worker"):
             return "It needs a GPU, and no worker of this server runs on one."
         return (

@@ -37,7 +37,8 @@ def observe(
     violations[:0] = contamination(arrived, encoded + request.earlier_text.encode(errors="replace"))
     # A wrong count or logprob leaves the answer readable, and must not hide what else is wrong.
     is_readable = all(violation.check in ("usage", "logprobs") for violation in violations)
-    answer = arrived if is_whole and not error and is_readable else None
+    was_aborted = any(choice.finish_reason == "abort" for choice in arrived.choices)
+    answer = arrived if is_whole and not (error or was_aborted) and is_readable else None
     did_its_job = False
     try:
         for document in reader.documents() if answer and not request.has_unknown_reply else ():
@@ -67,6 +68,7 @@ def observe(
         violations=[replace(found, evidence=printable(found.evidence)) for found in violations],
         chunks=reader.chunks,
         has_several_choices=reader.choices_asked > 1,
+        was_aborted=was_aborted,
         socket_fault=socket_fault.fault if socket_fault else None,
         invites_refusal=request.invites_refusal or is_forgotten,
         is_invalid=request.is_invalid,
@@ -78,7 +80,12 @@ def observe(
     )
     if attempt.error:
         attempt.error_slug = slug(attempt.error.message, request=encoded.decode())
-    if error or violations or exchange.end not in ("complete", "dropped", "interrupted"):
+    if (
+        error
+        or violations
+        or was_aborted
+        or exchange.end not in ("complete", "dropped", "interrupted")
+    ):
         sent = encoded[: _LONGEST_SENT + 1].decode()
         attempt.sent = f"{request.method} {request.path} {shorten(sent, _LONGEST_SENT)}"
     return attempt, answer

@@ -25,7 +25,7 @@ from chaos.load.response import Response
 from chaos.load.table import show_in_table
 from chaos.protocol import Answer, Api, api_at
 from chaos.protocol.request import with_query
-from chaos.state.symptoms import symptoms_of, worst_of
+from chaos.state.symptoms import symptoms_of, tells_of_pause, worst_of
 from chaos.util.histogram import Histogram
 from chaos.wire import Attempt, Batch, Order, Pace, Plan
 from chaos.workloads import Request, Workload
@@ -35,6 +35,8 @@ from chaos.workloads.mix import Mix
 
 # Keeps users from spinning on a server that fails or refuses at once.
 _PAUSE_AFTER_FAILURE = 0.2
+# A pause can last for minutes, and quick retries would outnumber the requests that test something.
+_WAIT_FOR_RESUME = 2.0
 # A reply that shows no tokens on the way may take one more stall timeout for this many.
 _TOKENS_PER_STALL_TIMEOUT = 60
 _ID_HEADER = "X-Request-Id"
@@ -216,7 +218,8 @@ class Traffic:
             raise crashes[0]
         is_refusal = attempt.invites_refusal and attempt.has_verdict
         if answer is None and attempt.end != "dropped" and not is_refusal:
-            gevent.sleep(_PAUSE_AFTER_FAILURE)
+            is_paused = attempt.error and tells_of_pause(attempt.error)
+            gevent.sleep(_WAIT_FOR_RESUME if is_paused else _PAUSE_AFTER_FAILURE)
         return answer
 
     def _deadlines(self, api: Api, body: dict[str, Any]) -> Deadlines:

@@ -19,6 +19,7 @@ class Choice:
         self.ignore_eos = body.ignore_eos
         self.count = 0
         self.finish_reason = ""
+        self.is_aborted = False
         self.stop_reason: str | int | None = None
         self._body = body
         self.stops = [body.stop] if isinstance(body.stop, str) else body.stop or []
@@ -44,6 +45,8 @@ class Choice:
                 self.finish_reason, self.stop_reason = "stop", id_of(token.name)
             elif self.count >= self.limit:
                 self.finish_reason = "length"
+            elif self.is_aborted:
+                self.finish_reason = "abort"
             if self.stops and token.kind == "content":
                 token = token._replace(text=self._release(token.text))
             taken.append(token)

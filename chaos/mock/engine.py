@@ -8,20 +8,21 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import cycle
 from pathlib import Path
 from typing import Protocol
 
 from chaos.mock import log
 from chaos.mock.generation import Generation
 from chaos.mock.options import MockOptions
-from chaos.mock.refusal import RefusalError, server_error
+from chaos.mock.refusal import RefusalError, require, server_error
 
 KV_CACHE_TOKENS = 65536
 
 
 @dataclass
 class Conduct:
-    """What happens at the start and around a death. Defects change it."""
+    """What happens at the start, around a death and at an operator's call. Defects change it."""
 
     tells_clients: bool = True
     exits: bool = True
@@ -29,15 +30,33 @@ class Conduct:
     health_when_dead: int = 503
     engine_outlives_server: bool = False
     fails_to_start: Callable[[], None] | None = None  # Logs why.
+    fails_to_pause: bool = False
+    reports_pause: bool = True
+    runs_while_paused: bool = False
+    pause_always_aborts: bool = False
+    pause_always_refuses: bool = False
+    ignores_resume: bool = False
+    runs_asleep: bool = False
+    aborts_one_in: int = 1
+    keeps_prefix_cache: bool = False
+    loads_adapters: bool = True
+    unloads_adapters: bool = True
 
 
 @dataclass
 class EngineTotals:
-    prompt_tokens: int = 0
-    generation_tokens: int = 0
     leaked_kv_tokens: int = 0
     corrupted: int = 0
     finished: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass
+class Rank:
+    """One of the engines under data parallelism. They share the one process and its steps."""
+
+    prompt_tokens: int = 0
+    generation_tokens: int = 0
+    is_hung: bool = False
 
 
 class Scheduled(Protocol):
@@ -45,8 +64,11 @@ class Scheduled(Protocol):
 
     generation: Generation
     sequences: int
+    rank: Rank
 
     def step(self) -> None: ...
+
+    def abort(self) -> None: ...
 
     def fail(self, error: RefusalError) -> None: ...
 
@@ -65,6 +87,12 @@ class Engine:
         # The path of each LoRA adapter, which stands for its weights.
         modules = (module.partition("=") for module in options.lora_modules)
         self.adapters = {name: path or f"/adapters/{name}" for name, _, path in modules}
+        self.ranks = [Rank() for _ in range(options.data_parallel_size)]
+        self._turns = cycle(self.ranks)
+        self.cached_prompts: deque[str] = deque(maxlen=256)
+        self.is_paused = self.is_asleep = False
+        # What a pause does: it refuses new requests or queues them, and keeps those that run.
+        self.refuses, self.admits, self.keeps_running = False, True, False
         self.dead = self.hung = False
         self._shut_down = shut_down
         self.interval = options.seconds("token_interval")
@@ -94,6 +122,8 @@ class Engine:
     def check_admission(self, sequences: int) -> None:
         if self.dead:
             raise server_error()
+        if self.refuses:
+            raise RefusalError("Generation is paused. Please retry after it resumes.", status=503)
         limit = self.options.max_queue
         must_wait = self.waiting or not self._has_room(sequences)
         if must_wait and limit is not None and self.waiting_sequences + sequences > limit:
@@ -103,10 +133,33 @@ class Engine:
                 status=503,
             )
 
+    def rank_for(self, header: bytes | None) -> Rank:
+        if header is None:
+            return next(self._turns)
+        ranks = {b"%d" % number: rank for number, rank in enumerate(self.ranks)}
+        require(header in ranks, f"data_parallel_rank is out of range [0, {len(ranks)}).")
+        return ranks[header]
+
     def submit(self, job: Scheduled) -> None:
-        self.recent_prompts.append(job.generation.prompts[0].text)
+        generation, prompt = job.generation, job.generation.prompts[0].text
+        self.recent_prompts.append(prompt)
+        if self.options.dev_mode:
+            generation.cached_tokens = generation.prompt_tokens * (prompt in self.cached_prompts)
+            self.cached_prompts.append(prompt)
         self.waiting[job] = None
         self.waiting_sequences += job.sequences
+        self._go_on()
+
+    def abort(self, jobs: list[Scheduled]) -> None:
+        for job in jobs:
+            job.abort()
+
+    def resume(self) -> None:
+        self.is_paused = self.refuses = self.keeps_running = False
+        self.admits = True
+        self._go_on()
+
+    def _go_on(self) -> None:
         self._admit()
         if self._step_due is None:
             self._ask_for_step(self._loop.time() + self.interval)
@@ -120,8 +173,8 @@ class Engine:
             self.waiting_sequences -= job.sequences
         self._admit()
 
-    def kv_cache_usage(self) -> float:
-        held = sum(job.generation.prompt_tokens + job.generation.generated for job in self.running)
+    def kv_cache_usage(self, jobs: list[Scheduled]) -> float:
+        held = sum(job.generation.prompt_tokens + job.generation.generated for job in jobs)
         return min(1.0, (held + self.totals.leaked_kv_tokens) / KV_CACHE_TOKENS)
 
     def log(self, level: str, source: str, text: str) -> None:
@@ -145,12 +198,14 @@ class Engine:
         return not self.running or self.running_sequences + sequences <= self.options.max_num_seqs
 
     def _admit(self) -> None:
-        while self.waiting and self._has_room((job := next(iter(self.waiting))).sequences):
+        while self.admits and self.waiting:
+            if not self._has_room((job := next(iter(self.waiting))).sequences):
+                break
             del self.waiting[job]
             self.running[job] = None
             self.waiting_sequences -= job.sequences
             self.running_sequences += job.sequences
-            self.totals.prompt_tokens += job.generation.prompt_tokens
+            job.rank.prompt_tokens += 0 if job.rank.is_hung else job.generation.prompt_tokens
 
     def _ask_for_step(self, due: float) -> None:
         self._step_due = due
@@ -173,8 +228,9 @@ class Engine:
             self._step()
 
     def _step(self) -> None:
-        for job in list(self.running):
-            job.step()
+        for job in list(self.running) if self.admits or not self.keeps_running else ():
+            if not job.rank.is_hung:
+                job.step()
         if self.running and self._step_due is not None:
             # Steps keep to a grid, so delays do not add up, but lost ones are not made up for.
             self._ask_for_step(max(self._step_due + self.interval, self._loop.time()))

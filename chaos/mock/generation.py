@@ -67,6 +67,7 @@ class Generation:
     adapter: str = ""
     pictures: list[int] = field(default_factory=list)
     generated: int = 0
+    cached_tokens: int | None = None
     created: int = field(default_factory=lambda: int(time.time()))
 
     def __post_init__(self) -> None:
@@ -112,7 +113,10 @@ class Generation:
     def usage(self, choice: Choice | None = None) -> Json:
         prompt = len(self.prompt_of(choice).names) if choice else self.prompt_tokens
         made = choice.count if choice else self.generated
-        return {"prompt_tokens": prompt, "total_tokens": prompt + made, "completion_tokens": made}
+        usage: Json = {"prompt_tokens": prompt, "total_tokens": prompt + made}
+        if self.cached_tokens is not None:
+            usage["prompt_tokens_details"] = {"cached_tokens": self.cached_tokens}
+        return usage | {"completion_tokens": made}
 
     def envelope(self, kind: str) -> Json:
         return {"id": self.id, "object": kind, "created": self.created, "model": self.options.model}

@@ -19,6 +19,7 @@ class Job:
         self.engine = engine
         self.generation = generation
         self.sequences = len(generation.choices)
+        self.rank = engine.ranks[0]
         self.aborts_on_disconnect = True
         self._connection: ClientConnection | None = connection
         self._events = events
@@ -50,7 +51,7 @@ class Job:
             else:
                 ending = event
                 break
-        self.engine.totals.generation_tokens += self.generation.generated - self._counted_tokens
+        self.rank.generation_tokens += self.generation.generated - self._counted_tokens
         self._counted_tokens = self.generation.generated
         if ready and self.generation.stream:
             self._write(ready)
@@ -59,6 +60,12 @@ class Job:
         elif ending is not STEP:
             self.engine.totals.finished.update(c.finish_reason for c in self.generation.choices)
             self._end(200, b"".join(ready))
+
+    def abort(self) -> None:
+        """It ends at once, though nothing is being scheduled."""
+        for choice in self.generation.choices:
+            choice.is_aborted = True
+        self.step()
 
     def fail(self, error: RefusalError) -> None:
         if not self.generation.stream:

@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from chaos.mock.engine import Engine
+from chaos.mock.engine import Engine, Rank
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _STARTED = time.time()
@@ -14,12 +14,11 @@ _FINISH_REASONS = ("stop", "length", "abort", "error", "repetition")
 def exposition(engine: Engine) -> bytes:
     model = engine.options.model.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     labels, totals = f'engine="0",model_name="{model}"', engine.totals
-    families: dict[str, dict[str, float]] = {
-        "vllm:num_requests_running": {labels: engine.running_sequences},
-        "vllm:num_requests_waiting": {labels: engine.waiting_sequences},
-        "vllm:kv_cache_usage_perc": {labels: engine.kv_cache_usage()},
-        "vllm:generation_tokens_total": {labels: totals.generation_tokens},
-        "vllm:prompt_tokens_total": {labels: totals.prompt_tokens},
+    families: dict[str, dict[str, float]] = {}
+    for number, rank in enumerate(engine.ranks):
+        for name, value in _of_rank(engine, rank).items():
+            families.setdefault(name, {})[f'engine="{number}",model_name="{model}"'] = value
+    families |= {
         "vllm:num_preemptions_total": {labels: 0},
         "vllm:corrupted_requests_total": {labels: totals.corrupted},
         "vllm:request_success_total": {
@@ -34,6 +33,21 @@ def exposition(engine: Engine) -> bytes:
         for key, value in samples.items():
             lines.append(f"{name}{{{key}}} {float(value)}" if key else f"{name} {float(value)}")
     return "\n".join([*lines, ""]).encode(errors="replace")
+
+
+def _of_rank(engine: Engine, rank: Rank) -> dict[str, float]:
+    """A hung engine sends no figures, so it shows none of the requests that it got since."""
+    running, waiting = (
+        [job for job in jobs if job.rank is rank and not rank.is_hung]
+        for jobs in (engine.running, engine.waiting)
+    )
+    return {
+        "vllm:num_requests_running": sum(job.sequences for job in running),
+        "vllm:num_requests_waiting": sum(job.sequences for job in waiting),
+        "vllm:kv_cache_usage_perc": engine.kv_cache_usage(running),
+        "vllm:generation_tokens_total": rank.generation_tokens,
+        "vllm:prompt_tokens_total": rank.prompt_tokens,
+    }
 
 
 def _process_gauges() -> dict[str, float]:

@@ -32,6 +32,8 @@ HELP = {
     "ssl_keyfile": "The certificate's key.",
     "root_path": "Serve only under this base path.",
     "max_num_seqs": "Sequences that run at once; more wait.",
+    "data_parallel_size": "Engines, each with gauges of its own.",
+    "dev_mode": "Serve the routes for operators, such as /pause and /sleep.",
     "max_queue": "Sequences that may wait; more get 503.",
     "max_model_len": "Context length in tokens.",
     "max_logprobs": "Most top logprobs that a request may ask for.",
@@ -58,6 +60,8 @@ class MockOptions:
     ssl_keyfile: str | None = None
     root_path: str = ""
     max_num_seqs: int = 8192
+    data_parallel_size: int = 1
+    dev_mode: bool = False
     max_queue: int | None = None
     max_model_len: int = 8192
     max_logprobs: int = 20
@@ -73,6 +77,7 @@ class MockOptions:
         for name, least, most in (
             ("port", 0, 65535),
             ("max_num_seqs", 1, 10**6),
+            ("data_parallel_size", 1, 64),
             ("max_queue", 0, 10**6),
             ("max_model_len", 2, 10**7),
             ("max_logprobs", 0, 1000),

@@ -94,10 +94,10 @@ def _events(generation: Generation, response: Json) -> Events:
             yield from output.add(token)
         if generation.unfinished:
             yield STEP
-    status = "incomplete" if choice.finish_reason == "length" else "completed"
+    status = "incomplete" if choice.finish_reason in ("length", "abort") else "completed"
     yield from output.close(status)
     ending = {
-        "status": status,
+        "status": "cancelled" if choice.finish_reason == "abort" else status,
         "incomplete_details": {"reason": "max_output_tokens"} if status == "incomplete" else None,
         "output": output.items,
         "usage": {

@@ -14,6 +14,7 @@ from chaos.mock.engine import Engine
 from chaos.mock.events import DONE, Events, encode, frame
 from chaos.mock.generation import Generation
 from chaos.mock.job import Job
+from chaos.mock.operator import OperatorRoutes
 from chaos.mock.options import VLLM_VERSION, MockOptions
 from chaos.mock.refusal import LateRefusalError, RefusalError, require
 
@@ -29,6 +30,7 @@ class Routes:
         self._root = f"/{options.root_path.strip('/')}".rstrip("/")
         generate = self._generate
         self._table: dict[str, tuple[str, Handler]] = {
+            **OperatorRoutes(engine).table(),
             "/health": ("GET", self._health),
             "/version": ("GET", self._version),
             "/metrics": ("GET", self._metrics),
@@ -111,6 +113,7 @@ class Routes:
         generation.adapter = self._engine.adapters.get(generation.body.model or "", "")
         if generation.body.allowed_token_ids and (self._engine.adapters or generation.pictures):
             job.rewrite(partial(forced_logprobs.shifted, generation))
+        job.rank = self._engine.rank_for(request.headers.get(b"x-data-parallel-rank"))
         self._planted.apply(Trigger.REQUEST, job)
         connection.on_disconnect = partial(self._disconnected, job)
         job.start()

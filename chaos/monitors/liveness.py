@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 import anyio
 
 from chaos.events import FaultFired, HealthyWhileSilent, SignalKind, Silence
+from chaos.monitors.engines import EngineMonitor, silent_ranks
 from chaos.monitors.liveness_state import LivenessState
 from chaos.monitors.recorder import Recorder, next_tick
 from chaos.scenario import Timeouts
@@ -60,6 +61,12 @@ class LivenessMonitor:
         self._health_at = 0.0
 
     async def run(self) -> None:
+        parts = self._api, self._recorder, self._liveness, self._timeouts
+        async with anyio.create_task_group() as group:
+            group.start_soon(EngineMonitor(*parts, self._is_on_duty).run)
+            await self._watch_the_server()
+
+    async def _watch_the_server(self) -> None:
         while True:
             await next_tick(2 * _TICK)
             if not self._is_on_duty():
@@ -98,7 +105,8 @@ class LivenessMonitor:
 
     async def _ask_a_silenced_server(self) -> None:
         fault = self._silencing_fault()
-        if not fault or fault is self._asked_during or "unreachable" in fault.excuses:
+        # /health is meant to say 200 during a pause, or a probe would restart the server.
+        if not fault or fault is self._asked_during or {"unreachable", "paused"} & {*fault.excuses}:
             return
         # A slow reader goes on getting tokens that were made long ago.
         liveness = self._liveness
@@ -143,6 +151,14 @@ class LivenessMonitor:
         # An idle server was last seen alive well before the fault that stopped it.
         since = max([since, *(fault.at for fault in self._history.faults.open if fault.lethal)])
         detail = f"A one-token request got: {reply}"
+        sample = self._recorder.state.sample
+        if (
+            kind == "hang"
+            and sample
+            and sample.engines
+            and (ranks := await silent_ranks(self._api))
+        ):
+            detail += f". /health_generate gets no answer from engine {', '.join(ranks)}."
         self._recorder.sign(kind, detail, since if kind == "hang" else failing_since)
 
     async def _ask_for_a_token(self) -> Reply:
@@ -178,8 +194,8 @@ class LivenessMonitor:
         # Without /metrics we cannot see the server working for others, so allow it longer.
         limit = timeouts.stall if history.sources.sees("metrics") else timeouts.first_token_limit
         with ExitStack() as stack:
-            liveness.silent_since = alive_at
-            stack.callback(setattr, liveness, "silent_since", None)
+            liveness.silences[None] = alive_at
+            stack.callback(liveness.silences.pop, None, None)
             while liveness.alive_at == alive_at and not answered.is_set() and self._is_on_duty():
                 is_struck = any(fault.lethal for fault in history.faults.open)
                 may_compile = is_slow_start and not is_struck

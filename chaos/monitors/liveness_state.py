@@ -1,6 +1,6 @@
 """The latest signs of life. They change too often to be events."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass
@@ -14,8 +14,12 @@ class LivenessState:
     in_doubt: bool = False
     # Someone waits for a token that is newer than this.
     wanted_after: float = 0.0
-    # While a silence is being timed, when it began.
-    silent_since: float | None = None
+    # When each silence that is being timed began: an engine's by its rank, the server's by None.
+    silences: dict[str | None, float] = field(default_factory=dict)
+
+    @property
+    def silent_since(self) -> float | None:
+        return min(self.silences.values(), default=None)
 
     @property
     def alive_at(self) -> float:

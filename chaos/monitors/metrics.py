@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from chaos.events import SAME_START, ServerSample
+from chaos.events import SAME_START, EngineGauges, ServerSample
 from chaos.monitors.liveness_state import LivenessState
 from chaos.monitors.recorder import Recorder, next_tick
 from chaos.state.stalls import shows_work
@@ -29,7 +29,8 @@ _FIELDS = {
     b"process_start_time_seconds": "started",
 }
 # A general parser would spend most of its time on the histograms, which we do not read.
-_SAMPLE = re.compile(rb"^(%b)(?:\{.*\})? (\S+)" % b"|".join(_FIELDS), re.MULTILINE)
+_SAMPLE = re.compile(rb"^(%b)(\{.*\})? (\S+)" % b"|".join(_FIELDS), re.MULTILINE)
+_ENGINE = re.compile(rb'[{,]engine="(\d{1,5})"')
 _INTERVAL, _PATIENCE = 1.0, 5.0
 
 
@@ -63,8 +64,9 @@ class RestartDetector:
 def parse_metrics(text: bytes, at: float) -> ServerSample:
     """Sums each figure over engines. Of two names for one figure, the larger sum stands."""
     sums: dict[bytes, float] = {}
+    engines: dict[str, EngineGauges] = {}
     fullest = None
-    for name, spelled in _SAMPLE.findall(text):
+    for name, labels, spelled in _SAMPLE.findall(text):
         try:
             value = float(spelled)
         except ValueError:
@@ -73,10 +75,14 @@ def parse_metrics(text: bytes, at: float) -> ServerSample:
             sums[name] = sums.get(name, 0) + value
             if _FIELDS[name] == "kv_usage":
                 fullest = max(value, fullest or 0.0)
+            if _FIELDS[name] in EngineGauges.__struct_fields__ and (rank := _ENGINE.search(labels)):
+                setattr(engines.setdefault(rank[1].decode(), EngineGauges()), _FIELDS[name], value)
     fields: dict[str, Any] = {
         _FIELDS[name]: sums[name] for name in sorted(sums, key=sums.__getitem__)
     }
-    return ServerSample(at, **fields, fullest_kv=fullest)
+    return ServerSample(
+        at, **fields, fullest_kv=fullest, engines=engines if len(engines) > 1 else {}
+    )
 
 
 async def sample_metrics(api: ServerApi) -> ServerSample | None:

@@ -9,11 +9,15 @@ import msgspec
 from chaos.events import ProbeSample
 from chaos.monitors.recorder import Recorder
 from chaos.target.probe import Probe, ProbeError
+from chaos.target.server import Server
 from chaos.util import clock
 
 _INTERVAL, _PATIENCE = 1.0, 2.0
 # While nothing escapes and no loop lags, the journal gets one sample in this time.
 _QUIET_INTERVAL, _NOTABLE_LAG = 10.0, 0.5
+_NOT_IN_RUST = (
+    "The Rust frontend has no Python tasks or event loop, so only its workers are probed."
+)
 
 
 class ProbeStatus(msgspec.Struct):
@@ -25,11 +29,13 @@ class ProbeStatus(msgspec.Struct):
 
 
 class ProbeMonitor:
-    def __init__(self, probe: Probe, recorder: Recorder) -> None:
+    def __init__(self, probe: Probe, recorder: Recorder, server: Server | None = None) -> None:
+        self._server = server
         self._probe = probe
         self._recorder = recorder
         self._known: dict[Path, ProbeStatus] = {}
         self._is_first_look = True
+        self._is_rust: bool | None = None
         self._lag = self._recorded_at = 0.0
 
     async def run(self) -> None:
@@ -58,9 +64,17 @@ class ProbeMonitor:
         if answers:
             self._recorder.note_source("probe", True)
             self._record(sample)
+        elif self._has_rust_frontend():
+            self._recorder.note_source("probe", False, _NOT_IN_RUST)
         elif self._probe.is_expected and not self._recorder.history.faults.open:
             why = f"No API server answers in {self._probe.directory}. See `vllm-chaos probe-env`."
             self._recorder.note_source("probe", False, why)
+
+    def _has_rust_frontend(self) -> bool:
+        tree = self._server and self._server.tree
+        if self._is_rust is None:  # Finding out reads all of /proc.
+            self._is_rust = bool(tree and tree.has_rust_frontend)
+        return self._is_rust
 
     def _add(self, sample: ProbeSample, path: Path, status: ProbeStatus) -> None:
         # What happened before the run is not the run's.

@@ -1,6 +1,6 @@
 """The one way in for events."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import anyio
 
@@ -58,9 +58,10 @@ class Recorder:
         detail: str,
         at: float | None = None,
         incident: Incident | None = None,
+        engines: Sequence[str] = (),
     ) -> None:
         """A sign that the server is lost. Repeats are dropped."""
-        sign = OutageSignal(at or clock.now(), kind, detail, incident, noticed_at=clock.now())
+        sign = OutageSignal(at or clock.now(), kind, detail, incident, clock.now(), list(engines))
         if self.state.listening and self.history.outages.is_new(sign):
             self.record(sign)
 

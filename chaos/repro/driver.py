@@ -23,6 +23,7 @@ from chaos.repro.obstacles import why_blind, why_in_vain
 from chaos.repro.trust import known_fault, why_harmful
 from chaos.run.driver import Driver, RunEnd
 from chaos.run.load_phases import is_settled
+from chaos.run.operator_routes import find_operator_routes
 from chaos.run.planning import why_protected
 from chaos.run.selection import ASK_FOR_CONSENT
 from chaos.run.target_run import TargetRun
@@ -176,6 +177,7 @@ class ReplayDriver(Driver):
         settings, scenario = self.run.settings, self._scenario
         if (why := await why_protected(self.run.reach)) and not settings.options.allow_disruption:
             raise UsageError(f"A replay could take the server down, and {why}. {ASK_FOR_CONSENT}")
+        await find_operator_routes(self.run.reach)
         if not scenario.client.model:
             # The finding may be in one adapter or one of a gateway's models, and not in the first.
             with suppress(UsageError):

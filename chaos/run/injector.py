@@ -113,7 +113,9 @@ class Injector:
         number = next(self._numbers)
         reach = replace(self._reach, rng=Random(f"{self._history.scenario.seed}/firing/{number}"))
         traits = fault.lethal, fault.orderly, list(fault.excuses)
-        self._recorder.record(FaultFired(clock.now(), number, fault.name, *traits, place))
+        self._recorder.record(
+            FaultFired(clock.now(), number, fault.name, *traits, place, fault.aim(reach))
+        )
         detail, took_effect = "The run ended first.", False
         try:
             detail, took_effect = await fault.inject(reach), True
@@ -140,7 +142,7 @@ class Injector:
     async def _let_it_work(self, fault: ScheduledFault, reach: FaultContext) -> None:
         history, lasts = self._history, fault.choice.lasts or fault.lasts
         if not fault.lethal:
-            await anyio.sleep(lasts)
+            await fault.hold(reach, lasts)
             return
         if fault.survivable:
             if not await until(lambda: history.outage, lasts):

@@ -10,6 +10,7 @@ from chaos.config.shape import peak_users
 from chaos.faults import FaultContext
 from chaos.monitors.metrics import sample_metrics
 from chaos.protocol import Traits
+from chaos.run.operator_routes import find_operator_routes
 from chaos.run.selection import Selection, missing_consent, select
 from chaos.target.address import is_local, option_values
 from chaos.target.capabilities import Capabilities, find_capabilities
@@ -40,6 +41,7 @@ async def make_plan(settings: Settings, reach: FaultContext, context_length: int
         # It may have declined the trial's tool, but it never writes a broken call.
         capabilities.features.add("strict-auto")
         capabilities.lacks.pop("strict-auto", None)
+    await find_operator_routes(reach)
     selection = select(settings, capabilities, reach, no_consent)
     _skip_parts(selection, capabilities)
     profile = _profile(settings, api.model, capabilities)
@@ -99,7 +101,7 @@ async def why_protected(reach: FaultContext) -> str | None:
     """Why nothing that could take the server down may run unasked."""
     if reach.server.is_launched:
         return None
-    if not is_local(reach.api.url):
+    if not (is_local(reach.api.url) and is_local(reach.api.direct_url)):
         return "it is on another host"
     # Twice, since the gauge may still count our first request.
     for _ in range(2):

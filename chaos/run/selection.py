@@ -129,7 +129,7 @@ def _add_fault(
     assert isinstance(fault, ScheduledFault)
     reason = fault.why_unavailable(reach) or (no_consent if fault.disruptive else None)
     wanted = is_named or settings.options.allow_disruption
-    if fault.lethal and not (reason or wanted or reach.server.is_launched):
+    if (fault.lethal or fault.may_kill) and not (reason or wanted or reach.server.is_launched):
         reason = f"Something else would have to restart the server. {ASK_FOR_CONSENT}"
     if reason is None:
         selection.scheduled_faults.append(choice)

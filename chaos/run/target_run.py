@@ -98,7 +98,7 @@ class TargetRun:
         if target.serves_http:
             monitors.append(partial(watch_metrics, target.api, recorder, self.liveness))
             if target.probe:
-                monitors.append(ProbeMonitor(target.probe, recorder).run)
+                monitors.append(ProbeMonitor(target.probe, recorder, target.server).run)
         return monitors
 
     def record_end(self, ending: Ending, detail: str) -> None:

@@ -1,15 +1,19 @@
 """When each recent fault was active."""
 
+import re
 from collections import deque
 from dataclasses import dataclass
 from math import inf
 
 from chaos.events import FaultEnded, FaultFired, Harm
+from chaos.wire import Attempt
 
 # Enough to cover every request that still awaits its outcome.
 REMEMBERED = 32
 # Seconds. What a fault sets off may show a moment after the fault is over.
 GRACE = 3.0
+# The server itself names these, so it does not matter how late a slow reader learns of one.
+_ANNOUNCED: set[Harm] = {"abort", "paused", "no-adapter"}
 
 
 @dataclass
@@ -22,6 +26,19 @@ class FaultWindow:
         if self.ended is not None and (since > self.ended or at > self.ended + GRACE):
             return False
         return self.fired.at <= at
+
+    def excuses(self, attempt: Attempt, harms: set[Harm | None]) -> bool:
+        """`harms` are those that what the request suffered may be."""
+        if attempt.status == 404 and attempt.error and self._is_named_in(attempt.error.message):
+            harms = harms | {"no-adapter"}
+        its_own = harms.intersection(self.fired.excuses)
+        if its_own & _ANNOUNCED:
+            return self.fired.at <= attempt.ended and attempt.started <= (self.ended or inf)
+        return bool(its_own) and self.covers(attempt.ended, attempt.started)
+
+    def _is_named_in(self, message: str) -> bool:
+        subject = re.escape(self.fired.subject)
+        return bool(subject and re.search(rf"""(?<![^\s`'"]){subject}(?![^\s`'"])""", message))
 
 
 class FaultWindows:

@@ -153,8 +153,7 @@ class OutcomeClassifier:
             fault = window.fired
             if not self._reaches(fault.fault, attempt.workload):
                 continue
-            is_its_harm = {symptom.harm, *symptom.may_be} & set(fault.excuses)
-            if is_its_harm and window.covers(attempt.ended, attempt.started):
+            if window.excuses(attempt, {symptom.harm, *symptom.may_be}):
                 return Symptom("excused", fault.fault)
         if symptom.harm == "stall" and any(
             began < attempt.ended and attempt.last_progress < ended for began, ended in self._pauses

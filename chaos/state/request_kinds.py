@@ -22,6 +22,20 @@ ERROR_EVENT = _failure(
     "Users get part of an answer, and monitoring that counts statuses sees a success.",
     _READ_THE_LOG,
 )
+ABORTED = _failure(
+    "requests:aborted",
+    "error",
+    "The server aborted a request whose client was still waiting for it.",
+    "Users get part of an answer under status 200, and few clients read the finish reason.",
+    "Look in the server's log for a pause, an abort or a shutdown at that time.",
+)
+REFUSED_AS_PAUSED = _failure(
+    "requests:paused",
+    "error",
+    "The server turned a request away as paused, though no fault had paused it.",
+    "Someone else paused it, or /resume did not reach every engine.",
+    "Ask /is_paused and /health_generate, and look for the pause in the server's log.",
+)
 RAISED = _failure(
     "requests",
     "error",

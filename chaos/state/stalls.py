@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from chaos.events import ServerSample
+from chaos.events import EngineGauges, ServerSample
 from chaos.state import request_kinds as kinds
 from chaos.state.symptoms import Symptom, failure
 from chaos.wire import Attempt
@@ -22,7 +22,7 @@ _SLOWEST_GENERATION = 2.0
 _BUSY = failure(kinds.STALL_OVERLOAD, kinds.STALL_OVERLOAD.title)._replace(outcome="excused")
 
 
-def shows_work(before: ServerSample, after: ServerSample) -> bool:
+def shows_work(before: ServerSample | EngineGauges, after: ServerSample | EngineGauges) -> bool:
     # A long prefill shows only as KV usage that grows.
     return (
         after.generated_tokens != before.generated_tokens
@@ -64,7 +64,7 @@ class StallClassifier:
             started > since + margin and ended < until - _CLOCK_ERROR
             for started, ended in self._finished
         )
-        if overtaken and not self._may_lack_room(attempt):
+        if overtaken and not (self._may_lack_room(attempt) or self._has_uneven_queues(attempt)):
             summary = f"{symptom.summary} while requests that were sent later finished."
             return symptom._replace(summary=summary)
         # Without /metrics, the server may have been working for others.
@@ -97,6 +97,20 @@ class StallClassifier:
     def _may_lack_room(self, attempt: Attempt) -> bool:
         """Some servers start all choices together, so smaller requests pass one that lacks room."""
         return not self._samples and attempt.has_several_choices and attempt.end == "no-first-token"
+
+    def _has_uneven_queues(self, attempt: Attempt) -> bool:
+        """Each engine has a queue of its own, so one that is short passes one that is long."""
+        since, until = attempt.last_progress, attempt.ended
+        seen = [one.engines for one in self._samples if one.engines and since <= one.at <= until]
+        if attempt.end != "no-first-token" or not seen:
+            return False
+        first, last = seen[0], seen[-1]
+        queued = [
+            sum(bool(engines[rank].waiting) for engines in seen if rank in engines) / len(seen)
+            for rank in first.keys() & last.keys()
+            if shows_work(first[rank], last[rank])
+        ]
+        return len(queued) == len(last) and min(queued) <= _QUEUED_SHARE < max(queued)
 
     def _had_to_wait(self, attempt: Attempt) -> bool:
         since, until = attempt.last_progress, attempt.ended

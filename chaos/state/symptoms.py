@@ -14,6 +14,7 @@ from chaos.util.text import shorten, slug
 from chaos.wire import Attempt
 
 _SHEDDING = re.compile(r"currently busy|backlog limit|overloaded|queue is full", re.I)
+_PAUSED = re.compile(r"Generation is paused")
 _ENGINE_DEAD = re.compile(
     r"EngineCore encountered an issue|EngineDeadError|Background loop (has errored|is stopped)"
     r"|Engine loop is not running"
@@ -93,6 +94,10 @@ def _of_violation(violation: Violation, api: str) -> Symptom:
 def _of_end(attempt: Attempt) -> Symptom:
     api = attempt.api
     match attempt.end:
+        case "complete" if attempt.was_aborted and not attempt.invites_refusal:
+            aborted = failure(kinds.ABORTED, kinds.ABORTED.title, api, harm="abort")
+            # A server that stops aborts what it has.
+            return aborted._replace(may_be=("error", "cut"))
         case "complete":
             return Symptom("ok", "ok")
         case "dropped" | "interrupted":
@@ -145,7 +150,14 @@ def tells_of_dead_engine(error: ServerError) -> bool:
     return bool(_ENGINE_DEAD.search(f"{error.type} {error.message}"))
 
 
+def tells_of_pause(error: ServerError) -> bool:
+    return bool(_PAUSED.search(error.message))
+
+
 def _of_error(attempt: Attempt, error: ServerError) -> Symptom:
+    if tells_of_pause(error):
+        refused = failure(kinds.REFUSED_AS_PAUSED, kinds.REFUSED_AS_PAUSED.title, harm="paused")
+        return refused._replace(may_be=("error",))
     in_stream = attempt.status == 200
     code = error.code if in_stream else attempt.status
     if is_shedding(code, error):

@@ -15,7 +15,7 @@ import httpx
 from anyio import to_thread
 
 from chaos.core.recorded_request import OWN_REQUESTS, RecordedRequest, SocketFaultSpec
-from chaos.protocol import Api, ServerError, all_apis, parse_error
+from chaos.protocol import Api, Reader, ServerError, all_apis, open_reader, parse_error
 from chaos.protocol.errors import ERROR_BODY_BYTES, ERROR_BODY_SECONDS
 from chaos.target.refusals import says_not_served
 from chaos.util import clock
@@ -69,6 +69,7 @@ class ServerApi:
         extra_body: dict[str, Any],
         on_refused_key: Callable[[], bool] = lambda: False,
     ) -> None:
+        self.endpoint = endpoint
         self.url = endpoint.url
         self.direct_url = endpoint.direct_url or endpoint.url
         self.has_direct_url = endpoint.direct_url is not None
@@ -119,6 +120,29 @@ class ServerApi:
         base = self.url if path.startswith("/v1/") else self.direct_url
         return await self._request("GET", base + path, None, timeout)
 
+    async def operate(
+        self, path: str, body: dict[str, Any] | None = None, timeout: float | None = 10
+    ) -> Reply:
+        """As an operator asks vLLM itself. With a body, it is a POST."""
+        method = "GET" if body is None else "POST"
+        return await self._request(method, self.direct_url + path, body, timeout)
+
+    async def says(self, state: str) -> bool | None:
+        """The answer of /is_paused or /is_sleeping, if it gives one."""
+        answer = (await self.operate(state)).json().get(state.lstrip("/"))
+        return answer if isinstance(answer, bool) else None
+
+    async def follow_long_answer(self, tokens: int, on_reader: Callable[[Reader], None]) -> None:
+        """Streams it from vLLM itself, and hands its reader over after each read."""
+        api = self.liveness_api
+        body = self.whole_body(api.request("Hi", tokens) | {"ignore_eos": True, "stream": True})
+        reader = open_reader(api.path, body)
+        with suppress(httpx.RequestError, ssl.SSLError):
+            async with self._client.stream("POST", self.direct_url + api.path, json=body) as reply:
+                async for part in reply.aiter_bytes():
+                    reader.feed(part, clock.now())
+                    on_reader(reader)
+
     def whole_body(self, body: dict[str, Any]) -> dict[str, Any]:
         return {"model": self.model, **self._extra_body, **body}
 
@@ -149,12 +173,15 @@ class ServerApi:
         version = (await self.get("/version")).json().get("version")
         return version[:100] if isinstance(version, str) else None
 
-    async def one_token(self, timeout: float | None) -> Reply:
+    async def one_token(
+        self, timeout: float | None, fields: dict[str, Any] | None = None, headers: Headers = None
+    ) -> Reply:
         """The plainest request there is. It decides whether the server lives."""
         refusals = []
         # A gateway may pass on only one of them, and a pooling model generates no text.
         for api in list(self._liveness_apis):
-            reply = await self.post(api.path, api.request("Hi", 1), timeout, direct=True)
+            body = api.request("Hi", 1) | (fields or {})
+            reply = await self.post(api.path, body, timeout, True, headers)
             if not says_not_served(reply.refusal):
                 self._liveness_apis.sort(key=lambda other: other is not api)
                 return reply

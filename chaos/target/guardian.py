@@ -6,6 +6,7 @@ that still stand.
 
 import os
 import signal
+import ssl
 import subprocess
 import sys
 import time
@@ -54,6 +55,35 @@ class RunCommand(Duty):
             )
 
 
+class Post(msgspec.Struct, frozen=True):
+    path: str
+    body: dict[str, str] = {}
+
+
+class SendPosts(Duty):
+    """Undoes an operator's action. The API key gets here through a pipe, and is in no file."""
+
+    url: str
+    posts: list[Post]
+    headers: dict[str, str] = {}
+    insecure: bool = False
+    ca_file: str | None = None
+
+    def carry_out(self) -> None:
+        import httpx  # Most guardians never need it.
+
+        for post in self.posts:
+            with suppress(httpx.RequestError, OSError):
+                httpx.post(
+                    self.url + post.path,
+                    json=post.body,
+                    headers=httpx.Headers(self.headers, encoding="utf-8"),
+                    verify=not self.insecure and ssl.create_default_context(cafile=self.ca_file),
+                    timeout=60,
+                    trust_env=False,
+                )
+
+
 class StopSession(Duty):
     """Ends a process that we started in a session of its own, and all that it started."""
 
@@ -99,7 +129,7 @@ def _wait_for(processes: list[psutil.Process], seconds: float) -> None:
         time.sleep(0.05)
 
 
-Note = tuple[int, SendSignal | RunCommand | StopSession | None]
+Note = tuple[int, SendSignal | RunCommand | SendPosts | StopSession | None]
 
 
 class Guardian:
@@ -130,7 +160,7 @@ class Guardian:
 
     def entrust(self, duty: Duty) -> Callable[[], None]:
         """Returns the function that withdraws the duty."""
-        if type(duty) not in (SendSignal, RunCommand, StopSession):
+        if type(duty) not in (SendSignal, RunCommand, SendPosts, StopSession):
             # The guardian could not read it, and nothing would be undone.
             raise TypeError(f"The guardian takes a RunCommand, not a {type(duty).__name__}")
         number = next(self._numbers)

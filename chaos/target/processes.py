@@ -1,6 +1,7 @@
 """The server's process tree. psutil checks each pid's start time before it signals."""
 
 import os
+import re
 from contextlib import suppress
 from typing import Literal, get_args
 
@@ -8,11 +9,9 @@ import psutil
 
 Role = Literal["api", "engine", "worker"]
 ROLES: tuple[Role, ...] = get_args(Role)
-_TITLES: dict[Role, tuple[str, ...]] = {
-    "api": ("VLLM::APIServer",),
-    "engine": ("VLLM::EngineCore",),
-    "worker": ("VLLM::Worker", "VllmWorker"),
-}
+# VLLM_PROCESS_NAME_PREFIX replaces the VLLM of VLLM::EngineCore.
+_TITLE = re.compile(r"[\w.-]+::(?:(?P<api>APIServer)|(?P<engine>EngineCore)|(?P<worker>Worker))")
+RUST_FRONTEND = "vllm-rs"
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -31,8 +30,23 @@ def birth(pid: int) -> float:
 def title(process: psutil.Process) -> str:
     """Its name as vLLM sets it, or else its program's, with the pid."""
     words = _words(process)
-    name = next((word for word in words if word.startswith("VLLM::")), words[0] if words else "")
+    name = next((word for word in words if _TITLE.match(word)), words[0] if words else "")
     return f"{name.rpartition('/')[2] or 'process'} (pid {process.pid})"
+
+
+def is_rust_frontend(process: psutil.Process) -> bool:
+    program, command, *_ = [*_words(process), "", ""]
+    return program.rpartition("/")[2] == RUST_FRONTEND and command in ("frontend", "serve")
+
+
+def _has_role(process: psutil.Process, role: Role) -> bool:
+    if role == "api" and is_rust_frontend(process):
+        return True
+    return any(
+        ((found := _TITLE.match(word)) and found[role])
+        or (role == "worker" and word.startswith("VllmWorker"))
+        for word in _words(process)
+    )
 
 
 def _words(process: psutil.Process) -> list[str]:
@@ -54,12 +68,17 @@ class ProcessTree:
         self._known = {p for p in self._known if is_alive(p) and p.pid != os.getpid()}
         return sorted(self._known, key=lambda process: process.pid)
 
+    @property
+    def has_rust_frontend(self) -> bool:
+        """Then the Python process that started it serves no request."""
+        return any(map(is_rust_frontend, self.members()))
+
     def with_role(
         self, role: Role, members: list[psutil.Process] | None = None
     ) -> list[psutil.Process]:
         """Finding the members reads all of /proc, so a caller that has them passes them."""
         members = self.members() if members is None else members
-        found = [p for p in members if any(word.startswith(_TITLES[role]) for word in _words(p))]
+        found = [p for p in members if _has_role(p, role)]
         if found or role != "api":
             return found
         # A lone API server has no title. It is the parent of the engine, where there is one.

@@ -1,5 +1,6 @@
 import anyio
 import pytest
+from msgspec.structs import replace
 
 from chaos import events
 from chaos.monitors import liveness
@@ -28,7 +29,7 @@ process_start_time_seconds 17.5\r
 
 
 def test_metrics_are_summed_over_engines_and_nonsense_is_left_out():
-    assert parse_metrics(METRICS, 1) == events.ServerSample(
+    assert replace(parse_metrics(METRICS, 1), engines={}) == events.ServerSample(
         1,
         running=7,
         waiting=2,

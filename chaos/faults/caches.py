@@ -1,0 +1,62 @@
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from chaos.checks.operator_actions import CACHE_NOT_RESET
+from chaos.faults.context import FaultContext
+from chaos.faults.controls import RESETS
+from chaos.faults.operator import OperatorFault
+from chaos.protocol.request import mapping, whole
+from chaos.target.guardian import Post
+from chaos.workloads.base import COMPLETIONS
+
+# A few blocks of the usual sizes, and well inside any context.
+_PROMPT_WORDS, _PATIENCE = 200, 10.0
+
+
+class ResetCaches(OperatorFault):
+    name = "reset-caches"
+    summary = "Reset the prefix, multi-modal and encoder caches under running requests."
+    routes = (RESETS["prefix"],)
+
+    class Options(OperatorFault.Options, frozen=True):
+        caches: Annotated[tuple[Literal["prefix", "mm", "encoder"], ...], Meta(min_length=1)] = (
+            "prefix",
+            "mm",
+            "encoder",
+        )
+        # Without it, a busy server keeps its prefix cache.
+        preempt: bool = True
+
+    async def inject(self, reach: FaultContext) -> str:
+        said = []
+        for cache in self.options.caches:
+            if cache == "prefix":
+                said.append(await self._reset_prefixes(reach))
+            elif RESETS[cache] in reach.controls.routes:
+                await self.call(reach, Post(RESETS[cache]))
+                said.append(f"the {cache} cache")
+        return ", ".join(said)
+
+    async def _reset_prefixes(self, reach: FaultContext) -> str:
+        path = RESETS["prefix"] + "?reset_running_requests=true" * self.options.preempt
+        # New even to a server that an earlier run with this seed has used.
+        prompt = f"{self._began} {reach.rng.random()}" + " a" * _PROMPT_WORDS
+        is_counted = await _cached_tokens(reach, prompt) is not None
+        reply = await self.call(reach, Post(path))
+        # Older releases do not say whether it worked.
+        if not reply.json().get("success"):
+            return "the prefix cache, with no success reported"
+        if is_counted and (cached := await _cached_tokens(reach, prompt)):
+            evidence = f"{cached} tokens of an earlier prompt were cached after POST {path}."
+            self.report(reach, CACHE_NOT_RESET, path, evidence)
+        return "the prefix cache"
+
+
+async def _cached_tokens(reach: FaultContext, prompt: str) -> int | None:
+    """None unless the server runs with --enable-prompt-tokens-details."""
+    if reach.controls.suspensions:
+        return None
+    reply = await reach.api.post(COMPLETIONS, {"prompt": prompt, "max_tokens": 1}, _PATIENCE, True)
+    details = mapping(mapping(reply.json().get("usage")).get("prompt_tokens_details"))
+    return whole(details.get("cached_tokens"), least=0)
