@@ -58,7 +58,7 @@ class ChatReader(ChoicesReader):
         else:
             cut = draft.stopped and self._tools.has_stops
             ended_by_itself = choice.finish_reason in ("stop", "tool_calls") and not cut
-            self._tools.check(choice, ended_by_itself)
+            self._tools.check(choice, ended_by_itself, all_tokens_known)
         # An echoed message has no tokens of its own.
         if all_tokens_known and not self._asked.echo:
             check_leak(self._flags, choice.text, choice.tokens)

@@ -8,6 +8,7 @@ from chaos.protocol.model import Choice, ToolCall, Traits
 from chaos.protocol.request import mapping, sequence, shows_reasoning, truth
 from chaos.protocol.schema import schema_problem
 from chaos.protocol.violations import Flags, quote
+from chaos.protocol.written_calls import WrittenCall, differences, written_calls
 
 
 class ToolRules:
@@ -34,9 +35,33 @@ class ToolRules:
         self._grammar = traits.strict_tools and not unruly
         self._forced = self._grammar and (choice == "required" or self._named is not None)
         self._well_formed = traits.well_formed_tool_calls and not unruly
+        # Otherwise vLLM may take the text for a call's arguments, whatever its form.
+        self._is_parsed = self._forced or (choice in (None, "auto") and not unruly)
 
-    def check(self, choice: Choice, ended_by_itself: bool) -> None:
+    def check(self, choice: Choice, ended_by_itself: bool, all_tokens_known: bool = False) -> None:
         """Check one choice. Unless it ended by itself, its last call may be unfinished."""
+        is_readable = all_tokens_known and ended_by_itself and self._is_parsed
+        written = self._sound_calls_in(choice) if is_readable and self._functions else []
+        self._check_calls(choice, ended_by_itself, self._well_formed or bool(written))
+        if written and not self._flags.has("tool-calls"):
+            schemas = {name: each.get("parameters") for name, each in self._functions.items()}
+            for detail, sentence in differences(written, choice.tool_calls, schemas):
+                self._flag(f"{detail}-by-parser", sentence)
+
+    def _sound_calls_in(self, choice: Choice) -> list[WrittenCall]:
+        """What the model wrote, if that is flawless and in the form that the parser is for."""
+        written = written_calls(choice.tokens)
+        names = {call.name for call in written.calls} if written else set()
+        if written is None or not names <= self._functions.keys():
+            return []
+        if choice.tool_calls:
+            is_parsers_form = any(call.name in names for call in choice.tool_calls)
+        else:
+            # A parser passes on what it does not know.
+            is_parsers_form = not (written.is_generic or any(n in choice.text for n in names))
+        return written.calls[: 1 if self._single else None] if is_parsers_form else []
+
+    def _check_calls(self, choice: Choice, ended_by_itself: bool, well_formed: bool) -> None:
         calls = choice.tool_calls
         if not calls:
             if self._forced and self.offered and self.only_functions and ended_by_itself:
@@ -54,7 +79,7 @@ class ToolRules:
             if call.id and not is_models_own_id(call):
                 seen.add(call.id)
         for call in calls if ended_by_itself else calls[:-1]:
-            self._check_finished(call)
+            self._check_finished(call, self._forced or well_formed)
 
     def _check_absence(self, choice: Choice) -> None:
         """The grammar starts after the reasoning, in which a model is free to stop."""
@@ -65,9 +90,8 @@ class ToolRules:
             sentence = f"The call that tool_choice demands is reasoning: {quote(choice.reasoning)}."
             self._flag("forced-call-in-reasoning", sentence)
 
-    def _check_finished(self, call: ToolCall) -> None:
+    def _check_finished(self, call: ToolCall, promised: bool) -> None:
         function = self._functions.get(call.name)
-        promised = self._forced or self._well_formed
         # A parser that reads both from the model's words finds neither in a garbled call.
         if not call.name:
             if promised:

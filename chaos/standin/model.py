@@ -13,7 +13,7 @@ from .distribution import Distribution
 from .prose import Prose
 from .request import Request
 from .sampler import Rules, draw
-from .script import Script, plan
+from .script import Markup, Script, plan
 from .vocabulary import Vocabulary
 from .walk import Walk
 
@@ -24,10 +24,10 @@ _SURE, _UNSURE = 5.0, 1.5
 
 
 class Model:
-    def __init__(self, vocabulary: Vocabulary, end_token: int | None, *, reasons: bool) -> None:
+    def __init__(self, vocabulary: Vocabulary, end_token: int | None, markup: Markup) -> None:
         self.vocabulary = vocabulary
         self.end = [end_token] if end_token is not None and end_token < vocabulary.size else []
-        self.reasons = reasons
+        self.markup = markup
         self.prose = Prose(vocabulary)
         self.walk = Walk(vocabulary, self.end)
 
@@ -71,7 +71,7 @@ class Answer:
         if self._planned is None or self._planned[0] != digest:
             text = self._model.vocabulary.spell(prompt).decode(errors="replace")
             rng = Random(scramble(digest, self._seed))
-            script = plan(text, self._request.grammar, rng, reasons=self._model.reasons)
+            script = plan(text, self._request.grammar, rng, self._model.markup)
             self._planned = digest, script
         return self._planned[1]
 

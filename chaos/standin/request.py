@@ -12,6 +12,7 @@ class Grammar:
 
     schema: object = None
     structural_tag: object = None
+    text: str = ""  # in EBNF or Lark
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Tools as a Hermes-style prompt lists them, and calls to them in the forms that models write."""
+"""Tools as a prompt lists them, and calls in the many ways that models write the Hermes form."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from random import Random
 
 from .instance import instance_of
 
-_LISTING = re.compile(r"<tools>\s*(?=\{)")
+_LISTING = re.compile(r"(?:<tools>|\[AVAILABLE_TOOLS\])\s*\[?(?=\{)")
 _DECODER = json.JSONDecoder()
-_BLANK = re.compile(r"\s*")
+_GAP = re.compile(r"[\s,]*")
 # vLLM runs these two itself, through the tool server named `python`.
 _CODE_TOOLS = ("code_interpreter", "python")
 
@@ -26,7 +26,7 @@ CODE_INTERPRETER = Tool("code_interpreter", None)
 
 
 def listed_tools(prompt: str) -> list[Tool]:
-    """The JSON objects that follow the first `<tools>` to have any."""
+    """The JSON objects that follow the first `<tools>`, or Mistral's marker, to have any."""
     listing = _LISTING.search(prompt)
     tools, position = [], listing.end() if listing else len(prompt)
     while prompt.startswith("{", position):
@@ -37,17 +37,28 @@ def listed_tools(prompt: str) -> list[Tool]:
         function = entry.get("function", entry)
         if isinstance(function, dict) and isinstance(function.get("name"), str):
             tools.append(Tool(function["name"], function.get("parameters")))
-        blank = _BLANK.match(prompt, position)
-        position = blank.end() if blank else position
+        gap = _GAP.match(prompt, position)
+        position = gap.end() if gap else position
     return tools
 
 
-def write_call(tool: Tool, rng: Random, *, constrained: bool) -> list[str]:
-    """One call, in pieces. A `constrained` one keeps to the forms that vLLM's grammar has."""
+def how_many_calls(rng: Random) -> int:
+    return rng.choices((1, 2, 3), (75, 20, 5))[0]
+
+
+def hermes_calls(tools: list[Tool], rng: Random) -> list[str]:
+    """In pieces."""
+    pieces: list[str] = []
+    for _ in range(how_many_calls(rng)):
+        pieces += ["\n", *_hermes_call(rng.choice(tools), rng)]
+    return pieces[1:]
+
+
+def _hermes_call(tool: Tool, rng: Random) -> list[str]:
     name = json.dumps(tool.name, ensure_ascii=False)
-    arguments = _arguments(tool, rng)
+    arguments = arguments_for(tool, rng)
     edge = "\n" if rng.random() < 0.75 else ""
-    style = 1.0 if constrained else rng.random()
+    style = rng.random()
     if style < 0.02:
         body = f'{{"arguments": {json.dumps(arguments, ensure_ascii=False)}, "name": {name}}}'
     elif style < 0.17:
@@ -61,7 +72,7 @@ def write_call(tool: Tool, rng: Random, *, constrained: bool) -> list[str]:
     return ["<tool_call>", edge + body + edge, "</tool_call>"]
 
 
-def _arguments(tool: Tool, rng: Random) -> object:
+def arguments_for(tool: Tool, rng: Random) -> object:
     schema = tool.parameters if isinstance(tool.parameters, dict) else {}
     properties = schema.get("properties") or {"code": {}}
     if tool.name in _CODE_TOOLS and isinstance(properties, dict) and list(properties) == ["code"]:

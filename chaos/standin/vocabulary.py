@@ -5,7 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from .families import MARKERS
+
 _LONGEST_MATCH = 24
+_LONGEST_MARKER = max(len(marker.encode()) for marker in MARKERS)
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
@@ -15,6 +18,9 @@ class Vocabulary:
         self.spellings = [spellings.get(token, b"") for token in range(size)]
         self.ordinary = [t for t in range(size) if self.spellings[t] and t not in special]
         self._tokens = {self.spellings[token]: token for token in self.ordinary}
+        wanted = {marker.encode() for marker in MARKERS}
+        self.markers = {text: token for token, text in enumerate(self.spellings) if text in wanted}
+        self._marker = re.compile(b"|".join(map(re.escape, self.markers)) or b"(?!)")
 
     @classmethod
     def from_names(
@@ -33,7 +39,12 @@ class Vocabulary:
         return b"".join([self.spellings[token] for token in tokens if 0 <= token < self.size])
 
     def starts(self, text: bytes) -> Iterator[int]:
-        """The ordinary tokens that `text` starts with, longest first."""
+        """The tokens that `text` starts with, longest first. None ends inside a later marker."""
+        if marker := self._marker.search(text, 0, _LONGEST_MATCH + _LONGEST_MARKER):
+            if marker.start():
+                text = text[: marker.start()]
+            else:
+                yield self.markers[marker[0]]
         for length in range(min(len(text), _LONGEST_MATCH), 0, -1):
             token = self._tokens.get(text[:length])
             if token is not None:

@@ -1,13 +1,14 @@
 """The command line and environment that run real vLLM with the stand-in worker."""
 
+import json
 import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from chaos.standin import releases
+from chaos.standin import families, releases
 from chaos.standin.pacing import Pacing
-from chaos.target.serve_command import model_in, serve_with, with_defaults
+from chaos.target.serve_command import given_options, model_in, serve_with, with_defaults
 from chaos.target.simulator import plugin_environment
 from chaos.target.vllm_python import require_vllm
 from chaos.util.errors import UsageError
@@ -18,11 +19,8 @@ _HOME = Path(__file__).resolve().parent.parent / "standin"
 _PLUGIN = "chaos_standin"
 _OPTIONS = {"host": ["127.0.0.1"], "enforce-eager": []}
 _FIT_THE_CACHE = {"max-model-len": ["auto"]}
-_TOOL_OPTIONS = {
-    "chat-template": [str(_HOME / "chat_template.jinja")],
-    "enable-auto-tool-choice": [],
-    "tool-call-parser": ["hermes"],
-}
+_TEMPLATE = {"chat-template": [str(_HOME / "chat_template.jinja")]}
+_TOOL_OPTIONS = {"enable-auto-tool-choice": [], "tool-call-parser": ["hermes"]}
 # Where a release has two model runners, the stand-in takes the place of the one that GPUs get.
 _VARIABLES = {"VLLM_USE_V2_MODEL_RUNNER": "1"}
 _SUPPORTED = f"The stand-in has been run with {', '.join(releases.TRIED)}."
@@ -36,14 +34,39 @@ def standin_launch(
     version: str = releases.NEWEST,
 ) -> tuple[list[str], dict[str, str]]:
     """The argv and whole environment for what follows `vllm serve`; a model, if any, is first."""
-    args = list(serve_args)
-    model = model_in(args)
-    if model is None:
-        model = DEFAULT_MODEL
-        args.insert(0, model)
+    args, given = list(serve_args), given_options(serve_args)
+    model, reasoning_parser = model_in(args), given.get("reasoning-parser")
+    family = None if model else families.family_for(given.get("tool-call-parser"), reasoning_parser)
     defaults = _OPTIONS | (_FIT_THE_CACHE if releases.fits_context_to_cache(version) else {})
-    defaults |= _TOOL_OPTIONS if model == DEFAULT_MODEL else {}
-    return serve_with(python, with_defaults(args, defaults)), standin_environment(env)
+    variables = {}
+    if family:
+        folder = str(_folder_of(family, env))
+        args.insert(0, folder)
+        defaults |= _family_options(family, reasons=bool(reasoning_parser))
+        variables = {families.FAMILY_VARIABLE: family.name, families.FOLDER_VARIABLE: folder}
+    elif model in (None, DEFAULT_MODEL):
+        args[:0] = [] if model else [DEFAULT_MODEL]
+        defaults |= _TEMPLATE | _TOOL_OPTIONS
+    args = with_defaults(args, defaults)
+    variables[families.PARSER_VARIABLE] = given_options(args).get("tool-call-parser", "")
+    return serve_with(python, args), standin_environment(env) | variables
+
+
+def _folder_of(family: families.Family, env: Mapping[str, str]) -> Path:
+    """vLLM's own Python writes it, on first use."""
+    cache = Path(env.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / "vllm-chaos" / "standin" / f"{family.name}-{families.FOLDER_VERSION}"
+
+
+def _family_options(family: families.Family, *, reasons: bool) -> dict[str, list[str]]:
+    options = _TOOL_OPTIONS | {"tool-call-parser": [family.tool_parsers[0]]}
+    options["served-model-name"] = [f"standin-{family.name}"]
+    if family is families.MISTRAL:
+        options["tokenizer-mode"] = ["mistral"]
+    # DeepSeek's parsers look for reasoning only where the template is told to open it.
+    if family is families.DEEPSEEK and reasons:
+        options["default-chat-template-kwargs"] = [json.dumps({"thinking": True})]
+    return options
 
 
 def standin_environment(env: Mapping[str, str] = os.environ) -> dict[str, str]:

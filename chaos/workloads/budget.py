@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from chaos.protocol import Answer
 from chaos.wire import Profile
 
-ROOM_TO_THINK = 1024
+# A model that ends by itself spends only what it needs of these.
+ROOM_TO_THINK = 4096
+# For low effort, and for a model that may only be wordy.
+ROOM_TO_THINK_BRIEFLY = 1024
 # Below this a prompt with one tool may take most of the context.
 ROOMY_CONTEXT = 2048
 _TEMPLATE_TOKENS_PER_MESSAGE = 32
@@ -19,8 +22,10 @@ def largest_answer(profile: Profile) -> int:
 
 def answer_budget(profile: Profile, tokens: int, thinks: bool = False) -> int:
     """Room for `tokens` of answer, after whatever reasoning comes first."""
-    if thinks or profile.features & {"reasoning", "unparsed-reasoning"}:
+    if "reasoning" in profile.features:
         tokens += ROOM_TO_THINK
+    elif thinks or "unparsed-reasoning" in profile.features:
+        tokens += ROOM_TO_THINK_BRIEFLY
     return min(tokens, largest_answer(profile))
 
 

@@ -14,7 +14,7 @@ class Completions(Workload):
         task = prompts.task(rng, self.profile)
         body = {
             "prompt": task.text_to_continue,
-            "max_tokens": prompts.answer_length(rng, self.profile),
+            "max_tokens": prompts.answer_length(rng, self.profile, may_think=False),
             "temperature": rng.choice((0, 0.7, 1)),
             **prompts.streamed(),
         }

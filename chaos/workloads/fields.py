@@ -34,6 +34,12 @@ def delivery(rng: Random, streamed: float = 0.7) -> Json:
     return prompts.streamed() if rng.random() < streamed else {}
 
 
+def chunking(rng: Random, profile: Profile) -> Json:
+    """Parsers meet several tokens at once, as they do under speculation or on a busy server."""
+    is_chunked = "stream_interval" in profile.features and rng.random() < 0.3
+    return {"stream_interval": rng.randint(2, 9)} if is_chunked else {}
+
+
 def logprobs(rng: Random, profile: Profile, path: str, share: float) -> Json:
     if "logprobs" not in profile.features or rng.random() >= share:
         return {}

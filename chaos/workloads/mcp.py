@@ -7,6 +7,7 @@ from chaos.protocol import Answer
 from chaos.workloads import prompts
 from chaos.workloads.accompanied import Accompanied
 from chaos.workloads.base import RESPONSES, Request, Session
+from chaos.workloads.budget import answer_budget
 from chaos.workloads.markers import new_marker
 
 # vLLM passes a request's id to the tool server, which tells our sessions from anyone else's.
@@ -26,6 +27,7 @@ class Mcp(Accompanied):
 
     def session(self, rng: Random) -> Session:
         task = f"{rng.randint(100, 9999)} * {rng.randint(100, 9999)}"
+        context = self.profile.context_length
         body = {
             # Outside gpt-oss, vLLM describes no built-in tool to the model, so the input must.
             "input": f"Reference {new_marker(rng)}. The {prompts.words(rng, 2)} costs {task}. "
@@ -33,7 +35,7 @@ class Mcp(Accompanied):
             "tools": [{"type": "code_interpreter", "container": {"type": "auto"}}],
             "request_id": f"{REQUEST_ID_PREFIX}{rng.getrandbits(64):016x}",
             # Each turn after a call has this budget anew.
-            "max_output_tokens": max(1, min(384, self.profile.context_length // 8)),
+            "max_output_tokens": min(answer_budget(self.profile, 384), context // 8 or 1),
             "max_tool_calls": _MAX_CALLS,
             "temperature": rng.choice((0, 0.7, 1)),
             "store": False,

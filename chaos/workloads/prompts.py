@@ -4,6 +4,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from chaos.wire import Profile
+from chaos.workloads.budget import answer_budget
 from chaos.workloads.markers import new_marker
 
 _VOCABULARY = (
@@ -33,6 +34,7 @@ _TASKS = (
 _SHORT_WORDS = ("the", "and", "of", "to", "in", "is", "it", "on", "as", "at", "by", "we", "or")
 # A marker, a task and a chat template, in tokens, with room to spare.
 _OVERHEAD = 160
+ANSWER_LENGTHS = (8, 24, 48, 96, 160)
 
 
 def words(rng: Random, count: int) -> str:
@@ -79,8 +81,12 @@ def user_says(text: str) -> list[dict[str, Any]]:
     return [{"role": "user", "content": text}]
 
 
-def answer_length(rng: Random, profile: Profile) -> int:
-    return min(rng.choice((8, 24, 48, 96, 160)), max(1, profile.context_length // 4))
+def answer_length(rng: Random, profile: Profile, may_think: bool = True) -> int:
+    """The shortest gets no room to think, so that some answers are cut off in their reasoning."""
+    tokens = min(rng.choice(ANSWER_LENGTHS), max(1, profile.context_length // 4))
+    # Reasoning that no parser takes out is text, which serves as well as any.
+    needs_room = may_think and "reasoning" in profile.features and tokens > ANSWER_LENGTHS[0]
+    return answer_budget(profile, tokens) if needs_room else tokens
 
 
 def top_logprobs(rng: Random, profile: Profile) -> int:

@@ -4,7 +4,7 @@ from random import Random
 from typing import Any
 
 from chaos.protocol import Answer, Violation, api_at
-from chaos.protocol.token_rules import BAN
+from chaos.protocol.token_rules import BAN, NO_PENALTIES
 from chaos.wire import Profile
 from chaos.workloads import fields, prompts
 from chaos.workloads.base import COMPLETIONS, Request, Session, Turn, Verify, Workload
@@ -34,6 +34,8 @@ KNOBS: dict[str, Callable[[Random, Profile], Any]] = {
     "ignore_eos": lambda rng, _: True,
     "min_tokens": lambda rng, _: rng.randint(1, 8),
 }
+# With these a model would use up its room to think.
+_MAY_NEVER_END = {"ignore_eos", "allowed_token_ids", "logit_bias", *NO_PENALTIES}
 _SHARED_IDS = 4
 _FOR_BANS = {"completions", "return_token_ids", "logit_bias", "bad_words"}
 
@@ -78,7 +80,7 @@ class Sampling(Workload):
         profile, features = self.profile, self.profile.features
         body = {
             **fields.asking(path, prompts.prompt(rng, profile)),
-            "max_tokens": prompts.answer_length(rng, profile),
+            "max_tokens": prompts.answer_length(rng, profile, may_think=path != COMPLETIONS),
             **fields.delivery(rng, 0.6),
             **fields.randomness(rng, profile, several=0.25),
             **fields.logprobs(rng, profile, path, share=0.6),
@@ -91,6 +93,8 @@ class Sampling(Workload):
             for k, draw in KNOBS.items()
             if k in features and rng.random() < 0.15
         }
+        if body.keys() & _MAY_NEVER_END:
+            body["max_tokens"] = min(body["max_tokens"], max(prompts.ANSWER_LENGTHS))
         if "min_tokens" in body:
             body["min_tokens"] = min(body["min_tokens"], body["max_tokens"])
         if rng.random() < 0.3:

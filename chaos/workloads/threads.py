@@ -50,7 +50,7 @@ class Threads(Accompanied):
             id=name,
             prompt=task.text_to_continue,
             word_to_repeat=task.word_to_repeat,
-            max_tokens=prompts.answer_length(rng, self.profile),
+            max_tokens=prompts.answer_length(rng, self.profile, may_think=False),
             temperature=rng.choice((0, 0.7, 1)),
             delay=stagger + rng.choice((0, 0, 0.02)),
             linger=rng.choice((0, 0.001, 0.01, 0.05)),

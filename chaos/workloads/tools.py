@@ -22,6 +22,7 @@ class Tools(Workload):
         *("required-tool", "named-tool", "strict", "strict-auto", "n", "streamed-tool-logprobs"),
         *("system-role", "tool-results", "parallel-results"),
     )
+    adapts_to = ("stream_interval",)
 
     def session(self, rng: Random) -> Session:
         profile, marker = self.profile, new_marker(rng)
@@ -56,8 +57,11 @@ class Tools(Workload):
             "max_tokens": min(rng.randint(2, 40), self._budget) if cut_short else self._budget,
             **fields.delivery(rng, 0.8),
             **fields.randomness(rng, self.profile, several=0.2),
-            **fields.logprobs(rng, self.profile, CHAT, share=0.25),
+            # They spell what the model wrote, which the parser's calls are checked against.
+            **fields.logprobs(rng, self.profile, CHAT, share=0.5),
         }
+        if "stream" in settings:
+            settings |= fields.chunking(rng, self.profile)
         if "stream" in settings and "streamed-tool-logprobs" not in self.profile.features:
             settings = {name: value for name, value in settings.items() if "logprobs" not in name}
         if rng.random() < 0.25:

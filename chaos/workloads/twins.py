@@ -32,10 +32,7 @@ class Twins(Workload):
         body = self._body(rng, path)
         if not self.profile.deterministic and "return_token_ids" in self.profile.features:
             body["return_token_ids"] = True
-        streamed = body | prompts.streamed()
-        if "stream_interval" in self.profile.features and rng.random() < 0.3:
-            # Parsers meet several tokens at once, as they do when the server is busy.
-            streamed["stream_interval"] = rng.randint(2, 9)
+        streamed = body | prompts.streamed() | fields.chunking(rng, self.profile)
         if rng.random() < 0.6:
             if first := (yield Request(path, body)):
                 yield Request(path, streamed, verify=partial(self._compare, "stream", body, first))
@@ -70,7 +67,7 @@ class Twins(Workload):
         profile, features, marker = self.profile, self.profile.features, new_marker(rng)
         text = self._text(rng, marker, open_ended=0.3)
         body = fields.asking(path, text) | {"temperature": 0}
-        body["max_tokens"] = prompts.answer_length(rng, profile)
+        body["max_tokens"] = prompts.answer_length(rng, profile, may_think=path == CHAT)
         if "seed" in features and rng.random() < 0.5:
             body |= fields.randomness(rng, profile, several=0.3) | {"seed": rng.getrandbits(31)}
         if path == CHAT and "tools" in features and rng.random() < 0.5:

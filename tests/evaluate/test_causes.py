@@ -66,7 +66,7 @@ def test_another_defect_with_the_same_signature_is_not_waived_with_it(version, c
 def test_arguments_that_run_on_are_recognised_however_long():
     flags, body = Flags(), {"tools": [{"name": "f"}]}
     call = ToolCall("1", "f", f'{{"text": "{"a" * 500}"}}, "name": "f"')
-    ToolRules(body, Traits(well_formed_tool_calls=True), flags)._check_finished(call)
+    ToolRules(body, Traits(well_formed_tool_calls=True), flags)._check_finished(call, True)
     told = story().requests(attempt(110, violations=flags.violations))
     assert told.end().causes[0].known == HERMES
 

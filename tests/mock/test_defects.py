@@ -47,6 +47,7 @@ TRIPS = {
     "tool-id-repeated": ("tool-calls", CALLS),
     "tool-id-duplicate": ("tool-calls", CALLS),
     "tool-no-name": ("tool-calls", CALLS),
+    "tool-parser-drops-end": ("tool-calls", CALLS),
     "tool-bad-json": ("tool-calls", CALLS),
     "tool-breaks-schema": ("tool-calls", CALLS),
 } | {name: ("responses-events", RESPONSE) for name in DEFECTS if name.startswith("responses-")}

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from chaos.standin.request import Grammar
-from chaos.standin.script import MAX_REPEATS, plan
+from chaos.standin.script import MAX_REPEATS, Markup, plan
 from tests.standin.toy import turn
 
 PARAMETERS = {"properties": {"s": {"type": "string"}, "n": {"const": 5}}, "required": ["s", "n"]}
@@ -15,7 +15,8 @@ TOOLS = f"Tools are in <tools></tools> tags:\n<tools>\n{LISTING}\n</tools>"
 
 
 def texts(prompt, count=1, grammar=None, reasons=False):
-    scripts = [plan(prompt, grammar, Random(seed), reasons=reasons) for seed in range(count)]
+    markup = Markup(("<think>", "</think>") if reasons else None)
+    scripts = [plan(prompt, grammar, Random(seed), markup) for seed in range(count)]
     return [script.text.decode() for script in scripts]
 
 
@@ -54,7 +55,10 @@ def test_a_tool_result_is_usually_answered_in_text():
 
 
 def test_a_named_tool_is_called_once_in_the_form_of_the_grammar():
-    tags = [{"begin": '<tool_call>\n{"name": "wait", "arguments": '}]
+    begin, anything = '<tool_call>\n{"name": "wait", "arguments": ', {"json_schema": True}
+    tags = [
+        {"begin": begin, "content": {"type": "json_schema", **anything}, "end": "}</tool_call>"}
+    ]
     form = {"type": "tags_with_separator", "tags": tags, "stop_after_first": True}
     answers = texts(turn(TOOLS), 30, Grammar(structural_tag={"format": form}))
     assert {answer.replace("\n", "") for answer in answers} == {
@@ -87,7 +91,7 @@ def test_reasoning_picks_up_where_the_template_left_off(ending, pattern):
 def test_in_harmony_it_calls_the_python_tool_only_where_that_is_offered():
     def texts(prompt):
         turn = f"{prompt}<|end|><|start|>assistant"
-        return [plan(turn, None, Random(seed), reasons=True).text.decode() for seed in range(40)]
+        return [plan(turn, None, Random(seed), Markup()).text.decode() for seed in range(40)]
 
     offered, plain = texts("## python\nUse code_interpreter."), texts("Use code_interpreter.")
     assert all(text.startswith("<|channel|>analysis<|message|>") for text in offered + plain)

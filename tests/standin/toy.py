@@ -5,13 +5,14 @@ from array import array
 from chaos.standin.model import Answer, Model
 from chaos.standin.prose import WORDS
 from chaos.standin.request import Request
+from chaos.standin.script import Markup
 from chaos.standin.vocabulary import Vocabulary
 
 END = 256
 _SPELLINGS = [bytes([byte]) for byte in range(256)] + [b"<|im_end|>"]
 _SPELLINGS += [f" {word}".encode() for word in WORDS]
 VOCABULARY = Vocabulary(dict(enumerate(_SPELLINGS)), len(_SPELLINGS), {END})
-MODEL = Model(VOCABULARY, END, reasons=False)
+MODEL = Model(VOCABULARY, END, Markup())
 
 
 def turn(text):

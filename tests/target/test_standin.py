@@ -32,6 +32,26 @@ def test_another_model_keeps_its_own_template(given):
     assert not {DEFAULT_MODEL, "--chat-template", "--tool-call-parser"} & set(args)
 
 
+@pytest.mark.parametrize(
+    ("given", "family", "parser"),
+    [
+        (["--tool-call-parser", "glm47"], "glm", "glm47"),
+        (["--tool_call_parser=openai"], "gpt-oss", "openai"),
+        (["--reasoning-parser", "qwen3"], "qwen3", "qwen3_json"),
+        (["--tool-call-parser", "hermes", "--reasoning-parser", "qwen3"], "qwen3", "hermes"),
+        (["--tool-call-parser", "glm45", "--reasoning-parser", "deepseek_r1"], "glm", "glm45"),
+        (["--reasoning-parser", "olmo3"], None, "hermes"),
+        (["org/model", "--tool-call-parser", "glm47"], None, "glm47"),
+    ],
+)
+def test_a_familys_parser_brings_its_tokenizer_unless_a_model_is_named(given, family, parser):
+    argv, env = standin_launch(given, env={"XDG_CACHE_HOME": "/cache"})
+    model = argv[argv.index("serve") + 1]
+    assert env["CHAOS_STANDIN_TOOL_PARSER"] == parser
+    assert env.get("CHAOS_STANDIN_FAMILY") == family
+    assert model.startswith(f"/cache/vllm-chaos/standin/{family}-") == bool(family)
+
+
 def test_the_users_options_replace_the_defaults_however_they_are_spelled():
     args = serve_args("--host=::1", "--max_model_len", "99", "--no-enforce-eager")
     assert not {"--host", "--max-model-len", "--enforce-eager"} & set(args)

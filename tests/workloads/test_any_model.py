@@ -79,7 +79,16 @@ def test_a_reasoning_model_has_room_to_think_before_its_call():
     budgets = [
         max(r.body["max_tokens"] for r in firsts("tools", 9, features=f)) for f in (PLAIN, ALL)
     ]
-    assert budgets == [256, 1280]
+    assert budgets == [256, 4096]
+
+
+@pytest.mark.parametrize("name", ["chat", "tools", "responses", "structured", "twins", "sampling"])
+def test_a_reasoning_model_can_mostly_finish_thinking(name):
+    bodies = [r.body for r in firsts(name, 100, features=ALL, context=32_768)]
+    budgets = [b.get("max_tokens") or b["max_output_tokens"] for b in bodies if "prompt" not in b]
+    assert sum(budget > 4096 for budget in budgets) > len(budgets) / 3
+    unending = [b for b in bodies if "ignore_eos" in b or ("prompt" in b and name != "structured")]
+    assert all(body["max_tokens"] <= 160 for body in unending)
 
 
 @pytest.mark.parametrize("name", ["tools", "responses"])

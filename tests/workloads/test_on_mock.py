@@ -54,6 +54,7 @@ def test_boundary_values_get_refusals_and_answers(server):
         ("tool-id-duplicate", "tools", "tool-calls:duplicate-id"),
         ("tool-id-constant", "tools", "tool-calls:id-from-earlier-turn"),
         ("tool-no-name", "tools", "tool-calls:name-missing"),
+        ("tool-parser-drops-end", "tools", "tool-calls:arguments-not-json-under-auto"),
         ("tool-bad-json", "tools", "tool-calls:arguments-not-json"),
         ("tool-breaks-schema", "tools", "tool-calls:arguments-break-schema"),
         ("responses-bad-sequence", "responses", "responses-events:sequence-backwards"),

@@ -1,5 +1,6 @@
 """Defects in tool calls."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -57,6 +58,25 @@ def tool_no_name(_: Generation, events: Events) -> Events:
 def tool_bad_json(job: Job) -> None:
     for call in _calls(job):
         call.arguments = call.arguments[:-1]
+
+
+@rewrite(
+    "tool-parser-drops-end",
+    "The model writes a sound call, and the parser loses the last brace of its arguments.",
+    _calls_in_chat,
+)
+def tool_parser_drops_end(generation: Generation, events: Events) -> Events:
+    passed: Counter[tuple[int, int]] = Counter()
+
+    def drop(entry: Json) -> None:
+        for place, sent in enumerate(_sent_calls(entry)):
+            choice, index = key = entry["index"], sent.get("index", place)
+            piece = sent["function"].get("arguments", "")
+            room = len(generation.choices[choice].answer.calls[index].arguments) - 1 - passed[key]
+            sent["function"]["arguments"] = piece[: max(0, room)]
+            passed[key] += len(piece)
+
+    return each_choice(events, drop)
 
 
 @defect("tool-breaks-schema", "Arguments are JSON but do not fit the schema.", when=_calls_tools)

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from typing import Any
 
+from .. import mistral
+from ..families import PARSER_VARIABLE
 from ..model import Model
 from ..request import Grammar, Request
+from ..script import Markup
 from ..vocabulary import Vocabulary
+from .tags import tag_maker
 
 # With n > 1, vLLM puts the choice's index before the request id, and adds it to any seed.
 _CHOICE = re.compile(r"([0-9]{1,9})_")
@@ -34,9 +39,25 @@ class Params:
 def model_for(model_config: Any, tokenizer: Any, *, reasons: bool) -> Model:
     size = model_config.get_vocab_size()
     if tokenizer is None:
-        return Model(Vocabulary.of_bytes(size), None, reasons=False)
-    vocabulary = Vocabulary.from_names(tokenizer.get_vocab(), size, set(tokenizer.all_special_ids))
-    return Model(vocabulary, tokenizer.eos_token_id, reasons=reasons)
+        return Model(Vocabulary.of_bytes(size), None, Markup())
+    vocabulary, parser = _vocabulary(tokenizer, size), os.environ.get(PARSER_VARIABLE, "")
+    think = mistral.THINK if b"[THINK]" in vocabulary.markers else ("<think>", "</think>")
+    is_mistral = parser == "mistral" and b"[ARGS]" in vocabulary.markers
+    markup = Markup(
+        think if reasons else None, mistral.tag_for if is_mistral else tag_maker(parser)
+    )
+    return Model(vocabulary, tokenizer.eos_token_id, markup)
+
+
+def _vocabulary(tokenizer: Any, size: int) -> Vocabulary:
+    names, special = tokenizer.get_vocab(), set(tokenizer.all_special_ids)
+    if not getattr(tokenizer, "is_tekken", False):
+        return Vocabulary.from_names(names, size, special)
+    # Its names are decoded text, in which all parts of characters look alike.
+    spellings = {token: name.encode() for name, token in names.items() if token in special}
+    ordinary = set(range(tokenizer.vocab_size)) - special
+    spellings |= {token: tokenizer.tokenizer.id_to_byte_piece(token) for token in ordinary}
+    return Vocabulary(spellings, size, special)
 
 
 def request_for(request_id: str, params: Any, prompt_length: int) -> Request:
@@ -63,7 +84,8 @@ def _grammar(structured: Any) -> Grammar | None:
         return None
     if structured.json_object:
         return Grammar(schema={"properties": {"answer": {}, "count": {"type": "integer"}}})
-    return Grammar(_parsed(structured.json), _parsed(structured.structural_tag))
+    text = structured.grammar or ""
+    return Grammar(_parsed(structured.json), _parsed(structured.structural_tag), text)
 
 
 def _parsed(document: object) -> object:

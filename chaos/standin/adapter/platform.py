@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import Any
 
 from vllm.platforms.interface import Platform, PlatformEnum
+
+from ..families import FAMILIES, FAMILY_VARIABLE, FOLDER_VARIABLE
+from .model_folder import ensure_folder
 
 _BLOCK_SIZE = 16
 
@@ -37,6 +42,8 @@ class StandinPlatform(Platform):  # type: ignore[misc]
 
         # It spends 10 s on a process that only keeps CUDA out of this one.
         registry._run_in_subprocess = lambda inspect_model: inspect_model()
+        if family := os.environ.get(FAMILY_VARIABLE):
+            ensure_folder(FAMILIES[family], Path(os.environ[FOLDER_VARIABLE]))
 
     @classmethod
     def supports_v1(cls, model_config: Any) -> bool:
