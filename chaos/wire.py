@@ -9,12 +9,15 @@ from chaos.core.calibration import Calibration
 from chaos.core.options import Options
 from chaos.core.recorded_request import Act, Phase, RecordedRequest
 from chaos.core.request_fields import RequestField
+from chaos.core.run_view import Assessment, RunView
 from chaos.protocol import ServerError, Traits, Violation
 from chaos.scenario import Timeouts, WorkloadChoice, from_plain, to_plain
 from chaos.util.histogram import Histogram
 
 # A process of ours that stands still for longer than this has paused.
 LONGEST_BLINK = 2.0
+# The workload of the requests that a locustfile sends by itself.
+LOCUSTFILE = "locustfile"
 End = Literal[
     "complete",  # the whole response arrived
     "dropped",  # a socket fault left on purpose
@@ -185,6 +188,10 @@ class FireAsked(Message):
     fault: str
 
 
+class ViewAsked(Message):
+    pass
+
+
 class WorkerList(Message):
     """Locust's workers by number, from its master. One that is in neither group is gone."""
 
@@ -292,17 +299,45 @@ class Pace(Message):
     fatal_edges: tuple[str, ...] = ()
 
 
-class Notice(Message):
-    """A line for Locust's log, which its web UI shows."""
+class FailureRow(Struct, array_like=True):
+    name: str
+    message: str
+    count: int
 
-    text: str
-    is_error: bool = False
+
+class Failures(Message):
+    """For Locust's tables. Only the controller knows which requests have an excuse."""
+
+    # By workload, since the last such message.
+    requests: list[FailureRow]
+    # All that fail the run by now.
+    findings: list[FailureRow]
+
+
+class Viewed(Message):
+    """When asked, and once more at the end."""
+
+    view: RunView
+
+
+class Concluded(Message):
+    assessment: Assessment
+    folder: str
+    # The path of the page, if it was written.
+    report: str | None
+
+
+class NotStarted(Message):
+    """Bad usage, or a server that never came up."""
+
+    error: str
 
 
 AnyReply = OrderDone | Recalled | Resent
-ToController = Begin | Batch | StopAsked | FireAsked | WorkerList | Gathering | AnyReply | Crashed
+PageRequest = FireAsked | ViewAsked
+ToController = Begin | Batch | StopAsked | PageRequest | WorkerList | Gathering | AnyReply | Crashed
 AnyQuestion = Order | Recall | Resend
-ToLoad = Plan | Pace | NewHeaders | AnyQuestion | Notice
+ToLoad = Plan | Pace | NewHeaders | AnyQuestion | Failures | Viewed | Concluded | NotStarted
 Incoming = TypeVar("Incoming")
 
 _encoder = msgspec.json.Encoder(enc_hook=to_plain)

@@ -15,7 +15,7 @@ def test_messages_survive_any_split(size):
     to_load = [
         plan_for("http://localhost", extra_body=extra),
         wire.Pace(1, None, 0.5),
-        wire.Notice("a\nb"),
+        wire.NotStarted("a\nb"),
     ]
     for inbox, sent in ((wire.controller_inbox(), to_controller), (wire.load_inbox(), to_load)):
         data = b"".join(map(wire.encode, sent))

@@ -26,7 +26,7 @@ from chaos.load.user import SoakUser
 
 def run_alone(environment: Environment, channel: socket.socket) -> None:
     runner = environment.create_local_runner()
-    link = Link(channel, lambda link: HOOKS.new_sender(environment, link))
+    link = Link(channel, environment.stats, lambda link: HOOKS.new_sender(environment, link))
     if plan := link.wait_for_plan():
         _run(runner, link, plan.users)
 
@@ -38,7 +38,7 @@ def run_as_master(
     # With no port of the user's choosing, only our own workers can know the token.
     token = os.environ.get(TOKEN_VARIABLE, "") if address.port else secrets.token_hex()
     relay = Relay(runner, token)
-    link = Link(channel, relay.open)
+    link = Link(channel, environment.stats, relay.open)
     host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(address.host, address.host)
     with local_workers(local, Address(host, runner.server.port), token):
         if (plan := link.wait_for_plan()) and relay.gather(local + remote):

@@ -24,8 +24,8 @@ from chaos.evaluate.verdict import BAD_USAGE, EXIT_STATUS
 from chaos.load.arguments import Arguments, add_arguments, worker_token
 from chaos.load.cluster.relay import Relay
 from chaos.load.cluster.worker import Worker
-from chaos.load.fault_panel import add_fault_panel
 from chaos.load.link import Link, logger
+from chaos.load.panel import Panel
 from chaos.load.sender import Sender
 from chaos.load.table import OURS
 from chaos.util import heap
@@ -48,6 +48,7 @@ class LocustHooks:
         # What this process's users send through.
         self.sender: Sender | None = None
         self._relay: Relay | None = None
+        self._panel: Panel | None = None
         self._controller: subprocess.Popen[bytes] | None = None
         self._locust_timer_at: float | None = None
         self._stopping = False
@@ -98,7 +99,7 @@ class LocustHooks:
         _interrupt_on(signal.SIGINT)
         if environment.web_ui and environment.web_ui.app:
             environment.web_ui.app.before_request(lambda: _forget_emptied_run_time(parsed))
-            add_fault_panel(environment.web_ui, parsed.web_base_path, lambda: self.link)
+            self._panel = Panel(environment.web_ui, parsed.web_base_path)
             parsed.num_users = parsed.num_users or _users_of_scenario(parsed)
             if parsed.autostart:
                 # Or the imports would count toward -t, and might end the run before it starts.
@@ -144,10 +145,14 @@ class LocustHooks:
 
     def _begin(self, environment: Environment) -> Link | None:
         self.link = self._controller = self.sender = None
+        if self._panel:
+            self._panel.begin_run()
         try:
             options = self._arguments.options(environment.host, _mix_of(environment))
         except UsageError as error:
             logger.error("%s", printable(str(error)))
+            if self._panel:
+                self._panel.error = printable(str(error))
             environment.process_exit_code = BAD_USAGE
             return None
         ours, theirs = socket.socketpair()
@@ -159,8 +164,10 @@ class LocustHooks:
                 start_new_session=True,
             )
         make_load = self._relay.open if self._relay else partial(self.new_sender, environment)
-        self.link = Link(ours, make_load)
+        self.link = Link(ours, environment.stats, make_load)
         self.link.send(wire.Begin(options))
+        if self._panel:
+            self._panel.link = self.link
         return self.link
 
     def _stop_locust_after(self, link: Link | None, environment: Environment) -> None:
@@ -179,6 +186,8 @@ class LocustHooks:
         is_due = timer_at is not None and time.monotonic() >= timer_at - _TIMER_SLACK
         by_stop_button = has_request_context()
         self._finish(environment, ask=by_stop_button or not is_due)
+        if self._relay:
+            self._relay.master.end_ramp()
 
     def _on_quit(self, environment: Environment, **_: object) -> None:
         self._finish(environment, ask=True)
@@ -188,12 +197,12 @@ class LocustHooks:
         if not (self.link and self._controller):
             return
         if ask:
-            self.link.send(wire.StopAsked())
+            self.link.ask_to_stop()
         while not self.link.closed.is_set():
             try:
                 self.link.closed.wait()
             except KeyboardInterrupt:
-                self.link.send(wire.StopAsked())
+                self.link.ask_to_stop()
         status = self._controller.wait()
         if status < 0:
             logger.error("The controller was killed by signal %d, so there is no verdict.", -status)

@@ -1,10 +1,10 @@
 """Our requests in Locust's statistics table."""
 
 from locust.env import Environment
-from locust.stats import RequestStats
+from locust.stats import RequestStats, StatsError
 
 from chaos.state.symptoms import Symptom
-from chaos.wire import Attempt
+from chaos.wire import Attempt, Failures
 
 LONGEST_HISTORY = 2000
 # Locust's current rates look back twelve seconds.
@@ -12,6 +12,7 @@ SECONDS_KEPT = 60
 MAX_ERROR_TEXTS = 100
 # The context of the request events that we fire, as opposed to the locustfile.
 OURS: dict[str, object] = {}
+_FINDING = "FINDING"
 _error_texts: set[str] = set()
 
 
@@ -27,19 +28,35 @@ def show_in_table(
         # Logged past the request event, or the Aggregated row would count the request twice.
         environment.stats.get(name, "TTFT").log(round(first_token * 1000), 0)
     row = {"abandoned": "DROPPED", "rejected": "REJECTED"}.get(symptom.outcome, "POST")
-    is_failure = symptom.outcome in ("failed", "excused")
+    # It fails only once the controller has found no excuse: see `show_failures`.
     environment.events.request.fire(
         request_type=row,
         name=name,
         response_time=round((attempt.ended - attempt.started) * 1000),
         response_length=size,
-        exception=_error_text(symptom.name) if is_failure else None,
+        exception=None,
         context=OURS,
     )
 
 
+def show_failures(stats: RequestStats, failures: Failures) -> None:
+    for row in failures.requests:
+        for _ in range(row.count):
+            stats.log_error("POST", row.name, _error_text(row.message))
+    # A finding is no request, so it gets a row among the failures and is left out of their share.
+    before = {key: error for key, error in stats.errors.items() if error.method == _FINDING}
+    for key in before:
+        del stats.errors[key]
+    for row in failures.findings:
+        key = f"{_FINDING} {row.name}"
+        error = stats.errors[key] = before.get(key) or StatsError(_FINDING, row.name, row.message)
+        if error.occurrences != row.count:
+            error.occurred()
+        error.error, error.occurrences = row.message, row.count
+
+
 def _error_text(name: str) -> str:
-    """Locust keeps a row for each distinct text for good, on its master too."""
+    """Locust keeps a row for each distinct text for good."""
     if len(_error_texts) < MAX_ERROR_TEXTS:
         _error_texts.add(name)
     return name if name in _error_texts else "other failures (see the verdict)"

@@ -27,7 +27,7 @@ from chaos.protocol import Answer, Api, api_at
 from chaos.protocol.request import with_query
 from chaos.state.symptoms import symptoms_of, tells_of_pause, worst_of
 from chaos.util.histogram import Histogram
-from chaos.wire import Attempt, Batch, Order, Pace, Plan
+from chaos.wire import LOCUSTFILE, Attempt, Batch, Order, Pace, Plan
 from chaos.workloads import Request, Workload
 from chaos.workloads.answer_flaws import AnswerMarker
 from chaos.workloads.base import Place
@@ -144,7 +144,7 @@ class Traffic:
         now = time.monotonic()
         if not self.limiter.is_shut:
             times = now - seconds, now - seconds, now
-            self._attempts.append(Attempt(name, "locustfile", "other", *times, "failed", error))
+            self._attempts.append(Attempt(name, LOCUSTFILE, "other", *times, "failed", error))
 
     def take_batch(self) -> Batch:
         flowing = [e.last_progress for e in self._in_flight if e.last_progress > e.started]

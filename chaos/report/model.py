@@ -26,10 +26,8 @@ from chaos.report.words import (
     latency_or_dash,
     simulator_lines,
     simulator_name,
-    strength_lines,
     utc,
-    waiver_hint,
-    why_it_fails,
+    why_this_verdict,
 )
 from chaos.util.durations import format_duration
 from chaos.util.text import printable
@@ -109,14 +107,7 @@ class Report:
 
     @property
     def why(self) -> list[str]:
-        """A headline, and what backs it."""
-        if self.verdict.verdict == "fail":
-            return [why_it_fails(self.failing), *filter(None, [waiver_hint(self.failing)])]
-        if self.verdict.verdict == "inconclusive":
-            return ["No finding fails this run, but a pass would mean little."]
-        if self.verdict.preflight:
-            return ["The scenario can run. A preflight says nothing about a release."]
-        return ["No finding fails this run.", *strength_lines(self.verdict.strength)]
+        return why_this_verdict(self.verdict, self.groups)
 
     @property
     def doubts(self) -> list[str]:

@@ -62,6 +62,18 @@ def why_it_fails(failing: Sequence[FindingGroup]) -> str:
     return f"{sentence} {who} {what}."
 
 
+def why_this_verdict(verdict: Verdict, groups: Sequence[FindingGroup]) -> list[str]:
+    """A headline, and what backs it."""
+    if verdict.verdict == "fail":
+        failing = [group for group in groups if group.worst.fails(verdict.strict)]
+        return [why_it_fails(failing), *filter(None, [waiver_hint(failing)])]
+    if verdict.verdict == "inconclusive":
+        return ["No finding fails this run, but a pass would mean little."]
+    if verdict.preflight:
+        return ["The scenario can run. A preflight says nothing about a release."]
+    return ["No finding fails this run.", *strength_lines(verdict.strength)]
+
+
 def known_line(group: FindingGroup) -> str | None:
     known = group.known
     return f"{known.id}, seen in vLLM {', '.join(known.releases)}." if known else None

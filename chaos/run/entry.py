@@ -11,6 +11,7 @@ from chaos.config.commands import split_command
 from chaos.config.settings import settings_of_each
 from chaos.core.options import Options
 from chaos.evaluate.verdict import BAD_USAGE, EXIT_STATUS
+from chaos.report.assessment import assess
 from chaos.report.summary import print_verdict
 from chaos.run.exit_hook import ExitHook
 from chaos.run.resume import earlier_run
@@ -18,6 +19,8 @@ from chaos.run.stored_soak import run_in_folder
 from chaos.util.errors import UsageError
 from chaos.util.terminal import hide_secrets, survive_hangup
 from chaos.util.text import Redactor, printable
+
+_SEND_LIMIT = 30.0
 
 
 def run_soak(options: Options, channel: socket.socket | None = None) -> int:
@@ -39,7 +42,7 @@ def run_soak(options: Options, channel: socket.socket | None = None) -> int:
         verdict, folder, outlook, linger, _ = anyio.run(run_in_folder, servers, channel)
     except UsageError as error:
         message = printable(redactor.text(str(error)))
-        if not _tell_locust(channel, wire.Notice(message, is_error=True)):
+        if not _tell_locust(channel, wire.NotStarted(message)):
             print(f"Error: {message}", file=sys.stderr)
         hook.run("error", BAD_USAGE, None)
         return BAD_USAGE
@@ -47,15 +50,19 @@ def run_soak(options: Options, channel: socket.socket | None = None) -> int:
     if options.until and not any(f.has_cause(options.until) for f in verdict.findings):
         print(printable(f"Not seen in {verdict.totals.requests:,} requests: {options.until}"))
         print("`vllm-chaos compare OLD_RUN THIS_RUN` tells whether that rules out its old rate.")
-    _tell_locust(channel, wire.Notice(f"Verdict: {verdict.verdict}. Run folder: {folder}"))
+    page = folder.absolute() / "report.html"
+    report = str(page) if page.is_file() else None
+    if channel:
+        _tell_locust(channel, wire.Concluded(assess(verdict), printable(str(folder)), report))
     hook.run(verdict.verdict, EXIT_STATUS[verdict.verdict], folder)
     linger()
     return EXIT_STATUS[verdict.verdict]
 
 
-def _tell_locust(channel: socket.socket | None, notice: wire.Notice) -> bool:
+def _tell_locust(channel: socket.socket | None, message: wire.ToLoad) -> bool:
     if channel:
         with suppress(OSError):
-            channel.sendall(wire.encode(notice))
+            channel.settimeout(_SEND_LIMIT)
+            channel.sendall(wire.encode(message))
             return True
     return False

@@ -41,6 +41,10 @@ class Injector:
         self._next: Due | None = None
 
     @property
+    def upcoming(self) -> Due | None:
+        return self._next
+
+    @property
     def is_about_to_fire(self) -> bool:
         """A fault that was given one time is late, and only a moment's wait is in its way."""
         due = self._next

@@ -10,7 +10,7 @@ from chaos.run.polled_socket import PolledSocket
 from chaos.util import clock
 
 Taker = Callable[[wire.ToController], None]
-_MAX_ASKED, _MAX_CRASHES = 10, 3
+_MAX_CRASHES = 3
 
 
 class LoadChannel:
@@ -18,7 +18,8 @@ class LoadChannel:
         # By replica. Each gets the messages about its server, and every WorkerList.
         self.takers: dict[int, Taker] = {}
         # Faults whose button was pressed in the web UI. Any server that is ready may get one.
-        self.asked_faults: deque[str] = deque(maxlen=_MAX_ASKED)
+        self.asked_faults: deque[str] = deque()
+        self.on_page_request: Callable[[wire.PageRequest], None] = lambda _: None
         # By replica and worker: the pace that it was last told.
         self.told: dict[int, dict[int | None, wire.Pace]] = {}
         # The replicas that are not yet ready for load, and may still become so.
@@ -59,8 +60,8 @@ class LoadChannel:
 
     def _take(self, message: wire.ToController) -> None:
         match message:
-            case wire.FireAsked():
-                self.asked_faults.append(message.fault)
+            case wire.FireAsked() | wire.ViewAsked():
+                self.on_page_request(message)
             case wire.Gathering():
                 self.awaited = message
                 self._record(WorkersAwaited(clock.now(), message.workers, message.address))

@@ -12,6 +12,7 @@ from chaos.evaluate.verdict import Verdict
 from chaos.report.exporters import Exporters
 from chaos.report.files import write_after_run
 from chaos.report.progress import Progress
+from chaos.run.locust_feed import LocustFeed
 from chaos.run.preflight import PreflightDriver
 from chaos.run.resume import Past, read_past, require_whole
 from chaos.run.runner import Runner, Signals, hold_signals
@@ -91,6 +92,7 @@ async def _run(
         progress = Progress(evaluator, elapsed, folder.path, exporters.url)
         for run in runner.runs:
             run.recorder.listeners += [exporters.observe, progress.announce, stop_early]
+        LocustFeed(evaluator, runner.runs)
         folder.withdraw_verdict()
         journal.reopen()
         preflights = [PreflightDriver(run) for run in runner.runs if options.preflight]

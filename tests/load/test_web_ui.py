@@ -126,23 +126,3 @@ def test_autostart_runs_for_its_time_and_quits(tmp_path):
     with web_ui(tmp_path, "--autostart", "--autoquit", 0, "-t", 1, "-u", 2) as page:
         assert page.run.finish().status == 0, page.run.output
         assert page.verdict("run")["totals"]["ok"] > 0
-
-
-@pytest.mark.slow
-def test_a_button_fires_a_fault(tmp_path):
-    with web_ui(tmp_path) as page:
-        page.shows(num_users=16)
-        assert '<script src="chaos/panel.js">' in page.client.get("/").text
-        assert page.client.get("/chaos/faults").json() == []
-
-        page.start()
-        offered = wait_until(lambda: page.client.get("/chaos/faults").json(), what="buttons")
-        names = {fault["name"] for fault in offered}
-        assert "drop-all" in names
-        assert not {"kill-engine", "command", "disconnect-rst"} & names
-        assert page.client.post("/chaos/faults", json={"name": "kill-engine"}).status_code == 400
-        assert page.client.post("/chaos/faults", data={"name": "drop-all"}).status_code == 400
-        assert page.client.post("/chaos/faults", json={"name": "drop-all"}).status_code == 202
-        page.run.wait_for("Fault drop-all is over")
-        page.stop()
-        assert page.verdict("run")["faults"]["drop-all"] == 1

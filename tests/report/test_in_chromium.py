@@ -1,20 +1,15 @@
 """report.html in a real browser."""
 
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests import chromium
 from tests.cli.test_commands import invoke
 from tests.report.runs import HOSTILE, MadeUpRun
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.xdist_group("chromium"),
-    pytest.mark.skipif(not CHROMIUM, reason="No chromium on PATH: apt-get install chromium"),
-]
+pytestmark = chromium.MARKS
 # The pixels of the first chart, which holds the marks, that are as red as an unplanned death.
 RED_PIXELS = """() => {
   const canvas = document.querySelector("canvas");
@@ -29,8 +24,8 @@ RECORD_LABELS = """
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+    with chromium.launched() as browser:
+        yield browser
 
 
 @pytest.fixture

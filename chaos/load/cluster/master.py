@@ -3,6 +3,7 @@
 from typing import Any
 
 import gevent
+from gevent.pool import Group
 from locust.runners import STATE_RUNNING, STATE_SPAWNING, MasterRunner
 
 # Checks in a row that find the workers short of users, before these are dealt out again.
@@ -18,7 +19,7 @@ class PatientMaster(MasterRunner):
 
     _housekeepers: set[object]
     _dealt_to: set[str]
-    _ramps: int
+    _ramps: Group
     _short_checks: int
 
     @classmethod
@@ -27,7 +28,7 @@ class PatientMaster(MasterRunner):
         runner.__class__ = cls
         assert isinstance(runner, cls)
         runner._housekeepers, runner._dealt_to = set(runner.greenlet), set()
-        runner._ramps = runner._short_checks = 0
+        runner._ramps, runner._short_checks = Group(), 0
         return runner
 
     @property
@@ -41,11 +42,15 @@ class PatientMaster(MasterRunner):
 
     def start(self, user_count: int, spawn_rate: float, *args: Any, **kwargs: Any) -> None:
         if not self._is_housekeeping():
-            self._ramps += 1
+            ramp = self._ramps.spawn(self._deal, user_count, spawn_rate, *args, **kwargs)
             try:
-                self._deal(user_count, spawn_rate, *args, **kwargs)
+                ramp.get()
             finally:
-                self._ramps -= 1
+                ramp.kill()
+
+    def end_ramp(self) -> None:
+        """Only the Stop button ends Locust's own, which would start users after any other stop."""
+        self._ramps.kill()
 
     def stop(self, send_stop_to_client: bool = True) -> None:
         if not self._is_housekeeping():

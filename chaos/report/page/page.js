@@ -1,6 +1,9 @@
-// Opens the finding that a link names, and puts a copy button on commands and evidence.
+// Opens the finding that a link names, or a cause's first, and puts a copy button on commands and evidence.
 (() => {
-  const open = (hash) => document.getElementById(hash.slice(1))?.closest("details")?.toggleAttribute("open", true);
+  function open(hash) {
+    const named = document.getElementById(hash.slice(1));
+    (named?.matches(".cause") ? named.querySelector("details") : named?.closest("details"))?.toggleAttribute("open", true);
+  }
   open(location.hash);
   addEventListener("hashchange", () => open(location.hash));
   // A second click on the same link changes no hash.
