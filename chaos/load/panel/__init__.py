@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from flask import Blueprint, Response, abort, jsonify, request
+from flask import Blueprint, Response, jsonify, request
 from locust.runners import STATE_CLEANUP, STATE_RUNNING, STATE_STOPPING
 from locust.web import WebUI
 
@@ -93,11 +93,11 @@ class Panel:
     def _report(self, run_id: str) -> Response:
         result = self.link.result if self.link else None
         if run_id != self._run_id or not (result and result.report):
-            abort(404, "Only the latest run's report is served. Others are in their run folders.")
+            return _not_found("Only the latest run's report is served. See the run folders.")
         try:
             return Response(Path(result.report).read_bytes(), mimetype="text/html")
         except OSError as error:
-            abort(404, f"Can't read the report: {error.strerror}.")
+            return _not_found(f"Can't read the report: {error.strerror}.")
 
     def _drop_stale_statistics(self) -> None:
         """The page stops asking once it reads "stopped", so it must not get that from a cache."""
@@ -119,6 +119,11 @@ class Panel:
                 report["state"] = STATE_RUNNING
             response.set_data(self._app.json.dumps(report))
         return response
+
+
+def _not_found(why: str) -> Response:
+    """Locust's login would turn an exception into a page with status 200."""
+    return Response(why, 404, mimetype="text/plain")
 
 
 def _asset(name: str) -> Response:
