@@ -51,6 +51,7 @@ def chart_data(timeline: Timeline, end: float, replicas: int) -> dict[str, Any] 
         "marks": [
             {
                 "kind": mark.kind,
+                "name": mark.name,
                 "label": mark.label
                 + (f", {mark.count:,} times" if mark.count > 1 else "")
                 + (f", replica {mark.replica + 1}" if replicas > 1 and mark.count == 1 else ""),

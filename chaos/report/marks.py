@@ -22,12 +22,15 @@ class Mark(Struct):
     replica: int = 0
     # More than one where there were too many to keep apart.
     count: int = 1
+    # That of a fault, to draw above the mark.
+    name: str = ""
 
     def joined(self, later: "Mark") -> "Mark":
         is_alike = (self.label, self.replica) == (later.label, later.replica)
         began, ended = min(self.began, later.began), max(self.ended, later.ended)
         label = self.label if is_alike else "Various"
-        return Mark(self.kind, label, began, ended, self.replica, self.count + later.count)
+        name = self.name if self.name == later.name else "various"
+        return Mark(self.kind, label, began, ended, self.replica, self.count + later.count, name)
 
 
 class Marks:
@@ -85,7 +88,8 @@ def _thinned(marks: list[Mark]) -> list[Mark]:
 
 def _of_fault(fired: events.FaultFired, ended: float, note: str = "") -> Mark:
     label = clipped(f"Fault {fired.fault}{note}", _LONGEST_LABEL)
-    return Mark("fault", label, fired.at, ended, fired.replica)
+    name = clipped(fired.fault, _LONGEST_LABEL)
+    return Mark("fault", label, fired.at, ended, fired.replica, name=name)
 
 
 def _of_outage(outage: Outage, ended: float, replica: int) -> Mark:

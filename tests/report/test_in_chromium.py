@@ -84,6 +84,29 @@ def test_the_timeline_zooms_and_names_what_is_pointed_at(page):
     expect(charts).to_have_attribute("data-view", "389 449")
 
 
+def test_the_timeline_zooms_and_moves_by_keyboard_and_by_touch(page):
+    charts = page.locator("#charts")
+    charts.focus()
+    for key, view in ("+", "150 450"), ("ArrowRight", "225 525"), ("-", "0 600"), ("=", "150 450"):
+        page.keyboard.press(key)
+        expect(charts).to_have_attribute("data-view", view)
+    page.keyboard.press("0")
+    box = charts.locator(".u-over").nth(2).bounding_box()
+    screen = page.context.new_cdp_session(page)
+    screen.send("Emulation.setTouchEmulationEnabled", {"enabled": True, "maxTouchPoints": 2})
+
+    def swipe(before, after):
+        for kind, shares in ("touchStart", before), ("touchMove", after), ("touchEnd", []):
+            xs = [box["x"] + share * box["width"] for share in shares]
+            points = [{"id": n, "x": x, "y": box["y"] + 20} for n, x in enumerate(xs)]
+            screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+    swipe([0.4, 0.6], [0.1, 0.9])
+    expect(charts).to_have_attribute("data-view", "225 375")
+    swipe([0.7], [0.3])
+    expect(charts).to_have_attribute("data-view", "285 435")
+
+
 def test_a_link_opens_its_finding_whose_command_can_be_copied(page):
     finding = page.locator("#finding-2")
     expect(finding).not_to_have_attribute("open", "")
@@ -107,4 +130,4 @@ def test_axis_labels_are_whole_on_a_dense_dark_screen_and_in_an_outage(browser, 
     page.close()
     assert {font.split()[0] for font in fonts} == {"24px"}
     assert any(text.endswith("GB") for text in texts)
-    assert max(map(len, texts)) <= 9
+    assert [text for text in set(texts) if len(text) > 9] == ["kill-engine"]

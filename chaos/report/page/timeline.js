@@ -14,6 +14,7 @@
   const STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800]
     .concat([1, 2, 3, 6, 12, 24, 48, 168, 720].map((hours) => hours * 3600));
   const SHORTEST_VIEW = 4;
+  const faults = data.marks.filter((mark) => mark.kind === "fault").sort((a, b) => a.began - b.began);
   const plots = [];
   let view = [0, data.end];
 
@@ -46,10 +47,63 @@
     const min = Math.max(0, Math.min((from + to - width) / 2, data.end - width));
     view = [min, min + width];
     for (const plot of plots) plot.setScale("x", { min: view[0], max: view[1] });
-    for (const button of document.querySelectorAll(".toolbar button")) {
-      button.disabled = width >= data.end;
-    }
+    for (const id of ["zoom-out", "zoom-reset"]) document.getElementById(id).disabled = width >= data.end;
+    document.getElementById("zoom-in").disabled = width <= SHORTEST_VIEW;
     holder.dataset.view = view.map(Math.round).join(" ");
+  }
+
+  function zoom(factor) {
+    const [middle, reach] = [(view[0] + view[1]) / 2, ((view[1] - view[0]) * factor) / 2];
+    show(middle - reach, middle + reach);
+  }
+
+  function move(share) {
+    show(...view.map((edge) => edge + share * (view[1] - view[0])));
+  }
+
+  // Each finger holds on to the moment that it first touched: one moves the view, and two zoom it.
+  function followFingers() {
+    const fingers = new Map();
+    const shareOf = ({ clientX }) => {
+      const { left, width } = plots[0].over.getBoundingClientRect();
+      return (clientX - left) / width;
+    };
+    const takeHold = () => fingers.forEach((finger) => (finger.at = view[0] + finger.share * (view[1] - view[0])));
+    holder.onpointerdown = (event) => {
+      if (event.pointerType !== "touch") return;
+      fingers.set(event.pointerId, { share: shareOf(event) });
+      takeHold();
+    };
+    holder.onpointermove = (event) => {
+      if (!fingers.has(event.pointerId)) return;
+      fingers.get(event.pointerId).share = shareOf(event);
+      const [a, b] = fingers.values();
+      const width = b ? (b.at - a.at) / (b.share - a.share) : view[1] - view[0];
+      if (width > 0 && width < Infinity) show(a.at - a.share * width, a.at + (1 - a.share) * width);
+    };
+    holder.onpointerup = holder.onpointercancel = (event) => fingers.delete(event.pointerId) && takeHold();
+  }
+
+  // A name is drawn whole or not at all. Zooming in makes room for more.
+  function drawNames(plot) {
+    const { ctx, bbox } = plot;
+    ctx.save();
+    Object.assign(ctx, { font: `${12 * devicePixelRatio}px ${css("sans")}`, fillStyle: css("ink") });
+    Object.assign(ctx, { textAlign: "left", textBaseline: "top" });
+    const startOf = (mark) => Math.max(plot.valToPos(mark.began, "x", true), bbox.left);
+    const visible = faults.filter((mark) => mark.ended >= view[0] && mark.began <= view[1]);
+    let taken = 0;
+    visible.forEach((mark, at) => {
+      const left = startOf(mark);
+      if (left < taken) return;
+      const right = left + ctx.measureText(mark.name).width + 6 * devicePixelRatio;
+      // Above another fault's mark, it would pass for that one's name.
+      const other = visible.find((later, place) => place > at && later.name !== mark.name);
+      if (right > (other ? startOf(other) : ctx.canvas.width)) return;
+      ctx.fillText(mark.name, left, 2 * devicePixelRatio);
+      taken = right;
+    });
+    ctx.restore();
   }
 
   function drawMarks(plot, isLane) {
@@ -128,10 +182,11 @@
       ticks: { show: false },
     };
     const series = panel?.series ?? [{ name: "", values: data.times.map(() => null) }];
+    const laneTop = faults.length ? 17 : 4;
     const options = {
       width: holder.clientWidth,
-      height: panel ? 96 + 18 * hasTimeAxis : data.marks.length ? 28 : 6,
-      padding: [panel ? 8 : 4, 16, panel && !hasTimeAxis ? 8 : 0, 0],
+      height: panel ? 96 + 18 * hasTimeAxis : data.marks.length ? 24 + laneTop : 6,
+      padding: [panel ? 8 : laneTop, 16, panel && !hasTimeAxis ? 8 : 0, 0],
       legend: { show: Boolean(panel), markers: { fill: (plot, at) => plot.series[at].stroke() } },
       cursor: {
         y: false,
@@ -163,6 +218,7 @@
       series: [{}, ...series.map((one, index) => (panel ? line(one, index, panel, format) : {}))],
       hooks: {
         drawClear: [(plot) => drawMarks(plot, !panel)],
+        draw: panel ? [] : [drawNames],
         setCursor: [(plot) => panel || (pointed.textContent = describe(plot))],
         setSelect: [zoomToSelection],
       },
@@ -197,10 +253,19 @@
   show(0, data.end);
 
   document.getElementById("zoom-reset").onclick = () => show(0, data.end);
-  document.getElementById("zoom-out").onclick = () => {
-    const width = view[1] - view[0];
-    show(view[0] - width, view[1] + width);
+  document.getElementById("zoom-out").onclick = () => zoom(2);
+  document.getElementById("zoom-in").onclick = () => zoom(0.5);
+  const KEYS = {
+    "+": () => zoom(0.5), "=": () => zoom(0.5), "-": () => zoom(2), 0: () => show(0, data.end),
+    ArrowLeft: () => move(-0.25), ArrowRight: () => move(0.25),
   };
+  document.getElementById("timeline").onkeydown = (event) => {
+    // With these, the same keys zoom the page or leave it.
+    if (event.ctrlKey || event.metaKey || event.altKey || !KEYS[event.key]) return;
+    event.preventDefault();
+    KEYS[event.key]();
+  };
+  followFingers();
   for (const link of document.querySelectorAll("a[data-at]")) {
     const [at, reach] = [Number(link.dataset.at), Math.max(30, data.end / 100)];
     link.onclick = () => show(at - reach, at + reach);
