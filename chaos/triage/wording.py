@@ -52,7 +52,13 @@ LAST_WORDS: tuple[tuple[Marker, str, str], ...] = (
     ("native_crash", "SIGSEGV", r"^Segmentation fault$|(?:VLLM::\S*|vllm)\[\d+\]: segfault at "),
     ("native_crash", "SIGABRT", r"terminate called without an active exception"),
     # The Rust frontend aborts on a panic. Python's extensions, whose paths differ, survive one.
-    ("native_crash", "SIGABRT", r"thread '.{1,60}?' (?:\S+ )?panicked at (?:rust/)?src/\S+/src/"),
+    # vLLM's wheels build its dependencies under /opt/rust.
+    (
+        "native_crash",
+        "SIGABRT",
+        r"thread '.{1,60}?' (?:\S+ )?panicked at (?:(?:rust/)?src|/opt/rust)/\S+/src/"
+        r"|thread 'vllm-.{1,55}?' (?:\S+ )?panicked at ",
+    ),
     ("native_crash", "SIGKILL", rf"{_OOM_KILL}\((?:VLLM::|vllm)"),
     ("native_crash", "SIGKILL", rf"{_UNIT}A process of this unit has been killed by the OOM"),
     ("native_crash", "SIGKILL", r"Reason: +OOMKilled|error: Detected \d+ oom.kill event"),

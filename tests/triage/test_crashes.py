@@ -91,6 +91,19 @@ def test_the_rust_frontend():
     assert "engine_death" not in kinds(frontend_exit(-15))
 
 
+@pytest.mark.parametrize(
+    ("thread", "path"),
+    [
+        ("tokio-rt-worker", "/opt/rust/registry/src/index/tokenizers-0.22.2/src/decode.rs"),
+        ("vllm-zmq-0", "/rustc/598/library/core/src/str/decode.rs"),
+    ],
+)
+def test_a_panic_in_a_dependency_of_the_rust_frontend_keeps_its_message(thread, path):
+    death = only(f"thread '{thread}' (9) panicked at {path}:4:1:\nno token\n" + frontend_exit(-6))
+    assert death.signature == "engine_death:rust-panic:decode"
+    assert death.root_cause.message.endswith("no token")
+
+
 def test_a_panic_in_an_extension_is_no_death():
     assert read("thread '<unnamed>' panicked at parser/src/earley/lexer.rs:1:1:\nno\n") == []
 
