@@ -107,6 +107,8 @@ class Attempt(Struct, omit_defaults=True):
     has_several_choices: bool = False
     # The server ended it early, and said so.
     was_aborted: bool = False
+    # Its prompt and answer together, if it had one choice and stated its usage.
+    tokens: int = 0
     socket_fault: str | None = None
     invites_refusal: bool = False
     is_invalid: bool = False
@@ -263,11 +265,12 @@ class Question(Message):
 
 
 class Order(Question):
-    """Do this to every open request."""
+    """Do this to every open request, or to those that are named."""
 
     fault: str
     act: Act
     seconds: float
+    names: list[str] | None = None
 
 
 class Recall(Question):

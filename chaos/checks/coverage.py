@@ -1,7 +1,10 @@
 from collections.abc import Iterator
 
 from chaos.checks.base import Check
+from chaos.checks.preemption import why_no_preemption
 from chaos.events import Event, OutageEnded, RunResumed, SourceStatus, Tally, TesterError
+from chaos.state.cache_pressure import CACHE_FILL
+from chaos.state.fault_windows import GRACE
 from chaos.state.history import History
 from chaos.state.symptoms import OVERLOAD, SHED, SLOW_START
 from chaos.util.durations import format_duration
@@ -44,7 +47,9 @@ class Coverage(Check):
         if isinstance(event, SourceStatus) and event.source == "log":
             self._log_blind_for = self._blind_seconds()
             self._log_blind_since = None if event.seeing else event.at
-        if isinstance(event, Tally) and self.history.faults.at(event.at):
+        if isinstance(event, Tally) and (
+            self.history.faults.at(event.at) or self.history.cache.was_filling(event.at - GRACE)
+        ):
             self._undelivered_in_faults += event.undelivered
         if isinstance(event, Tally) and event.lag > _SHORTEST_PAUSE:
             self._paused_for += event.lag / max(1, event.effort.workers)
@@ -89,6 +94,7 @@ class Coverage(Check):
         }
         # The check of overload has a limit of its own for the last two.
         planned = {*history.faults_fired, *(f.fault for f in history.faults.open), SLOW_START}
+        planned.add(CACHE_FILL)
         unexplained = {
             name: n for name, n in lost.items() if name not in (*planned, SHED, OVERLOAD)
         }
@@ -116,11 +122,12 @@ class Coverage(Check):
         history = self.history
         assert history.load is not None
         reasons = {f"{skip.kind} {skip.name}": f" {skip.reason}" for skip in history.skipped}
+        if history.load.cache_workload and not history.cache.was_reached:
+            reasons[f"workload {history.load.cache_workload}"] = f" {why_no_preemption(history)}"
         tried = [f"workload {name}" for name in history.load.workloads if was_tried(history, name)]
         for part in dict.fromkeys([*history.load.named, *tried]):
             kind, _, name = part.partition(" ")
-            done = history.faults_fired if kind == "fault" else history.requests.exercised
-            if not done[name]:
+            if not (history.faults_fired[name] if kind == "fault" else history.jobs_done(name)):
                 yield f"The {part} never did its job.{reasons.get(part, '')}"
 
     def _blind_seconds(self) -> float:

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from chaos.checks.base import Check
 from chaos.core.findings import FindingKind
 from chaos.events import Event, Tally
+from chaos.state.fault_windows import GRACE
 from chaos.state.history import History
 from chaos.state.symptoms import OVERLOAD, SHED
 
@@ -21,7 +22,7 @@ SHEDDING = FindingKind(
 
 class Overload(Check):
     name = "overload"
-    summary = "Outside bursts, the server takes on the load and serves it in time."
+    summary = "Outside bursts and cache fills, the server takes on the load and serves it in time."
 
     def __init__(self, history: History) -> None:
         super().__init__(history)
@@ -34,7 +35,8 @@ class Overload(Check):
             return
         history = self.history
         is_burst = history.scenario.stage_kind_at(event.load_seconds) == "burst"
-        if is_burst or history.faults.excuses_at(event.at):
+        is_filling = history.cache.was_filling(event.at - GRACE)
+        if is_burst or is_filling or history.faults.excuses_at(event.at):
             self._strained_at = event.at
         since_strain = event.at - self._strained_at
         # A request that queued in a burst misses its deadline that much later.
@@ -44,7 +46,7 @@ class Overload(Check):
                 if since_strain > grace:
                     self._judged[way] += count.requests
                     self._unserved[way] += count.requests * (count.symptom == way)
-            if count.symptom == SHED:
+            if count.symptom == SHED and not is_filling:
                 self.report_finding(SHEDDING, count=count.requests)
 
     def doubts(self) -> Iterator[str]:

@@ -63,7 +63,9 @@ class Evaluator:
             strength=strength.combined([part.strength for part in parts]),
             trends=self._by_replica([part.trends for part in parts]),
             answers=list(summed(*(part.answers for part in parts)).values()),
-            kv_cache=cache_use.combined([part.kv_cache for part in parts]),
+            kv_cache=cache_use.cache_use_of([replica.history for replica in self.replicas]),
+            speculation=cache_use.speculation_of([replica.history for replica in self.replicas]),
+            longest_sequence=max(one.longest_sequence for one in requests) or None,
             calibration=max(
                 filter(None, (part.calibration for part in parts)),
                 key=lambda one: one.tolerance,

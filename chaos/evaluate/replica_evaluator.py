@@ -10,7 +10,7 @@ from chaos.checks.base import Check, Finding, worst_first
 from chaos.checks.continuity import ContinuityMeter
 from chaos.checks.coverage import Coverage
 from chaos.checks.leaks import LeakCheck
-from chaos.evaluate.cache_use import CacheUseMeter
+from chaos.evaluate.cache_use import cache_use_of, speculation_of
 from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.policy import apply_allowances
 from chaos.evaluate.recovery_figures import RecoveryTable
@@ -37,7 +37,6 @@ class ReplicaEvaluator:
         self._crashes: dict[str, str] = {}
         self._checks: list[Check] = []
         self._recovery = RecoveryTable(self.history)
-        self._cache_use = CacheUseMeter(self.history)
         self._strength = StrengthMeter(self.history)
         self._continuity = ContinuityMeter(self.history)
         for kind in checks:
@@ -53,7 +52,6 @@ class ReplicaEvaluator:
         self._strength.tick()
         for event in told:
             self._recovery.observe(event)
-            self._cache_use.observe(event)
             self._continuity.observe(event)
             # As _ask_each, spelled out: a week has a million events.
             for check in self._observers:
@@ -126,15 +124,15 @@ class ReplicaEvaluator:
             started_at=started.at if started else None,
             load_seconds=history.load_seconds,
             down_seconds=round(history.outages.down_seconds, 1),
-            workloads={
-                name: history.requests.exercised[name] for name in (load.workloads if load else ())
-            },
+            workloads={name: history.jobs_done(name) for name in (load.workloads if load else ())},
             faults=dict.fromkeys(load.faults if load else (), 0) | history.faults_fired,
             recovery=self._recovery.rows(),
             strength=self._strength.read(),
             trends=leaks.trends if (leaks := self.check(LeakCheck)) else [],
             answers=answers.counts() if (answers := self.check(Answers)) else [],
-            kv_cache=self._cache_use.read(),
+            kv_cache=cache_use_of([history]),
+            speculation=speculation_of([history]),
+            longest_sequence=history.requests.longest_sequence or None,
             calibration=load.calibration if load else None,
             continuity=self._continuity.read(),
             skipped=skipped,

@@ -8,7 +8,7 @@ from chaos.checks.base import Finding
 from chaos.checks.continuity import Continuity
 from chaos.checks.growth.trends import Trend
 from chaos.core.calibration import Calibration
-from chaos.evaluate.cache_use import CacheUse
+from chaos.evaluate.cache_use import CacheUse, Speculation
 from chaos.evaluate.causes import Cause
 from chaos.evaluate.recovery_figures import RecoveryFigures
 from chaos.evaluate.strength import Strength
@@ -92,6 +92,9 @@ class Verdict(Struct, kw_only=True):
     answers: list[AnswerCount] = []
     # None without /metrics.
     kv_cache: CacheUse | None = None
+    speculation: Speculation | None = None
+    # In tokens, prompt and answer. None if no answer stated its usage.
+    longest_sequence: int | None = None
     # Where answers were scored again. Of several servers, the one with the widest tolerance.
     calibration: Calibration | None = None
     # Empty in a run with one server.

@@ -10,6 +10,7 @@ from chaos.util.histogram import Histogram
 from chaos.util.text import OwnText
 
 Outcome = Literal["ok", "rejected", "abandoned", "excused", "failed"]
+FillEnding = Literal["preempted", "sequence-limit", "timed-out", "interrupted"]
 OUTCOMES: tuple[Outcome, ...] = ("ok", "rejected", "abandoned", "excused", "failed")
 
 
@@ -98,6 +99,19 @@ class Tally(Event):
     # The load that was asked for. Format 1 does not say.
     users: int = 0
     rate: float | None = None
+    # In tokens, prompt and answer, of the answers that stated their usage and had one choice.
+    longest_sequence: int = 0
+
+
+class CacheFillStarted(Event):
+    cache_tokens: int
+
+
+class CacheFillEnded(Event):
+    ending: FillEnding
+    # The largest share of the cache in use, and the most sequences that ran at once.
+    peak: float = 0.0
+    sequences: int = 0
 
 
 class FatalInput(Event):

@@ -83,6 +83,8 @@ class LoadStarted(Event):
     simulator: SimulatorName | None = None
     # Where a workload scores answers again.
     calibration: Calibration | None = None
+    # The one that is to fill the KV cache, where the server lets it.
+    cache_workload: OwnText | None = None
 
 
 class Skipped(Event):

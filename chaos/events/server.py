@@ -112,6 +112,9 @@ class ServerSample(Event):
     fullest_kv: float | None = None
     # By rank, if there are several.
     engines: dict[OwnText, EngineGauges] = {}
+    # Of speculative decoding.
+    draft_tokens: float | None = None
+    accepted_tokens: float | None = None
 
 
 class QuietPoint(Event):

@@ -36,6 +36,9 @@ class FlightRecorder:
     def begin(self, exchange: Exchange, request: RecordedRequest) -> None:
         self._open[exchange] = request
 
+    def open_by_name(self, names: list[str]) -> list[Exchange]:
+        return [exchange for exchange, request in self._open.items() if request.name in names]
+
     def end(self, exchange: Exchange, attempt: Attempt, symptoms: list[Symptom]) -> None:
         request, symptom = self._open.pop(exchange), worst_of(symptoms)
         request.ended, request.symptom = attempt.ended, symptom.name

@@ -78,6 +78,8 @@ def observe(
         was_reused=exchange.was_reused,
         was_retried=exchange.was_retried,
     )
+    if answer and answer.usage and len(answer.choices) == 1 and not request.edge:
+        attempt.tokens = answer.usage.prompt_tokens + answer.usage.completion_tokens
     if attempt.error:
         attempt.error_slug = slug(attempt.error.message, request=encoded.decode())
     if (

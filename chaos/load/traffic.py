@@ -96,12 +96,14 @@ class Traffic:
 
     def apply_to_all(self, order: Order) -> int:
         """How many requests it struck."""
-        if order.act == "stop-reading":
-            for exchange in self._in_flight:
+        names = order.names
+        struck = self._in_flight if names is None else self.flight_recorder.open_by_name(names)
+        for exchange in struck:
+            if order.act == "stop-reading":
                 exchange.stop_reading(order.seconds)
-        else:
-            self._abandon_all(order.fault)
-        return len(self._in_flight)
+            else:
+                gevent.get_hub().loop.run_callback(self._abandon, exchange, order.fault)
+        return len(struck)
 
     def _abandon_all(self, reason: str) -> None:
         for exchange in self._in_flight:

@@ -25,6 +25,8 @@ _FIELDS = {
     b"vllm:generation_tokens_total": "generated_tokens",
     b"vllm:prompt_tokens_total": "prompt_tokens",
     b"vllm:num_preemptions_total": "preemptions",
+    b"vllm:spec_decode_num_draft_tokens_total": "draft_tokens",
+    b"vllm:spec_decode_num_accepted_tokens_total": "accepted_tokens",
     b"vllm:corrupted_requests_total": "corrupted",
     b"process_start_time_seconds": "started",
 }

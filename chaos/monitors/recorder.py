@@ -13,6 +13,7 @@ from chaos.util import clock
 Listener = Callable[[Event], None]
 _POLL, _LONGEST_TICK = 0.05, 0.2
 _SAMPLE_INTERVAL = 10.0
+_NOTABLE_SHARE = 0.01
 
 
 class Recorder:
@@ -75,10 +76,18 @@ class Recorder:
         if isinstance(event, ServerSample):
             last = self._kept_sample
             is_same = last and (event.started, event.corrupted) == (last.started, last.corrupted)
-            if last and is_same and event.at < last.at + _SAMPLE_INTERVAL:
+            is_recent = last and event.at < last.at + _SAMPLE_INTERVAL
+            if is_same and is_recent and not self._changes_the_verdict(event):
                 return False
             self._kept_sample = event
         return True
+
+    def _changes_the_verdict(self, sample: ServerSample) -> bool:
+        """A new peak, the first preemption, or the count of them once the load has stopped."""
+        cache, last = self.history.cache, self._kept_sample
+        has_preempted = last is not None and sample.preemptions != last.preemptions
+        is_peak = (sample.fullest_kv or 0.0) >= (cache.peak or 0.0) + _NOTABLE_SHARE
+        return is_peak or (has_preempted and not (cache.preemptions and sample.running))
 
 
 async def next_tick(interval: float) -> None:

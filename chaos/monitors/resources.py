@@ -22,6 +22,7 @@ _FIGURE = re.compile(
 )
 _CACHE_CONFIG = re.compile(rb"^vllm:cache_config_info\{.*", re.MULTILINE)
 _BLOCKS = re.compile(rb'[{,]num_gpu_blocks="(\d{1,12})"')
+_SIZE = re.compile(rb'[{,](\w+)="(\d{1,12})"')
 _PATIENCE, _SHORTEST_INTERVAL = 5.0, 0.05
 _LARGEST_FIGURE = 2**62
 
@@ -49,6 +50,17 @@ def parse_prefix_cache_blocks(text: bytes) -> int | None:
         if (found := _BLOCKS.search(line))
     ]
     return sum(sizes) if sizes else None
+
+
+def parse_cache_tokens(text: bytes) -> int:
+    """What the KV caches of all engines hold together. 0 if /metrics does not say."""
+    total = 0
+    for line in _CACHE_CONFIG.findall(text):
+        sizes = {name: int(value) for name, value in _SIZE.findall(line)}
+        # Older releases give only the blocks, which overstate a hybrid model's cache.
+        blocks = sizes.get(b"num_gpu_blocks", 0) * sizes.get(b"block_size", 0)
+        total += sizes.get(b"kv_cache_size_tokens", blocks)
+    return total
 
 
 async def watch_resources(server: Server, api: ServerApi, recorder: Recorder) -> None:

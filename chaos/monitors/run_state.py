@@ -20,7 +20,7 @@ class RunState:
         self.fatal_edges: tuple[str, ...] = ()
         self._places: dict[int, int] = {}
         self._up_since, self._load_since = 0.0, inf
-        self._served, self._warm_at = 0, inf
+        self.served, self._warm_at = 0, inf
 
     def is_warming_up(self, at: float) -> bool:
         return at < min(self._warm_at, max(self._up_since, self._load_since) + _WARM_SECONDS)
@@ -33,8 +33,8 @@ class RunState:
                     self._warm_at = min(self._warm_at, event.at)
             case events.Tally():
                 self.load_seconds = max(self.load_seconds, event.load_seconds)
-                self._served += sum(one.requests for one in event.counts if one.outcome == "ok")
-                if self._served >= WARM_REQUESTS:
+                self.served += sum(one.requests for one in event.counts if one.outcome == "ok")
+                if self.served >= WARM_REQUESTS:
                     self._warm_at = min(self._warm_at, event.at)
             case events.Listening():
                 self.listening = True
@@ -43,7 +43,7 @@ class RunState:
             case events.ServerUp():
                 self._up_since = event.at
                 if not event.same_process:
-                    self._served, self._warm_at = 0, inf
+                    self.served, self._warm_at = 0, inf
             case events.FaultFired():
                 self.last_fault = event.number
                 if event.place is not None:

@@ -17,6 +17,12 @@ _OUTAGE_NAMES = {
     "stop": "Shutdown",
     "unreachable": "Lost connection",
 }
+_FILL_ENDINGS = {
+    "preempted": "the server preempted",
+    "sequence-limit": "the server runs no more at once",
+    "timed-out": "the server did not preempt in time",
+    "interrupted": "the fill was interrupted",
+}
 
 
 def event_lines(event: events.Event, history: History) -> Iterator[str]:
@@ -43,6 +49,11 @@ def event_lines(event: events.Event, history: History) -> Iterator[str]:
         case events.FaultEnded():
             how = "is over" if event.took_effect else "missed"
             yield f"Fault {event.fault} {how}: {event.detail}"
+        case events.CacheFillStarted():
+            yield f"Filling the KV cache of {event.cache_tokens:,} tokens"
+        case events.CacheFillEnded():
+            reached = f"{event.peak:.0%} with {event.sequences:,} sequences"
+            yield f"The KV cache reached {reached}: {_FILL_ENDINGS[event.ending]}"
         case events.OutageStarted():
             yield f"The server is down; load is held. {event.outage.first_sign.detail}"
         case events.OutageClassified():

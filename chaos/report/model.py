@@ -122,7 +122,7 @@ class Report:
             *self.doubts,
             *map(printable, lines),
             *verdict.continuity.lines(),
-            *cache_lines(verdict.kv_cache),
+            *cache_lines(verdict),
             *calibration_lines(verdict.calibration),
         ]
 

@@ -99,7 +99,7 @@ def _figures(verdict: Verdict) -> Iterator[str]:
     yield f"Chunks checked: {totals.chunks:,}"
     yield from answer_lines(verdict)
     yield from calibration_lines(verdict.calibration)
-    yield from cache_lines(verdict.kv_cache)
+    yield from cache_lines(verdict)
     for label, seconds in (
         ("First token", verdict.first_token_seconds),
         ("Between tokens", verdict.inter_token_seconds),

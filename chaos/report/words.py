@@ -7,7 +7,6 @@ from typing import get_args
 
 from chaos.checks.base import Finding
 from chaos.core.calibration import BLOCK_TOKENS, DIFFERING_TOKENS, Calibration
-from chaos.evaluate.cache_use import CacheUse
 from chaos.evaluate.causes import FindingGroup
 from chaos.evaluate.strength import Strength
 from chaos.evaluate.verdict import Totals, Verdict
@@ -128,9 +127,16 @@ def strength_lines(strength: Strength) -> Iterator[str]:
     )
 
 
-def cache_lines(use: CacheUse | None) -> Iterator[str]:
-    if use:
+def cache_lines(verdict: Verdict) -> Iterator[str]:
+    if use := verdict.kv_cache:
         yield f"KV cache: up to {use.peak:.0%} in use, {counted(use.preemptions, 'preemption')}"
+    if verdict.longest_sequence:
+        yield f"Longest sequence answered: {verdict.longest_sequence:,} tokens"
+    if (seen := verdict.speculation) and seen.draft_tokens:
+        share = seen.accepted_tokens / seen.draft_tokens
+        yield f"Speculation: {share:.0%} of {counted(seen.draft_tokens, 'draft token')} accepted"
+    elif seen:
+        yield "Speculation: none seen"
 
 
 def calibration_lines(calibration: Calibration | None) -> Iterator[str]:

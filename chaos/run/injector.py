@@ -12,16 +12,17 @@ import anyio
 
 from chaos.events import FaultEnded, FaultFired, Resumed, TesterError
 from chaos.faults import FAULTS, FaultContext, MissedError, ScheduledFault
+from chaos.faults.schedule import Due
 from chaos.monitors.liveness_state import LivenessState
 from chaos.monitors.recorder import Recorder, until
 from chaos.run.run_clock import RunClock
-from chaos.run.schedule import Due
 from chaos.scenario import FaultChoice
 from chaos.util import clock
 from chaos.util.plugins import describe
 
 # A server that has just come back gets this much load before the next fault.
 _BREATHER = 1.0
+_LOAD_WAIT = 15.0
 _HEAL_LIMIT = 90.0
 _SLOW_POLL = 0.2
 
@@ -98,8 +99,14 @@ class Injector:
         await until(lambda: self._run_clock.elapsed >= due.at - _SLOW_POLL, poll=_SLOW_POLL)
         while True:
             await until(may_fire)
+            if due.is_relative and due.is_lethal:
+                await until(self._is_under_load, _LOAD_WAIT)
             if await self._gives_a_token() and may_fire():
                 return
+
+    def _is_under_load(self) -> bool:
+        """A restart costs minutes, and killing a server that has nothing to lose shows little."""
+        return bool(self._liveness.in_flight and self._recorder.state.served)
 
     async def _gives_a_token(self) -> bool:
         """A fault that struck a hung server would take the blame for the hang."""

@@ -46,6 +46,7 @@ async def start_load(run: TargetRun, planned: Planned) -> IdleProbe:
             [one.name for one in selection.workloads if WORKLOADS[one.name].uses_tool_server],
             None if run.settings.simulator else simulator_at(api.direct_url, tree),
             plan.profile.calibration,
+            cache_workload=selection.cache_fill.workload if selection.cache_fill else None,
         )
     )
     return idle

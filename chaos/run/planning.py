@@ -9,14 +9,17 @@ from chaos.config.settings import Settings
 from chaos.config.shape import peak_users
 from chaos.faults import FaultContext
 from chaos.monitors.metrics import sample_metrics
+from chaos.monitors.resources import parse_cache_tokens
 from chaos.protocol import Traits
 from chaos.run.operator_routes import find_operator_routes
 from chaos.run.selection import Selection, missing_consent, select
 from chaos.target.address import is_local, option_values
+from chaos.target.api import ServerApi
 from chaos.target.capabilities import Capabilities, find_capabilities
 from chaos.target.survey import survey_inputs
 from chaos.wire import Plan, Profile
 from chaos.workloads import WORKLOADS
+from chaos.workloads.cache_fill import NEEDS, CacheFill, CacheFilling
 from chaos.workloads.mix import Mix
 
 
@@ -65,7 +68,28 @@ async def make_plan(settings: Settings, reach: FaultContext, context_length: int
     for workload in mix.workloads:
         for part, reason in workload.left_out():
             selection.skip("workload", f"{workload.name} with {part}", reason)
+    filling = next((each for each in mix.workloads if isinstance(each, CacheFilling)), None)
+    if filling:
+        fill = await _plan_cache_fill(api, filling, selection)
+        selection.cache_fill = None if settings.options.preflight else fill
     return Planned(plan, selection, await api.version())
+
+
+async def _plan_cache_fill(
+    api: ServerApi, workload: CacheFilling, selection: Selection
+) -> CacheFill | None:
+    tokens = parse_cache_tokens((await api.get("/metrics")).body)
+    missing = [need for need in NEEDS if need not in workload.profile.features]
+    if (fill := workload.cache_fill(tokens)) is None:
+        why = "Its option fill_cache is off."
+    elif not tokens:
+        why = "/metrics does not give the cache's size. Behind a gateway, pass --direct-url."
+    elif missing:
+        why = f"The server lacks {missing[0]}."
+    else:
+        return fill
+    selection.skip("workload", f"{workload.name} with a full KV cache", why)
+    return None
 
 
 def _skip_parts(selection: Selection, capabilities: Capabilities) -> None:

@@ -6,12 +6,12 @@ from itertools import islice
 from msgspec.structs import replace
 
 from chaos.faults import FAULTS, ScheduledFault
+from chaos.faults.schedule import OPEN_ENDED_ROUND, schedule
 from chaos.monitors.recorder import until
 from chaos.report.preflight import PlannedFiring, preflight_lines
 from chaos.run.driver import Driver, RunEnd
 from chaos.run.load_phases import start_load, wind_down
 from chaos.run.planning import Planned
-from chaos.run.schedule import OPEN_ENDED_ROUND, schedule
 from chaos.run.selection import Selection
 from chaos.run.target_run import TargetRun
 from chaos.state.history import History

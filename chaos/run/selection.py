@@ -14,6 +14,7 @@ from chaos.util import clock
 from chaos.util.errors import UsageError
 from chaos.wire import Button, SocketPlan
 from chaos.workloads import WORKLOADS
+from chaos.workloads.cache_fill import CacheFill
 
 ASK_FOR_CONSENT = "Pass --allow-disruption if that is acceptable."
 
@@ -27,6 +28,7 @@ class Selection:
     named: list[str] = field(default_factory=list)
     excuses_only: dict[str, list[str]] = field(default_factory=dict)
     grammar_workloads: list[str] = field(default_factory=list)
+    cache_fill: CacheFill | None = None
     # What the web UI may fire, by name.
     on_demand: dict[str, FaultChoice] = field(default_factory=dict)
 

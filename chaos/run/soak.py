@@ -3,13 +3,14 @@
 import anyio
 
 from chaos.config.shape import level_at
+from chaos.faults.schedule import schedule
 from chaos.monitors.idle_probe import IdleProbe
 from chaos.monitors.recorder import next_tick
+from chaos.run.cache_filler import CacheFiller
 from chaos.run.driver import Driver, RunEnd
 from chaos.run.fatal_inputs import FatalInputFinder
 from chaos.run.load_phases import come_to_rest, start_load, wind_down
 from chaos.run.planning import Planned
-from chaos.run.schedule import schedule
 from chaos.run.target_run import TargetRun
 
 _PACE_INTERVAL = 0.2
@@ -43,6 +44,7 @@ class SoakDriver(Driver):
         run, scenario, selection = self.run, self._scenario, planned.selection
         link, injector, replicas = run.link, run.injector, run.settings.replicas
         finder = FatalInputFinder(planned.plan, run.target.api, link, run.recorder, run.liveness)
+        filler = CacheFiller(run, selection.cache_fill)
         faults = schedule(selection.scheduled_faults, scenario.seed or 0, scenario.duration)
         # Under Locust's own command, its web UI and keys may change the number of users.
         leave_to_locust = run.settings.options.from_locust and not scenario.stages
@@ -60,13 +62,18 @@ class SoakDriver(Driver):
                     if leave_to_locust:
                         level = level._replace(users=link.pool.users or level.users)
                     users, rate = level.share(run.recorder.replica, replicas)
-                    link.set_pace(None if leave_to_locust and replicas == 1 else users, rate)
+                    left = filler.step(group, users)
                     if not users and not was_idle:
                         with run.clock.paused():
+                            await filler.finish()
+                            link.set_pace(0)
                             async with injector.holding_fire():
                                 await come_to_rest(run, idle, selection.drops_requests)
+                    is_locusts = leave_to_locust and replicas == 1 and left == users
+                    link.set_pace(None if is_locusts else left, rate)
                     was_idle = not users
                 await next_tick(_PACE_INTERVAL)
+            await filler.finish(at_once=True)
             group.cancel_scope.cancel()
 
     def _is_over(self) -> bool:

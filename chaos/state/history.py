@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from chaos import events
 from chaos.events import Event, Outage, Outcome
 from chaos.scenario import Scenario
+from chaos.state.cache_pressure import CachePressure
 from chaos.state.cancellations import Cancellations, is_injected
 from chaos.state.fault_windows import REMEMBERED, FaultWindows
 from chaos.state.outages import Outages
@@ -30,6 +31,7 @@ class History:
         self.slow_starts: deque[events.Silence] = deque(maxlen=REMEMBERED)
         self.sources = Sources()
         self.requests = RequestTotals()
+        self.cache = CachePressure()
         self.faults = FaultWindows()
         self.faults_fired: Counter[str] = Counter()
         self.outages = Outages(self.faults, self.sources)
@@ -63,12 +65,18 @@ class History:
         return self.cancelled_errors.total() - self.cancelled_errors["injected"]
 
     def is_disturbed(self, since: float) -> bool:
-        """Whether an outage, or a fault that kills or slows, shows in times reported `since`."""
+        """Whether an outage, a cache fill or a fault that kills or slows shows in times `since`."""
         slowing = (w for w in self.faults.windows if w.fired.lethal or "stall" in w.fired.excuses)
         ends = [*(outage.ended for outage in self.outages), *(window.ended for window in slowing)]
         # A request reports its times when it ends, which may be well after the fault.
         over_by = since - self.scenario.timeouts.stall
-        return any(ended is None or ended >= over_by for ended in ends)
+        return self.cache.was_filling(over_by) or any(end is None or end >= over_by for end in ends)
+
+    def jobs_done(self, workload: str) -> int:
+        """How often it did what it is for."""
+        if self.load and workload == self.load.cache_workload and not self.cache.was_reached:
+            return 0
+        return self.requests.exercised[workload]
 
     def total(self, outcome: Outcome | None = None) -> int:
         if outcome is None:
@@ -86,12 +94,15 @@ class History:
                 self.load_seconds = max(self.load_seconds, event.load_seconds)
             case events.ProbeSample():
                 self._add_escapes(event)
-            case events.ServerSample() | events.ResourceSample():
+            case events.ServerSample():
+                self.cache.take_sample(event, self.lifetime)
+            case events.ResourceSample():
                 pass
             case _:
                 # First, since an outage is classified by what was known when it ended.
                 derived = [replace(e, replica=event.replica) for e in self.outages.observe(event)]
                 self._observe_rare(event)
+                self.cache.observe(event)
                 return [event, *derived]
         return [event]
 

@@ -11,6 +11,7 @@ from math import inf
 from chaos.core.findings import MAX_EVIDENCE, MAX_SIGNATURES, OVERFLOW, FindingKind, signature_of
 from chaos.events import Count, Outage, Outcome, Tally, Trouble
 from chaos.state.answer_counts import AnswerCounter
+from chaos.state.cache_pressure import CACHE_FILL
 from chaos.state.history import History
 from chaos.state.request_kinds import LEFT_HANGING
 from chaos.state.stalls import StallClassifier
@@ -59,6 +60,7 @@ class OutcomeClassifier:
         for attempt in batch.attempts:
             self._answers.add(attempt)
             tally.chunks += attempt.chunks
+            tally.longest_sequence = max(tally.longest_sequence, attempt.tokens)
             if fault := attempt.socket_fault:
                 tally.socket_faults[fault] = tally.socket_faults.get(fault, 0) + 1
             if attempt.exercised:
@@ -185,7 +187,11 @@ class OutcomeClassifier:
             limit = self._history.scenario.timeouts.first_token_limit
             is_overdue = until - since >= limit
             return self.stalls.classify_unfinished(attempt, symptom) if is_overdue else symptom
-        return self.stalls.classify(attempt, symptom)
+        judged = self.stalls.classify(attempt, symptom)
+        # Only a wait for its turn: a request that is stuck in a full cache is what a fill is for.
+        if judged.outcome == "excused" and self._history.cache.was_filling(since, until):
+            return Symptom("excused", CACHE_FILL)
+        return judged
 
     def _count(self, attempt: Attempt, symptoms: list[Symptom]) -> None:
         noted = [self._note(attempt, one, one.kind) if one.kind else one for one in symptoms]

@@ -8,7 +8,7 @@ from chaos.util.histogram import Histogram
 
 class RequestTotals:
     def __init__(self) -> None:
-        self.count = self.chunks = self.undelivered = self.retries = 0
+        self.count = self.chunks = self.undelivered = self.retries = self.longest_sequence = 0
         self.by_workload: Counter[tuple[str, Outcome]] = Counter()
         self.symptoms: Counter[tuple[Outcome, str]] = Counter()
         self.exercised: Counter[str] = Counter()
@@ -33,6 +33,7 @@ class RequestTotals:
         for name, times in tally.exercised.items():
             self.exercised[name] += times
         self.chunks += tally.chunks
+        self.longest_sequence = max(self.longest_sequence, tally.longest_sequence)
         self.undelivered += tally.undelivered
         self.retries += tally.retries
         self.first_token.merge(tally.first_token)

@@ -6,7 +6,8 @@ from msgspec import Meta
 from chaos.protocol import Answer
 from chaos.scenario import Section
 from chaos.workloads import fields, prompts
-from chaos.workloads.base import COMPLETIONS, Request, Session, Workload
+from chaos.workloads.base import COMPLETIONS, Request, Session
+from chaos.workloads.cache_fill import USUAL_LONGEST_PROMPT, CacheFill, CacheFilling
 from chaos.workloads.fields import Json
 from chaos.workloads.markers import new_marker
 
@@ -15,14 +16,15 @@ _SHARED_PREFIXES = 4
 _OVERHEAD = 200
 
 
-class Pressure(Workload):
+class Pressure(CacheFilling):
     name = "pressure"
-    summary = "Long prompts, shared prefixes, bursts and floods, to force queueing and preemption."
+    summary = "Long prompts, bursts, floods and a full KV cache, to force queueing and preemption."
     uses = ("ignore_eos", "n", "prompt-lists")
     disruptive = True
 
     class Options(Section, frozen=True):
-        longest_prompt: Annotated[int, Meta(ge=16, le=1_000_000)] = 32_768
+        longest_prompt: Annotated[int, Meta(ge=16, le=1_000_000)] | None = None
+        fill_cache: bool = True
 
     def session(self, rng: Random) -> Session:
         kinds = (self._shared_prefix, self._long, self._burst, self._flood)
@@ -31,10 +33,15 @@ class Pressure(Workload):
     def did_its_job(self, answer: Answer) -> bool:
         return answer.usage is not None and answer.usage.prompt_tokens >= self._longest // 4
 
+    def cache_fill(self, cache_tokens: int) -> CacheFill | None:
+        context, longest = self.profile.context_length, self.options.longest_prompt
+        fill = CacheFill(self.name, cache_tokens, context, longest)
+        return fill if self.options.fill_cache else None
+
     @property
     def _longest(self) -> int:
         room = self.profile.context_length * 3 // 4 - _OVERHEAD
-        return max(1, min(room, int(self.options.longest_prompt)))
+        return max(1, min(room, int(self.options.longest_prompt or USUAL_LONGEST_PROMPT)))
 
     def _shared_prefix(self, rng: Random, path: str) -> Session:
         """Every user cuts the same few texts, at any point within a cache block."""

@@ -3,8 +3,8 @@ from itertools import islice
 import pytest
 
 from chaos.config.shape import level_at, peak_users
+from chaos.faults.schedule import schedule
 from chaos.run.run_clock import RunClock
-from chaos.run.schedule import schedule
 from chaos.scenario import Duration, FaultChoice, Moment, Scenario, Stage
 from chaos.util import clock
 

@@ -6,6 +6,7 @@ from itertools import accumulate, count, takewhile
 from random import Random
 from typing import NamedTuple
 
+from chaos.faults.base import FAULTS, ScheduledFault
 from chaos.scenario import FaultChoice
 
 # Stands in for the duration of a run that has none.
@@ -17,6 +18,13 @@ class Due(NamedTuple):
     choice: FaultChoice
     # A repeating fault that could not fire by then is left out, so that none pile up.
     expires: float = float("inf")
+    # Its time is a share of the run, so the user chose no particular state of the server.
+    is_relative: bool = False
+
+    @property
+    def is_lethal(self) -> bool:
+        fault = FAULTS[self.choice.name](self.choice)
+        return isinstance(fault, ScheduledFault) and fault.lethal
 
 
 def schedule(choices: Sequence[FaultChoice], seed: int, duration: float | None) -> Iterator[Due]:
@@ -24,11 +32,14 @@ def schedule(choices: Sequence[FaultChoice], seed: int, duration: float | None) 
     span = duration or OPEN_ENDED_ROUND
     untimed = [choice for choice in choices if not (choice.at or choice.every or choice.random)]
     series: list[Iterator[Due]] = [
-        (Due(span * place / (len(untimed) + 1), choice) for place, choice in enumerate(untimed, 1))
+        (
+            Due(span * place / (len(untimed) + 1), choice, is_relative=True)
+            for place, choice in enumerate(untimed, 1)
+        )
     ]
     for index, choice in enumerate(choices):
-        moments = sorted(moment.seconds_into(span) for moment in choice.at)
-        series.append(iter([Due(at, choice) for at in moments]))
+        moments = sorted((moment.seconds_into(span), moment.is_relative) for moment in choice.at)
+        series.append(iter([Due(at, choice, is_relative=relative) for at, relative in moments]))
         if choice.every:
             series.append(
                 _repeating(choice, count(float(choice.every), choice.every), choice.every)

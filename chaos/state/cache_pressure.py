@@ -1,0 +1,71 @@
+"""How hard the load has pressed on the KV cache."""
+
+from collections import Counter, deque
+from math import inf
+
+from chaos.events import CacheFillEnded, CacheFillStarted, Event, RunResumed, ServerSample
+
+# The excuse of a request that waited too long for room, and why a fill's own are abandoned.
+CACHE_FILL = "cache-fill"
+# A prompt that does not fit whole is not admitted, so a full cache is seldom at 100%.
+FULL = 0.9
+_COUNTERS = ("preemptions", "draft_tokens", "accepted_tokens")
+_REMEMBERED_FILLS = 8
+
+
+class CachePressure:
+    def __init__(self) -> None:
+        # The share in use of the fullest engine's cache. None without /metrics.
+        self.peak: float | None = None
+        # How far each of the server's counters has risen in this run.
+        self.risen: Counter[str] = Counter()
+        self.fills = 0
+        self.last_fill: CacheFillEnded | None = None
+        self.sequence_limit: int | None = None
+        self._windows: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED_FILLS)
+        # Each counter's highest value in this lifetime. Behind a balancer it goes up and down.
+        self._counted: dict[str, int] = {}
+        self._lifetime = 0
+
+    @property
+    def preemptions(self) -> int:
+        return self.risen["preemptions"]
+
+    @property
+    def was_reached(self) -> bool:
+        """Whether the load met a limit of the server's."""
+        return bool(self.preemptions or self.sequence_limit or (self.peak or 0) >= FULL)
+
+    def was_filling(self, since: float, until: float = inf) -> bool:
+        return any(began <= until and since <= ended for began, ended in self._windows)
+
+    def take_sample(self, sample: ServerSample, lifetime: int) -> None:
+        if sample.fullest_kv is None:
+            return
+        self.peak = max(self.peak or 0.0, sample.fullest_kv)
+        for name in _COUNTERS:
+            count = round(getattr(sample, name) or 0)
+            before = self._counted.get(name, count)
+            if lifetime != self._lifetime and count < before:
+                before = 0
+            self.risen[name] += max(0, count - before)
+            self._counted[name] = max(before, count)
+        self._lifetime = lifetime
+
+    def observe(self, event: Event) -> None:
+        match event:
+            case CacheFillStarted():
+                self.fills += 1
+                self._windows.append((event.at, inf))
+            case CacheFillEnded():
+                self.last_fill, self.peak = event, max(self.peak or 0.0, event.peak)
+                if event.ending == "sequence-limit":
+                    self.sequence_limit = event.sequences
+                self._close_window(event.at)
+            case RunResumed():
+                self._close_window(event.gap_since)
+
+    def _close_window(self, at: float) -> None:
+        if self._windows:
+            began, ended = self._windows.pop()
+            self._windows.append((began, min(ended, at)))
