@@ -57,6 +57,11 @@ services:
     <<: *tester
     profiles: [gpu]
     pid: service:vllm
+    # NVML, to read GPU memory. Where it gives only the host's pids, the probe's figure is used.
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: all, capabilities: [gpu, utility]}]
     command: >-
       soak ${SCENARIO:-release} --url http://vllm:8000 --probe-dir /shared/sockets
       --allow-disruption --metrics-host 0.0.0.0 ${RUN:+--resume --out /runs/$RUN} ${SOAK_ARGS:-}

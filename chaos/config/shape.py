@@ -24,13 +24,13 @@ class Level(NamedTuple):
 
 
 def peak_users(scenario: Scenario) -> int:
-    return max(level.users for level in [_base(scenario), *_targets(scenario)])
+    return max(level.users for level in [base_level(scenario), *_targets(scenario)])
 
 
 def level_at(scenario: Scenario, elapsed: float) -> Level:
     """Stages repeat until the run ends. A ramp starts from the level before it."""
     if not scenario.stages:
-        return _base(scenario)
+        return base_level(scenario)
     rounds, into = divmod(elapsed, sum(stage.duration for stage in scenario.stages))
     targets = _targets(scenario)
     before = targets[-1] if rounds else Level(0, None)
@@ -43,7 +43,7 @@ def level_at(scenario: Scenario, elapsed: float) -> Level:
     return before
 
 
-def _base(scenario: Scenario) -> Level:
+def base_level(scenario: Scenario) -> Level:
     return _level(scenario.users, scenario.rate)
 
 
@@ -61,7 +61,7 @@ def _target(scenario: Scenario, stage: Stage) -> Level:
         return Level(0, None)
     if stage.users or stage.rate:
         return _level(stage.users, stage.rate)
-    base = _base(scenario)
+    base = base_level(scenario)
     if stage.kind != "burst":
         return base
     return Level(min(MAX_USERS, base.users * BURST_FACTOR), base.rate and base.rate * BURST_FACTOR)

@@ -20,6 +20,8 @@ SignalKind = Literal[
     "unreachable",  # the network does not carry us there
     "hang",  # it takes requests and produces nothing
 ]
+# Why NVML gave no GPU memory.
+GpuGap = Literal["no-package", "no-driver", "mig", "other-pids", "refused"]
 Drop = Literal["stream", "plain"]
 # A process works its start time out from the boot time, which moves when the clock is set.
 SAME_START = 0.5
@@ -158,6 +160,7 @@ class ResourceSample(Event):
     api_started: float | None = None
     # That the engines' prefix caches can hold together. None is unknown.
     prefix_cache_blocks: int | None = None
+    gpu_gap: GpuGap | None = None
 
 
 class OpenSession(Struct):

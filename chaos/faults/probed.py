@@ -39,7 +39,7 @@ class ProbeFault(ScheduledFault):
         return (
             f"It needs the probe, which no {_PROCESSES[self.role]} has loaded. The server must be "
             "vLLM on this host, started with the variables from `vllm-chaos probe-env`."
-        )
+        ) + " Workers under Ray are out of reach." * (self.role != "api")
 
     async def inject(self, reach: FaultContext) -> str:
         try:

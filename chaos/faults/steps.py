@@ -11,14 +11,30 @@ from chaos.faults.context import FaultContext
 from chaos.faults.probed import ExceptionName, ProbeFault
 from chaos.probe.terms import MARK
 from chaos.scenario import Duration, FaultChoice
-from chaos.target.probe import ProbeError, ProbeLine, ProbeLostError, Role
+from chaos.target.address import option_values
+from chaos.target.probe import Probe, ProbeError, ProbeLine, ProbeLostError, Role
+from chaos.target.server import LaunchedServer
 from chaos.util import clock
 
 _STEP_LIMIT = 60.0
+_BACKEND_OPTIONS = ("--distributed-executor-backend", "--data-parallel-backend", "-dpb")
+_UNDER_RAY = (
+    "The server's workers run under Ray, where a fault can't reach every worker of an engine. "
+    "Start vLLM with --distributed-executor-backend mp."
+)
 
 
 class StepFault(ProbeFault):
     role: ClassVar[Role] = "worker"
+
+    def why_unavailable(self, reach: FaultContext) -> str | None:
+        """Striking only the workers on this host would be another fault than the one named."""
+        probe, server = reach.find(Probe), reach.server
+        command = server.command if isinstance(server, LaunchedServer) else []
+        is_asked = any(option_values(command, option) == ["ray"] for option in _BACKEND_OPTIONS)
+        if is_asked or (probe and probe.is_under_ray):
+            return _UNDER_RAY
+        return super().why_unavailable(reach)
 
     async def order_step(self, reach: FaultContext, order: str, **fields: Any) -> str:
         """Returns the workers that were hit, once a step has been."""

@@ -198,7 +198,8 @@ class Engine:
         return not self.running or self.running_sequences + sequences <= self.options.max_num_seqs
 
     def _admit(self) -> None:
-        while self.admits and self.waiting:
+        # A hung engine's counters would go on rising, as those of a hung vLLM do not.
+        while self.admits and self.waiting and not self.hung:
             if not self._has_room((job := next(iter(self.waiting))).sequences):
                 break
             del self.waiting[job]

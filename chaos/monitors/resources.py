@@ -7,9 +7,11 @@ import psutil
 from anyio import to_thread
 
 from chaos.events import ResourceSample, ResourceUsage
+from chaos.monitors.gpu import GpuReader
 from chaos.monitors.recorder import Recorder
 from chaos.target.api import ServerApi
-from chaos.target.nvml import Gpus, open_gpus
+from chaos.target.nvml import open_gpus
+from chaos.target.probe import Probe
 from chaos.target.processes import ProcessTree
 from chaos.target.server import Server
 from chaos.target.usage import measure
@@ -63,11 +65,14 @@ def parse_cache_tokens(text: bytes) -> int:
     return total
 
 
-async def watch_resources(server: Server, api: ServerApi, recorder: Recorder) -> None:
+async def watch_resources(
+    server: Server, api: ServerApi, recorder: Recorder, probe: Probe | None = None
+) -> None:
     history = recorder.history
     # A restarted server may have another cache size.
     blocks, blocks_of = None, None
     with open_gpus() as gpus:
+        reader, reader_of = GpuReader(gpus, probe), history.lifetime
         while True:
             if history.is_serving:
                 lifetime = history.lifetime
@@ -75,26 +80,30 @@ async def watch_resources(server: Server, api: ServerApi, recorder: Recorder) ->
                     reply = await api.get("/metrics", timeout=_PATIENCE)
                     if reply.status:
                         blocks, blocks_of = parse_prefix_cache_blocks(reply.body), lifetime
-                sample = await _sample(server, api, gpus)
+                if reader_of != lifetime:
+                    reader, reader_of = GpuReader(gpus, probe), lifetime
+                sample = await _sample(server, api, reader)
                 if sample and history.is_serving and history.lifetime == lifetime:
                     sample.prefix_cache_blocks = blocks
                     recorder.record(sample)
             await anyio.sleep(max(history.scenario.leaks.interval, _SHORTEST_INTERVAL))
 
 
-async def _sample(server: Server, api: ServerApi, gpus: Gpus) -> ResourceSample | None:
+async def _sample(server: Server, api: ServerApi, gpus: GpuReader) -> ResourceSample | None:
     if server.tree and not server.has_exited:
-        # In a thread, since /proc and NVML can block on a process or a GPU in trouble.
-        return await to_thread.run_sync(
-            _measure, server.tree.root.pid, gpus, abandon_on_cancel=True
-        )
+        return await _measure(server.tree.root.pid, gpus)
     reply = await api.get("/metrics", timeout=_PATIENCE)
     return parse_process_metrics(reply.body, clock.now()) if reply.ok else None
 
 
-def _measure(pid: int, gpus: Gpus) -> ResourceSample | None:
+async def _measure(pid: int, gpus: GpuReader) -> ResourceSample | None:
     try:
         tree = ProcessTree(pid)  # The server's own tree is not to be shared with a thread.
     except psutil.Error:
         return None
-    return ResourceSample(clock.now(), *measure(tree, gpus.shares()))
+    # In a thread, since /proc can block on a process in trouble.
+    members = await to_thread.run_sync(tree.members, abandon_on_cancel=True)
+    found = await gpus.read({process.pid for process in members})
+    shares, gap = (found, None) if isinstance(found, dict) else ({}, found)
+    used, room = await to_thread.run_sync(measure, tree, shares, members, abandon_on_cancel=True)
+    return ResourceSample(clock.now(), used, room, gpu_gap=gap)

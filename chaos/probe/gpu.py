@@ -74,3 +74,10 @@ if __name__ == "__main__":
     else:
         print(sum(piece.numel() for piece in taken), flush=True)
         sys.stdin.read()
+
+
+def reserved_bytes(device: Any) -> int:
+    """What PyTorch's allocator holds. It is a count on the host, so it cannot disturb a step."""
+    import torch
+
+    return int(torch.cuda.memory_reserved(device))

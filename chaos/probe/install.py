@@ -9,7 +9,7 @@ from functools import partial, wraps
 from typing import Any
 
 from .imports import when_imported
-from .listener import harmless
+from .listener import harmless, listen
 from .middleware import ProbeMiddleware
 from .step import Step
 
@@ -47,6 +47,8 @@ def _hook_worker(directory: str, module: Any) -> None:
         result = init_device(self, *args, **kwargs)
         with harmless():
             step.listen(directory, getattr(self.worker, "device", None))
+            if _is_under_ray(self):
+                listen(directory, "ray", {})
         return result
 
     def execute_model_with_probe(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -55,6 +57,12 @@ def _hook_worker(directory: str, module: Any) -> None:
 
     wrapper.init_device = init_device_with_probe
     wrapper.execute_model = execute_model_with_probe
+
+
+def _is_under_ray(wrapper: Any) -> bool:
+    parallel = getattr(getattr(wrapper, "vllm_config", None), "parallel_config", None)
+    has_ray_engines = getattr(parallel, "data_parallel_backend", None) == "ray"
+    return has_ray_engines or bool(getattr(parallel, "use_ray", False))
 
 
 def _delegate(wrapper: Any, *args: Any, **kwargs: Any) -> Any:

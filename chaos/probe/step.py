@@ -47,6 +47,7 @@ class Step:
         has_gpu = getattr(device, "type", None) == "cuda"
         if has_gpu:
             orders["illegal-access"] = self._illegal_access
+            orders["gpu-memory"] = lambda _: gpu.reserved_bytes(device)
             orders["take-memory"] = lambda undo, share: gpu.take_memory(undo, device, share)
         listen(directory, "gpu-worker" if has_gpu else "worker", orders)
 

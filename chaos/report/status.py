@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
+from math import ceil
 
 from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
@@ -12,12 +13,14 @@ from rich.text import Text
 from chaos.checks.base import Finding
 from chaos.evaluate.evaluator import Evaluator
 from chaos.events import OUTCOMES, Tally
+from chaos.report.time_left import TimeLeft
 from chaos.report.words import STYLES, counted, label_of, on_replica, one_line
 from chaos.state.history import History
 from chaos.util import clock
 from chaos.util.durations import format_duration
 
 _TALLIES_IN_A_RATE = 6
+_EXACT_BELOW = 300.0
 _MAX_FINDINGS, _MAX_REPLICAS = 5, 8
 
 
@@ -28,6 +31,7 @@ class Status:
         self._tallies: dict[int, deque[Tally]] = defaultdict(
             lambda: deque(maxlen=_TALLIES_IN_A_RATE)
         )
+        self._estimates: list[TimeLeft] = []
 
     def note(self, tally: Tally) -> None:
         self._tallies[tally.replica].append(tally)
@@ -83,8 +87,15 @@ class Status:
         elapsed, duration = round(self._elapsed()), self._histories[0].scenario.duration
         if not duration:
             return f"{format_duration(elapsed)}, until stopped"
-        left = format_duration(max(0, round(duration) - elapsed))
-        return f"{format_duration(elapsed)} of {format_duration(duration)}, {left} left"
+        loaded = [history for history in self._histories if history.load]
+        if len(self._estimates) != len(loaded):
+            self._estimates = [TimeLeft(history) for history in loaded]
+        left = max(one.seconds(self._elapsed(), clock.now()) for one in self._estimates)
+        done = f"{format_duration(min(elapsed, duration))} of {format_duration(duration)} of load"
+        if elapsed >= round(duration) and not self._trouble():
+            return f"{done}, finishing"
+        step = 60 if left > _EXACT_BELOW else 5
+        return f"{done}, about {format_duration(step * ceil(left / step))} left"
 
     def _load(self) -> str:
         requests = chunks = 0.0
@@ -100,6 +111,8 @@ class Status:
         for history in histories:
             where = f" ({_url(history)})" if len(histories) > 1 else ""
             parts += [f"{fault.fault}{where}" for fault in history.faults.open]
+            if history.cache.was_filling(clock.now()):
+                parts.append(f"filling the KV cache{where}")
             if outage := history.outage:
                 down_for = format_duration(round(clock.now() - outage.began))
                 parts.append(f"server down for {down_for}{where}")

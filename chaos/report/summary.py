@@ -36,6 +36,7 @@ from chaos.util.durations import format_duration, format_latency
 from chaos.util.text import printable, shorten
 
 _MAX_CAUSES, _MAX_FINDINGS_OF_A_CAUSE, _MAX_REASONS = 25, 5, 5
+_MAX_FINDINGS_OF_A_REASON = 2
 
 
 def print_verdict(
@@ -47,19 +48,28 @@ def print_verdict(
     for line in outlook or _figures(verdict):
         console.print(printable(line))
     groups = group_by_cause(verdict.findings)
-    for group in groups[:_MAX_CAUSES]:
+    failing = [group for group in groups if group.worst.fails(verdict.strict)]
+    others = [group for group in groups if group not in failing[:_MAX_REASONS]]
+    for group in others[:_MAX_CAUSES]:
         console.print(_cause(group))
-    if (more := len(groups) - _MAX_CAUSES) > 0:
+    if (more := len(others) - _MAX_CAUSES) > 0:
         console.print(f"\nverdict.json has {counted(more, 'more cause')}.")
+    doubts = [f"  {printable(doubt)}" for doubt in verdict.all_doubts]
+    # Most follow from the failure, and would push its cause off the screen.
+    if failing and doubts:
+        console.print("\nThe run also left doubts:", *doubts, sep="\n")
     title = "Preflight" if verdict.preflight else "Verdict"
     console.print(Text.assemble(f"\n{title}: ", (verdict.verdict.upper(), STYLES[verdict.verdict])))
     if verdict.verdict == "pass" and not verdict.preflight:
         for line in strength_lines(verdict.strength):
             console.print(f"  {line}")
-    if failing := [group for group in groups if group.worst.fails(verdict.strict)]:
+    if failing:
         for line in _reasons(failing, folder):
             console.print(indent(printable(line), "  "))
-    for line in *verdict.all_doubts, *simulator_lines(verdict.simulator):
+    else:
+        for line in doubts:
+            console.print(line)
+    for line in simulator_lines(verdict.simulator):
         console.print(f"  {printable(line)}")
     if (page := (reports or folder) / "report.html").is_file():
         console.print(f"Report: {printable(str(page))}")
@@ -67,7 +77,7 @@ def print_verdict(
 
 
 def _reasons(failing: list[FindingGroup], folder: Path) -> Iterator[str]:
-    """They come last, which is what a terminal still shows."""
+    """They come last, which is what a terminal still shows, and only there."""
     yield why_it_fails(failing)
     for number, group in enumerate(failing[:_MAX_REASONS], 1):
         yield f"{number}. {group.title}" + (f" [{group.known.id}]" if group.known else "")
@@ -75,10 +85,12 @@ def _reasons(failing: list[FindingGroup], folder: Path) -> Iterator[str]:
             yield f"   Seen: {shorten(one_line(group.worst.summary), 200)}"
         if group.next_step:
             yield f"   Next: {group.next_step}"
+        for line in _findings(group, _MAX_FINDINGS_OF_A_REASON):
+            yield f"   {line}"
         if not group.known and group.worst.bundle:
             yield f"   Bundle: {folder / group.worst.bundle}"
     if (more := len(failing) - _MAX_REASONS) > 0:
-        yield f"And {more:,} more."
+        yield f"And {more:,} more, above."
     if hint := waiver_hint(failing):
         yield hint
 
@@ -145,12 +157,16 @@ def _cause(group: FindingGroup) -> Text:
         group.next_step and f"Next: {group.next_step}",
         *dict.fromkeys(finding.allowance for finding in group.findings),
         *dict.fromkeys(f"Waived: {f.waiver_reason}" for f in group.findings if f.waived),
-        *map(_finding, group.findings[:_MAX_FINDINGS_OF_A_CAUSE]),
+        *_findings(group, _MAX_FINDINGS_OF_A_CAUSE),
     ]
-    if (more := len(group.findings) - _MAX_FINDINGS_OF_A_CAUSE) > 0:
-        lines.append(f"- and {counted(more, 'more finding')}")
     body = "".join(f"\n{indent(printable(line), '  ')}" for line in lines if line)
     return Text.assemble("\n", (label.upper(), STYLES[label]), f" {one_line(group.title)}", body)
+
+
+def _findings(group: FindingGroup, most: int) -> Iterator[str]:
+    yield from map(_finding, group.findings[:most])
+    if (more := len(group.findings) - most) > 0:
+        yield f"- and {counted(more, 'more finding')}"
 
 
 def _finding(finding: Finding) -> str:

@@ -23,7 +23,7 @@ _TIME_LIMIT = 600.0
 _MAX_OPEN, _MAX_SENT = 32, 200
 # Samples, a second apart, in which a server that has preempted must go on working.
 _HOLD_SAMPLES = 5
-_RESUME_WAIT = 3.0
+_ARRIVAL_WAIT = _RESUME_WAIT = 3.0
 _TICK = 0.25
 # As the number of a worker in its requests' names. No worker has it.
 _SENDER = 99_998
@@ -35,28 +35,28 @@ class CacheFiller:
         duration = run.settings.scenario.duration or inf
         self._due_at = min(_FIRST_AFTER, duration / 4) if fill else inf
         self._preemptions = 0
-        self._is_active = self._must_stop = False
+        self.is_active = self._must_stop = False
         self._users = 0
-        # The prompt tokens of each open request, the oldest first.
-        self._open: dict[str, int] = {}
+        # The lengths of the prompts of each open request, the oldest first.
+        self._open: dict[str, list[int]] = {}
 
     def step(self, group: TaskGroup, users: int) -> int:
         """Starts a fill if one is due. Returns the users that it leaves to the workloads."""
         self._users, elapsed = users or self._users, self._run.clock.elapsed
         is_dying = any(fault.lethal for fault in self._history.faults.open)
-        may_start = users and self._sample and not (self._is_active or is_dying)
+        may_start = users and self._sample and not (self.is_active or is_dying)
         if self._fill and may_start and elapsed >= self._due_at:
             self._due_at = elapsed + _INTERVAL
             # A load that preempts by itself needs no help.
             if self._history.cache.preemptions == self._preemptions:
-                self._is_active, self._must_stop = True, False
+                self.is_active, self._must_stop = True, False
                 group.start_soon(self._fill_once, self._fill)
             self._preemptions = self._history.cache.preemptions
         return min(users, max(1, users - len(self._open)))
 
     async def finish(self, at_once: bool = False) -> None:
         self._must_stop = at_once
-        await until(lambda: not self._is_active)
+        await until(lambda: not self.is_active)
 
     @property
     def _sample(self) -> ServerSample | None:
@@ -77,7 +77,7 @@ class CacheFiller:
                 await self._let_go(end)
                 requests.cancel_scope.cancel()
         finally:
-            end.at, self._is_active = clock.now(), False
+            end.at, self.is_active = clock.now(), False
             record(end)
         self._preemptions = self._history.cache.preemptions
         is_limited = end.ending == "sequence-limit"
@@ -90,19 +90,31 @@ class CacheFiller:
         while sent < _MAX_SENT:
             left = min(_MAX_OPEN, max(1, self._users // 2)) - len(self._open)
             used = self._sample.fullest_kv or 0.0 if self._sample else 1.0
-            if lengths := fill.next_lengths(used, sum(self._open.values()), left):
+            if lengths := fill.next_lengths(used, sum(map(sum, self._open.values())), left):
                 number = self._history.cache.fills * _MAX_SENT + sent
                 name, sent = f"{self._history.scenario.seed}-{_SENDER}-{number}-0", sent + 1
                 request = fill.request(Random(name), lengths)
                 body = json.dumps(run.target.api.whole_body(request.body))
                 recorded = RecordedRequest(name, fill.workload, request.path, body, 0.0)
                 recorded.invites_refusal = request.invites_refusal
-                self._open[name] = sum(lengths)
+                self._open[name] = lengths
                 requests.start_soon(self._send, recorded)
-                await anyio.sleep(2 * _TICK)
-                # The queue is served in order, so this is answered once those prompts have run.
-                await run.target.api.one_token(timeout=None)
+                await self._await_admission()
             await next_tick(_TICK)
+
+    async def _await_admission(self) -> None:
+        async def unless_queue_is_empty(scope: anyio.CancelScope) -> None:
+            """Then the wait is for a busy API server, and the engine could take more."""
+            await anyio.sleep(_ARRIVAL_WAIT)
+            await until(lambda: self._sample and not self._sample.waiting, poll=_TICK)
+            scope.cancel()
+
+        await anyio.sleep(2 * _TICK)
+        async with anyio.create_task_group() as group:
+            group.start_soon(unless_queue_is_empty, group.cancel_scope)
+            # The queue is served in order, so this is answered once the prompts before it have run.
+            await self._run.target.api.one_token(timeout=None)
+            group.cancel_scope.cancel()
 
     async def _send(self, request: RecordedRequest) -> None:
         """Through the load, which checks, counts and records it like any other."""
@@ -140,7 +152,8 @@ class CacheFiller:
             recent.append(sample)
             if history.faults.open:
                 recent.clear()
-            if not held and (sequences := fill.sequence_limit(recent)):
+            ours = sum(map(len, self._open.values()))
+            if not held and (sequences := fill.sequence_limit(recent, ours)):
                 end.sequences = sequences
                 return "sequence-limit"
         return "preempted" if held else "timed-out"

@@ -2,7 +2,7 @@
 
 import anyio
 
-from chaos.config.shape import level_at
+from chaos.config.shape import base_level, level_at
 from chaos.faults.schedule import schedule
 from chaos.monitors.idle_probe import IdleProbe
 from chaos.monitors.recorder import next_tick
@@ -65,8 +65,7 @@ class SoakDriver(Driver):
                     left = filler.step(group, users)
                     if not users and not was_idle:
                         with run.clock.paused():
-                            await filler.finish()
-                            link.set_pace(0)
+                            await self._finish_fill(filler)
                             async with injector.holding_fire():
                                 await come_to_rest(run, idle, selection.drops_requests)
                     is_locusts = leave_to_locust and replicas == 1 and left == users
@@ -75,6 +74,18 @@ class SoakDriver(Driver):
                 await next_tick(_PACE_INTERVAL)
             await filler.finish(at_once=True)
             group.cancel_scope.cancel()
+
+    async def _finish_fill(self, filler: CacheFiller) -> None:
+        """A quiet point needs an idle server. Until then, the load is at most the usual one."""
+        run = self.run
+        if filler.is_active:
+            users, rate = base_level(self._scenario).share(
+                run.recorder.replica, run.settings.replicas
+            )
+            if run.history.is_serving:
+                run.link.set_pace(min(run.link.pace.users or users, max(1, users // 2)), rate)
+            await filler.finish()
+        run.link.set_pace(0)
 
     def _is_over(self) -> bool:
         duration = self._scenario.duration

@@ -94,7 +94,9 @@ class TargetRun:
     def monitors(self) -> list[Monitor]:
         """Those that start once the target has given a token."""
         target, recorder = self.target, self.recorder
-        monitors: list[Monitor] = [partial(watch_resources, target.server, target.api, recorder)]
+        monitors: list[Monitor] = [
+            partial(watch_resources, target.server, target.api, recorder, target.probe)
+        ]
         if target.serves_http:
             monitors.append(partial(watch_metrics, target.api, recorder, self.liveness))
             if target.probe:

@@ -67,6 +67,10 @@ class Probe:
     def sockets(self, role: Role) -> list[Path]:
         return sorted(self.directory.glob(f"*{role}-*-*.sock"))
 
+    @property
+    def is_under_ray(self) -> bool:
+        return any(self.directory.glob("ray-*-*.sock"))
+
     @asynccontextmanager
     async def line(self, path: Path) -> AsyncIterator[ProbeLine]:
         try:

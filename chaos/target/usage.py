@@ -18,10 +18,10 @@ _HELD_MEMORY = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s+(\d+) kB", re.MULTI
 
 
 def measure(
-    tree: ProcessTree, gpus: Mapping[int, GpuShare]
+    tree: ProcessTree, gpus: Mapping[int, GpuShare], members: list[psutil.Process] | None = None
 ) -> tuple[dict[str, ResourceUsage], dict[str, ResourceUsage]]:
     """By role: the sum of what its processes use, and the least room that one of them has."""
-    members = tree.members()
+    members = tree.members() if members is None else members
     roles = {process: role for role in ROLES for process in tree.with_role(role, members)}
     used: dict[str, list[ResourceUsage]] = {}
     room: dict[str, list[ResourceUsage]] = {}

@@ -71,7 +71,7 @@ class CacheFill:
         # A gateway may limit the size of a body.
         return Request(COMPLETIONS, body | {"stream": False}, invites_refusal=True)
 
-    def sequence_limit(self, samples: Sequence[ServerSample]) -> int | None:
+    def sequence_limit(self, samples: Sequence[ServerSample], sequences_open: int) -> int | None:
         """How many sequences the server runs, if it keeps others waiting while it has room."""
         if len(samples) < STEADY_SAMPLES or not all(sample.waiting for sample in samples):
             return None
@@ -83,7 +83,9 @@ class CacheFill:
         # A long prefill keeps others waiting too, but takes blocks faster than tokens come.
         only_decodes = generated > 0 and abs(used[-1] - used[0]) < 2 * generated + 64 * max(running)
         is_steady = min(running) > 0 and min(running) >= 0.9 * max(running)
-        return max(running) if has_room and only_decodes and is_steady else None
+        # Requests also wait for a grammar or an adapter. Ours wait only for a place.
+        is_ours = sequences_open >= max(running)
+        return max(running) if has_room and only_decodes and is_steady and is_ours else None
 
     @property
     def _other_prompt(self) -> int:

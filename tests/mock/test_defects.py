@@ -148,6 +148,11 @@ def test_hang():
         with mock.open(COMPLETIONS, LONG):
             assert [mock.send("/health")[0] for _ in range(5)] == [200] * 5
             assert mock.metric("generation_tokens_total") == 4
+            # A counter that rose would pass for work, and the hang for a slow start.
+            prompt_tokens = mock.metric("prompt_tokens_total")
+            with mock.submit(LONG):
+                until(lambda: mock.metric("num_requests_waiting"))
+                assert mock.metric("prompt_tokens_total") == prompt_tokens
 
 
 @pytest.mark.parametrize(

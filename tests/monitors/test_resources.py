@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from chaos.events import ResourceUsage
+from chaos.monitors.gpu import GpuReader
 from chaos.monitors.resources import parse_prefix_cache_blocks, parse_process_metrics
 from chaos.target.memory_limit import memory_room
 from chaos.target.nvml import GpuShare, open_gpus
@@ -83,6 +84,7 @@ def fake_nvml(**changes):
         "nvmlShutdown": os.getpid,
         "nvmlDeviceGetCount": devices.__len__,
         "nvmlDeviceGetHandleByIndex": devices.__getitem__,
+        "nvmlDeviceGetMigMode": lambda _: [].pop(),
         "nvmlDeviceGetMemoryInfo": lambda device: SimpleNamespace(free=device[0]),
         "nvmlDeviceGetComputeRunningProcesses": lambda device: [
             SimpleNamespace(pid=pid, usedGpuMemory=used) for pid, used in device[1].items()
@@ -92,19 +94,23 @@ def fake_nvml(**changes):
 
 
 @pytest.mark.parametrize(
-    ("nvml", "expected"),
+    ("nvml", "pids", "expected"),
     [
-        (fake_nvml(), {1: (15, 30), 3: (7, 30)}),
-        (None, {}),
-        (fake_nvml(nvmlInit=[].pop), {}),
-        (fake_nvml(nvmlDeviceGetCount=lambda: 3), {}),
+        (fake_nvml(), {1, 3}, {1: (15, 30), 3: (7, 30)}),
+        (None, {1}, "no-package"),
+        (fake_nvml(nvmlInit=[].pop), {1}, "no-driver"),
+        (fake_nvml(nvmlDeviceGetCount=lambda: 3), {1}, "refused"),
+        (fake_nvml(), {2}, "refused"),
+        (fake_nvml(), {9}, "other-pids"),
+        (fake_nvml(nvmlDeviceGetMigMode=lambda _: [1, 1]), {1}, "mig"),
+        (fake_nvml(nvmlDeviceGetMigMode=lambda gpu: [gpu[0] == 50, 0]), {3}, {3: (7, 30)}),
     ],
-    ids=["two GPUs", "no package", "no driver", "a lost GPU"],
 )
-def test_gpu_memory_by_process(monkeypatch, nvml, expected):
+@pytest.mark.anyio
+async def test_gpu_memory_by_process_or_why_not(monkeypatch, nvml, pids, expected):
     monkeypatch.setitem(sys.modules, "pynvml", nvml)
     with open_gpus() as gpus:
-        assert gpus.shares() == expected
+        assert await GpuReader(gpus, None).read(pids) == expected
 
 
 def test_the_process_figures_of_metrics():

@@ -19,7 +19,7 @@ from chaos.wire import Endpoint
 from tests.harness import ROOT
 
 WORKER_BASE = """
-import os, types
+import os, sys, types
 
 class WorkerWrapperBase:
     def init_device(self):
@@ -27,6 +27,10 @@ class WorkerWrapperBase:
         if name := os.environ.get("TOY_DEVICE"):
             import torch
             device = torch.device(name)
+        if os.environ.get("TOY_RAY"):  # With a GPU that holds 1,234 bytes.
+            Stub = types.SimpleNamespace
+            self.vllm_config, device = Stub(parallel_config=Stub(use_ray=True)), Stub(type="cuda")
+            sys.modules["torch"] = Stub(cuda=Stub(memory_reserved=lambda _: 1234))
         self.worker = types.SimpleNamespace(device=device)
 
     def execute_model(self, scheduler_output):

@@ -4,10 +4,11 @@ import sys
 import pytest
 
 from chaos.faults import MissedError
+from chaos.monitors.gpu import GpuReader
 from chaos.probe.terms import MARK
 from chaos.util.errors import UsageError
 from tests.harness import wait_until
-from tests.probe.harness import fault
+from tests.probe.harness import fault, toy_server
 
 pytestmark = pytest.mark.anyio
 HANG_AND_WAIT = """
@@ -71,3 +72,13 @@ def test_only_a_permanent_hang_loses_the_server_and_it_excuses_no_waiting_client
 def test_bad_options_are_refused(options):
     with pytest.raises(UsageError, match=next(iter(options))):
         fault("raise-in-step", **options)
+
+
+async def test_under_ray_step_faults_are_refused_and_gpu_memory_is_still_read(toy):
+    assert fault("slow-step").why_unavailable(toy.reach()) is None
+    with toy_server(TOY_RAY="1") as ray:
+        assert "run under Ray" in fault("slow-step").why_unavailable(ray.reach())
+        assert fault("block-loop").why_unavailable(ray.reach()) is None
+        pid = int(ray.probe.sockets("worker")[0].stem.split("-")[-2])
+        assert await GpuReader("mig", ray.probe).read({pid}) == {pid: (1234, None)}
+        assert await GpuReader("mig", ray.probe).read({pid + 1}) == "mig"

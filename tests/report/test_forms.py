@@ -115,6 +115,7 @@ def test_every_form_leads_with_each_failing_cause_and_its_next_step(tmp_path):
         assert text.count(kind.title) == 1
         assert (kind.advice[:25] in text or text is junit, "In: two" in text) == (True, False)
     assert "In: two" in rest
+    assert result.output.count(kind.title) == 1
     assert all("exit-status-0, seen in vLLM" in text for text in (rest, markdown, result.output))
     assert "of load; the server was down for 50s" in result.output
 
@@ -197,7 +198,7 @@ def test_the_live_view_covers_every_replica(capsys):
     Console(width=100).print(status.panel())
     panel = capsys.readouterr().out
     for shown in panel, status.line():
-        for words in "10m left", "16 in flight, 20.0 requests/s", "640 ok", "2 errors":
+        for words in "about 11m left", "16 in flight, 20.0 requests/s", "640 ok", "2 errors":
             assert words in shown
         assert "freeze (http://127.0.0.1:2)" in shown
     assert r"error x1 [bold]\x1b[2J on http://127.0.0.1:2" in panel

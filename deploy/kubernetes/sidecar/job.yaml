@@ -35,7 +35,10 @@ spec:
             - name: HF_TOKEN
               valueFrom:
                 secretKeyRef: {name: vllm-chaos, key: hf-token, optional: true}
+          # Sized for the default model. Memory includes /dev/shm, and the disk holds the weights.
+          # A pod that uses more than it requests is the first to be evicted.
           resources:
+            requests: {cpu: "4", memory: 16Gi, ephemeral-storage: 30Gi}
             limits: {nvidia.com/gpu: 1}
           securityContext:
             allowPrivilegeEscalation: false
@@ -51,6 +54,7 @@ spec:
             - soak
             - $(SCENARIO)
             - --url=http://127.0.0.1:8000
+            # The probe also reports GPU memory, since a pod's containers cannot share a GPU.
             - --probe-dir=/shared/sockets
             - --allow-disruption
             - --resume

@@ -1,0 +1,34 @@
+import pytest
+
+from chaos.events import LoadStarted
+from chaos.report.time_left import TimeLeft
+from chaos.scenario import Duration, FaultChoice, Moment, Stage
+from tests.checks.story import Story
+
+KILLS = FaultChoice("kill-engine", at=[Moment("10s"), Moment("50%"), Moment("99%")])
+
+
+def story_of(**fields):
+    return Story(**fields).tell(LoadStarted(100, "model", None, ["chat"], ["kill-engine"], []))
+
+
+def test_the_restarts_to_come_are_counted_at_what_the_last_ones_took():
+    story = story_of(faults=[KILLS])
+    estimate = TimeLeft(story.history)
+    assert estimate.seconds(0, 100) == 900 + 3 * 60 + 5
+    story.fire(110, place=0).sign(110, "exit")
+    assert estimate.seconds(10, 130) == 890 + 2 * 60 + 40 + 5
+    story.back(310).heal(310)
+    assert estimate.seconds(10, 310) == 890 + 2 * 200 + 5
+
+
+def test_a_skipped_fault_takes_no_time():
+    story = story_of(faults=[FaultChoice("kill-api", at=[Moment("1s")])])
+    assert TimeLeft(story.history).seconds(0, 100) == 905
+
+
+def test_quiet_points_are_counted_at_what_they_took():
+    story = story_of(stages=[Stage("hold", Duration(90)), Stage("idle", Duration(10))])
+    # Four have taken 30 s each. Five more are due, and the one at the end.
+    left = TimeLeft(story.history).seconds(400, 100 + 400 + 4 * 30)
+    assert left == pytest.approx(500 + 6 * 30, abs=30)
