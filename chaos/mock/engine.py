@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import cycle
@@ -47,6 +47,7 @@ class Conduct:
 class EngineTotals:
     leaked_kv_tokens: int = 0
     corrupted: int = 0
+    preemptions: int = 0
     finished: Counter[str] = field(default_factory=Counter)
 
 
@@ -71,6 +72,10 @@ class Scheduled(Protocol):
     def abort(self) -> None: ...
 
     def fail(self, error: RefusalError) -> None: ...
+
+
+def _tokens_of(jobs: Collection[Scheduled]) -> int:
+    return sum(job.generation.prompt_tokens + job.generation.generated for job in jobs)
 
 
 class Engine:
@@ -174,8 +179,8 @@ class Engine:
         self._admit()
 
     def kv_cache_usage(self, jobs: list[Scheduled]) -> float:
-        held = sum(job.generation.prompt_tokens + job.generation.generated for job in jobs)
-        return min(1.0, (held + self.totals.leaked_kv_tokens) / KV_CACHE_TOKENS)
+        held = _tokens_of(jobs) + self.totals.leaked_kv_tokens
+        return min(1.0, held / (self.options.kv_cache_tokens or KV_CACHE_TOKENS))
 
     def log(self, level: str, source: str, text: str) -> None:
         log.vllm("EngineCore", self._process.pid, level, source, text)
@@ -202,11 +207,26 @@ class Engine:
         while self.admits and self.waiting and not self.hung:
             if not self._has_room((job := next(iter(self.waiting))).sequences):
                 break
+            if self.options.kv_cache_tokens and self._overflows([*self.running, job]):
+                break
             del self.waiting[job]
             self.running[job] = None
             self.waiting_sequences -= job.sequences
             self.running_sequences += job.sequences
             job.rank.prompt_tokens += 0 if job.rank.is_hung else job.generation.prompt_tokens
+
+    def _overflows(self, jobs: Collection[Scheduled]) -> bool:
+        size = self.options.kv_cache_tokens
+        return size is not None and len(jobs) > 1 and _tokens_of(jobs) > size
+
+    def _preempt(self) -> None:
+        """The newest job goes to the head of the queue."""
+        while self._overflows(self.running):
+            job, _ = self.running.popitem()
+            self.waiting = {job: None} | self.waiting
+            self.running_sequences -= job.sequences
+            self.waiting_sequences += job.sequences
+            self.totals.preemptions += 1
 
     def _ask_for_step(self, due: float) -> None:
         self._step_due = due
@@ -232,6 +252,7 @@ class Engine:
         for job in list(self.running) if self.admits or not self.keeps_running else ():
             if not job.rank.is_hung:
                 job.step()
+        self._preempt()
         if self.running and self._step_due is not None:
             # Steps keep to a grid, so delays do not add up, but lost ones are not made up for.
             self._ask_for_step(max(self._step_due + self.interval, self._loop.time()))

@@ -19,13 +19,15 @@ def exposition(engine: Engine) -> bytes:
         for name, value in _of_rank(engine, rank).items():
             families.setdefault(name, {})[f'engine="{number}",model_name="{model}"'] = value
     families |= {
-        "vllm:num_preemptions_total": {labels: 0},
+        "vllm:num_preemptions_total": {labels: totals.preemptions},
         "vllm:corrupted_requests_total": {labels: totals.corrupted},
         "vllm:request_success_total": {
             f'engine="0",finished_reason="{reason}",model_name="{model}"': totals.finished[reason]
             for reason in _FINISH_REASONS
         },
     }
+    if size := engine.options.kv_cache_tokens:
+        families["vllm:cache_config_info"] = {f'engine="0",kv_cache_size_tokens="{size}"': 1}
     families |= {name: {"": value} for name, value in _process_gauges().items()}
     lines = []
     for name, samples in families.items():

@@ -35,6 +35,7 @@ HELP = {
     "data_parallel_size": "Engines, each with gauges of its own.",
     "dev_mode": "Serve the routes for operators, such as /pause and /sleep.",
     "max_queue": "Sequences that may wait; more get 503.",
+    "kv_cache_tokens": "Publish a KV cache of this size, and queue and preempt when it is full.",
     "max_model_len": "Context length in tokens.",
     "max_logprobs": "Most top logprobs that a request may ask for.",
     "runner": "generate, or pooling for embeddings, scores, rankings and classes.",
@@ -63,6 +64,7 @@ class MockOptions:
     data_parallel_size: int = 1
     dev_mode: bool = False
     max_queue: int | None = None
+    kv_cache_tokens: int | None = None
     max_model_len: int = 8192
     max_logprobs: int = 20
     runner: str = "generate"
@@ -79,6 +81,7 @@ class MockOptions:
             ("max_num_seqs", 1, 10**6),
             ("data_parallel_size", 1, 64),
             ("max_queue", 0, 10**6),
+            ("kv_cache_tokens", 2, 10**9),
             ("max_model_len", 2, 10**7),
             ("max_logprobs", 0, 1000),
             ("max_images", 0, 1000),

@@ -74,9 +74,10 @@ class History:
 
     def jobs_done(self, workload: str) -> int:
         """How often it did what it is for."""
-        if self.load and workload == self.load.cache_workload and not self.cache.was_reached:
-            return 0
-        return self.requests.exercised[workload]
+        done = self.requests.exercised[workload]
+        if self.load and workload == self.load.cache_workload:
+            return max(done, self.cache.fills) if self.cache.was_reached else 0
+        return done
 
     def total(self, outcome: Outcome | None = None) -> int:
         if outcome is None:

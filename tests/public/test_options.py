@@ -276,7 +276,7 @@ def test_commands_that_print(stage, line):
     f"""mock --host 127.0.0.1 --port <port> --model mine --api-key {KEY} --root-path /base
     --ssl-certfile <stage>/server.pem --ssl-keyfile <stage>/server.pem --startup-delay 10ms
     --defect no-done --quirk crlf --without metrics --token-interval 0 --access-log
-    --max-num-seqs 2 --max-queue 2 --max-model-len 600 --max-logprobs 3"""
+    --max-num-seqs 2 --max-queue 2 --kv-cache-tokens 9999 --max-model-len 600 --max-logprobs 3"""
 )
 def test_the_mock(stage, line, tmp_path):
     client = httpx.Client(
