@@ -32,9 +32,11 @@ class Gpus:
                 for process in nvml.nvmlDeviceGetComputeRunningProcesses(device):
                     listed.add(process.pid)
                     if process.pid in pids and process.usedGpuMemory:
-                        used, least = shares.get(process.pid, (0, free))
+                        used, least = shares.get(process.pid, GpuShare(0))
                         used += process.usedGpuMemory
-                        shares[process.pid] = GpuShare(used, min(free, least))
+                        shares[process.pid] = GpuShare(
+                            used, free if least is None else min(free, least)
+                        )
         except nvml.NVMLError:
             return "refused"
         if shares:
