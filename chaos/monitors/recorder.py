@@ -83,11 +83,12 @@ class Recorder:
         return True
 
     def _changes_the_verdict(self, sample: ServerSample) -> bool:
-        """A new peak, the first preemption, or the count of them once the load has stopped."""
+        """A new peak, or preemptions: the first, a fill's, and the count once the load stops."""
         cache, last = self.history.cache, self._kept_sample
         has_preempted = last is not None and sample.preemptions != last.preemptions
         is_peak = (sample.fullest_kv or 0.0) >= (cache.peak or 0.0) + _NOTABLE_SHARE
-        return is_peak or (has_preempted and not (cache.preemptions and sample.running))
+        is_awaited = not (cache.preemptions and sample.running) or cache.was_filling(sample.at)
+        return is_peak or (has_preempted and is_awaited)
 
 
 async def next_tick(interval: float) -> None:

@@ -44,7 +44,9 @@ class CacheFiller:
         """Starts a fill if one is due. Returns the users that it leaves to the workloads."""
         self._users, elapsed = users or self._users, self._run.clock.elapsed
         is_dying = any(fault.lethal for fault in self._history.faults.open)
-        may_start = users and self._sample and not (self.is_active or is_dying)
+        may_start = (
+            users and self._sample and not (self.is_active or is_dying or self._must_give_way)
+        )
         if self._fill and may_start and elapsed >= self._due_at:
             self._due_at = elapsed + _INTERVAL
             # A load that preempts by itself needs no help.
@@ -57,6 +59,11 @@ class CacheFiller:
     async def finish(self, at_once: bool = False) -> None:
         self._must_stop = at_once
         await until(lambda: not self.is_active)
+
+    @property
+    def _must_give_way(self) -> bool:
+        """A pause may wait for every request to finish, and ours would take minutes."""
+        return any("paused" in one.excuses for one in self._history.faults.open)
 
     @property
     def _sample(self) -> ServerSample | None:
@@ -127,20 +134,21 @@ class CacheFiller:
             del self._open[request.name]
 
     async def _watch(self, fill: CacheFill, end: CacheFillEnded) -> FillEnding:
-        history, first = self._history, self._sample
+        history, preemptions = self._history, self._history.cache.preemptions
         lifetime, limit = history.lifetime, clock.now() + _TIME_LIMIT
         recent: deque[ServerSample] = deque(maxlen=STEADY_SAMPLES)
-        last, held = first, 0
+        last, held = self._sample, 0
         while clock.now() < limit:
             await next_tick(_TICK)
             sample = self._sample
-            if not (first and last and sample) or history.lifetime != lifetime or self._must_stop:
-                return "interrupted"
+            must_end = self._must_stop or history.lifetime != lifetime
+            if must_end or not (last and sample) or self._must_give_way:
+                return "preempted" if held else "interrupted"
             if sample is last:
                 continue
             end.peak = max(end.peak, sample.fullest_kv or 0.0)
             end.sequences = max(end.sequences, round(sample.running or 0))
-            if (sample.preemptions or 0) > (first.preemptions or 0):
+            if history.cache.preemptions > preemptions:
                 # Letting go of a server that is stuck might cure it before that is judged.
                 held += sample.generated_tokens != last.generated_tokens
                 if held >= _HOLD_SAMPLES:

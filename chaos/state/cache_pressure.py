@@ -4,11 +4,13 @@ from collections import Counter, deque
 from math import inf
 
 from chaos.events import CacheFillEnded, CacheFillStarted, Event, RunResumed, ServerSample
+from chaos.state.fault_windows import GRACE, FaultWindows
 
 # The excuse of a request that waited too long for room, and why a fill's own are abandoned.
 CACHE_FILL = "cache-fill"
 # A prompt that does not fit whole is not admitted, so a full cache is seldom at 100%.
 FULL = 0.9
+_NEARLY_FULL = 0.75
 _COUNTERS = ("preemptions", "draft_tokens", "accepted_tokens")
 _REMEMBERED_FILLS = 8
 
@@ -26,9 +28,11 @@ class CachePressure:
         # Each counter's highest value in this lifetime. Behind a balancer it goes up and down.
         self._counted: dict[str, int] = {}
         self._lifetime = 0
+        self._last: ServerSample | None = None
 
     @property
     def preemptions(self) -> int:
+        """For lack of room."""
         return self.risen["preemptions"]
 
     @property
@@ -39,16 +43,22 @@ class CachePressure:
     def was_filling(self, since: float, until: float = inf) -> bool:
         return any(began <= until and since <= ended for began, ended in self._windows)
 
-    def take_sample(self, sample: ServerSample, lifetime: int) -> None:
+    def take_sample(self, sample: ServerSample, lifetime: int, faults: FaultWindows) -> None:
         if sample.fullest_kv is None:
             return
+        last, self._last = self._last or sample, sample
+        # A pause or a reset of the prefix cache preempts too, however empty the cache is.
+        is_faults = max(sample.fullest_kv, last.fullest_kv or 0.0) < _NEARLY_FULL and any(
+            window.ended is None or window.ended + GRACE >= last.at for window in faults.windows
+        )
         self.peak = max(self.peak or 0.0, sample.fullest_kv)
         for name in _COUNTERS:
             count = round(getattr(sample, name) or 0)
             before = self._counted.get(name, count)
             if lifetime != self._lifetime and count < before:
                 before = 0
-            self.risen[name] += max(0, count - before)
+            if not (is_faults and name == "preemptions"):
+                self.risen[name] += max(0, count - before)
             self._counted[name] = max(before, count)
         self._lifetime = lifetime
 

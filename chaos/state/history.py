@@ -96,7 +96,7 @@ class History:
             case events.ProbeSample():
                 self._add_escapes(event)
             case events.ServerSample():
-                self.cache.take_sample(event, self.lifetime)
+                self.cache.take_sample(event, self.lifetime, self.faults)
             case events.ResourceSample():
                 pass
             case _:

@@ -77,6 +77,14 @@ def test_pressure_must_meet_a_limit_and_an_untested_preemption_is_stated(events,
     assert said in words if said else not words
 
 
+@pytest.mark.parametrize(("used", "preemptions"), [(0.1, 0), (0.8, 40)])
+def test_what_a_fault_preempts_in_an_empty_cache_is_no_pressure(used, preemptions):
+    story = pressed().fire(105, name="reset-caches", lethal=False, excuses=[]).heal(106)
+    verdict = story.tell(sample(111, 45, used), sample(121, 45, 0.1)).end()
+    assert verdict.kv_cache.preemptions == preemptions
+    assert bool(verdict.workloads["chat"]) == bool(preemptions)
+
+
 def test_waiting_for_room_in_a_fill_is_no_finding_but_being_stuck_in_one_is():
     def judged(*attempts):
         story = pressed(CacheFillStarted(190, 2**21), sample(195, 9, 1.0)).busy(1000)
