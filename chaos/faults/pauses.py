@@ -19,14 +19,22 @@ from chaos.faults.controls import (
 )
 from chaos.faults.operator import UNDO_LIMIT, OperatorFault, UndoError, entrust, is_lost
 from chaos.faults.own_streams import own_streams
+from chaos.protocol.request import mapping, sequence
 from chaos.scenario import Duration, FaultChoice
 from chaos.state.symptoms import tells_of_pause
+from chaos.target.api import Reply
 from chaos.target.guardian import Post
 
 Mode = Literal["abort", "wait", "keep"]
 _POLL = 0.05
 # Another API server may still be counting the tokens that were made before the pause.
 _COUNTER_LAG = 2.0
+
+
+def _was_served(reply: Reply) -> bool:
+    """A request that another fault aborts as it waits gets status 200 too."""
+    choices = sequence(reply.json().get("choices"))
+    return reply.ok and all(mapping(one).get("finish_reason") != "abort" for one in choices)
 
 
 class Suspend(OperatorFault):
@@ -98,7 +106,7 @@ class Suspend(OperatorFault):
 
     async def _try_a_request(self, reach: FaultContext, own: Suspension, seconds: float) -> None:
         reply, path = await reach.api.one_token(timeout=seconds), own.action.path
-        if reply.ok:
+        if _was_served(reply):
             evidence = f"A new request was answered after POST {path}."
             self.report(reach, self.runs_meanwhile, path, evidence)
         elif self.mode == "keep" and own.is_alone and tells_of_pause(reply.error):
@@ -215,7 +223,8 @@ class ResumeWhileAsleep(Sleep):
                 # It may refuse, wake up, or go on sleeping.
                 await api.operate(RESUME, {}, self.options.timeout)
                 is_asleep = await api.says(IS_SLEEPING)
-                if (await api.one_token(seconds)).ok and is_asleep and await api.says(IS_SLEEPING):
+                reply = await api.one_token(seconds)
+                if _was_served(reply) and is_asleep and await api.says(IS_SLEEPING):
                     evidence = f"After POST {RESUME} it answered, while {IS_SLEEPING} said true."
                     self.report(reach, kinds.RUNS_WHILE_ASLEEP, RESUME, evidence)
         await self.outlast_the_others(reach, own)

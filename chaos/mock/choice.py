@@ -39,14 +39,14 @@ class Choice:
             self.count += 1
             if self.banned or self._stop_ids:
                 token = self._permitted(token)
-            if token is END:
+            if self.is_aborted:
+                self.finish_reason = "abort"
+            elif token is END:
                 self.finish_reason = "stop"
             elif self._stop_ids and self._may_stop() and id_of(token.name) in self._stop_ids:
                 self.finish_reason, self.stop_reason = "stop", id_of(token.name)
             elif self.count >= self.limit:
                 self.finish_reason = "length"
-            elif self.is_aborted:
-                self.finish_reason = "abort"
             if self.stops and token.kind == "content":
                 token = token._replace(text=self._release(token.text))
             taken.append(token)

@@ -133,6 +133,17 @@ def test_a_pause_that_ends_inside_a_sleep_does_not_run_the_sleeping_model():
         assert is_running(server)
 
 
+def test_a_request_that_is_aborted_during_a_pause_was_not_served():
+    async def job(reach):
+        async with anyio.create_task_group() as group:
+            group.start_soon(fire, reach, fault("pause-keep"), 1)
+            await anyio.sleep(0.5)
+            await fire(reach, fault("abort-requests"))
+
+    with mock() as server:
+        assert against(server, job) == set()
+
+
 def test_no_resume_is_sent_into_another_pause():
     async def job(reach):
         pause = fault("pause-keep")
