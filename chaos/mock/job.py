@@ -51,7 +51,7 @@ class Job:
             else:
                 ending = event
                 break
-        self.rank.generation_tokens += self.generation.generated - self._counted_tokens
+        self.rank.generation_tokens += max(0, self.generation.generated - self._counted_tokens)
         self._counted_tokens = self.generation.generated
         if ready and self.generation.stream:
             self._write(ready)
@@ -65,6 +65,8 @@ class Job:
         """It ends at once, though nothing is being scheduled."""
         for choice in self.generation.choices:
             choice.is_aborted = True
+        # The token that carries the finish reason is none of the engine's work.
+        self._counted_tokens += len(self.generation.unfinished)
         self.step()
 
     def fail(self, error: RefusalError) -> None:
