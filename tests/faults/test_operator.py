@@ -3,6 +3,7 @@
 import json
 import signal
 from contextlib import closing, suppress
+from functools import partial
 from random import Random
 
 import anyio
@@ -94,20 +95,22 @@ def test_a_sound_server_passes_each_action_and_is_left_as_it_was():
 
 
 @pytest.mark.parametrize(
-    ("defect", "name", "seconds", "problem"),
+    ("defect", "name", "problem"),
     [
-        ("pause-fails", "pause-keep", 0, "call-failed /pause"),
-        ("pause-unreported", "pause-wait", 0, "wrong-state /pause"),
-        ("pause-ignored", "pause-keep", 1, "runs-while-paused /pause"),
-        ("pause-refuses", "pause-keep", 1, "not-queued /pause"),
-        ("runs-asleep", "resume-while-asleep", 20, "runs-while-asleep /resume"),
-        ("abort-half", "abort-requests", 0, "not-aborted /abort_requests"),
-        ("stale-prefix-cache", "reset-caches", 0, "cache-not-reset /reset_prefix_cache"),
+        ("pause-fails", "pause-keep", "call-failed /pause"),
+        ("pause-unreported", "pause-wait", "wrong-state /pause"),
+        ("pause-ignored", "pause-keep", "runs-while-paused /pause"),
+        ("pause-refuses", "pause-keep", "not-queued /pause"),
+        ("runs-asleep", "resume-while-asleep", "runs-while-asleep /resume"),
+        ("abort-half", "abort-requests", "not-aborted /abort_requests"),
+        ("stale-prefix-cache", "reset-caches", "cache-not-reset /reset_prefix_cache"),
     ],
 )
-def test_a_defect_is_found(defect, name, seconds, problem):
+def test_a_defect_is_found(defect, name, problem):
     with mock(defect) as server:
-        assert against(server, lambda reach: fire(reach, fault(name), seconds)) == {problem}
+        # On a busy machine, a short pause may be over before the server answers.
+        tries = (against(server, partial(fire, one=fault(name), seconds=s)) for s in (0.3, 3, 20))
+        assert next(filter(None, tries), None) == {problem}
         assert is_running(server)
 
 

@@ -2,10 +2,8 @@
 
 import subprocess
 import sys
-from functools import partial
 
 import anyio
-import httpx
 import pytest
 
 from chaos import events
@@ -58,10 +56,8 @@ def test_an_idle_engine_is_asked_and_a_hung_one_is_named():
             group.start_soon(monitor.run)
             assert await until(has_answered, 60)
             assert recorder.history.outage is None
-            post = partial(httpx.post, trust_env=False, headers={"X-data-parallel-rank": "0"})
-            await anyio.to_thread.run_sync(
-                partial(post, f"{url}/v1/completions", json={"prompt": "Hang", "max_tokens": 2})
-            )
+            # The defect spares one-token requests, and waits for this one.
+            await api.long_answer(2, False, True, {"X-data-parallel-rank": "0"})
             assert await until(lambda: recorder.history.outage, 60)
             group.cancel_scope.cancel()
         await api.close()
