@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct, field
 
 from chaos.core.calibration import Calibration
+from chaos.core.media import Media
 from chaos.core.options import Options
 from chaos.core.recorded_request import Act, Phase, RecordedRequest
 from chaos.core.request_fields import RequestField
@@ -72,6 +73,8 @@ class Profile(Struct, frozen=True):
     template_tokens: int = 0
     # With the feature `rescoring`.
     calibration: Calibration | None = None
+    media: Media = field(default_factory=Media)
+    random_weights: bool = False
 
 
 Flaw = Literal["empty", "degenerate", "one-token", "identical", "looping", "disobeyed"]

@@ -95,6 +95,9 @@ class LeakCheck(Check):
             lifetime.grammar_requests += sum(
                 c.requests for c in event.counts if c.workload in names
             )
+            lifetime.picture_requests += sum(
+                c.requests for c in event.counts if c.workload in load.picture_workloads
+            )
         is_calm = self.history.is_serving and not self.history.faults.at(event.at)
         if is_calm and event.at >= lifetime.began + settings.warm_up:
             self._take(event, lifetime)

@@ -97,7 +97,7 @@ class ReplicaEvaluator:
         history, findings = self.history, self.findings()
         started, load = history.started, history.load
         failing = self.failing(findings)
-        skipped = [Skip(skip.kind, skip.name, skip.reason) for skip in history.skipped]
+        skipped = [Skip(s.kind, s.name, s.reason) for s in history.skipped if not s.is_quiet]
         for check, reason in self._ask_each(lambda check: check.why_skipped()):
             if reason:
                 skipped.append(Skip("check", check.name, reason))

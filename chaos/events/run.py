@@ -85,6 +85,8 @@ class LoadStarted(Event):
     calibration: Calibration | None = None
     # The one that is to fill the KV cache, where the server lets it.
     cache_workload: OwnText | None = None
+    # Those that declare `sends_pictures`.
+    picture_workloads: list[OwnText] = []
 
 
 class Skipped(Event):
@@ -93,6 +95,8 @@ class Skipped(Event):
     reason: OwnText
     # The server turned out not to support it.
     is_unsupported: bool = False
+    # It is for another kind of model, so nothing of this server goes untested.
+    is_quiet: bool = False
 
 
 class BundleSaved(Event):

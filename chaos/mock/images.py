@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from chaos.mock.bodies import Message, Part
 from chaos.mock.options import MockOptions
-from chaos.mock.refusal import RefusalError, require
+from chaos.mock.refusal import RefusalError, UnsupportedError, require
 
 _PIXELS_A_TOKEN, _MAX_PIXELS = 64 * 64, 2**25
 
@@ -22,8 +22,10 @@ def pictures_in(messages: Sequence[Message], options: MockOptions) -> list[Pictu
     lists = (one.content for one in messages if isinstance(one.content, list))
     parts = [part for content in lists for part in content if part.type == "image_url"]
     most = options.max_images
-    require(most or not parts, f"{options.model} is not a multimodal model")
-    require(len(parts) <= most, f"At most {most} image(s) may be provided in one prompt.", "image")
+    if parts and not most:
+        raise UnsupportedError(f"{options.model} is not a multimodal model")
+    if len(parts) > most:
+        raise UnsupportedError(f"At most {most} image(s) may be provided in one prompt.", "image")
     return list(map(_picture, parts))
 
 
@@ -36,8 +38,8 @@ def _picture(part: Part) -> Picture:
         data = base64.b64decode(text, validate=True)
         with Image.open(BytesIO(data)) as image:
             pixels = image.width * image.height
-            require(pixels <= _MAX_PIXELS, f"The image exceeds {_MAX_PIXELS} pixels.")
             image.verify()
-    except (ValueError, OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Pillow's parsers raise many kinds.
         raise RefusalError(f"Failed to load image: {error}") from None
+    require(pixels <= _MAX_PIXELS, f"The image exceeds {_MAX_PIXELS} pixels.")
     return Picture(zlib.crc32(data), 1 + pixels // _PIXELS_A_TOKEN)

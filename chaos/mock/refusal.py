@@ -25,6 +25,10 @@ class LateRefusalError(RefusalError):
     """One that vLLM notices only after a stream's 200, and so sends as an event."""
 
 
+class UnsupportedError(RefusalError):
+    """The request is valid, but not for this model."""
+
+
 def server_error() -> RefusalError:
     return RefusalError("The server had an error while processing your request.", status=500)
 

@@ -16,7 +16,7 @@ from chaos.mock.generation import Generation
 from chaos.mock.job import Job
 from chaos.mock.operator import OperatorRoutes
 from chaos.mock.options import VLLM_VERSION, MockOptions
-from chaos.mock.refusal import LateRefusalError, RefusalError, require
+from chaos.mock.refusal import LateRefusalError, RefusalError, UnsupportedError, require
 
 Handler = Callable[[ClientConnection, HttpRequest], None]
 Accept = Callable[[Any, str | None, MockOptions], tuple[Generation, Events]]
@@ -105,7 +105,7 @@ class Routes:
         try:
             generation, events = self._accept(kind, accept, request)
         except RefusalError as refusal:
-            if refusal.status == 400:
+            if refusal.status == 400 and not isinstance(refusal, UnsupportedError):
                 self._planted.apply(Trigger.INVALID, self._engine)
             raise
         self._engine.check_admission(len(generation.choices))

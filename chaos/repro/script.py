@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import json
 import pprint
 import re
 from collections.abc import Callable
@@ -12,12 +13,17 @@ import msgspec
 from chaos.checks.base import Finding
 from chaos.core.recorded_request import RecordedRequest
 from chaos.evaluate.rates import chances_to_rule_out
-from chaos.repro.standalone import answers, client, main, signs
+from chaos.protocol import CHECKS, api_named
+from chaos.protocol.kinds import ADAPTER_DIFFERS, PICTURE_DIFFERS, POOLING, RESULT_DIFFERS
+from chaos.protocol.pooling import PoolingApi
+from chaos.repro.case import body_of
+from chaos.repro.standalone import answers, client, main, numbers, signs
 from chaos.state import request_kinds as kinds
 from chaos.store.bundle import Bundle
+from chaos.workloads import embeddings, fingerprints
 
 Shows = Callable[[signs.Seen], bool]
-_PARTS = (client, answers, signs, main)
+_PARTS = (client, answers, signs, numbers, main)
 _ENDLESS = {"event-too-large", "body-too-large", "stream-too-long"}
 _BY_KIND: dict[str, Shows] = {
     kinds.ERROR_EVENT.name: signs.stream_has_an_error,
@@ -70,6 +76,8 @@ def sign_for(bundle: Bundle) -> Sign | None:
         return Sign(signs.status_is_wrong, "".join(filter(str.isdecimal, finding.detail[:1])))
     if shows := _of_the_server(finding):
         return Sign(shows)
+    if sign := _of_numbers(bundle):
+        return sign
     match finding.detail:
         # A violation: its kind is its check, and its detail names the rule and the API.
         case (rule, *_, api) if finding.kind == finding.check:
@@ -89,6 +97,25 @@ def _of_the_server(finding: Finding) -> Shows | None:
         is_cut = "connection-cut" in finding.detail
         return signs.connection_is_cut if is_cut else signs.server_has_an_error
     return _BY_KIND.get(kind.name)
+
+
+def _of_numbers(bundle: Bundle) -> Sign | None:
+    kind, detail, media = bundle.finding.declared, bundle.finding.detail, bundle.profile.media
+    api = api_named(detail[-1] if detail else "")
+    if kind in (ADAPTER_DIFFERS, PICTURE_DIFFERS):
+        known = media.of_models if kind is ADAPTER_DIFFERS else media.of_pictures
+        sent = {fingerprints.digest(body_of(one)) for one in bundle.flights}
+        idle = {key: one.logprobs for key, one in known.by_request.items() if key in sent}
+        limit = fingerprints.damage_limit(known) if "answer-changed" in detail else known.tolerance
+        return Sign(numbers.logprobs_have_changed, json.dumps([limit, idle]), True)
+    if kind is RESULT_DIFFERS:
+        shows = (
+            numbers.results_are_all_the_same if "same-for-all" in detail else numbers.results_differ
+        )
+        return Sign(shows, str(embeddings.tolerance_of(api)), True)
+    if isinstance(api, PoolingApi) and kind in (POOLING, CHECKS["usage"]):
+        return Sign(numbers.results_are_wrong, is_about_answers=True)
+    return None
 
 
 def _of_the_answer(check: str, rule: str, api: str) -> Shows:

@@ -143,6 +143,7 @@ class _Job:
             faults=case.faults,
             metrics=[],
         )
+        self._sign = script.sign_for(self._bundle)
 
     def write(self) -> None:
         """After every gain, so that even SIGKILL leaves the best so far."""

@@ -118,6 +118,9 @@ class FatalInputFinder:
             body = fields.asking(path, prompts.prompt(rng, profile)) | prompts.streamed()
             body |= {"max_tokens": _NEIGHBOUR_TOKENS, "temperature": temperature}
             body |= fields.logprobs(rng, profile, path, share=temperature)
+            if not self._api.generates:
+                pooling = self._api.liveness_api
+                path, body = pooling.path, pooling.prompt(prompts.words(rng, 8))
             yield RecordedRequest(name, workload, path, json.dumps(self._api.whole_body(body)), 0.0)
 
     def _name(self) -> str:

@@ -46,7 +46,8 @@ async def make_plan(settings: Settings, reach: FaultContext, context_length: int
         capabilities.lacks.pop("strict-auto", None)
     await find_operator_routes(reach)
     selection = select(settings, capabilities, reach, no_consent)
-    _skip_parts(selection, capabilities)
+    if api.generates:
+        _skip_parts(selection, capabilities)
     profile = _profile(settings, api.model, capabilities)
     if any(WORKLOADS[choice.name].surveys_inputs for choice in selection.workloads):
         profile = await survey_inputs(api, profile, scenario.timeouts.first_token_limit)
@@ -113,6 +114,7 @@ def _profile(settings: Settings, model: str, capabilities: Capabilities) -> Prof
     return replace(
         capabilities.profile(model),
         deterministic=declared.deterministic or standin,
+        random_weights=declared.random_weights,
         traits=Traits(
             raw_logits=declared.raw_logits or mode.endswith("logits") or seems_raw,
             strict_tools=declared.strict_tools and not unenforced,

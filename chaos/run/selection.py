@@ -14,6 +14,7 @@ from chaos.util import clock
 from chaos.util.errors import UsageError
 from chaos.wire import Button, SocketPlan
 from chaos.workloads import WORKLOADS
+from chaos.workloads.base import TEXT_APIS
 from chaos.workloads.cache_fill import CacheFill
 
 ASK_FOR_CONSENT = "Pass --allow-disruption if that is acceptable."
@@ -99,17 +100,22 @@ def _add_workload(
     no_consent: str | None,
 ) -> None:
     kind = WORKLOADS[choice.name]
-    if settings.names("workload", choice.name):
+    generates = not capabilities.features.isdisjoint(TEXT_APIS)
+    if is_named := settings.names("workload", choice.name):
         if kind.disruptive and no_consent:
             raise UsageError(f"The workload {choice.name} can't run. {no_consent}")
         selection.named.append(f"workload {choice.name}")
     missing = [need for need in kind.needs if need not in capabilities.features]
-    if kind.disruptive and no_consent:
+    if capabilities.features.isdisjoint(kind.needs_one_of):
+        missing += kind.needs_one_of
+    if kind.disruptive and no_consent and (generates or not missing):
         selection.skip("workload", choice.name, no_consent)
     elif missing:
         remedy = capabilities.lacks.get(missing[0], "")
         reason = f"The server lacks {missing[0]}. {remedy}".strip()
-        selection.skipped.append(Skipped(clock.now(), "workload", choice.name, reason, True))
+        is_quiet = (kind.is_optional or not generates) and not is_named
+        skip = Skipped(clock.now(), "workload", choice.name, reason, True, is_quiet)
+        selection.skipped.append(skip)
     else:
         selection.workloads.append(choice)
 

@@ -9,13 +9,14 @@ from functools import partial
 import anyio
 
 from chaos.core.calibration import Calibration
+from chaos.core.media import Media
 from chaos.protocol import Answer, Choice, FeatureProbe, api_at, open_reader
 from chaos.scenario import Timeouts
 from chaos.state.symptoms import is_shedding
-from chaos.target import calibration
+from chaos.target import calibration, media
 from chaos.target.api import Reply, ServerApi
 from chaos.target.feature_probes import all_probes, leaves_room
-from chaos.target.refusals import says_out_of_vocabulary, says_unsupported
+from chaos.target.refusals import says_not_served, says_out_of_vocabulary, says_unsupported
 from chaos.util.errors import UsageError, did_you_mean
 from chaos.util.text import shorten
 from chaos.wire import Profile
@@ -51,6 +52,7 @@ class Capabilities:
     # The server went down on one probe twice, and each further one could cost a restart.
     gave_up: bool = False
     calibration: Calibration | None = None
+    media: Media = field(default_factory=Media)
 
     def profile(self, model: str) -> Profile:
         length, features = self.context_length, frozenset(self.features)
@@ -61,11 +63,12 @@ class Capabilities:
             features,
             token_ids=self.token_ids,
             calibration=self.calibration,
+            media=self.media,
         )
 
     def leave_untried(self, feature: str) -> None:
         """The run has failed by now. Its workloads still run, in their plainest form."""
-        if any(feature in kind.needs for kind in WORKLOADS):
+        if any(feature in kind.needs and not kind.is_optional for kind in WORKLOADS):
             self.features.add(feature)
         else:
             self.lacks[feature] = _UNTRIED
@@ -132,6 +135,8 @@ async def find_capabilities(
     features = set(wanted)
     if scores_again := calibration.FEATURE in features:
         features = features - {calibration.FEATURE} | {*calibration.NEEDS, *calibration.USES}
+    surveyed = features & media.FEATURES.keys()
+    features = (features - surveyed).union(*(media.FEATURES[name] for name in surveyed))
     found, due = Capabilities(), _probes_for(features)
     found.context_length = context_length or await _find_context_length(api, timeouts)
     for probe in due:
@@ -154,7 +159,23 @@ async def find_capabilities(
     await _find_logprobs(api, found, timeouts)
     if scores_again:
         await _calibrate(api, found, timeouts)
+    await _survey_media(api, found, timeouts, surveyed)
     return found
+
+
+async def _survey_media(
+    api: ServerApi, found: Capabilities, timeouts: Timeouts, wanted: set[str]
+) -> None:
+    if found.gave_up:
+        found.lacks |= dict.fromkeys(wanted, _UNTRIED)
+        return
+    ask = partial(_try, api, found, timeouts=timeouts)
+    survey = media.MediaSurvey(api, ask, found.profile(api.model))
+    await survey.run(wanted)
+    found.media = survey.media
+    lacks = {name: lack for name, lack in survey.results.items() if lack}
+    found.lacks |= lacks
+    found.features = found.features.union(survey.results) - lacks.keys()
 
 
 async def _calibrate(api: ServerApi, found: Capabilities, timeouts: Timeouts) -> None:
@@ -270,6 +291,10 @@ async def _find_context_length(api: ServerApi, timeouts: Timeouts) -> int:
     """A gateway may hide the length in /v1/models, but pass on the refusal that states it."""
     probe = FeatureProbe("", CHAT, {"max_tokens": 2**24, "stop": [" ", "\n", "e"]})
     reply = await api.post(*_request_of(probe, Profile(api.model)), timeouts.stall)
+    is_other_task = says_not_served(reply.refusal) and (await api.one_token(timeouts.stall)).ok
+    if is_other_task and not api.generates:
+        pooling = api.liveness_api
+        reply = await api.post(pooling.path, pooling.prompt("the " * 40_000), timeouts.stall)
     stated = None if reply.ok else _STATED_LENGTH.search(reply.error.message)
     return int(stated[1]) if stated else ASSUMED_CONTEXT_LENGTH
 

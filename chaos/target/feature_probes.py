@@ -9,7 +9,7 @@ from chaos.protocol.api import NEEDS_TEMPLATE, NOT_OFFERED, PROOF
 from chaos.protocol.tool_rules import is_json_document
 from chaos.util.errors import UsageError
 from chaos.wire import Profile
-from chaos.workloads import prompts, schemas, toolbox
+from chaos.workloads import pictures, prompts, schemas, toolbox
 from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
 from chaos.workloads.budget import largest_answer
 from chaos.workloads.constraints import Constraint
@@ -124,6 +124,13 @@ def _structured() -> Iterator[FeatureProbe]:
     )
 
 
+def _pictures() -> Iterator[FeatureProbe]:
+    def body(_: Profile) -> Json:
+        return pictures.showing([pictures.fixed_picture(0)], "Hi")
+
+    yield FeatureProbe("images", CHAT, body, "Serve a model that takes pictures.", ("chat",))
+
+
 def _has_proof(choice: Choice) -> bool:
     """Where it lands in the reasoning, the server has the feature and a defect."""
     return PROOF in choice.text or PROOF in choice.reasoning
@@ -144,7 +151,7 @@ def _calls_with_proof(choice: Choice) -> bool:
 def all_probes() -> dict[str, FeatureProbe]:
     """By feature, with each endpoint's own first."""
     own = [probe for api in all_apis() for probe in api.probes()]
-    shared = [*_sampling(), *_tools(), *_responses_tools(), *_structured()]
+    shared = [*_sampling(), *_tools(), *_responses_tools(), *_structured(), *_pictures()]
     probes: dict[str, FeatureProbe] = {}
     for probe in own + shared:
         if probes.setdefault(probe.feature, probe) is not probe:

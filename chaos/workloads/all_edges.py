@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import combinations
+from itertools import chain, combinations
 from random import Random
 
 from msgspec.structs import replace
 
 from chaos.protocol import api_at
+from chaos.protocol.pooling import POOLING_APIS
 from chaos.wire import Profile
 from chaos.workloads import edge_values as values
 from chaos.workloads import fields, prompts, toolbox
@@ -17,6 +18,7 @@ from chaos.workloads.edges import ANSWER_TOKENS, Edge, Stage, sizes, spelled
 from chaos.workloads.field_edges import field_edges
 from chaos.workloads.fields import Json
 from chaos.workloads.known_fields import KNOWN_FIELDS
+from chaos.workloads.media_edges import picture_edges, pooling_edges
 
 MAX_PROMPT = 300_000
 # Their pairs grow with the square, and a request is made of them anyway.
@@ -28,12 +30,15 @@ def all_edges(profile: Profile) -> dict[str, list[Edge]]:
     """By name, with one for each API that takes it."""
     edges: dict[str, dict[str, Edge]] = {}
     paths = [one for one in (CHAT, COMPLETIONS, RESPONSES) if api_at(one).name in profile.features]
-    for path in paths or [CHAT]:
-        for edge in _edges_of(profile, path):
-            by_path = edges.setdefault(edge.name, {})
-            # One form's plain value may be a wrong type to another.
-            if path not in by_path or edge.is_for_each_api:
-                by_path[path] = edge
+    groups = [pooling_edges(profile, api) for api in POOLING_APIS if api.name in profile.features]
+    groups += [_edges_of(profile, path) for path in (paths if paths or groups else [CHAT])]
+    if "images" in profile.features:
+        groups.append(picture_edges(profile))
+    for edge in chain(*groups):
+        by_path = edges.setdefault(edge.name, {})
+        # One form's plain value may be a wrong type to another.
+        if edge.path not in by_path or edge.is_for_each_api:
+            by_path[edge.path] = edge
     return {name: list(by_path.values()) for name, by_path in edges.items()}
 
 

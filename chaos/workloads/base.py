@@ -18,6 +18,7 @@ from chaos.wire import Profile, SocketPlan
 
 CHAT, COMPLETIONS, RESPONSES = ChatApi.path, CompletionsApi.path, ResponsesApi.path
 
+TEXT_APIS = (ChatApi.name, CompletionsApi.name)
 
 Verify = Callable[[Answer], Iterable[Violation]]
 
@@ -75,6 +76,10 @@ class Workload:
     summary: str
     # Features of the server that it needs; see `Profile.features`.
     needs: ClassVar[tuple[str, ...]] = ()
+    # It needs at least one of these too.
+    needs_one_of: ClassVar[tuple[str, ...]] = ()
+    # It is for one kind of model. Unless it is named, a server of another kind skips it quietly.
+    is_optional: ClassVar[bool] = False
     # Features that it can do without. Each is tried, and the user is told of those that lack.
     uses: ClassVar[tuple[str, ...]] = ()
     # The same, for features whose lack costs nothing worth telling.
@@ -83,6 +88,8 @@ class Workload:
     disruptive: ClassVar[bool] = False
     # Its tools or constraints have the engine compile grammars, whose cache looks like a leak.
     compiles_grammars: bool = False
+    # The server's caches of pictures look like a leak while they fill.
+    sends_pictures: ClassVar[bool] = False
     # Its requests have the server call our tool server.
     uses_tool_server: ClassVar[bool] = False
     # Its prompts are the user's own, which --omit-prompts masks. So are those of any plugin.
@@ -99,7 +106,7 @@ class Workload:
         pass
 
     def __init_subclass__(cls) -> None:
-        for field_name in ("needs", "uses", "adapts_to"):
+        for field_name in ("needs", "needs_one_of", "uses", "adapts_to"):
             if isinstance(text := getattr(cls, field_name), str):
                 raise UsageError(f"{cls.__name__}.{field_name} must be a tuple: ({text!r},).")
         if "name" in vars(cls):
@@ -111,7 +118,7 @@ class Workload:
 
     @classmethod
     def features_to_try(cls, options: Mapping[str, Any]) -> Iterable[str]:
-        return (*cls.needs, *cls.uses, *cls.adapts_to)
+        return (*cls.needs, *cls.needs_one_of, *cls.uses, *cls.adapts_to)
 
     def left_out(self) -> Iterable[tuple[str, str]]:
         """What it was given and does not send as it is, each with the reason, to tell the user."""

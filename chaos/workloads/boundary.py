@@ -4,10 +4,11 @@ from random import Random
 from typing import Any
 
 from chaos.protocol import api_at
+from chaos.protocol.pooling import POOLING_APIS, PoolingApi
 from chaos.wire import Profile
 from chaos.workloads import fields, prompts
 from chaos.workloads.all_edges import all_edges
-from chaos.workloads.base import RESPONSES, Request, Session, Turn, Verify, Workload
+from chaos.workloads.base import RESPONSES, TEXT_APIS, Request, Session, Turn, Verify, Workload
 from chaos.workloads.edge_order import Turns, Walk
 from chaos.workloads.edges import ANSWER_TOKENS, Edge, merged
 from chaos.workloads.known_fields import KNOWN_NAMES
@@ -25,8 +26,9 @@ class Boundary(Workload):
     summary = (
         "Every field with empty, extreme and invalid values. Each must get a 4xx or an answer."
     )
+    needs_one_of = (*TEXT_APIS, *(api.name for api in POOLING_APIS))
     uses = ("responses",)
-    adapts_to = ("structured-fields", "guided-fields", "tools")
+    adapts_to = ("structured-fields", "guided-fields", "tools", "images")
     disruptive = True
     compiles_grammars = True
     surveys_inputs = True
@@ -39,8 +41,8 @@ class Boundary(Workload):
     def session(self, rng: Random) -> Session:
         if self._turns.should_probe():
             # A server that is going down would use up edges without testing them.
-            path = fields.text_api(rng, self.profile)
-            if (yield Request(path, fields.asking(path, "Hi") | {"max_tokens": 1})):
+            path = fields.plain_api(rng, self.profile)
+            if (yield Request(path, api_at(path).request("Hi", 1))):
                 self._turns.note_answer()
             return
         if rng.random() < _ORDINARY_SHARE:
@@ -96,7 +98,9 @@ class Boundary(Workload):
 
     def _ordinary(self, rng: Random) -> Request:
         profile = self.profile
-        path = fields.text_api(rng, profile)
+        path = fields.plain_api(rng, profile)
+        if isinstance(api := api_at(path), PoolingApi):
+            return Request(path, api.prompt(prompts.words(rng, 8)))
         body = fields.asking(path, prompts.prompt(rng, profile)) | prompts.streamed()
         body["max_tokens"] = min(_ORDINARY_TOKENS, max(1, profile.context_length // 4))
         body["temperature"] = rng.choice((0, 1))
@@ -105,12 +109,12 @@ class Boundary(Workload):
     def _request(self, rng: Random, edge: Edge) -> Request:
         text = prompts.repeat_order(rng, new_marker(rng))
         plain = api_at(edge.path).request(text, ANSWER_TOKENS)
-        if edge.path == RESPONSES:
-            plain["stream"] = rng.random() < 0.5
-        else:
-            plain |= fields.delivery(rng, 0.5)
-        # A greedy request would never reach most of the sampler.
-        body = merged(plain | {"temperature": 1}, edge.make())
+        if not isinstance(api_at(edge.path), PoolingApi):
+            is_response = edge.path == RESPONSES
+            plain |= {"stream": rng.random() < 0.5} if is_response else fields.delivery(rng, 0.5)
+            # A greedy request would never reach most of the sampler.
+            plain["temperature"] = 1
+        body = merged(plain, edge.make())
         names = {name.partition(".")[0] for name in edge.field.split("+")} & body.keys()
         # Without a tool parser, Responses takes tools and promises nothing about them.
         has_idle_tools = "tools" in body and "tools" not in self.profile.features

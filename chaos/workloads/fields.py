@@ -4,10 +4,11 @@ from random import Random
 from typing import Any
 
 from chaos.protocol import api_at
+from chaos.protocol.pooling import POOLING_APIS
 from chaos.protocol.token_rules import NO_PENALTIES
 from chaos.wire import Profile
 from chaos.workloads import prompts
-from chaos.workloads.base import CHAT, COMPLETIONS
+from chaos.workloads.base import CHAT, COMPLETIONS, TEXT_APIS
 
 Json = dict[str, Any]
 
@@ -15,6 +16,14 @@ Json = dict[str, Any]
 def text_api(rng: Random, profile: Profile) -> str:
     served = [path for path in (CHAT, COMPLETIONS) if api_at(path).name in profile.features]
     return rng.choice(served or [CHAT])
+
+
+def plain_api(rng: Random, profile: Profile) -> str:
+    """As `text_api`, but for a pooling model one of its own."""
+    served = [api.path for api in POOLING_APIS if api.name in profile.features]
+    if served and profile.features.isdisjoint(TEXT_APIS):
+        return rng.choice(served)
+    return text_api(rng, profile)
 
 
 def chat_or_completions(profile: Profile) -> str:

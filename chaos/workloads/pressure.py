@@ -6,7 +6,7 @@ from msgspec import Meta
 from chaos.protocol import Answer
 from chaos.scenario import Section
 from chaos.workloads import fields, prompts
-from chaos.workloads.base import COMPLETIONS, Request, Session
+from chaos.workloads.base import COMPLETIONS, TEXT_APIS, Request, Session
 from chaos.workloads.cache_fill import USUAL_LONGEST_PROMPT, CacheFill, CacheFilling
 from chaos.workloads.fields import Json
 from chaos.workloads.markers import new_marker
@@ -18,6 +18,7 @@ _OVERHEAD = 200
 
 class Pressure(CacheFilling):
     name = "pressure"
+    needs_one_of = TEXT_APIS
     summary = "Long prompts, bursts, floods and a full KV cache, to force queueing and preemption."
     uses = ("ignore_eos", "n", "prompt-lists")
     disruptive = True

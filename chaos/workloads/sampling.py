@@ -7,7 +7,7 @@ from chaos.protocol import Answer, Violation, api_at
 from chaos.protocol.token_rules import BAN, NO_PENALTIES
 from chaos.wire import Profile
 from chaos.workloads import fields, prompts
-from chaos.workloads.base import COMPLETIONS, Request, Session, Turn, Verify, Workload
+from chaos.workloads.base import COMPLETIONS, TEXT_APIS, Request, Session, Turn, Verify, Workload
 from chaos.workloads.fields import Json, token_ids
 
 _STOPS = (".", "\n", " the", "er", "e a", "é", "世界", "🙂", "river stone", "zq", "never said")
@@ -42,6 +42,7 @@ _FOR_BANS = {"completions", "return_token_ids", "logit_bias", "bad_words"}
 
 class Sampling(Workload):
     name = "sampling"
+    needs_one_of = TEXT_APIS
     summary = "Seeded mixes of sampling options, prompt forms and reused request ids."
     asks_for_prose = True
     uses = (*KNOBS, "n", "echo", "echo-logprobs", "prompt_logprobs", "token-ids", "prompt-lists")

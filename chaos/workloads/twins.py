@@ -7,7 +7,7 @@ from chaos.protocol import Answer, ToolCall, Violation
 from chaos.util.text import shorten
 from chaos.wire import SocketPlan
 from chaos.workloads import fields, prompts, toolbox
-from chaos.workloads.base import CHAT, Request, Session, Turn, Verify, Workload
+from chaos.workloads.base import CHAT, TEXT_APIS, Request, Session, Turn, Verify, Workload
 from chaos.workloads.budget import ROOMY_CONTEXT, answer_budget
 from chaos.workloads.comparison import differences, have_same_tokens, structural_differences
 from chaos.workloads.fields import Json
@@ -19,6 +19,7 @@ _OPEN_ENDS = ("<", "</", "<t", "[", "[T", "{", "(", "\\", "#", "*", "|", "é", "
 
 class Twins(Workload):
     name = "twins"
+    needs_one_of = TEXT_APIS
     compiles_grammars = True
     summary = "One request sent twice, streamed and not or again after an abort, and compared."
     asks_for_prose = True

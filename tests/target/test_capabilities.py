@@ -7,7 +7,7 @@ import pytest
 
 from chaos.protocol import Answer, Choice
 from chaos.scenario import Timeouts
-from chaos.target import survey
+from chaos.target import media, survey
 from chaos.target.api import Reply, ServerApi
 from chaos.target.capabilities import Capabilities, _has_logits, _probes_for, find_capabilities
 from chaos.target.feature_probes import all_probes
@@ -18,7 +18,7 @@ from tests.mock.harness import in_thread
 from tests.workloads.driver import fit_of
 
 BY_NAME = all_probes()
-OF_OTHER_MODELS = {"embeddings", "score", "rerank", "classify"}
+OF_OTHER_MODELS = {"embeddings", "score", "rerank", "classify", "images"}
 USUAL_LACKS = OF_OTHER_MODELS | {"reasoning", "unparsed-reasoning", "guided-fields"}
 
 
@@ -29,7 +29,8 @@ def fit_with(*arguments, **settings):
 
 def test_every_feature_that_a_workload_names_has_a_trial_after_those_it_rests_on():
     for kind in WORKLOADS:
-        assert {*kind.needs, *kind.uses, *kind.adapts_to} <= {*BY_NAME, "logprobs", "rescoring"}
+        named = {*kind.needs, *kind.needs_one_of, *kind.uses, *kind.adapts_to}
+        assert named <= {*BY_NAME, *media.FEATURES, "logprobs", "rescoring"}
         assert all(BY_NAME[feature].remedy for feature in kind.uses)
     ordered = _probes_for(reversed(BY_NAME))
     for index, probe in enumerate(ordered):

@@ -60,3 +60,12 @@ def test_an_extra_body_reaches_the_load(tmp_path):
     extra = "[client.extra_body]\nseed = 3\nchat_template_kwargs = { enable_thinking = false }\n"
     run = run_with(tmp_path, "chat,tools", scenario=extra, duration="2s")
     assert (run.status, run.signatures()) == (0, set()), run.output
+
+
+def test_a_pooling_server_is_killed_and_passes_without_a_word_of_other_workloads(tmp_path):
+    options = ["--duration", "3s", "--users", "2", "--faults", "kill-engine,disconnect-rst"]
+    run = soak(tmp_path, *options, "--", *mock_command("--runner", "pooling"))
+    assert run.status == 0, run.output
+    assert list(run.verdict["workloads"]) == ["embeddings"]
+    assert run.totals["injected_deaths"] == 1
+    assert "the workload" not in run.output

@@ -59,6 +59,7 @@ class Trend(Struct):
     grammar_requests: int = 0
     replica: str | None = None
     prefix_cache_blocks: int | None = None
+    picture_requests: int = 0
 
 
 class LifetimeSeries:
@@ -68,7 +69,7 @@ class LifetimeSeries:
         self.api_started: float | None = None
         self.series: defaultdict[tuple[str, str], Series] = defaultdict(Series)
         self.in_flight = Series()
-        self.grammar_requests = 0
+        self.grammar_requests = self.picture_requests = 0
         self.prefix_cache_blocks: int | None = None
 
     def trends(self, shortest: float) -> list[Trend]:
@@ -104,6 +105,7 @@ class LifetimeSeries:
             load_grew=self._load_grew(found.since),
             from_metrics=self.api_started is not None and role == "api",
             grammar_requests=self.grammar_requests,
+            picture_requests=self.picture_requests,
             prefix_cache_blocks=self.prefix_cache_blocks,
         )
 

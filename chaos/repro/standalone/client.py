@@ -126,6 +126,9 @@ def gives_a_token(url: str, model: str) -> bool:
     prompts: dict[str, dict[str, Any]] = {
         "/v1/completions": {"prompt": "Hi"},
         "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hi"}]},
+        "/v1/embeddings": {"input": "Hi"},
+        "/score": {"text_1": "Hi", "text_2": "Hi"},
+        "/classify": {"input": "Hi"},
     }
     for path, prompt in prompts.items():
         body = json.dumps({"model": model, "max_tokens": 1, **prompt})

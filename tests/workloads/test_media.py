@@ -1,0 +1,182 @@
+"""Embeddings, adapters and pictures: a sound mock passes, and each defect trips its check."""
+
+import json
+import math
+from random import Random
+
+import pytest
+from msgspec.structs import replace
+
+from chaos.protocol import Answer, Choice
+from chaos.repro.standalone import client as script_client
+from chaos.repro.standalone import numbers
+from chaos.repro.standalone.signs import Seen
+from chaos.target.api import Reply
+from chaos.target.media import base_and_adapters
+from chaos.wire import Profile
+from chaos.workloads import WORKLOADS, Request, fingerprints, images, lora
+from chaos.workloads.all_edges import all_edges
+from chaos.workloads.base import Turn
+from tests.mock.harness import LONG, in_thread
+from tests.workloads.driver import fit_of, tour
+
+POOLING = {"runner": "pooling", "max_model_len": 256}
+ADAPTERS = {"lora_modules": ["a", "b", "c"]}
+PICTURES = {"max_images": 3, "max_model_len": 512}
+SERVERS = {"embeddings": POOLING, "lora": ADAPTERS, "images": PICTURES}
+
+
+def fit_for(mock, name, **more):
+    return fit_of(mock, WORKLOADS[name].features_to_try({}), **more)[1]
+
+
+@pytest.fixture(scope="module")
+def profiles():
+    found = {}
+    for name, settings in SERVERS.items():
+        with in_thread(**settings) as mock:
+            found[name] = fit_for(mock, name).profile("mock")
+    return found
+
+
+@pytest.mark.parametrize("name", SERVERS)
+def test_a_sound_server_passes(profiles, name):
+    with in_thread(**SERVERS[name]) as mock:
+        seen = tour(mock, profiles[name], name, 30)
+    assert seen.troubles == {}
+    assert seen.counts["exercised"] >= 30
+    assert any(request.verify for request in seen.requests)
+
+
+def test_a_text_model_has_none_of_it():
+    with in_thread() as mock:
+        fit = fit_of(mock, ["adapters", "images", "embeddings", "distinct-pictures"])[1]
+    assert {"adapters", "images", "embeddings"} <= fit.lacks.keys() - fit.features
+
+
+def test_a_pooling_server_states_its_context_in_a_refusal():
+    with in_thread(**POOLING) as mock:
+        fit = fit_for(mock, "embeddings", knows_context=False)
+    assert fit.context_length == 256
+    assert fit.features == {"embeddings", "score", "rerank", "classify"}
+
+
+@pytest.mark.parametrize(
+    ("defect", "trouble", "sign"),
+    [
+        ("no-results", "pooling:wrong-count", numbers.results_are_wrong),
+        ("reversed-results", "pooling:out-of-order", numbers.results_are_wrong),
+        ("repeated-index", "pooling:wrong-index", numbers.results_are_wrong),
+        ("nan-result", "pooling:not-finite", numbers.results_are_wrong),
+        ("short-embedding", "pooling:wrong-dimension", numbers.results_are_wrong),
+        ("zero-embedding", "pooling:zero-vector", numbers.results_are_wrong),
+        ("garbled-base64", "pooling:bad-base64", numbers.results_are_wrong),
+        ("wrong-document", "pooling:wrong-document", numbers.results_are_wrong),
+        ("batch-mix-up", "embeddings:differs-in-batch", numbers.results_differ),
+        ("same-embedding", "embeddings:same-for-all", numbers.results_are_all_the_same),
+    ],
+)
+def test_a_pooling_defect_shows_to_the_workload_and_to_a_script(profiles, defect, trouble, sign):
+    def shows(mock, requests):
+        url = f"http://127.0.0.1:{mock.port}"
+        sent = [{"path": one.path, "body": json.dumps(one.body)} for one in requests]
+        return sign(Seen(url, "mock", script_client.send_all(url, [sent]), "", "0.15"))
+
+    with in_thread(defect=[defect], **POOLING) as bad, in_thread(**POOLING) as sound:
+        seen = tour(bad, profiles["embeddings"], "embeddings", 60, until=trouble)
+        assert trouble in seen.troubles
+        assert shows(bad, seen.requests[-3:])
+        assert not shows(sound, seen.requests[-3:])
+
+
+@pytest.mark.parametrize(
+    ("rounding", "fails"),
+    [((0.1,), False), ((0.2, -0.09), False), ((0.2, 0), True), ((0.4,), True)],
+)
+def test_embeddings_may_differ_by_rounding(rounding, fails):
+    """Each later result is turned by so many radians."""
+    workload, request = (
+        WORKLOADS["embeddings"](Profile("m"), {}),
+        Request("/v1/embeddings", {"input": ["a"]}),
+    )
+    *earlier, last = (Answer(vectors=[[math.cos(a), math.sin(a)]]) for a in (0, *rounding))
+    verify = workload.check_for(request, [Turn(request, answer) for answer in earlier])
+    assert bool(list(verify(last))) == fails
+
+
+@pytest.mark.parametrize(
+    ("defect", "name", "trouble"),
+    [
+        ("ignores-adapter", "lora", "lora:wrong-adapter"),
+        ("damaged-adapter", "lora", "lora:answer-changed"),
+        ("wrong-picture", "images", "images:answer-changed"),
+    ],
+)
+def test_other_weights_or_pictures_show(profiles, defect, name, trouble):
+    with in_thread(defect=[defect], **SERVERS[name]) as bad:
+        assert trouble in tour(bad, profiles[name], name, 60, until=trouble).troubles
+
+
+def test_a_neighbours_adapter_is_named(profiles):
+    request = lora.fingerprint_request(profile := profiles["lora"], "a", 0)
+    verify = WORKLOADS["lora"](profile, {}).check_for(request, [])
+    with (
+        in_thread(defect=["wrong-adapter"], token_interval="2ms", **ADAPTERS) as bad,
+        bad.open("/v1/completions", LONG | {"model": "b"}),
+    ):
+        (found,) = verify(bad.answer(request.path, request.body))
+    assert found.evidence.startswith("A request for a got the logprobs of b.")
+
+
+def test_a_gpus_rounding_is_no_mix_up(profiles):
+    profile, rng = profiles["lora"], Random(0)
+    workload = WORKLOADS["lora"](profile, {})
+    for model in profile.media.models:
+        request = lora.fingerprint_request(profile, model, 1)
+        own = profile.media.of_models.by_request[fingerprints.digest(request.body)]
+        verify = workload.check_for(request, [])
+        for _ in range(200):
+            noisy = [value + rng.gauss(0, 0.2) for value in own.logprobs]
+            assert not list(verify(Answer([Choice(logprobs=noisy)])))
+
+
+def test_adapters_that_answer_alike_are_named():
+    with in_thread(lora_modules=["a=/same", "b=/same", "c"]) as mock:
+        fit = fit_for(mock, "lora")
+    assert "told apart: a and b." in fit.lacks["distinct-adapters"]
+    assert fit.media.of_models.by_request
+
+
+def test_adapters_are_found_under_any_name_of_their_base():
+    cards = [
+        {"id": "first", "root": "/m"},
+        {"id": "second", "root": "/m"},
+        {"id": "a", "root": "/a", "parent": "first"},
+        {"id": "foreign", "root": "/f", "parent": "another"},
+    ]
+    listing = Reply(200, json.dumps({"data": cards}).encode())
+    assert base_and_adapters(listing, "second") == ["second", "a"]
+    assert base_and_adapters(listing, "a") == ["first", "a"]
+
+
+def test_pictures_keep_to_the_servers_limits_and_to_a_size_of_body(profiles):
+    media = profiles["images"].media
+    assert media.max_pictures == 3
+    assert {"64x64", "1024x768", "noise"} <= media.picture_tokens.keys()
+    assert "1920x1080" not in media.picture_tokens
+    heavy = replace(media, max_pictures=16, picture_tokens={"noise": 1, "64x64": 1})
+    workload = WORKLOADS["images"](replace(profiles["images"], media=heavy), {})
+    bodies = [json.dumps(next(workload.session(Random(n))).body) for n in range(12)]
+    assert images.MAX_BYTES / 2 < max(map(len, bodies)) < 2**20
+    assert len(set(bodies[:4])) == 1
+    assert len(set(bodies)) == 9
+
+
+@pytest.mark.parametrize(("name", "field"), [("images", "image"), ("embeddings", "input")])
+def test_boundary_has_edges_for_them(profiles, name, field):
+    profile, statuses = profiles[name], set()
+    edges = [by_api[0] for by_api in all_edges(profile).values() if by_api[0].field == field]
+    with in_thread(**SERVERS[name]) as mock:
+        for edge in (edge for edge in edges if edge.size < 100):
+            statuses.add(mock.send(edge.path, {"max_tokens": 1} | edge.make())[0])
+    assert statuses == {200, 400}
