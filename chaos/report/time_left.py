@@ -23,6 +23,8 @@ class TimeLeft:
         # Their places in the schedule.
         self._kills = [place for place, due in enumerate(dues) if due.is_lethal]
         self._last_place = -1
+        # The time that the clock stood still with the server up, and the part that was for a fill.
+        self._stood_still = self._for_fills = 0.0
 
     def seconds(self, elapsed: float, now: float) -> float:
         history = self._history
@@ -38,8 +40,16 @@ class TimeLeft:
         # The run ends with a quiet point too.
         rests = _quiet_points(scenario, elapsed)
         to_come = _quiet_points(scenario, duration) - rests + 1
-        stood_still = history.watched_seconds + now - history.now - elapsed
-        rested = max(0.0, stood_still - history.outages.down_seconds - down_for)
+        watched = history.watched_seconds + now - history.now
+        stood_still = watched - elapsed - history.outages.down_seconds - down_for
+        if history.cache.was_filling(now):
+            self._for_fills += max(0.0, stood_still - self._stood_still)
+        self._stood_still, rested = stood_still, max(0.0, stood_still - self._for_fills)
+        # A quiet point waits for a fill.
+        filling = history.cache.fill_seconds_left(now)
+        waits = (s for s in range(int(filling)) if scenario.stage_kind_at(elapsed + s) == "idle")
+        if (until_idle := next(waits, None)) is not None and elapsed + until_idle < duration:
+            left += filling - until_idle
         # The usual figure counts as one more, so that one long pause is not taken for the rule.
         return left + to_come * ((rested + _USUAL_REST) / (rests + 1) if rests else _USUAL_REST)
 

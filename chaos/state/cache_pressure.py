@@ -43,6 +43,12 @@ class CachePressure:
     def was_filling(self, since: float, until: float = inf) -> bool:
         return any(began <= until and since <= ended for began, ended in self._windows)
 
+    def fill_seconds_left(self, now: float) -> float:
+        """At the pace of the fill that is going on, once it has one."""
+        began, ended = self._windows[-1] if self._windows else (0.0, 0.0)
+        used = self._last.fullest_kv or 0.0 if self._last else 0.0
+        return (now - began) * (1 - used) / used if ended == inf and used > 1 - FULL else 0.0
+
     def take_sample(self, sample: ServerSample, lifetime: int, faults: FaultWindows) -> None:
         if sample.fullest_kv is None:
             return

@@ -54,7 +54,7 @@ def test_a_known_defect_is_one_cause_that_fails_the_run_until_its_id_is_waived()
         ("0.36.0", [garbled(CUT_SHORT)]),
         ("0.36.0", [garbled(), garbled(CUT_SHORT)]),
         ("0.36.0", [garbled("""The arguments of 'get_time', '{}{}', are not JSON.""")]),
-        ("0.19.1", [garbled()]),
+        ("0.10.2", [garbled()]),
         (None, [garbled()]),
     ],
 )

@@ -1,6 +1,6 @@
 import pytest
 
-from chaos.events import LoadStarted
+from chaos.events import CacheFillEnded, CacheFillStarted, LoadStarted, ServerSample
 from chaos.report.time_left import TimeLeft
 from chaos.scenario import Duration, FaultChoice, Moment, Stage
 from tests.checks.story import Story
@@ -32,3 +32,12 @@ def test_quiet_points_are_counted_at_what_they_took():
     # Four have taken 30 s each. Five more are due, and the one at the end.
     left = TimeLeft(story.history).seconds(400, 100 + 400 + 4 * 30)
     assert left == pytest.approx(500 + 6 * 30, abs=30)
+
+
+def test_a_quiet_point_that_waits_for_a_fill_counts_once():
+    story = story_of(stages=[Stage("hold", Duration(890)), Stage("idle", Duration(10))])
+    estimate = TimeLeft(story.history)
+    story.tell(CacheFillStarted(940, 2**21), ServerSample(1040, fullest_kv=0.5))
+    assert estimate.seconds(890, 1040) == pytest.approx(10 + 100, abs=5)
+    story.tell(CacheFillEnded(1040, "preempted"))
+    assert estimate.seconds(891, 1041) == pytest.approx(9, abs=5)

@@ -195,3 +195,11 @@ def test_more_than_the_fatal_edge_is_set_aside_only_on_a_pattern(fatal, also, no
     assert {*fatal, *also, *not_these} <= set(all_edges(SMALL))
     assert all(map(workload.is_set_aside, fatal + also))
     assert not any(map(workload.is_set_aside, not_these))
+
+
+def test_responses_owes_no_call_where_the_server_has_no_tool_parser(edges):
+    offers = [e for some in edges.values() for e in some if e.field.startswith(("tools", "tool_"))]
+    requests = (boundary(PROFILE)._request(Random(0), e) for e in offers if e.path == RESPONSES)
+    forced = [one for one in requests if one.body.get("tool_choice") and "tools" in one.body]
+    assert forced
+    assert all(request.has_unknown_reply for request in forced)
