@@ -117,6 +117,8 @@ class Attempt(Struct, omit_defaults=True):
     is_invalid: bool = False
     edge: str = ""
     exercised: bool = False
+    # The request's, if it succeeded.
+    case: str = ""
     # A fault had us send or read it slowly.
     was_slowed: bool = False
     # It went out on a connection that had carried a request before.

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from chaos.checks.base import CHECKS, Check, Finding, worst_first
 from chaos.checks.growth.trends import Trend
-from chaos.evaluate import cache_use, strength
+from chaos.evaluate import cache_use, recall, strength
 from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.recovery_figures import RecoveryFigures
 from chaos.evaluate.replica_evaluator import ReplicaEvaluator, percentiles
@@ -71,6 +71,7 @@ class Evaluator:
                 key=lambda one: one.tolerance,
                 default=None,
             ),
+            recall=recall.combined([part.recall for part in parts]),
             continuity=replace(
                 parts[0].continuity, requests_lost=sum(p.continuity.requests_lost for p in parts)
             ),

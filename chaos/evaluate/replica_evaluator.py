@@ -10,6 +10,7 @@ from chaos.checks.base import Check, Finding, worst_first
 from chaos.checks.continuity import ContinuityMeter
 from chaos.checks.coverage import Coverage
 from chaos.checks.leaks import LeakCheck
+from chaos.evaluate import recall
 from chaos.evaluate.cache_use import cache_use_of, speculation_of
 from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.policy import apply_allowances
@@ -133,7 +134,8 @@ class ReplicaEvaluator:
             kv_cache=cache_use_of([history]),
             speculation=speculation_of([history]),
             longest_sequence=history.requests.longest_sequence or None,
-            calibration=load.calibration if load else None,
+            calibration=recall.calibration_of(history),
+            recall=recall.recall_of(history),
             continuity=self._continuity.read(),
             skipped=skipped,
             observed=sorted(history.sources.ever_seen),

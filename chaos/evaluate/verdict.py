@@ -10,6 +10,7 @@ from chaos.checks.growth.trends import Trend
 from chaos.core.calibration import Calibration
 from chaos.evaluate.cache_use import CacheUse, Speculation
 from chaos.evaluate.causes import Cause
+from chaos.evaluate.recall import Recall
 from chaos.evaluate.recovery_figures import RecoveryFigures
 from chaos.evaluate.strength import Strength
 from chaos.events import AnswerCount, Simulator
@@ -97,6 +98,8 @@ class Verdict(Struct, kw_only=True):
     longest_sequence: int | None = None
     # Where answers were scored again. Of several servers, the one with the widest tolerance.
     calibration: Calibration | None = None
+    # With a calibration. Of several servers, the probes of the one where they detect least.
+    recall: Recall | None = None
     # Empty in a run with one server.
     replicas: list[Replica] = []
 

@@ -89,6 +89,8 @@ class Tally(Event):
     socket_faults: dict[OwnText, int] = {}
     # Successful requests in which a workload did what it is for, such as a tool call.
     exercised: dict[OwnText, int] = {}
+    # Successful requests by the case that their workload gave them.
+    cases: dict[OwnText, int] = {}
     first_token: Histogram = field(default_factory=Histogram)
     inter_token: Histogram = field(default_factory=Histogram)
     # Since the last tally that had any.

@@ -74,6 +74,7 @@ def observe(
         is_invalid=request.is_invalid,
         edge=request.edge,
         exercised=did_its_job,
+        case=request.case if answer else "",
         was_slowed=exchange.was_slowed,
         was_reused=exchange.was_reused,
         was_retried=exchange.was_retried,

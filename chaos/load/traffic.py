@@ -69,6 +69,7 @@ class Traffic:
         self._session_indexes = indexes
         # Each with the greenlet of its user.
         self._in_flight: dict[Exchange, Any] = {}
+        self._dropped_at_rest: set[Exchange] = set()
         self._open: Counter[str] = Counter()
         self._attempts: list[Attempt] = []
         self._first_token, self._inter_token = Histogram(), Histogram()
@@ -93,6 +94,8 @@ class Traffic:
         self.limiter.set_pace(pace)
         if pace.abandon_in_flight:
             self._abandon_all("")
+        for exchange in self._dropped_at_rest if pace.users == 0 else ():
+            gevent.get_hub().loop.run_callback(self._abandon, exchange, "load-at-rest")
 
     def apply_to_all(self, order: Order) -> int:
         """How many requests it struck."""
@@ -197,6 +200,8 @@ class Traffic:
         self.flight_recorder.begin(exchange, recorded)
         self._in_flight[exchange] = gevent.getcurrent()
         self._open[workload.name] += 1
+        if request.is_dropped_at_rest:
+            self._dropped_at_rest.add(exchange)
         crashes: list[Exception] = []
         try:
             if is_get:
@@ -205,6 +210,7 @@ class Traffic:
                 exchange.run(head, encoded)
         finally:
             del self._in_flight[exchange]
+            self._dropped_at_rest.discard(exchange)
             self._open[workload.name] -= 1
             attempt, answer = observe(exchange, workload, request, encoded, name, crashes.append)
             attempt.blind_for = max(self.lag.blocks_since(attempt.started), default=0.0)

@@ -47,6 +47,7 @@ class Body(Struct, kw_only=True):
     stream: bool | None = False
     stream_options: StreamOptions | None = None
     request_id: str | None = None
+    cache_salt: str | None = None
     n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None = 1
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
     top_p: Annotated[float, Meta(gt=0, le=1)] | None = None

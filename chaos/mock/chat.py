@@ -109,7 +109,7 @@ def _whole(generation: Generation, echo: str) -> Events:
         "usage": generation.usage(),
         "prompt_logprobs": None
         if top is None
-        else logprobs.for_prompt(prompt.names, prompt.ids, top),
+        else logprobs.for_prompt(prompt.names, prompt.ids, top, generation.weights),
     }
 
 

@@ -68,7 +68,9 @@ def _whole(generation: Generation) -> Events:
         top = generation.top_logprobs
     for choice, taken in (yield from generation.to_the_end()):
         prompt = generation.prompt_of(choice)
-        scores = None if top is None else logprobs.for_prompt(prompt.names, prompt.ids, top)
+        scores = None
+        if top is not None:
+            scores = logprobs.for_prompt(prompt.names, prompt.ids, top, generation.weights)
         entries.append(_entry(generation, choice, taken, 0) | {"prompt_logprobs": scores})
     yield generation.envelope("text_completion") | {"choices": entries, "usage": generation.usage()}
 
@@ -99,7 +101,7 @@ def _entry(generation: Generation, choice: Choice, taken: list[Token], offset: i
 def _add_ids(entry: Json, generation: Generation, choice: Choice, taken: list[Token]) -> None:
     if choice.count == len(taken):
         entry["prompt_token_ids"] = generation.prompt_of(choice).ids
-        choice.digest ^= logprobs.digests(entry["prompt_token_ids"])[-1]
+        choice.digest ^= logprobs.digests(entry["prompt_token_ids"], generation.weights)[-1]
     entry["token_ids"] = [choice.id_of(token) for token in taken]
     digests = logprobs.digests(entry["token_ids"], choice.digest)[1:]
     choice.digest = digests[-1]

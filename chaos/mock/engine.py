@@ -88,6 +88,7 @@ class Engine:
         self.running_sequences = self.waiting_sequences = 0
         self.recent_prompts: deque[str] = deque(maxlen=16)
         self.aborted_prompts: deque[str] = deque(maxlen=256)
+        self.aborted_salts: deque[str | None] = deque(maxlen=256)
         self.aborted_ids: deque[str] = deque(maxlen=256)
         # The path of each LoRA adapter, which stands for its weights.
         modules = (module.partition("=") for module in options.lora_modules)

@@ -11,7 +11,7 @@ from typing import Literal
 from chaos.mock.bodies import MAX_CHOICES, Body
 from chaos.mock.choice import Choice
 from chaos.mock.events import STEP, Event, Json
-from chaos.mock.model import Answer, obey, prose
+from chaos.mock.model import Answer, go_on_copying, obey, prose
 from chaos.mock.options import MockOptions
 from chaos.mock.refusal import LateRefusalError, RefusalError, require
 from chaos.mock.structured import constraint_of
@@ -68,6 +68,8 @@ class Generation:
     pictures: list[int] = field(default_factory=list)
     generated: int = 0
     cached_tokens: int | None = None
+    # Another number gives other logprobs to requests that ask for token ids or a prompt's scores.
+    weights: int = 0
     created: int = field(default_factory=lambda: int(time.time()))
 
     def __post_init__(self) -> None:
@@ -136,7 +138,8 @@ class Generation:
         elif self._constraint:
             answer.text, answer.constrained = self._constraint(random), True
         else:
-            obeyed = None if self.body.allowed_token_ids else obey(prompt.text)
+            text, is_free = prompt.text, not self.body.allowed_token_ids
+            obeyed = obey(text) or go_on_copying(text) if is_free else None
             answer.text = obeyed or prose(random, 30, 120, self._words)
         return answer
 

@@ -81,6 +81,7 @@ class Job:
     def disconnected(self) -> None:
         self._connection = None
         self.engine.aborted_prompts.append(self.generation.prompts[0].text)
+        self.engine.aborted_salts.append(self.generation.body.cache_salt)
         self.engine.aborted_ids.append(self.generation.id)
         if self.aborts_on_disconnect:
             self.engine.remove(self)

@@ -67,9 +67,9 @@ def in_context(name: str, digest: int, top: int) -> list[tuple[str, float]]:
     ]
 
 
-def for_prompt(names: Sequence[str], ids: list[int], top: int) -> list[Json | None]:
+def for_prompt(names: Sequence[str], ids: list[int], top: int, weights: int) -> list[Json | None]:
     rows: list[Json | None] = [None]
-    for name, own, digest in zip(names[1:], ids[1:], digests(ids)[2:], strict=True):
+    for name, own, digest in zip(names[1:], ids[1:], digests(ids, weights)[2:], strict=True):
         scores = enumerate(in_context(name, digest, max(top, 1)), start=1)
         row: Json = {}
         for rank, (token, score) in scores:

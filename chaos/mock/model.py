@@ -48,6 +48,13 @@ def obey(prompt: str) -> str | None:
     return " ".join([word] * min(int(times[1]) if times else 1, MAX_REPEATS))
 
 
+def go_on_copying(prompt: str) -> str | None:
+    """The rest of an earlier line that begins as the prompt's last one does."""
+    earlier, _, last = prompt.rpartition("\n")
+    rest = earlier.partition(f"\n{last} ")[2].partition("\n")[0]
+    return f" {rest}" if last and rest else None
+
+
 def spell(answer: Answer) -> Iterator[Token]:
     """Its tokens, with the markup that vLLM's reasoning and Hermes parsers would take out."""
     if answer.reasoning:

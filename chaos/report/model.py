@@ -13,10 +13,10 @@ from chaos.evaluate.known_defects import KnownDefect
 from chaos.evaluate.verdict import Verdict
 from chaos.events import RunStarted
 from chaos.report.commands import replay_command, soak_command
+from chaos.report.integrity import integrity_lines
 from chaos.report.timeline import Timeline
 from chaos.report.words import (
     cache_lines,
-    calibration_lines,
     clipped,
     counted,
     excuse_lines,
@@ -123,7 +123,7 @@ class Report:
             *map(printable, lines),
             *verdict.continuity.lines(),
             *cache_lines(verdict),
-            *calibration_lines(verdict.calibration),
+            *integrity_lines(verdict),
         ]
 
     @cached_property

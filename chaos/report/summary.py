@@ -12,13 +12,13 @@ from chaos.checks.logged_errors import NO_LOG
 from chaos.evaluate.causes import FindingGroup, group_by_cause
 from chaos.evaluate.recovery_figures import RecoveryFigures
 from chaos.evaluate.verdict import Verdict
+from chaos.report.integrity import integrity_lines
 from chaos.report.progress import plain_console
 from chaos.report.words import (
     OUTCOME_MEANINGS,
     STYLES,
     answer_lines,
     cache_lines,
-    calibration_lines,
     counted,
     excuse_lines,
     faults_active,
@@ -110,7 +110,7 @@ def _figures(verdict: Verdict) -> Iterator[str]:
         yield f"Arrivals that found no free user: {totals.undelivered:,}"
     yield f"Chunks checked: {totals.chunks:,}"
     yield from answer_lines(verdict)
-    yield from calibration_lines(verdict.calibration)
+    yield from integrity_lines(verdict)
     yield from cache_lines(verdict)
     for label, seconds in (
         ("First token", verdict.first_token_seconds),

@@ -6,7 +6,6 @@ from math import ceil
 from typing import get_args
 
 from chaos.checks.base import Finding
-from chaos.core.calibration import BLOCK_TOKENS, DIFFERING_TOKENS, Calibration
 from chaos.evaluate.causes import FindingGroup
 from chaos.evaluate.strength import Strength
 from chaos.evaluate.verdict import Totals, Verdict
@@ -137,17 +136,6 @@ def cache_lines(verdict: Verdict) -> Iterator[str]:
         yield f"Speculation: {share:.0%} of {counted(seen.draft_tokens, 'draft token')} accepted"
     elif seen:
         yield "Speculation: none seen"
-
-
-def calibration_lines(calibration: Calibration | None) -> Iterator[str]:
-    """What scoring answers again could have detected."""
-    if calibration:
-        yield (
-            f"Scoring again detects an answer with {DIFFERING_TOKENS} logprobs that are off by "
-            f"over {calibration.tolerance:.2f} nats (idle noise: {calibration.noise:.2g}). "
-            f"{BLOCK_TOKENS} wrong tokens in a prompt showed in {calibration.detected} of "
-            f"{calibration.answers} trials."
-        )
 
 
 def simulator_lines(simulator: Simulator | None) -> Iterator[str]:

@@ -65,6 +65,8 @@ class OutcomeClassifier:
                 tally.socket_faults[fault] = tally.socket_faults.get(fault, 0) + 1
             if attempt.exercised:
                 tally.exercised[attempt.workload] = tally.exercised.get(attempt.workload, 0) + 1
+            if attempt.case:
+                tally.cases[attempt.case] = tally.cases.get(attempt.case, 0) + 1
             tally.retries += attempt.was_retried
             symptoms = [self._if_waited_in_vain(attempt, one) for one in symptoms_of(attempt)]
             if symptoms[-1].outcome == "ok":

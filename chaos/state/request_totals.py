@@ -12,6 +12,7 @@ class RequestTotals:
         self.by_workload: Counter[tuple[str, Outcome]] = Counter()
         self.symptoms: Counter[tuple[Outcome, str]] = Counter()
         self.exercised: Counter[str] = Counter()
+        self.cases: Counter[str] = Counter()
         self.first_token, self.inter_token = Histogram(), Histogram()
 
     @property
@@ -32,6 +33,8 @@ class RequestTotals:
         # Counter.update takes twice as long.
         for name, times in tally.exercised.items():
             self.exercised[name] += times
+        for name, times in tally.cases.items():
+            self.cases[name] += times
         self.chunks += tally.chunks
         self.longest_sequence = max(self.longest_sequence, tally.longest_sequence)
         self.undelivered += tally.undelivered

@@ -188,7 +188,7 @@ async def _calibrate(api: ServerApi, found: Capabilities, timeouts: Timeouts) ->
         result = _UNTRIED
     else:
         ask = partial(_try, api, found, timeouts=timeouts)
-        result = await calibration.calibrate(ask, found.profile(api.model))
+        result = await calibration.calibrate(ask, found.profile(api.model), timeouts)
     if isinstance(result, str):
         found.lacks[calibration.FEATURE] = result
     else:

@@ -49,6 +49,10 @@ class Request:
     previous_id: str = ""
     # What the server holds of the session's earlier turns. The answer may repeat its markers.
     earlier_text: str = ""
+    # The verdict counts its successes under this name.
+    case: str = ""
+    # It takes minutes, so a load that comes to rest drops it rather than wait.
+    is_dropped_at_rest: bool = False
 
 
 class Place(NamedTuple):

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from msgspec import Raw
 
 from chaos.mock.defects.editing import each_choice, has_choices
-from chaos.mock.defects.registry import defect, rewrite
+from chaos.mock.defects.registry import rewrite
 from chaos.mock.events import Events, Json
 from chaos.mock.generation import Generation
-from chaos.mock.job import Job
 
 
 def _has_logprobs(generation: Generation) -> bool:
@@ -83,13 +82,3 @@ def short_prompt_logprobs(_: Generation, events: Events) -> Events:
             if holder.get("prompt_logprobs"):
                 holder["prompt_logprobs"].pop()
         yield event
-
-
-@defect(
-    "wrong-kv-block",
-    "An answer's logprobs are those of another prompt.",
-    when=lambda g: g.api == "completions" and g.body.return_token_ids,
-)
-def wrong_kv_block(job: Job) -> None:
-    for choice in job.generation.choices:
-        choice.digest = 1
