@@ -22,7 +22,7 @@ class Integrity(Workload):
     def session(self, rng: Random) -> Session:
         calibration = self.profile.calibration
         if calibration and calibration.probes and rng.random() < _RECALL_SHARE:
-            return recall.RecallSession(rng, self.profile, calibration).requests()
+            return recall.RecallSession(rng, self.profile, calibration, self.place.seed).requests()
         return self._scored_again(rng)
 
     def check_for(self, request: Request, earlier: list[Turn]) -> Verify | None:

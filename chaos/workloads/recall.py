@@ -85,14 +85,14 @@ def confirm_change(
 class RecallSession:
     """One probe, in one of the ways in which its blocks can come to be in the cache."""
 
-    def __init__(self, rng: Random, profile: Profile, calibration: Calibration) -> None:
+    def __init__(self, rng: Random, profile: Profile, calibration: Calibration, seed: int) -> None:
         self._rng, self._profile, self._tolerance = rng, profile, calibration.tolerance
         probes = calibration.probes
         # Long probes are rare, but get a larger share of the tokens.
         (self._probe,) = rng.choices(probes, [one.tokens**-0.75 for one in probes])
         self._text = text_of(self._probe.seed, self._probe.before, self._probe.after)
-        self._shared = rescoring.answering(profile, self._text.prompt) | fields.delivery(rng)
-        self._own = with_own_cache(rng, self._shared)
+        body = rescoring.answering(profile, self._text.prompt) | fields.delivery(rng)
+        self._own, self._shared = with_own_cache(rng, body), with_own_cache(Random(seed), body)
 
     def requests(self) -> Session:
         room = self._profile.context_length - self._probe.tokens - 1
