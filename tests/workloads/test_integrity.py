@@ -5,9 +5,10 @@ from random import Random
 import anyio
 import pytest
 
-from chaos.core.calibration import Calibration
+from chaos.core.calibration import Calibration, difference
 from chaos.events import LoadStarted
 from chaos.protocol import Answer, Choice
+from chaos.scenario import Timeouts
 from chaos.target.api import Reply
 from chaos.target.calibration import calibrate
 from chaos.wire import Profile
@@ -66,19 +67,34 @@ def test_prompts_fit_the_context_and_share_only_what_they_should(context):
     assert (len({text[:30] for text in fresh}), len({text[:190] for text in shared})) == (200, 1)
 
 
-def calibration_of(answer, shifts):
-    async def ask(probe):
-        is_scoring = "prompt_logprobs" in probe.body
-        return Reply(200), scored(next(shifts)) if is_scoring else answer
+def test_noise_does_not_add_up_over_a_long_answer():
+    own = [-1.0] * 4200
+    scattered = [value - (at % 17 == 0) for at, value in enumerate(own)]
+    assert difference(own, scattered) == 0
+    for start in (0, 30, 4197):
+        burst = [value - (start <= at < start + 3) for at, value in enumerate(own)]
+        assert difference(own, burst) == 1
 
-    return anyio.run(calibrate, ask, PROFILE)
+
+def calibration_of(answer, shifts):
+    """Each round scores a greedy answer, the same with a wrong block, and a sampled answer."""
+
+    async def ask(probe):
+        if isinstance(probe.body["prompt"], list):
+            return Reply(200), scored(next(shifts))
+        return Reply(200), Answer() if "prompt_logprobs" in probe.body else answer
+
+    return anyio.run(calibrate, ask, PROFILE, Timeouts())
 
 
 def test_the_tolerance_follows_the_noise_and_not_a_few_corrupt_answers():
-    # Each answer is scored as it is, and then with a wrong block.
-    noisy = calibration_of(SAID, iter([0.1, 5] * 5 + [0.1, 0.2] * 3 + [9, 9] * 4))
-    assert (noisy.tolerance, noisy.detected) == (pytest.approx(0.8), 5)
-    assert calibration_of(SAID, iter([0, 0] * 12)) == Calibration(12, 0, 0.25, 0)
+    noisy = calibration_of(SAID, iter([0.1, 5, 0.1] * 3 + [0.1, 0.2, 0] * 2 + [9, 9, 9] * 3))
+    assert (noisy.tolerance, noisy.detected) == (pytest.approx(0.8), 6)
+    assert calibration_of(SAID, iter([0, 0, 0] * 8)) == Calibration(8, 0, 0.25, 0, (), 8192)
+
+
+def test_a_model_that_copies_surely_does_not_hide_its_rounding():
+    assert calibration_of(SAID, iter([0.001, 5, 0.3] * 8)).tolerance == pytest.approx(1.2)
 
 
 def test_a_server_that_cannot_score_says_why():
@@ -109,3 +125,6 @@ def test_a_run_on_the_mock(tmp_path, defects):
     assert (run.status, found) == ((1, {"integrity"}) if defects else (0, set())), run.output
     for text in (run.output, (run.folder / "summary.md").read_text()):
         assert "Scoring again detects" in text
+        assert "Recall probes: 9, of up to 8,143 tokens" in text
+    assert sum(run.verdict["recall"]["judged"].values()) > 0
+    assert "probes" not in run.verdict["calibration"]

@@ -13,6 +13,7 @@ from chaos.evaluate.verdict import Result, Verdict
 from chaos.events import Simulator
 from chaos.report.compare import figures
 from chaos.report.compare.findings import FindingChange, finding_changes
+from chaos.report.compare.logprobs import Logprobs, compare_logprobs, logprob_changes
 from chaos.report.compare.side import Side
 from chaos.scenario import Duration, to_plain
 from chaos.util.durations import format_duration
@@ -45,6 +46,7 @@ class Comparison(Struct, kw_only=True):
     warnings: list[str]
     findings: list[FindingChange]
     changes: list[figures.Change]
+    logprobs: Logprobs
 
 
 def compare_runs(old: Side, new: Side, tolerance: float, strict: bool) -> Comparison:
@@ -56,12 +58,14 @@ def compare_runs(old: Side, new: Side, tolerance: float, strict: bool) -> Compar
         warnings.append("The load differs, so throughput and latency are shown but not judged.")
     warnings += [f"{side.name}: {text}" for side in (old, new) for text in side.verdict.all_doubts]
     findings = finding_changes(old, new, strict)
+    logprobs = compare_logprobs(old, new)
     changes = [
         *figures.rate_changes(old, new),
         *figures.speed_changes(old, new, tolerance, decides=same_load),
         *figures.recovery_changes(old, new, tolerance),
         *figures.slope_changes(old, new),
         *figures.answer_changes(old.verdict, new.verdict, new.started.scenario.waivers),
+        *logprob_changes(logprobs, new),
     ]
     return Comparison(
         result=conclude(findings, changes, old.verdict, new.verdict),
@@ -70,6 +74,7 @@ def compare_runs(old: Side, new: Side, tolerance: float, strict: bool) -> Compar
         warnings=warnings,
         findings=findings,
         changes=changes,
+        logprobs=logprobs,
     )
 
 

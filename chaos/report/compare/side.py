@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from chaos import events
 from chaos.checks.regressions import lost_workloads
+from chaos.core.calibration import Calibration
 from chaos.evaluate.evaluator import Evaluator
 from chaos.evaluate.reevaluate import StoredRun, reevaluate
 from chaos.evaluate.verdict import Verdict
@@ -101,6 +102,8 @@ class Side:
     calm_latencies: dict[str, Histogram]
     # Those that did not do their job on some replica, each with the words for that.
     lost_workloads: dict[str, str]
+    # Of the servers that answered recall probes.
+    calibrations: list[Calibration]
 
     def rises(self, key: Key) -> list[float]:
         return [b.get(key, 0) - a.get(key, 0) for a, b in pairwise(self.readings)]
@@ -125,4 +128,9 @@ def read_side(name: str, run: StoredRun, plugins: Sequence[str] = ()) -> Side:
         for replica in evaluator.replicas
         for w, how in lost_workloads(replica.history).items()
     }
-    return Side(name, verdict, started, sampler.readings(verdict), sampler.calm_latencies, lost)
+    loads = (replica.history.load for replica in evaluator.replicas)
+    probed = [
+        one.calibration for one in loads if one and one.calibration and one.calibration.probes
+    ]
+    readings = sampler.readings(verdict)
+    return Side(name, verdict, started, readings, sampler.calm_latencies, lost, probed)

@@ -92,6 +92,7 @@ def sensitivity_lines(comparison: Comparison) -> Iterator[str]:
         yield f"It could have detected a worsening of about {', '.join(shares)}."
     else:
         yield "It could not have detected a change in throughput or latency."
+    yield str(comparison.logprobs)
 
 
 def _finding(change: FindingChange) -> Text:

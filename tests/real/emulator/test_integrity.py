@@ -6,18 +6,21 @@ from pathlib import Path
 
 import pytest
 
+from chaos.core.calibration import RECALL_CASES
 from tests.harness import soak
 from tests.real.emulator.serving import emulator
 
 pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
 SITE = Path(__file__).parent / "site"
 DRAFT = {"method": "draft_model", "num_speculative_tokens": 2}
-DIFFER = {f"integrity:{kind}:completions" for kind in ("fresh-prompt", "shared-prefix")}
+CACHED = "shared-prefix", "recall-warm-prefix", "recall-after-abort", "recall-at-once"
+ANY = "fresh-prompt", "shared-prefix", *(f"recall-{case}" for case in RECALL_CASES)
+DIFFER = {f"integrity:{kind}:completions" for kind in ANY}
 NOT_TOP = {"sampling:greedy-not-top:completions"}
 FAULTS = {
     "foreign-block": DIFFER,
     "zeroed-block": DIFFER,
-    "stale-prefix": {"integrity:shared-prefix:completions"},
+    "stale-prefix": {f"integrity:{kind}:completions" for kind in CACHED},
     "foreign-mask": NOT_TOP,
     "wrong-acceptance": NOT_TOP,
 }
