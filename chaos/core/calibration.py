@@ -21,7 +21,7 @@ class RecallProbe(Struct, frozen=True):
     seed: int
     before: int
     after: int
-    # Of the text, so that probes of different runs are compared only where they were the same.
+    # Of the text, which at a given length depends on the tokenizer.
     checksum: int
     tokens: int
     # The greedy answer.

@@ -62,9 +62,10 @@ def digests(ids: Iterable[int], before: int = 0) -> list[int]:
 
 def in_context(name: str, digest: int, top: int) -> list[tuple[str, float]]:
     """As `ranked`, but as a real model's would, these change with every earlier token."""
-    return [
-        (token, score - logprob(name) - 0.01 - digest / 2**30) for token, score in ranked(name, top)
-    ]
+    own = -0.01 - digest / 2**30
+    if top == 1:  # Long prompts are scored this way.
+        return [(name, own)]
+    return [(token, own + score - logprob(name)) for token, score in ranked(name, top)]
 
 
 def for_prompt(names: Sequence[str], ids: list[int], top: int, weights: int) -> list[Json | None]:

@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 VOCABULARY_SIZE = 49152
@@ -41,5 +42,6 @@ def name_of(token_id: int) -> str:
     return WORDS[token_id % len(WORDS)]
 
 
+@lru_cache(maxsize=4096)
 def id_of(name: str) -> int:
     return WORDS.index(name) if name in WORDS else zlib.crc32(name.encode()) % VOCABULARY_SIZE

@@ -17,7 +17,7 @@ def integrity_lines(verdict: Verdict) -> Iterator[str]:
         )
     if verdict.recall and verdict.recall.probes:
         yield _probes(verdict.recall)
-        yield _cases(verdict.recall, verdict.kv_cache and verdict.kv_cache.preemptions)
+        yield _cases(verdict.recall, verdict.kv_cache.preemptions if verdict.kv_cache else None)
     elif verdict.recall:
         yield "Recall was not tested: the idle server answered none of the probes."
 

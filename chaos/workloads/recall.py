@@ -22,7 +22,7 @@ from chaos.workloads.fields import Json
 from chaos.workloads.rescoring import DETAIL_FIELD, prompt_scores, rescore, scorables, scoring
 
 SINCE_IDLE = "recall-since-idle"
-# Not those of the other prompts: to change a word here is to lose the comparison with earlier runs.
+# Not those of the other prompts: `compare` relies on these being the same in every release.
 _PASSAGE_WORDS = (
     "apple bird city dog earth fire gold horse iron king light money night oil paper queen road "
     "salt table water year glass house music north stone tree wind fish milk door moon bread ship"

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from chaos import events
 from chaos.core.calibration import Calibration, RecallProbe
-from chaos.scenario import Server, Waiver
+from chaos.scenario import ServerSection, Waiver
 from tests.cli.test_commands import invoke
 from tests.report.runs import MadeUpRun
 
@@ -38,8 +38,8 @@ def probed(shift=0.0, tokens=48, tolerance=0.25, checksum=0, **run):
         (lambda: probed(-1, replicas=2), 1, "no longer copies the passage in 2"),
         (lambda: probed(1, waivers=[Waiver("integrity:since-old-run", "fp8")]), 0, "differ in 1"),
         (lambda: probed(1, model="other"), 0, "not comparable: the runs are of different models"),
-        (lambda: probed(1, checksum=7), 0, "not comparable: no probe is the same"),
-        (lambda: probed(1, server=Server(random_weights=True)), 0, "not comparable: random"),
+        (lambda: probed(checksum=7), 1, "tokenized differently in 2"),
+        (lambda: probed(1, server=ServerSection(random_weights=True)), 0, "not comparable: random"),
         (MadeUpRun, 0, "not comparable: the new run has no probes"),
     ],
 )
@@ -48,6 +48,6 @@ def test_two_builds(tmp_path, new, status, said):
     result = invoke("compare", *runs)
     assert result.exit_code == status, result.output
     assert said in " ".join(result.output.split())
-    if status:
+    if status and "tokenized" not in said:
         differing = json.loads(invoke("compare", *runs, "--json").output)["logprobs"]["differing"]
         assert {(probe["tokens"], probe["difference"]) for probe in differing} == {(16_384, 1)}

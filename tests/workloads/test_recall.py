@@ -36,14 +36,15 @@ def reply(request, token, logprob, score, fixed_score):
 def play(*server):
     """The cases that were counted, and those that were reported both live and in a replay."""
     workload, counted, reported = WORKLOADS["integrity"](PROFILE, {}), set(), set()
-    for seed in range(1000):
+    for seed in range(150):
         session, turns = workload.session(Random(seed)), []
         request = next(session)
         while request:
             answer, replayed = reply(request, *server), workload.check_for(request, turns)
             assert bool(replayed) == bool(request.verify)
             if request.verify:
-                assert list(replayed(answer)) == (found := list(request.verify(answer)))
+                found = list(request.verify(answer))
+                assert list(replayed(answer)) == found
                 reported |= {violation.detail for violation in found}
             counted.add(request.case)
             turns.append(Turn(request, answer))
@@ -67,7 +68,9 @@ def play(*server):
         ((8, -1.0, -1.0, -4.0), {"since-idle"}),
     ],
 )
-def test_only_what_no_model_could_cause_is_reported(server, reported):
+def test_only_what_no_model_could_cause_is_reported(monkeypatch, server, reported):
+    monkeypatch.setattr("chaos.workloads.integrity._RECALL_SHARE", 1)
+    monkeypatch.setattr("chaos.workloads.recall._LONG_DECODE_SHARE", 0.02)
     assert play(*server) == (set(RECALL_CASES), reported)
 
 
@@ -77,7 +80,7 @@ def test_the_probes_are_those_of_earlier_runs():
 
 @pytest.fixture(scope="module")
 def profile():
-    with in_thread("--max-model-len", "4400") as mock:
+    with in_thread(max_model_len=4400) as mock:
         model, found = fit_of(mock, ["rescoring", "prompt-lists"])
     return found.profile(model)
 
@@ -87,7 +90,7 @@ def test_probes_end_around_a_block_and_fill_the_context(profile):
     assert [probe.tokens for probe in probes] == [191, 192, 193, 256, 511, 1025, 2048, 4080, 4351]
     assert all(probe.was_copied and probe.detects for probe in probes)
     depths = sorted(probe.before / (probe.before + probe.after) for probe in probes)
-    assert depths[0] < 0.05 and depths[-1] > 0.95
+    assert (round(depths[0], 1), round(depths[-1], 1)) == (0, 1)
 
 
 @pytest.mark.parametrize(
@@ -105,6 +108,6 @@ def test_a_defect_of_the_mock_is_found(profile, monkeypatch, defect, detail, len
     monkeypatch.setattr("chaos.workloads.integrity._RECALL_SHARE", 1)
     probes = tuple(probe for probe in profile.calibration.probes if probe.tokens == length)
     profile = replace(profile, calibration=replace(profile.calibration, probes=probes))
-    with in_thread("--defect", defect) as mock:
+    with in_thread(defect=[defect]) as mock:
         seen = tour(mock, profile, "integrity", 200, until=f"integrity:{detail}")
     assert f"integrity:{detail}" in seen.troubles

@@ -21,6 +21,8 @@ class ProbeChange(Struct):
     difference: float
     was_copied: bool
     is_copied: bool
+    # It took another number of words to reach that length, as when a build drops the first token.
+    is_tokenized_differently: bool
 
 
 class Logprobs(Struct):
@@ -37,12 +39,14 @@ class Logprobs(Struct):
             return f"The logprobs agree in {self.compared} fixed probes: none has {rule} nats."
         lengths = [probe.tokens for probe in self.differing]
         lost = sum(probe.was_copied and not probe.is_copied for probe in self.differing)
+        retokenized = sum(probe.is_tokenized_differently for probe in self.differing)
         return (
             f"The logprobs differ in {len(lengths)} of {self.compared} fixed probes, of "
             f"{min(lengths):,} to {max(lengths):,} tokens, by up to "
             f"{max(probe.difference for probe in self.differing):.2f} nats "
             f"(tolerance: {self.tolerance:.2f}). "
             + f"The model no longer copies the passage in {lost}. " * bool(lost)
+            + f"The prompt is tokenized differently in {retokenized}. " * bool(retokenized)
             + f"If the model was meant to change, waive {SIGNATURE}."
         )
 
@@ -53,16 +57,17 @@ def compare_logprobs(old: Side, new: Side) -> Logprobs:
         return Logprobs(why_not_compared=reason)
     found = Logprobs(tolerance=max(one.tolerance for one in old.calibrations + new.calibrations))
     for earlier, later in zip(cycle(old.calibrations), new.calibrations):
-        known = {probe.checksum: probe for probe in earlier.probes}
+        known = {(probe.seed, probe.tokens): probe for probe in earlier.probes}
         for now in later.probes:
-            if before := known.get(now.checksum):
+            if before := known.get((now.seed, now.tokens)):
                 found.compared += 1
                 nats = round(fixed_difference(before.scores, now.scores), 3)
-                if nats > found.tolerance:
+                is_other_text = before.checksum != now.checksum
+                if is_other_text or nats > found.tolerance:
                     copied = before.was_copied, now.was_copied
-                    found.differing.append(ProbeChange(now.tokens, nats, *copied))
+                    found.differing.append(ProbeChange(now.tokens, nats, *copied, is_other_text))
     if not found.compared:
-        return Logprobs(why_not_compared="no probe is the same, as happens with another tokenizer")
+        return Logprobs(why_not_compared="no probe has the same length in both runs")
     return found
 
 
