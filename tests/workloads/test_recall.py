@@ -36,7 +36,7 @@ def reply(request, token, logprob, score, fixed_score):
 def play(*server):
     """The cases that were counted, and those that were reported both live and in a replay."""
     workload, counted, reported = WORKLOADS["integrity"](PROFILE, {}), set(), set()
-    for seed in range(150):
+    for seed in range(260):
         session, turns = workload.session(Random(seed)), []
         request = next(session)
         while request:
