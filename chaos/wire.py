@@ -291,6 +291,8 @@ class Recall(Question):
 
 class Resend(Question):
     requests: list[RecordedRequest]
+    # The flight recorder then has every reply whole, and not just the start of a failed one.
+    keeps_replies: bool = False
 
 
 class Pace(Message):

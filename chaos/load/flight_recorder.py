@@ -46,8 +46,9 @@ class FlightRecorder:
         if attempt.end == "interrupted":
             delay = attempt.ended - attempt.started
             request.socket_fault = SocketFaultSpec(symptoms[-1].name, "rst", "waiting", delay=delay)
-        if symptom.outcome == "failed":
+        if symptom.outcome == "failed" or exchange.response.is_kept:
             request.response = exchange.response.opening.decode(errors="backslashreplace")
+        if symptom.outcome == "failed":
             request.evidence = [found.evidence for found in attempt.violations] or [symptom.summary]
             request.symptoms = [one.name for one in symptoms if one.outcome == "failed"]
             kept = Counter(name for other in self._troubled.requests for name in other.symptoms)

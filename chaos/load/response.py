@@ -12,7 +12,7 @@ LONGEST_HEAD = 256 * 1024
 # Takes a gzip or a zlib header.
 _EITHER_HEADER = 32 + zlib.MAX_WBITS
 _INFLATED_PIECE = 256 * 1024
-_OPENING_BYTES = 2048
+_OPENING_BYTES, _KEPT_BYTES = 2048, 2 * 1024 * 1024
 
 
 class MalformedResponseError(Exception):
@@ -20,8 +20,10 @@ class MalformedResponseError(Exception):
 
 
 class Response:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, is_kept: bool = False) -> None:
         self.reader = reader
+        # Then `opening` is the whole body.
+        self.is_kept = is_kept
         self.status: int | None = None
         self.received = 0
         # The start of the body, for the flight recorder.
@@ -122,7 +124,9 @@ class Response:
                 return
 
     def _take(self, body: bytes) -> None:
-        if not self.opening:
+        if self.is_kept:
+            self.opening += body[: _KEPT_BYTES - len(self.opening)]
+        elif not self.opening:
             self.opening = body[:_OPENING_BYTES]
         if self.status == 200:
             self.reader.feed(body, self._now)

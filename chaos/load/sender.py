@@ -118,6 +118,7 @@ class Sender:
             traffic.note_own_failure(name, seconds, said)
 
     def _resend(self, traffic: Traffic, asked: wire.Resend) -> None:
+        traffic.keeps_replies = asked.keeps_replies
         resend(traffic, asked.requests, self.report_crash)
         self.report()
         self.send(wire.Resent(asked.number, replica=asked.replica))

@@ -61,6 +61,7 @@ class Traffic:
         self.limiter = Limiter(f"{plan.seed}/{worker}/{plan.replica}")
         self.lag = lag
         self.flight_recorder = FlightRecorder()
+        self.keeps_replies = False
         self._plan = plan
         self._environment = environment
         self._worker = worker
@@ -188,7 +189,7 @@ class Traffic:
         head = self._route.head(target, len(encoded), headers, request.method)
 
         def new_response() -> Response:
-            return Response(api.reader(body, self._plan.profile.traits))
+            return Response(api.reader(body, self._plan.profile.traits), self.keeps_replies)
 
         deadlines = self._deadlines(api, body)
         exchange = Exchange(connection, new_response(), deadlines, self.lag, socket_fault)

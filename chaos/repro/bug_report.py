@@ -1,20 +1,32 @@
 """The Markdown bug report. Text from users, models and servers stays inside code."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from chaos.core.options import DEFAULT_URL
 from chaos.core.recorded_request import LEAVING_ACTS, RecordedRequest, SocketFaultSpec
+from chaos.evaluate.known_defects import known_defects
 from chaos.faults import FAULTS
+from chaos.protocol.kinds import CONTAMINATION
 from chaos.protocol.request import with_query
 from chaos.report.markdown import code_block, code_span
+from chaos.repro import parser_script
 from chaos.repro.case import body_of
+from chaos.repro.likeness import is_death
+from chaos.repro.local_paths import with_public_model, without_paths
+from chaos.repro.parser_script import ParserScript
+from chaos.repro.plain_command import names_a_made_up_model, plain_command
+from chaos.repro.raw_text import RawText
 from chaos.repro.script import sign_for
 from chaos.repro.standalone import signs
 from chaos.store.bundle import Bundle
 from chaos.util.text import shorten
 
-_MAX_STEPS, _LONGEST_BODY = 10, 4000
+SECURITY_FORM = "https://github.com/vllm-project/vllm/security/advisories/new"
+_MAX_STEPS = 10
+# In characters. An issue on GitHub holds 65,536.
+_LONGEST_TITLE, _LONGEST_BODY, _LONGEST_SCRIPT = 120, 4000, 16_000
 _LEAVING = {"fin": "Close the connection", "rst": "Reset the connection (RST)"}
 _PHASES = {
     "upload": "halfway through the upload",
@@ -23,38 +35,93 @@ _PHASES = {
 }
 
 
-def bug_report(bundle: Bundle, proof: str, has_script: bool) -> str:
+@dataclass
+class Extras:
+    """What `shrink` learns beside the bundle."""
+
+    # The command that it launched, with no key in it.
+    launched: Sequence[str] = ()
+    collected_env: str = ""
+    raw_text: RawText | None = None
+    parser_script: ParserScript | None = None
+    dies_of_anything: bool = False
+
+
+def security_warning(bundle: Bundle, extras: Extras) -> str | None:
+    """For what a client can do to other users with requests alone."""
+    if bundle.faults or extras.dies_of_anything:
+        return None
+    if not (bundle.is_lethal or bundle.finding.declared is CONTAMINATION):
+        return None
+    harm = "take the server down" if bundle.is_lethal else "read another user's text"
+    return (
+        f"Any client can {harm} this way, so do not open a public issue. "
+        f"Report it privately at {SECURITY_FORM}"
+    )
+
+
+def bug_report(bundle: Bundle, proof: str, has_script: bool, extras: Extras | None = None) -> str:
+    bundle, extras = with_public_model(bundle), extras or Extras()
     finding, sign = bundle.finding, sign_for(bundle)
     is_specific = sign and sign.shows is not signs.answer_is_the_recorded_one
-    expected = (
-        sign.shows.__doc__ if sign and is_specific else f"No {code_span(finding.check)} finding."
-    )
+    expected = sign.shows.__doc__ if sign and is_specific else "A valid reply from a sound server."
+    warning = security_warning(bundle, extras)
     sections = {
-        f"# {code_span(finding.signature)}": [],
-        "## Environment": [*_environment(bundle)],
-        "## Server command": [_server_command(bundle)],
+        f"# [Bug]: {_title(bundle, extras)}": [
+            warning and f"> **Security.** {warning}",
+            finding.declared.meaning,
+            _upstream(bundle),
+        ],
+        "## Environment": [*_environment(bundle, extras)],
+        "## Server command": [*_server_command(bundle, extras)],
         "## Steps": [*_steps(bundle), *_ways_to_run(bundle, has_script), proof],
-        "## Expected": [expected or ""],
-        "## Actual": [code_block(finding.summary), *_evidence(bundle)],
+        "## Expected": [expected],
+        "## Actual": [*_actual(bundle, is_model_text=bool(sign and sign.is_about_answers))],
+        "## The model's raw text": [*_raw_text(extras)],
+        "## With the parser alone": [*_parser_alone(extras)],
         "## Root cause": [*_root_cause(bundle)],
     }
-    parts = [part for title, body in sections.items() for part in (title, *body)]
+    kept = {title: [*filter(None, body)] for title, body in sections.items()}
+    first = next(iter(kept))
+    parts = [p for title, body in kept.items() if body or title == first for p in (title, *body)]
     return "\n\n".join(parts) + "\n"
 
 
-def _environment(bundle: Bundle) -> Iterator[str]:
+def _title(bundle: Bundle, extras: Extras) -> str:
+    finding, cause = bundle.finding, bundle.root_cause
+    if known := known_defects().get(finding.known or ""):
+        return known.title.rstrip(".")
+    seen = f"{cause.type}: {cause.message}".rstrip(": ") if cause else finding.summary
+    seen = code_span(shorten(without_paths(seen), _LONGEST_TITLE))
+    if not finding.declared.is_declared:
+        return seen
+    what = finding.declared.title.rstrip(".")
+    if is_death(finding) and not (bundle.faults or extras.dies_of_anything):
+        count = len(bundle.flights)
+        what = "One request kills the engine" if count == 1 else f"{count} requests kill the engine"
+    return f"{what}: {seen}" if cause or finding.summary != finding.declared.title else what
+
+
+def _upstream(bundle: Bundle) -> str | None:
+    known = known_defects().get(bundle.finding.known or "")
+    return f"It has been reported before: {known.upstream}" if known and known.upstream else None
+
+
+def _environment(bundle: Bundle, extras: Extras) -> Iterator[str]:
     where = bundle.environment
+    host = "Host" if where.server_command or extras.launched else "Client's host"
     facts = {
         "vLLM": where.server_version or "not stated",
         "Model": bundle.profile.model,
-        "Tester's host": f"{where.platform}, Python {where.python}",
+        host: where.platform,
         "Found with": f"vllm-chaos {where.tester_version}",
     }
     yield "\n".join(f"- {name}: {code_span(value)}" for name, value in facts.items())
     if where.standin:
         yield (
             "The model runner was vllm-chaos's stand-in, with no weights and no GPU. The API "
-            "server, scheduler, detokenizer and parsers were vLLM's own."
+            "server, scheduler, detokenizer and parsers were vLLM's own. A real model gives other "
+            "answers to the same requests."
         )
     if where.emulator:
         yield (
@@ -63,17 +130,25 @@ def _environment(bundle: Bundle) -> Iterator[str]:
         )
     if bundle.prompts_omitted:
         yield "The prompts' text was replaced by filler of the same length."
+    if extras.collected_env:
+        yield _folded(
+            "The output of <code>vllm collect-env</code>", without_paths(extras.collected_env)
+        )
+    else:
+        yield "Add the output of `vllm collect-env` from the server's host here."
 
 
-def _server_command(bundle: Bundle) -> str:
-    where = bundle.environment
-    words = where.server_command
-    if where.standin or where.emulator:
-        release = ["--vllm-python", where.vllm_python] if where.vllm_python else []
-        words = ["vllm-chaos", "emulator" if where.emulator else "standin", *words[2:], *release]
-    if not words:
-        return "Not recorded, since the server was already running. Add it here."
-    return code_block(shlex.join(word.replace("{port}", "8000") for word in words), "sh")
+def _folded(summary: str, text: str) -> str:
+    return f"<details>\n<summary>{summary}</summary>\n\n{code_block(text)}\n\n</details>"
+
+
+def _server_command(bundle: Bundle, extras: Extras) -> Iterator[str]:
+    command = plain_command(bundle, extras.launched)
+    yield code_block(shlex.join(command or ["vllm", "serve", bundle.profile.model]), "sh")
+    if not command:
+        yield "The server was already running, so its options are not known. Add them here."
+    elif bundle.environment.emulator and names_a_made_up_model(command):
+        yield "The emulator made small models with random weights. Put real ones in their place."
 
 
 def _steps(bundle: Bundle) -> Iterator[str]:
@@ -128,17 +203,41 @@ def _ways_to_run(bundle: Bundle, has_script: bool) -> Iterator[str]:
         yield f"`python repro.py {DEFAULT_URL}{log}` does this, and exits 1 when the defect shows."
 
 
-def _evidence(bundle: Bundle) -> Iterator[str]:
+def _actual(bundle: Bundle, is_model_text: bool) -> Iterator[str]:
+    finding = bundle.finding
     # A death's first evidence is how we noticed it, and its second the traceback.
-    for text in bundle.finding.evidence[-1:] if bundle.is_lethal else bundle.finding.evidence[:1]:
-        if text != bundle.finding.summary:
-            yield code_block(text)
+    evidence = finding.evidence[-1:] if bundle.is_lethal else finding.evidence[:1]
+    is_repeated = any(text.startswith(finding.summary) for text in evidence)
+    is_ours = finding.summary == finding.declared.title
+    for text in evidence if evidence and (is_repeated or is_ours) else [finding.summary, *evidence]:
+        yield code_block(text if is_model_text else without_paths(text))
+    replies = (request.response for request in bundle.flights if request.response)
+    if reply := next(replies, "").strip():
+        yield _folded("The start of the reply", without_paths(shorten(reply, _LONGEST_BODY)))
+
+
+def _raw_text(extras: Extras) -> Iterator[str]:
+    if raw := extras.raw_text:
+        yield "This is what the model wrote, before any parser saw it, in a reply with the defect:"
+        yield code_block(shorten(raw.text, _LONGEST_SCRIPT))
+
+
+def _parser_alone(extras: Extras) -> Iterator[str]:
+    if not (script := extras.parser_script):
+        return
+    yield f"`{parser_script.NAME}` needs only vLLM and the tokenizer: no server, weights or GPU."
+    if len(script.source) < _LONGEST_SCRIPT:
+        yield code_block(script.source.rstrip(), "python")
+    if script.output:
+        yield "It was run, and it made the same of the text as the server did:"
+        yield code_block(shorten(script.output, _LONGEST_BODY))
+    else:
+        yield "It has not been run, since the server was not launched. Check the parsers' names."
 
 
 def _root_cause(bundle: Bundle) -> Iterator[str]:
-    cause = bundle.root_cause
-    if cause is None:
+    if cause := bundle.root_cause:
+        place = f"\nat {cause.frame}" if cause.frame else ""
+        yield code_block(without_paths(f"{cause.type}: {shorten(cause.message, 2000)}{place}"))
+    elif bundle.is_lethal:
         yield "The server's log names none." if bundle.log else "The server's log was not read."
-        return
-    place = f"\nat {cause.frame}" if cause.frame else ""
-    yield code_block(f"{cause.type}: {shorten(cause.message, 2000)}{place}")

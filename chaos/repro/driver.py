@@ -91,10 +91,10 @@ class ReplayDriver(Driver):
             raise UsageError(why)
         return case
 
-    async def shows(self, case: Case) -> bool:
-        is_shown = await self.watch(lambda: self._resend(case.from_zero()))
+    async def shows(self, case: Case, keeps_replies: bool = False) -> bool:
+        is_shown = await self.watch(lambda: self._resend(case.from_zero(), keeps_replies))
         if is_shown and self._kind is CONTAMINATION:
-            return leaks_within(await self._recall(self._trial_began))
+            return leaks_within(await self.sent())
         return is_shown
 
     async def watch(self, act: Callable[[], Awaitable[None]]) -> bool:
@@ -131,9 +131,9 @@ class ReplayDriver(Driver):
         is_gone = history.outage and not history.outage.kind and "refused" in history.outage.signs
         return shown or bool(is_whole and is_gone and is_death(self._wanted))
 
-    async def last_offender(self) -> RecordedRequest | None:
-        """The newest request that showed the finding by itself."""
-        requests = await self._recall(since=0)
+    async def offender(self) -> RecordedRequest | None:
+        """A request of the last trial that showed the finding by itself."""
+        requests = await self.sent()
         return next((f for f in requests if self._wanted.cause in (f.symptom, *f.symptoms)), None)
 
     async def why_in_vain(self, case: Case) -> str | None:
@@ -144,11 +144,12 @@ class ReplayDriver(Driver):
             return f"its check was skipped ({skip.reason})"
         if self._when_cut_off is not None and self._kind.replay in ("idle", "drop"):
             return "its requests did not end in time"
-        began = self._trial_began
-        return why_in_vain(case, await self._recall(began), self._history, began)
+        return why_in_vain(case, await self.sent(), self._history, self._trial_began)
 
-    async def _recall(self, since: float) -> list[RecordedRequest]:
-        replies = await self._link.ask(wire.Recall(0, clock.now() - since, 0, *_MAX_RECALLED))
+    async def sent(self) -> list[RecordedRequest]:
+        """The requests of the last trial, the newest first."""
+        seconds = clock.now() - self._trial_began
+        replies = await self._link.ask(wire.Recall(0, seconds, 0, *_MAX_RECALLED))
         return [f for reply in replies if isinstance(reply, wire.Recalled) for f in reply.requests]
 
     def _can_fire(self, firing: Firing) -> bool:
@@ -191,7 +192,7 @@ class ReplayDriver(Driver):
         self.server_version = await self.api.version()
         self._recorder.record(LoadStarted(clock.now(), profile.model, None, [], [], []))
 
-    async def _resend(self, case: Case) -> None:
+    async def _resend(self, case: Case, keeps_replies: bool) -> None:
         link, timeouts = self._link, self._scenario.timeouts
         # A request that has lost its token budget might go on for minutes.
         limit = 3 * case.span + 10
@@ -201,7 +202,7 @@ class ReplayDriver(Driver):
         async with anyio.create_task_group() as group:
             for firing in case.faults:
                 group.start_soon(self._fire, firing)
-            await link.ask(wire.Resend(0, case.requests), limit)
+            await link.ask(wire.Resend(0, case.requests, keeps_replies), limit)
         # The supervisor must see for itself which clients a lost server leaves hanging.
         await until(lambda: not self._history.outage or self._history.outage.aftermath)
         has_lived = self._history.is_serving and self._touched == self._history.lifetime

@@ -9,6 +9,7 @@ import anyio
 
 from chaos.config.settings import Settings
 from chaos.repro.driver import ReplayDriver
+from chaos.repro.local_paths import with_public_model
 from chaos.repro.script import BY_FINGERPRINT, Sign, script_for
 from chaos.store.bundle import Bundle
 
@@ -48,7 +49,7 @@ class Proof:
         env = os.environ | {"REPRO_HEADERS": json.dumps(headers)}
         env |= {"SSL_CERT_FILE": endpoint.ca_file} if endpoint.ca_file else {}
         env |= {"REPRO_INSECURE": "1"} if endpoint.insecure else {}
-        text = settings.redactor.code(script_for(self._bundle, sign))
+        text = settings.redactor.code(script_for(with_public_model(self._bundle), sign))
         source = text.encode(errors="backslashreplace")
         done = await anyio.run_process(argv, input=source, check=False, env=env)
         self._status, self._output = done.returncode, done.stdout.decode(errors="replace")

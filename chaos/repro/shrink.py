@@ -11,14 +11,18 @@ from chaos.config.settings import Settings
 from chaos.core.options import Options
 from chaos.core.recorded_request import OWN_REQUESTS
 from chaos.report.words import counted
-from chaos.repro import script
-from chaos.repro.bug_report import bug_report
+from chaos.repro import parser_script, script
+from chaos.repro.bug_report import Extras, bug_report, security_warning
 from chaos.repro.case import Case
 from chaos.repro.driver import ReplayDriver
 from chaos.repro.entry import opened, size_of
+from chaos.repro.local_paths import with_public_model
 from chaos.repro.proof import Proof
+from chaos.repro.raw_text import find_raw_text
 from chaos.repro.shrinker import Shrinker
+from chaos.repro.sighting import WatchedTrials
 from chaos.repro.trials import run_trials
+from chaos.repro.vllm_host import collect_env
 from chaos.store.bundle import Bundle, Replays, write_bundle
 from chaos.util import clock
 from chaos.util.durations import format_duration
@@ -28,7 +32,7 @@ from chaos.util.terminal import say
 from chaos.util.text import printable
 
 DONE, NOT_DONE = 0, 3
-_RESULTS = ("repro.py", "report.md", "bundle.json")
+_RESULTS = ("repro.py", parser_script.NAME, "report.md", "bundle.json")
 _NEWS_INTERVAL = 15.0
 _WEAR = (
     "A server died of it after several trials, but never a fresh one. It may take more requests "
@@ -45,6 +49,7 @@ def run_shrink(path: Path, options: Options, out: Path, budget: float, tries: in
         own = [request for request in bundle.flights if request.workload == OWN_REQUESTS]
         job.keep(driver, Case(own[:1] or bundle.flights[:1], []))
         job.proof = "The server dies on its first request, whatever that is."
+        job.extras.dies_of_anything = True
     cut_short = None if shown_at_once else cut_short or job.cut_short
     cost = f"{counted(driver.trials, 'trial')} and {counted(driver.restarts, 'restart')}"
     lines = [f"It ended early: {cut_short}"] if cut_short else []
@@ -56,6 +61,7 @@ def run_shrink(path: Path, options: Options, out: Path, budget: float, tries: in
         job.write()
         lines += [f"Shrunk to {size_of(job.best)}, in {cost}.", job.proof]
         lines += [f"Wrote {out / name}" for name in _RESULTS if (out / name).exists()]
+        lines += filter(None, [job.security_warning])
     print(printable("\n".join(["", *lines])))
     return DONE if job.best and not cut_short and not job.has_failed else NOT_DONE
 
@@ -79,6 +85,7 @@ class _Job:
         self.cut_short: str | None = None
         self.proof = "The script has not been run."
         self.has_failed = self.shows_with_wear = False
+        self.extras = Extras(hide_keys(settings.command))
         self._bundle = bundle
         self._settings = settings
         self._out = out
@@ -88,6 +95,10 @@ class _Job:
         self._said = ("", 0.0)
         self._has_written = False
 
+    @property
+    def security_warning(self) -> str | None:
+        return security_warning(self._bundle, self.extras)
+
     async def run(self, driver: ReplayDriver) -> None:
         whole = await driver.take(self._bundle)
         for note in driver.notes:
@@ -96,6 +107,8 @@ class _Job:
         def on_progress(stage: str) -> None:
             if shrinker.best is not self.best and shrinker.best:
                 self.keep(driver, shrinker.best)
+                if trials.latest:
+                    self._bundle = trials.latest.applied_to(self._bundle)
                 self._bundle.replays = Replays(shrinker.tries, shrinker.hits)
                 self.write()
             self._tell(driver, stage)
@@ -105,7 +118,8 @@ class _Job:
                 await anyio.sleep(_NEWS_INTERVAL)
                 self._tell(driver, shrinker.stage)
 
-        shrinker = Shrinker(driver, self._bundle.is_lethal, self._tries, on_progress)
+        trials = WatchedTrials(driver, self._bundle)
+        shrinker = Shrinker(trials, self._bundle.is_lethal, self._tries, on_progress)
         async with anyio.create_task_group() as group:
             group.start_soon(keep_telling)
             with anyio.move_on_after(self._budget) as budget:
@@ -119,6 +133,8 @@ class _Job:
             if shrinker.hits < shrinker.tries:
                 say(f"It is flaky: it showed in {shrinker.hits} of {shrinker.tries} tries.")
             await self._prove(driver, self.best, shrinker.hits < shrinker.tries)
+            self.write()
+            await self._gather_extras(driver, self.best)
 
     def keep(self, driver: ReplayDriver, case: Case) -> None:
         bundle, options = self._bundle, self._settings.options
@@ -158,8 +174,11 @@ class _Job:
         try:
             write_bundle(self._out / "bundle.json", bundle, redactor, 0o666)
             if sign:
-                write_whole(self._out / "repro.py", redactor.code(script.script_for(bundle, sign)))
-            report = bug_report(bundle, self.proof, bool(sign))
+                source = script.script_for(with_public_model(bundle), sign)
+                write_whole(self._out / "repro.py", redactor.code(source))
+            if for_parser := self.extras.parser_script:
+                write_whole(self._out / parser_script.NAME, redactor.code(for_parser.source))
+            report = bug_report(bundle, self.proof, bool(sign), self.extras)
             write_whole(self._out / "report.md", redactor.code(report))
         except OSError as error:
             raise UsageError(f"Can't write to {self._out}: {error.strerror}.") from None
@@ -172,16 +191,19 @@ class _Job:
             cost = f"trial {driver.trials}, {counted(driver.restarts, 'restart')}"
             say(f"{stage.capitalize()}: {size} ({cost})")
 
+    async def _gather_extras(self, driver: ReplayDriver, case: Case) -> None:
+        bundle, extras, settings = self._bundle, self.extras, self._settings
+        say("Gathering what the bug report needs")
+        if self._sign and self._sign.is_about_answers and not bundle.faults:
+            extras.raw_text = await find_raw_text(driver, case, self._tries)
+        if extras.raw_text:
+            extras.parser_script = await parser_script.parser_script(
+                extras.raw_text, settings, driver.api.model, bundle.environment.server_command
+            )
+        extras.collected_env = await collect_env(settings)
+
     async def _prove(self, driver: ReplayDriver, case: Case, is_flaky: bool) -> None:
         bundle = self._bundle
-        if not bundle.is_lethal and not bundle.faults:
-            await driver.shows(case)
-            offender = await driver.last_offender()
-            if offender and offender.evidence:
-                summary = offender.evidence[0].partition("\n")[0]
-                bundle.finding = replace(
-                    bundle.finding, summary=summary, evidence=offender.evidence
-                )
         sign, proof = self._sign, Proof(driver, bundle, self._settings)
         if sign is None or bundle.faults:
             return

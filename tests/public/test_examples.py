@@ -5,15 +5,18 @@ are run in test_options.py, the worked example of shrinking in tests/repro, and 
 tests/run/test_extending.py and tests/real/shared/test_defects.py.
 """
 
+import os
+import re
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
 import typer.main
 
 from chaos.cli.app import app
 from chaos.config.scenario_file import load_scenario
-from tests.harness import LOCUST, ROOT, mock_command, soak, started
+from tests.harness import LOCUST, ROOT, clean_env, mock_command, soak, started
 from tests.public.commands import call
 from tests.run.servers import attachable
 
@@ -151,7 +154,39 @@ LOCUSTFILES = {
 }
 
 
-@pytest.mark.parametrize("line", COMMANDS.strip().splitlines())
+def tutorial_blocks(language):
+    text = (ROOT / "docs/tutorial.md").read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+TUTORIAL_LINES = "".join(tutorial_blocks("sh")).replace("\\\n", "").splitlines()
+TUTORIAL = [line for line in TUTORIAL_LINES if line.startswith("vllm-chaos ")]
+
+
+@pytest.mark.restarts
+def test_the_tutorial_runs_as_written(tmp_path):
+    """But for the installation, and the last step, which needs a real model."""
+    (tmp_path / "gate.toml").write_text(*tutorial_blocks("toml"))
+    [mock] = [line for line in TUTORIAL_LINES if line.startswith("MOCK=")]
+    env = clean_env(PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    steps = [line for line in TUTORIAL if "vllm serve MODEL" not in line]
+    results = [
+        (1, "1. The engine died, and no fault caused it."),
+        (0, "Shrunk to 1 request"),
+        (1, "Came back in 19 of 19 replays."),
+        (0, "Fixed: 5 replays without it"),
+        (0, "Verdict: PASS"),
+        (1, "the limit is 10ms"),
+    ]
+    for step, (status, said) in zip(steps, results, strict=True):
+        with started(["bash", "-c", f"{mock}; {step}"], tmp_path, env) as run:
+            run.finish(600)
+        assert (run.status, said in run.output) == (status, True), run.output
+
+
+@pytest.mark.parametrize(
+    "line", [*COMMANDS.strip().splitlines(), *(line.partition(" ")[2] for line in TUTORIAL)]
+)
 def test_a_command_parses(line):
     command, words = typer.main.get_command(app), shlex.split(line)
     while hasattr(command, "commands"):

@@ -73,7 +73,9 @@ def test_a_death_hidden_among_thousands_shrinks_to_its_two_requests(tmp_path):
         with attachable(tmp_path / name, *defects) as mock:
             assert script_status(tmp_path / "out", mock.url) == status
             assert mock.process.wait(30) is not None if status else mock.process.poll() is None
-    assert "KeyError" in (tmp_path / "out/report.md").read_text()
+    report = (tmp_path / "out/report.md").read_text()
+    assert report.startswith("# [Bug]: 2 requests kill the engine: `KeyError")
+    assert "Report it privately" in shrink.output
 
 
 def test_a_finding_is_fixed_only_once_its_old_rate_is_ruled_out(tmp_path):
@@ -117,6 +119,9 @@ def test_an_interrupted_shrink_keeps_its_best_and_leaves_no_process(tmp_path):
         run.finish()
     assert (run.status, "stopped by SIGINT" in run.output) == (3, True), run.output
     assert survivors(family) == []
+    # What the trial got, in place of the bundle's "It went wrong."
+    actual = (tmp_path / "out/report.md").read_text().partition("## Actual")[2]
+    assert ("without [DONE]" in actual, "It went wrong" in actual) == (True, False)
     with attachable(tmp_path, "--defect", "no-done") as mock:
         assert script_status(tmp_path / "out", mock.url) == 1
 

@@ -137,15 +137,6 @@ def test_hostile_text_stays_text(tmp_path):
     assert shlex.split(curl)[-1] == made.flights[0].body
 
 
-def test_a_report_starts_the_release_that_had_the_defect():
-    made = bundle("done-marker:missing:completions", flight(1, TEXT))
-    where = made.environment
-    where.server_command, where.standin = ["vllm", "serve", "org/model"], True
-    assert "\nvllm-chaos standin org/model\n" in bug_report(made, "", has_script=False)
-    where.vllm_python = "/opt/old"
-    assert "standin org/model --vllm-python /opt/old\n" in bug_report(made, "", has_script=False)
-
-
 @pytest.mark.parametrize(("status", "lives"), [(200, True), (500, False)])
 def test_the_script_asks_chat_where_a_gateway_has_no_completions(monkeypatch, status, lives):
     def send(url, request):
