@@ -66,7 +66,7 @@ def bug_report(bundle: Bundle, proof: str, has_script: bool, extras: Extras | No
     is_specific = sign and sign.shows is not signs.answer_is_the_recorded_one
     expected = sign.shows.__doc__ if sign and is_specific else "A valid reply from a sound server."
     warning = security_warning(bundle, extras)
-    sections = {
+    sections: dict[str, list[str | None]] = {
         f"# [Bug]: {_title(bundle, extras)}": [
             warning and f"> **Security.** {warning}",
             finding.declared.meaning,

@@ -43,7 +43,7 @@ async def parser_script(
     options = given_options(parts[1])
     tokenizer = options.get("tokenizer") or model_in(parts[1]) or model
     source = settings.redactor.code(_source(raw, tokenizer, options))
-    output = await run_python(settings, "-", tokenizer, source=source)
+    output = await run_python(settings, NAME, "-", tokenizer, source=source)
     lines = output.text.splitlines()[-3:] if output else []
     with suppress(ValueError):
         whole, streamed = (json.loads(line.partition(":")[2]) for line in lines[1:])

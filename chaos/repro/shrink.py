@@ -1,6 +1,7 @@
 """`vllm-chaos shrink`: from a bundle to a script and a bug report."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -59,6 +60,11 @@ def run_shrink(path: Path, options: Options, out: Path, budget: float, tries: in
         lines.append(f"The finding did not come back in {cost}. Nothing was shrunk or written.")
     else:
         job.write()
+        if not cut_short:
+            # The report is whole without it.
+            with suppress(KeyboardInterrupt):
+                anyio.run(job.ask_vllms_python)
+            job.write()
         lines += [f"Shrunk to {size_of(job.best)}, in {cost}.", job.proof]
         lines += [f"Wrote {out / name}" for name in _RESULTS if (out / name).exists()]
         lines += filter(None, [job.security_warning])
@@ -133,8 +139,8 @@ class _Job:
             if shrinker.hits < shrinker.tries:
                 say(f"It is flaky: it showed in {shrinker.hits} of {shrinker.tries} tries.")
             await self._prove(driver, self.best, shrinker.hits < shrinker.tries)
-            self.write()
-            await self._gather_extras(driver, self.best)
+            if self._sign and self._sign.is_about_answers and not self._bundle.faults:
+                self.extras.raw_text = await find_raw_text(driver, self.best, self._tries)
 
     def keep(self, driver: ReplayDriver, case: Case) -> None:
         bundle, options = self._bundle, self._settings.options
@@ -191,15 +197,14 @@ class _Job:
             cost = f"trial {driver.trials}, {counted(driver.restarts, 'restart')}"
             say(f"{stage.capitalize()}: {size} ({cost})")
 
-    async def _gather_extras(self, driver: ReplayDriver, case: Case) -> None:
+    async def ask_vllms_python(self) -> None:
+        """Once the server is gone, since it may have held all of the GPU's memory."""
         bundle, extras, settings = self._bundle, self.extras, self._settings
-        say("Gathering what the bug report needs")
-        if self._sign and self._sign.is_about_answers and not bundle.faults:
-            extras.raw_text = await find_raw_text(driver, case, self._tries)
-        if extras.raw_text:
+        if raw := extras.raw_text:
             extras.parser_script = await parser_script.parser_script(
-                extras.raw_text, settings, driver.api.model, bundle.environment.server_command
+                raw, settings, bundle.profile.model, bundle.environment.server_command
             )
+            self.write()
         extras.collected_env = await collect_env(settings)
 
     async def _prove(self, driver: ReplayDriver, case: Case, is_flaky: bool) -> None:

@@ -56,15 +56,15 @@ class WatchedTrials:
         if kind.loses_server and outages:
             outage, logged = outages[-1], outages[-1].logged_incident
             evidence = logged.excerpt if logged else outage.first_sign.detail
-            return Sighting(kind.title, [evidence], outage.cause, known)
+            sees_log = driver.run.history.sources.sees("log")
+            cause = outage.cause or (None if sees_log else self._bundle.root_cause)
+            return Sighting(kind.title, [evidence], cause, known)
         if kind.replay == "log" and (incident := self._last_logged(finding.cause)):
             return Sighting(kind.title, [incident.excerpt], incident.root_cause, known)
         if (offender := await driver.offender()) and offender.evidence:
-            place = (
-                offender.symptoms.index(finding.cause) if finding.cause in offender.symptoms else 0
-            )
-            # A request that broke several rules has a piece of evidence for each.
-            evidence = offender.evidence[min(place, len(offender.evidence) - 1)]
+            # Each rule that it broke has a piece of evidence. How it ended comes last, with none.
+            pieces = dict(zip(offender.symptoms, offender.evidence, strict=False))
+            evidence = pieces.get(finding.cause, finding.summary)
             return Sighting(evidence.partition("\n")[0], [evidence], None, known, offender)
         # Its evidence is that of the first trials, which were larger.
         return Sighting(finding.summary, [], self._bundle.root_cause, known)
