@@ -19,15 +19,20 @@ _FUNCTION = re.compile(r"^type (\S{1,200}) = \((?:_: )?(.*?)\) => any;$", re.DOT
 _TYPE_WORD = re.compile(r'//.*|("[^"\n]*"|\[\]|[{}|,:]|[^\s"\[\]{}|,:]+)')
 _PLAIN_TYPES = ("string", "number", "boolean", "null", "object")
 # The grammar allows these too: a call on another channel, JSON as prose, and a preamble.
-_UNUSUAL = re.compile(r"(analysis|final) to=f|to=f\S+(analysis|final) |commentary<")
+_UNUSUAL = re.compile(r"analysis to=f|to=f\S+analysis |final |commentary<")
 
 
 def is_its_turn(prompt: str) -> bool:
     return prompt.endswith(_TURN)
 
 
-def is_usual(begin: str) -> bool:
-    return not _UNUSUAL.search(begin)
+def has_result(prompt: str) -> bool:
+    return _RESULT in prompt or _FUNCTION_RESULT in prompt
+
+
+def is_usual(may_answer: bool, begin: str) -> bool:
+    """Whether to open a message so, where the grammar leaves a choice."""
+    return not _UNUSUAL.search(begin) and (may_answer or "<|channel|>final" not in begin)
 
 
 def thought(rng: Random) -> list[str]:
@@ -46,7 +51,7 @@ def ending_of(text: str) -> list[str]:
 def call(prompt: str, rng: Random) -> list[str]:
     """Nothing, if no tool is on offer or the model would rather answer."""
     functions = listed_functions(prompt)
-    eagerness = 0.2 if _RESULT in prompt or _FUNCTION_RESULT in prompt else 0.85
+    eagerness = 0.2 if has_result(prompt) else 0.85
     if not (functions or _PYTHON_TOOL in prompt) or rng.random() >= eagerness:
         return []
     if not functions:

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from random import Random
 
@@ -101,7 +102,8 @@ def _thought(prompt_end: str, rng: Random, markers: tuple[str, str] | None) -> l
 def _in_harmony(prompt: str, grammar: Grammar | None, rng: Random) -> Script:
     """Here the grammar covers the reasoning too."""
     if form := _format_of(grammar):
-        writer = TagWriter(harmony.listed_functions(prompt), rng, is_usual=harmony.is_usual)
+        is_usual = partial(harmony.is_usual, harmony.has_result(prompt))
+        writer = TagWriter(harmony.listed_functions(prompt), rng, is_usual=is_usual)
         text, is_whole = writer.write(form)
         return _script([text, *harmony.ending_of(text)], final=is_whole)
     thought = harmony.thought(rng)
@@ -126,7 +128,7 @@ def _answer(
         return [], False
     tools, lead = listed_tools(prompt), []
     if form.get("type") == "triggered_tags" and not form.get("at_least_one"):
-        if not (tools and _wants_to_call(prompt, rng)):
+        if not (tools and _wants_to_call(prompt, rng, is_bound=True)):
             return _text(prompt, rng), True
         lead = _lead(rng)
     text, is_whole = _writer(prompt, tools, rng).write(form)
@@ -150,7 +152,8 @@ def _under_lark(prompt: str, lark: mistral.Lark, rng: Random) -> list[str]:
     if lark.schema is not None:
         return _instance(lark.schema, rng)
     tools = lark.allowed(listed_tools(prompt))
-    if not (tools and lark.may_call and (lark.must_call or _wants_to_call(prompt, rng))):
+    wants_to = lark.may_call and _wants_to_call(prompt, rng, is_bound=True)
+    if not (tools and (lark.must_call or wants_to)):
         return _text(prompt, rng)
     text, _ = _writer(prompt, tools, rng).write(mistral.tag_for(tools, lark.is_single))
     return [text] if lark.must_call else [*_lead(rng), text]
@@ -166,8 +169,10 @@ def _writer(prompt: str, tools: list[Tool], rng: Random) -> TagWriter:
     return TagWriter(tools, rng, first_id=prompt.count("</tool_response>"))
 
 
-def _wants_to_call(prompt: str, rng: Random) -> bool:
-    return rng.random() < (0.2 if _TOOL_RESULT.search(prompt[-_TAIL:]) else 0.85)
+def _wants_to_call(prompt: str, rng: Random, is_bound: bool = False) -> bool:
+    """Under a grammar it never declines at first, since one request decides if `strict` is used."""
+    eagerness = 1.0 if is_bound else 0.85
+    return rng.random() < (0.2 if _TOOL_RESULT.search(prompt[-_TAIL:]) else eagerness)
 
 
 def _lead(rng: Random) -> list[str]:

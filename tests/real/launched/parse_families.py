@@ -9,6 +9,7 @@ import os
 import sys
 from array import array
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from random import Random
 from types import SimpleNamespace
@@ -18,14 +19,15 @@ from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionReque
 from vllm.parser.parser_manager import ParserManager
 from vllm.tokenizers import get_tokenizer
 
-from chaos.protocol import ToolCall
+from chaos import protocol
+from chaos.protocol import Choice, ToolCall
 from chaos.protocol.written_calls import differences, written_calls
 from chaos.standin.adapter.inputs import model_for
 from chaos.standin.adapter.model_folder import ensure_folder
 from chaos.standin.families import FAMILIES, GPT_OSS, MISTRAL, PARSER_VARIABLE
 from chaos.standin.model import Answer
 from chaos.standin.request import Grammar, Request
-from chaos.workloads import schemas, toolbox
+from chaos.workloads import comparison, schemas, toolbox
 
 OPTIONS = {"chat_template_kwargs": {"thinking": True}}
 
@@ -55,15 +57,24 @@ def generate(model, prompt, grammar, seed):
 
 
 def streamed(parser, request, prompt, ids, pieces, step):
-    calls = {}
+    calls, content, reasoning = {}, "", ""
     for at in range(0, len(ids), step):
         text, is_last = "".join(pieces[at : at + step]), at + step >= len(ids)
         delta = parser.parse_delta(text, ids[at : at + step], request, prompt, finished=is_last)
-        for piece in (delta and delta.tool_calls) or ():
+        if delta is None:
+            continue
+        content, reasoning = content + (delta.content or ""), reasoning + (delta.reasoning or "")
+        for piece in delta.tool_calls or ():
             call = calls.setdefault(piece.index, ["", ""])
             call[0] += piece.function.name or ""
             call[1] += piece.function.arguments or ""
-    return list(calls.values())
+    return Choice(content, reasoning, [ToolCall("", *call) for call in calls.values()])
+
+
+def whole(parser, request, ids, text):
+    reasoning, content, calls = parser.parse(text, request, True, ids)
+    made = [ToolCall("", call.name, call.arguments) for call in calls or ()]
+    return Choice(content or "", reasoning or "", made)
 
 
 def detokenized(model, ids):
@@ -85,9 +96,16 @@ def problems(family, name, home, rounds):
         rng = Random(seed)
         form = toolbox.function("fill_form", "", schemas.random_object(rng))
         functions = [form, rng.choice((toolbox.CLOCK, toolbox.WEATHER, toolbox.TRIP))]
-        mode = ("auto", "required", "named")[seed % 3]
+        mode = ("auto", "required", "named", "auto", "none")[seed % 5]
         body = toolbox.for_chat(functions, mode, strict=bool(seed % 2))
         body["messages"] = [{"role": "user", "content": "Go."}]
+        if seed % 5 == 3:  # After a result it mostly answers in text, here with an open end.
+            order = f"Say: fig{rng.choice(('', '<', '[', '</'))}"
+            call = ToolCall("abcdefghi", functions[0]["name"], "{}")
+            body["messages"] = [
+                {"role": "user", "content": order},
+                *toolbox.chat_exchange([call], rng),
+            ]
         request = ChatCompletionRequest(model="m", **body)
         request = kind(tokenizer, request.tools, **OPTIONS).adjust_request(request)
         bound = request.structured_outputs
@@ -103,21 +121,19 @@ def problems(family, name, home, rounds):
             if not all(map(matcher.accept_token, ids[tokens.index("</think>") + 1 :])):
                 yield case | {"problem": "breaks-grammar"}
         written = written_calls(tokens)
-        if written is None:
-            if mode != "auto":
-                yield case | {"problem": "no-call"}
-            continue
-        for step in (0, 1, 5):
+        if written is None and mode not in ("auto", "none"):
+            yield case | {"problem": "no-call"}
+        first = whole(kind(tokenizer, request.tools, **OPTIONS), request, ids, text)
+        offered = {each["name"]: each["parameters"] for each in functions}
+        if written and mode != "none":
+            for problem, evidence in differences(written.calls, first.tool_calls, offered):
+                yield case | {"problem": problem, "evidence": evidence}
+        for step in (1, 5):
             parser = kind(tokenizer, request.tools, **OPTIONS)
-            if step:
-                parsed = streamed(parser, request, prompt, ids, pieces, step)
-            else:
-                whole = parser.parse(text, request, True, ids)[2] or ()
-                parsed = [(call.name, call.arguments) for call in whole]
-            calls = [ToolCall("", *call) for call in parsed]
-            offered = {each["name"]: each["parameters"] for each in functions}
-            for problem, _ in differences(written.calls, calls, offered):
-                yield case | {"problem": problem, "step": step, "parsed": parsed}
+            second = streamed(parser, request, prompt, ids, pieces, step)
+            twins = protocol.Answer([first]), protocol.Answer([second])
+            for problem, *both in islice(comparison.differences(*twins, parsed=True), 1):
+                yield case | {"problem": problem, "step": step, "evidence": repr(both)}
 
 
 if __name__ == "__main__":
