@@ -78,7 +78,7 @@ def signatures(match: Match) -> str:
     text = ", ".join(f"`{signature}`" for signature in match.signatures)
     if match.only_during:
         text += f" (during {' or '.join(match.only_during)})"
-    return text + (f" (with the parser `{match.option}`)" if match.option else "")
+    return text + (f" (with `{match.option}`)" if match.option else "")
 
 
 PAGES = {"findings": findings_page, "vllm-defects": defects_page}

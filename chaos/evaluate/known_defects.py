@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from importlib.resources import files
+from itertools import pairwise
 
 import msgspec
 
@@ -23,13 +24,19 @@ class Match(Section, frozen=True):
         return (
             any(fnmatchcase(finding.signature, pattern) for pattern in self.signatures)
             and (not self.only_during or finding.occurrences.keys() <= set(self.only_during))
-            and self.option in (None, *(word.rpartition("=")[2] for word in command))
+            and self.option in (None, *_options_in(command))
             and all(
                 re.search(pattern, text)
                 for pattern in self.shows
                 for text in finding.evidence or [finding.summary]
             )
         )
+
+
+def _options_in(command: Sequence[str]) -> list[str]:
+    """Each word, and each option with its value, as in `--name value`."""
+    words = [part for word in command for part in word.split("=", 1)]
+    return words + [f"{name.replace('_', '-')} {value}" for name, value in pairwise(words)]
 
 
 class KnownDefect(Section, frozen=True):

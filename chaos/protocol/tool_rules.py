@@ -58,7 +58,8 @@ class ToolRules:
             is_parsers_form = any(call.name in names for call in choice.tool_calls)
         else:
             # A parser passes on what it does not know.
-            is_parsers_form = not (written.is_generic or any(n in choice.text for n in names))
+            passed_on = choice.text + ("" if written.follows_reasoning else choice.reasoning)
+            is_parsers_form = not (written.is_generic or any(n in passed_on for n in names))
         return written.calls[: 1 if self._single else None] if is_parsers_form else []
 
     def _check_calls(self, choice: Choice, ended_by_itself: bool, well_formed: bool) -> None:

@@ -35,6 +35,8 @@ class Written(NamedTuple):
     calls: list[WrittenCall]
     # A model of any family may slip into this form, which the server's parser need not know.
     is_generic: bool
+    # Otherwise the prompt may have opened a reasoning block that the calls are still in.
+    follows_reasoning: bool
 
 
 def _object(text: str) -> dict[str, Any]:
@@ -159,8 +161,9 @@ _FORMS = (
     # gpt-oss
     _Form(
         r"\A(?:<\|channel\|>analysis<\|message\|>(?:(?!<\|).)*<\|end\|><\|start\|>assistant)?"
-        r"(?=<\|channel\|>commentary to=)",
-        rf"<\|channel\|>commentary to=functions\.{_NAME} (?:<\|constrain\|>)?json<\|message\|>"
+        r"(?=<\|channel\|>commentary to=| ?to=functions)",
+        rf"(?P<first><\|channel\|>commentary )?to=functions\.{_NAME}"
+        rf"(?(first)|<\|channel\|>commentary) (?:<\|constrain\|>)?json<\|message\|>"
         rf"{_BODY}<\|call\|>",
         _named_json,
     ),
@@ -180,9 +183,10 @@ def written_calls(tokens: Sequence[str]) -> Written | None:
         drafts = any(re.search(form.start, thought) for thought in thoughts for form in _FORMS)
         if drafts or len(thoughts) > 1:
             return None
+        has_thought = bool(thoughts) or "<|end|>" in answer
         for form in _FORMS:
             try:
-                return Written(_read(form, answer.strip()), form.is_generic)
+                return Written(_read(form, answer.strip()), form.is_generic, has_thought)
             except (ValueError, RecursionError):
                 continue
     return None

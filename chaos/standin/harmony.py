@@ -18,8 +18,9 @@ _FUNCTIONS = re.compile(r"namespace functions \{\n(.*?)\n\} // namespace functio
 _FUNCTION = re.compile(r"^type (\S{1,200}) = \((?:_: )?(.*?)\) => any;$", re.DOTALL | re.MULTILINE)
 _TYPE_WORD = re.compile(r'//.*|("[^"\n]*"|\[\]|[{}|,:]|[^\s"\[\]{}|,:]+)')
 _PLAIN_TYPES = ("string", "number", "boolean", "null", "object")
-# The grammar allows these too: a call on another channel, JSON as prose, and a preamble.
-_UNUSUAL = re.compile(r"analysis to=f|to=f\S+analysis |final |commentary<")
+# The grammar allows these too: a preamble, a call on another channel, and a header that vLLM's
+# parser takes for a call to `json`.
+_ODD = re.compile(r"commentary<|(analysis|final) to=f|to=f\S+(analysis|final) |final json")
 
 
 def is_its_turn(prompt: str) -> bool:
@@ -30,9 +31,10 @@ def has_result(prompt: str) -> bool:
     return _RESULT in prompt or _FUNCTION_RESULT in prompt
 
 
-def is_usual(may_answer: bool, begin: str) -> bool:
-    """Whether to open a message so, where the grammar leaves a choice."""
-    return not _UNUSUAL.search(begin) and (may_answer or "<|channel|>final" not in begin)
+def oddness(may_answer: bool, begin: str) -> int:
+    """Where the grammar leaves a choice of how to open a message, the least odd is taken."""
+    is_early = "<|channel|>final" in begin and not may_answer
+    return 2 * bool(_ODD.search(begin)) + is_early + ("final <|constrain|>" in begin)
 
 
 def thought(rng: Random) -> list[str]:

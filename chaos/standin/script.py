@@ -102,8 +102,8 @@ def _thought(prompt_end: str, rng: Random, markers: tuple[str, str] | None) -> l
 def _in_harmony(prompt: str, grammar: Grammar | None, rng: Random) -> Script:
     """Here the grammar covers the reasoning too."""
     if form := _format_of(grammar):
-        is_usual = partial(harmony.is_usual, harmony.has_result(prompt))
-        writer = TagWriter(harmony.listed_functions(prompt), rng, is_usual=is_usual)
+        oddness = partial(harmony.oddness, harmony.has_result(prompt))
+        writer = TagWriter(harmony.listed_functions(prompt), rng, oddness=oddness)
         text, is_whole = writer.write(form)
         return _script([text, *harmony.ending_of(text)], final=is_whole)
     thought = harmony.thought(rng)

@@ -12,6 +12,7 @@ from .prose import sentence
 from .tools import Tool, arguments_for, how_many_calls
 
 _LONGEST_TEXT = 100_000
+_MALFORMED = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 _LISTS = ("triggered_tags", "tags_with_separator")
 # One argument in each of xgrammar's styles, and what goes between two.
 _DSML = (
@@ -38,12 +39,12 @@ class TagWriter:
         tools: Sequence[Tool],
         rng: Random,
         first_id: int = 0,
-        is_usual: Callable[[str], bool] = lambda begin: True,
+        oddness: Callable[[str], int] = lambda begin: 0,
     ) -> None:
         self._tools = sorted(tools, key=lambda tool: -len(tool.name))
         self._rng = rng
         self._next_id = first_id
-        self._is_usual = is_usual
+        self._oddness = oddness
         self._tool: Tool | None = None
         self._text = ""
 
@@ -51,7 +52,7 @@ class TagWriter:
         """As much as can be written ahead, and whether that is all of it."""
         try:
             self._format(form)
-        except (_UnwritableError, AttributeError, LookupError, TypeError, RecursionError):
+        except (_UnwritableError, *_MALFORMED):
             return self._text, False  # A client may send a tag of its own.
         return self._text, True
 
@@ -105,11 +106,12 @@ class TagWriter:
             # GLM's arguments, of which each is due once.
             for element in content["elements"]:
                 self._format(element)
-        elif kind == "plus" or self._is_usual(_opening(content)):
+        elif kind == "plus" or not self._oddness(_opening(content)):
             self._format(content)
 
     def _one_of(self, forms: Sequence[Any]) -> Any:
-        return self._rng.choice([form for form in forms if self._is_usual(_opening(form))] or forms)
+        least = min(self._oddness(_opening(form)) for form in forms)
+        return self._rng.choice([form for form in forms if self._oddness(_opening(form)) == least])
 
     def _value(self, schema: object, style: str) -> None:
         if isinstance(schema, dict) and schema:

@@ -83,6 +83,19 @@ def test_a_parsers_defect_needs_that_parser(parser, known):
     assert told.requests(lost).end().causes[0].known == known
 
 
+@pytest.mark.parametrize(
+    ("options", "known"),
+    [
+        (["--tool-call-parser", "deepseek_v3"], "deepseek-lost-arguments"),
+        (["--tool_call_parser=deepseek_v31"], "deepseek-lost-arguments"),
+        (["--tool-call-parser", "deepseek_v32", "--reasoning-parser", "deepseek_v3"], None),
+    ],
+)
+def test_a_reasoning_parser_of_the_same_name_is_not_the_tool_parser(options, known):
+    cut = broken("tool-calls", "arguments-not-json", "Cut.")
+    assert story(command=["vllm", "serve", *options]).requests(cut).end().causes[0].known == known
+
+
 def test_hanging_clients_are_known_only_after_the_faults_that_are_known_to_leave_them():
     told = story("clients-left-hanging").kill(200, 210, clients_waiting=3)
     told.fire(300, 2, "term-api").sign(300.1, "exit").back(310, clients_waiting=3)

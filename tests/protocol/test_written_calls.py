@@ -39,10 +39,12 @@ FORMS = {
     "mistral": f"[THINK]I call f.[/THINK][TOOL_CALLS]f[ARGS]{JSON}",
     "gpt-oss": "<|channel|>analysis<|message|>I call f.<|end|><|start|>assistant"
     f"<|channel|>commentary to=functions.f <|constrain|>json<|message|>{JSON}<|call|>",
+    "gpt-oss-recipient-first": "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+    f" to=functions.f<|channel|>commentary json<|message|>{JSON}<|call|>",
 }
 
 
-def judged(raw, *calls, text=None, reason=None, missing=0, **body):
+def judged(raw, *calls, text=None, reasoning=None, reason=None, missing=0, **body):
     """What is found when the model wrote `raw` and the server made `calls` of it."""
     tokens = [*re.findall(r"(?s).{1,4}", raw), "<|im_end|>"]
     sent = [
@@ -50,7 +52,7 @@ def judged(raw, *calls, text=None, reason=None, missing=0, **body):
         for at, (name, arguments) in enumerate(calls)
     ]
     events = [
-        chunk(delta={"content": text, "tool_calls": sent}, tokens=tokens),
+        chunk(delta={"content": text, "reasoning": reasoning, "tool_calls": sent}, tokens=tokens),
         chunk(finish=reason or ("tool_calls" if calls else "stop")),
         usage(len(tokens) + missing),
     ]
@@ -87,6 +89,13 @@ def test_a_lost_call():
     assert judged(HERMES * 2, ("f", JSON), ("g", JSON)) == ["name-changed-by-parser"]
     assert judged(HERMES * 2, ("f", JSON), parallel_tool_calls=False) == []
     assert judged("<think>Well.</think>On it. " + FORMS["kimi"]) == ["call-lost-by-parser"]
+
+
+def test_a_call_in_reasoning_that_the_prompt_opened_is_no_call():
+    raw = "I could call f. " + FORMS["deepseek-v31"]
+    assert judged(raw, reasoning=raw) == []
+    closed = raw.replace(". ", ".</think>")
+    assert judged(closed, reasoning="I could call f.") == ["call-lost-by-parser"]
 
 
 def test_a_form_that_the_parser_is_not_for_is_the_models_slip():

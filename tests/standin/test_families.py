@@ -141,6 +141,9 @@ def test_under_its_grammar_gpt_oss_calls_on_the_usual_channel_and_stops_for_the_
     ]
     form = {"type": "or", "elements": [tag(begin, value(), ["<|end|>", ""]) for begin in begins]}
     assert all(map(calls_in, answers(HARMONY, Grammar(structural_tag={"format": form}))))
+    finals = [f"<|channel|>final {kind}<|message|>" for kind in ("json", "<|constrain|>json")]
+    form = {"type": "or", "elements": [tag(begin, value(), "") for begin in finals]}
+    assert set(answers(HARMONY, Grammar(structural_tag={"format": form}))) == {finals[1] + "{}"}
     assert harmony.ending_of("<|channel|>final<|message|>a to=b") == []
 
 

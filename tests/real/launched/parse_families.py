@@ -24,7 +24,7 @@ from chaos.protocol import Choice, ToolCall
 from chaos.protocol.written_calls import differences, written_calls
 from chaos.standin.adapter.inputs import model_for
 from chaos.standin.adapter.model_folder import ensure_folder
-from chaos.standin.families import FAMILIES, GPT_OSS, MISTRAL, PARSER_VARIABLE
+from chaos.standin.families import DEEPSEEK, FAMILIES, GPT_OSS, MISTRAL, PARSER_VARIABLE
 from chaos.standin.model import Answer
 from chaos.standin.request import Grammar, Request
 from chaos.workloads import comparison, schemas, toolbox
@@ -45,6 +45,7 @@ def load(family, home):
 
 def prompt_for(family, tokenizer, body):
     more = {} if family is MISTRAL else {"add_generation_prompt": True, "return_dict": False}
+    more |= {"thinking": True} if family is DEEPSEEK else {}
     return tokenizer.apply_chat_template(body["messages"], tools=body["tools"], **more)
 
 

@@ -12,15 +12,15 @@ from tests.harness import ROOT, soaking
 pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
 
 
-def test_every_parser_reads_back_what_was_written_but_for_the_known_defect(tmp_path):
-    argv = [sys.executable, "-m", "tests.real.launched.parse_families", str(tmp_path), "12"]
+def test_every_parser_reads_back_what_was_written_but_for_the_known_defects(tmp_path):
+    argv = [sys.executable, "-m", "tests.real.launched.parse_families", str(tmp_path), "30"]
     env = standin_environment() | {"VLLM_LOGGING_LEVEL": "CRITICAL"}
     done = subprocess.run(argv, cwd=ROOT, env=env, capture_output=True, timeout=900, check=True)
     problems = [json.loads(line) for line in done.stdout.splitlines()]
-    assert {(each["parser"], each.get("step")) for each in problems} == {
-        ("deepseek_v3", 5),
-        ("deepseek_v31", 5),
-    }
+    assert {each["parser"] for each in problems} == {"qwen3_json", "deepseek_v3", "deepseek_v31"}
+    for each in problems:
+        is_hermes_defect = '{"arguments":' in each["text"] or each["problem"] == "text-end-lost"
+        assert is_hermes_defect if each["parser"] == "qwen3_json" else each["step"] == 5, each
 
 
 @pytest.mark.parametrize(
