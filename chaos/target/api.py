@@ -183,7 +183,9 @@ class ServerApi:
             body = api.request("Hi", 1) | (fields or {})
             reply = await self.post(api.path, body, timeout, True, headers)
             if not says_not_served(reply.refusal):
-                self._liveness_apis.sort(key=lambda other: other is not api)
+                # An error may be a gateway's, for a path that the model does not have.
+                if reply.ok:
+                    self._liveness_apis.sort(key=lambda other: other is not api)
                 return reply
             refusals.append(reply)
         # "The model does not exist" says more than "Not Found".

@@ -1,6 +1,5 @@
 from collections.abc import Mapping
 from itertools import count
-from math import prod
 from random import Random
 from typing import Any
 
@@ -15,6 +14,8 @@ IMAGES, DISTINCT_PICTURES = "images", "distinct-pictures"
 FIXED_PICTURES = 4
 # Of one request's pictures. nginx refuses a body of 1 MiB unless it is told otherwise.
 MAX_BYTES, _MAX_TOKENS = 900_000, 16_384
+# Past this a request gets only small ones, since the load reads no socket while it draws.
+_MAX_PIXELS = 2_000_000
 _TEXT_TOKENS, _ANSWER_TOKENS = 64, 96
 # The low numbers stay cached. The high ones are evicted before they come back.
 _KNOWN_PICTURES = 100_000
@@ -35,7 +36,7 @@ class Images(Workload):
         super().__init__(profile, options)
         self._sessions = count()
         self._tokens = profile.media.picture_tokens or {pictures.SIZES[0]: 0}
-        self._weights = [prod(pictures.sides_of(size)) ** -0.3 for size in self._tokens]
+        self._weights = [pictures.pixels_of(size) ** -0.4 for size in self._tokens]
 
     def session(self, rng: Random) -> Session:
         burst, place = divmod(next(self._sessions), _BURST_EVERY)
@@ -73,7 +74,7 @@ class Images(Workload):
     def _pictures(self, rng: Random, new: float) -> list[str]:
         """`new` is the share of them that no request has had."""
         most, urls = max(1, self.profile.media.max_pictures), list[str]()
-        tokens, size_in_bytes, seed = room_for_pictures(self.profile), MAX_BYTES, ""
+        tokens, pixels, length, seed = room_for_pictures(self.profile), _MAX_PIXELS, MAX_BYTES, ""
         for _ in range(rng.choice((1, 1, 1, min(2, most), rng.randint(1, most), most))):
             # Now and then the same one twice.
             if not seed or rng.random() > 0.1:
@@ -81,11 +82,12 @@ class Images(Workload):
                 seed = str(rng.random()) if rng.random() < new else known
             own = Random(seed)
             (size,) = own.choices(list(self._tokens), self._weights)
-            if urls and self._tokens[size] > tokens:
+            if urls and (self._tokens[size] > tokens or pictures.pixels_of(size) > pixels):
                 size = min(self._tokens, key=self._tokens.__getitem__)
             url = pictures.picture(own, size)
-            if not urls or (self._tokens[size] <= tokens and len(url) <= size_in_bytes):
-                tokens, size_in_bytes = tokens - self._tokens[size], size_in_bytes - len(url)
+            if not urls or (self._tokens[size] <= tokens and len(url) <= length):
+                tokens, length = tokens - self._tokens[size], length - len(url)
+                pixels -= pictures.pixels_of(size)
                 urls.append(url)
         return urls
 

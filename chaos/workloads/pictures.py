@@ -2,6 +2,7 @@
 
 import base64
 from io import BytesIO
+from math import prod
 from random import Random
 from typing import Any
 
@@ -34,11 +35,17 @@ def sides_of(size: str) -> tuple[int, int]:
     return int(width), int(height)
 
 
-def drawn(rng: Random, sides: tuple[int, int], cells: tuple[int, int] | None = None) -> Image.Image:
+def pixels_of(size: str) -> int:
+    return prod(sides_of(size))
+
+
+def drawn(
+    rng: Random, sides: tuple[int, int], cells: tuple[int, int] | None = None, mode: str = "RGB"
+) -> Image.Image:
     """A grid of random colours."""
     cells = cells or (rng.randint(2, 16), rng.randint(2, 16))
     grid = Image.frombytes("RGB", cells, rng.randbytes(3 * cells[0] * cells[1]))
-    return grid.resize(sides, Image.Resampling.NEAREST)
+    return grid.convert(mode).resize(sides, Image.Resampling.NEAREST)
 
 
 def encoded(image: Image.Image, form: str, **options: Any) -> bytes:
@@ -52,11 +59,11 @@ def data_url(data: bytes, form: str = "PNG") -> str:
 
 
 def picture(rng: Random, size: str) -> str:
-    width, height = sides = sides_of(size)
+    sides = sides_of(size)
     if size == NOISE:
         return data_url(encoded(drawn(rng, sides, sides), "PNG", compress_level=0))
-    form, mode = rng.choice(_FORMS) if width * height <= _FEW_PIXELS else ("JPEG", "RGB")
-    return data_url(encoded(drawn(rng, sides).convert(mode), form), form)
+    form, mode = rng.choice(_FORMS) if prod(sides) <= _FEW_PIXELS else ("JPEG", "RGB")
+    return data_url(encoded(drawn(rng, sides, mode=mode), form), form)
 
 
 def fixed_picture(number: int) -> str:

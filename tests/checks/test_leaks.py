@@ -77,6 +77,22 @@ def test_the_grammar_cache_excuses_only_what_it_could_hold(workload, end, per_se
     assert ("compiled grammars" in (why_skipped(verdict) or "")) == (severity is None)
 
 
+@pytest.mark.parametrize(
+    ("workload", "per_second", "leaks"),
+    [("images", 3_000_000, False), ("chat", 3_000_000, True), ("images", 20_000_000, True)],
+)
+def test_the_picture_cache_excuses_only_what_it_could_hold(workload, per_second, leaks):
+    def sample(at):
+        return ResourceSample(at, {"api": ResourceUsage(memory=GB + per_second * at)})
+
+    load = events.LoadStarted(
+        100, "m", None, [workload], [], [], {}, [], picture_workloads=["images"]
+    )
+    verdict = run(Story().tell(load), sample, end=1000, workload=workload).end(at=1000)
+    assert list(found(verdict)) == ["leak:memory:api"] * leaks
+    assert ("processed pictures" in (why_skipped(verdict) or "")) != leaks
+
+
 @pytest.mark.parametrize(("declared", "leaks"), [([], ["leak:memory:engine"]), (["own"], [])])
 def test_a_workload_declares_whether_it_fills_the_grammar_cache(declared, leaks):
     def sample(at):

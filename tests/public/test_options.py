@@ -276,7 +276,8 @@ def test_commands_that_print(stage, line):
     f"""mock --host 127.0.0.1 --port <port> --model mine --api-key {KEY} --root-path /base
     --ssl-certfile <stage>/server.pem --ssl-keyfile <stage>/server.pem --startup-delay 10ms
     --defect no-done --quirk crlf --without metrics --token-interval 0 --access-log
-    --max-num-seqs 2 --max-queue 2 --kv-cache-tokens 9999 --max-model-len 600 --max-logprobs 3"""
+    --max-num-seqs 2 --max-queue 2 --kv-cache-tokens 9999 --max-model-len 600 --max-logprobs 3
+    --runner generate --lora-modules tuned --max-images 1"""
 )
 def test_the_mock(stage, line, tmp_path):
     client = httpx.Client(
@@ -300,6 +301,7 @@ def test_the_mock(stage, line, tmp_path):
         assert client.get("/v1/models", headers={"Authorization": "no"}).status_code == 401
         assert client.get("/metrics").status_code == 404
         assert complete(logprobs=4).status_code == 400
+        assert complete(model="tuned").status_code == 200
         stream = complete(stream=True).text
         assert ("\r\n\r\n" in stream, "[DONE]" in stream) == (True, False)
         mock.wait_for("/v1/completions")

@@ -4,10 +4,14 @@ import base64
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
+from chaos.workloads import WORKLOADS
+from tests.mock.harness import Client
 from tests.real.emulator import reference
 from tests.real.emulator.serving import ROUNDED, Answer, ask_reference, emulator, prompt_of
+from tests.workloads.driver import fit_of, tour
 
 pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
 SMALL_STEPS = ["--max-num-batched-tokens", 64, "--max-num-seqs", 8]
@@ -26,12 +30,23 @@ def test_speculation_with_a_made_draft(tmp_path, method):
         assert 0 < accepted < server.metric("vllm:spec_decode_num_draft_tokens_total")
 
 
+def passes(server, name):
+    """The server has what the workload needs and uses, and answers it soundly."""
+    kind, client = WORKLOADS[name], Client(httpx.URL(server.url).port)
+    model, fit = fit_of(client, kind.features_to_try({}), random_weights=True)
+    assert {*kind.needs, *kind.uses} - {"adapter-swapping"} <= fit.features, fit.lacks
+    seen = tour(client, fit.profile(model), name, 12)
+    assert seen.troubles == {}
+    assert seen.counts["exercised"] >= 8
+
+
 def test_two_adapters_and_the_base_model_in_one_batch(tmp_path):
     adapters = ["--enable-lora", "--max-loras", 2, "--lora-modules", "a=random", "b=random"]
     with emulator(tmp_path, *adapters) as server:
         answers = server.together([prompt_of(20)] * 3, tokens=12, models=["tiny", "a", "b"])
         server.assert_as_transformers(*answers, tolerance=ROUNDED)
         assert len({tuple(answer.tokens) for answer in answers}) == 3
+        passes(server, "lora")
 
 
 def test_pooling(tmp_path):
@@ -40,6 +55,7 @@ def test_pooling(tmp_path):
         for prompt, item in zip(PROMPTS, found, strict=True):
             expected = ask_reference(reference.embed, server.folders["tiny"], prompt)
             assert item["embedding"] == pytest.approx(expected, abs=1e-4)
+        passes(server, "embeddings")
 
 
 def test_images(tmp_path):
@@ -59,6 +75,7 @@ def test_images(tmp_path):
         answers = list(pool.map(describe, [[1], [2], [2, 1]]))
         server.assert_as_transformers(*answers)
         assert answers[0].logprobs != pytest.approx(answers[1].logprobs, abs=0.01)
+        passes(server, "images")
 
 
 @pytest.mark.parametrize("model", ["tiny-sliding", "tiny-mamba"])
