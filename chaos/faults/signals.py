@@ -9,7 +9,7 @@ from chaos.events import Harm
 from chaos.faults.base import DOWNTIME, MissedError, ScheduledFault
 from chaos.faults.context import FaultContext
 from chaos.target.guardian import SendSignal
-from chaos.target.processes import Role, birth, title
+from chaos.target.processes import Role, birth, is_rust_frontend, title
 
 _ROLE_NAMES = {"api": "API server", "engine": "EngineCore", "worker": "worker"}
 
@@ -102,6 +102,13 @@ class TermApi(LethalSignal):
     role = "api"
     number = signal.SIGTERM
     orderly = True
+
+    def pick(self, reach: FaultContext) -> psutil.Process:
+        victim, tree = super().pick(reach), reach.server.tree
+        assert tree is not None
+        # A rolling update signals the launcher, which would live on if its frontend alone left.
+        launcher = victim.parent() if is_rust_frontend(victim) else None
+        return launcher if launcher and launcher in tree.members() else victim
 
 
 class TermEngine(LethalSignal):

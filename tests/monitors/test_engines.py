@@ -2,18 +2,21 @@
 
 import subprocess
 import sys
+from random import Random
 
 import anyio
 import pytest
 
 from chaos import events
+from chaos.faults import FAULTS, FaultContext
 from chaos.monitors.engines import EngineMonitor
 from chaos.monitors.liveness_state import LivenessState
 from chaos.monitors.metrics import parse_metrics, watch_metrics
 from chaos.monitors.recorder import Recorder, until
-from chaos.scenario import Duration, Timeouts
+from chaos.scenario import Duration, FaultChoice, Timeouts
 from chaos.target.api import ServerApi
 from chaos.target.processes import ProcessTree
+from chaos.target.server import Server
 from chaos.util import clock
 from chaos.wire import Endpoint
 from tests.checks.story import Story, attempt, found
@@ -102,3 +105,6 @@ def test_the_rust_frontend_is_the_api_server_and_a_title_may_have_any_prefix():
         [api] = tree.with_role("api")
         assert (api.cmdline()[1], engine.cmdline()) == ("frontend", ["prod::EngineCore_DP1"])
         assert tree.has_rust_frontend
+        reach = FaultContext(Server(launcher.pid), None, None, Random(1))
+        picked = [FAULTS[n](FaultChoice(n)).pick(reach).pid for n in ("kill-api", "term-api")]
+        assert picked == [api.pid, launcher.pid]
