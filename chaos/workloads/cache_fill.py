@@ -17,7 +17,7 @@ _LONGEST_ANSWER = 8192
 _SEQUENCES = 64
 _SHORTEST_PROMPT = 256
 # Of one request. vLLM takes 1,024 prompts.
-_MAX_PROMPTS, _MAX_TOKENS = 512, 2**20
+_MAX_PROMPTS, _MIN_TOKENS, _MAX_TOKENS = 512, 2**14, 2**20
 # Tokens that a tokenizer may add to a prompt.
 _SLACK = 16
 STEADY_SAMPLES = 8
@@ -59,7 +59,8 @@ class CacheFill:
         if requests_left < 1 or room < _SLACK:
             return []
         longest = self.prompt_tokens
-        tokens = min(room, max(longest, room // requests_left), _MAX_TOKENS, _MAX_PROMPTS * longest)
+        share = max(longest, _MIN_TOKENS, room // requests_left)
+        tokens = min(room, share, _MAX_TOKENS, _MAX_PROMPTS * longest)
         count = ceil(tokens / longest)
         # Whole prompts where there is room, since each takes one of the server's sequences.
         return [min(longest, room // count)] * count

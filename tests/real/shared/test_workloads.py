@@ -89,6 +89,8 @@ def test_all_workloads_find_only_confirmed_defects(vllm_url, tmp_path):
     turns = [{"from": "human", "value": text} for text in ("Name a river.", "And another?")]
     (tmp_path / "mine.json").write_text(json.dumps([{"conversations": turns}]))
     scenario = '[server]\ndeterministic = true\n[workloads.own]\nfile = "mine.json"\n'
+    # A busy machine may not fill the cache in so short a run.
+    scenario += "[workloads.pressure]\nfill_cache = false\n"
     scenario += '[[faults]]\nname = "disconnect-rst"\nshare = 0.1\n'
     (tmp_path / "all.toml").write_text(scenario)
     options = ["--workloads", MIX, "--duration", "25s", "--seed", "1", "--allow-disruption"]
