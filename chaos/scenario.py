@@ -13,6 +13,8 @@ Share = Annotated[float, Meta(gt=0, le=1)]
 Weight = Annotated[float, Meta(gt=0, le=1e6)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Text = Annotated[str, Meta(min_length=1)]
+# What a server of a fleet is for.
+Role = Literal["replica", "prefill", "decode"]
 
 
 class Duration(float):
@@ -84,6 +86,29 @@ class Leaks(Section, frozen=True):
     interval: Duration = Duration(5)
 
 
+class FleetServers(Section, frozen=True):
+    """Servers of a fleet that are alike."""
+
+    role: Role = "replica"
+    count: Annotated[int, Meta(ge=1, le=1000)] = 1
+    # In place of the command after `--`, and added to either.
+    command: list[str] = []
+    args: list[str] = []
+    env: dict[Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*\Z")], str] = {}
+
+
+class Fleet(Section, frozen=True):
+    servers: list[FleetServers] = []
+    router: list[str] = []
+    router_config: str = ""
+    # Commands that make the router let go of one replica, and use it again.
+    take_out: list[str] = []
+    put_back: list[str] = []
+    failover: Duration = Duration(10)
+    drain: Duration = Duration(120)
+    rejoin: Duration = Duration(300)
+
+
 class WorkloadChoice(Section, frozen=True):
     name: str
     weight: Weight = 1.0
@@ -98,6 +123,8 @@ class FaultChoice(Section, frozen=True):
     lasts: Duration | None = None
     overlap: bool = False
     share: Share | None = None
+    # The role or name of the part of a fleet that it strikes.
+    on: Text | None = None
     options: dict[str, Any] = {}
 
 
@@ -145,6 +172,7 @@ class Scenario(Section, frozen=True):
     client: Client = field(default_factory=Client)
     server: ServerSection = field(default_factory=ServerSection)
     leaks: Leaks = field(default_factory=Leaks)
+    fleet: Fleet = field(default_factory=Fleet)
 
     def stage_kind_at(self, elapsed: float) -> str:
         """The stages repeat. A scenario without any holds its load."""

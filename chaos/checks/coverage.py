@@ -66,14 +66,15 @@ class Coverage(Check):
             yield f"The {part} crashed: {error}"
         if ended is None:
             return
-        if ended.ending != "completed":
+        if ended.ending != "completed" and not history.router:
             planned = history.scenario.duration
             of_planned = f" of {format_duration(planned)}" if planned else ""
             lasted = format_duration(ended.load_seconds)
             yield f"The run ended after {lasted}{of_planned}: {ended.detail}"
         if history.load is None:
             return
-        yield from self._lost_load()
+        if not history.router:
+            yield from self._lost_load()
         if ended.ending == "completed":
             yield from self._idle_parts()
             if history.outage:

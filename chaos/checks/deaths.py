@@ -105,7 +105,7 @@ class Deaths(Check):
         if outage.cause and outage.cause.is_emulator_limit:
             self._emulator_limit = shorten(outage.cause.message.partition("\n")[0], 300)
             return
-        if outage.injected_by:
+        if outage.injected_by or (outage.is_of_router and outage.kind != "unreachable"):
             return
         evidence = ["\n".join(sign.detail for sign in outage.signs.values())]
         evidence += [sign.incident.excerpt for sign in outage.signs.values() if sign.incident]

@@ -5,7 +5,7 @@ from functools import partial
 from chaos.checks.base import Check
 from chaos.checks.bottleneck import is_saturated
 from chaos.core.findings import FindingKind
-from chaos.events import Event, OutageEnded, RunEnded, Tally
+from chaos.events import Event, OutageEnded, Routed, RunEnded, Tally
 from chaos.state.history import History
 from chaos.util.durations import format_duration, format_latency
 from chaos.util.histogram import BOUNDS, Histogram
@@ -63,11 +63,9 @@ class GateCheck(Check):
     def observe(self, event: Event) -> None:
         if isinstance(event, Tally):
             self._note_latencies(event)
-            history = self.history
-            if history.sources.show_cancellations and not (
-                history.sources.sees("log") or history.sources.sees("probe")
-            ):
-                self._unobserved_requests += sum(count.requests for count in event.counts)
+            self._note_requests(sum(count.requests for count in event.counts))
+        elif isinstance(event, Routed):
+            self._note_requests(event.requests)
         elif isinstance(event, OutageEnded) and event.recovered:
             self._judge_recovery(event)
         elif isinstance(event, RunEnded):
@@ -79,14 +77,14 @@ class GateCheck(Check):
         history, gate = self.history, self.history.scenario.gate
         if not (history.ended and history.load):
             return
-        if gate.cancelled_errors_per_million is not None:
+        if gate.cancelled_errors_per_million is not None and not history.replicas:
             unobserved = "The gate limits CancelledErrors, but they were not observed"
-            share = self._unobserved_requests / max(1, history.total())
+            share = self._unobserved_requests / max(1, history.served)
             if not history.sources.show_cancellations:
                 yield f"{unobserved}. Pass this server's log with --server-log."
             elif share > _LARGEST_UNOBSERVED_SHARE:
                 yield f"{unobserved} for {share:.0%} of the requests, as the log was lost."
-        for key, limit, histogram in self._latencies():
+        for key, limit, histogram in () if history.router else self._latencies():
             if limit and not histogram.samples:
                 when = "outside a fault while the tester kept up"
                 yield f"The gate limits {key}, but no stream was timed {when}."
@@ -94,6 +92,11 @@ class GateCheck(Check):
                 above = bisect_left(BOUNDS, limit)
                 near = " or ".join(f"{bound:g}s" for bound in BOUNDS[max(0, above - 1) : above + 1])
                 yield f"The {key} time is too near the gate's limit to tell. Set it to {near}."
+
+    def _note_requests(self, count: int) -> None:
+        sources = self.history.sources
+        if sources.show_cancellations and not (sources.sees("log") or sources.sees("probe")):
+            self._unobserved_requests += count
 
     def _note_latencies(self, tally: Tally) -> None:
         if not (self.history.is_disturbed(tally.at) or is_saturated(tally)):
@@ -140,7 +143,7 @@ class GateCheck(Check):
     def _judge_cancellations(self) -> None:
         history, limit = self.history, self.history.scenario.gate.cancelled_errors_per_million
         count = history.unplanned_cancellations
-        rate = 1e6 * count / max(1, history.total() - self._unobserved_requests)
+        rate = 1e6 * count / max(1, history.served - self._unobserved_requests)
         if limit is not None and rate > limit:
             summary = f"{rate:,.1f} CancelledErrors per million requests; the limit is {limit:g}."
             self.report_finding(CANCELLED_ERRORS, summary, count=count)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from math import ceil
 
 from msgspec.structs import astuple, replace
 
@@ -75,8 +76,8 @@ class LeakCheck(Check):
 
     def observe(self, event: events.Event) -> None:
         self._has_figures |= isinstance(event, events.ResourceSample)
-        if isinstance(event, events.Tally):
-            self._odometer.note(event.at, self.history.total())
+        if isinstance(event, events.Tally | events.Routed):
+            self._odometer.note(event.at, self.history.served)
         if self._begins_lifetime(event):
             self._fit()
             self._lifetime = LifetimeSeries(
@@ -98,6 +99,12 @@ class LeakCheck(Check):
             lifetime.picture_requests += sum(
                 c.requests for c in event.counts if c.workload in load.picture_workloads
             )
+        elif isinstance(event, events.Routed) and (router := self.history.router) and router.load:
+            # A replica is taken to get the same mix as its fleet.
+            share, sent_by = event.requests / max(1, router.total()), router.requests.sent_by
+            grammars, pictures = router.load.grammar_workloads or (), router.load.picture_workloads
+            lifetime.grammar_requests += ceil(share * sum(map(sent_by, grammars)))
+            lifetime.picture_requests += ceil(share * sum(map(sent_by, pictures)))
         is_calm = self.history.is_serving and not self.history.faults.at(event.at)
         if is_calm and event.at >= lifetime.began + settings.warm_up:
             self._take(event, lifetime)
@@ -110,6 +117,8 @@ class LeakCheck(Check):
             yield f"The gate's leak_mb_per_hour could not be judged. {reason}"
 
     def why_skipped(self) -> str | None:
+        if self.history.replicas:  # Each has a check of its own.
+            return None
         if not self._has_figures:
             return _NO_FIGURES
         if self._why_undecided:
@@ -153,6 +162,8 @@ class LeakCheck(Check):
             case events.QuietPoint(state="idle" | "kv-held", drop=None) if event.sample:
                 usage = event.sample.kv_usage
                 add("idle-kv", "server", usage, max(0.0, 1 - (usage or 0)))
+            case events.Routed():
+                lifetime.in_flight.add(event.at, 0, event.in_flight)
             case events.Tally():
                 lifetime.in_flight.add(event.at, 0, event.in_flight)
                 for name, histogram in self._full_latencies(event).items():

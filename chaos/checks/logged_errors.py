@@ -66,6 +66,8 @@ class LoggedErrors(Check):
 
     def why_skipped(self) -> str | None:
         history = self.history
+        if history.replicas:
+            return None
         if "log" not in history.sources.status:
             return NO_LOG
         if history.sources.log_checked and not history.sources.log_checked.is_servers:

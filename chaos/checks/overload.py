@@ -36,7 +36,11 @@ class Overload(Check):
         history = self.history
         is_burst = history.scenario.stage_kind_at(event.load_seconds) == "burst"
         is_filling = history.cache.was_filling(event.at - GRACE)
-        if is_burst or is_filling or history.faults.excuses_at(event.at):
+        if (
+            is_burst
+            or is_filling
+            or any(one.faults.excuses_at(event.at) for one in (history, *history.replicas))
+        ):
             self._strained_at = event.at
         since_strain = event.at - self._strained_at
         # A request that queued in a burst misses its deadline that much later.

@@ -10,7 +10,7 @@ from chaos.config.scenario_file import load_scenario
 from chaos.core.options import Options, ServerOptions
 from chaos.events import LoadStarted, RunStarted
 from chaos.faults import FAULTS
-from chaos.scenario import Client, FaultChoice, Scenario, WorkloadChoice
+from chaos.scenario import Client, FaultChoice, Fleet, Scenario, WorkloadChoice
 from chaos.util.errors import UsageError
 from chaos.util.plugins import load_plugins
 from chaos.util.text import REDACTED, program_only
@@ -45,6 +45,8 @@ def resumed_options(options: Options, earlier: Earlier) -> Options:
     if options.simulator and not first.simulator:
         flag = f"--{options.simulator}"
         raise UsageError(f"The run in {options.out} began without {flag}. Leave it out.")
+    if first.role:
+        return _of_fleet(options, first, more)
     if not (options.url or options.server_command or options.simulator):
         if first.server_command:
             raise UsageError("The run launched its server. Give its command again.")
@@ -53,6 +55,15 @@ def resumed_options(options: Options, earlier: Earlier) -> Options:
     if len(options.more_servers) != len(more):
         raise UsageError(f"The run in {options.out} has {len(earlier.starts)} servers.")
     return options
+
+
+def _of_fleet(options: Options, router: RunStarted, replicas: list[RunStarted]) -> Options:
+    if router.scenario.fleet != Fleet() and not options.scenario:
+        raise UsageError("The commands of [fleet] are not stored. Name the run's scenario again.")
+    if options.url or options.direct_url or router.server_command or router.scenario.fleet.router:
+        return options
+    first, *more = (ServerOptions(direct_url=start.url) for start in replicas)
+    return replace(options, url=router.url, direct_url=first.direct_url, more_servers=more)
 
 
 def with_own_secrets(start: RunStarted) -> Scenario:
@@ -92,7 +103,7 @@ def resumed_scenario(stored: Scenario, written: Scenario | None, options: Option
         faults = _with_secrets(stored.faults, written.faults)
         workloads = _with_secrets(stored.workloads, written.workloads)
         stored = replace(stored, faults=faults, workloads=workloads)
-        base = replace(base, faults=faults, workloads=workloads)
+        base = replace(base, faults=faults, workloads=workloads, fleet=written.fleet)
     options = replace(options, locustfile_mix={}, from_locust=False, plugin=[])
     given = override(base, base, options)
     for row in overriding(options):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from chaos.core.sections import convert, unknown_key
 from chaos.faults import FAULTS
-from chaos.scenario import FaultChoice, Scenario, Section, WorkloadChoice
+from chaos.scenario import FaultChoice, Fleet, Scenario, Section, WorkloadChoice
 from chaos.util.errors import UsageError, did_you_mean
 from chaos.util.plugins import load_plugins
 from chaos.util.registry import Registry
@@ -192,9 +192,22 @@ def _scenario_from(table: dict[str, Any], folder: Path) -> Scenario:
         plugins=plugins,
         on_exit=_program_beside(folder, scenario.on_exit, "on_exit"),
         client=replace(scenario.client, **files),
+        fleet=_fleet(scenario.fleet, folder),
         workloads=[_workload(name, entry, folder) for name, entry in workloads.items()],
         faults=[_fault(entry, f"faults[{index}]", folder) for index, entry in enumerate(faults)],
     )
+
+
+def _fleet(fleet: Fleet, folder: Path) -> Fleet:
+    commands = {
+        key: _program_beside(folder, getattr(fleet, key), f"fleet.{key}")
+        for key in ("router", "take_out", "put_back")
+    }
+    servers = [
+        replace(one, command=_program_beside(folder, one.command, "fleet.servers"))
+        for one in fleet.servers
+    ]
+    return replace(fleet, servers=servers, **commands)
 
 
 def _workload(name: str, entry: object, folder: Path) -> WorkloadChoice:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from chaos.config.endpoint import KEY_VARIABLES
 from chaos.core.options import GRAFANA_TOKEN
 from chaos.faults import FAULTS
-from chaos.scenario import FaultChoice, Scenario
+from chaos.scenario import FaultChoice, Fleet, FleetServers, Scenario
 from chaos.target.address import option_values
 from chaos.target.serve_command import given_options
 from chaos.util.errors import UsageError
@@ -86,7 +86,9 @@ def _in_command(command: Sequence[str]) -> Iterator[str]:
 
 
 def _in_scenario(scenario: Scenario) -> Iterator[str]:
-    yield from _in_command(scenario.on_exit)
+    fleet = scenario.fleet
+    for command in scenario.on_exit, fleet.router, fleet.take_out, fleet.put_back:
+        yield from _in_command(command)
     yield from _in_table(scenario.client.extra_body)
     for workload in scenario.workloads:
         yield from _in_table(workload.options, guess=False)
@@ -129,7 +131,15 @@ def hide_keys(command: Sequence[str]) -> list[str]:
 def as_stored(scenario: Scenario) -> Scenario:
     client = replace(scenario.client, headers=dict.fromkeys(scenario.client.headers, REDACTED))
     faults = list(map(_without_arguments, scenario.faults))
-    return replace(scenario, client=client, faults=faults, on_exit=program_only(scenario.on_exit))
+    on_exit, fleet = program_only(scenario.on_exit), _without_commands(scenario.fleet)
+    return replace(scenario, client=client, faults=faults, on_exit=on_exit, fleet=fleet)
+
+
+def _without_commands(fleet: Fleet) -> Fleet:
+    """Each server's own command is stored with its start."""
+    hidden = {key: program_only(getattr(fleet, key)) for key in ("router", "take_out", "put_back")}
+    servers = [FleetServers(one.role, one.count) for one in fleet.servers]
+    return replace(fleet, servers=servers, router_config="", **hidden)
 
 
 def _without_arguments(fault: FaultChoice) -> FaultChoice:

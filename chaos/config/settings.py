@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from chaos.config.baseline import load_baseline
 from chaos.config.commands import require_program, split_command
 from chaos.config.endpoint import endpoint_for
+from chaos.config.fleet import RouterLaunch, is_fleet, members_of, router_launch
 from chaos.config.launch import has_random_weights, launch_for
 from chaos.config.overrides import override
 from chaos.config.resumed import Earlier, resumed_options, resumed_scenario, with_own_secrets
@@ -29,13 +30,16 @@ from chaos.config.workers import Workforce, workforce_for
 from chaos.core.options import Options
 from chaos.events import Baseline, Simulator
 from chaos.faults import FAULTS, SocketFault
-from chaos.scenario import Scenario, to_plain
+from chaos.scenario import Duration, Fleet, Role, Scenario, to_plain
 from chaos.target import address
 from chaos.util.durations import format_duration
 from chaos.util.errors import UsageError
 from chaos.util.plugins import load_plugins
 from chaos.util.text import Redactor
 from chaos.wire import Endpoint
+
+# vLLM's NIXL connector keeps a prefill's KV cache for 30 s if no decode server fetches it.
+_KV_LEASE = 30
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,11 @@ class Settings:
     simulator: Simulator | None = None
     # What the user's scenario has only from a built-in one that it extends, as in "fault kill-api".
     inherited: frozenset[str] = frozenset()
+    # In a fleet. The router's `command`, `env` and `simulator` are those of its first replica.
+    role: Role | Literal["router"] | None = None
+    name: str = ""
+    # Of a router that we launch.
+    router: RouterLaunch | None = None
 
     def names(self, kind: Literal["workload", "fault"], name: str) -> bool:
         """Whether the user chose it, so that it may not be skipped."""
@@ -71,6 +80,12 @@ class Settings:
 def settings_of_each(options: Options, earlier: Earlier | None = None) -> list[Settings]:
     """One for each server. `earlier` is the run to resume."""
     options = resumed_options(options, earlier) if earlier else options
+    load_plugins(options.plugin)
+    fleet = load_scenario(options.scenario or DEFAULT_SCENARIO).fleet
+    if is_fleet(options, fleet):
+        return _of_fleet(options, fleet, earlier)
+    if earlier and earlier.starts[0].role:
+        raise UsageError(f"The run in {options.out} is of a fleet. Name the same servers again.")
     first, *more = options.for_each_server()
     settings = settings_from(first, earlier=earlier)
     if more and (settings.command or options.tool_server):
@@ -85,6 +100,49 @@ def settings_of_each(options: Options, earlier: Earlier | None = None) -> list[S
         settings.redactor.add(other.redactor.secrets)
         servers.append(dataclasses.replace(other, redactor=settings.redactor))
     return [dataclasses.replace(one, replicas=len(servers)) for one in servers]
+
+
+def _of_fleet(options: Options, fleet: Fleet, earlier: Earlier | None) -> list[Settings]:
+    """The router's come first."""
+    members, replicas = members_of(options, fleet), list[Settings]()
+    if earlier and [start.role for start in earlier.starts] != [
+        "router",
+        *(m.role for m in members),
+    ]:
+        raise UsageError(f"The run in {options.out} has other servers. Name the same ones again.")
+    for member in members:
+        own = (
+            replace(member.options, seed=replicas[0].scenario.seed) if replicas else member.options
+        )
+        one = settings_from(own, {**os.environ, **member.env}, earlier)
+        if one.endpoint.url in [known.endpoint.url for known in replicas]:
+            raise UsageError(f"Two servers of the fleet are at {one.endpoint.url}.")
+        redactor = replicas[0].redactor if replicas else one.redactor
+        redactor.add(one.redactor.secrets)
+        scenario = one.scenario
+        if member.role != "replica":
+            idle = Duration(scenario.timeouts.idle + _KV_LEASE * (not earlier))
+            scenario = replace(scenario, timeouts=replace(scenario.timeouts, idle=idle))
+        replicas.append(
+            dataclasses.replace(
+                one, scenario=scenario, redactor=redactor, role=member.role, name=member.name
+            )
+        )
+    urls = [(member.role, one.endpoint.url) for member, one in zip(members, replicas, strict=True)]
+    url, launch = (
+        (address.base_url(options.url), None) if options.url else router_launch(fleet, urls)
+    )
+    if url in [one.endpoint.url for one in replicas]:
+        raise UsageError(f"{url} is named as the router and as a replica.")
+    router = dataclasses.replace(
+        replicas[0],
+        options=options,
+        endpoint=replace(replicas[0].endpoint, url=url),
+        role="router",
+        name="router",
+        router=launch,
+    )
+    return [router, *replicas]
 
 
 def settings_from(

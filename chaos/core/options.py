@@ -92,7 +92,7 @@ class ServerOptions(Struct, frozen=True, omit_defaults=True):
         "Attach to the server at this URL. For replicas, repeat it and the five options below.",
         "URL", commands=(*LAUNCHERS, "watch"))] = None
     direct_url: Annotated[Text, _attach(
-        "vLLM's own URL, for watching, when the load goes through a gateway.",
+        "vLLM's own URL, when --url is a gateway. For a fleet, repeat it and the four below.",
         "URL", commands=SENDERS)] = None
     server_log: Annotated[Text, _attach(
         "The server's log file, for root causes and CancelledErrors.", "FILE")] = None
@@ -287,13 +287,18 @@ def options_from(parsed: Mapping[str, Any]) -> Options:
     given = {name: value for name, value in parsed.items() if is_given(value)}
     lists = {name: list(given.get(name, ())) for name in PER_SERVER}
     lists["url"] = [url for urls in lists["url"] for url in urls.split(",") if url.strip()]
-    count = max(1, len(lists["url"]))
+    # Several --direct-url behind one router are a fleet.
+    is_fleet = len(lists["url"]) <= 1 < len(lists["direct_url"])
+    each = "direct_url" if is_fleet else "url"
+    count = max(1, len(lists[each]))
+    if is_fleet and lists["url"]:
+        lists["url"] += [None] * (count - 1)
     if count > MAX_REPLICAS:
         raise UsageError(f"{count} servers were named, and the limit is {MAX_REPLICAS}.")
     for name, values in lists.items():
         if len(values) not in (0, count):
             raise UsageError(
-                f"Got {len(values)} {OPTIONS[name].flag} for {count} --url. "
+                f"Got {len(values)} {OPTIONS[name].flag} for {count} {OPTIONS[each].flag}. "
                 "Give it once for each URL, in the same order."
             )
     first, *more = (

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 import msgspec
 from msgspec import Struct
 
-from chaos.scenario import Client, Scenario, ServerSection, Timeouts, from_spelling
+from chaos.scenario import Client, Fleet, Scenario, ServerSection, Timeouts, from_spelling
 from chaos.util.errors import UsageError, did_you_mean
 
 Typed = TypeVar("Typed", bound=Struct)
@@ -17,6 +17,7 @@ _HOMES: dict[str, type[Struct]] = {
     "under [timeouts]": Timeouts,
     "under [client]": Client,
     "under [server]": ServerSection,
+    "under [fleet]": Fleet,
 }
 _PLAIN_WORDS = {
     "`int`": "a whole number",

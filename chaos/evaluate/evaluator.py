@@ -16,6 +16,7 @@ from chaos.evaluate.replica_evaluator import ReplicaEvaluator, percentiles
 from chaos.evaluate.verdict import Replica, Result, Totals, Verdict
 from chaos.events import Event
 from chaos.state.answer_counts import summed
+from chaos.state.history import History
 from chaos.util.histogram import Histogram
 
 Row = TypeVar("Row", Finding, RecoveryFigures, Trend)
@@ -47,7 +48,7 @@ class Evaluator:
         requests = [replica.history.requests for replica in self.replicas]
         findings, doubts = self.findings(), self._doubts(parts)
         failing = self.replicas[0].failing(findings)
-        return replace(
+        verdict = replace(
             parts[0],
             verdict=min((part.verdict for part in parts), key=_WORST_FIRST.index),
             reasons=[*(finding.summary for finding in failing), *chain(*doubts.values())],
@@ -80,30 +81,64 @@ class Evaluator:
             first_token_seconds=percentiles(Histogram.merged(one.first_token for one in requests)),
             inter_token_seconds=percentiles(Histogram.merged(one.inter_token for one in requests)),
             replicas=[
-                Replica(url, part.verdict, part.totals)
-                for url, part in zip(self._urls(), parts, strict=True)
+                _summary_of(replica.history, part)
+                for replica, part in zip(self.replicas, parts, strict=True)
             ],
         )
+        return _of_fleet(verdict, *parts) if self.replicas[0].history.replicas else verdict
 
-    def _urls(self) -> list[str]:
-        starts = [replica.history.started for replica in self.replicas]
-        return [started.url if started else "" for started in starts]
+    def _labels(self) -> list[str]:
+        return [replica.history.label for replica in self.replicas]
 
     def _by_replica(self, rows: list[list[Row]]) -> list[Row]:
         if len(rows) == 1:
             return rows[0]
-        pairs = zip(self._urls(), rows, strict=True)
+        pairs = zip(self._labels(), rows, strict=True)
         return [replace(row, replica=url) for url, own in pairs for row in own]
 
     def _doubts(self, parts: list[Verdict]) -> dict[str, list[str]]:
         """A doubt that only some servers raise says which."""
         doubts: dict[str, list[str]] = {}
-        for url, part in zip(self._urls(), parts, strict=True):
+        for url, part in zip(self._labels(), parts, strict=True):
             for check, own in part.doubts.items():
                 for doubt in own:
                     is_general = all(doubt in other.reasons for other in parts)
                     doubts.setdefault(check, []).append(doubt if is_general else f"{url}: {doubt}")
         return {check: list(dict.fromkeys(texts)) for check, texts in doubts.items()}
+
+
+def _summary_of(history: History, part: Verdict) -> Replica:
+    url = history.started.url if history.started else ""
+    name, routed = (
+        history.label if history.role else None,
+        history.routed if history.router else None,
+    )
+    return Replica(url, part.verdict, part.totals, name, routed)
+
+
+def _of_fleet(joined: Verdict, router: Verdict, *replicas: Verdict) -> Verdict:
+    """The router's part has the load, and all that is counted for the fleet as a whole."""
+    is_observed = all(part.strength.deaths_observed for part in replicas)
+    is_bounded = is_observed and not joined.totals.unplanned_deaths
+    counts = [part.totals.cancelled_errors for part in replicas]
+    cancelled = [count for count in counts if count is not None]
+    return replace(
+        joined,
+        totals=replace(joined.totals, cancelled_errors=sum(cancelled) if cancelled else None),
+        down_seconds=router.down_seconds,
+        faults=router.faults,
+        kv_cache=router.kv_cache,
+        speculation=router.speculation,
+        strength=replace(
+            router.strength,
+            longest_lifetime_seconds=max(p.strength.longest_lifetime_seconds for p in replicas),
+            share_of_time_excused=min(1.0, sum(p.strength.share_of_time_excused for p in replicas)),
+            deaths_per_million_under=router.strength.deaths_per_million_under
+            if is_bounded
+            else None,
+            deaths_observed=is_observed,
+        ),
+    )
 
 
 def _sum_of(parts: list[Totals]) -> Totals:

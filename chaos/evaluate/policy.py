@@ -124,7 +124,8 @@ def _was_as_frequent(
 ) -> bool:
     before = baseline.counts.get(finding.signature, 0)
     fault = finding.fault or ""
-    firings = sum(replica.history.faults_fired[fault] for replica in replicas)
+    # A router counts those of its replicas too.
+    firings = sum(one.history.faults_fired[fault] for one in replicas if not one.history.router)
     if baseline.faults.get(fault) and firings:
         chances_before, chances = baseline.faults[fault], firings
     else:

@@ -86,12 +86,11 @@ def _adopt_findings(evaluator: Evaluator, own: Verdict, all_of_them: bool) -> No
     """Those of the run's own verdict that a missing check, or a missing end, may have cost."""
     known = {check.name for check in CHECKS}
     for replica in evaluator.replicas:
-        url = replica.history.started.url if replica.history.started else None
         found = {finding.signature for finding in replica.findings()}
         replica.adopt(
             _as_reported(finding)
             for finding in own.findings
-            if finding.replica in (None, url)
+            if finding.replica in (None, replica.history.label)
             and finding.signature not in found
             and (finding.check not in known or (all_of_them and not finding.declared.is_gate_limit))
         )

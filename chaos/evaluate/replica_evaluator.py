@@ -17,7 +17,17 @@ from chaos.evaluate.policy import apply_allowances
 from chaos.evaluate.recovery_figures import RecoveryTable
 from chaos.evaluate.strength import StrengthMeter
 from chaos.evaluate.verdict import Result, Skip, Totals, Verdict
-from chaos.events import OUTCOMES, BundleSaved, Event, OutageClassified, Simulator
+from chaos.events import (
+    OUTCOMES,
+    BundleSaved,
+    Event,
+    FaultEnded,
+    FaultFired,
+    OutageClassified,
+    RunStarted,
+    Simulator,
+)
+from chaos.state.fleet import as_a_partner_sees, as_the_router_sees
 from chaos.state.history import History
 from chaos.util.histogram import Histogram
 from chaos.util.plugins import describe
@@ -51,6 +61,8 @@ class ReplicaEvaluator:
         """Returns the event, and then the outage events that follow from it."""
         told = self.history.observe(recorded)
         self._strength.tick()
+        if self.history.role not in (None, "router"):
+            self._tell_the_fleet(recorded)
         for event in told:
             self._recovery.observe(event)
             self._continuity.observe(event)
@@ -66,6 +78,19 @@ class ReplicaEvaluator:
             elif isinstance(event, BundleSaved):
                 self.bundles.setdefault(event.signature, event.path)
         return told
+
+    def _tell_the_fleet(self, event: Event) -> None:
+        history, router = self.history, self.replicas[0]
+        if isinstance(event, RunStarted):
+            history.router = router.history
+            router.history.replicas.append(history)
+        elif isinstance(event, FaultFired | FaultEnded):
+            router.observe(as_the_router_sees(event, history))
+            for partner in (one for one in router.history.replicas if one.role != history.role):
+                seen = as_a_partner_sees(event)
+                partner.faults.begin(seen) if isinstance(seen, FaultFired) else partner.faults.end(
+                    seen
+                )
 
     def adopt(self, findings: Iterable[Finding]) -> None:
         """Findings whose check is not at hand. Waivers and the gate apply to them as to any."""

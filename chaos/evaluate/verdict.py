@@ -53,6 +53,15 @@ class Replica(Struct):
     url: str
     verdict: Result
     totals: Totals
+    # In a fleet: what findings call it, and the requests that it finished for the router.
+    name: str | None = None
+    routed: int | None = None
+
+    @property
+    def title(self) -> str:
+        return (
+            f"Replica {self.url}" if self.name in (None, self.url) else f"{self.name} at {self.url}"
+        )
 
 
 class Verdict(Struct, kw_only=True):

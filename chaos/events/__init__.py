@@ -2,6 +2,7 @@
 
 from chaos.events.base import *
 from chaos.events.faults import *
+from chaos.events.fleet import *
 from chaos.events.load import *
 from chaos.events.outages import *
 from chaos.events.run import *

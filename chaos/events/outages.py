@@ -25,6 +25,8 @@ class Outage:
     aftermath: Aftermath | None = None
     ended: float | None = None
     kind: OutageKind | None = None
+    # A fleet does not serve. The deaths behind that are its replicas' own.
+    is_of_router: bool = False
 
     @property
     def injected_fault(self) -> str | None:
@@ -61,6 +63,9 @@ class Outage:
     def kind_from_signs(self) -> OutageKind | None:
         """None while a broken path to a healthy server would look the same."""
         signs, fault = self.signs.keys(), self.injected_by
+        if self.is_of_router:
+            is_unclear = signs == {"unreachable"} and not fault
+            return None if is_unclear else "hang" if signs == {"hang"} else "stop"
         if "log" in signs:
             return "death"
         if fault and fault.orderly:

@@ -8,7 +8,7 @@ from chaos.core.calibration import Calibration
 from chaos.core.options import SimulatorName
 from chaos.events.base import Event
 from chaos.events.load import AnswerCount
-from chaos.scenario import Scenario
+from chaos.scenario import Role, Scenario
 from chaos.util.text import OwnText
 
 Ending = Literal["completed", "stopped", "gave-up", "broke"]
@@ -54,6 +54,16 @@ class RunStarted(Event):
     # `vllm-chaos watch`: no load, no faults and no verdict.
     watching: bool = False
     simulator: Simulator | None = None
+    # In a fleet. The router comes first, and has the command of the first replica.
+    role: Role | Literal["router"] | None = None
+    name: str = ""
+
+    @property
+    def label(self) -> str:
+        """What findings call it. The port of a server that we launch says nothing."""
+        return (
+            self.name if self.role == "router" or (self.name and self.server_command) else self.url
+        )
 
 
 class RunResumed(Event):

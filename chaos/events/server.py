@@ -114,6 +114,8 @@ class ServerSample(Event):
     fullest_kv: float | None = None
     # By rank, if there are several.
     engines: dict[OwnText, EngineGauges] = {}
+    # Requests that it has answered.
+    finished: float | None = None
     # Of speculative decoding.
     draft_tokens: float | None = None
     accepted_tokens: float | None = None

@@ -1,6 +1,6 @@
 """What a fault is."""
 
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 import anyio
 
@@ -56,6 +56,8 @@ class SocketFault(Fault):
         super().__init__(choice)
         if choice.at or choice.every or choice.random or choice.overlap:
             raise UsageError("This fault strikes a `share` of the requests, so it has no schedule.")
+        if choice.on:
+            raise UsageError("This fault strikes a `share` of the requests, so it takes no `on`.")
         if not set(self.options.phases) <= set(self.phases):
             raise UsageError(f"phases: Choose from: {', '.join(self.phases)}.")
 
@@ -90,6 +92,8 @@ class ScheduledFault(Fault):
     disruptive = True
     # A bundle's requests hold its whole effect, so a replay does not fire it again.
     is_in_requests: ClassVar[bool] = False
+    # What it strikes in a fleet: one replica, the connections to the router, or all replicas.
+    in_a_fleet: ClassVar[Literal["replica", "router", "all"]] = "replica"
     is_healed = False
 
     def __init__(self, choice: FaultChoice) -> None:

@@ -3,6 +3,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from typing import Annotated
+from urllib.parse import urlsplit
 
 import anyio
 from msgspec import Meta
@@ -10,6 +11,7 @@ from msgspec import Meta
 from chaos.events import Harm
 from chaos.faults.base import DOWNTIME, MissedError, ScheduledFault
 from chaos.faults.context import FaultContext
+from chaos.faults.placement import FleetHandle
 from chaos.scenario import Duration, FaultChoice
 from chaos.target.child import Child, can_run
 from chaos.target.guardian import RunCommand
@@ -47,41 +49,46 @@ class Command(ScheduledFault):
 
     async def inject(self, reach: FaultContext) -> str:
         if self.options.undo:
-            self._withdraw = reach.guardian.entrust(
-                RunCommand(self.options.undo, _variables(reach))
-            )
-        if failure := await self._run(self.options.inject, reach):
+            self._withdraw = reach.guardian.entrust(RunCommand(self.options.undo, variables(reach)))
+        if failure := await failure_of(self.options.inject, reach, self.options.timeout):
             raise MissedError(failure)
         return " ".join(program_only(self.options.inject))
 
     async def heal(self, reach: FaultContext) -> None:
         if self._withdraw:
             # Also after a failed `inject`, which may have done half of its work.
-            failure = await self._run(self.options.undo, reach)
+            failure = await failure_of(self.options.undo, reach, self.options.timeout)
             self._withdraw()
             if failure:
                 raise subprocess.SubprocessError(failure)
 
-    async def _run(self, argv: list[str], reach: FaultContext) -> str | None:
-        """What went wrong, if anything."""
-        with tempfile.TemporaryFile() as output:
-            child = Child(argv, reach.guardian, output, os.environ | _variables(reach))
-            try:
-                with anyio.move_on_after(self.options.timeout):
-                    while child.exit_status is None:  # noqa: ASYNC110
-                        await anyio.sleep(0.02)
-            finally:
-                status = child.exit_status
-                # What a finished command left running, such as a restarted server, is not ours.
-                await child.stop() if status is None else child.release()
-            output.seek(max(0, output.seek(0, 2) - _LAST_OUTPUT))
-            said = " ".join(output.read().decode(errors="replace").split())
-        if status == 0:
-            return None
-        how = "timed out" if status is None else f"exited with status {status}"
-        return f"{shorten(argv[0], 200)} {how}. {said}".strip()
+
+async def failure_of(argv: list[str], reach: FaultContext, limit: float) -> str | None:
+    """Runs a command of the user's. What went wrong, if anything."""
+    with tempfile.TemporaryFile() as output:
+        child = Child(argv, reach.guardian, output, os.environ | variables(reach))
+        try:
+            with anyio.move_on_after(limit):
+                while child.exit_status is None:  # noqa: ASYNC110
+                    await anyio.sleep(0.02)
+        finally:
+            status = child.exit_status
+            # What a finished command left running, such as a restarted server, is not ours.
+            await child.stop() if status is None else child.release()
+        output.seek(max(0, output.seek(0, 2) - _LAST_OUTPUT))
+        said = " ".join(output.read().decode(errors="replace").split())
+    if status == 0:
+        return None
+    how = "timed out" if status is None else f"exited with status {status}"
+    return f"{shorten(argv[0], 200)} {how}. {said}".strip()
 
 
-def _variables(reach: FaultContext) -> dict[str, str]:
-    """With several servers, the commands run once for each."""
-    return {"VLLM_CHAOS_URL": reach.api.url}
+def variables(reach: FaultContext) -> dict[str, str]:
+    """They say which server a command is run for."""
+    told = {"VLLM_CHAOS_URL": reach.api.url}
+    if fleet := reach.find(FleetHandle):
+        told |= fleet.router_variables()
+        if replica := fleet.replica_at(reach):
+            told["VLLM_CHAOS_INDEX"] = str(fleet.replicas.index(replica))
+            told["VLLM_CHAOS_ADDRESS"] = urlsplit(reach.api.url).netloc
+    return told

@@ -21,6 +21,7 @@ class ConnectionStorm(ScheduledFault):
     name = "connection-storm"
     summary = "Open many connections at once, half with an unfinished request, then reset them."
     lasts = 5.0
+    in_a_fleet = "router"
 
     class Options(ScheduledFault.Options, frozen=True):
         connections: Annotated[int, Meta(ge=1, le=20_000)] = 500

@@ -28,6 +28,7 @@ class MassFault(ScheduledFault):
     act: ClassVar[Act]
     # It touches only our own connections.
     disruptive = False
+    in_a_fleet = "router"
 
     async def inject(self, reach: FaultContext) -> str:
         orders, seconds = reach.find(LoadOrders), float(self.choice.lasts or self.lasts)

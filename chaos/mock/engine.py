@@ -99,7 +99,7 @@ class Engine:
         self.is_paused = self.is_asleep = False
         # What a pause does: it refuses new requests or queues them, and keeps those that run.
         self.refuses, self.admits, self.keeps_running = False, True, False
-        self.dead = self.hung = False
+        self.dead = self.hung = self.is_draining = False
         self._shut_down = shut_down
         self.interval = options.seconds("token_interval")
         self._loop = asyncio.get_running_loop()
@@ -154,6 +154,8 @@ class Engine:
             self.cached_prompts.append(prompt)
         self.waiting[job] = None
         self.waiting_sequences += job.sequences
+        if self.is_draining:
+            self._loop.call_soon(job.abort)
         self._go_on()
 
     def abort(self, jobs: list[Scheduled]) -> None:

@@ -27,6 +27,7 @@ HELP = {
     "without": f"Lack a feature. Repeatable: {', '.join(FEATURES)}.",
     "token_interval": "Time between engine steps; 0 runs flat out.",
     "startup_delay": "Refuse connections for this long at the start.",
+    "shutdown_timeout": "After SIGTERM, wait up to this many seconds for open requests.",
     "api_key": "Require this bearer token under /v1. Also read from VLLM_API_KEY.",
     "ssl_certfile": "Serve HTTPS with this certificate.",
     "ssl_keyfile": "The certificate's key.",
@@ -56,6 +57,7 @@ class MockOptions:
     without: Sequence[str] = ()
     token_interval: str = "20ms"
     startup_delay: str = "0"
+    shutdown_timeout: int = 0
     api_key: str | None = None
     ssl_certfile: str | None = None
     ssl_keyfile: str | None = None
@@ -78,6 +80,7 @@ class MockOptions:
         require_known("runner", [self.runner], ("generate", "pooling"))
         for name, least, most in (
             ("port", 0, 65535),
+            ("shutdown_timeout", 0, 10**6),
             ("max_num_seqs", 1, 10**6),
             ("data_parallel_size", 1, 64),
             ("max_queue", 0, 10**6),

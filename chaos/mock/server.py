@@ -69,6 +69,7 @@ async def _serve(
         log.uvicorn("INFO", f"Started server process [{os.getpid()}]")
         log.uvicorn("INFO", "Application startup complete.")
         await exit_status
+        await _drain(engine, options.shutdown_timeout)
         server.close()
         _log_shutdown(engine)
     finally:
@@ -77,6 +78,16 @@ async def _serve(
     log.uvicorn("INFO", "Application shutdown complete.")
     log.uvicorn("INFO", f"Finished server process [{os.getpid()}]")
     return exit_status.result()
+
+
+async def _drain(engine: Engine, seconds: float) -> None:
+    if seconds and not engine.dead:
+        log.api("INFO", "launcher.py:266", "[shutdown] API server: shutdown triggered")
+        engine.is_draining = True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while engine.running or engine.waiting:  # noqa: ASYNC110
+                    await asyncio.sleep(0.02)
 
 
 def _log_shutdown(engine: Engine) -> None:

@@ -32,7 +32,7 @@ _UNPROVEN = (
 )
 _BALANCED = (
     "It can't be made behind a balancer, since /metrics does not show the one server that gets "
-    "our requests. Give each replica its own --url."
+    "our requests. Name each replica with --direct-url."
 )
 
 

@@ -34,10 +34,14 @@ class LogMonitor:
         self._excerpts: dict[str, int] = {}
 
     def take(self, data: bytes) -> None:
-        self._keep_copy(data)
-        self.tail = (self.tail + data)[-_TAIL_BYTES:]
+        self.keep(data)
         self.identity.take(data)
         self._note(self._triage.feed(data, clock.now()))
+
+    def keep(self, data: bytes) -> None:
+        """All that is done with a log that is not vLLM's."""
+        self._keep_copy(data)
+        self.tail = (self.tail + data)[-_TAIL_BYTES:]
 
     def identify(
         self, group: TaskGroup, api: ServerApi, is_own_output: bool = False, past: bytes = b""

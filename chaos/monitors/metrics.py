@@ -27,6 +27,7 @@ _FIELDS = {
     b"vllm:num_preemptions_total": "preemptions",
     b"vllm:spec_decode_num_draft_tokens_total": "draft_tokens",
     b"vllm:spec_decode_num_accepted_tokens_total": "accepted_tokens",
+    b"vllm:request_success_total": "finished",
     b"vllm:corrupted_requests_total": "corrupted",
     b"process_start_time_seconds": "started",
 }

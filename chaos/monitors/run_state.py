@@ -36,6 +36,10 @@ class RunState:
                 self.served += sum(one.requests for one in event.counts if one.outcome == "ok")
                 if self.served >= WARM_REQUESTS:
                     self._warm_at = min(self._warm_at, event.at)
+            case events.Routed():
+                self.served += event.requests
+                if self.served >= WARM_REQUESTS:
+                    self._warm_at = min(self._warm_at, event.at)
             case events.Listening():
                 self.listening = True
             case events.LoadStarted():

@@ -54,7 +54,11 @@ def chart_data(timeline: Timeline, end: float, replicas: int) -> dict[str, Any] 
                 "name": mark.name,
                 "label": mark.label
                 + (f", {mark.count:,} times" if mark.count > 1 else "")
-                + (f", replica {mark.replica + 1}" if replicas > 1 and mark.count == 1 else ""),
+                + (
+                    f", {timeline.name_of(mark.replica)}"
+                    if replicas > 1 and mark.count == 1
+                    else ""
+                ),
                 "began": round(mark.began - began, 2),
                 "ended": round(mark.ended - began, 2),
             }

@@ -27,6 +27,8 @@ _FILL_ENDINGS = {
 
 def event_lines(event: events.Event, history: History) -> Iterator[str]:
     match event:
+        case events.RunStarted(role="router"):
+            yield f"The load goes through {event.url}"
         case events.RunStarted():
             command = shorten(shlex.join(event.server_command), 400)
             yield f"Launching {command}" if command else f"Attaching to {event.url}"
@@ -41,8 +43,10 @@ def event_lines(event: events.Event, history: History) -> Iterator[str]:
             yield f"Skipping the {event.kind} {event.name}. {event.reason}"
         case events.LoadStarted():
             faults = ", ".join(event.faults) or "none"
-            yield f"Load on {event.model}: {', '.join(event.workloads)}. Faults: {faults}"
-            if not (history.sources.show_cancellations or "log" in history.sources.status):
+            if not history.router:
+                yield f"Load on {event.model}: {', '.join(event.workloads)}. Faults: {faults}"
+            has_log = history.sources.show_cancellations or "log" in history.sources.status
+            if not (has_log or history.replicas):
                 yield f"CancelledErrors: not observed. {NO_LOG}"
         case events.FaultFired():
             yield f"Fault {event.fault}"
@@ -55,14 +59,19 @@ def event_lines(event: events.Event, history: History) -> Iterator[str]:
             reached = f"{event.peak:.0%} with {event.sequences:,} sequences"
             yield f"The KV cache reached {reached}: {_FILL_ENDINGS[event.ending]}"
         case events.OutageStarted():
-            yield f"The server is down; load is held. {event.outage.first_sign.detail}"
+            what = "The fleet does not serve" if history.replicas else "The server is down"
+            held = "" if history.router else "; load is held"
+            yield f"{what}{held}. {event.outage.first_sign.detail}"
+        case events.Aftermath() | events.OutageClassified() if history.replicas:
+            pass
         case events.OutageClassified():
             yield outage_line(event.outage)
         case events.Aftermath() if history.started and not history.started.server_command:
             limit = format_duration(ATTEMPTS * history.scenario.timeouts.startup_limit)
             yield f"Its own supervisor must bring the server back. Waiting up to {limit}."
         case events.OutageEnded(recovered=True):
-            yield f"The server is back after {format_duration(event.at - event.outage.began)}"
+            what = "fleet" if history.replicas else "server"
+            yield f"The {what} is back after {format_duration(event.at - event.outage.began)}"
         case events.LogChecked() if event.reason:
             yield f"Not observing the log: {event.reason}"
         case events.SourceStatus() if event.reason and not event.seeing:

@@ -225,7 +225,7 @@ class Report:
             ("Waived", finding.waiver_reason),
         ]
         starts = (replica.history.started for replica in self.evaluator.replicas)
-        started = next((s for s in starts if s and s.url == finding.replica), self.started)
+        started = next((s for s in starts if s and s.label == finding.replica), self.started)
         replay = finding.bundle and replay_command(started, self.folder.absolute() / finding.bundle)
         return Entry(
             finding,

@@ -61,7 +61,7 @@ class Progress:
                 lines.append(
                     f"New {label_of(finding)} finding {finding.signature}: {finding.summary}"
                 )
-        where = f"[{started.url}] " if started and len(self._evaluator.replicas) > 1 else ""
+        where = f"[{started.label}] " if started and len(self._evaluator.replicas) > 1 else ""
         for line in lines:
             self._say(where + line)
 

@@ -114,9 +114,11 @@ def _findings(sheet: Sheet, replica: ReplicaEvaluator, meters: Meters) -> None:
 
 def _faults(sheet: Sheet, replica: ReplicaEvaluator, meters: Meters, more: Collection[str]) -> None:
     history = replica.history
-    active = Counter(fault.fault for fault in history.faults.open)
+    active = Counter(fault.fault for fault in history.own_open_faults)
     planned = [choice.name for choice in history.scenario.faults]
     fired = {n: history.faults_fired[n] for n in [*planned, *more, *history.faults_fired, *active]}
+    for name in fired:  # So that a sum over a fleet counts each once.
+        fired[name] -= sum(one.faults_fired[name] for one in history.replicas)
     sheet.counter("faults", "Faults that took effect.", fired, "fault")
     per_request = {fault.name for fault in FAULTS if issubclass(fault, SocketFault)}
     scheduled = [name for name in fired if name not in per_request]

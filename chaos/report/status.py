@@ -56,7 +56,7 @@ class Status:
             ("Fault", trouble or "none active", "bold magenta" if trouble else ""),
         ]
         for history in histories[:_MAX_REPLICAS] if len(histories) > 1 else ():
-            rows.append(("Replica", f"{_url(history)}: {_outcomes([history])}", ""))
+            rows.append(("Replica", f"{history.label}: {_share(history)}", ""))
         rows.append(("Findings", _count(findings), ""))
         for finding in findings[:_MAX_FINDINGS]:
             where = on_replica(finding.replica)
@@ -109,8 +109,8 @@ class Status:
     def _trouble(self) -> str:
         histories, parts = self._histories, []
         for history in histories:
-            where = f" ({_url(history)})" if len(histories) > 1 else ""
-            parts += [f"{fault.fault}{where}" for fault in history.faults.open]
+            where = f" ({history.label})" if len(histories) > 1 else ""
+            parts += [f"{fault.fault}{where}" for fault in history.own_open_faults]
             if history.cache.was_filling(clock.now()):
                 parts.append(f"filling the KV cache{where}")
             if outage := history.outage:
@@ -119,8 +119,8 @@ class Status:
         return ", ".join(parts)
 
 
-def _url(history: History) -> str:
-    return history.started.url if history.started else ""
+def _share(history: History) -> str:
+    return f"{history.routed:,} answered" if history.router else _outcomes([history])
 
 
 def _outcomes(histories: list[History]) -> str:

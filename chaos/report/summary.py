@@ -105,7 +105,10 @@ def _figures(verdict: Verdict) -> Iterator[str]:
             yield f"  {count:>{len(f'{totals.requests:,}')},} {outcome}: {meaning}"
     yield from excuse_lines(totals)
     for replica in verdict.replicas:
-        yield f"Replica {replica.url}: {replica.verdict} ({outcomes_of(replica.totals)})"
+        share = outcomes_of(replica.totals)
+        if replica.routed is not None:
+            share = f"{counted(replica.routed, 'request')} answered for the router"
+        yield f"{replica.title}: {replica.verdict} ({share})"
     if totals.undelivered:
         yield f"Arrivals that found no free user: {totals.undelivered:,}"
     yield f"Chunks checked: {totals.chunks:,}"

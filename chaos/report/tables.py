@@ -36,6 +36,17 @@ def _table(
 
 
 def replicas(verdict: Verdict) -> Table:
+    if any(replica.name for replica in verdict.replicas):
+        rows = [
+            [
+                one.title,
+                one.verdict,
+                one.totals.requests or one.routed or 0,
+                one.totals.unplanned_deaths,
+            ]
+            for one in verdict.replicas
+        ]
+        return _table("Fleet", ["Part", "Verdict", "Requests", "Unplanned deaths"], rows)
     return _table(
         "Replicas",
         ["Replica", "Verdict", *map(str.capitalize, OUTCOMES), "Unplanned deaths"],

@@ -70,6 +70,10 @@ class Timeline:
             elif isinstance(event, events.RunResumed):
                 self._covered_until = None
 
+    def name_of(self, replica: int) -> str:
+        started = self._evaluator.replica(replica).history.started
+        return started.name if started and started.name else f"replica {replica + 1}"
+
     def buckets(self) -> list[TimeBucket]:
         buckets = [bucket for bucket in self._buckets if bucket.ended]
         if len(buckets) > 1 and buckets[-1].seconds < _SHORTEST_BUCKET:
@@ -104,7 +108,7 @@ class Timeline:
     def _add_memory(self, sample: events.ResourceSample) -> None:
         bucket, roles = self._buckets[-1], sample.used
         if len(self._evaluator.replicas) > 1:
-            name = f"replica {sample.replica + 1}"
+            name = self.name_of(sample.replica)
             bucket.note_memory(name, _sum(used.memory for used in roles.values()))
         else:
             for role, used in roles.items():

@@ -71,7 +71,9 @@ class Companions:
         self._skipped: dict[str, str] = {}
         for choice in settings.scenario.workloads:
             workload = WORKLOADS[choice.name]
-            if issubclass(workload, Accompanied):
+            if issubclass(workload, Accompanied) and settings.role:
+                self._skip(choice.name, "It takes one server, and this is a fleet.")
+            elif issubclass(workload, Accompanied):
                 kind: type[Companion] = pkgutil.resolve_name(workload.companion)
                 setup = CompanionSetup(self.settings, choice.options, recorder, guardian, resources)
                 try:

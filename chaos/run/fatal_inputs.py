@@ -136,4 +136,6 @@ class FatalInputFinder:
 
 
 def _is_unplanned(outage: Outage | None) -> bool:
-    return outage is not None and outage.kind in _FATAL_KINDS and not outage.injected_by
+    if outage is None or outage.is_of_router:
+        return False
+    return outage.kind in _FATAL_KINDS and not outage.injected_by

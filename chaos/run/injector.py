@@ -31,7 +31,7 @@ class Injector:
     def __init__(
         self, reach: FaultContext, recorder: Recorder, run_clock: RunClock, liveness: LivenessState
     ) -> None:
-        self._reach = reach
+        self.reach = reach
         self._recorder = recorder
         self._history = recorder.history
         self._run_clock = run_clock
@@ -52,6 +52,11 @@ class Injector:
         if due is None or isfinite(due.expires) or self._active:
             return False
         return self._history.is_serving and self._run_clock.elapsed >= due.at
+
+    @property
+    def awaits_a_restart(self) -> bool:
+        """The run must not end before a server that a fault took down is back."""
+        return any(fault.lethal for fault in self._history.faults.open)
 
     async def follow(self, schedule: Iterator[Due]) -> None:
         async with anyio.create_task_group() as group:
@@ -77,6 +82,11 @@ class Injector:
         self._active += 1
         await self._fire(choice)
 
+    async def fire(self, fault: ScheduledFault, place: int | None) -> bool:
+        """Sees it through. False if it missed."""
+        self._active += 1
+        return await self._see_through(fault, place)
+
     @asynccontextmanager
     async def holding_fire(self) -> AsyncIterator[None]:
         """Waits for the faults that are active, and lets no other begin."""
@@ -101,14 +111,14 @@ class Injector:
             await until(may_fire)
             if due.is_relative and due.is_lethal:
                 await until(self._is_under_load, _LOAD_WAIT)
-            if await self._gives_a_token() and may_fire():
+            if await self.gives_a_token() and may_fire():
                 return
 
     def _is_under_load(self) -> bool:
         """A restart costs minutes, and killing a server that has nothing to lose shows little."""
         return bool(self._liveness.in_flight and self._recorder.state.served)
 
-    async def _gives_a_token(self) -> bool:
+    async def gives_a_token(self) -> bool:
         """A fault that struck a hung server would take the blame for the hang."""
         if self._active:
             return True
@@ -121,8 +131,11 @@ class Injector:
     async def _fire(self, choice: FaultChoice, place: int | None = None) -> None:
         fault = FAULTS[choice.name](choice)
         assert isinstance(fault, ScheduledFault)
-        number = next(self._numbers)
-        reach = replace(self._reach, rng=Random(f"{self._history.scenario.seed}/firing/{number}"))
+        await self._see_through(fault, place)
+
+    async def _see_through(self, fault: ScheduledFault, place: int | None) -> bool:
+        number, lifetime = next(self._numbers), self._history.lifetime
+        reach = replace(self.reach, rng=Random(f"{self._history.scenario.seed}/firing/{number}"))
         traits = fault.lethal, fault.orderly, list(fault.excuses)
         self._recorder.record(
             FaultFired(clock.now(), number, fault.name, *traits, place, fault.aim(reach))
@@ -130,7 +143,7 @@ class Injector:
         detail, took_effect = "The run ended first.", False
         try:
             detail, took_effect = await fault.inject(reach), True
-            await self._let_it_work(fault, reach)
+            await self._let_it_work(fault, reach, lifetime)
         except MissedError as missed:
             detail, took_effect = str(missed), False
         except Exception as error:
@@ -142,6 +155,7 @@ class Injector:
             self._active -= 1
         if took_effect and not fault.lethal:
             await self._time_the_next_token(fault.name)
+        return took_effect
 
     async def _time_the_next_token(self, fault: str) -> None:
         history, liveness = self._history, self._liveness
@@ -150,7 +164,8 @@ class Injector:
         if history.is_serving:
             self._recorder.record(Resumed(clock.now(), fault, liveness.token_at - healed_at))
 
-    async def _let_it_work(self, fault: ScheduledFault, reach: FaultContext) -> None:
+    async def _let_it_work(self, fault: ScheduledFault, reach: FaultContext, lifetime: int) -> None:
+        """`lifetime` is the one that it struck, which a slow `inject` may outlast."""
         history, lasts = self._history, fault.choice.lasts or fault.lasts
         if not fault.lethal:
             await fault.hold(reach, lasts)
@@ -161,7 +176,7 @@ class Injector:
             await self._heal(fault, reach)
             lasts = 0
         with self._run_clock.paused():
-            lifetime, timeouts = history.lifetime, history.scenario.timeouts
+            timeouts = history.scenario.timeouts
             patience = timeouts.first_token_limit + timeouts.stall
             if not await until(lambda: history.outage or history.lifetime != lifetime, patience):
                 raise MissedError("The server went on serving.")

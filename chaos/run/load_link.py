@@ -1,7 +1,8 @@
 """The load on one server, as the controller steers it and hears of it."""
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from itertools import count
+from math import inf
 
 from msgspec.structs import replace
 
@@ -41,6 +42,8 @@ class LoadLink:
         self.pool = WorkerPool()
         self.has_reported = False
         self.plan: wire.Plan | None = None
+        # When every other server that may have had a request was last seen alive.
+        self.others_alive_at: Callable[[], float] = lambda: inf
         self._run_clock = run_clock
         self._api = api
         self._recorder = recorder
@@ -139,7 +142,9 @@ class LoadLink:
         if final:
             self.classifier.write_off(self.pool.write_off())
         # A silence is recorded when it ends, and the requests that met it must wait for that.
-        alive_at = self._liveness.silent_since or self._liveness.alive_at
+        alive_at = min(
+            self._liveness.silent_since or self._liveness.alive_at, self.others_alive_at()
+        )
         tally = self.classifier.settle(clock.now(), alive_at, final)
         tally.load_seconds, tally.effort = round(self._run_clock.elapsed, 3), effort
         tally.in_flight = 0 if final else self._liveness.in_flight
@@ -168,7 +173,9 @@ class LoadLink:
         for attempt in batch.attempts:
             if attempt.status in (401, 403):
                 self._api.on_refused_key()
-            if attempt.error and tells_of_dead_engine(attempt.error) and not attempt.is_stale:
+            # Behind a router, it does not say which replica is lost.
+            is_news = not (attempt.is_stale or self._recorder.history.replicas)
+            if attempt.error and tells_of_dead_engine(attempt.error) and is_news:
                 self._recorder.sign(
                     "errors", f"A request got: {attempt.error.message}", attempt.ended
                 )

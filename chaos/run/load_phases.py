@@ -19,8 +19,7 @@ _LOAD_STOP_LIMIT = 30.0
 async def start_load(run: TargetRun, planned: Planned) -> IdleProbe:
     """Returns a probe that knows the server as it was before any load."""
     (plan, selection, version), api = planned, run.target.api
-    is_ours = run.target.server.is_launched
-    idle = IdleProbe(api, run.recorder, plan.profile.context_length, is_ours, run.log)
+    idle = run.idle_probe(plan.profile.context_length)
     await idle.take_baseline()
     load = run.history.load
     if load and (load.model, load.server_version) != (api.model, version):

@@ -104,7 +104,7 @@ class LocustFeed:
 
     def _server(self, run: TargetRun) -> ServerRow:
         history, liveness = run.history, run.liveness
-        url = clipped(history.started.url if history.started else "", 200)
+        url = clipped(history.label, 200)
         now = history.ended.at if history.ended else clock.now()
         if last := history.outage:
             why = f"{last.cause.type}: {last.cause.message}" if last.cause else ""
@@ -125,7 +125,8 @@ class LocustFeed:
 
     def _when(self, fired: events.FaultFired) -> str:
         since = format_duration(round(self._first_token.since_start(fired.at)))
-        return f"at {since}" + f", replica {fired.replica + 1}" * (len(self._runs) > 1)
+        name = self._runs[fired.replica].settings.name or f"replica {fired.replica + 1}"
+        return f"at {since}" + f", {name}" * (len(self._runs) > 1)
 
     def _scheduled(self, is_over: bool) -> Iterator[FaultRow]:
         for run in () if is_over else self._runs:

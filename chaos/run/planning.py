@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from chaos.config.settings import Settings
 from chaos.config.shape import peak_users
 from chaos.faults import FaultContext
+from chaos.faults.placement import servers_in
 from chaos.monitors.metrics import sample_metrics
 from chaos.monitors.resources import parse_cache_tokens
 from chaos.protocol import Traits
@@ -44,7 +45,8 @@ async def make_plan(settings: Settings, reach: FaultContext, context_length: int
         # It may have declined the trial's tool, but it never writes a broken call.
         capabilities.features.add("strict-auto")
         capabilities.lacks.pop("strict-auto", None)
-    await find_operator_routes(reach)
+    for server in servers_in(reach):
+        await find_operator_routes(server)
     selection = select(settings, capabilities, reach, no_consent)
     if api.generates:
         _skip_parts(selection, capabilities)
@@ -125,9 +127,10 @@ def _profile(settings: Settings, model: str, capabilities: Capabilities) -> Prof
 
 async def why_protected(reach: FaultContext) -> str | None:
     """Why nothing that could take the server down may run unasked."""
-    if reach.server.is_launched:
+    servers = servers_in(reach)
+    if all(one.server.is_launched for one in servers):
         return None
-    if not (is_local(reach.api.url) and is_local(reach.api.direct_url)):
+    if not all(map(is_local, [reach.api.url, *(one.api.direct_url for one in servers)])):
         return "it is on another host"
     # Twice, since the gauge may still count our first request.
     for _ in range(2):

@@ -17,6 +17,7 @@ from chaos.monitors.processes import watch_processes
 from chaos.monitors.recorder import Recorder, next_tick, until
 from chaos.run.bundler import Bundler
 from chaos.run.driver import Driver, RunEnd
+from chaos.run.fleet import RouterRun, with_replica_drivers
 from chaos.run.load_channel import LoadChannel
 from chaos.run.locust_process import Locust
 from chaos.run.resume import Past
@@ -68,10 +69,14 @@ class Runner:
             Recorder(store, past.evaluator, n, past.states[n]) for n in range(len(servers))
         ]
         self._channel = LoadChannel(self._socket, recorders[0].record)
-        self.runs = [
-            TargetRun(*own, self._channel, self._locust_end, folder, self._guardian, resources)
-            for own in zip(servers, recorders, strict=True)
-        ]
+        shared = self._channel, self._locust_end, folder, self._guardian, resources
+        pairs = zip(servers, recorders, strict=True)
+        self.runs = [TargetRun(one, own, *shared) for one, own in pairs if one.role != "router"]
+        # Those that take load, and so need a driver.
+        self.loaded = self.runs
+        if servers[0].role == "router":
+            self.loaded = [RouterRun(servers[0], recorders[0], self.runs, *shared)]
+            self.runs = self.loaded + self.runs
         self._bundlers = [Bundler(run, folder.path) for run in self.runs if folder and journal]
         self._locust: Locust | None = None
         self._scope = anyio.CancelScope()
@@ -80,7 +85,8 @@ class Runner:
         self._ends: dict[int, RunEnd] = {}
 
     async def run(self, drivers: Sequence[Driver], *displays: Monitor) -> list[RunEnd]:
-        """Takes a driver for each of `runs`. Raises UsageError unless one has begun its test."""
+        """Takes a driver for each of `loaded`. Raises UsageError unless one has begun its test."""
+        drivers = with_replica_drivers(drivers)
         try:
             async with anyio.create_task_group() as background:
                 background.start_soon(self._stop_on_signal)
@@ -116,8 +122,13 @@ class Runner:
         except UsageError as error:
             # A server that was lost before the run was resumed must not hold up the others.
             if replica not in self._lost_replicas:
-                raise
+                raise (
+                    UsageError(f"{run.history.label}: {error}") if run.settings.role else error
+                ) from None
             self._ends[replica] = RunEnd("gave-up", f"the server did not come back. {error}")
+        run.is_over = True
+        if run.history.router and self._ends[replica].ending == "gave-up":
+            self.stop("gave-up", f"{run.history.label}: {self._ends[replica].detail}")
         self._channel.starting.discard(replica)
         await run.companions.settle()
 
@@ -162,11 +173,11 @@ class Runner:
             folder = self._folder.path
             self._locust = Locust(self._locust_end, self._settings, folder, self._guardian)
         background.start_soon(listen)
-        for run in self.runs:
+        for run in self.loaded:
             background.start_soon(run.link.keep_tallying)
 
     async def _drain(self) -> None:
-        for run in self.runs:
+        for run in self.loaded:
             run.link.set_pace(0, abandon=True)
         await until(lambda: all(run.link.is_drained for run in self.runs), 5)
         for bundler in self._bundlers:

@@ -8,6 +8,7 @@ from chaos.config.settings import Settings
 from chaos.core.recorded_request import LEAVING_ACTS
 from chaos.events import Skipped
 from chaos.faults import FAULTS, FaultContext, ScheduledFault, SocketFault
+from chaos.faults.placement import servers_in, why_nowhere
 from chaos.scenario import FaultChoice, WorkloadChoice
 from chaos.target.capabilities import Capabilities
 from chaos.util import clock
@@ -87,7 +88,7 @@ def _on_demand(
     for kind in FAULTS:
         if issubclass(kind, ScheduledFault) and not (kind.disruptive and no_consent):
             with suppress(UsageError):
-                if not kind(choice := FaultChoice(kind.name)).why_unavailable(reach):
+                if not why_nowhere(kind(choice := FaultChoice(kind.name)), reach):
                     choices.setdefault(kind.name, choice)
     return dict(sorted(choices.items()))
 
@@ -135,9 +136,10 @@ def _add_fault(
         selection.socket_faults.append(fault.plan())
         return
     assert isinstance(fault, ScheduledFault)
-    reason = fault.why_unavailable(reach) or (no_consent if fault.disruptive else None)
+    reason = why_nowhere(fault, reach) or (no_consent if fault.disruptive else None)
     wanted = is_named or settings.options.allow_disruption
-    if (fault.lethal or fault.may_kill) and not (reason or wanted or reach.server.is_launched):
+    is_ours = all(one.server.is_launched for one in servers_in(reach))
+    if (fault.lethal or fault.may_kill) and not (reason or wanted or is_ours):
         reason = f"Something else would have to restart the server. {ASK_FOR_CONSENT}"
     if reason is None:
         selection.scheduled_faults.append(choice)

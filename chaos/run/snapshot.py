@@ -76,7 +76,9 @@ def firings_before(at: float, since: float, history: History) -> list[Firing]:
     for window in history.faults.windows:
         fired, ended = window.fired, window.ended or at
         is_near = since <= fired.at <= at + _SLACK and at - ended < WIDE[0]
-        if is_near and not window.missed:
+        # A replay has one server, and so nothing of the rest of a fleet.
+        is_own = fired.replica == history.number
+        if is_near and is_own and not window.missed:
             planned = choices.get(fired.fault, FaultChoice(fired.fault))
             choice = FaultChoice(planned.name, lasts=planned.lasts, options=planned.options)
             firings.append(Firing(round(fired.at - at, 4), choice, ended - fired.at, fired.lethal))

@@ -89,7 +89,7 @@ class SoakDriver(Driver):
 
     def _is_over(self) -> bool:
         duration = self._scenario.duration
-        if any(fault.lethal for fault in self.run.history.faults.open):
+        if self.run.injector.awaits_a_restart:
             return False
         return self._is_asked_to_end or (
             duration is not None and self.run.clock.elapsed >= duration

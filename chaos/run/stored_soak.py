@@ -58,6 +58,8 @@ async def run_in_folder(servers: list[Settings], locust: socket.socket | None) -
                 _write_verdict(past.evaluator, folder)
             log = folder.server_log(0)
             hint = f"\nThe server's log: {log}" if log.exists() and len(servers) == 1 else ""
+            if servers[0].role and servers[0].command:
+                hint = f"\nThe logs are in {folder.path}."
             raise UsageError(f"{error}{hint}") from None
         ends = [replica.history.ended for replica in past.evaluator.replicas]
         is_stopped = any(end and end.ending in ("stopped", "broke") for end in ends)
@@ -95,9 +97,9 @@ async def _run(
         LocustFeed(evaluator, runner.runs)
         folder.withdraw_verdict()
         journal.reopen()
-        preflights = [PreflightDriver(run) for run in runner.runs if options.preflight]
+        preflights = [PreflightDriver(run) for run in runner.loaded if options.preflight]
         displays = [] if locust else [progress.keep_showing]
-        await runner.run(preflights or [SoakDriver(run) for run in runner.runs], *displays)
+        await runner.run(preflights or [SoakDriver(run) for run in runner.loaded], *displays)
     return [line for driver in preflights for line in driver.outlook], exporters.linger
 
 

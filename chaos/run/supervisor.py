@@ -35,7 +35,7 @@ class Supervisor:
         log: LogMonitor,
         link: LoadLink,
         liveness: LivenessState,
-        stacks: StackSaver | None,
+        stacks: StackSaver | None = None,
     ) -> None:
         self._stacks = stacks
         self._server = target.server
@@ -86,11 +86,9 @@ class Supervisor:
         self._link.set_pace(0)
         # First, while the requests that it hangs on are still there.
         stacks = await self._stacks.save() if self._stacks and "hang" in outage.signs else None
-        patience = min(_EXIT_GRACE, self._timeouts.stall)
         left_hanging = await self._leaves_clients_hanging()
         waiting = self._link.waiting if left_hanging and self._link.is_current else 0
-        if self._server.is_launched and outage.signs.keys() != {"hang"}:
-            await until(lambda: self._server.has_exited, outage.began + patience - clock.now())
+        await self._await_exit(outage)
         orphans = await self._orphans()
         await self._await_cause(outage)
         self._recorder.record(
@@ -113,6 +111,13 @@ class Supervisor:
                 return False
             if self._liveness.token_at - token_at < _LAST_TOKENS:
                 return True
+
+    async def _await_exit(self, outage: Outage) -> None:
+        patience = min(_EXIT_GRACE, self._timeouts.stall)
+        if self._history.router and outage.injected_by and outage.injected_by.orderly:
+            patience = self._history.scenario.fleet.drain
+        if self._server.is_launched and outage.signs.keys() != {"hang"}:
+            await until(lambda: self._server.has_exited, outage.began + patience - clock.now())
 
     async def _await_cause(self, outage: Outage) -> None:
         if self._server.is_launched and self._server.has_exited:
@@ -170,7 +175,7 @@ class Supervisor:
                 # Asked anew now and then: the connection may lead to a server that was replaced.
                 patience = self._timeouts.first_token_limit
                 reply = await self._ask_unless(self._has_failed_to_start, patience) or reply
-                if reply.ok:
+                if reply.ok and not reply.is_aborted:
                     return None
                 await anyio.sleep(POLL)
             when = "on its first request after a restart" if has_started else "while starting"

@@ -12,6 +12,7 @@ from chaos.config.secrets import as_stored, hide_keys
 from chaos.config.settings import Settings
 from chaos.events import Ending, RunEnded, RunResumed, RunStarted
 from chaos.faults import FaultContext
+from chaos.monitors.idle_probe import IdleProbe
 from chaos.monitors.liveness import LivenessMonitor
 from chaos.monitors.liveness_state import LivenessState
 from chaos.monitors.log import LogMonitor
@@ -27,7 +28,7 @@ from chaos.run.load_channel import LoadChannel
 from chaos.run.load_link import LoadLink
 from chaos.run.run_clock import RunClock
 from chaos.run.supervisor import Supervisor
-from chaos.run.targets import Monitor
+from chaos.run.targets import Monitor, Target
 from chaos.store.folder import RunFolder
 from chaos.store.log_copy import LogCopy
 from chaos.target.guardian import Guardian
@@ -44,19 +45,25 @@ class TargetRun:
         folder: RunFolder | None,
         guardian: Guardian,
         resources: ExitStack,
+        target: Target | None = None,
     ) -> None:
-        """A target that brings its own load takes `locust_end`."""
+        """`target` follows from the settings. One that brings its own load takes `locust_end`."""
         self.recorder, self.history = recorder, recorder.history
         self.companions = Companions(settings, recorder, guardian, resources)
-        target = self.target = self.companions.target(locust_end)
+        target = self.target = target or self.companions.target(locust_end)
         settings = self.settings = target.settings
+        # Its driver has come to an end.
+        self.is_over = False
         self.clock = RunClock(self.recorder.state.load_seconds)
         liveness = self.liveness = LivenessState()
         link = self.link = LoadLink(channel, recorder, liveness, self.clock, target.api)
         target.key_file.listeners.append(lambda headers: link.send(wire.NewHeaders(headers)))
         stacks = None
         if folder:
-            path, omit_prompts = folder.server_log(recorder.replica), settings.options.omit_prompts
+            path, omit_prompts = (
+                folder.server_log(recorder.replica, settings.name),
+                settings.options.omit_prompts,
+            )
             copy = LogCopy(path, settings.redactor, omit_prompts=omit_prompts)
             self.log = LogMonitor(recorder, resources.enter_context(closing(copy)).write)
             stacks = StackSaver(target.server, folder.path, settings.redactor)
@@ -103,9 +110,14 @@ class TargetRun:
                 monitors.append(ProbeMonitor(target.probe, recorder, target.server).run)
         return monitors
 
+    def idle_probe(self, context_length: int) -> IdleProbe:
+        is_ours = self.target.server.is_launched
+        return IdleProbe(self.target.api, self.recorder, context_length, is_ours, self.log)
+
     def record_end(self, ending: Ending, detail: str) -> None:
         self.log.close()
-        self.link.tally(final=True)
+        if not self.history.router:
+            self.link.tally(final=True)
         self.recorder.record(RunEnded(clock.now(), ending, detail, self.clock.elapsed))
 
     async def stop(self) -> None:
@@ -130,5 +142,7 @@ class TargetRun:
                 soak_words(settings.options, hide_keys(settings.options.server_command)),
                 watching,
                 simulator=settings.simulator,
+                role=settings.role,
+                name=settings.name,
             )
         )

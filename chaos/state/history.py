@@ -37,6 +37,38 @@ class History:
         self.outages = Outages(self.faults, self.sources)
         self._cancellations = Cancellations()
         self.cancelled_errors = self._cancellations.by_kind
+        # In a fleet: a router's replicas, a replica's router, and how many requests it got.
+        self.replicas: list[History] = []
+        self.router: History | None = None
+        self.routed = 0
+
+    @property
+    def number(self) -> int:
+        return self.started.replica if self.started else 0
+
+    @property
+    def label(self) -> str:
+        return self.started.label if self.started else ""
+
+    @property
+    def role(self) -> str | None:
+        return self.started.role if self.started else None
+
+    @property
+    def has_spare(self) -> bool:
+        """Whether another replica of its fleet can do its work."""
+        others = self.router.replicas if self.router else ()
+        return any(other is not self and other.role == self.role for other in others)
+
+    @property
+    def own_open_faults(self) -> list[events.FaultFired]:
+        """Without those that it knows of from other parts of its fleet."""
+        return [fault for fault in self.faults.open if fault.replica == self.number]
+
+    @property
+    def served(self) -> int:
+        """The requests that this server has had."""
+        return self.routed if self.router else self.total()
 
     @property
     def scenario(self) -> Scenario:
@@ -68,6 +100,8 @@ class History:
         """Whether an outage, a cache fill or a fault that kills or slows shows in times `since`."""
         slowing = (w for w in self.faults.windows if w.fired.lethal or "stall" in w.fired.excuses)
         ends = [*(outage.ended for outage in self.outages), *(window.ended for window in slowing)]
+        if any(replica.is_disturbed(since) for replica in self.replicas):
+            return True
         # A request reports its times when it ends, which may be well after the fault.
         over_by = since - self.scenario.timeouts.stall
         return self.cache.was_filling(over_by) or any(end is None or end >= over_by for end in ends)
@@ -93,6 +127,8 @@ class History:
                 for name, times in event.socket_faults.items():
                     self.faults_fired[name] += times
                 self.load_seconds = max(self.load_seconds, event.load_seconds)
+            case events.Routed():
+                self.routed += event.requests
             case events.ProbeSample():
                 self._add_escapes(event)
             case events.ServerSample():

@@ -17,6 +17,7 @@ class Outages(deque[Outage]):
         self._faults, self._sources = faults, sources
         self.current: Outage | None = None
         self.up_since: float | None = None
+        self.are_of_router = False
         # Of the outages that are over.
         self.down_seconds = 0.0
         # By known cause, and whether a fault injected them.
@@ -49,7 +50,9 @@ class Outages(deque[Outage]):
                 if outage.kind is None:
                     outage.kind = outage.kind_from_signs()
                     yield from self._classified(outage, event.at)
-            case events.RecoveryFailed(died_serving=True):
+            case events.RunStarted():
+                self.are_of_router = event.role == "router"
+            case events.RecoveryFailed(died_serving=True) if not self.are_of_router:
                 self.deaths["unknown", False] += 1
             case events.ServerUp():
                 self.current, self.up_since = None, event.at
@@ -68,7 +71,7 @@ class Outages(deque[Outage]):
     def _add_sign(self, sign: events.OutageSignal) -> list[Event]:
         is_first = self.current is None
         outage = self.current = self.current or Outage(
-            sign.at, on_first_request=self.up_since is None
+            sign.at, on_first_request=self.up_since is None, is_of_router=self.are_of_router
         )
         if is_first:
             self.append(outage)

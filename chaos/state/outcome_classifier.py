@@ -12,6 +12,7 @@ from chaos.core.findings import MAX_EVIDENCE, MAX_SIGNATURES, OVERFLOW, FindingK
 from chaos.events import Count, Outage, Outcome, Tally, Trouble
 from chaos.state.answer_counts import AnswerCounter
 from chaos.state.cache_pressure import CACHE_FILL
+from chaos.state.fleet import explain_by_replicas
 from chaos.state.history import History
 from chaos.state.request_kinds import LEFT_HANGING
 from chaos.state.stalls import StallClassifier
@@ -159,6 +160,8 @@ class OutcomeClassifier:
                 continue
             if window.excuses(attempt, {symptom.harm, *symptom.may_be}):
                 return Symptom("excused", fault.fault)
+        if on_a_replica := explain_by_replicas(self._history, attempt, symptom):
+            return on_a_replica
         if symptom.harm == "stall" and any(
             began < attempt.ended and attempt.last_progress < ended for began, ended in self._pauses
         ):

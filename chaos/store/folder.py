@@ -89,7 +89,10 @@ class RunFolder:
         self._draft.unlink(missing_ok=True)
         os.close(self._lock)
 
-    def server_log(self, replica: int) -> Path:
+    def server_log(self, replica: int, name: str = "") -> Path:
+        """`name` is that of a part of a fleet."""
+        if name:
+            return self.path / f"{name}.log"
         return self.path / (f"server-{replica + 1}.log" if replica else "server.log")
 
     def withdraw_verdict(self) -> None:

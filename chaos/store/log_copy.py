@@ -13,7 +13,9 @@ from chaos.util.text import Redactor
 
 LOG_PART_BYTES = 64 * 1024 * 1024
 LOG_PARTS = 4
-LOG_NAME = re.compile(rf"(server(-\d+)?|locust)\.log(\.[1-{LOG_PARTS - 1}])?")
+LOG_NAME = re.compile(
+    rf"(server|(server|replica|prefill|decode)-\d+|router|locust)\.log(\.[1-{LOG_PARTS - 1}])?"
+)
 # With less than this free on the disk, logs give way to the journal.
 LOW_DISK_BYTES = 256 * 1024 * 1024
 _LONGEST_LINE = 1024 * 1024

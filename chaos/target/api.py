@@ -7,7 +7,6 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from itertools import count
 from typing import Any, Literal
 
 import anyio
@@ -47,6 +46,13 @@ class Reply:
     def refusal(self) -> ServerError | None:
         return None if self.ok or self.failure else self.error
 
+    @property
+    def is_aborted(self) -> bool:
+        """As vLLM answers every new request while it drains."""
+        choices = self.json().get("choices")
+        first = choices[0] if isinstance(choices, list) and choices else None
+        return isinstance(first, dict) and first.get("finish_reason") == "abort"
+
     def json(self) -> dict[str, Any]:
         """Empty unless the body is a JSON object."""
         try:
@@ -79,7 +85,8 @@ class ServerApi:
         self.headers = endpoint.headers
         # For the flight recorder.
         self.recent: deque[RecordedRequest] = deque(maxlen=_MAX_RECENT)
-        self._numbers = count()
+        # How many requests for an answer it has sent.
+        self.sent = 0
         # Requests that never left, by what this process lacked. Whoever tallies them clears it.
         self.shortages: Counter[str] = Counter()
         # While the supervisor brings the server back. Its request must be the first one.
@@ -155,7 +162,8 @@ class ServerApi:
         headers: Headers = None,
     ) -> Reply:
         full = self.whole_body(body)
-        name = f"{OWN_REQUESTS}-{next(self._numbers)}-0"
+        name = f"{OWN_REQUESTS}-{self.sent}-0"
+        self.sent += 1
         request = RecordedRequest(name, OWN_REQUESTS, path, json.dumps(full), clock.now())
         self.recent.append(request)
         url, reply = (self.direct_url if direct else self.url) + path, None
@@ -177,11 +185,21 @@ class ServerApi:
         self, timeout: float | None, fields: dict[str, Any] | None = None, headers: Headers = None
     ) -> Reply:
         """The plainest request there is. It decides whether the server lives."""
+        return await self._ask_for_token("Hi", timeout, True, fields, headers)
+
+    async def _ask_for_token(
+        self,
+        prompt: str,
+        timeout: float | None,
+        direct: bool,
+        fields: dict[str, Any] | None,
+        headers: Headers,
+    ) -> Reply:
         refusals = []
         # A gateway may pass on only one of them, and a pooling model generates no text.
         for api in list(self._liveness_apis):
-            body = api.request("Hi", 1) | (fields or {})
-            reply = await self.post(api.path, body, timeout, True, headers)
+            body = api.request(prompt, 1) | (fields or {})
+            reply = await self.post(api.path, body, timeout, direct, headers)
             if not says_not_served(reply.refusal):
                 # An error may be a gateway's, for a path that the model does not have.
                 if reply.ok:

@@ -30,7 +30,9 @@ class Build:
 
     def soak_settings(self, folder: Path, seed: int | None) -> Settings:
         options = replace(self.options, out=str(folder), seed=seed)
-        (settings,) = settings_of_each(options, earlier_run(options.out or ""))
+        settings, *more = settings_of_each(options, earlier_run(options.out or ""))
+        if more:
+            raise UsageError("An upgrade compares single servers. Use a scenario without [fleet].")
         # A run that stops at its first failure could not be compared.
         gate = replace(settings.scenario.gate, fail_fast=False)
         scenario = replace(settings.scenario, gate=gate)

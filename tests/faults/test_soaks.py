@@ -1,11 +1,8 @@
 """Faults in whole runs against the mock."""
 
 import signal
-import socket
-import socketserver
 import sys
-import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import httpx
 import psutil
@@ -15,6 +12,7 @@ from chaos.events import FaultEnded, FaultFired
 from chaos.store.journal import read_journal
 from chaos.target.processes import ProcessTree
 from tests.harness import soak, soaking, wait_until
+from tests.proxy import port_of, proxy
 from tests.run.servers import IMPATIENT, QUICK, attachable, deaths, family_of, launch, survivors
 
 HARMLESS = """
@@ -149,37 +147,19 @@ def test_a_server_too_fast_to_drop_a_request_on_is_not_called_proven(tmp_path):
     assert "only idleness was checked" in str(run.verdict["skipped"])
 
 
-@contextmanager
-def swallowing_gateway(port):
-    """Reads each response to its end, whether or not the client is still there."""
-
-    def upstream(client, server):
-        with suppress(OSError):
-            while data := client.recv(65536):
-                server.sendall(data)
-
-    class Handler(socketserver.BaseRequestHandler):
-        def handle(self):
-            with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as server:
-                threading.Thread(target=upstream, args=(self.request, server), daemon=True).start()
-                while data := server.recv(65536):
-                    with suppress(OSError):
-                        self.request.sendall(data)
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as listener:
-        listener.daemon_threads = True
-        threading.Thread(target=listener.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{listener.server_address[1]}"
-        finally:
-            listener.shutdown()
+def _swallowing(source, sink):
+    """Reads to the end, and never passes on that the other side has left."""
+    with suppress(OSError):
+        while data := source.recv(65536):
+            with suppress(OSError):
+                sink.sendall(data)
 
 
 @pytest.mark.slow
 def test_a_gateway_that_swallows_disconnects_is_named(tmp_path):
     with (
         attachable(tmp_path, "--token-interval", "5ms") as mock,
-        swallowing_gateway(httpx.URL(mock.url).port) as url,
+        proxy(port_of(mock.url), up=_swallowing, down=_swallowing) as url,
     ):
         run = soak(
             tmp_path, scenario(tmp_path, SHORT_IDLE), *QUICK, "--url", url, "--direct-url", mock.url

@@ -277,7 +277,7 @@ def test_commands_that_print(stage, line):
     --ssl-certfile <stage>/server.pem --ssl-keyfile <stage>/server.pem --startup-delay 10ms
     --defect no-done --quirk crlf --without metrics --token-interval 0 --access-log
     --max-num-seqs 2 --max-queue 2 --kv-cache-tokens 9999 --max-model-len 600 --max-logprobs 3
-    --runner generate --lora-modules tuned --max-images 1"""
+    --runner generate --lora-modules tuned --max-images 1 --shutdown-timeout 1"""
 )
 def test_the_mock(stage, line, tmp_path):
     client = httpx.Client(

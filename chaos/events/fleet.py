@@ -1,0 +1,26 @@
+"""What only a fleet has."""
+
+from chaos.events.base import Event
+from chaos.util.text import OwnText
+
+
+class Routed(Event):
+    """The requests that a replica has finished for the router, since the last such event."""
+
+    requests: int = 0
+    in_flight: int = 0
+
+
+class NotRejoined(Event):
+    """The replica serves again, and the router sends it nothing."""
+
+    waited: float
+
+
+class DecodeWaited(Event):
+    """A request got no answer from a decode server, while this prefill server was frozen."""
+
+    fault: OwnText
+    decode: OwnText
+    seconds: float
+    health_says_ok: bool

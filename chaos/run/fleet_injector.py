@@ -1,0 +1,128 @@
+"""Fires a fleet's faults on one replica at a time, and only while the fleet is whole."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
+
+import anyio
+
+from chaos.events import NotRejoined
+from chaos.faults import FAULTS, ScheduledFault
+from chaos.faults.placement import FleetHandle, Replica, named_replicas, strikes_a_replica
+from chaos.monitors.recorder import until
+from chaos.monitors.routed import RoutedWork
+from chaos.run.injector import Injector
+from chaos.run.target_run import TargetRun
+from chaos.scenario import FaultChoice
+from chaos.target.router_api import RouterApi
+from chaos.util import clock
+
+_LOOK = 2.0
+
+
+class FleetInjector(Injector):
+    def __init__(
+        self,
+        router: TargetRun,
+        api: RouterApi,
+        replicas: Sequence[TargetRun],
+        work: Sequence[RoutedWork],
+        handle: FleetHandle,
+    ) -> None:
+        """Fills `handle` with the replicas."""
+        super().__init__(router.reach, router.recorder, router.clock, router.liveness)
+        self._api, self._replicas, self._handle = api, replicas, handle
+        self._struck: Replica | None = None
+        self._restarts = 0
+        self._pairs = list(zip(replicas, work, strict=True))
+        # By replica: the lifetime in which the router was waited for in vain.
+        self._left_out: dict[int, int] = {}
+        for run, own in self._pairs:
+            name, role, fire = run.settings.name, run.settings.role, partial(self._strike, run, own)
+            handle.replicas.append(Replica(name, role or "", run.history, run.reach, fire))
+
+    @property
+    def is_about_to_fire(self) -> bool:
+        return super().is_about_to_fire and self._is_whole()
+
+    @property
+    def awaits_a_restart(self) -> bool:
+        return bool(self._restarts) or super().awaits_a_restart
+
+    def _is_whole(self) -> bool:
+        return all(replica.history.is_serving for replica in self._replicas)
+
+    async def gives_a_token(self) -> bool:
+        await until(lambda: self._is_whole() and not self._restarts)
+        if self._active:
+            return True
+        for run, work in self._pairs:
+            await run.injector.gives_a_token()
+            await self._await_rejoining(run, work, run.history.up_since or 0.0)
+        return await super().gives_a_token() and self._is_whole()
+
+    async def _fire(self, choice: FaultChoice, place: int | None = None) -> None:
+        fault = FAULTS[choice.name](choice)
+        assert isinstance(fault, ScheduledFault)
+        restarts = fault.lethal or fault.in_a_fleet == "all"
+        self._restarts += restarts
+        try:
+            if not strikes_a_replica(fault):
+                await self._see_through(fault, place)
+                return
+            try:
+                self._struck = self._choose(fault)
+                await self._struck.fire(fault, place)
+            finally:
+                self._active -= 1
+        finally:
+            self._restarts -= restarts
+
+    def _choose(self, fault: ScheduledFault) -> Replica:
+        """Each in turn. One that overlaps another fault joins it, to leave the rest whole."""
+        named = named_replicas(fault, self._handle)
+        able = [one for one in named if not fault.why_unavailable(one.reach)] or named
+        if self._active > 1 and self._struck and self._struck in able:
+            return self._struck
+        return min(
+            able,
+            key=lambda one: (
+                one.history.faults_fired[fault.name],
+                one.history.faults_fired.total(),
+            ),
+        )
+
+    async def _strike(
+        self, run: TargetRun, work: RoutedWork, fault: ScheduledFault, place: int | None = None
+    ) -> bool:
+        is_downtime = fault.lethal and not run.history.has_spare
+        with self._run_clock.paused() if is_downtime else nullcontext():
+            took_effect = await run.injector.fire(fault, place)
+        may_be_left_out = took_effect and (fault.lethal or fault.excuses)
+        return (
+            await self._await_rejoining(run, work, clock.now()) if may_be_left_out else took_effect
+        )
+
+    async def _await_rejoining(self, run: TargetRun, work: RoutedWork, back_at: float) -> bool:
+        """The next fault must not strike the only replica that the router uses."""
+        limit, lifetime = self._history.scenario.fleet.rejoin, run.history.lifetime
+        if not work.finished_at:  # It never had any, which is a doubt of its own.
+            return True
+        if self._left_out.get(run.recorder.replica) == lifetime and work.finished_at <= back_at:
+            return False
+
+        def is_decided() -> bool:
+            is_lost_again = run.history.outage or run.history.lifetime != lifetime
+            return bool(is_lost_again) or work.finished_at > back_at
+
+        with anyio.move_on_after(limit):
+            async with anyio.create_task_group() as group:
+                # The load may be too light, or too attached to its prefixes, to get there.
+                while not await until(is_decided, _LOOK):
+                    for _ in range(2 * len(self._replicas)):
+                        group.start_soon(self._api.routed_token, _LOOK)
+                group.cancel_scope.cancel()
+            return work.finished_at > back_at
+        self._left_out[run.recorder.replica] = lifetime
+        run.recorder.record(NotRejoined(clock.now(), limit))
+        return False
