@@ -146,6 +146,8 @@ class ResponsesBody(Body, kw_only=True):
     reasoning: dict[str, str | None] | None = None
     text: TextOptions | None = None
     previous_response_id: str | None = None
+    store: bool | None = True
+    background: bool | None = False
 
 
 T = TypeVar("T")

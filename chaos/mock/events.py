@@ -25,7 +25,7 @@ encode = msgspec.json.Encoder().encode
 
 
 def frame(event: Json) -> bytes:
-    if "sequence_number" in event:
+    if "type" in event:
         return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), encode(event))
     return b"data: %b\n\n" % encode(event)
 

@@ -54,7 +54,7 @@ class Prompt:
 
 @dataclass
 class Generation:
-    api: Literal["chat", "completions", "responses", "pooling"]
+    api: Literal["chat", "completions", "responses", "messages", "pooling"]
     id: str
     options: MockOptions
     body: Body

@@ -2,17 +2,31 @@
 
 from collections.abc import Callable
 from itertools import cycle
+from typing import NamedTuple
 
+from chaos.mock import messages
 from chaos.mock.connection import ClientConnection
 from chaos.mock.engine import Engine
-from chaos.mock.events import CUT, DONE, STEP, Events, editable, encode, frame
+from chaos.mock.events import CUT, DONE, STEP, Events, Json, editable, encode, frame
 from chaos.mock.generation import Generation
 from chaos.mock.refusal import RefusalError
 
 _TINY_WRITE_SIZES = cycle((1, 2, 17, 3, 1, 29, 5, 1, 11, 7, 43))
 
 
+class Storing(NamedTuple):
+    """How the job's Response is kept. Defects change it."""
+
+    fetched: Callable[[Json], Json] = dict
+    events_skipped: int = 0
+    keeps_history: bool = True
+    obeys_cancel: bool = True
+
+
 class Job:
+    storing = Storing()
+    is_background = False
+
     def __init__(
         self, engine: Engine, connection: ClientConnection, generation: Generation, events: Events
     ) -> None:
@@ -31,6 +45,11 @@ class Job:
         if not self._rewritten:
             self._events, self._rewritten = editable(self._events), True
         self._events = change(self._events)
+
+    def go_to_background(self) -> None:
+        self.is_background, self.aborts_on_disconnect = True, False
+        if not self.generation.stream:
+            self._connection = None
 
     def start(self) -> None:
         if self._connection and self.generation.stream:
@@ -56,7 +75,7 @@ class Job:
         if ready and self.generation.stream:
             self._write(ready)
         if ending is CUT:
-            self._cut()
+            self.cut()
         elif ending is not STEP:
             self.engine.totals.finished.update(c.finish_reason for c in self.generation.choices)
             self._end(200, b"".join(ready))
@@ -73,7 +92,10 @@ class Job:
         if not self.generation.stream:
             self._end(error.status, encode(error.body()))
         elif self.generation.api == "responses":
-            self._cut()  # vLLM has no error event for this API.
+            self.cut()  # vLLM has no error event for this API.
+        elif self.generation.api == "messages":
+            self._write([frame(messages.error_body(error))])
+            self._end(200, b"")
         else:
             self._write([frame(error.body()), DONE])
             self._end(200, b"")
@@ -86,7 +108,7 @@ class Job:
         if self.aborts_on_disconnect:
             self.engine.remove(self)
 
-    def _cut(self) -> None:
+    def cut(self) -> None:
         self.engine.remove(self)
         if self._connection:
             self._connection.cut()

@@ -9,7 +9,7 @@ from chaos.util.errors import UsageError, did_you_mean
 VLLM_VERSION = "0.35.0"
 FEATURES = (
     *("chat-template", "tools", "responses", "metrics", "structured-outputs"),
-    *("system-role", "parallel-results"),
+    *("system-role", "parallel-results", "messages", "responses-store"),
 )
 QUIRKS = {
     "crlf": "Event lines end in CRLF.",

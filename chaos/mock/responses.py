@@ -1,5 +1,6 @@
 """/v1/responses."""
 
+from collections.abc import Sequence
 from secrets import token_hex
 
 from msgspec import Raw
@@ -9,20 +10,19 @@ from chaos.mock.chat import render
 from chaos.mock.events import STEP, Events, Json, encode
 from chaos.mock.generation import Generation
 from chaos.mock.options import MockOptions
-from chaos.mock.refusal import RefusalError, require
+from chaos.mock.refusal import require
 from chaos.mock.response_items import Output
 from chaos.mock.tools import Toolbox
 
 
 def accept(
-    body: ResponsesBody, request_id: str | None, options: MockOptions
+    body: ResponsesBody,
+    request_id: str | None,
+    options: MockOptions,
+    history: Sequence[tuple[str, str]],
 ) -> tuple[Generation, Events]:
-    if body.previous_response_id is not None:
-        message = f"Response with id '{body.previous_response_id}' not found."
-        raise RefusalError(message, "response_id", status=404)
     body.n, body.stream_options = 1, None
     body.response_format = body.text.format if body.text else None
-    items = [Item(role="user", content=body.input)] if isinstance(body.input, str) else body.input
     # Like vLLM without a tool server, it accepts the code interpreter and never calls it.
     functions = [tool for tool in body.tools or () if tool.get("type") != "code_interpreter"]
     for tool in functions:
@@ -32,11 +32,11 @@ def accept(
         convert(functions, list[Function], "tools"),
         "none" if asked == "auto" and not functions else asked,
         parallel=body.parallel_tool_calls is not False,
-        has_result=items[-1].type == "function_call_output",
+        has_result=_items(body)[-1].type == "function_call_output",
     )
     toolbox.check(options)
     turns = [("system", body.instructions)] if body.instructions else []
-    turns += [(i.role, text_of(i.content) + i.arguments + text_of(i.output)) for i in items]
+    turns += [*history, *turns_of(body)]
     generation = Generation(
         "responses",
         body.request_id or f"resp_{token_hex(8)}",
@@ -52,6 +52,14 @@ def accept(
     )
     events = _events(generation, _in_progress(generation, body, toolbox))
     return generation, _numbered(events) if body.stream else _whole(events)
+
+
+def turns_of(body: ResponsesBody) -> list[tuple[str, str]]:
+    return [(i.role, text_of(i.content) + i.arguments + text_of(i.output)) for i in _items(body)]
+
+
+def _items(body: ResponsesBody) -> list[Item]:
+    return [Item(role="user", content=body.input)] if isinstance(body.input, str) else body.input
 
 
 def _in_progress(generation: Generation, body: ResponsesBody, toolbox: Toolbox) -> Json:
@@ -72,9 +80,9 @@ def _in_progress(generation: Generation, body: ResponsesBody, toolbox: Toolbox) 
         else {"name": choice.name, "type": "function"},
         "tools": Raw(encode(body.tools or [])),
         "top_p": body.top_p or 1.0,
-        "background": False,
+        "background": bool(body.background),
         "max_output_tokens": generation.choices[0].limit,
-        "previous_response_id": None,
+        "previous_response_id": body.previous_response_id,
         "reasoning": body.reasoning,
         "status": "in_progress",
         "top_logprobs": body.top_logprobs,

@@ -1,12 +1,13 @@
 """From an HTTP request to a reply or a job."""
 
+import re
 import time
 from collections.abc import Callable
 from functools import partial
 from hmac import compare_digest
 from typing import Any
 
-from chaos.mock import chat, completions, forced_logprobs, metrics, pooling, responses
+from chaos.mock import chat, completions, forced_logprobs, messages, metrics, pooling
 from chaos.mock.bodies import Body, ChatBody, CompletionBody, ResponsesBody, decode
 from chaos.mock.connection import ClientConnection, HttpRequest
 from chaos.mock.defects import Planted, Trigger
@@ -17,9 +18,12 @@ from chaos.mock.job import Job
 from chaos.mock.operator import OperatorRoutes
 from chaos.mock.options import VLLM_VERSION, MockOptions
 from chaos.mock.refusal import LateRefusalError, RefusalError, UnsupportedError, require
+from chaos.mock.response_store import ResponseStore
 
 Handler = Callable[[ClientConnection, HttpRequest], None]
 Accept = Callable[[Any, str | None, MockOptions], tuple[Generation, Events]]
+_PATHS = {"metrics": "/metrics", "responses": "/v1/responses", "messages": "/v1/messages"}
+_RESPONSE_ID = re.compile("(?<=^/v1/responses/)[^/]+")
 
 
 class Routes:
@@ -29,6 +33,7 @@ class Routes:
         self._options = options = engine.options
         self._root = f"/{options.root_path.strip('/')}".rstrip("/")
         generate = self._generate
+        self._store = store = ResponseStore(options)
         self._table: dict[str, tuple[str, Handler]] = {
             **OperatorRoutes(engine).table(),
             "/health": ("GET", self._health),
@@ -37,19 +42,25 @@ class Routes:
             "/v1/models": ("GET", self._models),
             "/v1/chat/completions": ("POST", partial(generate, ChatBody, chat.accept)),
             "/v1/completions": ("POST", partial(generate, CompletionBody, completions.accept)),
-            "/v1/responses": ("POST", partial(generate, ResponsesBody, responses.accept)),
+            "/v1/responses": ("POST", partial(generate, ResponsesBody, store.accept)),
+            "/v1/responses/{id}": ("GET", store.fetch),
+            "/v1/responses/{id}/cancel": ("POST", store.cancel),
+            "/v1/messages": ("POST", partial(generate, messages.MessagesBody, messages.accept)),
+            "/v1/messages/count_tokens": ("POST", self._count_tokens),
         }
         if options.runner == "pooling":
             self._table = {path: row for path, row in self._table.items() if row[0] == "GET"}
             for path, kind, accept in pooling.ROUTES:
                 self._table[path] = ("POST", partial(generate, kind, accept))
-        for feature, path in (("metrics", "/metrics"), ("responses", "/v1/responses")):
-            if feature in options.without:
-                self._table.pop(path, None)
+        absent = tuple(_PATHS[feature] for feature in options.without if feature in _PATHS)
+        self._table = {
+            path: row for path, row in self._table.items() if not path.startswith(absent)
+        }
 
     def handle(self, connection: ClientConnection, request: HttpRequest) -> None:
         path = request.target.partition(b"?")[0].decode("latin-1")
         path = path.removeprefix(self._root) if path.startswith(self._root) else ""
+        path = _RESPONSE_ID.sub("{id}", path)
         if path.startswith("/v1") and not self._authorized(request):
             connection.reply(401, b'{"error":"Unauthorized"}')
         elif path not in self._table:
@@ -99,6 +110,10 @@ class Routes:
         ]
         connection.reply(200, encode({"object": "list", "data": [card, *adapters]}))
 
+    def _count_tokens(self, connection: ClientConnection, request: HttpRequest) -> None:
+        body = decode(request.body, messages.MessagesBody)
+        connection.reply(200, encode(messages.count(body, self._options)))
+
     def _generate(
         self, kind: type[Body], accept: Accept, connection: ClientConnection, request: HttpRequest
     ) -> None:
@@ -116,6 +131,7 @@ class Routes:
         job.rank = self._engine.rank_for(request.headers.get(b"x-data-parallel-rank"))
         self._planted.apply(Trigger.REQUEST, job)
         connection.on_disconnect = partial(self._disconnected, job)
+        self._store.keep(job, connection)
         job.start()
 
     def _accept(

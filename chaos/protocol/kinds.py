@@ -73,6 +73,17 @@ _declare(
     "The OpenAI SDK raises an error, or builds another answer than the server's final one.",
 )
 _declare(
+    "messages-events",
+    "The events of an Anthropic Messages stream were out of order or incomplete.",
+    "Anthropic's SDKs raise an error, or take a part of the answer for the whole.",
+    _GATEWAY,
+)
+_declare(
+    "stored-responses",
+    "A stored Response was not kept, continued or cancelled as the client asked.",
+    "Clients that fetch or continue a Response get another answer than the one that was made.",
+)
+_declare(
     "text-leak",
     "An answer held text that its own tokens do not spell.",
     "Users may see parts of a prompt, or other text that the model did not write.",

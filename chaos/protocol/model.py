@@ -70,3 +70,5 @@ class Answer(Struct, frozen=True):
     vectors: list[list[float]] = []
     # Where a later request can name the reply, as with a stored Response.
     id: str = ""
+    # It was fetched or cancelled, so the server had it in its store.
+    is_stored: bool = False

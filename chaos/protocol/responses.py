@@ -45,8 +45,15 @@ class ResponsesReader(Reader):
     def in_tool_call(self) -> bool:
         return not self.done and any(i.type.endswith("_call") for i in self._tracker.unclosed())
 
+    @property
+    def is_pending(self) -> bool:
+        status = self._final.status if self._final else None
+        return self._background and not self._streamed and status in ("queued", "in_progress")
+
     def answer(self) -> Answer:
-        final = self._final
+        final, response_id = self._final, self.response_id or ""
+        if self.is_pending:
+            return Answer(id=response_id)
         items = final.output if final and final.output else self._tracker.items()
         calls = _calls(items)
         reason = _FINISH_REASONS.get(final.status or "") if final else None
@@ -59,6 +66,7 @@ class ResponsesReader(Reader):
             Usage(counts.input_tokens, counts.output_tokens) if counts else None,
             # For gpt-oss, the final response lists a call to Python as reasoning.
             max(map(_builtin_calls, (items, self._tracker.items()))),
+            id=response_id,
         )
 
     def _take_done_marker(self) -> None:
@@ -111,9 +119,12 @@ class ResponsesReader(Reader):
         if failed or response.error:
             self._fail(describe_error({"error": response.error or "The response failed"}))
 
+    def _is_at_start(self) -> bool:
+        return self.chunks == 1
+
     def _check_order(self, event: Event, name: bytes) -> None:
-        if (event.type == "response.created") != (self.chunks == 1) and self.error is None:
-            detail = "created-not-first" if self.chunks == 1 else "created-again"
+        if (event.type == "response.created") != self._is_at_start() and self.error is None:
+            detail = "created-not-first" if self._is_at_start() else "created-again"
             self._flag(detail, f"Event {self.chunks} is {quote(event.type)}.")
         number, due = event.sequence_number, self._next_number
         # Some servers number no events. One that does must number them all.
@@ -130,8 +141,10 @@ class ResponsesReader(Reader):
         if final is None:
             self._flag("terminal-missing", f"The stream stops after {self.chunks} events.")
         elif final.status not in _FINISH_REASONS:
-            if not self._background or self._streamed:
+            if not self.is_pending:
                 self._flag("status-not-final", f"The final status is {quote(final.status)}.")
+        elif final.status == "cancelled" and self._background:
+            return  # It owes no output and no usage.
         elif not self._streamed or self._check_against_stream(final.output or []):
             self._check_content(final, self.answer())
 

@@ -20,7 +20,11 @@ _ENGINE_DEAD = re.compile(
     r"|Engine loop is not running"
 )
 # What a proxy leaves behind when it ends a stream politely after the server vanished.
-_TRUNCATIONS = {("done-marker", "truncated"), ("responses-events", "terminal-missing")}
+_TRUNCATIONS = {
+    ("done-marker", "truncated"),
+    ("responses-events", "terminal-missing"),
+    ("messages-events", "stop-missing"),
+}
 OUT_OF: dict[Shortage, str] = {"files": "tester-out-of-files", "ports": "tester-out-of-ports"}
 
 

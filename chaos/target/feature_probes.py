@@ -6,6 +6,7 @@ from random import Random
 
 from chaos.protocol import Answer, Choice, FeatureProbe, ToolCall, all_apis
 from chaos.protocol.api import NEEDS_TEMPLATE, NOT_OFFERED, PROOF
+from chaos.protocol.messages import MessagesApi
 from chaos.protocol.tool_rules import is_json_document
 from chaos.util.errors import UsageError
 from chaos.wire import Profile
@@ -15,6 +16,7 @@ from chaos.workloads.budget import largest_answer
 from chaos.workloads.constraints import Constraint
 from chaos.workloads.fields import Json
 from chaos.workloads.markers import new_marker
+from chaos.workloads.messages_tools import exchange, for_messages
 from chaos.workloads.sampling import KNOBS
 
 _HELLO = prompts.user_says("Hi")
@@ -90,6 +92,16 @@ def _responses_tools() -> Iterator[FeatureProbe]:
         yield _forcing(feature, RESPONSES, forced, needs)
 
 
+def _messages_tools() -> Iterator[FeatureProbe]:
+    path, clock = MessagesApi.path, for_messages([toolbox.CLOCK])
+    yield FeatureProbe("messages-tools", path, clock, _PARSER, ("messages", "tools"))
+    needs = ("messages-tools",)
+    history = {"messages": _HELLO + exchange(_CALLS[:1], Random(0))}
+    yield FeatureProbe("messages-tool-results", path, clock | history, NEEDS_TEMPLATE, needs)
+    for mode in ("required", "named"):
+        yield _forcing(f"messages-{mode}-tool", path, for_messages([toolbox.CLOCK], mode), needs)
+
+
 def _structured() -> Iterator[FeatureProbe]:
     dialects = ("structured-fields", "guided-fields")
     bodies: tuple[Json, Json] = (
@@ -151,7 +163,8 @@ def _calls_with_proof(choice: Choice) -> bool:
 def all_probes() -> dict[str, FeatureProbe]:
     """By feature, with each endpoint's own first."""
     own = [probe for api in all_apis() for probe in api.probes()]
-    shared = [*_sampling(), *_tools(), *_responses_tools(), *_structured(), *_pictures()]
+    shared = [*_sampling(), *_tools(), *_responses_tools(), *_messages_tools()]
+    shared += [*_structured(), *_pictures()]
     probes: dict[str, FeatureProbe] = {}
     for probe in own + shared:
         if probes.setdefault(probe.feature, probe) is not probe:

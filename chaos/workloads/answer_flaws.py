@@ -18,7 +18,9 @@ _STEERING = (
     *("structural_tag", "logit_bias", "allowed_token_ids", "logits_processors", "prompt_embeds"),
     *("ignore_eos", "min_tokens", "echo", "use_beam_search", "continue_final_message"),
 )
+_FREE_TOOL_CHOICES = (None, "auto", "none", {"type": "auto"}, {"type": "none"})
 _NEUTRAL_PENALTIES = {"presence_penalty": 0, "frequency_penalty": 0, "repetition_penalty": 1}
+_SHORTENING = ("stop", "stop_sequences", "stop_token_ids", "truncate_prompt_tokens")
 # In tokens: room for more than markup, and for a few words before the word to repeat.
 _SMALLEST_BUDGET, _ORDER_BUDGET = 8, 48
 # In characters.
@@ -114,7 +116,7 @@ def _is_steered(body: Mapping[str, Any]) -> bool:
     return (
         any(body.get(field) for field in _STEERING)
         or any(mapping(one).get("type", "text") != "text" for one in formats)
-        or body.get("tool_choice") not in (None, "auto", "none")
+        or body.get("tool_choice") not in _FREE_TOOL_CHOICES
         or any(
             isinstance(penalty := body.get(field), int | float) and penalty < neutral
             for field, neutral in _NEUTRAL_PENALTIES.items()
@@ -126,7 +128,7 @@ def _is_steered(body: Mapping[str, Any]) -> bool:
 def _may_be_short(body: Mapping[str, Any], budget: int | None) -> bool:
     prompt = body.get("prompt", "")
     return (
-        bool(body.get("stop") or body.get("stop_token_ids") or body.get("truncate_prompt_tokens"))
+        any(map(body.get, _SHORTENING))
         or (budget or _SMALLEST_BUDGET) < _SMALLEST_BUDGET
         or not shows_reasoning(body)
         # Token ids need not spell anything.

@@ -1,14 +1,17 @@
 """Runs a workload's sessions one by one, without Locust, which pytest must not import."""
 
 import json
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 from random import Random
 
 import anyio
+import pytest
 from msgspec.structs import replace
 
 from chaos.protocol import Traits, open_reader, parse_error
+from chaos.protocol.request import with_query
 from chaos.protocol.violations import is_wrong_in_any_reply
 from chaos.scenario import Timeouts
 from chaos.target.api import ServerApi
@@ -18,6 +21,7 @@ from chaos.wire import Endpoint
 from chaos.workloads import WORKLOADS
 from chaos.workloads.contamination import contamination
 
+MAX_POLLS = 6000
 EVERYTHING = list(all_probes())
 
 
@@ -73,25 +77,37 @@ def _next(session, answer):
 
 
 def _send(client, profile, request, seen):
-    body = {"model": profile.model, **request.body}
-    sent, reader = json.dumps(body).encode(), open_reader(request.path, body, profile.traits)
-    with client.open(request.path, sent, dict(request.headers)) as response:
-        data = response.read1() if request.drop else response.read()
-    if request.drop:
-        return None
-    reader.feed(data, 0)
-    reader.finish()
+    is_get = request.method == "GET"
+    body = request.body if is_get else {"model": profile.model, **request.body}
+    sent = json.dumps(body).encode()
+    target = with_query(request.path, body) if is_get else request.path
+    for _ in range(MAX_POLLS):
+        reader = open_reader(request.path, body, profile.traits, request.method)
+        with client.open(target, None if is_get else sent, dict(request.headers)) as response:
+            data = response.read1() if request.drop else response.read()
+        if request.drop:
+            return None
+        reader.feed(data, 0)
+        reader.finish()
+        if not (is_get and reader.is_pending):
+            break
+        time.sleep(0.02)
+    else:
+        pytest.fail(f"{target} stays pending.")
     error = reader.error if response.status == 200 else parse_error(response.status, data)
     if error:
         code = error.code if response.status == 200 else response.status
-        if request.invites_refusal and 400 <= (code or 0) < 500:
+        is_forgotten = request.previous_id and code == 404
+        if is_forgotten or (request.invites_refusal and 400 <= (code or 0) < 500):
             seen.counts["refused"] += 1
         else:
             seen.troubles[f"http:{code}:{error.message[:40]}"] = body
         return None
     answer = reader.answer()
     owed = is_wrong_in_any_reply if request.has_unknown_reply else None
-    found = contamination(answer, sent) + list(filter(owed, reader.violations))
+    found = contamination(answer, sent + request.earlier_text.encode()) + list(
+        filter(owed, reader.violations)
+    )
     found = found or list(request.verify(answer) if request.verify else ())
     for violation in found[:1]:
         seen.troubles[f"{violation.check}:{violation.detail}"] = (body, violation.evidence)

@@ -11,7 +11,7 @@ def streamed(generation: Generation) -> bool:
 
 
 def has_choices(generation: Generation) -> bool:
-    return generation.api != "responses"
+    return generation.api not in ("responses", "messages")
 
 
 def streams_choices(generation: Generation) -> bool:
@@ -24,7 +24,7 @@ def opening(generation: Generation, events: Events) -> Events:
         yield event
         if isinstance(event, dict) and generation.generated:
             kind = event.get("type")
-            if kind is None or kind.endswith(".delta"):
+            if kind is None or kind.endswith((".delta", "block_delta")):
                 return
 
 

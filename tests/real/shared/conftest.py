@@ -46,7 +46,7 @@ def vllm(tmp_path_factory, probe_dir):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     command = [*CLI, "standin", "--port", port, *SMALL_KV_CACHE]
-    env = clean_env(**probe_environment(probe_dir, os.environ))
+    env = clean_env(**probe_environment(probe_dir, os.environ), VLLM_ENABLE_RESPONSES_API_STORE="1")
     with started(command, tmp_path_factory.mktemp("vllm"), env) as run:
         wait_until(lambda: run.process.poll() is not None or is_healthy(url), START_TIMEOUT)
         assert run.process.poll() is None, run.output
