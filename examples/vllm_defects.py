@@ -8,6 +8,7 @@ Exit status: 1 if any defect shows, 2 if a reproducer could not run.
 
 import json
 import sys
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -136,6 +137,18 @@ def paused_response_is_cut(url):
     return "the stream is cut with no error" if status == "cut" else None
 
 
+def background_stays_queued(url):
+    call(url, "POST", "/pause")
+    try:
+        _, (response,) = post(url, RESPONSES, input="Hi", max_output_tokens=2, background=True)
+        time.sleep(1)
+    finally:
+        call(url, "POST", "/resume")
+    post(url, RESPONSES, input="Hi", max_output_tokens=200, store=False)
+    status, _ = post(url, f"{RESPONSES}/{response['id']}/cancel")
+    return "it has not run, and can still be cancelled" if status == 200 else None
+
+
 def abort_misses_streams(url):
     body = {"prompt": "Hi", "max_tokens": 500, "ignore_eos": True, "stream": True}
     with ExitStack() as stack:
@@ -198,6 +211,7 @@ WITH_OPTIONS = {
     "single-call-refused": single_call_refused,
     "resume-while-asleep": resume_while_asleep,
     "paused-response-is-cut": paused_response_is_cut,
+    "background-stays-queued": background_stays_queued,
     "abort-misses-streams": abort_misses_streams,
 }
 

@@ -17,6 +17,8 @@ from chaos.scenario import Duration, FaultChoice, Scenario, Waiver, WorkloadChoi
 from chaos.util.errors import UsageError
 from chaos.util.registry import Registry
 from chaos.workloads import WORKLOADS
+from chaos.workloads.own import Own
+from chaos.workloads.own_store import records_of
 
 
 def override(scenario: Scenario, default: Scenario, options: Options) -> Scenario:
@@ -25,8 +27,13 @@ def override(scenario: Scenario, default: Scenario, options: Options) -> Scenari
     if options.locustfile_mix and not has_own_mix:
         mix = _weighted(scenario.workloads, options.locustfile_mix)
         scenario = replace(scenario, workloads=mix)
+    if options.prompts is not None:
+        mix = _with_prompts(scenario.workloads or default.workloads, options)
+        scenario = replace(scenario, workloads=mix)
     for row in overriding(options):
         scenario = _set(scenario, row.key, row, getattr(options, row.name))
+    if options.prompts is not None and all(one.name != Own.name for one in scenario.workloads):
+        raise UsageError(f"--prompts is for the workload {Own.name}. Add it to --workloads.")
     # Locust runs until it is stopped, unless it or a named scenario gives a time.
     open_ended = options.from_locust and not (options.duration or options.scenario)
     staged = sum(stage.duration for stage in scenario.stages)
@@ -112,6 +119,21 @@ def _weighted(written: list[WorkloadChoice], weights: dict[str, Any]) -> list[Wo
         table = {"name": name, "weight": weight, "options": choice.options}
         choices.append(convert(table, WorkloadChoice, f"--workloads {name}"))
     return choices
+
+
+def _with_prompts(written: list[WorkloadChoice], options: Options) -> list[WorkloadChoice]:
+    """They are the whole load, or half of the mix that the user named, or as that mix says."""
+    assert options.prompts is not None
+    records_of(options.prompts)
+    file = {"file": str(Path(options.prompts).absolute())}
+    if any(one.name == Own.name for one in written):
+        return [
+            replace(one, options=one.options | file) if one.name == Own.name else one
+            for one in written
+        ]
+    others = written if options.scenario or options.workloads or options.locustfile_mix else []
+    weight = 1 if options.workloads else sum(one.weight for one in others) or 1
+    return [*others, WorkloadChoice(Own.name, weight, file)]
 
 
 def _number(text: str) -> float | str:

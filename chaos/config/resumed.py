@@ -112,6 +112,8 @@ def resumed_scenario(stored: Scenario, written: Scenario | None, options: Option
             raise UsageError(
                 f"{row.flag} differs from that of the run in {options.out}. Leave it out."
             )
+    if options.prompts is not None and given.workloads != stored.workloads:
+        raise UsageError(f"--prompts differs from that of the run in {options.out}. Leave it out.")
     _require_headers(stored.client, given.client)
     _require_secrets(given, options)
     return replace(given, duration=stored.duration, users=stored.users)

@@ -140,6 +140,9 @@ class Options(ServerOptions, frozen=True, kw_only=True, omit_defaults=True):
     workloads: Annotated[Text, _load(
         "Comma-separated workloads, each NAME or NAME=WEIGHT.",
         "NAME,...", "workloads", in_web_ui=True)] = None
+    prompts: Annotated[Text, _load(
+        "Send your own prompts or requests, from JSON Lines, CSV or text, also gzipped.",
+        "FILE", repeated_by=SOAK)] = None
     faults: Annotated[Text, _load("Comma-separated faults, or none.", "NAME,...", "faults")] = None
     plugin: Annotated[list[str], _load(
         "A Python file with workloads, faults, checks or endpoints of your own. May be repeated.",

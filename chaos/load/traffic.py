@@ -216,8 +216,8 @@ class Traffic:
             attempt, answer = observe(exchange, workload, request, encoded, name, crashes.append)
             attempt.blind_for = max(self.lag.blocks_since(attempt.started), default=0.0)
             is_whole = attempt.end == "complete" and attempt.status == 200 and not attempt.error
-            # An edge may have any effect on the words, and a fetched answer is no new one.
-            if is_whole and not (request.edge or is_get):
+            # An edge may have any effect on the words.
+            if is_whole and not request.edge:
                 said, word = answer or exchange.response.reader.answer(), request.word_to_repeat
                 attempt.answer = self._marker.mark(workload, attempt, body, said, word)
             self._record(attempt, exchange, streamed=bool(body.get("stream")))

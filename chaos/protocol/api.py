@@ -14,7 +14,7 @@ from chaos.util.errors import UsageError
 from chaos.util.registry import Registry
 
 Json = dict[str, Any]
-ReplyShape = Literal["json", "choices", "response", "message"]
+ReplyShape = Literal["json", "choices", "response", "message", "results"]
 NOT_OFFERED = "This build, or one of its settings, does not offer it."
 NEEDS_TEMPLATE = "Start vLLM with a --chat-template that accepts this."
 # No ordinary answer holds it, so it shows that an echo or a constraint took effect.
@@ -65,6 +65,10 @@ class Api:
     prompt_fields: ClassVar[tuple[str, ...]] = ()
     # The first that a request has counts. Our own requests use the last.
     budget_fields: ClassVar[tuple[str, ...]] = ()
+    # It refuses a request that has none.
+    needs_budget: ClassVar[bool] = False
+    # They tell its requests from those of other endpoints with the same prompt fields.
+    distinct_fields: ClassVar[tuple[str, ...]] = ()
     # Only for one whose answer takes a step of the engine. The lowest that is served gets the
     # requests that tell whether the server lives.
     liveness_rank: ClassVar[int | None] = None
@@ -84,6 +88,16 @@ class Api:
     def request(self, text: str, tokens: int) -> Json:
         """The plainest body that asks for an answer to `text`."""
         return self.prompt(text) | dict.fromkeys(self.budget_fields[-1:], tokens)
+
+    def fit(self, body: Mapping[str, Any]) -> int:
+        """For a user's body with no URL: 0 if it is not for this endpoint, 1 maybe, 2 surely."""
+        if not all(name in body for name in self.prompt_fields):
+            return 0
+        return 1 + any(name in body for name in self.distinct_fields)
+
+    def leave_no_trace(self, body: Json) -> Json:
+        """The body, with what keeps the server from storing it, unless it asks for that."""
+        return body
 
     def logprobs(self, count: int) -> Json:
         """The fields that ask for so many alternatives to each token."""

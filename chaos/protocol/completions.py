@@ -60,6 +60,7 @@ class CompletionsApi(Api):
     reply_shape = "choices"
     prompt_fields = ("prompt",)
     budget_fields = ("max_tokens",)
+    distinct_fields = ("max_tokens", "stream", "temperature", "n", "stop", "logprobs", "echo")
     liveness_rank = 1
     applies_template = False
 

@@ -32,6 +32,8 @@ _FINISH_REASONS = {
     # The API has no word for it, so this is how vLLM ends a request that it aborts.
     None: "abort",
 }
+_OWN_BLOCKS = ("tool_use", "tool_result", "redacted_thinking")
+_OWN_FIELDS = ("system", "stop_sequences", "thinking", "output_config")
 # An error event has no status, only a type that stands for one.
 _STATUSES = {
     "invalid_request_error": 400,
@@ -227,9 +229,22 @@ class MessagesApi(Api):
     reply_shape = "message"
     prompt_fields = ("messages",)
     budget_fields = ("max_tokens",)
+    needs_budget = True
 
     def prompt(self, text: str) -> Json:
         return {"messages": [{"role": "user", "content": text}]}
+
+    def fit(self, body: Mapping[str, Any]) -> int:
+        """A body that chat takes as it is counts as chat's."""
+        contents = (mapping(message).get("content") for message in sequence(body.get("messages")))
+        blocks = [mapping(block) for content in contents for block in sequence(content)]
+        is_own = (
+            any(block.get("type") in _OWN_BLOCKS or "source" in block for block in blocks)
+            or any("input_schema" in mapping(tool) for tool in sequence(body.get("tools")))
+            # A training set may have "system" beside its messages too.
+            or ("max_tokens" in body and any(name in body for name in _OWN_FIELDS))
+        )
+        return 2 * ("messages" in body and is_own)
 
     def may_be_silent(self, body: Mapping[str, Any]) -> bool:
         return (
@@ -271,6 +286,9 @@ class CountTokensApi(Api):
 
     def prompt(self, text: str) -> Json:
         return MessagesApi().prompt(text)
+
+    def fit(self, body: Mapping[str, Any]) -> int:
+        return 0
 
     def may_be_silent(self, body: Mapping[str, Any]) -> bool:
         return False

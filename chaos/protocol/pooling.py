@@ -219,6 +219,8 @@ class ClassifyReader(PoolingReader):
 class PoolingApi(Api):
     """Its last prompt field holds the inputs. A field before that holds the query."""
 
+    reply_shape = "results"
+
     def batch(self, query: str, inputs: str | list[str]) -> Json:
         *first, last = self.prompt_fields
         return dict.fromkeys(first, query) | {last: inputs}
@@ -241,7 +243,12 @@ class EmbeddingsApi(PoolingApi):
     path = "/v1/embeddings"
     reader = EmbeddingsReader
     prompt_fields = ("input",)
+    distinct_fields = ("encoding_format", "dimensions")
     liveness_rank = 10
+
+    def fit(self, body: Mapping[str, Any]) -> int:
+        is_chat = "messages" in body and any(name in body for name in self.distinct_fields)
+        return 2 if is_chat else super().fit(body)
 
 
 class ScoreApi(PoolingApi):
@@ -251,6 +258,10 @@ class ScoreApi(PoolingApi):
     reader = ScoreReader
     prompt_fields = ("text_1", "text_2")
     liveness_rank = 11
+
+    def fit(self, body: Mapping[str, Any]) -> int:
+        names = ScoreReader.query_fields, ScoreReader.input_fields
+        return int(all(body.keys() & some for some in names))
 
 
 class RerankApi(PoolingApi):

@@ -216,9 +216,22 @@ class ResponsesApi(Api):
     reply_shape = "response"
     prompt_fields = ("input",)
     budget_fields = ("max_output_tokens",)
+    distinct_fields = (
+        *("max_output_tokens", "instructions", "stream", "tools", "temperature", "top_p", "text"),
+        *("reasoning", "store", "background", "include", "previous_response_id"),
+    )
 
     def request(self, text: str, tokens: int) -> Json:
-        return super().request(text, tokens) | {"store": False}
+        return self.leave_no_trace(super().request(text, tokens))
+
+    def fit(self, body: Mapping[str, Any]) -> int:
+        """A list of texts or of token ids is for a pooling model."""
+        is_batch = any(not isinstance(item, Mapping) for item in sequence(body.get("input")))
+        return 0 if is_batch else 2 if sequence(body.get("input")) else super().fit(body)
+
+    def leave_no_trace(self, body: Json) -> Json:
+        # The default is to store, and vLLM never frees what it stores.
+        return body if body.get("background") else {"store": False} | body
 
     def probes(self) -> Iterator[FeatureProbe]:
         remedy = "Use vLLM 0.10 or later with a --chat-template, and expose /v1/responses."

@@ -3,7 +3,7 @@
 from chaos.checks import CHECKS
 from chaos.core.findings import FindingKind
 from chaos.core.recorded_request import RecordedRequest
-from chaos.repro.case import Case
+from chaos.repro.case import Case, body_of
 from chaos.state.history import History
 from chaos.state.symptoms import SHED
 from chaos.store.bundle import Bundle
@@ -52,6 +52,8 @@ def why_in_vain(
     offenders = {one.name for one in case.requests if one.is_offender}
     if any(one.name in offenders and one.symptom == "end-of-run" for one in sent):
         return "the request that it is about did not end in time"
+    if any(_met_no_store(one, case, sent) for one in case.requests if one.is_offender):
+        return "the server did not have the stored Response that it is about"
     watched = offenders or {one.name for one in case.requests}
     # A request that failed in another way may not have come as far as ours, unless it did then.
     then = {one.name: set(one.symptoms) for one in case.requests if one.name in watched}
@@ -65,3 +67,9 @@ def why_in_vain(
     if spoiled and 2 * len(spoiled) >= len(watched):
         return f"a request that matters ended in {spoiled[0].symptom}"
     return None
+
+
+def _met_no_store(request: RecordedRequest, case: Case, sent: list[RecordedRequest]) -> bool:
+    first = next(one for one in case.requests if one.session == request.session)
+    is_owed = bool(request.previous_id) and body_of(first).get("store") is not False
+    return is_owed and all(one.symptom == "invited" for one in sent if one.name == request.name)

@@ -6,6 +6,7 @@ import json
 import pprint
 import re
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,41 +14,67 @@ import msgspec
 from chaos.checks.base import Finding
 from chaos.core.recorded_request import RecordedRequest
 from chaos.evaluate.rates import chances_to_rule_out
-from chaos.protocol import CHECKS, api_named
+from chaos.protocol import Api, all_apis, api_named
+from chaos.protocol.api import ReplyShape
 from chaos.protocol.kinds import ADAPTER_DIFFERS, PICTURE_DIFFERS, POOLING, RESULT_DIFFERS
-from chaos.protocol.pooling import PoolingApi
+from chaos.protocol.request import with_query
 from chaos.repro.case import body_of
-from chaos.repro.standalone import answers, client, main, numbers, signs
+from chaos.repro.standalone import answers, client, main, messages, numbers, responses, signs
 from chaos.state import request_kinds as kinds
 from chaos.store.bundle import Bundle
 from chaos.workloads import embeddings, fingerprints
 
 Shows = Callable[[signs.Seen], bool]
-_PARTS = (client, answers, signs, numbers, main)
+_PARTS = (client, answers, signs, numbers, messages, responses, main)
+_ASK_FOR_A_TOKEN = (signs.server_is_lost, signs.server_holds_on)
 _ENDLESS = {"event-too-large", "body-too-large", "stream-too-long"}
 _BY_KIND: dict[str, Shows] = {
     kinds.ERROR_EVENT.name: signs.stream_has_an_error,
     kinds.CONNECTION_CUT.name: signs.connection_is_cut,
 }
-_BY_CHECK: dict[str, Shows] = {
-    "chunk-shape": signs.event_is_malformed,
-    "stream-id": signs.id_changes,
-    "choice-index": signs.choices_are_wrong,
-    "finish-reason": signs.finish_reason_is_wrong,
-    "done-marker": signs.done_is_wrong,
-    "usage": signs.usage_is_wrong,
-    "responses-events": signs.events_are_out_of_order,
-    "text-leak": signs.text_has_no_tokens,
-    "contamination": signs.answer_has_foreign_text,
-    "twins": signs.answers_differ,
+# By the shape of an endpoint's replies, then by CHECK:RULE. The first pattern that fits counts.
+_IN_ANY_REPLY: dict[str, Shows] = {
+    "chunk-shape:*": signs.event_is_malformed,
+    "sse-framing:stray-line": signs.line_is_stray,
 }
-_BY_RULE: dict[tuple[str, str], Shows] = {
-    ("sse-framing", "stray-line"): signs.line_is_stray,
-    ("logprobs", "not-finite"): signs.logprob_is_wrong,
-    ("logprobs", "above-zero"): signs.logprob_is_wrong,
-    ("sampling", "stop-ignored"): signs.stop_is_ignored,
-    ("sampling", "echo-differs"): signs.echo_is_wrong,
-    ("sampling", "min-tokens-ignored"): signs.min_tokens_is_ignored,
+_BY_SHAPE: dict[ReplyShape, dict[str, Shows]] = {
+    "json": {},
+    "results": dict.fromkeys((f"{POOLING.name}:*", "usage:*"), numbers.results_are_wrong),
+    "choices": {
+        "stream-id:*": signs.id_changes,
+        "choice-index:*": signs.choices_are_wrong,
+        "finish-reason:*": signs.finish_reason_is_wrong,
+        "done-marker:*": signs.done_is_wrong,
+        "usage:*": signs.usage_is_wrong,
+        "text-leak:*": signs.text_has_no_tokens,
+        "contamination:*": signs.answer_has_foreign_text,
+        "tool-calls:*": signs.tool_call_is_broken,
+        "twins:*prompt-tokens*": signs.prompt_tokens_differ,
+        "twins:*": signs.answers_differ,
+        "structured:breaks-json*": signs.answer_is_not_json,
+        "logprobs:not-finite": signs.logprob_is_wrong,
+        "logprobs:above-zero": signs.logprob_is_wrong,
+        "logprobs:missing*": signs.logprobs_are_miscounted,
+        "logprobs:*-than-usage*": signs.logprobs_are_miscounted,
+        "sampling:stop-ignored": signs.stop_is_ignored,
+        "sampling:echo-differs": signs.echo_is_wrong,
+        "sampling:min-tokens-ignored": signs.min_tokens_is_ignored,
+    },
+    "response": {
+        "usage:*": signs.usage_is_wrong,
+        "contamination:*": signs.reply_has_foreign_text,
+        "responses-events:*": signs.events_are_out_of_order,
+        "stored-responses:*": responses.stored_response_is_wrong,
+    },
+    "message": {
+        "usage:*": messages.message_usage_is_wrong,
+        "contamination:*": signs.reply_has_foreign_text,
+        "messages-events:*": messages.message_events_are_wrong,
+        "finish-reason:*": messages.stop_reason_is_wrong,
+        "tool-calls:finish-without-calls": messages.stop_reason_is_wrong,
+        "tool-calls:*": messages.tool_use_is_broken,
+        "sampling:stop-ignored": messages.stop_sequence_is_ignored,
+    },
 }
 
 
@@ -81,7 +108,7 @@ def sign_for(bundle: Bundle) -> Sign | None:
     match finding.detail:
         # A violation: its kind is its check, and its detail names the rule and the API.
         case (rule, *_, api) if finding.kind == finding.check:
-            return Sign(_of_the_answer(finding.kind, rule, api), is_about_answers=True)
+            return Sign(_of_the_answer(finding.kind, rule, api_named(api)), is_about_answers=True)
     return None
 
 
@@ -113,22 +140,13 @@ def _of_numbers(bundle: Bundle) -> Sign | None:
             numbers.results_are_all_the_same if "same-for-all" in detail else numbers.results_differ
         )
         return Sign(shows, str(embeddings.tolerance_of(api)), True)
-    if isinstance(api, PoolingApi) and kind in (POOLING, CHECKS["usage"]):
-        return Sign(numbers.results_are_wrong, is_about_answers=True)
     return None
 
 
-def _of_the_answer(check: str, rule: str, api: str) -> Shows:
-    match check:
-        case "logprobs" if rule.startswith(("missing", "fewer", "more")) and api != "responses":
-            return signs.logprobs_are_miscounted
-        case "tool-calls" if api == "chat":
-            return signs.tool_call_is_broken
-        case "twins" if "prompt-tokens" in rule:
-            return signs.prompt_tokens_differ
-        case "structured" if rule.startswith("breaks-json"):
-            return signs.answer_is_not_json
-    return _BY_RULE.get((check, rule)) or _BY_CHECK.get(check, signs.answer_is_the_recorded_one)
+def _of_the_answer(check: str, rule: str, api: Api) -> Shows:
+    known = _IN_ANY_REPLY | _BY_SHAPE[api.reply_shape]
+    fitting = (shows for pattern, shows in known.items() if fnmatchcase(f"{check}:{rule}", pattern))
+    return next(fitting, signs.answer_is_the_recorded_one)
 
 
 def sessions_of(bundle: Bundle) -> list[list[dict[str, Any]]]:
@@ -149,12 +167,17 @@ def _deadline(bundle: Bundle) -> dict[str, float]:
 def _request(recorded: RecordedRequest) -> dict[str, Any]:
     socket_fault = msgspec.to_builtins(recorded.socket_fault) if recorded.socket_fault else {}
     socket_fault.pop("fault", None)
-    request = {"at": recorded.started, "path": recorded.path, "body": recorded.body}
-    return {
-        k: v
-        for k, v in (request | {"headers": recorded.headers, "socket_fault": socket_fault}).items()
-        if v
+    is_get = recorded.method == "GET"
+    request = {
+        "at": recorded.started,
+        "method": is_get and recorded.method,
+        "path": with_query(recorded.path, body_of(recorded)) if is_get else recorded.path,
+        "body": recorded.body,
+        "previous_id": recorded.previous_id,
+        "headers": recorded.headers,
+        "socket_fault": socket_fault,
     }
+    return {key: value for key, value in request.items() if value}
 
 
 def script_for(bundle: Bundle, sign: Sign) -> str:
@@ -175,6 +198,7 @@ def script_for(bundle: Bundle, sign: Sign) -> str:
         "rounds": chances_to_rule_out(replays.hits, replays.tries) if replays else 1,
         "needs_log": sign.needs_log,
         "needs_answer": sign.is_about_answers,
+        "plainest": _plainest() if sign.shows in _ASK_FOR_A_TOKEN else None,
     }
     extra = "".join(f", {name}={value!r}" for name, value in options.items() if value)
     parts = [
@@ -185,6 +209,11 @@ def script_for(bundle: Bundle, sign: Sign) -> str:
         f"sys.exit(main(SESSIONS, MODEL, {sign.shows.__name__}{extra}))",
     ]
     return "#!/usr/bin/env python3\n" + "\n\n\n".join(parts) + "\n"
+
+
+def _plainest() -> dict[str, Any]:
+    """By path, the requests that tell whether a server lives."""
+    return {api.path: api.request("Hi", 1) for api in all_apis() if api.liveness_rank is not None}
 
 
 def _needed_by(wanted: set[str]) -> tuple[list[str], list[str]]:

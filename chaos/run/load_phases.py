@@ -46,9 +46,7 @@ async def start_load(run: TargetRun, planned: Planned) -> IdleProbe:
             None if run.settings.simulator else simulator_at(api.direct_url, tree),
             plan.profile.calibration,
             cache_workload=selection.cache_fill.workload if selection.cache_fill else None,
-            picture_workloads=[
-                w.name for w in selection.workloads if WORKLOADS[w.name].sends_pictures
-            ],
+            picture_workloads=selection.picture_workloads,
         )
     )
     return idle

@@ -68,6 +68,7 @@ async def make_plan(settings: Settings, reach: FaultContext, context_length: int
     # A workload that cannot be set up says so here, and not from inside Locust.
     mix = Mix(plan.workloads, plan.profile, plan.seed)
     selection.grammar_workloads = [each.name for each in mix.workloads if each.compiles_grammars]
+    selection.picture_workloads = [each.name for each in mix.workloads if each.sends_pictures]
     for workload in mix.workloads:
         for part, reason in workload.left_out():
             selection.skip("workload", f"{workload.name} with {part}", reason)

@@ -30,6 +30,7 @@ class Selection:
     named: list[str] = field(default_factory=list)
     excuses_only: dict[str, list[str]] = field(default_factory=dict)
     grammar_workloads: list[str] = field(default_factory=list)
+    picture_workloads: list[str] = field(default_factory=list)
     cache_fill: CacheFill | None = None
     # What the web UI may fire, by name.
     on_demand: dict[str, FaultChoice] = field(default_factory=dict)

@@ -49,6 +49,9 @@ class AnswerMarker:
         """For a whole answer. Only its first choice counts, since the others resemble it."""
         if not answer.choices or answer.choices[0].finish_reason == "abort" or _is_steered(body):
             return None
+        # It was judged when it was made, or it was cancelled.
+        if answer.is_stored:
+            return None
         api = api_named(attempt.api)
         prompt, budget = hash(repr([body.get(key) for key in api.prompt_fields])), api.budget(body)
         # A name is the session's and then the number of the turn.

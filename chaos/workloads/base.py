@@ -93,7 +93,7 @@ class Workload:
     # Its tools or constraints have the engine compile grammars, whose cache looks like a leak.
     compiles_grammars: bool = False
     # The server's caches of pictures look like a leak while they fill.
-    sends_pictures: ClassVar[bool] = False
+    sends_pictures: bool = False
     # Its requests have the server call our tool server.
     uses_tool_server: ClassVar[bool] = False
     # Its prompts are the user's own, which --omit-prompts masks. So are those of any plugin.

@@ -31,6 +31,7 @@ class Messages(Workload):
         *("messages-thinking", "messages-thinking-budget"),
         *("system-role", "strict", "strict-auto", "parallel-results"),
     )
+    is_optional = True
     compiles_grammars = True
     asks_for_prose = True
 

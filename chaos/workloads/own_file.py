@@ -1,18 +1,22 @@
-"""Reads the records of a JSON Lines file or a JSON array, holding one at a time."""
+"""Reads the records of a JSON Lines file, a JSON array or plain text, holding one at a time."""
 
 import io
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any, BinaryIO
 
 from chaos.util.text import encoding_of
 
+LARGEST_FILE = 2 * 1024**3
 LONGEST_RECORD = 8 * 1024 * 1024
 DEEPEST_NESTING = 64
 _PIECE = 64 * 1024
 _UNDECODED = re.compile("[\ud800-\udfff]")
+# A line of plain text may begin with a bracket too, as in "[INST]".
+_JSON_OBJECT, _JSON_ARRAY = re.compile(r'\{\s*"'), re.compile(r'\[\s*($|["{])')
 _BLANK = " \t\n\ufeff\x1a"
 _TOO_LONG = f"The record is longer than the limit of {LONGEST_RECORD:,} characters."
 _TOO_DEEP = f"The record nests deeper than the limit of {DEEPEST_NESTING} levels."
@@ -35,33 +39,71 @@ def read_records(file: BinaryIO) -> Iterator[tuple[int, Any]]:
             return
 
 
+def read_text_records(file: BinaryIO) -> Iterator[tuple[int, Any]]:
+    """Each line is a prompt, unless it is JSON."""
+    pieces = _pieces(file)
+    for line, piece in pieces:
+        if start := piece.lstrip(_BLANK):
+            rest = chain([(line, start)], pieces)
+            yield from _array_items(rest) if _JSON_ARRAY.match(start) else _texts(rest)
+            return
+
+
+def read_lines(file: BinaryIO) -> Pieces:
+    return _whole_lines(_pieces(file))
+
+
 def _pieces(file: BinaryIO) -> Pieces:
     """Lines, the long ones in parts."""
     encoding = encoding_of(file.read(4))
     file.seek(0)
     errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
-    line = 1
+    line, size = 1, 0
     with io.TextIOWrapper(file, encoding, errors) as text:
         try:
             while piece := text.readline(_PIECE):
                 if not piece.isascii() and _UNDECODED.search(piece):
                     raise UnicodeError
+                # A small gzip file can hold any amount.
+                if (size := size + len(piece)) > LARGEST_FILE:
+                    raise BadLineError(line, "The text is larger than the limit of 2 GiB.")
                 yield line, piece
                 line += piece.endswith("\n")
         except UnicodeError:
             raise BadLineError(line, "It is not UTF-8 or UTF-16. Save the file as UTF-8.") from None
 
 
-def _lines(pieces: Pieces) -> Iterator[tuple[int, Any]]:
+def _whole_lines(pieces: Pieces) -> Pieces:
     text, start = "", 0
     for line, piece in chain(pieces, [(0, "\n")]):
         text, start = text + piece, start if text else line
         if len(text) > LONGEST_RECORD:
             raise BadLineError(start, _TOO_LONG)
         if text.endswith("\n"):
-            if record := text.strip(_BLANK):
-                yield start, _parse(start, record)
+            yield start, text
             text = ""
+
+
+def _lines(pieces: Pieces) -> Iterator[tuple[int, Any]]:
+    for line, text in _whole_lines(pieces):
+        if record := text.strip(_BLANK):
+            yield line, _parse(line, record)
+
+
+def _texts(pieces: Pieces) -> Iterator[tuple[int, Any]]:
+    for line, whole in _whole_lines(pieces):
+        text = whole.strip(_BLANK)
+        if _JSON_OBJECT.match(text):
+            yield line, _parse(line, text)
+        elif text:
+            yield line, _unquoted(text)
+
+
+def _unquoted(text: str) -> str:
+    with suppress(ValueError):
+        if text.startswith('"'):
+            return str(json.loads(text))
+    return text
 
 
 def _parse(line: int, text: str) -> Any:
@@ -72,7 +114,7 @@ def _parse(line: int, text: str) -> Any:
     except ValueError as error:
         is_syntax = isinstance(error, json.JSONDecodeError)
         detail = re.sub(r": line 1 (column \d+).*", r", \1", str(error)) if is_syntax else error
-        advice = "Write one JSON value a line, or one JSON array."
+        advice = "Write one JSON value a line or one JSON array, or name the file .txt or .csv."
         raise BadLineError(line, f"It is not JSON ({detail}). {advice}") from None
     if text.count("[") + text.count("{") > DEEPEST_NESTING and _is_too_deep(value):
         raise BadLineError(line, _TOO_DEEP)

@@ -1,31 +1,23 @@
-"""What a record of the user's file asks for, and a store of them that stays on disk."""
+"""What a record of the user's file asks for."""
 
 import json
-import os
-import tempfile
-import weakref
-from array import array
-from functools import lru_cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from chaos.protocol import APIS
-from chaos.util.errors import UsageError, did_you_mean
-from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
+from chaos.protocol import Api, all_apis, api_at
+from chaos.protocol.request import mapping, sequence
+from chaos.util.errors import did_you_mean
 from chaos.workloads.fields import Json
-from chaos.workloads.own_file import BadLineError, read_records
 
-LARGEST_FILE = 2 * 1024**3
-MAX_RECORDS = 2_000_000
-_BODY_KEYS = {"messages": CHAT, "prompt": COMPLETIONS, "input": RESPONSES}
-# They have no Api, so their replies need only be valid JSON.
-_POOLING_PATHS = ("/v1/embeddings", "/v1/score", "/v1/rerank")
+PROMPT_KEYS = ("prompt", "text", "question", "instruction")
+# What the prompt is about, as in Alpaca, and in Dolly and SQuAD.
+_MATERIAL_KEYS = ("input", "context")
 _REQUEST_FIELDS = {"model", "max_tokens", "stream", "temperature", "n", "stop", "logprobs", "echo"}
-_PROMPT_KEYS = ("prompt", "text", "question", "instruction")
 _CONVERSATION_KEYS = ("conversations", "conversation")
 _USERS = ("human", "user")
 _SPEAKERS = (*_USERS, "system", "gpt", "assistant", "chatgpt", "bing", "bard", "model")
 _SPEAKERS_FOR_TOOLS = ("tool", "function", "function_call", "function_response", "observation")
+_PICTURES = ("image_url", "input_image", "image")
+_VERSIONS = ("", "/v1", "/v2")
 
 
 class Record(NamedTuple):
@@ -33,7 +25,8 @@ class Record(NamedTuple):
 
     turns: list[str] = []
     system: str = ""
-    path: str = ""
+    # Several, where the body does not tell which endpoint it is for. The likeliest is first.
+    paths: tuple[str, ...] = ()
     body: Json = {}
 
 
@@ -51,14 +44,20 @@ def understand(value: Any) -> Record | None:
     if key := _prompt_key(value):
         if not isinstance(value[key], str) or not value[key].strip():
             raise ValueError(f'"{key}" must be text, and not empty.')
-        extra = value.get("input")
-        return Record([f"{value[key]}\n\n{extra}" if extra else value[key]], system)
-    for key, path in _BODY_KEYS.items():
-        if key in value:
-            _check_body_part(key, value[key])
-            return Record(path=path, body=value)
-    known = ", ".join(dict.fromkeys([*_PROMPT_KEYS, *_BODY_KEYS, "body", *_CONVERSATION_KEYS]))
-    raise ValueError(f"The record has none of the keys {known}.")
+        material = [_as_text(value[name]) for name in _MATERIAL_KEYS if value.get(name)]
+        return Record(["\n\n".join([value[key], *material])], system)
+    return _whole_request(value)
+
+
+def from_row(row: dict[str, str]) -> Json:
+    """A table holds prompts. Its other columns, such as `model`, only describe them."""
+    key = next((key for key in PROMPT_KEYS if row.get(key)), min(row.keys() & PROMPT_KEYS))
+    return {name: row[name] for name in (key, *_MATERIAL_KEYS, "system") if name in row}
+
+
+def _as_text(value: object) -> str:
+    texts = value if isinstance(value, list) else [value]
+    return "\n".join(t if isinstance(t, str) else json.dumps(t, ensure_ascii=False) for t in texts)
 
 
 def _conversation_key(value: Json) -> str | None:
@@ -71,30 +70,57 @@ def _conversation_key(value: Json) -> str | None:
 
 def _prompt_key(value: Json) -> str | None:
     """None for a whole request, since "prompt" and "text" are fields of the APIs too."""
-    key = next((key for key in _PROMPT_KEYS if key in value), None)
+    key = next((key for key in PROMPT_KEYS if key in value), None)
     if key is None or "messages" in value or isinstance(value[key], list):
         return None
     if key == "prompt" and value.keys() & _REQUEST_FIELDS:
         return None
+    # A reranker takes an instruction too.
+    if key == "instruction" and any(api.fit(value) for api in _apis() if api.prompt_fields[1:]):
+        return None
     return None if key == "text" and isinstance(value[key], dict) and "input" in value else key
 
 
-def _check_body_part(key: str, part: Any) -> None:
+def _apis() -> list[Api]:
+    """Those that only answer. Those that generate text come first."""
+    apis = [api for api in all_apis() if api.prompt_fields]
+    return sorted(apis, key=lambda api: not api.budget_fields)
+
+
+def _whole_request(body: Json) -> Record:
+    fits = {api: api.fit(body) for api in _apis()}
+    if not (best := max(fits.values())):
+        fields = [" with ".join(api.prompt_fields) for api in fits]
+        known = ", ".join(dict.fromkeys([*PROMPT_KEYS, *fields, "body", *_CONVERSATION_KEYS]))
+        raise ValueError(f"The record has none of the keys {known}.")
+    apis = [api for api, fit in fits.items() if fit == best]
+    _check_body(apis[0], body)
+    return Record(paths=tuple(api.path for api in apis), body=body)
+
+
+def _check_body(api: Api, body: Json) -> None:
     """A server's 400 for a mistake in the file would be held against the server."""
-    if not part or not isinstance(part, list if key == "messages" else list | str):
-        form = "a list" if key == "messages" else "text or a list"
-        raise ValueError(f'"{key}" must be {form}, and not empty.')
-    if key == "messages" and not all(isinstance(m, dict) and m.get("role") for m in part):
-        raise ValueError('Each of "messages" must be an object with a "role".')
+    for key in body.keys() & api.prompt_fields:
+        part = body[key]
+        if not part or not isinstance(part, list if key == "messages" else list | str | dict):
+            form = "a list" if key == "messages" else "text or a list"
+            raise ValueError(f'"{key}" must be {form}, and not empty.')
+        if key == "messages" and not all(isinstance(m, dict) and m.get("role") for m in part):
+            raise ValueError('Each of "messages" must be an object with a "role".')
+    if api.needs_budget and not api.budget(body):
+        raise ValueError(f'A request for {api.path} needs "{api.budget_fields[-1]}".')
 
 
 def _batch_entry(entry: Json) -> Record:
-    paths = [*(api.path for api in APIS if api.prompt_fields), *_POOLING_PATHS]
-    if entry.get("url") not in paths:
-        raise ValueError(f'"url" must be one of {", ".join(paths)}.')
+    url = entry.get("url")
+    api = api_at(url if isinstance(url, str) else "")
+    # vLLM serves some under several versions.
+    spellings = [api.path] if api.path.startswith("/v1/") else [v + api.path for v in _VERSIONS]
+    if not (api.path and api.prompt_fields and url in spellings):
+        raise ValueError(f'"url" must be one of {", ".join(api.path for api in _apis())}.')
     if entry.get("method", "POST") != "POST" or not isinstance(entry["body"], dict):
         raise ValueError('A batch entry needs the method "POST" and an object as its "body".')
-    return Record(path=entry["url"], body=entry["body"])
+    return Record(paths=(entry["url"],), body=entry["body"])
 
 
 def _conversation(key: str, messages: Any, system: str) -> Record | None:
@@ -112,71 +138,18 @@ def _conversation(key: str, messages: Any, system: str) -> Record | None:
     return Record(turns, system) if turns else None
 
 
-def _is_constrained(body: Json) -> bool:
-    text = body.get("text")
-    forms = body.get("response_format"), text.get("format") if isinstance(text, dict) else None
+def has_picture(body: Json) -> bool:
+    messages = sequence(body.get("messages") or body.get("input"))
+    parts = (part for message in messages for part in sequence(mapping(message).get("content")))
+    return any(mapping(part).get("type") in _PICTURES for part in parts)
+
+
+def is_constrained(body: Json) -> bool:
+    forms = (
+        body.get("response_format"),
+        *(mapping(body.get(key)).get("format") for key in ("text", "output_config")),
+    )
     return any(isinstance(form, dict) and form.get("type") != "text" for form in forms) or any(
         value and (key in ("tools", "structured_outputs") or key.startswith("guided_"))
         for key, value in body.items()
     )
-
-
-class Records:
-    """A checked copy of the file's records, so that any one can be read at once."""
-
-    def __init__(self, path: Path) -> None:
-        self._copy = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._copy.close)
-        self._ends = array("Q", [0])
-        # For each path that whole requests go to, the line of the first.
-        self.first_lines: dict[str, int] = {}
-        self.has_constraints = False
-        with path.open("rb") as file:
-            for line, value in read_records(file):
-                self._add(line, value)
-        self._copy.flush()
-
-    def __len__(self) -> int:
-        return len(self._ends) - 1
-
-    def __getitem__(self, index: int) -> Record:
-        start, end = self._ends[index], self._ends[index + 1]
-        return Record(*json.loads(os.pread(self._copy.fileno(), end - start, start)))
-
-    def _add(self, line: int, value: Any) -> None:
-        try:
-            record = understand(value)
-            data = json.dumps(record, ensure_ascii=False, allow_nan=False).encode()
-        except UnicodeError:
-            raise BadLineError(line, "An escape spells half of a character.") from None
-        except ValueError as error:
-            raise BadLineError(line, str(error)) from None
-        if record and len(self) == MAX_RECORDS:
-            raise BadLineError(line, f"The file has more than {MAX_RECORDS:,} records.")
-        if record:
-            self.first_lines.setdefault(record.path, line)
-            self.has_constraints |= _is_constrained(record.body)
-            self._ends.append(self._ends[-1] + self._copy.write(data))
-
-
-def records_of(file: str) -> Records:
-    path = Path(file)
-    try:
-        status = path.stat()
-        if not path.is_file():
-            raise UsageError(f"{path} is not a regular file.")
-        if status.st_size > LARGEST_FILE:
-            raise UsageError(f"{path} is larger than the limit of 2 GiB.")
-        records = _read_once(path, status.st_mtime_ns, status.st_size)
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}.") from None
-    except BadLineError as error:
-        raise UsageError(f"{path}, {error}") from None
-    if not len(records):
-        raise UsageError(f"{path} holds no prompt or request.")
-    return records
-
-
-@lru_cache(maxsize=1)
-def _read_once(path: Path, *_version: int) -> Records:
-    return Records(path)

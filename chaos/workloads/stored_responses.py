@@ -31,6 +31,7 @@ class StoredResponses(Workload):
     name = "stored-responses"
     summary = "Stored and background Responses, which are fetched, cancelled and continued."
     needs = (FetchApi.name,)
+    is_optional = True
 
     def __init__(self, profile: Profile, options: Mapping[str, Any]) -> None:
         super().__init__(profile, options)

@@ -89,7 +89,7 @@ def test_locust_runs_its_own_mix_until_stopped_unless_a_scenario_is_named(mine):
         ({"model": ""}, "--model: Expected text"),
         ({"model": "\udcff"}, "can't be stored"),
         ({"workloads": " ,"}, "--workloads is empty. Choose from: boundary"),
-        ({"workloads": "own"}, "The workload own needs file"),
+        ({"workloads": "own"}, "The workload own needs --prompts FILE, or file"),
         ({"workloads": "chat=lots"}, "--workloads chat.weight: Expected a number"),
         ({"faults": "disconect-fin"}, "Did you mean 'disconnect-fin'"),
         ({"extra_body": "{'a': 1}"}, "--extra-body must be a JSON object"),

@@ -36,14 +36,15 @@ def declare(monkeypatch):
     [
         ("/v1/chat/completions", "chat"),
         ("/team/v1/completions/?api-version=1", "completions"),
-        ("/v1/responses/resp_1/cancel", "cancel"),
+        ("/v1/things/thing_1/cancel", "cancel"),
+        ("/v1/responses/resp_1/cancel", "responses-cancel"),
         ("/v1/responses/resp_1", "other"),
         ("/xv1/completions", "other"),
     ],
 )
 def test_a_path_finds_its_endpoint(declare, path, name):
     api_at(path)
-    declare(name="cancel", path="/v1/responses/{id}/cancel")
+    declare(name="cancel", path="/v1/things/{id}/cancel")
     assert api_at(path).name == name
 
 

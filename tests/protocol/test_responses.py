@@ -14,7 +14,9 @@ FINAL = {
     "output": [THOUGHT, MESSAGE, CALL],
     "usage": {"input_tokens": 5, "output_tokens": 4, "total_tokens": 9},
 }
-ANSWER = Answer([Choice("Hi", "hm", [ToolCall("c", "f", "{}")], "tool_calls")], Usage(5, 4))
+ANSWER = Answer(
+    [Choice("Hi", "hm", [ToolCall("c", "f", "{}")], "tool_calls")], Usage(5, 4), id="one"
+)
 BODY = {"tools": [{"type": "function", "name": "f"}], "tool_choice": "required"}
 LOGPROBS = {"include": ["message.output_text.logprobs"]}
 
@@ -73,7 +75,7 @@ def test_stream_and_plain_body_agree():
 
 def test_answer_half_way():
     reader = read(RESPONSES, STREAM, *events()[:14], finish=False)
-    assert reader.answer() == Answer([Choice("Hi", "hm", [ToolCall("c", "f", "{}")])])
+    assert reader.answer() == Answer([Choice("Hi", "hm", [ToolCall("c", "f", "{}")])], id="one")
     assert reader.in_tool_call
     assert not read(RESPONSES, STREAM, *events()[:9], finish=False).in_tool_call
 

@@ -84,6 +84,7 @@ def stage_in(folder):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     certificate.configure_cert(context)
     (folder / "key").write_text(KEY)
+    (folder / "prompts.txt").write_text("Name a river.\n")
     (folder / "python").write_text(VLLM_PYTHON)
     (folder / "python").chmod(0o755)
     env = clean_env(MY_KEY=KEY, GRAFANA_TOKEN=TOKEN, VLLM_CHAOS_TOOL_TOKEN="a-token-for-tests")

@@ -29,8 +29,8 @@ LOAD = """--direct-url <mock> --tool-server <tools> --plugin <plugin> --allow-di
     --first-token-timeout 122s --startup-timeout 123s --extra-body '{"priority": 1}' """
 EXPORT = "--metrics-port <port> --metrics-host 127.0.0.1 --grafana-url <grafana>"
 RUN = f"""{FILES} {LOAD} {EXPORT} --out run --resume --seed 5 --rate 10 --strict --omit-prompts
-    --workloads chat,parrot --faults scrape-flood --baseline <stored> --on-exit 'touch exited'
-    --random-weights --waive 'hang=Being fixed.' """
+    --workloads chat,parrot,own --prompts <stage>/prompts.txt --faults scrape-flood
+    --baseline <stored> --on-exit 'touch exited' --random-weights --waive 'hang=Being fixed.' """
 BRIEF = "--out run --metrics-port 0 --workloads chat --faults none"
 LAUNCH = "--standin --vllm-python <stage>/python --no-probe"
 EMULATE = "--emulator --vllm-python <stage>/python"
@@ -106,6 +106,7 @@ def assert_the_run_options_applied(stage, run):
     assert (run.status, run.verdict["seed"]) == (1, 5), run.output
     assert SIGNATURE in run.signatures()
     assert run.verdict["workloads"]["parrot"] > 0
+    assert run.verdict["workloads"]["own"] > 0
     assert run.verdict["faults"] == {"scrape-flood": 1}
     assert {"log", "process", "metrics", "probe"} <= set(run.verdict["observed"])
     assert f"127.0.0.1:{stage.values['port']}/metrics" in run.output

@@ -143,3 +143,20 @@ def test_the_request_that_was_never_aborted_is_its_bundles_offender(tmp_path):
     flights = json.loads(bundle_of(run, "abort:not-aborted").read_text())["flights"]
     (offender,) = [one for one in flights if "is_offender" in one]
     assert (offender["workload"], offender["strike"]["act"]) == ("tester", "fin")
+
+
+def test_a_fetch_goes_from_the_load_to_a_script_with_ever_new_ids(tmp_path):
+    faulty = ["--", *mock_command("--defect", "stored-text-lost")]
+    options = ["--workloads", "stored-responses", "--until", "stored-responses:text-differs:*"]
+    run = soak(tmp_path, *QUICK, "--duration", "2m", *options, *faulty)
+    path = bundle_of(run, "stored-responses:text-differs:responses-fetch")
+    assert "empty" not in run.output
+
+    shrink = command(tmp_path, "shrink", path, "--out", "out", *faulty)
+    assert shrink.status == 0, shrink.output
+    assert [one.get("method", "POST") for one in shrunk_flights(tmp_path / "out")] == [
+        "POST",
+        "GET",
+    ]
+    report = (tmp_path / "out/report.md").read_text()
+    assert ("GET `/v1/responses/resp_" in report, "showed the defect" in report) == (True, True)

@@ -29,7 +29,55 @@ TWINS = [flight(1, chat(), CHAT), flight(1, chat(**STREAM), CHAT, turn=1)]
 MARKED = [flight(1, chat(f"It is {MARKER} today"), CHAT), flight(1, chat(), CHAT, turn=1)]
 JSON_ONLY = [flight(1, chat(response_format={"type": "json_object"}), CHAT)]
 LONG = [flight(1, chat(min_tokens=150, max_tokens=200), CHAT)]
+MESSAGES = "/v1/messages"
+MESSAGE = [flight(1, chat(max_tokens=9, stream=True), MESSAGES)]
+COUNTED = [*MESSAGE, flight(1, chat(), f"{MESSAGES}/count_tokens", turn=1)]
+USE = {"tools": [{"name": "f", "input_schema": {}}], "max_tokens": 99, "stream": True}
+TOOL_USE = [flight(1, chat(**USE), MESSAGES)]
+MARKED_MESSAGES = [
+    flight(1, chat(text, max_tokens=99, stream=True), MESSAGES, turn=turn)
+    for turn, text in enumerate([f"It is {MARKER} today", "Hi"])
+]
+
+
+def stored(*later, **first):
+    """Each later request is a method, what follows the id in its path, and a body."""
+    flights = [flight(1, {"input": "Tell a story", "max_output_tokens": 25, **first}, RESPONSES)]
+    for turn, (method, rest, body) in enumerate(later, 1):
+        path = RESPONSES if rest is None else f"{RESPONSES}/resp_old{rest}"
+        flights.append(flight(1, body, path, turn=turn, method=method, previous_id="resp_old"))
+    return flights
+
+
+FETCH, CANCEL = ("GET", "", {}), ("POST", "/cancel", {})
+RESUME = ("GET", "", {"stream": True, "starting_after": 0})
+GO_ON = ("POST", None, {"input": "More", "previous_response_id": "resp_old"})
+STORED = {
+    "stored-text-lost": ("text-differs", stored(FETCH)),
+    "stored-wrong-id": ("wrong-id", stored(FETCH, background=True)),
+    "stored-unasked": ("stored-unasked", stored(FETCH, store=False)),
+    "stored-history-lost": ("history-lost", stored(GO_ON)),
+    "stored-cancel-ignored": ("cancel-ignored", stored(CANCEL, FETCH, background=True)),
+}
 CASES = {
+    **{k: (f"stored-responses:{rule}:responses-fetch", v) for k, (rule, v) in STORED.items()},
+    "stored-event-skipped": (
+        "responses-events:sequence-gap:responses-fetch",
+        stored(RESUME, background=True, stream=True),
+    ),
+    "background-stuck": (
+        "stall:no-first-token:responses-fetch",
+        stored(FETCH, background=True),
+    ),
+    "messages-only-start": ("messages-events:stop-missing:messages", MESSAGE),
+    "messages-bad-index": ("messages-events:block-index:messages", MESSAGE),
+    "messages-wrong-delta": ("messages-events:delta-in-wrong-block:messages", MESSAGE),
+    "messages-bad-stop-sequence": ("finish-reason:unknown-stop-sequence:messages", MESSAGE),
+    "messages-call-ends-turn": ("finish-reason:end-turn-despite-calls:messages", TOOL_USE),
+    "messages-bad-input": ("tool-calls:arguments-not-json:messages", TOOL_USE),
+    "messages-no-usage": ("usage:missing:messages", MESSAGE),
+    "messages-miscounted": ("usage:count-differs:count-tokens", COUNTED),
+    "contamination:1": ("contamination:marker-in-text:messages", MARKED_MESSAGES),
     "bad-framing": ("sse-framing:stray-line:completions", PLAIN),
     "wrong-echo": ("sampling:echo-differs:completions", [flight(1, TEXT | {"echo": True})]),
     "ignores-min-tokens": ("sampling:min-tokens-ignored:chat", LONG),
@@ -64,10 +112,15 @@ def replies_of(made, **settings):
 
 @pytest.mark.parametrize("defect", CASES)
 def test_a_sign_shows_with_its_defect_and_not_without(defect):
-    made = bundle(CASES[defect][0], *CASES[defect][1], timeouts=Timeouts(stall=Duration(2)))
+    timeouts = Timeouts(stall=Duration(2), first_token=Duration(4))
+    made = bundle(CASES[defect][0], *CASES[defect][1], timeouts=timeouts)
+    # A Response must still be running when its cancel comes.
+    pace = {"token_interval": "100ms"} if "cancel" in defect else {}
     sign = script.sign_for(made)
     shown = [
-        sign.shows(signs.Seen("", "mock", replies_of(made, defect=planted), "", sign.expected))
+        sign.shows(
+            signs.Seen("", "mock", replies_of(made, defect=planted, **pace), "", sign.expected)
+        )
         for planted in ([defect], [])
     ]
     assert shown == [True, False]
@@ -143,4 +196,10 @@ def test_the_script_asks_chat_where_a_gateway_has_no_completions(monkeypatch, st
         return SimpleNamespace(status=status if request["path"] == CHAT else 404)
 
     monkeypatch.setattr("chaos.repro.standalone.client.send", send)
-    assert gives_a_token("http://127.0.0.1:1", "mock") is lives
+    assert gives_a_token("http://127.0.0.1:1", "mock", script._plainest()) is lives
+
+
+@pytest.mark.parametrize(("without", "status"), [([], 0), (["responses-store"], 2)])
+def test_a_server_that_stores_nothing_has_not_fixed_a_fetch(monkeypatch, without, status):
+    made = bundle(CASES["stored-text-lost"][0], *stored(FETCH))
+    assert status_of(made, monkeypatch, without=without) == status

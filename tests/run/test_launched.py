@@ -102,7 +102,8 @@ def test_overload_is_not_a_hang(tmp_path):
 
 @slow
 def test_a_full_queue_is_shed_load(tmp_path):
-    run = launch(tmp_path, "--users", "16", options=["--max-num-seqs", "1", "--max-queue", "1"])
+    load = ["--users", "16", "--workloads", "chat"]
+    run = launch(tmp_path, *load, options=["--max-num-seqs", "1", "--max-queue", "1"])
     assert (run.status, run.signatures(), run.totals["failed"]) == (3, {"overload:shed"}, 0), (
         run.output
     )

@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 from random import Random
@@ -7,16 +8,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chaos.config.scenario_file import load_scenario
+from chaos.config.settings import settings_from
+from chaos.core.media import Media
+from chaos.core.options import Options
 from chaos.util.errors import UsageError
 from chaos.wire import Profile
-from chaos.workloads import own_file, own_records
+from chaos.workloads import own_file, own_store
 from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
 from chaos.workloads.markers import markers_in
 from chaos.workloads.own import Own
 from chaos.workloads.own_file import BadLineError, read_records
-from chaos.workloads.own_records import Record, records_of, understand
+from chaos.workloads.own_records import Record, understand
+from chaos.workloads.own_store import records_of
 from tests.mock.harness import in_thread
-from tests.workloads.driver import profile_of, tour
+from tests.workloads.driver import fit_of, profile_of, tour
 
 seeded = settings(derandomize=True, database=None, max_examples=80, deadline=None)
 HI = [{"role": "user", "content": "Hi"}]
@@ -31,28 +36,53 @@ SHAREGPT = {
         {"from": "human", "value": "Two?"},
     ],
 }
+MESSAGES, EMBEDDINGS = "/v1/messages", "/v1/embeddings"
+
+
+def whole(body, *paths):
+    return body, Record(paths=paths, body=body)
+
+
 FORMS = [
     ("Hi", Record(["Hi"])),
     ({"prompt": "Hi", "id": 7}, Record(["Hi"])),
     ({"text": "Hi", "model": "other"}, Record(["Hi"])),
     ({"instruction": "Add.", "input": "1 2", "output": "3"}, Record(["Add.\n\n1 2"])),
-    ({"prompt": "Hi", "n": 1}, Record(path=COMPLETIONS, body={"prompt": "Hi", "n": 1})),
-    ({"prompt": [1, 2]}, Record(path=COMPLETIONS, body={"prompt": [1, 2]})),
-    ({"messages": HI}, Record(path=CHAT, body={"messages": HI})),
-    ({"input": "Hi"}, Record(path=RESPONSES, body={"input": "Hi"})),
-    ({"url": CHAT, "body": {"messages": HI}}, Record(path=CHAT, body={"messages": HI})),
+    whole({"prompt": "Hi", "n": 1}, COMPLETIONS),
+    whole({"prompt": [1, 2]}, COMPLETIONS),
+    whole({"messages": HI}, CHAT),
+    whole({"messages": HI, "system": "Be kind."}, CHAT),
+    whole({"messages": HI, "system": "Be kind.", "max_tokens": 9}, MESSAGES),
+    whole({"input": "Hi"}, RESPONSES, EMBEDDINGS, "/classify"),
+    whole({"input": HI}, RESPONSES),
+    (
+        {"instruction": "Who?", "context": "Ann ran.", "response": "Ann"},
+        Record(["Who?\n\nAnn ran."]),
+    ),
+    ({"instruction": "Hi", "context": "", "category": "open_qa"}, Record(["Hi"])),
+    ({"url": CHAT, "body": {"messages": HI}}, Record(paths=(CHAT,), body={"messages": HI})),
     (SHAREGPT, Record(["One?", "Two?"], "Be brief.")),
     ({"conversations": []}, None),
     ({"instruction": "Add.", "input": "1 2", "model": "other"}, Record(["Add.\n\n1 2"])),
     ({"question": "Hi", "system": "Be kind."}, Record(["Hi"], "Be kind.")),
     ({"conversation": HI, "system": "Be kind."}, Record(["Hi"], "Be kind.")),
     ({"prompt": HI, "answer": "3"}, Record(["Hi"])),
-    ({"input": "Hi", "text": {}}, Record(path=RESPONSES, body={"input": "Hi", "text": {}})),
+    whole({"input": "Hi", "text": {}}, RESPONSES),
+]
+POOLING_FORMS = [
+    whole({"input": ["Hi", "Ho"]}, EMBEDDINGS, "/classify"),
+    whole({"input": "Hi", "encoding_format": "float"}, EMBEDDINGS),
+    whole({"text_1": "Hi", "text_2": ["Ho"]}, "/score"),
+    whole({"query": "Hi", "documents": ["Ho"], "instruction": "Rank."}, "/rerank"),
+    (
+        {"url": "/classify", "body": {"input": "a"}},
+        Record(paths=("/classify",), body={"input": "a"}),
+    ),
 ]
 
 
-def saved(tmp_path, data):
-    path = tmp_path / "traffic.jsonl"
+def saved(tmp_path, data, name="traffic.jsonl"):
+    path = tmp_path / name
     path.write_bytes(data if isinstance(data, bytes) else "\n".join(map(json.dumps, data)).encode())
     return str(path)
 
@@ -62,7 +92,7 @@ def first_request(file, context=8192, **options):
     return next(Own(profile, {"file": file, **options}).session(Random(0)))
 
 
-@pytest.mark.parametrize(("value", "record"), FORMS)
+@pytest.mark.parametrize(("value", "record"), FORMS + POOLING_FORMS)
 def test_each_form_of_record_is_understood(value, record):
     assert understand(value) == record
 
@@ -98,8 +128,12 @@ def test_encodings_line_ends_and_blank_lines_change_nothing(encoding, newline):
         (b'{"conversations": [{"from": "humn", "value": "a"}]}', "line 1: .* mean 'human'"),
         (b'{"prompt": "a", "temperature": NaN}', "line 1: Out of range float"),
         (b"\n \n", "holds no prompt"),
+        (b'{"messages": [{"role": "user"}], "tools": [{"input_schema": {}}]}', '"max_tokens"'),
+        (b'{"url": "/sleep?/v1/messages", "body": {}}', 'line 1: "url" must be one of'),
+        (b'{"url": "/v1/responses/a/cancel", "body": {}}', 'line 1: "url" must be one of'),
+        (gzip.compress(b'"a"\n' * 99, mtime=0)[:-9], "damaged gzip file"),
     ],
-    ids=range(18),
+    ids=range(22),
 )
 def test_a_bad_line_is_named(tmp_path, data, message):
     with pytest.raises(UsageError, match=message):
@@ -132,7 +166,7 @@ def test_an_endless_record_is_refused_unread(start):
 
 @pytest.mark.parametrize("limit", ["MAX_RECORDS", "LARGEST_FILE"])
 def test_a_file_past_a_limit_is_refused(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(own_records, limit, 2)
+    monkeypatch.setattr(own_store if limit == "MAX_RECORDS" else own_file, limit, 2)
     with pytest.raises(UsageError, match=r"more than 2 records|larger than the limit"):
         records_of(saved(tmp_path, ["a", "b", "c"]))
 
@@ -195,12 +229,128 @@ def test_only_what_may_not_fit_may_be_refused(tmp_path):
 
 @pytest.mark.parametrize("without", [[], ["system-role"]])
 def test_every_form_runs(tmp_path, without):
-    options = {"file": saved(tmp_path, [value for value, _ in FORMS])}
+    options = {
+        "file": saved(
+            tmp_path,
+            [
+                value
+                for value, _ in FORMS
+                if not (without and "system" in value and "max_tokens" in value)
+            ],
+        )
+    }
     with in_thread(without=without) as mock:
-        seen = tour(mock, profile_of(mock), "own", 70, options)
+        seen = tour(mock, profile_of(mock), "own", 110, options)
     assert seen.troubles == {}
-    assert {request.path for request in seen.requests} == {CHAT, COMPLETIONS, RESPONSES}
+    assert {request.path for request in seen.requests} - {MESSAGES} == {
+        CHAT,
+        COMPLETIONS,
+        RESPONSES,
+    }
     longest = max((request.body.get("messages", []) for request in seen.requests), key=len)
     assert longest[-1]["content"] == "Two?"
     assert "Be brief." in longest[0]["content"]
     assert "from the file" not in longest[-2]["content"]
+
+
+def test_every_pooling_form_runs_and_a_plain_prompt_is_an_input(tmp_path):
+    options = {"file": saved(tmp_path, ["Hi", {"input": "Hi"}, *(v for v, _ in POOLING_FORMS)])}
+    with in_thread(runner="pooling") as mock:
+        model, fit = fit_of(mock, Own.features_to_try(options))
+        seen = tour(mock, fit.profile(model), "own", 40, options)
+    assert seen.troubles == {}
+    assert {one.path for one in seen.requests} == {EMBEDDINGS, "/score", "/rerank", "/classify"}
+    told = dict(Own(fit.profile(model), options).left_out())
+    assert told["chat"].endswith("line 1 goes to /v1/embeddings.")
+    assert told["/v1/responses or /classify"].endswith("line 2 goes to /v1/embeddings.")
+
+
+def test_an_adapter_is_kept_and_any_other_model_is_replaced_aloud(tmp_path):
+    file = saved(tmp_path, [{"messages": HI, "model": name} for name in ("m", "sql", "gpt", "gpt")])
+    profile = Profile("m", features=frozenset({"chat"}), media=Media(["m", "sql"]))
+    own = Own(profile, {"file": file})
+    sent = {next(own.session(Random(n))).body.get("model", "m") for n in range(30)}
+    assert sent == {"m", "sql"}
+    ((part, reason),) = own.left_out()
+    assert (part, "line 3 and 1 more go to m." in reason) == ("the model gpt", True)
+    assert len(list(Own(profile, {"file": file, "keep_model": False}).left_out())) == 2
+
+
+def test_a_picture_for_a_model_that_takes_none_is_the_files_mistake(tmp_path):
+    content = [{"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 99_999}}]
+    file = saved(tmp_path, ["Hi", {"messages": [{"role": "user", "content": content}]}])
+    assert "images" in Own.features_to_try({"file": file})
+    with pytest.raises(UsageError, match="line 2: It has a picture"):
+        first_request(file)
+
+
+@pytest.mark.parametrize(("body", "store"), [({}, False), ({"store": True}, True)])
+def test_a_response_is_stored_only_if_it_asks(tmp_path, body, store):
+    file = saved(tmp_path, [{"input": "Hi", **body}])
+    assert first_request(file, allow_refusals=True).body["store"] is store
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", 'Hi, you\n\n  [INST] "Go"\r\n'),
+        ("a.txt", '{"prompt": "Hi, you"}\n"[INST] \\"Go\\""'),
+        ("a.TXT.gz", '["Hi, you",\n"[INST] \\"Go\\""]'),
+        ("a.csv", 'id,Prompt ,model\n1,"Hi, you",x\n,,\n2, "[INST] ""Go""",y\n'),
+        ("a.csv.gz", '\ufeffsep=;\nMy prompts;\ntext;n\nHi, you;1\n"[INST] ""Go""";2'),
+        ("a.csv", 'prompt\nHi, you\nprompt\n[INST] "Go"'),
+        ("a.tsv", 'question\tanswer\nHi, you\tx\n[INST] "Go"'),
+        ("a.jsonl.gz", '"Hi, you"\n{"text": "[INST] \\"Go\\""}'),
+    ],
+)
+def test_text_tables_and_gzip_give_the_same_prompts(tmp_path, name, text):
+    data = gzip.compress(text.encode()) if name.endswith(".gz") else text.encode()
+    records = records_of(saved(tmp_path, data, name))
+    assert [records[n].turns for n in range(len(records))] == [["Hi, you"], ['[INST] "Go"']]
+
+
+def test_a_row_keeps_its_line_breaks_its_context_and_its_system_prompt(tmp_path):
+    data = b'system,instruction,context\r\nBe kind.,"One\r\n\r\nTwo",Ann ran.\r\n'
+    record = records_of(saved(tmp_path, data, "a.csv"))[0]
+    assert record == Record(["One\n\nTwo\n\nAnn ran."], "Be kind.")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,query\n1,Hi\n", "line 1: The header must name one of the columns prompt"),
+        ("prompt,prompt\na,b\n", "line 1: Two columns"),
+        ('id,prompt\n1,"a\nb"\n2,Hi, you\n', "line 4: The row has 3 cells"),
+        ('id,prompt\n1,a\n2,"Hi\n3,b\n', "line 3: It is not CSV"),
+        ("id,prompt\n1,\n", 'line 2: "prompt" must be text'),
+    ],
+)
+def test_a_bad_row_is_named(tmp_path, text, message):
+    with pytest.raises(UsageError, match=message):
+        records_of(saved(tmp_path, text.encode(), "a.csv"))
+
+
+def test_a_small_gzip_file_that_holds_too_much_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(own_file, "LARGEST_FILE", 1000)
+    with pytest.raises(UsageError, match="The text is larger than the limit"):
+        records_of(saved(tmp_path, gzip.compress(b"\n" * 2000)))
+
+
+@pytest.mark.parametrize(
+    ("given", "weights"),
+    [
+        ({}, {"own": 1}),
+        ({"scenario": "smoke"}, {"chat": 3, "completions": 2, "tools": 2, "own": 7}),
+        ({"workloads": "own=2,twins"}, {"own": 2, "twins": 1}),
+    ],
+)
+def test_the_option_gives_the_workload_its_file(tmp_path, given, weights):
+    file = saved(tmp_path, ["Hi"])
+    mix = settings_from(Options(prompts=file, url="http://127.0.0.1:1", **given)).scenario.workloads
+    assert {one.name: one.weight for one in mix} == weights
+    assert [one.options for one in mix if one.name == "own"] == [{"file": file}]
+
+
+def test_the_option_is_never_ignored(tmp_path):
+    with pytest.raises(UsageError, match="Add it to --workloads"):
+        settings_from(Options(prompts=saved(tmp_path, ["Hi"]), workloads="chat"))

@@ -6,6 +6,7 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import socket
 import ssl
 import struct
@@ -43,7 +44,7 @@ def send(url: str, request: dict[str, Any]) -> Reply:
     parts, reply = urllib.parse.urlsplit(url), Reply(request)
     timeout = request.get("timeout", TIMEOUT)
     connection = connect(parts, timeout)
-    body = request.get("body", "").encode()
+    body = b"" if request.get("method") == "GET" else request.get("body", "").encode()
     key = os.environ.get("VLLM_API_KEY") or os.environ.get("OPENAI_API_KEY")
     headers = {"Content-Type": "application/json", "Content-Length": str(len(body))}
     headers.update({"Authorization": f"Bearer {key}"} if key else {})
@@ -78,7 +79,8 @@ def send(url: str, request: dict[str, Any]) -> Reply:
                 if reply.status != 200 and is_long:
                     break
                 is_due = 0 < socket_fault.get("token", 0) < reply.data.count(b"\ndata:") + 1
-                if is_due or (socket_fault.get("phase") == "tool-call" and b'"arguments"' in data):
+                in_call = re.search(rb'"arguments"|"tool_use"', data)
+                if is_due or (socket_fault.get("phase") == "tool-call" and in_call):
                     if disturb(held, socket_fault, reply):
                         break
                     socket_fault, progress = {}, time.monotonic()
@@ -104,15 +106,47 @@ def disturb(held: socket.socket, socket_fault: dict[str, Any], reply: Reply) -> 
     return True
 
 
+def first_value(reply: Reply, name: str) -> str:
+    """Of the Response that a reply is, or that its stream begins with."""
+    text = bytes(reply.data) if reply.status == 200 else b""
+    event = re.search(rb"^data:(.*)", text, re.M)
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+        document = json.loads(event[1] if event else text)
+        value = document.get("response", document)[name]
+        return str(value) if re.fullmatch(r"[\w=-]+", value, re.ASCII) else ""
+    return ""
+
+
+def send_until_done(url: str, request: dict[str, Any]) -> Reply:
+    """A fetch is repeated while its Response runs in the background."""
+    deadline = time.monotonic() + request.get("timeout", TIMEOUT)
+    reply = send(url, request)
+    is_polled = request.get("method") == "GET" and not json.loads(request["body"]).get("stream")
+    while is_polled and first_value(reply, "status") in ("queued", "in_progress"):
+        if time.monotonic() > deadline:
+            reply.end = "timeout"
+            break
+        time.sleep(0.1)
+        reply = send(url, request)
+    return reply
+
+
 def send_all(url: str, sessions: list[list[dict[str, Any]]]) -> list[Reply]:
     """Sessions run side by side, and the requests of one go in turn."""
     began = time.monotonic()
     replies: list[list[Reply]] = [[] for _ in sessions]
 
     def run(requests: list[dict[str, Any]], own: list[Reply]) -> None:
+        latest_id = ""
         for request in requests:
             time.sleep(max(0, began + request.get("at", 0) - time.monotonic()))
-            own.append(send(url, request))
+            old_id = request.get("previous_id")
+            if old_id and not latest_id:
+                continue
+            names = ("path", "body", "previous_id") if old_id else ()
+            request = {**request, **{n: request[n].replace(old_id, latest_id) for n in names}}
+            own.append(send_until_done(url, request))
+            latest_id = first_value(own[-1], "id") or latest_id
 
     threads = [threading.Thread(target=run, args=p, daemon=True) for p in zip(sessions, replies)]
     for thread in threads:
@@ -122,16 +156,9 @@ def send_all(url: str, sessions: list[list[dict[str, Any]]]) -> list[Reply]:
     return [reply for own in replies for reply in own]
 
 
-def gives_a_token(url: str, model: str) -> bool:
-    prompts: dict[str, dict[str, Any]] = {
-        "/v1/completions": {"prompt": "Hi"},
-        "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hi"}]},
-        "/v1/embeddings": {"input": "Hi"},
-        "/score": {"text_1": "Hi", "text_2": "Hi"},
-        "/classify": {"input": "Hi"},
-    }
-    for path, prompt in prompts.items():
-        body = json.dumps({"model": model, "max_tokens": 1, **prompt})
+def gives_a_token(url: str, model: str, plainest: dict[str, Any]) -> bool:
+    for path, fields in plainest.items():
+        body = json.dumps({"model": model, **fields})
         status = send(url, {"path": path, "body": body, "timeout": 30}).status
         # A gateway may pass on only one of them. Any other refusal is a sign of life too.
         if status not in (404, 405):

@@ -32,6 +32,7 @@ def try_it(
     rounds: int = 1,
     needs_log: bool = False,
     needs_answer: bool = False,
+    plainest: dict[str, Any] | None = None,
 ) -> int:
     if len(sys.argv) != 2 + needs_log or not sys.argv[1].startswith("http"):
         print(f"Usage: python {sys.argv[0]} URL{' SERVER_LOG' * needs_log}")
@@ -51,16 +52,26 @@ def try_it(
             request["body"] = json.dumps({**body, "model": model})
     print(f"Expected: {shows.__doc__}")
     had_a_chance, metrics = False, send(url, {"path": "/metrics"}).data.decode(errors="replace")
+    # A server that stores nothing answers the first request of such a session all the same.
+    needs_store = (
+        any(
+            "previous_id" in session[-1]
+            and json.loads(session[0]["body"]).get("store") is not False
+            for session in sessions
+        )
+        and len(sessions) == 1
+    )
     for _ in range(rounds):
         replies = send_all(url, sessions)
         for one in replies[-10:]:
             print(f"{one.request['path']}: {one.status}, {one.end}: {bytes(one.data[:300])!r}")
         time.sleep(2 * needs_log)
         news = log.read_bytes()[logged:].decode(errors="replace") if log else ""
-        if shows(Seen(url, model, replies, news, expected, metrics)):
+        if shows(Seen(url, model, replies, news, expected, metrics, plainest or {})):
             print("The defect shows.")
             return 1
         taken = [one for one in replies if one.status not in (401, 403, 404, 429, 502, 503)]
-        had_a_chance |= bool(whole(replies) if needs_answer else taken)
+        answered = whole(replies) if needs_answer else taken
+        had_a_chance |= any("previous_id" in one.request or not needs_store for one in answered)
     print("It does not show." if had_a_chance else "No request was answered, so it can't tell.")
     return 0 if had_a_chance else 2

@@ -29,13 +29,15 @@ class Seen(NamedTuple):
     log: str
     expected: str
     metrics_before: str = ""
+    # By path, the requests that tell whether the server lives.
+    plainest: dict[str, Any] = {}
 
 
 def server_is_lost(seen: Seen) -> bool:
     """The server still gives a token afterwards."""
     # It may take a moment to fall, and a supervisor may soon bring it back.
     for _ in range(5):
-        if not gives_a_token(seen.url, seen.model):
+        if not gives_a_token(seen.url, seen.model, seen.plainest):
             return True
         time.sleep(0.25)
     return False
@@ -49,7 +51,7 @@ def server_logs_it(seen: Seen) -> bool:
 def server_holds_on(seen: Seen) -> bool:
     """The server lets go of a request whose client has left."""
     time.sleep(2)
-    gives_a_token(seen.url, seen.model)
+    gives_a_token(seen.url, seen.model, seen.plainest)
     metrics = send(seen.url, {"path": "/metrics"}).data.decode()
     gauges = r"^vllm:(?:num_requests_running|kv_cache_usage_perc)(?:\{.*\})? (\S+)"
     before, after = (re.findall(gauges, text, re.M) for text in (seen.metrics_before, metrics))
@@ -158,6 +160,8 @@ def usage_is_wrong(seen: Seen) -> bool:
         body = asked(reply)
         if not used and body.get("stream") and not body.get("stream_options"):
             continue
+        if not used and documents(reply)[-1].get("status") in ("queued", "cancelled"):
+            continue
         limits = ("max_completion_tokens", "max_output_tokens", "max_tokens")
         most = next(filter(None, map(body.get, limits)), made) * max(1, len(choices(reply)))
         if prompt < 0 or not 0 < made <= most or used["total_tokens"] != prompt + made:
@@ -187,8 +191,10 @@ def events_are_out_of_order(seen: Seen) -> bool:
         numbers = [event.get("sequence_number") for event in events]
         ends = [kind for kind in kinds if kind in ("completed", "incomplete", "failed")]
         is_closed = kinds.count("output_item.added") == kinds.count("output_item.done")
-        is_sound = numbers == list(range(len(events))) and ends == kinds[-1:] and is_closed
-        if asked(reply).get("stream") and not (is_sound and kinds[0] == "created"):
+        first = asked(reply).get("starting_after", -1) + 1
+        is_sound = numbers == list(range(first, first + len(events))) and ends == kinds[-1:]
+        is_begun = first > 0 or kinds[:1] == ["created"]
+        if asked(reply).get("stream") and not (is_sound and is_closed and is_begun):
             return True
     return False
 
@@ -212,6 +218,19 @@ def answer_has_foreign_text(seen: Seen) -> bool:
         calls = ["".join(pieces) for call in choice.calls.values() for pieces in call.values()]
         said = " ".join([choice.reasoning, choice.text, "".join(choice.tokens), *calls])
         if any(found in said for found in foreign):
+            return True
+    return False
+
+
+def reply_has_foreign_text(seen: Seen) -> bool:
+    """No answer holds the marker of another request."""
+    marker = re.compile("zq[0-9a-z]{24}")
+    sent = {found for reply in seen.replies for found in marker.findall(reply.request["body"])}
+    # One that names an earlier reply may repeat that one's marker.
+    for reply in (reply for reply in seen.replies if "previous_id" not in reply.request):
+        pieces = re.findall(rb'"(?:delta|text|thinking|partial_json)": ?"([^"]*)', reply.data)
+        said = (b"".join(pieces) + reply.data).decode(errors="replace")
+        if any(found in said for found in sent - set(marker.findall(reply.request["body"]))):
             return True
     return False
 

@@ -18,9 +18,12 @@ from tests.workloads.driver import fit_of
 
 pytestmark = pytest.mark.vllm
 MIX = "chat,completions,tools=3,responses=2,sampling=2,structured=2,pressure,boundary=2,twins=2,own"
+MIX += ",messages=2,stored-responses"
 CONFIRMED = (
     "tool-calls:arguments-not-json-under-auto:chat",
     "tool-calls:arguments-not-json-under-auto:responses",
+    "tool-calls:arguments-not-json-under-auto:messages",
+    "tool-calls:unknown-name:messages",
     "tool-calls:unknown-name:chat",
     "tool-calls:unknown-name:responses",
     "twins:stream-text-end-lost-with-tools:chat",
@@ -59,6 +62,7 @@ def client(vllm_url):
 def test_the_trials_find_what_the_stand_in_offers(client):
     _, fit = fit_of(client, knows_context=False)
     expected = {"reasoning", "unparsed-reasoning", "responses-reasoning", "guided-fields"}
+    expected |= {"messages-thinking", "messages-thinking-budget"}
     assert set(fit.lacks) == expected
     assert (fit.max_logprobs, fit.raw_logits) == (20, False)
     assert fit.context_length > 2048
