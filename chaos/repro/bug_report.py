@@ -1,7 +1,7 @@
 """The Markdown bug report. Text from users, models and servers stays inside code."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from chaos.core.options import DEFAULT_URL
@@ -26,7 +26,7 @@ from chaos.util.text import shorten
 SECURITY_FORM = "https://github.com/vllm-project/vllm/security/advisories/new"
 _MAX_STEPS = 10
 # In characters. An issue on GitHub holds 65,536.
-_LONGEST_TITLE, _LONGEST_BODY, _LONGEST_SCRIPT = 120, 4000, 16_000
+_LONGEST_TITLE, _LONGEST_BODY, _LONGEST_SCRIPT = 80, 4000, 16_000
 _LEAVING = {"fin": "Close the connection", "rst": "Reset the connection (RST)"}
 _PHASES = {
     "upload": "halfway through the upload",
@@ -39,8 +39,6 @@ _PHASES = {
 class Extras:
     """What `shrink` learns beside the bundle."""
 
-    # The command that it launched, with no key in it.
-    launched: Sequence[str] = ()
     collected_env: str = ""
     raw_text: RawText | None = None
     parser_script: ParserScript | None = None
@@ -73,7 +71,7 @@ def bug_report(bundle: Bundle, proof: str, has_script: bool, extras: Extras | No
             _upstream(bundle),
         ],
         "## Environment": [*_environment(bundle, extras)],
-        "## Server command": [*_server_command(bundle, extras)],
+        "## Server command": [*_server_command(bundle)],
         "## Steps": [*_steps(bundle), *_ways_to_run(bundle, has_script), proof],
         "## Expected": [expected],
         "## Actual": [*_actual(bundle, is_model_text=bool(sign and sign.is_about_answers))],
@@ -109,7 +107,7 @@ def _upstream(bundle: Bundle) -> str | None:
 
 def _environment(bundle: Bundle, extras: Extras) -> Iterator[str]:
     where = bundle.environment
-    host = "Host" if where.server_command or extras.launched else "Client's host"
+    host = "Host" if where.server_command or where.launched else "Client's host"
     facts = {
         "vLLM": where.server_version or "not stated",
         "Model": bundle.profile.model,
@@ -142,13 +140,15 @@ def _folded(summary: str, text: str) -> str:
     return f"<details>\n<summary>{summary}</summary>\n\n{code_block(text)}\n\n</details>"
 
 
-def _server_command(bundle: Bundle, extras: Extras) -> Iterator[str]:
-    command = plain_command(bundle, extras.launched)
+def _server_command(bundle: Bundle) -> Iterator[str]:
+    command = plain_command(bundle)
     yield code_block(shlex.join(command or ["vllm", "serve", bundle.profile.model]), "sh")
     if not command:
         yield "The server was already running, so its options are not known. Add them here."
     elif bundle.environment.emulator and names_a_made_up_model(command):
         yield "The emulator made small models with random weights. Put real ones in their place."
+    elif bundle.environment.standin and "chat_template.jinja" in command:
+        yield "The chat template is the stand-in's: ChatML that lists the tools as Hermes does."
 
 
 def _steps(bundle: Bundle) -> Iterator[str]:
@@ -212,7 +212,8 @@ def _actual(bundle: Bundle, is_model_text: bool) -> Iterator[str]:
     for text in evidence if evidence and (is_repeated or is_ours) else [finding.summary, *evidence]:
         yield code_block(text if is_model_text else without_paths(text))
     replies = (request.response for request in bundle.flights if request.response)
-    if reply := next(replies, "").strip():
+    # Of a stream, only the first event is at hand, which says nothing.
+    if (reply := next(replies, "").strip()) and not reply.startswith(("data:", "event:")):
         yield _folded("The start of the reply", without_paths(shorten(reply, _LONGEST_BODY)))
 
 

@@ -13,10 +13,10 @@ ANY_MODEL = "MODEL"
 _LOCAL_OPTIONS = ("--host", "--port", "--uds", "--api-key", "--hf-token", "--root-path", "--ssl-")
 
 
-def plain_command(bundle: Bundle, launched: Sequence[str]) -> list[str]:
-    """`launched` is the command that ran, with a simulator's defaults. Empty if none is known."""
+def plain_command(bundle: Bundle) -> list[str]:
+    """Empty if none is known."""
     where, name = bundle.environment, bundle.profile.model
-    command = launched or where.server_command
+    command = where.launched or where.server_command
     parts = split_serve(command)
     if parts is None and not (where.standin or where.emulator):
         return [word_without_paths(word).replace("{port}", "8000") for word in command]

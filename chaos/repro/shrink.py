@@ -91,7 +91,7 @@ class _Job:
         self.cut_short: str | None = None
         self.proof = "The script has not been run."
         self.has_failed = self.shows_with_wear = False
-        self.extras = Extras(hide_keys(settings.command))
+        self.extras = Extras()
         self._bundle = bundle
         self._settings = settings
         self._out = out
@@ -155,6 +155,7 @@ class _Job:
                 standin=options.standin,
                 emulator=options.emulator,
                 vllm_python=options.vllm_python,
+                launched=hide_keys(self._settings.command),
             )
         self.best = case
         self._bundle = replace(
@@ -202,7 +203,7 @@ class _Job:
         bundle, extras, settings = self._bundle, self.extras, self._settings
         if raw := extras.raw_text:
             extras.parser_script = await parser_script.parser_script(
-                raw, settings, bundle.profile.model, bundle.environment.server_command
+                raw, settings, bundle.profile.model, bundle.environment.launched
             )
             self.write()
         extras.collected_env = await collect_env(settings)

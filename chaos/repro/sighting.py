@@ -53,6 +53,9 @@ class WatchedTrials:
         driver, kind = self._driver, self._bundle.finding.declared
         finding = driver.finding or self._bundle.finding
         known, outages = finding.known, driver.run.history.outages
+        if driver.server_version == self._bundle.environment.server_version:
+            # Some are known only by an option, which an attached server does not show.
+            known = known or self._bundle.finding.known
         if kind.loses_server and outages:
             outage, logged = outages[-1], outages[-1].logged_incident
             evidence = logged.excerpt if logged else outage.first_sign.detail

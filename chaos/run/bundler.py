@@ -168,6 +168,7 @@ class Bundler:
                 options.standin,
                 options.vllm_python,
                 options.emulator,
+                hide_keys(settings.command),
             ),
             requests=self._history.total(),
             faults_fired=dict(self._history.faults_fired),

@@ -40,6 +40,8 @@ class Environment(Struct):
     standin: bool = False
     vllm_python: str | None = None
     emulator: bool = False
+    # The command as it ran, with a simulator's defaults. `server_command` is as it was typed.
+    launched: list[str] = []
 
 
 class Replays(Struct):

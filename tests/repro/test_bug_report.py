@@ -48,8 +48,8 @@ def test_the_command_is_plain_vllm_serve(simulator, launched, plain):
     made = bundle("done-marker:missing:completions", flight(1, {"prompt": "Hi"}))
     if simulator:
         setattr(made.environment, simulator, True)
-    report = bug_report(made, "", False, Extras([*LAUNCHER, *launched.split()]))
-    assert command_in(report) == f"vllm serve {plain}"
+    made.environment.launched = [*LAUNCHER, *launched.split()]
+    assert command_in(bug_report(made, "", False)) == f"vllm serve {plain}"
 
 
 @pytest.mark.parametrize(
