@@ -37,7 +37,10 @@ def speculation(method):
 # The options of the emulator, and of the soak.
 SERVERS = {
     "float32": ([*CONTEXT, *SMALL_CACHE], ["--users", 16]),
-    "bfloat16-draft": ([*CONTEXT, "--dtype", "bfloat16", *speculation("draft_model")], []),
+    "bfloat16-draft": (
+        ["--max-model-len", 1024, "--dtype", "bfloat16", *speculation("draft_model")],
+        [],
+    ),
     "float16-lora": (
         [*CONTEXT, *SMALL_CACHE, "--enable-lora", "--lora-modules", "a=random"],
         ["--model", "a"],

@@ -10,6 +10,7 @@ from chaos.checks.logged_errors import EXCEPTION
 from chaos.core.findings import Severity
 from chaos.evaluate.known_defects import KnownDefect, known_defects
 from chaos.protocol import all_apis
+from chaos.protocol.kinds import SCORES_DIFFER
 from chaos.state.request_kinds import INVALID_INPUT
 
 _REFUSING = ("ValueError", "JSONDecodeError", "RuntimeError")
@@ -77,7 +78,8 @@ def _group_of(finding: Finding) -> tuple[Hashable, FindingGroup]:
     if _is_refusal(finding):
         return _REFUSALS, FindingGroup(*_REFUSALS)
     kind, apis = finding.declared, {api.name for api in all_apis()}
-    detail = [part for part in finding.detail if part not in apis and kind is not INVALID_INPUT]
+    is_one_cause = kind in (INVALID_INPUT, SCORES_DIFFER)
+    detail = [part for part in finding.detail if part not in apis and not is_one_cause]
     title = kind.title if kind.is_declared else finding.summary
     return (finding.kind, *detail), FindingGroup(title, kind.meaning, finding.advice or "")
 

@@ -81,6 +81,8 @@ class Status:
             return None
         started = self._histories[0].started
         waited = round(clock.now() - started.at) if started else 0
+        if any(history.lifetime for history in self._histories):
+            return f"Finding out what the idle server can do ({format_duration(waited)})"
         return f"Waiting for the server's first token ({format_duration(waited)})"
 
     def _time(self) -> str:

@@ -127,4 +127,5 @@ def test_a_run_on_the_mock(tmp_path, defects):
         assert "Scoring again detects" in text
         assert "Recall probes: 9, of up to 8,143 tokens" in text
     assert sum(run.verdict["recall"]["judged"].values()) > 0
+    assert sum(cause["severity"] == "error" for cause in run.verdict["causes"]) == bool(defects)
     assert "probes" not in run.verdict["calibration"]
