@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any, ClassVar
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
 from chaos.protocol.api import Api, FeatureProbe, Json
@@ -27,7 +27,7 @@ class _Item(Struct, gc=False):
     """vLLM writes NaN as null."""
 
     index: int
-    embedding: list[float | None] | str | None = None
+    embedding: list[float | list[Raw] | None] | str | None = None
     score: float | None = None
     relevance_score: float | None = None
     probs: list[float | None] | None = None
@@ -146,8 +146,14 @@ class EmbeddingsReader(PoolingReader):
             super()._read(data, name)
 
     def _values(self, item: _Item) -> list[float | None] | None:
-        given = item.embedding
-        values = self._unpacked(given) if isinstance(given, str) else given or []
+        given = item.embedding or []
+        if given and isinstance(given[0], list):
+            return None  # A late-interaction model has a vector for each token.
+        values: list[float | None] | None
+        if isinstance(given, str):
+            values = self._unpacked(given)
+        else:
+            values = [None if isinstance(value, list) else value for value in given]
         if values and (asked := whole(self._request.get("dimensions"))) and len(values) != asked:
             self._flag("wrong-dimension", f"An embedding has {len(values)} values, not {asked}.")
         if values and values.count(0) == len(values):
@@ -220,6 +226,7 @@ class PoolingApi(Api):
     """Its last prompt field holds the inputs. A field before that holds the query."""
 
     reply_shape = "results"
+    probe_fields: ClassVar[Json] = {}
 
     def batch(self, query: str, inputs: str | list[str]) -> Json:
         *first, last = self.prompt_fields
@@ -234,7 +241,9 @@ class PoolingApi(Api):
     def probes(self) -> Iterator[FeatureProbe]:
         remedy = f"Serve a model that has {self.path}."
         generative = ("chat", "completions")
-        yield FeatureProbe(self.name, self.path, remedy=remedy, unexpected_with=generative)
+        yield FeatureProbe(
+            self.name, self.path, self.probe_fields, remedy, unexpected_with=generative
+        )
 
 
 class EmbeddingsApi(PoolingApi):
@@ -245,6 +254,8 @@ class EmbeddingsApi(PoolingApi):
     prompt_fields = ("input",)
     distinct_fields = ("encoding_format", "dimensions")
     liveness_rank = 10
+    # A model with a vector for each token refuses this, and is tested by its scores instead.
+    probe_fields = {"encoding_format": "base64"}
 
     def fit(self, body: Mapping[str, Any]) -> int:
         is_chat = "messages" in body and any(name in body for name in self.distinct_fields)
@@ -282,4 +293,18 @@ class ClassifyApi(PoolingApi):
     liveness_rank = 13
 
 
+class RawPoolingApi(PoolingApi):
+    """Only to tell whether the server lives, since the shape of a result depends on the model."""
+
+    name = "pooling"
+    summary = "vLLM's raw outputs, as of a reward model or a tagger."
+    path = "/pooling"
+    prompt_fields = ("input",)
+    liveness_rank = 14
+
+    def fit(self, body: Mapping[str, Any]) -> int:
+        return 2 if "input" in body and "task" in body else 0
+
+
+# Those whose results are checked.
 POOLING_APIS = (EmbeddingsApi(), ScoreApi(), RerankApi(), ClassifyApi())

@@ -18,7 +18,7 @@ MAX_REQUESTS, MAX_FAULTS, DEEPEST_BODY = 20_000, 1000, 100
 _DAY = 24 * LONGEST_SPAN
 _MAX_COUNTED = 2**53
 # vLLM's other endpoints that only answer.
-_HARMLESS = re.compile(r"/v1/(messages|score|rerank)|/(tokenize|detokenize|pooling)")
+_HARMLESS = re.compile(r"/v1/(messages|score|rerank)|/(tokenize|detokenize)")
 # With these, one request could carry another, or reach another server behind a gateway.
 _OF_THE_CONNECTION = ("content-length", "transfer-encoding", "host")
 

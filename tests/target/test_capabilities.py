@@ -18,7 +18,7 @@ from tests.mock.harness import in_thread
 from tests.workloads.driver import fit_of
 
 BY_NAME = all_probes()
-OF_OTHER_MODELS = {"embeddings", "score", "rerank", "classify", "images"}
+OF_OTHER_MODELS = {"embeddings", "score", "rerank", "classify", "pooling", "images"}
 USUAL_LACKS = OF_OTHER_MODELS | {"reasoning", "unparsed-reasoning", "guided-fields"}
 
 

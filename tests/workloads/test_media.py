@@ -7,7 +7,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from chaos.protocol import Answer, Choice
+from chaos.protocol import Answer, Choice, open_reader
 from chaos.repro.standalone import client as script_client
 from chaos.repro.standalone import numbers
 from chaos.repro.standalone.signs import Seen
@@ -180,3 +180,11 @@ def test_boundary_has_edges_for_them(profiles, name, field):
         for edge in (edge for edge in edges if edge.size < 100):
             statuses.add(mock.send(edge.path, {"max_tokens": 1} | edge.make())[0])
     assert statuses == {200, 400}
+
+
+def test_a_vector_for_each_token_is_no_malformed_embedding():
+    data = [{"index": 0, "embedding": [[0.5, 0.1]]}, {"index": 1, "embedding": [[0.5, 0.1]] * 2}]
+    reader = open_reader("/v1/embeddings", {"input": ["a", "b c"]})
+    reader.feed(json.dumps({"data": data, "usage": {"total_tokens": 3}}).encode(), 0)
+    reader.finish()
+    assert reader.violations == []
