@@ -1,7 +1,7 @@
 from functools import partial
 from random import Random
 
-from chaos.core.calibration import FIXED_TOKENS
+from chaos.core.calibration import FIXED_TOKENS, difference
 from chaos.protocol import Answer
 from chaos.workloads import fields, recall, rescoring
 from chaos.workloads.base import COMPLETIONS, Request, Session, Turn, Verify, Workload
@@ -36,11 +36,17 @@ class Integrity(Workload):
                 scores = prompt_scores(first)[-FIXED_TOKENS:]
                 return partial(recall.confirm_change, probe, scores, self._tolerance)
         # A replay may get another answer than the one that the recorded requests score.
-        for said in (said for turn in reversed(earlier) for said in scorables(turn.answer)):
-            if prompt == said.prompt_ids + said.token_ids:
-                scores = scores_of(said, first)
-                return partial(rescoring.confirm, said, scores, detail, self._tolerance)
-        return None
+        latest = next(filter(None, (scorables(turn.answer) for turn in reversed(earlier))), [])
+        scored = [
+            (said, scores)
+            for said in latest
+            if prompt == said.prompt_ids + said.token_ids and (scores := scores_of(said, first))
+        ]
+        if not scored:
+            return None
+        # Equal prompts at once may get the same tokens, with wrong logprobs for only one.
+        said, scores = max(scored, key=lambda pair: difference(pair[0].logprobs, pair[1]))
+        return partial(rescoring.confirm, said, scores, detail, self._tolerance)
 
     def did_its_job(self, answer: Answer) -> bool:
         return any(choice.prompt_logprobs for choice in answer.choices)

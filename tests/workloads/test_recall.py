@@ -27,7 +27,8 @@ def reply(request, token, logprob, score, fixed_score):
     if "prompt_logprobs" not in body:
         tokens = body["max_tokens"]
         said = Choice(token_ids=[token] * tokens, logprobs=[logprob] * tokens, prompt_ids=[1] * 60)
-        return Answer([said])
+        sound = replace(said, logprobs=[score] * tokens)
+        return Answer([sound, said] if isinstance(body["prompt"], list) and token == 8 else [said])
     if isinstance(body["prompt"], str):
         return Answer([Choice(prompt_logprobs=[fixed_score] * 70)])
     return Answer([Choice(prompt_logprobs=[score] * (len(body["prompt"]) - 1))])
