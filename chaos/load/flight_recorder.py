@@ -10,6 +10,8 @@ from chaos.state.symptoms import Symptom, worst_of
 from chaos.wire import Attempt, Recall
 
 MAX_REQUESTS, MAX_BYTES = 4096, 6 * 1024 * 1024
+# Large ones are kept apart, or a few pictures would push out thousands of other requests.
+_LARGE, _MAX_LARGE_BYTES, _LARGE_SHARE = 32 * 1024, 24 * 1024 * 1024, 0.75
 # Those that went wrong are kept apart, since a fast load overwrites the rest within seconds.
 _MAX_TROUBLED, _MAX_TROUBLED_BYTES = 600, 3 * 1024 * 1024
 _TROUBLED_A_SYMPTOM = 3
@@ -31,6 +33,7 @@ class FlightRecorder:
     def __init__(self) -> None:
         self._open: dict[Exchange, RecordedRequest] = {}
         self._ended = _Ring(MAX_REQUESTS, MAX_BYTES)
+        self._large = _Ring(MAX_REQUESTS, _MAX_LARGE_BYTES)
         self._troubled = _Ring(_MAX_TROUBLED, _MAX_TROUBLED_BYTES)
 
     def begin(self, exchange: Exchange, request: RecordedRequest) -> None:
@@ -54,21 +57,25 @@ class FlightRecorder:
             kept = Counter(name for other in self._troubled.requests for name in other.symptoms)
             if any(kept[name] < _TROUBLED_A_SYMPTOM for name in request.symptoms):
                 self._troubled.add(request)
-        self._ended.add(request)
+        (self._large if _size(request) > _LARGE else self._ended).add(request)
 
     def recall(self, asked: Recall, now: float) -> list[RecordedRequest]:
         """The sessions that are asked for by name, then the newest of the window that fit."""
         flying = [
             replace(one, socket_fault=exchange.socket_fault) for exchange, one in self._open.items()
         ]
-        recent = [*flying, *reversed(self._ended.requests)]
+        ended = [*self._ended.requests, *self._large.requests]
+        recent = [*flying, *sorted(ended, key=lambda one: -(one.ended or 0))]
         sessions = {name.rpartition("-")[0] for name in asked.names}
         kept = {f.name: f for f in (*recent, *self._troubled.requests) if f.session in sessions}
-        room = asked.most_bytes
+        room, room_for_large = asked.most_bytes, asked.most_bytes * _LARGE_SHARE
         for request in recent:
             since_start, since_end = now - request.started, now - (request.ended or now)
             if since_start >= asked.youngest and since_end <= asked.oldest:
-                if (room := room - _size(request)) < 0 or len(kept) >= asked.most:
+                size = _size(request)
+                if size > _LARGE and (room_for_large := room_for_large - size) < 0:
+                    continue
+                if (room := room - size) < 0 or len(kept) >= asked.most:
                     break
                 kept[request.name] = request
         return list(kept.values())

@@ -8,7 +8,7 @@ import traceback
 from contextlib import suppress
 from itertools import count
 from types import SimpleNamespace
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 from locust.env import Environment  # isort: skip
 import gevent
@@ -16,16 +16,19 @@ from gevent.monkey import get_original
 from locust.argument_parser import default_args_dict, get_parser
 from msgspec.structs import replace
 
+from chaos.core.recorded_request import RecordedRequest
 from chaos.load import arrivals as arrivals_module
 from chaos.load import lag as lag_module
 from chaos.load import limiter as gate_module
 from chaos.load import table
 from chaos.load import traffic as traffic_module
 from chaos.load.arguments import Arguments, add_arguments
+from chaos.load.flight_recorder import FlightRecorder
 from chaos.load.lag import LagMeter
 from chaos.load.limiter import Limiter
 from chaos.load.traffic import Abandon, Traffic
-from chaos.wire import Pace
+from chaos.state.symptoms import Symptom
+from chaos.wire import Attempt, Pace, Recall
 from chaos.workloads import Workload
 from tests.harness import no_files_left
 
@@ -207,6 +210,17 @@ def parse(argv, posted=None):
     arguments = Arguments(parsed)
     vars(parsed).update(posted or {})
     return arguments.options(parsed.host, {}), vars(parsed), set(default_args_dict())
+
+
+def recalled(sizes):
+    """The sizes of what a bundle gets, after requests of these sizes have ended one by one."""
+    recorder = FlightRecorder()
+    for at, size in enumerate(sizes, 1):
+        exchange = Mock(socket_fault=None, response=SimpleNamespace(is_kept=False))
+        recorder.begin(exchange, RecordedRequest(f"0-0-{at}-0", "w", "/", "x" * size, at))
+        recorder.end(exchange, Attempt("", "w", "", at, at, at, "complete"), [Symptom("ok", "ok")])
+    asked = Recall(0, len(sizes), 0, 4096, 8 * 2**20)
+    return [len(request.body) for request in recorder.recall(asked, len(sizes))]
 
 
 def serve():

@@ -132,3 +132,8 @@ def test_a_workloads_own_check_names_an_answer_whose_count_is_wrong(driver):
     with serving(lambda peer: peer.accept().answer()) as peer:
         [attempt] = driver.run(plan_for(peer.url), [request])[0].attempts
     assert [violation.check for violation in attempt.violations] == ["twins", "usage"]
+
+
+def test_pictures_neither_swell_a_bundle_nor_push_out_the_other_requests(driver):
+    sizes = driver.recalled([100, 2**20] * 40)
+    assert (sizes.count(100), sizes.count(2**20)) == (40, 6)
