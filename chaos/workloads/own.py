@@ -98,8 +98,13 @@ class Own(Workload):
             yield self._request(path, api_at(path).leave_no_trace(body))
 
     def _served(self, paths: Iterable[str]) -> list[str]:
-        features = self.profile.features
-        return [p for p in paths if api_at(p).name in features or not _is_probed(api_at(p))]
+        """The probes say nothing of another spelling of a path, which a gateway may have."""
+        apis = {path: api_at(path) for path in paths}
+        return [
+            path
+            for path, api in apis.items()
+            if api.name in self.profile.features or api.path != path or not _is_probed(api)
+        ]
 
     def _path(self, paths: tuple[str, ...]) -> str:
         return (self._served(paths) or paths)[0] if paths[1:] else paths[0]
@@ -111,7 +116,11 @@ class Own(Workload):
         return bool(self.options.keep_model)
 
     def _refuse(self, share: Share, problem: str) -> None:
-        if not self.options.allow_refusals:
+        # The probes went to the model under test, and another model may take it.
+        is_for_others = self.options.keep_model and self._records.models.keys() - {
+            self.profile.model
+        }
+        if not (self.options.allow_refusals or is_for_others):
             advice = "Take such records out, or set allow_refusals = true."
             raise UsageError(f"{self.options.file}, line {share.first_line}: {problem} {advice}")
 

@@ -88,7 +88,10 @@ def _apis() -> list[Api]:
 
 
 def _whole_request(body: Json) -> Record:
-    fits = {api: api.fit(body) for api in _apis()}
+    # A data set may repeat its messages under another endpoint's key.
+    repeats = ("prompt", "input") if "messages" in body else ("input",) * ("prompt" in body)
+    telling = {key: value for key, value in body.items() if key not in repeats}
+    fits = {api: api.fit(telling) for api in _apis()}
     if not (best := max(fits.values())):
         fields = [" with ".join(api.prompt_fields) for api in fits]
         known = ", ".join(dict.fromkeys([*PROMPT_KEYS, *fields, "body", *_CONVERSATION_KEYS]))

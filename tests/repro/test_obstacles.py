@@ -32,6 +32,22 @@ def test_a_trial_is_in_vain_if_what_matters_was_not_served(offender, endings, wo
     assert words in why if words else why is None
 
 
+@pytest.mark.parametrize(
+    ("store", "symptoms", "is_in_vain"),
+    [
+        (True, ["ok"], False),
+        (True, ["invited"], True),
+        (True, [], True),
+        (False, ["invited"], False),
+    ],
+)
+def test_a_fetch_that_met_no_stored_response_shows_no_fix(store, symptoms, is_in_vain):
+    first = flight(0, {"store": store})
+    case = Case([first, flight(0, {}, turn=1, previous_id="resp_1", is_offender=True)], [])
+    sent = [first, *(flight(0, {}, turn=1, symptom=symptom) for symptom in symptoms)]
+    assert bool(why_in_vain(case, sent, History(), 0)) is is_in_vain
+
+
 def test_a_failure_that_came_with_the_finding_does_not_hide_it():
     case = Case([flight(0, {}, is_offender=True, symptoms=["usage", "no-done"])], [])
     sent = flight(0, {}, symptom="no-done", symptoms=["no-done"], evidence=["No [DONE]."])

@@ -14,7 +14,7 @@ from chaos.repro.replay import judge_absence
 from chaos.repro.script import sessions_of, sign_for
 from chaos.repro.suspects import circles
 from chaos.repro.trials import settings_for
-from chaos.repro.trust import known_fault
+from chaos.repro.trust import known_fault, why_harmful
 from chaos.scenario import FaultChoice, WorkloadChoice
 from chaos.store.bundle import Firing, Replays
 from chaos.util.errors import UsageError
@@ -82,3 +82,17 @@ def test_a_workload_with_unknown_options_is_refused():
     made = bundle("hang", workloads=[WorkloadChoice("chat", options={"colour": 1})])
     with pytest.raises(UsageError, match=r"workloads\.chat.*colour"):
         settings_for(made, Options(url="http://127.0.0.1:1"))
+
+
+@pytest.mark.parametrize(
+    ("path", "previous_id", "is_harmful"),
+    [
+        ("/v1/responses/resp_1/cancel", "resp_1", False),
+        ("/v1/responses/resp_1/cancel", "", True),
+        ("/v1/responses/resp_2/cancel", "resp_1", True),
+        ("/sleep?/v1/responses/resp_1", "resp_1", True),
+    ],
+)
+def test_a_bundle_may_only_cancel_a_response_of_its_own(path, previous_id, is_harmful):
+    case = Case([flight(0, {}, path, previous_id=previous_id)], [])
+    assert bool(why_harmful(case)) is is_harmful

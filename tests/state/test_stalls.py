@@ -52,3 +52,9 @@ def test_with_no_gauges_only_a_request_for_several_choices_may_be_passed(has_sev
     waiting = attempt(320, "no-first-token", last_progress=200, has_several_choices=has_several)
     outcomes = Story().requests(attempt(215, started=210), waiting).settle(330)
     assert (BUSY if has_several else ("failed", "stall:no-first-token:chat")) in outcomes
+
+
+def test_a_later_request_that_got_no_token_has_passed_nobody():
+    waiting = attempt(320, "no-first-token", last_progress=200)
+    fetch = attempt(215, started=210, last_progress=210)
+    assert BUSY in Story().requests(fetch, waiting).settle(330)

@@ -55,6 +55,7 @@ FORMS = [
     whole({"messages": HI, "system": "Be kind.", "max_tokens": 9}, MESSAGES),
     whole({"input": "Hi"}, RESPONSES, EMBEDDINGS, "/classify"),
     whole({"input": HI}, RESPONSES),
+    whole({"prompt": "Hi", "prompt_id": "a", "messages": HI}, CHAT),
     (
         {"instruction": "Who?", "context": "Ann ran.", "response": "Ann"},
         Record(["Who?\n\nAnn ran."]),
@@ -212,6 +213,13 @@ def test_a_request_for_an_api_that_the_server_lacks_is_the_files_mistake(tmp_pat
     with pytest.raises(UsageError, match="line 2: It is a request for /v1/responses"):
         first_request(file)
     assert first_request(file, allow_refusals=True).invites_refusal
+
+
+def test_what_the_probes_did_not_try_is_not_refused(tmp_path):
+    file = saved(tmp_path, [{"url": "/v1/rerank", "body": {"query": "a", "documents": ["b"]}}])
+    assert first_request(file).path == "/v1/rerank"
+    file = saved(tmp_path, [{"url": EMBEDDINGS, "body": {"input": "a", "model": "e5"}}], "b.json")
+    assert first_request(file, keep_model=True).body["model"] == "e5"
 
 
 def test_a_prompt_gets_a_marker_unless_told_otherwise(tmp_path):
