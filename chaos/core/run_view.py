@@ -7,7 +7,7 @@ from msgspec import Struct
 
 class ServerRow(Struct):
     url: str
-    state: Literal["starting", "serving", "silent", "down"]
+    state: Literal["absent", "starting", "serving", "silent", "down"]
     detail: str
 
 

@@ -112,7 +112,17 @@ class LocustFeed:
             return ServerRow(url, "down", f"{what} {clipped(why or last.first_sign.detail, 200)}")
         if history.up_since is None:
             waited = format_duration(round(now - history.started.at if history.started else 0))
-            return ServerRow(url, "starting", f"No first token yet, after {waited}.")
+            if run.recorder.state.listening:
+                return ServerRow(url, "starting", f"It listens, but gave no token in {waited}.")
+            if run.target.server.is_launched:
+                return ServerRow(url, "starting", f"It was launched {waited} ago.")
+            limit = format_duration(history.scenario.timeouts.startup_limit)
+            advice = (
+                f"If it seems to be starting, it gets {limit}. If the host is wrong, press Stop."
+            )
+            return ServerRow(
+                url, "absent", f"No answer for {waited}. {advice * (not history.ended)}"
+            )
         if not history.load:
             return ServerRow(url, "serving", "The tester is finding out what it supports.")
         silence = now - max(liveness.alive_at, history.load.at)

@@ -115,7 +115,11 @@ def test_the_first_screen_tells_of_mistakes_faults_causes_and_the_verdict(tmp_pa
             ui.shows("#chaos h2", said)
             ui.has_stopped()
 
-        ui.start(workloads="", spawnRate="10")
+        ui.start(workloads="", host=f"{url_of(mock)}/elsewhere")
+        ui.shows("#chaos h2", re.compile("^ERROR .* Check the URL"))
+        ui.has_stopped()
+
+        ui.start(host=url_of(mock), spawnRate="10")
         ui.shows("#chaos h2", "FAILING 1 cause fails this run.")
         ui.shows("#chaos-servers", "serving")
         ui.shows("#chaos-causes", re.compile(r"exactly one \[DONE\].*Next: "))

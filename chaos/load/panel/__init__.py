@@ -67,12 +67,13 @@ class Panel:
         error = link.error if link else self.error
         if link and link.closed.is_set() and not (result or error):
             error = "The run ended without a verdict. The terminal that runs Locust says why."
+        # With no controller, what it last said is out of date.
+        view = None if error else view
         has_report = result and result.report
         state = {
             "run": self._run_id,
             "error": error,
             "is_stopping": bool(link and link.is_stopping),
-            "has_load": bool(link and link.plan),
             "view": view,
             "assessment": result.assessment if result else view and view.assessment,
             "folder": result and result.folder,

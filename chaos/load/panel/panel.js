@@ -49,7 +49,9 @@
     if (assessment?.verdict) return { word: assessment.verdict, tone: assessment.verdict, reasons };
     if (isStopping) return { word: "stopping", reasons: ["The last requests and checks are ending. The verdict follows."] };
     if (assessment?.failing) return { word: "failing", tone: "fail", reasons };
-    return view?.figures.length ? { word: "testing", reasons } : { word: "starting", reasons: ["The load has not begun."] };
+    if (view?.figures.length) return { word: "testing", reasons };
+    const absent = view?.servers.find((server) => server.state === "absent");
+    return { word: "starting", reasons: [absent ? `Nothing answers at ${absent.url} yet.` : "The load has not begun."] };
   }
 
   function drawVerdict({ word, tone = "", reasons: [headline, ...more], report, folder }) {
@@ -172,23 +174,21 @@
     if (main && panel.nextSibling !== main) main.before(panel);
     followTheme();
     panel.hidden = !state.run;
-    // A run that never began has nothing to show but why.
-    const hasDetails = Boolean(view) && (state.has_load || !error);
-    columns.hidden = !hasDetails;
+    columns.hidden = !view;
     render(parts.verdict, [{ ...statusOf(state), report, folder }], drawVerdict);
     render(parts.figures, view?.figures ?? [], ([name, value]) => tag("span", {}, `${name} `, tag("b", {}, value)));
     const causes = (assessment?.causes ?? []).map((cause, at) => ({ cause, number: at + 1, report }));
     render(parts.causes, causes.length ? causes : [{}], drawCause);
-    const [servers, faults] = hasDetails ? [view.servers, view.faults] : [[], []];
+    const [servers, faults] = view ? [view.servers, view.faults] : [[], []];
     serverHeading.textContent = assessment?.verdict ? "Server, at the end" : "Server";
     render(parts.servers, servers, drawServer);
     render(parts.faults, faults.length ? faults : [null], drawFault);
     const busy = faults.filter((fault) => ["queued", "active"].includes(fault.state)).map((fault) => fault.name);
     const buttons = state.buttons.map((button) => ({ ...button, isBusy: busy.includes(button.fault) }));
     render(parts.buttons, buttons.length ? [null, ...buttons] : [], drawButton);
-    if (hasDetails) drawChart(view.chart);
+    if (view) drawChart(view.chart);
 
-    const worst = ["down", "silent"].find((bad) => servers.some((server) => server.state === bad));
+    const worst = ["down", "absent", "silent"].find((bad) => servers.some((server) => server.state === bad));
     annotateHeader("Status", error ? ", error" : assessment?.verdict ? `: ${assessment.verdict}` : worst ? `, server ${worst}` : "");
     annotateHeader("Failures", assessment?.failing ? `, ${counted(assessment.failing, "cause")}` : "");
   }
