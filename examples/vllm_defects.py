@@ -165,6 +165,14 @@ def abort_misses_streams(url):
 
 
 gets_500, is_cut = partial(invalid, COMPLETIONS, 500), partial(invalid, RESPONSES, "cut")
+
+
+def plain_data_url(url):
+    content = [{"type": "image_url", "image_url": {"url": "data:,a"}}]
+    status, documents = post(url, CHAT, messages=[{"role": "user", "content": content}])
+    return f"{status}: {documents}" if status == 501 else None
+
+
 DEFECTS = {
     "arguments-first": arguments_first,
     "held-back-end": held_back_end,
@@ -208,6 +216,7 @@ WITH_OPTIONS = {
         temperature=0,
         response_format={"type": "json_object"},
     ),
+    "plain-data-url": plain_data_url,
     "single-call-refused": single_call_refused,
     "resume-while-asleep": resume_while_asleep,
     "paused-response-is-cut": paused_response_is_cut,

@@ -269,4 +269,6 @@ def _is_handled(trace: Trace) -> bool:
     # A stack starts at the frame that caught the exception.
     caught_in = last.stack.lstrip().partition("\n")[0]
     unparsed = last.type == "JSONDecodeError" and caught_in.endswith(" in extract_tool_calls")
-    return unparsed or last.type == "VLLMValidationError"
+    # Older releases log it when they refuse the pictures with which we try every server.
+    refused = "is not a multimodal model" in last.message or "image(s) may be" in last.message
+    return unparsed or refused or last.type == "VLLMValidationError"

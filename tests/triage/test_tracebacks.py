@@ -159,3 +159,8 @@ def test_known_causes(type_name, message, name):
 
 def test_every_known_cause_has_one_line_of_advice():
     assert all(known.advice and "\n" not in known.advice for known in known_causes())
+
+
+def test_a_refused_picture_is_no_unhandled_error():
+    assert only(traceback("ValueError: m is not a multimodal model")).handled
+    assert not only(traceback("ValueError: Attempted to assign 32 multimodal tokens")).handled

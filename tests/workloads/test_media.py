@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -188,3 +189,18 @@ def test_a_vector_for_each_token_is_no_malformed_embedding():
     reader.feed(json.dumps({"data": data, "usage": {"total_tokens": 3}}).encode(), 0)
     reader.finish()
     assert reader.violations == []
+
+
+def test_real_replies_pass_and_yield_their_results_in_the_order_of_the_inputs():
+    """Of all-MiniLM-L6-v2 and ms-marco-MiniLM-L6-v2. The second input is the query."""
+    sizes = []
+    for line in Path(__file__).with_name("pooling-0.36.0.jsonl").read_text().splitlines():
+        record = json.loads(line)
+        reader = open_reader(record["path"], record["body"])
+        reader.feed(record["reply"].encode(), 0)
+        reader.finish()
+        other, same = reader.answer().vectors
+        assert reader.violations == []
+        assert "input" in record["body"] or same[0] > other[0] + 0.5
+        sizes.append(len(same))
+    assert sizes == [384, 1, 1, 1, 1, 1]

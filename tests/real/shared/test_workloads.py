@@ -63,6 +63,7 @@ def test_the_trials_find_what_the_stand_in_offers(client):
     _, fit = fit_of(client, knows_context=False)
     expected = {"reasoning", "unparsed-reasoning", "responses-reasoning", "guided-fields"}
     expected |= {"messages-thinking", "messages-thinking-budget"}
+    expected |= {"embeddings", "score", "rerank", "classify", "pooling", "images"}
     assert set(fit.lacks) == expected
     assert (fit.max_logprobs, fit.raw_logits) == (20, False)
     assert fit.context_length > 2048
