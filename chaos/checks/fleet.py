@@ -47,7 +47,7 @@ class FleetCheck(Check):
         elif isinstance(event, DecodeWaited):
             health = ", while its /health said 200" if event.health_says_ok else ""
             waited = format_duration(round(event.seconds))
-            summary = f"{event.decode} gave no token and no error for {waited}{health}."
+            summary = f"The decode server gave no token and no error for {waited}{health}."
             self.report_finding(DECODE_WAITS, summary, during=event.fault)
 
     def observe_outage(self, outage: Outage) -> None:

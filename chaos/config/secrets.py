@@ -87,6 +87,7 @@ def _in_command(command: Sequence[str]) -> Iterator[str]:
 
 def _in_scenario(scenario: Scenario) -> Iterator[str]:
     fleet = scenario.fleet
+    yield from _in_text(fleet.router_config)
     for command in scenario.on_exit, fleet.router, fleet.take_out, fleet.put_back:
         yield from _in_command(command)
     yield from _in_table(scenario.client.extra_body)

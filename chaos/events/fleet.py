@@ -18,9 +18,8 @@ class NotRejoined(Event):
 
 
 class DecodeWaited(Event):
-    """A request got no answer from a decode server, while this prefill server was frozen."""
+    """This decode server did not answer a request whose prefill server was frozen."""
 
     fault: OwnText
-    decode: OwnText
     seconds: float
     health_says_ok: bool

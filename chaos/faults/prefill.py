@@ -68,8 +68,8 @@ class FreezePrefill(ProcessFault):
             decode, body = self._handover
             api = decode.reach.api
             if (await api.post(COMPLETIONS, body, stall)).failure == "timeout":
-                is_ok, label = (await api.get("/health")).ok, decode.history.label
-                reach.record(DecodeWaited(clock.now(), self.name, label, stall, is_ok))
+                is_ok = (await api.get("/health")).ok
+                decode.reach.record(DecodeWaited(clock.now(), self.name, stall, is_ok))
         await anyio.sleep_until(thaw_at)
 
     async def heal(self, reach: FaultContext) -> None:

@@ -22,8 +22,8 @@ class RoutedWork:
     def __init__(self, api: ServerApi, recorder: Recorder, liveness: LivenessState) -> None:
         # How far each counter has risen, through any restarts.
         self.risen: dict[str, float] = dict.fromkeys(_COUNTERS, 0.0)
-        # When it last worked for the router, and when it last finished a request for it.
-        self.worked_at = self.finished_at = 0.0
+        # When it last worked for the router, and a time after which it got a request from it.
+        self.worked_at = self.received_after = 0.0
         self._api = api
         self._recorder = recorder
         self._liveness = liveness
@@ -41,8 +41,7 @@ class RoutedWork:
     def record(self, is_load: bool) -> None:
         requests, self._unrecorded, sample = self._unrecorded, 0, self.sample
         if is_load and (requests or sample):
-            in_flight = (sample.running or 0) + (sample.waiting or 0) if sample else 0
-            self._recorder.record(Routed(clock.now(), requests, round(in_flight)))
+            self._recorder.record(Routed(clock.now(), requests, _held(sample) if sample else 0))
 
     def _observe(self, event: Event) -> None:
         if not isinstance(event, ServerSample):
@@ -64,9 +63,13 @@ class RoutedWork:
         if max(rises["generated_tokens"], finished) > own:
             self.worked_at = event.at
         self._own = max(0, own - finished)
-        if finished > own:
-            self._unrecorded += finished - own
-            self.finished_at = before.at
+        self._unrecorded += max(0, finished - own)
+        if finished + _held(event) - _held(before) > own:
+            self.received_after = before.at
+
+
+def _held(sample: ServerSample) -> int:
+    return round((sample.running or 0) + (sample.waiting or 0))
 
 
 def summed_sample(replicas: Sequence[RoutedWork]) -> ServerSample | None:

@@ -31,11 +31,12 @@ def preflight_lines(
 ) -> Iterator[str]:
     """`startup` is how long the server took to start, if we saw it start."""
     scenario = history.scenario
+    seen = set.intersection(*(one.sources.ever_seen for one in history.replicas or [history]))
     yield "Workloads"
     yield from _table(_workloads(history))
     yield "Monitors"
     yield from _table(
-        (source, "works" if source in history.sources.ever_seen else f"not observed. {remedy}")
+        (source, "works" if source in seen else f"not observed. {remedy}")
         for source, remedy in _REMEDIES.items()
     )
     span = f" over {format_duration(scenario.duration)}" if scenario.duration else ""

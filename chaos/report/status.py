@@ -89,7 +89,7 @@ class Status:
         elapsed, duration = round(self._elapsed()), self._histories[0].scenario.duration
         if not duration:
             return f"{format_duration(elapsed)}, until stopped"
-        loaded = [history for history in self._histories if history.load]
+        loaded = [history for history in self._histories if history.load and not history.router]
         if len(self._estimates) != len(loaded):
             self._estimates = [TimeLeft(history) for history in loaded]
         left = max(one.seconds(self._elapsed(), clock.now()) for one in self._estimates)

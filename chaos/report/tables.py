@@ -87,8 +87,7 @@ def recovery(verdict: Verdict) -> Table:
 
 
 def deciding_trends(verdict: Verdict) -> list[Trend]:
-    urls = dict.fromkeys(trend.replica for trend in verdict.trends)
-    return [t for url in urls for t in deciding([t for t in verdict.trends if t.replica == url])]
+    return deciding(verdict.trends)
 
 
 def trend_name(trend: Trend) -> str:

@@ -17,7 +17,7 @@ from chaos.scenario import FaultChoice
 from chaos.target.router_api import RouterApi
 from chaos.util import clock
 
-_LOOK = 2.0
+_LOOK, _BACKLOG = 2.0, 1.0
 
 
 class FleetInjector(Injector):
@@ -32,7 +32,8 @@ class FleetInjector(Injector):
         """Fills `handle` with the replicas."""
         super().__init__(router.reach, router.recorder, router.clock, router.liveness)
         self._api, self._replicas, self._handle = api, replicas, handle
-        self._struck: Replica | None = None
+        # The one replica that is struck, once for each of its active faults.
+        self._struck: list[Replica] = []
         self._restarts = 0
         self._pairs = list(zip(replicas, work, strict=True))
         # By replica: the lifetime in which the router was waited for in vain.
@@ -67,53 +68,56 @@ class FleetInjector(Injector):
         restarts = fault.lethal or fault.in_a_fleet == "all"
         self._restarts += restarts
         try:
-            if not strikes_a_replica(fault):
+            if strikes_a_replica(fault):
+                await self._fire_on_one(fault, place)
+            else:
                 await self._see_through(fault, place)
-                return
-            try:
-                self._struck = self._choose(fault)
-                await self._struck.fire(fault, place)
-            finally:
-                self._active -= 1
         finally:
             self._restarts -= restarts
 
-    def _choose(self, fault: ScheduledFault) -> Replica:
+    async def _fire_on_one(self, fault: ScheduledFault, place: int | None) -> None:
         """Each in turn. One that overlaps another fault joins it, to leave the rest whole."""
         named = named_replicas(fault, self._handle)
         able = [one for one in named if not fault.why_unavailable(one.reach)] or named
-        if self._active > 1 and self._struck and self._struck in able:
-            return self._struck
-        return min(
-            able,
-            key=lambda one: (
-                one.history.faults_fired[fault.name],
-                one.history.faults_fired.total(),
-            ),
-        )
+        able.sort(key=lambda one: one.history.faults_fired.total())
+        able.sort(key=lambda one: one.history.faults_fired[fault.name])
+        try:
+            await until(lambda: not self._struck or self._struck[0] in able)
+            self._struck.append(replica := (self._struck or able)[0])
+            try:
+                await replica.fire(fault, place)
+            finally:
+                self._struck.pop()
+        finally:
+            self._active -= 1
 
     async def _strike(
         self, run: TargetRun, work: RoutedWork, fault: ScheduledFault, place: int | None = None
     ) -> bool:
-        is_downtime = fault.lethal and not run.history.has_spare
-        with self._run_clock.paused() if is_downtime else nullcontext():
-            took_effect = await run.injector.fire(fault, place)
-        may_be_left_out = took_effect and (fault.lethal or fault.excuses)
-        return (
-            await self._await_rejoining(run, work, clock.now()) if may_be_left_out else took_effect
-        )
+        async def await_rejoining() -> bool:
+            # What was sent before, and waited in a frozen server's socket, arrives first.
+            return await self._await_rejoining(run, work, clock.now() + _BACKLOG)
+
+        may_be_left_out, is_vital = fault.lethal or bool(fault.excuses), not run.history.has_spare
+        if is_vital and may_be_left_out and not fault.lethal:
+            # A router that has given up on its only server refuses everyone until it tries again.
+            return await run.injector.fire(fault, place, await_rejoining)
+        with self._run_clock.paused() if is_vital and fault.lethal else nullcontext():
+            took_effect = await run.injector.fire(fault, place, None)
+        return took_effect and (not may_be_left_out or await await_rejoining())
 
     async def _await_rejoining(self, run: TargetRun, work: RoutedWork, back_at: float) -> bool:
         """The next fault must not strike the only replica that the router uses."""
-        limit, lifetime = self._history.scenario.fleet.rejoin, run.history.lifetime
-        if not work.finished_at:  # It never had any, which is a doubt of its own.
-            return True
-        if self._left_out.get(run.recorder.replica) == lifetime and work.finished_at <= back_at:
-            return False
+        fleet, lifetime = self._history.scenario.fleet, run.history.lifetime
+        # One that has never had a request is a doubt of its own, and no reason to stop.
+        was_used = bool(work.received_after)
+        limit = fleet.rejoin if was_used else fleet.failover
+        if self._left_out.get(run.recorder.replica) == lifetime and work.received_after <= back_at:
+            return not was_used
 
         def is_decided() -> bool:
             is_lost_again = run.history.outage or run.history.lifetime != lifetime
-            return bool(is_lost_again) or work.finished_at > back_at
+            return bool(is_lost_again) or work.received_after > back_at
 
         with anyio.move_on_after(limit):
             async with anyio.create_task_group() as group:
@@ -122,7 +126,8 @@ class FleetInjector(Injector):
                     for _ in range(2 * len(self._replicas)):
                         group.start_soon(self._api.routed_token, _LOOK)
                 group.cancel_scope.cancel()
-            return work.finished_at > back_at
+            return work.received_after > back_at
         self._left_out[run.recorder.replica] = lifetime
-        run.recorder.record(NotRejoined(clock.now(), limit))
-        return False
+        if was_used:
+            run.recorder.record(NotRejoined(clock.now(), limit))
+        return not was_used

@@ -1,7 +1,7 @@
 """Fires scheduled faults, and undoes them on every way out."""
 
 from collections import deque
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from itertools import count, islice
@@ -25,6 +25,7 @@ _BREATHER = 1.0
 _LOAD_WAIT = 15.0
 _HEAL_LIMIT = 90.0
 _SLOW_POLL = 0.2
+Wait = Callable[[], Awaitable[object]]
 
 
 class Injector:
@@ -82,10 +83,10 @@ class Injector:
         self._active += 1
         await self._fire(choice)
 
-    async def fire(self, fault: ScheduledFault, place: int | None) -> bool:
-        """Sees it through. False if it missed."""
+    async def fire(self, fault: ScheduledFault, place: int | None, wear_off: Wait | None) -> bool:
+        """Sees it through. False if it missed. It still counts as active during `wear_off`."""
         self._active += 1
-        return await self._see_through(fault, place)
+        return await self._see_through(fault, place, wear_off)
 
     @asynccontextmanager
     async def holding_fire(self) -> AsyncIterator[None]:
@@ -133,7 +134,9 @@ class Injector:
         assert isinstance(fault, ScheduledFault)
         await self._see_through(fault, place)
 
-    async def _see_through(self, fault: ScheduledFault, place: int | None) -> bool:
+    async def _see_through(
+        self, fault: ScheduledFault, place: int | None, wear_off: Wait | None = None
+    ) -> bool:
         number, lifetime = next(self._numbers), self._history.lifetime
         reach = replace(self.reach, rng=Random(f"{self._history.scenario.seed}/firing/{number}"))
         traits = fault.lethal, fault.orderly, list(fault.excuses)
@@ -144,6 +147,9 @@ class Injector:
         try:
             detail, took_effect = await fault.inject(reach), True
             await self._let_it_work(fault, reach, lifetime)
+            if wear_off:
+                await self._heal(fault, reach)
+                await wear_off()
         except MissedError as missed:
             detail, took_effect = str(missed), False
         except Exception as error:

@@ -67,4 +67,5 @@ def _firings(selection: Selection, history: History) -> Iterator[PlannedFiring]:
         assert isinstance(fault, ScheduledFault)
         silences = "stall" in fault.excuses and not (fault.lethal or fault.excuses_only)
         pause = (due.choice.lasts or fault.lasts) if silences else 0
-        yield PlannedFiring(due.at, fault.name, fault.lethal, pause)
+        is_downtime = not any(replica.has_spare for replica in history.replicas)
+        yield PlannedFiring(due.at, fault.name, fault.lethal and is_downtime, pause * is_downtime)

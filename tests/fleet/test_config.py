@@ -10,7 +10,11 @@ from chaos.config.secrets import as_stored
 from chaos.config.settings import settings_of_each
 from chaos.core.options import options_from
 from chaos.events import RunStarted
+from chaos.faults import FAULTS, FaultContext
+from chaos.faults.placement import FleetHandle, Replica, why_nowhere
 from chaos.report.commands import soak_words
+from chaos.scenario import FaultChoice, Scenario
+from chaos.target.server import Server
 from chaos.util.errors import UsageError
 from tests.harness import ROOT
 
@@ -98,6 +102,27 @@ def test_a_word_or_line_that_names_a_server_is_repeated(tmp_path):
 def test_a_fleet_that_is_not_whole_is_refused(text, given, said, tmp_path):
     with pytest.raises(UsageError, match=said):
         parts(tmp_path, text, **given)
+
+
+@pytest.mark.parametrize(
+    ("fault", "on", "said"),
+    [
+        ("kill-api", "decode", "pass --pid"),
+        ("kill-api", "decod", "Did you mean 'decode'"),
+        ("drop-all", "decode-1", "takes no `on`"),
+        ("freeze-prefill", "decode", 'role is "prefill"'),
+        ("rolling-restart", None, "a `command` that restarts a replica"),
+        ("rolling-restart", "router", "not the router"),
+    ],
+)
+def test_a_fault_says_why_it_has_nowhere_to_strike(fault, on, said):
+    fleet = FleetHandle(Scenario(), [], dict, None)
+    router, *servers = (FaultContext(Server(), object(), None, None, (fleet,)) for _ in range(3))
+    for role, reach in zip(("prefill", "decode"), servers, strict=True):
+        fleet.replicas.append(Replica(f"{role}-1", role, None, reach, None))
+    chosen = FAULTS[fault](FaultChoice(fault, on=on))
+    assert said in why_nowhere(chosen, router)
+    assert "needs a fleet" in why_nowhere(chosen, FaultContext(Server(), None, None, None))
 
 
 def stored(settings):

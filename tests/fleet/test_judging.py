@@ -1,10 +1,15 @@
 """What a fleet's faults and outages excuse, and whom its findings name."""
 
+from collections import defaultdict
+
 import pytest
 from msgspec.structs import replace
 
 from chaos import events
+from chaos.checks.growth.trend_words import overview
 from chaos.evaluate.evaluator import Evaluator
+from chaos.report.meters import Meters
+from chaos.report.run_metrics import metrics_of
 from chaos.scenario import Duration, Gate, Scenario, WorkloadChoice
 from chaos.state.outcome_classifier import OutcomeClassifier
 from tests.checks.story import CORRUPT, DEAD, Story, attempt, deaths, incident, refusal
@@ -163,6 +168,19 @@ def test_a_replica_without_traffic_has_not_been_tested():
     assert [doubt[:31] for doubt in verdict.reasons] == ["replica-2: It got 0 of the 100 "]
 
 
+def test_no_alert_expects_load_on_a_replica_and_a_fault_is_exported_once():
+    fleet = Fleet()
+    fleet.first.kill(200, back_at=260)
+    samples = [
+        s for family in metrics_of(fleet.run, defaultdict(Meters), "r") for s in family.samples
+    ]
+
+    def by_replica(name):
+        return [sample.value for sample in samples if sample.name == f"vllm_chaos_{name}"]
+
+    assert (by_replica("load_expected"), by_replica("faults_total")) == ([1, 0, 0], [0, 1])
+
+
 def test_the_gate_of_cancellations_counts_each_replicas_own_requests():
     fleet = Fleet(routed=(1000, 10), gate=Gate(cancelled_errors_per_million=2000))
     for part in fleet.parts[1:]:
@@ -177,4 +195,6 @@ def test_the_replica_that_leaks_is_named():
         for part, growth in (fleet.first, 0), (fleet.second, 2**20):
             used = {"api": events.ResourceUsage(memory=2**30 + growth * at)}
             part.tell(events.Routed(at, 500, 8), events.ResourceSample(at, used))
-    assert named(fleet.end()) == {("leak:memory:api", "replica-2")}
+    verdict = fleet.end()
+    assert named(verdict) == {("leak:memory:api", "replica-2")}
+    assert "an hour) on replica-2; no steady growth in 1 other" in overview(verdict.trends)

@@ -34,7 +34,11 @@ def test_our_own_requests_are_not_taken_for_the_routers():
     assert sample(5, 510, 3) == 7
     recorder.record(ServerUp(6))
     assert [sample(7, 1, 3), sample(8, 4, 3)] == [7, 10]
-    assert summed_sample([work, work]).generated_tokens == 2 * (10 + 3)
+    # One that only finishes does not show that the router still sends any.
+    recorder.record(ServerSample(9, 2, 0, generated_tokens=4, finished=4))
+    sample(10, 6, 3)
+    assert work.received_after == 8
+    assert summed_sample([work, work]).generated_tokens == 2 * (10 + 5)
 
 
 @pytest.mark.parametrize(

@@ -56,9 +56,9 @@ def describe(trend: Trend) -> str:
 
 def deciding(trends: list[Trend]) -> list[Trend]:
     """Each series in the longest lifetime that has it, given the longest lifetime first."""
-    chosen: dict[tuple[str, str], Trend] = {}
+    chosen: dict[tuple[str, str, str | None], Trend] = {}
     for trend in trends:
-        chosen.setdefault((trend.figure, trend.role), trend)
+        chosen.setdefault((trend.figure, trend.role, trend.replica), trend)
     return list(chosen.values())
 
 
@@ -67,6 +67,7 @@ def overview(trends: list[Trend]) -> str:
     span = format_duration(max(trend.until - trend.since for trend in trends))
     parts = [
         f"{subject(trend)} {shape} (+{amount(trend.per_hour, trend.unit)} an hour)"
+        + (f" on {trend.replica}" if trend.replica else "")
         for shape in ("growing", "slowing")
         for trend in trends
         if trend.shape == shape
