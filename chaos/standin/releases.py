@@ -21,6 +21,11 @@ def fits_context_to_cache(version: str) -> bool:
     return _is_at_least(version, (0, 19))
 
 
+def can_refuse_media(version: str) -> bool:
+    """Whether it is known to have `--language-model-only`."""
+    return _is_at_least(version, (0, 19))
+
+
 def _is_at_least(version: str, series: tuple[int, int]) -> bool:
     """A build with no usable version is taken to be recent."""
     found = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", version)

@@ -47,6 +47,8 @@ def standin_launch(
     elif model in (None, DEFAULT_MODEL):
         args[:0] = [] if model else [DEFAULT_MODEL]
         defaults |= _TEMPLATE | _TOOL_OPTIONS
+    elif releases.can_refuse_media(version):
+        defaults |= {"language-model-only": []}  # The stand-in has no encoder.
     args = with_defaults(args, defaults)
     variables[families.PARSER_VARIABLE] = given_options(args).get("tool-call-parser", "")
     return serve_with(python, args), standin_environment(env) | variables

@@ -30,6 +30,7 @@ def test_another_model_keeps_its_own_template(given):
     args = serve_args(*given)
     assert args[: len(given)] == given
     assert not {DEFAULT_MODEL, "--chat-template", "--tool-call-parser"} & set(args)
+    assert "--language-model-only" in args
 
 
 @pytest.mark.parametrize(
