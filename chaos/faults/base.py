@@ -121,4 +121,4 @@ class ScheduledFault(Fault):
         """Undo it. Called on every way out, even if `inject` did not finish."""
 
 
-FAULTS: Registry[Fault] = Registry("fault", "chaos.faults")
+FAULTS: Registry[Fault] = Registry("fault", "chaos.faults", is_replaceable=True)

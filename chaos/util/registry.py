@@ -17,21 +17,28 @@ Entry = TypeVar("Entry", bound=Named)
 
 
 class Registry(Generic[Entry]):
-    def __init__(self, kind: str, package: str) -> None:
+    def __init__(self, kind: str, package: str, is_replaceable: bool = False) -> None:
+        """With `is_replaceable`, a plugin keeps its name when a later release adds one like it."""
         self.kind = kind
+        self._is_replaceable = is_replaceable
         self._package = package
         self._entries: dict[str, type[Entry]] = {}
         self._discovered = False
 
     def add(self, entry: type[Entry]) -> None:
-        if not entry.__module__.startswith(f"{self._package}."):
+        if not self._is_built_in(entry):
             # The built-in ones first, so that a clash is blamed on the newcomer.
             self.discover()
-        if entry.name in self._entries:
+        if (taken := self._entries.get(entry.name)) and not (
+            self._is_replaceable and self._is_built_in(taken) and not self._is_built_in(entry)
+        ):
             raise UsageError(f"There is already a {self.kind} named {entry.name!r}.")
         if not getattr(entry, "summary", ""):
             raise UsageError(f"The {self.kind} {entry.name!r} needs a one-line `summary`.")
         self._entries[entry.name] = entry
+
+    def _is_built_in(self, entry: type[Entry]) -> bool:
+        return entry.__module__.startswith(f"{self._package}.")
 
     def __getitem__(self, name: str) -> type[Entry]:
         self.discover()

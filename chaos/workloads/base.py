@@ -148,4 +148,4 @@ class Workload:
         return True
 
 
-WORKLOADS: Registry[Workload] = Registry("workload", "chaos.workloads")
+WORKLOADS: Registry[Workload] = Registry("workload", "chaos.workloads", is_replaceable=True)

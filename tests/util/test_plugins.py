@@ -22,13 +22,19 @@ def test_a_plugin_registers_its_workload_once(plugin):
     assert {"chat", "mine"} <= {entry.name for entry in WORKLOADS}
 
 
+def test_a_plugin_takes_the_place_of_a_built_in_workload(plugin):
+    plugin.write_text(MINE.replace('"mine"', '"embeddings"'))
+    load_plugins([str(plugin)])
+    assert WORKLOADS["embeddings"].summary == "Mine."
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [
         ("\n1 / 0", r"ZeroDivisionError: .* \(plugin.py, line 2\)"),
         ("def", r"SyntaxError: .*plugin.py, line 1\)$"),
         ("raise SystemExit(0)", "SystemExit"),
-        (MINE.replace('"mine"', '"chat"'), "already a workload named 'chat'"),
+        (MINE + MINE, "already a workload named 'mine'"),
         (MINE.replace("summary", "other"), "needs a one-line `summary`"),
     ],
     ids=["error", "syntax", "exit", "taken", "no summary"],
