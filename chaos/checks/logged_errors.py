@@ -3,7 +3,9 @@ from functools import partial
 from chaos.checks.base import Check
 from chaos.core.findings import FindingKind
 from chaos.events import Event, Logged
+from chaos.protocol import ServerError
 from chaos.state.cancellations import is_injected
+from chaos.state.symptoms import tells_of_pause
 from chaos.util.text import shorten
 
 NO_LOG = "Pass --server-log FILE or --server-log-command, or let `vllm-chaos soak` launch it."
@@ -45,8 +47,11 @@ class LoggedErrors(Check):
         incident, cause = event.incident, event.incident.root_cause
         fault = self.history.faults.at(event.at)
         # A fault that only holds the server up excuses no exception.
-        breaks_requests = bool({"error", "cut"} & self.history.faults.excuses_at(event.at))
-        expected = is_injected(incident) or breaks_requests
+        excuses = self.history.faults.excuses_at(event.at)
+        # The route for Messages logs each refusal that it passes on.
+        is_refusal = cause and tells_of_pause(ServerError(None, cause.type, cause.message))
+        is_excused = excuses & {"error", "cut"} or (is_refusal and "paused" in excuses)
+        expected = is_injected(incident) or is_excused
         fallout = incident.aftermath or self.history.outages.at(event.at) is not None
         harmless = incident.warning or incident.handled
         if incident.kind != "cancel_scope" and (expected or fallout or harmless):
