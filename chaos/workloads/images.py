@@ -67,7 +67,8 @@ class Images(Workload):
     def _body(self, rng: Random, new: float) -> Json:
         profile, text = self.profile, f"Reference {new_marker(rng)}. {rng.choice(_TASKS)}"
         body = pictures.showing(self._pictures(rng, new), text, text_first=rng.random() < 0.3)
-        body["max_tokens"] = min(prompts.answer_length(rng, profile), _ANSWER_TOKENS)
+        room = max(_ANSWER_TOKENS, (profile.context_length - _MAX_TOKENS) // 2)
+        body["max_tokens"] = min(prompts.answer_length(rng, profile), room)
         body |= fields.delivery(rng) | fields.randomness(rng, profile, several=0.1)
         return body | fields.logprobs(rng, profile, CHAT, share=0.3)
 

@@ -7,6 +7,7 @@ from chaos.protocol import Answer
 from chaos.scenario import Section
 from chaos.workloads import fields, prompts
 from chaos.workloads.base import COMPLETIONS, TEXT_APIS, Request, Session
+from chaos.workloads.budget import answer_budget
 from chaos.workloads.cache_fill import USUAL_LONGEST_PROMPT, CacheFill, CacheFilling
 from chaos.workloads.fields import Json
 from chaos.workloads.markers import new_marker
@@ -50,7 +51,9 @@ class Pressure(CacheFilling):
         prefix = prompts.filler(text, rng.randint(self._longest // 8, self._longest // 2))
         for _ in range(rng.randint(1, 3)):
             body = fields.asking(path, f"{prefix}\n{prompts.repeat_order(rng, new_marker(rng))}")
-            yield Request(path, body | self._answer(rng, 64))
+            thinks = path != COMPLETIONS and "reasoning" in self.profile.features
+            tokens = answer_budget(self.profile, 64) if thinks else 64
+            yield Request(path, body | self._answer(rng, tokens))
 
     def _long(self, rng: Random, path: str) -> Session:
         """Sequences that grow after they were admitted are what forces preemption."""
