@@ -68,4 +68,4 @@ class Integrity(Workload):
             yield Request(COMPLETIONS, body | {"allowed_token_ids": allowed, "max_tokens": 8})
         elif said := scorable((yield Request(COMPLETIONS, body))):
             detail = "shared-prefix" if shared else "fresh-prompt"
-            yield from rescoring.rescore(said, detail, self._tolerance)
+            yield from rescoring.rescore(said, detail, self._tolerance, text=body["prompt"])

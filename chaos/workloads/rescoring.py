@@ -12,7 +12,7 @@ from chaos.wire import Profile
 from chaos.workloads import fields, prompts
 from chaos.workloads.base import COMPLETIONS, Request, Session
 from chaos.workloads.fields import Json
-from chaos.workloads.markers import new_marker
+from chaos.workloads.markers import markers_in, new_marker
 
 ANSWER_TOKENS = SPAN_TOKENS
 # The request that confirms a difference names the finding here, where a replay can read it.
@@ -78,9 +78,12 @@ def scores_of(said: Choice, scored: Answer | None) -> list[float]:
     return scores[-len(said.token_ids) :] if is_whole else []
 
 
-def rescore(said: Choice, detail: str, tolerance: float, case: str = "") -> Session:
-    """Has the answer scored, and once more if it differs."""
+def rescore(said: Choice, detail: str, tolerance: float, case: str = "", text: str = "") -> Session:
+    """Has the answer to `text` scored, and once more if it differs."""
     body = scoring(said.prompt_ids + said.token_ids)
+    # vLLM may repeat a prompt of ids as text. Its marker must not pass for another request's then.
+    if markers := markers_in(text):
+        body["cache_salt"] = min(markers)
     first = scores_of(said, (yield Request(COMPLETIONS, body, case=case)))
     if first and difference(said.logprobs, first) > tolerance:
         verify = partial(confirm, said, first, detail, tolerance)

@@ -1,5 +1,6 @@
 """Scoring answers again: the comparison, the calibration, and whole runs on the mock."""
 
+import json
 from random import Random
 
 import anyio
@@ -14,6 +15,7 @@ from chaos.target.calibration import calibrate
 from chaos.wire import Profile
 from chaos.workloads import WORKLOADS, rescoring
 from chaos.workloads.base import Turn
+from chaos.workloads.contamination import contamination
 from chaos.workloads.markers import markers_in
 from tests.checks.story import Story
 from tests.harness import mock_command, soak
@@ -55,6 +57,14 @@ def test_a_difference_is_reported_once_a_second_scoring_confirms_it(first, secon
     confirming = session.send(first)
     assert bool(list(confirming.verify(second))) == is_reported
     assert list(workload.check_for(confirming, turns)(second)) == list(confirming.verify(second))
+
+
+def test_a_scored_prompt_that_comes_back_as_text_is_no_other_requests():
+    session = WORKLOADS["integrity"](PROFILE, {}).session(Random(0))
+    own, other = next(session).body["prompt"], rescoring.prompt(Random(1), PROFILE)
+    sent = json.dumps(session.send(SAID).body).encode()
+    assert not contamination(Answer([Choice(own)]), sent)
+    assert contamination(Answer([Choice(other)]), sent)
 
 
 @pytest.mark.parametrize("context", [512, 131_072])
