@@ -152,7 +152,9 @@ def _server_command(bundle: Bundle) -> Iterator[str]:
 
 
 def _steps(bundle: Bundle) -> Iterator[str]:
-    steps = [(request.started, _sending(request)) for request in bundle.flights]
+    # What triggers the defect may be the very length of a request, so a few get more room.
+    room = max(_LONGEST_BODY, _LONGEST_SCRIPT // max(1, len(bundle.flights)))
+    steps = [(request.started, _sending(request, room)) for request in bundle.flights]
     for firing in bundle.faults:
         name = firing.choice.name
         steps.append((firing.at, f"fire the fault {code_span(name)}. {FAULTS[name].summary}"))
@@ -163,13 +165,13 @@ def _steps(bundle: Bundle) -> Iterator[str]:
         yield f"The other {len(steps) - _MAX_STEPS:,} steps are in `bundle.json`."
 
 
-def _sending(request: RecordedRequest) -> str:
+def _sending(request: RecordedRequest, room: int) -> str:
     headers = "".join(f" with {code_span(f'{k}: {v}')}" for k, v in request.headers.items())
     if request.method == "GET":
         text = f"GET {code_span(with_query(request.path, body_of(request)))}{headers}."
     else:
         text = f"POST to {code_span(request.path)}{headers}:\n\n"
-        text += code_block(shorten(request.body, _LONGEST_BODY), "json")
+        text += code_block(shorten(request.body, room), "json")
     if request.previous_id:
         text += f"\n\nIn place of {code_span(request.previous_id)}, use the last reply's id."
     return f"{text}\n\n{_socket_fault_step(request.socket_fault)}" if request.socket_fault else text

@@ -10,7 +10,9 @@ from chaos.store.bundle import Bundle
 
 # A traceback's file, which may hold spaces, or any absolute path that is not one of the API's.
 _PATH = re.compile(r'(?<=File ")/[^"\n]+|(?:file://|(?<![\w/.<~*-]))~?(?!/v\d/)(?:/[\w.@+-]+){2,}')
-_WORTH_KEEPING = re.compile(r".*/(?:site|dist)-packages/(.+)|.*/((?:vllm|python3\.\d+)/.+\.py)")
+_WORTH_KEEPING = re.compile(
+    r".*/(?:site|dist)-packages/(.+)|.*/((?:vllm|vllm_chaos_\w+|python3\.\d+)/.+\.py)"
+)
 
 
 def without_paths(text: str) -> str:

@@ -85,6 +85,11 @@ def test_a_death_that_any_client_can_cause_is_to_be_reported_in_private():
     assert SECURITY_FORM not in bug_report(made, "", False)
 
 
+def test_one_long_request_is_shown_whole():
+    made = bundle(DEATH, flight(1, {"allowed_token_ids": list(range(1025))}))
+    assert made.flights[0].body in bug_report(made, "", True)
+
+
 class OneReply:
     """In place of the driver. A token is one byte, and 0 ends the answer."""
 
