@@ -10,11 +10,9 @@ from msgspec.structs import replace
 from chaos import wire
 from chaos.core.recorded_request import RecordedRequest
 from chaos.events import FatalInput, Outage
-from chaos.monitors.liveness_state import LivenessState
-from chaos.monitors.recorder import Recorder, until
-from chaos.run.load_link import LoadLink
+from chaos.monitors.recorder import until
 from chaos.run.snapshot import Snapshot
-from chaos.target.api import ServerApi
+from chaos.run.target_run import TargetRun
 from chaos.util import clock
 from chaos.workloads import fields, prompts
 
@@ -26,48 +24,49 @@ _FATAL_KINDS = ("death", "hang")
 
 
 class FatalInputFinder:
-    def __init__(
-        self,
-        plan: wire.Plan,
-        api: ServerApi,
-        link: LoadLink,
-        recorder: Recorder,
-        liveness: LivenessState,
-    ) -> None:
+    def __init__(self, plan: wire.Plan, run: TargetRun) -> None:
         self._plan = plan
-        self._api = api
-        self._link = link
-        self._recorder = recorder
-        self._history = recorder.history
-        self._liveness = liveness
+        self._run = run
+        self._api, self._link, self._history = run.target.api, run.link, run.history
+        # The edge goes through a fleet's router, and may take down any replica.
+        self._servers = run.replicas or [run]
         self._examined = self._newest
         self._numbers = count()
 
     @property
     def has_work(self) -> bool:
-        """The server is back from a loss that no fault caused."""
+        """A server was lost by no fault, and the load goes on or is about to."""
         outage = self._newest
         is_new = outage is not None and outage is not self._examined
         return is_new and self._history.is_serving and _is_unplanned(outage)
 
     async def examine(self) -> None:
-        """The load must be at rest, and no fault may fire. It may cost two more restarts."""
+        """No fault may fire meanwhile. It may cost two more restarts."""
         outage = self._examined = self._newest
         assert outage is not None
-        suspects = await self._suspects(outage)
+        if not (suspects := await self._suspects(outage)):
+            return
+        self._link.set_pace(0, abandon=True)
+        await self._await_every_server()
         # A server that ordinary requests take down would convict whichever edge came first.
-        if suspects and await self._survives(suspects[0].workload, None):
+        if await self._survives(suspects[0].workload, None):
             for suspect in suspects:
                 if not await self._survives(suspect.workload, suspect):
                     if suspect is suspects[0] or await self._kills_a_fresh_server(suspect):
                         await self._convict(suspect)
                     break
-        self._examined = self._newest
-        await until(lambda: self._history.is_serving)
+        await self._await_every_server()
 
     @property
     def _newest(self) -> Outage | None:
-        return self._history.outages[-1] if self._history.outages else None
+        outages = (one.history.outages[-1] for one in self._servers if one.history.outages)
+        return max(outages, key=lambda outage: outage.began, default=None)
+
+    async def _await_every_server(self) -> None:
+        await until(lambda: self._history.is_serving)
+        while self._run.replicas and not await self._run.injector.gives_a_token():
+            await until(lambda: self._history.is_serving)
+        self._examined = self._newest
 
     async def _suspects(self, outage: Outage) -> list[RecordedRequest]:
         """The likeliest first: those in the server's own dump, then the last to arrive."""
@@ -96,17 +95,20 @@ class FatalInputFinder:
         limit = self._plan.timeouts.first_token_limit
         worker = next(iter(self._link.pool.present), None)
         await self._link.ask(wire.Resend(0, requests, worker=worker), 2 * limit)
-        if self._newest is self._examined and not (await self._api.one_token(limit)).ok:
-            self._liveness.wanted_after = clock.now()
-            await until(
-                lambda: self._newest is not self._examined or not self._liveness.is_token_wanted
-            )
+        for server in self._servers:
+            if self._newest is self._examined and not (await server.target.api.one_token(limit)).ok:
+                await self._await_news_of(server)
         return self._newest is self._examined
+
+    async def _await_news_of(self, server: TargetRun) -> None:
+        server.liveness.wanted_after = clock.now()
+        await until(
+            lambda: self._newest is not self._examined or not server.liveness.is_token_wanted
+        )
 
     async def _kills_a_fresh_server(self, suspect: RecordedRequest) -> bool:
         """One that fails by chance, by wear or late does so during some suspect of a long row."""
-        await until(lambda: self._history.is_serving)
-        self._examined = self._newest
+        await self._await_every_server()
         return not await self._survives(suspect.workload, suspect)
 
     def _neighbours(self, workload: str) -> Iterator[RecordedRequest]:
@@ -132,10 +134,11 @@ class FatalInputFinder:
         await until(lambda: outage.kind)
         if _is_unplanned(outage):
             found = FatalInput(clock.now(), suspect.workload, suspect.edge, suspect.path)
-            self._recorder.record(found)
+            lost = next(one for one in self._servers if outage in one.history.outages)
+            lost.recorder.record(found)
+            if lost is not self._run:
+                self._run.recorder.state.observe(found)
 
 
 def _is_unplanned(outage: Outage | None) -> bool:
-    if outage is None or outage.is_of_router:
-        return False
-    return outage.kind in _FATAL_KINDS and not outage.injected_by
+    return outage is not None and outage.kind in _FATAL_KINDS and not outage.injected_by

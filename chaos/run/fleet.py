@@ -64,6 +64,7 @@ class RouterRun(TargetRun):
             recorder.state.next_place = max(
                 recorder.state.next_place, run.recorder.state.next_place
             )
+        recorder.state.fatal_edges = sum((one.recorder.state.fatal_edges for one in replicas), ())
         self.injector = FleetInjector(self, target.api, replicas, self._work, handle)
         for replica in replicas:
             replica.link = self.link
@@ -204,5 +205,4 @@ class ReplicaDriver(Driver):
 def with_replica_drivers(drivers: Sequence[Driver]) -> list[Driver]:
     """`drivers` are those of the runs that take load."""
     first = drivers[0].run
-    replicas = first.replicas if isinstance(first, RouterRun) else ()
-    return [*drivers, *(ReplicaDriver(replica, first) for replica in replicas)]
+    return [*drivers, *(ReplicaDriver(replica, first) for replica in first.replicas)]

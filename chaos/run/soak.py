@@ -43,7 +43,7 @@ class SoakDriver(Driver):
     async def _apply_load(self, planned: Planned, idle: IdleProbe) -> None:
         run, scenario, selection = self.run, self._scenario, planned.selection
         link, injector, replicas = run.link, run.injector, run.settings.replicas
-        finder = FatalInputFinder(planned.plan, run.target.api, link, run.recorder, run.liveness)
+        finder = FatalInputFinder(planned.plan, run)
         filler = CacheFiller(run, selection.cache_fill)
         faults = schedule(selection.scheduled_faults, scenario.seed or 0, scenario.duration)
         # Under Locust's own command, its web UI and keys may change the number of users.

@@ -1,6 +1,7 @@
 """All that a run has for one of its targets, from its first event to its last."""
 
 import socket
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from random import Random
@@ -36,6 +37,9 @@ from chaos.util import clock
 
 
 class TargetRun:
+    # Those behind it, if it is a fleet's router.
+    replicas: Sequence["TargetRun"] = ()
+
     def __init__(
         self,
         settings: Settings,
