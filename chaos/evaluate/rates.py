@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from math import ceil, fsum, hypot, inf, log, sqrt
+from math import ceil, exp, fsum, hypot, inf, lgamma, log, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -28,6 +28,22 @@ def chances_to_rule_out(count: int, chances: int) -> int:
 def chances_still_needed(count: int, chances: int, clean: int) -> int:
     """0 once `clean` chances without it have ruled out the old rate: then it is fixed."""
     return max(0, chances_to_rule_out(count, chances) - clean)
+
+
+def has_jumped(old: int, old_chances: float, new: int, new_chances: float) -> bool:
+    """Whether a count's rate has tripled, which chance does not explain (a binomial test).
+
+    It needs fewer occurrences than an interval over blocks, but takes them to be independent.
+    """
+    if not (new and old_chances and new_chances) or new / new_chances < 3 * old / old_chances:
+        return False
+    total, share = old + new, new_chances / (old_chances + new_chances)
+
+    def chance_of(count: int) -> float:
+        ways = lgamma(total + 1) - lgamma(count + 1) - lgamma(total - count + 1)
+        return exp(ways + count * log(share) + (total - count) * log(1 - share))
+
+    return fsum(map(chance_of, range(new, total + 1))) <= (1 - INTERVAL_CONFIDENCE) / 2
 
 
 class Estimate(NamedTuple):

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from chaos.config.settings import Settings, settings_of_each
 from chaos.core.options import OPTIONS, PER_SERVER, Options, options_from
+from chaos.events import RunStarted
 from chaos.repro.trials import settings_for
 from chaos.run.resume import earlier_run
 from chaos.store.bundle import Bundle
@@ -30,9 +31,12 @@ class Build:
 
     def soak_settings(self, folder: Path, seed: int | None) -> Settings:
         options = replace(self.options, out=str(folder), seed=seed)
-        settings, *more = settings_of_each(options, earlier_run(options.out or ""))
+        earlier = earlier_run(options.out or "")
+        settings, *more = settings_of_each(options, earlier)
         if more:
             raise UsageError("An upgrade compares single servers. Use a scenario without [fleet].")
+        if earlier and earlier.load:
+            self._require_same_build(earlier.starts[0], settings, folder)
         # A run that stops at its first failure could not be compared.
         gate = replace(settings.scenario.gate, fail_fast=False)
         scenario = replace(settings.scenario, gate=gate)
@@ -47,6 +51,16 @@ class Build:
         timeouts = replace(own.timeouts, startup=soaked.timeouts.startup or own.timeouts.startup)
         scenario = replace(own, client=soaked.client, plugins=soaked.plugins, timeouts=timeouts)
         return self._in_environment(dataclasses.replace(settings, scenario=scenario))
+
+    def _require_same_build(self, start: RunStarted, settings: Settings, folder: Path) -> None:
+        """Or one build would get the answer that another has earned."""
+        was = (start.server_command or [start.url])[0]
+        now = settings.redactor.text((settings.command or [settings.endpoint.url])[0])
+        if was != now:
+            raise UsageError(
+                f"{folder} holds a soak of {was}, and --{self.name} now leads to {now}. "
+                "Choose another --out."
+            )
 
     def _in_environment(self, settings: Settings) -> Settings:
         if self.programs is None:

@@ -53,7 +53,12 @@ def weigh_replays(comparison: Comparison, evidence: Mapping[str, Evidence]) -> N
             continue
         own, other = ("new", "old") if change.new_count else ("old", "new")
         if found.is_shared:
-            _note_shared(change, f"The {other} build has it too: {found.other} showed it.")
+            remark = f"The {other} build has it too: {found.other} showed it."
+            if change.has_risen:
+                # One hit shows that the old build has it, and not that it has it as often.
+                change.status, change.remark = "more often", remark
+            else:
+                _note_shared(change, remark)
             continue
         if found.is_confirmed:
             change.status = "new" if change.new_count else "fixed"
@@ -81,10 +86,11 @@ def weigh_repeat(comparison: Comparison, again: Comparison) -> None:
     findings = {change.signature: change for change in again.findings}
     for change in (one for one in comparison.findings if one.regression or one.undecided):
         second = findings.get(change.signature)
-        if second and change.status == "new" and second.old_count:
-            _note_shared(change, "The old build had it too, in its second soak.")
-        elif second and change.regression and (second.regression or second.undecided):
+        if second and (second.regression or second.undecided):
+            change.status = second.status if second.old_count else change.status
             change.remark = f"{change.remark} A second pair of soaks showed it again.".strip()
+        elif second and change.status == "new" and second.old_count:
+            _note_shared(change, "The old build had it too, in its second soak.")
         elif second and second.status in ("as before", "less often"):
             _note_shared(change, "A second pair of soaks had it as often in the old build.")
         elif change.regression:

@@ -225,3 +225,15 @@ def test_it_opens_with_its_answer_and_what_it_could_have_detected(tmp_path):
     assert "strikes 1 request in 300," in opening
     assert re.search(r"about \d+% in throughput, 1\d% in time to first token", opening)
     assert "[known defect exit-status-0]\n  NEW warning aftermath:exit-status-0@kill-engine" in rest
+
+
+@pytest.mark.parametrize(("times", "status"), [(4, 0), (12, 3)])
+def test_a_rare_error_that_jumps_is_not_called_unchanged(times, status, compare):
+    def run(times):
+        made = MadeUpRun()
+        for _ in range(times):
+            made.load(2, failing="f", failures=1).load(4)
+        return made.load(100 - 6 * times)
+
+    found = compare(run(1), run(times))
+    assert (found["status"], found["fates"]["f"]["has_risen"]) == (status, bool(status))

@@ -101,3 +101,14 @@ def test_a_second_pair_of_soaks_and_a_figure(second, regression, suspect):
     row = figure(regression=True)
     weigh_repeat(comparison(row), comparison(second))
     assert (row.regression, row.suspect) == (regression, suspect)
+
+
+def test_a_rare_defect_of_the_old_build_does_not_clear_a_frequent_one():
+    row, evidence = finding(regression=True, has_risen=True), {"hang": Evidence(other=Trials(1, 7))}
+    weigh_replays(comparison(row), evidence)
+    assert (row.status, row.regression) == ("more often", True)
+    assert needs_repeat(comparison(row), evidence)
+
+    row = finding(regression=True)
+    weigh_repeat(comparison(row), comparison(finding("more often", (1, 500), regression=True)))
+    assert (row.status, row.regression) == ("more often", True)

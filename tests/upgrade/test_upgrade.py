@@ -88,3 +88,11 @@ def test_a_regression_is_told_from_a_defect_of_both_builds(tmp_path):
     assert answer["replays"][by_check["usage"]["signature"]]["other"]["tries"] > 0
     assert "Upgrade: NOT SAFE" in run.output
     assert "usage:wrong-total" in (run.folder / "upgrade.md").read_text()
+
+    def resume(old, new):
+        builds = builds_of(old, new, {"server_command": SERVE, "resume": True})
+        return [build.soak_settings(run.folder / build.name, 1) for build in builds]
+
+    assert len(resume(old, new)) == 2
+    with pytest.raises(UsageError, match=f"holds a soak of {new}/bin/vllm, and --new now"):
+        resume(old, environment(tmp_path / "c"))

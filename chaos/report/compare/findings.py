@@ -13,7 +13,13 @@ from chaos.checks.regressions import WORKLOAD_LOST
 from chaos.core.findings import matches, signature_of
 from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.policy import AS_OFTEN
-from chaos.evaluate.rates import Estimate, chances_still_needed, difference, rate_over_blocks
+from chaos.evaluate.rates import (
+    Estimate,
+    chances_still_needed,
+    difference,
+    has_jumped,
+    rate_over_blocks,
+)
 from chaos.report.compare.figures import direction_of, slope_of, steepest_trends
 from chaos.report.compare.side import REQUESTS, Key, Side
 from chaos.report.words import counted, label_of
@@ -23,6 +29,7 @@ Status = Literal[
     "new", "more often", "steeper", "as before", "less often", "less steep", "not seen", "fixed"
 ]
 _ORDER: tuple[Status, ...] = get_args(Status)
+_TOO_FEW = "It showed too seldom or too unevenly to be sure. Longer runs would settle it."
 
 
 class FindingChange(Struct):
@@ -34,8 +41,10 @@ class FindingChange(Struct):
     new_count: int
     remark: str = ""
     regression: bool = False
-    # It would be a regression, but the old run may have had it too.
+    # It would be a regression, but the old run may have had it too, or as often.
     undecided: bool = False
+    # It showed more often than chance explains, even if the old server has it now and then.
+    has_risen: bool = False
     # The title of its cause, and the id if that is a known defect.
     cause: str = WORKLOAD_LOST.title
     known: str | None = None
@@ -84,8 +93,11 @@ def _each(old: Side, new: Side, strict: bool) -> Iterator[FindingChange]:
         elif finding.declared.is_trend:
             # Whether that is a regression is for the row of its slope to say.
             change.status = _slope_status(signature, old, new)
+        change.has_risen = trend == "worse" or _has_jumped(finding, old, new)
+        if change.has_risen and change.status == "as before":
+            change.status, change.remark = "more often", _TOO_FEW
         is_new = change.status == "new" and is_error and not finding.allowance
-        has_grown = trend == "worse" and (is_error or bool(finding.allowance))
+        has_grown = change.has_risen and (is_error or bool(finding.allowance))
         if not finding.waived and (is_new or has_grown):
             change.regression, change.undecided = not change.remark, bool(change.remark)
         yield change
@@ -145,6 +157,12 @@ def _occasions(finding: Finding, side: Side) -> int:
     if sum(shown) > 1 and 2 * sum(shown) >= len(shown):
         return round(sum(rises))
     return sum(is_shown for is_shown, _ in groupby(shown))
+
+
+def _has_jumped(finding: Finding, old: Side, new: Side) -> bool:
+    had, has = (side.readings[-1].get(_chances(finding, new), 0) for side in (old, new))
+    before, now = (_occasions(finding, side) for side in (old, new))
+    return not finding.declared.is_trend and has_jumped(before, had, now, has)
 
 
 def _still_needed(finding: Finding, having: Side, lacking: Side) -> int:

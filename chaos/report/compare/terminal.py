@@ -66,8 +66,11 @@ def _reasons(comparison: Comparison) -> Iterator[str]:
         yield f"And {more:,} more."
     if comparison.result != "inconclusive":
         return
-    if undecided := sum(change.undecided for change in findings):
-        yield f"The old run does not rule out {counted(undecided, 'new finding')}."
+    undecided = [change for change in findings if change.undecided]
+    if new := sum(change.status == "new" for change in undecided):
+        yield f"The old run does not rule out {counted(new, 'new finding')}."
+    if risen := len(undecided) - new:
+        yield f"{counted(risen, 'known error')} may have become more frequent."
     if suspects := sum(change.suspect for change in changes):
         yield (
             f"{counted(suspects, 'figure')} worsened by more than the tolerance, but the runs "
