@@ -27,7 +27,13 @@ def comparison(*rows):
     findings = [row for row in rows if isinstance(row, FindingChange)]
     changes = [row for row in rows if isinstance(row, Change)]
     return Comparison(
-        result="regression", old=None, new=None, warnings=[], findings=findings, changes=changes
+        result="regression",
+        old=None,
+        new=None,
+        warnings=[],
+        findings=findings,
+        changes=changes,
+        logprobs=None,
     )
 
 
