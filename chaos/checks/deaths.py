@@ -12,6 +12,10 @@ from chaos.util.text import shorten
 _TO_SEE_DEATHS = "Pass --server-log, --pid, or --direct-url with vLLM's own /metrics behind it."
 
 UNKNOWN_CAUSE = ("unknown-cause",)
+_WITHOUT_A_CAUSE = (
+    "Look for a kill from outside, such as the OOM killer's in dmesg or the pod's events. "
+    "Then replay the bundle to see whether its requests kill the server."
+)
 
 _loss = partial(FindingKind, check="engine-death", replay="outage", loses_server=True)
 DEATH = _loss(
@@ -110,14 +114,16 @@ class Deaths(Check):
         evidence = ["\n".join(sign.detail for sign in outage.signs.values())]
         evidence += [sign.incident.excerpt for sign in outage.signs.values() if sign.incident]
         kind, detail, summary = self._describe(outage)
-        stacks = outage.aftermath.stacks if outage.aftermath else None
+        advice = outage.aftermath.stacks if outage.aftermath else None
+        if detail == UNKNOWN_CAUSE:
+            advice = _WITHOUT_A_CAUSE
         self.report_finding(
             kind,
             summary,
             detail=detail,
             during=outage.during,
             evidence=evidence,
-            advice=outage.cause.advice if outage.cause else stacks,
+            advice=outage.cause.advice if outage.cause else advice,
         )
 
     def _describe(self, outage: Outage) -> tuple[FindingKind, tuple[str, ...], str]:

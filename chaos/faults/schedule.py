@@ -1,8 +1,9 @@
 """When scheduled faults are due. It follows from the scenario and its seed alone."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, count, takewhile
+from math import isfinite
 from random import Random
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from chaos.scenario import FaultChoice
 
 # Stands in for the duration of a run that has none.
 OPEN_ENDED_ROUND = 1200.0
+# A run whose time is up waits for its last faults, but not behind one that has longer to go.
+MAX_WAIT_AT_END = 60.0
 
 
 class Due(NamedTuple):
@@ -25,6 +28,30 @@ class Due(NamedTuple):
     def is_lethal(self) -> bool:
         fault = FAULTS[self.choice.name](self.choice)
         return isinstance(fault, ScheduledFault) and fault.lethal
+
+    @property
+    def repeats(self) -> bool:
+        return isfinite(self.expires)
+
+    @property
+    def lasts(self) -> float:
+        """Seconds of the run's clock for which it keeps other faults waiting."""
+        fault = FAULTS[self.choice.name](self.choice)
+        if not isinstance(fault, ScheduledFault) or fault.lethal:
+            return 0.0
+        return float(self.choice.lasts or fault.lasts)
+
+
+def overtime(dues: Iterable[Due], free_at: float, duration: float) -> float:
+    """How long the run goes on past its duration, for faults that had to wait for each other."""
+    end = duration
+    for due in (one for one in dues if not one.repeats):
+        begins = due.at if due.choice.overlap else max(due.at, free_at)
+        if free_at > end + MAX_WAIT_AT_END:
+            break
+        free_at = max(free_at, begins + due.lasts)
+        end = max(end, free_at) if begins >= duration else end
+    return end - duration
 
 
 def schedule(choices: Sequence[FaultChoice], seed: int, duration: float | None) -> Iterator[Due]:

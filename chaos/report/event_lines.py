@@ -39,8 +39,6 @@ def event_lines(event: events.Event, history: History) -> Iterator[str]:
         case events.WorkerChanged():
             state = "joined" if event.state == "joined" else f"is {event.state}"
             yield f"Worker {event.worker} on {event.host} {state}"
-        case events.Skipped(is_quiet=False):
-            yield f"Skipping the {event.kind} {event.name}. {event.reason}"
         case events.LoadStarted():
             faults = ", ".join(event.faults) or "none"
             if not history.router:

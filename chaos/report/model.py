@@ -170,7 +170,7 @@ class Report:
             (
                 "Under load",
                 format_duration(verdict.load_seconds),
-                f"of {format_duration(planned)}" if planned else "",
+                f"{format_duration(planned)} planned" if planned else "",
             ),
             ("Server down", format_duration(verdict.down_seconds), ""),
             ("Requests", f"{totals.requests:,}", f"{counted(totals.chunks, 'chunk')} checked"),

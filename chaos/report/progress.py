@@ -1,6 +1,7 @@
 """What the terminal shows while a soak runs."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from chaos import events
 from chaos.evaluate.evaluator import Evaluator
 from chaos.report.event_lines import event_lines
 from chaos.report.status import Status
-from chaos.report.words import label_of
+from chaos.report.words import label_of, skip_lines
 from chaos.util.text import printable
 
 
@@ -37,6 +38,8 @@ class Progress:
             redirect_stdout=False,
             redirect_stderr=False,
         )
+        # By replica. They come in a row, and are told with the next event.
+        self._skips: defaultdict[int, list[events.Skipped]] = defaultdict(list)
         # A resumed run already has some.
         self._announced = {
             (number, finding.signature)
@@ -54,7 +57,11 @@ class Progress:
             name = started.scenario_name if started else ""
             self._say(f"Scenario {name}, seed {replica.history.scenario.seed}")
             self._say(self._whereabouts)
-        lines = list(event_lines(event, replica.history))
+        if isinstance(event, events.Skipped):
+            self._skips[event.replica] += [event] * (not event.is_quiet)
+            return
+        lines = list(skip_lines("Skipping", self._skips.pop(event.replica, ())))
+        lines += event_lines(event, replica.history)
         for finding in replica.findings():
             if (event.replica, finding.signature) not in self._announced:
                 self._announced.add((event.replica, finding.signature))

@@ -28,6 +28,7 @@ from chaos.report.words import (
     one_line,
     outcomes_of,
     simulator_lines,
+    skip_lines,
     strength_lines,
     waiver_hint,
     why_it_fails,
@@ -132,9 +133,7 @@ def _figures(verdict: Verdict) -> Iterator[str]:
     if verdict.trends:
         yield overview(verdict.trends)
     yield from _recovery(verdict.recovery)
-    for skip in verdict.skipped:
-        if skip.reason != NO_LOG:
-            yield f"Skipped the {skip.kind} {skip.name}. {skip.reason}"
+    yield from skip_lines("Skipped", (skip for skip in verdict.skipped if skip.reason != NO_LOG))
 
 
 def _recovery(rows: list[RecoveryFigures]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from itertools import islice
 from statistics import fmean
 
-from chaos.faults.schedule import schedule
+from chaos.faults.schedule import overtime, schedule
 from chaos.scenario import Scenario
 from chaos.state.history import History
 
@@ -19,9 +19,10 @@ class TimeLeft:
         self._history = history
         scenario, names = history.scenario, history.load.faults if history.load else []
         choices = [choice for choice in scenario.faults if choice.name in names]
-        dues = islice(schedule(choices, scenario.seed or 0, scenario.duration), _MAX_FAULTS)
+        dues = list(islice(schedule(choices, scenario.seed or 0, scenario.duration), _MAX_FAULTS))
         # Their places in the schedule.
         self._kills = [place for place, due in enumerate(dues) if due.is_lethal]
+        self._once = {place: due for place, due in enumerate(dues) if not due.repeats}
         self._last_place = -1
         # The time that the clock stood still with the server up, and the part that was for a fill.
         self._stood_still = self._for_fills = 0.0
@@ -32,14 +33,14 @@ class TimeLeft:
         places = (window.fired.place for window in history.faults.windows)
         self._last_place = max([self._last_place, *(one for one in places if one is not None)])
         restart, down_for = self._restart_seconds(), 0.0
-        left = max(0.0, duration - elapsed)
+        left = load_left = self._load_seconds(elapsed, now)
         left += restart * sum(place > self._last_place for place in self._kills)
         if kill := next((fault for fault in history.faults.open if fault.lethal), None):
             down_for = now - kill.at
             left += max(0.0, restart - down_for)
         # The run ends with a quiet point too.
         rests = _quiet_points(scenario, elapsed)
-        to_come = _quiet_points(scenario, duration) - rests + 1
+        to_come = _quiet_points(scenario, elapsed + load_left) - rests + 1
         watched = history.watched_seconds + now - history.now
         stood_still = watched - elapsed - history.outages.down_seconds - down_for
         if history.cache.was_filling(now):
@@ -52,6 +53,15 @@ class TimeLeft:
             left += filling - until_idle
         # The usual figure counts as one more, so that one long pause is not taken for the rule.
         return left + to_come * ((rested + _USUAL_REST) / (rests + 1) if rests else _USUAL_REST)
+
+    def _load_seconds(self, elapsed: float, now: float) -> float:
+        history, free_at = self._history, elapsed
+        for fault in history.faults.open:
+            if fault.place in self._once:
+                free_at = max(free_at, elapsed + fault.at + self._once[fault.place].lasts - now)
+        duration = max(elapsed, history.scenario.duration or 0)
+        to_come = (due for place, due in self._once.items() if place > self._last_place)
+        return duration - elapsed + overtime(to_come, free_at, duration)
 
     def _restart_seconds(self) -> float:
         history = self._history

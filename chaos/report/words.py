@@ -1,15 +1,15 @@
 """The words that every form of the report shares."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import ceil
 from typing import get_args
 
 from chaos.checks.base import Finding
 from chaos.evaluate.causes import FindingGroup
 from chaos.evaluate.strength import Strength
-from chaos.evaluate.verdict import Totals, Verdict
-from chaos.events import OUTCOMES, Simulator
+from chaos.evaluate.verdict import Skip, Totals, Verdict
+from chaos.events import OUTCOMES, Simulator, Skipped
 from chaos.state.answer_counts import ANY, Share
 from chaos.util.durations import format_duration, format_latency
 from chaos.util.text import printable, shorten
@@ -85,6 +85,15 @@ def waiver_hint(failing: Sequence[FindingGroup]) -> str | None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def skip_lines(verb: str, skips: Iterable[Skip | Skipped]) -> Iterator[str]:
+    """One line for all that were skipped for one reason."""
+    names: dict[tuple[str, str], list[str]] = {}
+    for skip in skips:
+        names.setdefault((skip.kind, skip.reason), []).append(skip.name)
+    for (kind, reason), own in names.items():
+        yield f"{verb} the {kind}{'s' * (len(own) > 1)} {', '.join(own)}. {reason}"
 
 
 def on_replica(url: str | None) -> str:

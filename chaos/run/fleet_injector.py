@@ -43,12 +43,11 @@ class FleetInjector(Injector):
             handle.replicas.append(Replica(name, role or "", run.history, run.reach, fire))
 
     @property
-    def is_about_to_fire(self) -> bool:
-        return super().is_about_to_fire and self._is_whole()
-
-    @property
     def awaits_a_restart(self) -> bool:
         return bool(self._restarts) or super().awaits_a_restart
+
+    def _can_strike(self) -> bool:
+        return super()._can_strike() and self._is_whole()
 
     def _is_whole(self) -> bool:
         return all(replica.history.is_serving for replica in self._replicas)

@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from itertools import count, islice
-from math import isfinite
+from math import inf
 from random import Random
 
 import anyio
 
 from chaos.events import FaultEnded, FaultFired, Resumed, TesterError
 from chaos.faults import FAULTS, FaultContext, MissedError, ScheduledFault
-from chaos.faults.schedule import Due
+from chaos.faults.schedule import MAX_WAIT_AT_END, Due
 from chaos.monitors.liveness_state import LivenessState
 from chaos.monitors.recorder import Recorder, until
 from chaos.run.run_clock import RunClock
@@ -41,6 +41,9 @@ class Injector:
         self._active = 0
         self._is_held = False
         self._next: Due | None = None
+        self._is_following = False
+        # By the run's clock: when the faults of the schedule that have fired are to be over.
+        self._free_at = 0.0
 
     @property
     def upcoming(self) -> Due | None:
@@ -50,9 +53,15 @@ class Injector:
     def is_about_to_fire(self) -> bool:
         """A fault that was given one time is late, and only a moment's wait is in its way."""
         due = self._next
-        if due is None or isfinite(due.expires) or self._active:
+        if due is None or due.repeats or self._active:
             return False
-        return self._history.is_serving and self._run_clock.elapsed >= due.at
+        return self._can_strike() and self._run_clock.elapsed >= due.at
+
+    @property
+    def is_catching_up(self) -> bool:
+        """The time is up, and faults that were given one time have had to wait for others."""
+        is_soon_free = not self._active or self._free_at < self._run_clock.elapsed + MAX_WAIT_AT_END
+        return self._is_following and self._is_time_up() and is_soon_free and self._can_strike()
 
     @property
     def awaits_a_restart(self) -> bool:
@@ -60,16 +69,22 @@ class Injector:
         return any(fault.lethal for fault in self._history.faults.open)
 
     async def follow(self, schedule: Iterator[Due]) -> None:
+        self._is_following, has_fired_late = True, False
         async with anyio.create_task_group() as group:
             # A resumed run goes on from the first fault that was not seen through.
             for place, due in islice(enumerate(schedule), self._recorder.state.next_place, None):
                 self._next = due
                 await self._await_turn(due)
                 self._next = None
-                if self._run_clock.elapsed < due.expires:
+                if not self._is_left_out(due):
                     self._active += 1
+                    self._free_at = max(self._free_at, self._run_clock.elapsed + due.lasts)
+                    has_fired_late = self._is_time_up()
                     group.start_soon(self._fire, due.choice, place)
                 await anyio.lowlevel.checkpoint()
+            # One that was held up gets its whole time.
+            self._is_following = has_fired_late
+        self._is_following = False
 
     async def serve_buttons(self, asked: deque[str], choices: Mapping[str, FaultChoice]) -> None:
         async with anyio.create_task_group() as group:
@@ -109,15 +124,30 @@ class Injector:
 
         await until(lambda: self._run_clock.elapsed >= due.at - _SLOW_POLL, poll=_SLOW_POLL)
         while True:
-            await until(may_fire)
-            if due.is_relative and due.is_lethal:
+            await until(lambda: may_fire() or self._is_left_out(due))
+            if self._is_left_out(due):
+                return
+            if due.is_relative and (due.is_lethal or self._is_idle_stage()):
                 await until(self._is_under_load, _LOAD_WAIT)
             if await self.gives_a_token() and may_fire():
                 return
 
+    def _can_strike(self) -> bool:
+        return self._history.is_serving
+
+    def _is_time_up(self) -> bool:
+        return self._run_clock.elapsed >= (self._history.scenario.duration or inf)
+
+    def _is_left_out(self, due: Due) -> bool:
+        return due.repeats and (self._run_clock.elapsed >= due.expires or self._is_time_up())
+
+    def _is_idle_stage(self) -> bool:
+        return self._history.scenario.stage_kind_at(self._run_clock.elapsed) == "idle"
+
     def _is_under_load(self) -> bool:
-        """A restart costs minutes, and killing a server that has nothing to lose shows little."""
-        return bool(self._liveness.in_flight and self._recorder.state.served)
+        """A restart costs minutes, and striking a server that has nothing to lose shows little."""
+        is_busy = self._liveness.in_flight and self._recorder.state.served
+        return bool(is_busy) and not self._is_idle_stage()
 
     async def gives_a_token(self) -> bool:
         """A fault that struck a hung server would take the blame for the hang."""

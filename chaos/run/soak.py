@@ -3,6 +3,7 @@
 import anyio
 
 from chaos.config.shape import base_level, level_at
+from chaos.events import Skipped
 from chaos.faults.schedule import schedule
 from chaos.monitors.idle_probe import IdleProbe
 from chaos.monitors.recorder import next_tick
@@ -12,8 +13,10 @@ from chaos.run.fatal_inputs import FatalInputFinder
 from chaos.run.load_phases import come_to_rest, start_load, wind_down
 from chaos.run.planning import Planned
 from chaos.run.target_run import TargetRun
+from chaos.util import clock
 
 _PACE_INTERVAL = 0.2
+_NO_TURN = "The run ended while another fault was active or the server was down."
 
 
 class SoakDriver(Driver):
@@ -73,7 +76,11 @@ class SoakDriver(Driver):
                     was_idle = not users
                 await next_tick(_PACE_INTERVAL)
             await filler.finish(at_once=True)
+            unfired = [injector.upcoming, *faults] if scenario.duration else []
             group.cancel_scope.cancel()
+        for name in dict.fromkeys(due.choice.name for due in unfired if due and not due.repeats):
+            if not run.history.faults_fired[name]:
+                run.recorder.record(Skipped(clock.now(), "fault", name, _NO_TURN))
 
     async def _finish_fill(self, filler: CacheFiller) -> None:
         """A quiet point needs an idle server. Until then, the load is at most the usual one."""
@@ -88,9 +95,8 @@ class SoakDriver(Driver):
         run.link.set_pace(0)
 
     def _is_over(self) -> bool:
-        duration = self._scenario.duration
-        if self.run.injector.awaits_a_restart:
+        duration, injector = self._scenario.duration, self.run.injector
+        if injector.awaits_a_restart:
             return False
-        return self._is_asked_to_end or (
-            duration is not None and self.run.clock.elapsed >= duration
-        )
+        is_time_up = duration is not None and self.run.clock.elapsed >= duration
+        return self._is_asked_to_end or (is_time_up and not injector.is_catching_up)

@@ -14,7 +14,7 @@ from chaos.report.compare.findings import FindingChange
 from chaos.report.compare.terminal import figure_row, sensitivity_lines
 from chaos.report.markdown import plain_text
 from chaos.report.progress import plain_console
-from chaos.report.words import STYLES, clipped, counted, one_line, simulator_lines
+from chaos.report.words import STYLES, clipped, counted, one_line, simulator_lines, skip_lines
 from chaos.util.durations import format_duration
 
 RESULTS: dict[Conclusion, Result] = {
@@ -109,14 +109,10 @@ def _next_steps(change: FindingChange, folder: Path, new: Verdict) -> Iterator[s
 def _not_covered(comparison: Comparison, old: Verdict, new: Verdict) -> Iterator[str]:
     yield from simulator_lines(new.simulator)
     yield from sensitivity_lines(comparison)
-    names: dict[tuple[str, str], list[str]] = {}
-    for skip in new.skipped:
-        names.setdefault((skip.kind, skip.reason), []).append(skip.name)
-    for (kind, reason), own in names.items():
-        yield f"The {kind}{'s' * (len(own) > 1)} {', '.join(own)}. {reason}"
+    yield from skip_lines("Skipped", new.skipped)
     skipped = {(skip.kind, skip.name) for skip in new.skipped}
-    for skip in (one for one in old.skipped if (one.kind, one.name) not in skipped):
-        yield f"The {skip.kind} {skip.name}, in the old build only. {skip.reason}"
+    only_old = (one for one in old.skipped if (one.kind, one.name) not in skipped)
+    yield from skip_lines("Only the old build's soak skipped", only_old)
     said = {f"{comparison.new.run}: {doubt}" for doubt in new.all_doubts}
     yield from (warning for warning in comparison.warnings if warning not in said)
 

@@ -25,8 +25,9 @@ faults = [
   { name = "stall-all-readers", at = "2%", lasts = "300ms" },
   { name = "connection-storm", at = "3%", lasts = "1s", connections = 50 },
   { name = "freeze-engine", at = "4%", lasts = "300ms", overlap = true },
-  { name = "freeze-api", at = "5%", lasts = "300ms" },
-  { name = "command", at = "6%", lasts = "1s", inject = ["touch", "a;"], undo = ["mv", "a;", "b"] },
+  # The last one's turn comes when the time is up.
+  { name = "freeze-api", at = "97%", lasts = "500ms" },
+  { name = "command", at="98%", lasts="1s", inject = ["touch", "a;"], undo = ["mv", "a;", "b"] },
 ]
 workloads = { chat = 1 }
 """

@@ -14,11 +14,12 @@ from chaos import events
 from chaos.core.findings import KINDS
 from chaos.core.options import Options, ServerOptions
 from chaos.evaluate.evaluator import Evaluator
+from chaos.evaluate.verdict import Skip
 from chaos.report import marks, timeline
 from chaos.report.commands import replay_command, soak_words
 from chaos.report.progress import Progress
 from chaos.report.status import Status
-from chaos.report.words import one_line
+from chaos.report.words import one_line, skip_lines
 from chaos.scenario import Client
 from tests.cli.test_commands import invoke
 from tests.report.runs import HOSTILE, MadeUpRun
@@ -237,3 +238,11 @@ def test_every_form_names_each_excuse_and_the_retries(tmp_path):
     for text in texts:
         assert "Excused: slow-step 5, network 3" in text
         assert "just closed: 7" in text
+
+
+def test_what_was_skipped_for_one_reason_takes_one_line():
+    parts = ("fault", "a", "No probe."), ("check", "b", "No probe."), ("fault", "c", "No probe.")
+    assert list(skip_lines("Skipped", [Skip(*part) for part in parts])) == [
+        "Skipped the faults a, c. No probe.",
+        "Skipped the check b. No probe.",
+    ]

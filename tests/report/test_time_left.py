@@ -41,3 +41,13 @@ def test_a_quiet_point_that_waits_for_a_fill_counts_once():
     assert estimate.seconds(890, 1040) == pytest.approx(10 + 100, abs=5)
     story.tell(CacheFillEnded(1040, "preempted"))
     assert estimate.seconds(891, 1041) == pytest.approx(9, abs=5)
+
+
+@pytest.mark.parametrize(("first_lasts", "left"), [(5, 900), (30, 900 + 12 + 10), (600, 900)])
+def test_faults_that_wait_for_each_other_past_the_end_are_counted(first_lasts, left):
+    def freeze(at, lasts):
+        return FaultChoice("freeze-api", at=[Moment(at)], lasts=Duration(lasts))
+
+    story = Story(faults=[freeze("98%", first_lasts), freeze("99%", 10)])
+    story.tell(LoadStarted(100, "model", None, ["chat"], ["freeze-api"], []))
+    assert TimeLeft(story.history).seconds(0, 100) == pytest.approx(left + 5)
