@@ -26,7 +26,7 @@ def test_a_sound_fleet_passes_a_rolling_restart_and_a_kill(router, tmp_path):
 
 def test_a_decode_server_waits_for_a_frozen_prefill_server(tmp_path):
     scenario = example("prefill-decode", "vllm-router")
-    load = "--duration", "40s", "--users", "2", "--seed", "1"
+    load = "--duration", "60s", "--users", "2", "--seed", "1"
     serve = "vllm", "serve", "tiny", "--max-model-len", "400"
     run = soak(tmp_path, scenario, *load, "--emulator", "--", *serve, timeout=1200)
 
