@@ -55,7 +55,8 @@ def soak_command(started: RunStarted) -> str:
     return _joined(["vllm-chaos", "soak", *options, *seed, *command])
 
 
-def replay_command(started: RunStarted, bundle: Path) -> str:
+def replay_command(started: RunStarted, bundle: Path, command: str = "replay") -> str:
+    """`shrink` takes the same options."""
     typed, _ = _split(started.soak_words)
     words = [str(bundle)]
     for row in taken_by("replay"):
@@ -67,7 +68,7 @@ def replay_command(started: RunStarted, bundle: Path) -> str:
         elif row.flag in typed:
             # A replica's own come first.
             words += typed[typed.index(row.flag) :][: 1 if row.kind is bool else 2]
-    return _joined(["vllm-chaos", "replay", *words, *_target(started)])
+    return _joined(["vllm-chaos", command, *words, *_target(started)])
 
 
 def _target(started: RunStarted) -> list[str]:

@@ -53,7 +53,7 @@ def _add_verdict(suite: Element, report: Report) -> None:
     case, result = _case(suite, "run", "verdict"), report.verdict.verdict
     case.set("time", f"{report.verdict.load_seconds:.3f}")
     titles = [cause.title for cause in report.causes if cause.entries[0].fails]
-    text = "\n".join([*report.why, *titles, *report.remarks, *report.notes])
+    text = "\n".join([*report.why, *titles, *report.remarks, *report.coverage, *report.notes])
     if result == "pass":
         SubElement(case, "system-out").text = text
     else:

@@ -21,7 +21,7 @@ def _blocks(report: Report) -> Iterator[str]:
     yield f"## vllm-chaos: {report.title}"
     yield f"Soak of {plain_text(report.subject)}"
     yield " ".join(report.why)
-    if remarks := [*report.notes, *report.remarks]:
+    if remarks := [*report.notes, *report.remarks, *report.coverage]:
         yield "\n".join(f"- {code_span(remark)}" for remark in remarks)
     names, values, _ = zip(*report.figures, strict=True)
     yield _table(tables.Table("", list(names), [list(values)], has_figures=False))

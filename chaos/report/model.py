@@ -52,6 +52,7 @@ class Entry:
     evidence: list[str]
     # None without a bundle. The run's own command then stands in.
     replay: str | None
+    shrink: str | None
 
 
 @dataclass
@@ -118,13 +119,12 @@ class Report:
         """What to bear in mind, whatever the verdict."""
         verdict = self.verdict
         lines = *simulator_lines(verdict.simulator), *excuse_lines(verdict.totals)
-        return [
-            *self.doubts,
-            *map(printable, lines),
-            *verdict.continuity.lines(),
-            *cache_lines(verdict),
-            *integrity_lines(verdict),
-        ]
+        return [*self.doubts, *map(printable, lines), *verdict.continuity.lines()]
+
+    @property
+    def coverage(self) -> list[str]:
+        """How far the load took the server, and what wrong answers could have been seen."""
+        return [*cache_lines(self.verdict), *integrity_lines(self.verdict)]
 
     @cached_property
     def command(self) -> str:
@@ -226,7 +226,11 @@ class Report:
         ]
         starts = (replica.history.started for replica in self.evaluator.replicas)
         started = next((s for s in starts if s and s.label == finding.replica), self.started)
-        replay = finding.bundle and replay_command(started, self.folder.absolute() / finding.bundle)
+        bundle = self.folder.absolute() / finding.bundle if finding.bundle else None
+        replay, shrink = (
+            clipped(replay_command(started, bundle, command), _LONGEST_COMMAND) if bundle else None
+            for command in ("replay", "shrink")
+        )
         return Entry(
             finding,
             number,
@@ -236,5 +240,6 @@ class Report:
             finding.fails(self.verdict.strict),
             [(name, clipped(text, _LONGEST_TEXT)) for name, text in details if text],
             self._evidence[id(finding)],
-            clipped(replay, _LONGEST_COMMAND) if replay else None,
+            replay,
+            shrink,
         )

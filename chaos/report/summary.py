@@ -92,6 +92,8 @@ def _reasons(failing: list[FindingGroup], folder: Path) -> Iterator[str]:
             yield f"   Bundle: {folder / group.worst.bundle}"
     if (more := len(failing) - _MAX_REASONS) > 0:
         yield f"And {more:,} more, above."
+    if any(group.worst.bundle and not group.known for group in failing[:_MAX_REASONS]):
+        yield "To shrink or replay a bundle, copy its command from the report."
     if hint := waiver_hint(failing):
         yield hint
 

@@ -72,6 +72,7 @@ def _why(comparison: Comparison, sections: dict[str, list[Item]]) -> Iterator[st
         yield "The soaks do not settle whether the new build is worse. See Undecided."
     else:
         yield "Nothing was found to be worse in the new build than in the old."
+        yield from sensitivity_lines(comparison)
     shared = (one for one in comparison.findings if one.status not in ("new", "fixed", "not seen"))
     if errors := {change.cause for change in shared if change.label == "error"}:
         yield f"Both builds have errors, of {counted(len(errors), 'cause')}."
@@ -108,7 +109,8 @@ def _next_steps(change: FindingChange, folder: Path, new: Verdict) -> Iterator[s
 
 def _not_covered(comparison: Comparison, old: Verdict, new: Verdict) -> Iterator[str]:
     yield from simulator_lines(new.simulator)
-    yield from sensitivity_lines(comparison)
+    if comparison.result != "no regression":
+        yield from sensitivity_lines(comparison)
     yield from skip_lines("Skipped", new.skipped)
     skipped = {(skip.kind, skip.name) for skip in new.skipped}
     only_old = (one for one in old.skipped if (one.kind, one.name) not in skipped)
@@ -141,11 +143,14 @@ def print_page(page: Page) -> None:
     answer = (_ANSWERS[page.result], STYLES[RESULTS[page.result]])
     console.print(Text.assemble("\nUpgrade: ", answer))
     for line in page.why:
-        console.print(f"  {line}")
+        console.print(f"  {one_line(line)}")
 
 
 def render_page(page: Page) -> str:
-    blocks = [f"## vllm-chaos upgrade: {_ANSWERS[page.result]}", " ".join(page.why)]
+    blocks = [
+        f"## vllm-chaos upgrade: {_ANSWERS[page.result]}",
+        " ".join(map(plain_text, page.why)),
+    ]
     for title, items in page.sections.items():
         lines = []
         for line, details in _shown(items):

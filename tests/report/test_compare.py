@@ -237,3 +237,12 @@ def test_a_rare_error_that_jumps_is_not_called_unchanged(times, status, compare)
 
     found = compare(run(1), run(times))
     assert (found["status"], found["fates"]["f"]["has_risen"]) == (status, bool(status))
+
+
+def test_no_loss_of_over_all_the_throughput_is_called_detectable(compare):
+    def uneven():
+        return MadeUpRun().load(8, requests=1).load(4, requests=200).load(8, requests=1)
+
+    changes = {one["name"]: one for one in compare(uneven(), uneven())["changes"]}
+    assert changes["Chunks a second, per server"]["difference"]
+    assert changes["Chunks a second, per server"]["detectable"] is None

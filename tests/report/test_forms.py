@@ -72,6 +72,7 @@ def test_a_finding_offers_its_bundle_on_its_replica_or_else_the_seed(tmp_path):
     folder, result = reported(run, tmp_path)
     texts = [f.text for f in ElementTree.parse(folder / "junit.xml").findall(".//failure")]
     assert "vllm-chaos soak made-up --url http://127.0.0.1:1 --seed 7" in texts[1]
+    assert "vllm-chaos shrink " in (folder / "report.html").read_text()
     assert f"vllm-chaos replay '{folder}/bundles/a b.json' --url http://127.0.0.1:2" in texts[2]
     assert "Replica http://127.0.0.1:2: fail (100 ok" in result.output
     assert "ERROR saved on http://127.0.0.1:2" in result.output

@@ -88,7 +88,9 @@ def _change(
         name, unit, old.value, new.value, change, direction, is_regression, tolerated, is_suspect
     )
     if decides and isfinite(harm.low):
-        judged.detectable = tolerated + harm.value - harm.low
+        detectable = tolerated + harm.value - harm.low
+        # Nothing can fall by more than all of it.
+        judged.detectable = None if more_is_better and detectable >= old.value else detectable
     return judged
 
 

@@ -86,13 +86,16 @@ def sensitivity_lines(comparison: Comparison) -> Iterator[str]:
             f"The new run would show a defect that strikes 1 request in {one_in:,}, "
             "at 95% confidence. It may miss a rarer one."
         )
-    shares = [
-        f"{change.detectable / change.old:.0%} in {HEADLINES[change.name]}"
+    shares = {
+        HEADLINES[change.name]: change.detectable / change.old
         for change in comparison.changes
         if change.detectable and change.old and change.name in HEADLINES
-    ]
+    }
     if shares:
-        yield f"It could have detected a worsening of about {', '.join(shares)}."
+        seen = ", ".join(f"{share:.0%} in {name}" for name, share in shares.items())
+        blind = " or ".join(name for name in HEADLINES.values() if name not in shares)
+        but = f", but none in {blind}" if blind else ""
+        yield f"It could have detected a worsening of about {seen}{but}."
     else:
         yield "It could not have detected a change in throughput or latency."
     yield str(comparison.logprobs)
