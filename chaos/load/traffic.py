@@ -5,11 +5,13 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
 from itertools import count
 from random import Random
 from typing import Any
 
 import gevent
+from gevent.pool import Group
 from locust.env import Environment
 
 from chaos.core.recorded_request import RecordedRequest
@@ -143,7 +145,20 @@ class Traffic:
             faults = [request.drop] if request.drop else plan.socket_faults
             budget = api_at(request.path, request.method).budget(body)
             socket_fault = socket_faults.choose(faults, body, budget, Random(name))
-            answer = self.send(connection, workload, request, name, body, socket_fault)
+            copies = Group()
+            try:
+                for _ in range(request.copies):
+                    copies.spawn(self._send_copy, workload, request, body)
+                answer = self.send(connection, workload, request, name, body, socket_fault)
+                copies.join(raise_error=True)
+            finally:
+                copies.kill()
+
+    def _send_copy(self, workload: Workload, request: Request, body: dict[str, Any]) -> None:
+        """As a session of its own, so that a replay sends it at the same moment too."""
+        name = f"{self._plan.seed}-{self._worker}-{next(self._session_indexes)}-0"
+        with suppress(Abandon), closing(self.new_connection()) as connection:
+            self.send(connection, workload, request, name, body, None)
 
     def note_own_failure(self, name: str, seconds: float, error: str) -> None:
         """Of a request that the locustfile sent. None is judged while the load is held."""

@@ -141,7 +141,7 @@ RESULT_DIFFERS = _declare(
 )
 ADAPTER_DIFFERS = _declare(
     "lora",
-    "An adapter or the base model did not answer as it did before the load.",
+    "An adapter had no effect, or a model did not answer as it did before the load.",
     "Users get answers with status 200 from other weights than they asked for, which may be "
     "another customer's.",
     "Do not release. Replay with --no-enable-prefix-caching, and then with a --max-loras that "
@@ -150,7 +150,7 @@ ADAPTER_DIFFERS = _declare(
 )
 PICTURE_DIFFERS = _declare(
     "images",
-    "A picture did not get the answer that it got before the load.",
+    "A picture had no effect, or did not get the answer that it got before the load.",
     "The model saw a damaged picture or another request's, and answered with status 200.",
     "Do not release. Replay with --mm-processor-cache-gb 0, and then with "
     "--no-enable-prefix-caching, to see which cache is at fault.",

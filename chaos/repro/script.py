@@ -132,9 +132,18 @@ def _of_numbers(bundle: Bundle) -> Sign | None:
     if kind in (ADAPTER_DIFFERS, PICTURE_DIFFERS):
         known = media.of_models if kind is ADAPTER_DIFFERS else media.of_pictures
         sent = {fingerprints.digest(body_of(one)) for one in bundle.flights}
+        if "no-effect" in detail:
+            sent &= {
+                k for k, one in known.by_request.items() if one.subject in known.without_effect
+            }
         idle = {key: one.logprobs for key, one in known.by_request.items() if key in sent}
         limit = fingerprints.damage_limit(known) if "answer-changed" in detail else known.tolerance
-        return Sign(numbers.logprobs_have_changed, json.dumps([limit, idle]), True)
+        shows = (
+            numbers.logprobs_are_anothers
+            if "no-effect" in detail
+            else numbers.logprobs_have_changed
+        )
+        return Sign(shows, json.dumps([limit, idle]), True)
     if kind is RESULT_DIFFERS:
         shows = (
             numbers.results_are_all_the_same if "same-for-all" in detail else numbers.results_differ

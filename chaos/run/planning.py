@@ -39,7 +39,13 @@ async def make_plan(settings: Settings, reach: FaultContext, context_length: int
         for name in WORKLOADS[choice.name].features_to_try(choice.options)
     ]
     capabilities = await find_capabilities(
-        api, scenario.timeouts, context_length, wanted, no_consent, scenario.server.random_weights
+        api,
+        scenario.timeouts,
+        context_length,
+        wanted,
+        no_consent,
+        scenario.server.random_weights,
+        settings.options.standin,
     )
     if settings.options.standin and "strict" in capabilities.features:
         # It may have declined the trial's tool, but it never writes a broken call.

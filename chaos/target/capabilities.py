@@ -127,6 +127,7 @@ async def find_capabilities(
     wanted: Iterable[str] = (),
     no_consent: str | None = None,
     random_weights: bool = False,
+    standin: bool = False,
 ) -> Capabilities:
     """Tries chat, completions and logprobs, and the `wanted` features with what they rest on.
 
@@ -159,18 +160,16 @@ async def find_capabilities(
     await _find_logprobs(api, found, timeouts)
     if scores_again:
         await _calibrate(api, found, timeouts)
-    await _survey_media(api, found, timeouts, surveyed)
+    ask, is_trained = partial(_try, api, found, timeouts=timeouts), not (random_weights or standin)
+    survey = media.MediaSurvey(api, ask, found.profile(api.model), no_consent, is_trained)
+    await _survey_media(found, survey, surveyed)
     return found
 
 
-async def _survey_media(
-    api: ServerApi, found: Capabilities, timeouts: Timeouts, wanted: set[str]
-) -> None:
+async def _survey_media(found: Capabilities, survey: media.MediaSurvey, wanted: set[str]) -> None:
     if found.gave_up:
         found.lacks |= dict.fromkeys(wanted, _UNTRIED)
         return
-    ask = partial(_try, api, found, timeouts=timeouts)
-    survey = media.MediaSurvey(api, ask, found.profile(api.model))
     await survey.run(wanted)
     found.media = survey.media
     lacks = {name: lack for name, lack in survey.results.items() if lack}

@@ -25,10 +25,13 @@ FEATURES = {
     lora.ADAPTERS: (),
     lora.SWAPPING: (),
     lora.DISTINCT_ADAPTERS: fingerprints.NEEDS,
+    images.HEAVY_PICTURES: (images.IMAGES,),
     images.DISTINCT_PICTURES: (images.IMAGES, *fingerprints.NEEDS),
 }
 _OF_ADAPTERS = (lora.ADAPTERS, lora.SWAPPING, lora.DISTINCT_ADAPTERS)
 MAX_PICTURES, MAX_FINGERPRINTED = 16, 64
+# Of a picture for a server that must not be taken down.
+_ORDINARY_PIXELS = 1024 * 768
 # In nats. An idle server may show no rounding at all.
 _LEAST_TOLERANCE, _MARGIN = 0.15, 4
 _SUBJECTS_REPEATED, _QUESTIONS = 3, range(fingerprints.QUESTIONS)
@@ -41,6 +44,10 @@ class MediaSurvey:
     api: ServerApi
     ask: Ask
     profile: Profile
+    # Why nothing that could take the server down may be sent.
+    no_consent: str | None = None
+    # Dummy weights may drown a picture, and the stand-in runs no weights at all.
+    is_trained: bool = True
     media: Media = field(default_factory=Media)
     # For each feature that was tried, why the server lacks it, or None.
     results: dict[str, str | None] = field(default_factory=dict)
@@ -57,18 +64,27 @@ class MediaSurvey:
             remedy = "Serve a generative model with --enable-lora and --lora-modules."
             self.results |= dict.fromkeys(_OF_ADAPTERS, remedy)
             return
-        self.results[lora.ADAPTERS], known = None, Fingerprints()
+        self.results |= dict.fromkeys((lora.ADAPTERS, lora.SWAPPING))
+        stated = _SLOTS.search((await self.api.get("/metrics")).body)
+        slots = int(stated[1]) if stated else 0
+        self.media = replace(self.media, models=models)
+        if slots >= len(models) - 1:
+            remedy = "Every adapter has a slot of its own. Serve more of them than --max-loras."
+            self.results[lora.SWAPPING] = remedy
+        elif self.no_consent:
+            # While we held every slot, the requests of others for their adapters would wait.
+            adapters = sorted(models[1:], key=lambda name: name != self.api.model)
+            models = [models[0], *adapters[: max(1, slots // 2)]]
+            self.media = replace(self.media, models_under_load=models)
+            only = shorten(", ".join(models), 200)
+            self.results[lora.SWAPPING] = f"Only {only} get requests. {self.no_consent}"
         if lora.DISTINCT_ADAPTERS in wanted:
             asking = {
                 model: [lora.fingerprint_request(self.profile, model, n) for n in _QUESTIONS]
                 for model in models[: MAX_FINGERPRINTED + 1]
             }
             known = await self._fingerprints(lora.DISTINCT_ADAPTERS, asking, models)
-        self.media = replace(self.media, models=models, of_models=known)
-        slots = _SLOTS.search((await self.api.get("/metrics")).body)
-        has_room = slots and int(slots[1]) >= len(models) - 1
-        remedy = "Every adapter has a slot of its own. Serve more of them than --max-loras."
-        self.results[lora.SWAPPING] = remedy if has_room else None
+            self.media = replace(self.media, of_models=known)
 
     async def _find_pictures(self, wanted: set[str]) -> None:
         _, without = await self._show([])
@@ -77,8 +93,9 @@ class MediaSurvey:
             # As vLLM does for gpt-oss.
             self.results[images.IMAGES] = "It accepts a picture, but leaves it out of the prompt."
             return
-        tokens = await self._picture_tokens()
-        self.media = replace(self.media, picture_tokens=tokens, max_pictures=await self._limit())
+        self.results[images.HEAVY_PICTURES] = self.no_consent
+        tokens, most = await self._picture_tokens(), 1 if self.no_consent else await self._limit()
+        self.media = replace(self.media, picture_tokens=tokens, max_pictures=most)
         if images.DISTINCT_PICTURES in wanted:
             asking = {
                 f"picture {at + 1}": [
@@ -97,6 +114,8 @@ class MediaSurvey:
         """Each size is measured, since models cut pictures up in ways of their own."""
         room, found = images.room_for_pictures(self.profile), {}
         for size in (*pictures.SIZES, pictures.NOISE):
+            if self.no_consent and pictures.pixels_of(size) > _ORDINARY_PIXELS:
+                continue
             reply, tokens = await self._show([pictures.picture(Random(size), size)])
             if says_unsupported(reply.refusal) or reply.status == 413 or tokens > room:
                 continue
@@ -119,14 +138,18 @@ class MediaSurvey:
     async def _fingerprints(
         self, feature: str, asking: Mapping[str, list[Request]], subjects: list[str]
     ) -> Fingerprints:
-        """Empty unless two subjects differ, since a stand-in's logprobs mean nothing."""
+        """Empty if they show nothing, as on the stand-in."""
         if missing := [need for need in fingerprints.NEEDS if need not in self.profile.features]:
             self.results[feature] = f"It needs {missing[0]}, so a mix-up would pass."
             return Fingerprints()
         known = await self._measure(asking)
         measured = {one.subject for one in known.by_request.values()}
         alike = fingerprints.alike(known)
-        pairs = "; ".join(f"{one} and {other}" for one, other in alike)
+        if self.is_trained:
+            known = replace(known, without_effect=await self._without_effect(asking, alike))
+        pairs = "; ".join(
+            f"{one} and {other}" for one, other in alike if other not in known.without_effect
+        )
         unknown = ", ".join(subject for subject in subjects if subject not in measured)
         reasons = [
             pairs and f"These answer too much alike to be told apart: {shorten(pairs, 300)}.",
@@ -134,7 +157,29 @@ class MediaSurvey:
         ]
         said = " ".join(filter(None, reasons))
         self.results[feature] = f"{said} A mix-up of them would pass." if said else None
-        return known if 2 * len(alike) < len(measured) * (len(measured) - 1) else Fingerprints()
+        do_some_differ = 2 * len(alike) < len(measured) * (len(measured) - 1)
+        return known if do_some_differ or known.without_effect else Fingerprints()
+
+    async def _without_effect(
+        self, asking: Mapping[str, list[Request]], alike: list[tuple[str, str]]
+    ) -> dict[str, str]:
+        """Alone and uncached, a request always rounds alike. The weakest adapter changes that."""
+        rng, first = Random(), next(iter(asking))
+
+        async def alone(subject: str) -> list[float]:
+            found = []
+            for request in asking[subject]:
+                body = request.body | fingerprints.uncached(rng)
+                _, answer = await self.ask(FeatureProbe("", request.path, body))
+                found += fingerprints.logprobs_of(answer)
+            return found
+
+        suspects = [other for one, other in alike if one == first]
+        firsts = await alone(first) if suspects else []
+        # Logprobs that are taken after the mask are all 0.
+        if len(set(firsts)) <= fingerprints.TOKENS:
+            return {}
+        return {subject: first for subject in suspects if await alone(subject) == firsts}
 
     async def _measure(self, asking: Mapping[str, list[Request]]) -> Fingerprints:
         """No batch or cache entry is shared between subjects, so no mix-up can spoil this."""

@@ -53,6 +53,8 @@ class Request:
     case: str = ""
     # It takes minutes, so a load that comes to rest drops it rather than wait.
     is_dropped_at_rest: bool = False
+    # So many more of it go out at the same moment, each on a connection of its own.
+    copies: int = 0
 
 
 class Place(NamedTuple):

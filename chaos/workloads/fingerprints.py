@@ -87,7 +87,13 @@ def check_for(
 def _compare(
     known: Fingerprints, own: Fingerprint, kind: FindingKind, subject: str, answer: Answer
 ) -> Iterator[Violation]:
-    if not (got := logprobs_of(answer)) or (off := distance(got, own.logprobs)) <= known.tolerance:
+    if not (got := logprobs_of(answer)):
+        return
+    off = distance(got, own.logprobs)
+    if (other := known.without_effect.get(own.subject)) and off <= known.tolerance:
+        said = f"The {subject} has no effect: {own.subject} gets the very logprobs of {other}."
+        yield Violation(kind.name, "no-effect", said)
+    if other or off <= known.tolerance:
         return
     rows = _by_subject(known)
     rivals = (

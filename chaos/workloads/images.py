@@ -1,5 +1,4 @@
 from collections.abc import Mapping
-from itertools import count
 from random import Random
 from typing import Any
 
@@ -11,6 +10,8 @@ from chaos.workloads.fields import Json
 from chaos.workloads.markers import new_marker
 
 IMAGES, DISTINCT_PICTURES = "images", "distinct-pictures"
+# Large, several, at once and abandoned ones. Each of those has killed some release's engine.
+HEAVY_PICTURES = "heavy-pictures"
 FIXED_PICTURES = 4
 # Of one request's pictures. nginx refuses a body of 1 MiB unless it is told otherwise.
 MAX_BYTES, _MAX_TOKENS = 900_000, 16_384
@@ -19,8 +20,6 @@ _MAX_PIXELS = 2_000_000
 _TEXT_TOKENS, _ANSWER_TOKENS = 64, 96
 # The low numbers stay cached. The high ones are evicted before they come back.
 _KNOWN_PICTURES = 100_000
-# Of every so many sessions, the first few send one and the same request.
-_BURST_EVERY, _BURST = 24, 4
 _TASKS = ("Describe what you see.", "Which colours are there?", "Write a caption.")
 
 
@@ -28,23 +27,20 @@ class Images(Workload):
     name = "images"
     summary = "Chats about generated pictures of many sizes: new, repeated, several and abandoned."
     needs = ("chat", IMAGES)
-    uses = (DISTINCT_PICTURES,)
+    uses = (DISTINCT_PICTURES, HEAVY_PICTURES)
     adapts_to = ("n",)
     is_optional = sends_pictures = True
 
     def __init__(self, profile: Profile, options: Mapping[str, Any]) -> None:
         super().__init__(profile, options)
-        self._sessions = count()
         self._tokens = profile.media.picture_tokens or {pictures.SIZES[0]: 0}
         self._weights = [pictures.pixels_of(size) ** -0.4 for size in self._tokens]
 
     def session(self, rng: Random) -> Session:
-        burst, place = divmod(next(self._sessions), _BURST_EVERY)
-        kind = rng.random()
-        if place < _BURST:
-            # The next users to be free send it too, as do those of the other workers.
-            yield Request(CHAT, self._body(Random(f"{self.place.seed}/burst/{burst}"), new=1))
-        elif kind < 0.1:
+        kind = rng.uniform(0 if HEAVY_PICTURES in self.profile.features else 0.15, 1)
+        if kind < 0.05:
+            yield Request(CHAT, self._body(rng, new=1), copies=3)
+        elif kind < 0.15:
             # A cache may note a picture that never reaches the engine, and then fail to find it.
             body = self._body(rng, new=1) | prompts.streamed()
             drop = SocketPlan(
@@ -52,7 +48,7 @@ class Images(Workload):
             )
             yield Request(CHAT, body, drop=drop)
             yield Request(CHAT, body)
-        elif kind < 0.3 and self.profile.media.of_pictures.by_request:
+        elif kind < 0.35 and self.profile.media.of_pictures.by_request:
             numbers = rng.randrange(FIXED_PICTURES), rng.randrange(fingerprints.QUESTIONS)
             asked = fingerprint_request(self.profile, *numbers)
             body = asked.body | (fingerprints.uncached(rng) if rng.random() < 0.5 else {})

@@ -18,7 +18,7 @@ class Lora(Workload):
 
     def session(self, rng: Random) -> Session:
         profile = self.profile
-        base, *adapters = profile.media.models
+        base, *adapters = profile.media.models_under_load or profile.media.models
         model = base if rng.random() < _BASE_SHARE else rng.choice(adapters)
         if profile.media.of_models.by_request and rng.random() < _FINGERPRINT_SHARE:
             # All models get the same prompts, so a cache that ignores the adapter shows too.

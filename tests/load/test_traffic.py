@@ -137,3 +137,18 @@ def test_a_workloads_own_check_names_an_answer_whose_count_is_wrong(driver):
 def test_pictures_neither_swell_a_bundle_nor_push_out_the_other_requests(driver):
     sizes = driver.recalled([100, 2**20] * 40)
     assert (sizes.count(100), sizes.count(2**20)) == (40, 6)
+
+
+def test_the_copies_of_a_request_are_open_at_once(driver):
+    def script(peer):
+        lines = [peer.accept() for _ in range(3)]
+        bodies = [line.request()[1] for line in lines]
+        for line in lines:
+            line.send(HEAD + TOKEN + ENDING)
+        return bodies
+
+    with serving(script) as peer:
+        result = driver.run(plan_for(peer.url), [replace(ask(), copies=2)])
+    assert peer.result == [peer.result[0]] * 3
+    assert symptoms(result) == ["ok"] * 3
+    assert len({attempt.name for attempt in result[0].attempts}) == 3

@@ -148,6 +148,39 @@ def test_adapters_that_answer_alike_are_named():
     assert fit.media.of_models.by_request
 
 
+@pytest.mark.parametrize(
+    ("defect", "name"), [("ignores-adapter", "lora"), ("wrong-picture", "images")]
+)
+def test_an_adapter_or_picture_that_never_had_an_effect_fails(profiles, defect, name):
+    trouble = f"{name}:no-effect"
+    with in_thread(defect=[defect], **SERVERS[name]) as bad:
+        profile = fit_for(bad, name, no_consent="No.").profile("mock")
+        assert trouble in tour(bad, profile, name, 60, until=trouble).troubles
+        excused = fit_for(bad, name, no_consent="No.", standin=True).media
+    assert excused.of_models.without_effect == excused.of_pictures.without_effect == {}
+    with in_thread(**SERVERS[name]) as mended:
+        assert trouble not in tour(mended, profile, name, 10).troubles
+
+
+def test_a_shared_server_gets_ordinary_pictures_and_keeps_its_adapters(profiles):
+    def requests(name, profile):
+        workload = WORKLOADS[name](profile, {})
+        return [next(workload.session(Random(n))) for n in range(40)]
+
+    def is_heavy(request):
+        return request.copies or request.drop or len(request.body["messages"][0]["content"]) > 2
+
+    with in_thread(**PICTURES | ADAPTERS) as mock:
+        wanted = [f for name in ("images", "lora") for f in WORKLOADS[name].features_to_try({})]
+        fit = fit_of(mock, wanted, no_consent="It is shared.")[1]
+    assert fit.lacks["heavy-pictures"] == "It is shared."
+    assert fit.lacks["adapter-swapping"] == "Only mock, a get requests. It is shared."
+    assert "1023x1025" not in fit.media.picture_tokens
+    assert not any(map(is_heavy, requests("images", fit.profile("mock"))))
+    assert any(request.copies for request in requests("images", profiles["images"]))
+    assert {one.body["model"] for one in requests("lora", fit.profile("mock"))} == {"mock", "a"}
+
+
 def test_adapters_are_found_under_any_name_of_their_base():
     cards = [
         {"id": "first", "root": "/m"},
@@ -169,8 +202,7 @@ def test_pictures_keep_to_the_servers_limits_and_to_a_size_of_body(profiles):
     workload = WORKLOADS["images"](replace(profiles["images"], media=heavy), {})
     bodies = [json.dumps(next(workload.session(Random(n))).body) for n in range(12)]
     assert images.MAX_BYTES / 2 < max(map(len, bodies)) < 2**20
-    assert len(set(bodies[:4])) == 1
-    assert len(set(bodies)) == 9
+    assert len(set(bodies)) == 12
 
 
 @pytest.mark.parametrize(("name", "field"), [("images", "image"), ("embeddings", "input")])

@@ -86,14 +86,23 @@ def results_are_all_the_same(seen: Seen) -> bool:
     return any(len({repr(vector_of(one)) for one in results_of(reply)}) == 1 for reply in batches)
 
 
-def logprobs_have_changed(seen: Seen) -> bool:
-    """The forced tokens have the logprobs that this adapter or picture gave on an idle server."""
+def are_as_when_idle(seen: Seen) -> list[bool]:
     tolerance, idle = json.loads(seen.expected)
+    found = []
     for body, choice in all_choices(seen.replies):
         parts = [body.get(name) for name in ("model", "prompt", "messages", "allowed_token_ids")]
         own = idle.get(hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16])
         if own and len(own) == len(choice.logprobs):
             print(f"{body['model']}: {choice.logprobs}, and when idle {own}")
-            if math.dist(own, choice.logprobs) > tolerance * math.sqrt(len(own)):
-                return True
-    return False
+            found.append(math.dist(own, choice.logprobs) <= tolerance * math.sqrt(len(own)))
+    return found
+
+
+def logprobs_have_changed(seen: Seen) -> bool:
+    """The forced tokens have the logprobs that this adapter or picture gave on an idle server."""
+    return not all(are_as_when_idle(seen))
+
+
+def logprobs_are_anothers(seen: Seen) -> bool:
+    """The forced tokens have other logprobs than with the base model, or with another picture."""
+    return any(are_as_when_idle(seen))
