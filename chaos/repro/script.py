@@ -148,7 +148,7 @@ def _of_numbers(bundle: Bundle) -> Sign | None:
         shows = (
             numbers.results_are_all_the_same if "same-for-all" in detail else numbers.results_differ
         )
-        return Sign(shows, str(embeddings.tolerance_of(api)), True)
+        return Sign(shows, str(embeddings.tolerance_of(api, bundle.profile)), True)
     return None
 
 

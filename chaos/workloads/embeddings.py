@@ -6,9 +6,10 @@ from random import Random
 
 from chaos.protocol import Answer, Api, Violation, api_at
 from chaos.protocol.kinds import RESULT_DIFFERS
-from chaos.protocol.pooling import POOLING_APIS, EmbeddingsApi, PoolingApi, RerankApi
+from chaos.protocol.pooling import POOLING_APIS, ClassifyApi, EmbeddingsApi, PoolingApi, RerankApi
 from chaos.protocol.request import sequence
 from chaos.util.text import shorten
+from chaos.wire import Profile
 from chaos.workloads import prompts
 from chaos.workloads.base import Request, Session, Turn, Verify, Workload
 from chaos.workloads.fields import Json
@@ -17,6 +18,12 @@ from chaos.workloads.fields import Json
 _VECTOR_TOLERANCE = 0.15
 # A probability near 0.5 magnifies the rounding of its logit.
 _SCORE_TOLERANCE = 0.3
+# Some embedding models give any two texts a cosine of over 0.75.
+_COSINE_TOLERANCE = 0.1
+# A sure classifier gives all texts nearly one result, so the tolerance also stands for 2 nats.
+_PER_NAT, _LEAST_PROBABILITY = _SCORE_TOLERANCE / 2, 1e-4
+# So many texts do not get one score by rounding.
+_MANY = 12
 _BATCHES = (2, 2, 3, 4, 4, 8, 8, 16, 32)
 _LONGEST_TEXT = 8192
 # A query and a reranker's template, in tokens.
@@ -47,7 +54,7 @@ class Embeddings(Workload):
             answer = yield Request(api.path, body, verify=self.check_for(alone, turns))
             turns.append(Turn(alone, answer))
             # A third result shows whether a middling difference is this server's usual rounding.
-            if not answer or max(_gaps(turns, text), default=0) <= tolerance_of(api):
+            if not answer or max(_gaps(turns, text), default=0) <= tolerance_of(api, self.profile):
                 return
 
     def check_for(self, request: Request, earlier: list[Turn]) -> Verify | None:
@@ -78,12 +85,14 @@ class Embeddings(Workload):
         self, request: Request, earlier: list[Turn], answer: Answer
     ) -> Iterator[Violation]:
         results = _results(Turn(request, answer))
-        is_constant = len(results) > 2 and len({tuple(one) for one in results.values()}) == 1
-        # Unlike a score, an embedding does not saturate. Dummy weights may drown the text, though.
-        if is_constant and _embeds(request) and not self.profile.random_weights:
-            said = f"{len(results)} different texts got the very same embedding."
+        # Dummy weights may drown the text.
+        if _are_constant(request, list(results.values())) and not self.profile.random_weights:
+            said = f"{len(results)} different texts got the very same result."
             yield Violation(RESULT_DIFFERS.name, "same-for-all", said)
-        turns, tolerance = [*earlier, Turn(request, answer)], tolerance_of(api_at(request.path))
+        turns, tolerance = (
+            [*earlier, Turn(request, answer)],
+            tolerance_of(api_at(request.path), self.profile),
+        )
         for text in results:
             gaps = _gaps(turns, text)
             rounding = min(tolerance, 4 * min(gaps)) if len(gaps) > 1 else tolerance
@@ -109,8 +118,18 @@ def _embeds(request: Request) -> bool:
     return isinstance(api_at(request.path), EmbeddingsApi)
 
 
-def tolerance_of(api: Api) -> float:
-    return _VECTOR_TOLERANCE if isinstance(api, EmbeddingsApi) else _SCORE_TOLERANCE
+def _are_constant(request: Request, results: list[list[float]]) -> bool:
+    if len(results) < (3 if _embeds(request) else _MANY) or len(set(map(tuple, results))) > 1:
+        return False
+    # A classifier may be sure of them all. A score must at least tell the query from the rest.
+    return not (isinstance(api_at(request.path), ClassifyApi) and set(results[0]) <= {0, 1})
+
+
+def tolerance_of(api: Api, profile: Profile) -> float:
+    if isinstance(api, EmbeddingsApi):
+        return _VECTOR_TOLERANCE
+    is_cosine = EmbeddingsApi.name in profile.features and ClassifyApi.name not in profile.features
+    return _COSINE_TOLERANCE if is_cosine else _SCORE_TOLERANCE
 
 
 def _results(turn: Turn) -> dict[str, list[float]]:
@@ -121,12 +140,16 @@ def _results(turn: Turn) -> dict[str, list[float]]:
 
 def _gaps(turns: list[Turn], text: str) -> list[float]:
     """Between each two results for the text, as a share of their size."""
-    # A score may be a probability or a logit.
-    least = 0.0 if _embeds(turns[0].request) else 1.0
     vectors = filter(None, (_results(turn).get(text) for turn in turns))
-    return [
-        math.dist(a, b) / (max(least, math.hypot(*a), math.hypot(*b)) or 1)
-        if len(a) == len(b)
-        else math.inf
-        for a, b in combinations(vectors, 2)
-    ]
+    return [_gap(a, b, _embeds(turns[0].request)) for a, b in combinations(vectors, 2)]
+
+
+def _gap(a: list[float], b: list[float], are_embeddings: bool) -> float:
+    if len(a) != len(b):
+        return math.inf
+    # A score may be a probability or a logit.
+    gap = math.dist(a, b) / (max(not are_embeddings, math.hypot(*a), math.hypot(*b)) or 1)
+    if are_embeddings or not all(min(one) >= 0 and abs(sum(one) - 1) < 0.01 for one in (a, b)):
+        return gap
+    logs = ([math.log(max(p, _LEAST_PROBABILITY)) for p in one] for one in (a, b))
+    return max(gap, _PER_NAT * max(abs(x - y) for x, y in zip(*logs, strict=True)))

@@ -38,6 +38,10 @@ def understand(value: Any) -> Record | None:
         raise ValueError("A record must be a string or an object.")
     if "body" in value:
         return _batch_entry(value)
+    if str(url := value.get("url")).startswith("/") and any(
+        url in _spellings(api) for api in _apis()
+    ):
+        return _batch_entry({"url": url, "body": {k: v for k, v in value.items() if k != "url"}})
     system = value["system"] if isinstance(value.get("system"), str) else ""
     if key := _conversation_key(value):
         return _conversation(key, value[key], system)
@@ -114,12 +118,15 @@ def _check_body(api: Api, body: Json) -> None:
         raise ValueError(f'A request for {api.path} needs "{api.budget_fields[-1]}".')
 
 
+def _spellings(api: Api) -> list[str]:
+    """vLLM serves some under several versions."""
+    return [api.path] if api.path.startswith("/v1/") else [v + api.path for v in _VERSIONS]
+
+
 def _batch_entry(entry: Json) -> Record:
     url = entry.get("url")
     api = api_at(url if isinstance(url, str) else "")
-    # vLLM serves some under several versions.
-    spellings = [api.path] if api.path.startswith("/v1/") else [v + api.path for v in _VERSIONS]
-    if not (api.path and api.prompt_fields and url in spellings):
+    if not (api.path and api.prompt_fields and url in _spellings(api)):
         raise ValueError(f'"url" must be one of {", ".join(api.path for api in _apis())}.')
     if entry.get("method", "POST") != "POST" or not isinstance(entry["body"], dict):
         raise ValueError('A batch entry needs the method "POST" and an object as its "body".')

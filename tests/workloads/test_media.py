@@ -106,6 +106,35 @@ def test_embeddings_may_differ_by_rounding(rounding, fails):
 
 
 @pytest.mark.parametrize(
+    ("feature", "path", "in_batch", "alone", "fails"),
+    [
+        ("classify", "/classify", [0.999, 0.001], [0.97, 0.03], True),
+        ("classify", "/classify", [0.999, 0.001], [0.997, 0.003], False),
+        ("classify", "/classify", [1, 0], [1, 1e-5], False),
+        ("classify", "/classify", [0.001], [0.03], False),
+        ("embeddings", "/score", [1], [0.82], True),
+        ("embeddings", "/score", [0.85], [0.82], False),
+        ("classify", "/score", [0.6], [0.42], False),
+    ],
+)
+def test_a_mix_up_shows_where_all_results_lie_close(feature, path, in_batch, alone, fails):
+    workload = WORKLOADS["embeddings"](Profile("m", features=frozenset({feature})), {})
+    request = Request(path, {"input": ["a"], "text_2": ["a"]})
+    turns = [Turn(request, Answer(vectors=[one])) for one in (in_batch, alone)]
+    assert bool(list(workload.check_for(request, turns)(Answer(vectors=[alone])))) == fails
+
+
+@pytest.mark.parametrize(
+    ("path", "result", "texts", "fails"),
+    [("/score", [0.5], 16, True), ("/score", [0.5], 4, False), ("/classify", [0, 1], 16, False)],
+)
+def test_one_score_for_many_texts_fails(path, result, texts, fails):
+    request = Request(path, {key: list(map(str, range(texts))) for key in ("input", "text_2")})
+    verify = WORKLOADS["embeddings"](Profile("m"), {}).check_for(request, [])
+    assert bool(list(verify(Answer(vectors=[result] * texts)))) == fails
+
+
+@pytest.mark.parametrize(
     ("defect", "name", "trouble"),
     [
         ("ignores-adapter", "lora", "lora:wrong-adapter"),

@@ -362,3 +362,9 @@ def test_the_option_gives_the_workload_its_file(tmp_path, given, weights):
 def test_the_option_is_never_ignored(tmp_path):
     with pytest.raises(UsageError, match="Add it to --workloads"):
         settings_from(Options(prompts=saved(tmp_path, ["Hi"]), workloads="chat"))
+
+
+def test_a_url_beside_a_bodys_fields_is_its_route():
+    body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 5}
+    assert understand(body | {"url": "/v1/messages"})[2:] == (("/v1/messages",), body)
+    assert understand({"text": "Hi", "url": "https://example.org/score"}).turns == ["Hi"]

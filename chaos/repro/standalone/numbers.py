@@ -77,11 +77,15 @@ def results_differ(seen: Seen) -> bool:
             size = max(math.hypot(*old), math.hypot(*new), "embedding" not in result)
             if len(old) != len(new) or math.dist(old, new) > float(seen.expected) * size:
                 return True
+            are_classes = "probs" in result and min(old + new) >= 0 and abs(sum(new) - 1) < 0.01
+            ratios = (max(a, 1e-4) / max(b, 1e-4) for a, b in zip(old, new))
+            if are_classes and any(abs(math.log(ratio)) > 2 for ratio in ratios):
+                return True
     return False
 
 
 def results_are_all_the_same(seen: Seen) -> bool:
-    """Different texts get different embeddings."""
+    """Different texts get different results."""
     batches = [reply for reply in whole(seen.replies) if len(set(map(repr, inputs_of(reply)))) > 2]
     return any(len({repr(vector_of(one)) for one in results_of(reply)}) == 1 for reply in batches)
 
