@@ -75,6 +75,8 @@ class Profile(Struct, frozen=True):
     calibration: Calibration | None = None
     media: Media = field(default_factory=Media)
     random_weights: bool = False
+    # One process is known to answer every request, so what it has stored must be found.
+    has_one_store: bool = False
 
 
 Flaw = Literal["empty", "degenerate", "one-token", "identical", "looping", "disobeyed"]

@@ -52,7 +52,7 @@ def observe(
     if violations:
         answer = None
     socket_fault = exchange.socket_fault
-    is_forgotten = bool(request.previous_id) and response.status == 404
+    may_be_forgotten = bool(request.previous_id) and not workload.profile.has_one_store
     attempt = Attempt(
         name=name,
         workload=workload.name,
@@ -70,7 +70,7 @@ def observe(
         has_several_choices=reader.choices_asked > 1,
         was_aborted=was_aborted,
         socket_fault=socket_fault.fault if socket_fault else None,
-        invites_refusal=request.invites_refusal or is_forgotten,
+        invites_refusal=request.invites_refusal or (may_be_forgotten and response.status == 404),
         is_invalid=request.is_invalid,
         edge=request.edge,
         exercised=did_its_job,

@@ -145,7 +145,8 @@ ADAPTER_DIFFERS = _declare(
     "Users get answers with status 200 from other weights than they asked for, which may be "
     "another customer's.",
     "Do not release. Replay with --no-enable-prefix-caching, and then with a --max-loras that "
-    "holds every adapter, to see whether the cache or the swapping of adapters is at fault.",
+    "holds every adapter, to see whether the cache or the swapping of adapters is at fault. "
+    "If an adapter has no effect, check that its target modules are named as in the model.",
     baseline_softens=False,
 )
 PICTURE_DIFFERS = _declare(

@@ -14,7 +14,7 @@ from chaos.monitors.resources import parse_cache_tokens
 from chaos.protocol import Traits
 from chaos.run.operator_routes import find_operator_routes
 from chaos.run.selection import Selection, missing_consent, select
-from chaos.target.address import is_local, option_values
+from chaos.target.address import has_one_api_server, is_local, option_values
 from chaos.target.api import ServerApi
 from chaos.target.capabilities import Capabilities, find_capabilities
 from chaos.target.survey import survey_inputs
@@ -57,6 +57,8 @@ async def make_plan(settings: Settings, reach: FaultContext, context_length: int
     if api.generates:
         _skip_parts(selection, capabilities)
     profile = _profile(settings, api.model, capabilities)
+    is_alone = reach.server.is_launched and servers_in(reach)[0] is reach
+    profile = replace(profile, has_one_store=is_alone and has_one_api_server(settings.command))
     if any(WORKLOADS[choice.name].surveys_inputs for choice in selection.workloads):
         profile = await survey_inputs(api, profile, scenario.timeouts.first_token_limit)
     plan = Plan(

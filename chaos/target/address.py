@@ -2,6 +2,7 @@
 
 import errno
 import ipaddress
+import re
 import socket
 from collections.abc import Sequence
 from urllib.parse import urlsplit
@@ -33,6 +34,13 @@ def base_url(text: str) -> str:
     suffixes = [*(api.path for api in APIS if api.path.startswith("/v1/")), "/v1/models", "/v1"]
     suffix = next((suffix for suffix in suffixes if path.endswith(suffix)), "")
     return f"{parts.scheme}://{parts.netloc}{path.removesuffix(suffix)}"
+
+
+def has_one_api_server(command: Sequence[str]) -> bool:
+    """False where the command does not tell, as with a script or a configuration file."""
+    line = " ".join(command).replace("_", "-")
+    several = r" (--api-server-count|-asc|--data-parallel|-dp|--config)"
+    return bool(re.search(r"vllm\S* serve\b", line)) and not re.search(several, line)
 
 
 def option_values(command: Sequence[str], option: str) -> list[str]:

@@ -45,7 +45,7 @@ class Request:
     # The body of a GET is sent as its query.
     method: Method = "POST"
     # The `Answer.id` of the session's latest reply, which the path or the body names. A 404 is
-    # then a correct reply: a restarted server has forgotten it, and another replica never had it.
+    # then a correct reply, since another replica never had it, unless `Profile.has_one_store`.
     previous_id: str = ""
     # What the server holds of the session's earlier turns. The answer may repeat its markers.
     earlier_text: str = ""

@@ -10,7 +10,7 @@ from chaos.workloads.fields import Json
 from chaos.workloads.markers import new_marker
 
 IMAGES, DISTINCT_PICTURES = "images", "distinct-pictures"
-# Large, several, at once and abandoned ones. Each of those has killed some release's engine.
+# Large, several, at once and abandoned ones. They are there to find what kills an engine.
 HEAVY_PICTURES = "heavy-pictures"
 FIXED_PICTURES = 4
 # Of one request's pictures. nginx refuses a body of 1 MiB unless it is told otherwise.

@@ -63,7 +63,7 @@ class StoredResponses(Workload):
         turns: list[Turn] = []
         answer = yield from self._send(self._new(rng, store=False), turns)
         if answer and rng.random() < 0.1:
-            yield from self._send(_fetch(answer), turns)
+            yield from self._send(replace(_fetch(answer), invites_refusal=True), turns)
 
     def _stored(self, rng: Random) -> Session:
         turns: list[Turn] = []

@@ -5,7 +5,9 @@ import pytest
 
 from chaos.protocol import Violation
 from chaos.scenario import WorkloadChoice
-from chaos.wire import SocketPlan
+from chaos.target.address import has_one_api_server
+from chaos.wire import Profile, SocketPlan
+from chaos.workloads import Request
 from tests.load.peer import ENDING, HEAD, TOKEN, ask, chunk, plan_for, serving, symptoms
 from tests.mock.harness import in_thread
 
@@ -152,3 +154,15 @@ def test_the_copies_of_a_request_are_open_at_once(driver):
     assert peer.result == [peer.result[0]] * 3
     assert symptoms(result) == ["ok"] * 3
     assert len({attempt.name for attempt in result[0].attempts}) == 3
+
+
+@pytest.mark.parametrize(
+    ("command", "is_owed"),
+    [("vllm serve m", True), ("vllm serve m --data_parallel_size=2", False), ("./serve.sh", False)],
+)
+def test_a_server_with_one_store_must_find_what_it_stored(driver, command, is_owed):
+    profile = Profile("mock", has_one_store=has_one_api_server(command.split()))
+    fetch = Request("/v1/responses/resp_1", {}, method="GET", previous_id="resp_1")
+    with in_thread() as mock:
+        (symptom,) = symptoms(driver.run(against(mock, profile=profile), [fetch]))
+    assert symptom.startswith("requests:http-404:responses-fetch" if is_owed else "invited")
