@@ -51,7 +51,8 @@ def test_each_defect_gives_its_symptom(driver, defect, api):
         result = driver.run(plan)
     assert symptoms(result) == [SYMPTOMS[defect].format(api)]
     assert result[0].attempts[0].sent.startswith("POST /v1/")
-    assert result[1]["POST"][:2] == (1, 1)
+    # Locust counts it as failed only once the controller has found no excuse.
+    assert result[1]["POST"][:2] == (1, 0)
 
 
 @pytest.mark.parametrize("quirk", [None, *QUIRKS])
