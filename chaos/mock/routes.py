@@ -126,7 +126,10 @@ class Routes:
         self._engine.check_admission(len(generation.choices))
         job = Job(self._engine, connection, generation, events)
         generation.adapter = self._engine.adapters.get(generation.body.model or "", "")
-        if generation.body.allowed_token_ids and (self._engine.adapters or generation.pictures):
+        # The base model answers as before while its adapters are unloaded.
+        if generation.body.allowed_token_ids and (
+            self._options.lora_modules or generation.pictures
+        ):
             job.rewrite(partial(forced_logprobs.shifted, generation))
         job.rank = self._engine.rank_for(request.headers.get(b"x-data-parallel-rank"))
         self._planted.apply(Trigger.REQUEST, job)

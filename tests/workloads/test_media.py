@@ -158,6 +158,18 @@ def test_a_neighbours_adapter_is_named(profiles):
     assert found.evidence.startswith("A request for a got the logprobs of b.")
 
 
+def test_the_base_model_answers_as_before_while_its_adapters_are_unloaded(profiles):
+    request = lora.fingerprint_request(profile := profiles["lora"], "mock", 0)
+    verify = WORKLOADS["lora"](profile, {}).check_for(request, [])
+    with in_thread(**ADAPTERS) as mock:
+        for name in ADAPTERS["lora_modules"]:
+            with mock.open(
+                "/v1/unload_lora_adapter", json.dumps({"lora_name": name}).encode()
+            ) as reply:
+                assert reply.status == 200
+        assert not list(verify(mock.answer(request.path, request.body)))
+
+
 def test_a_gpus_rounding_is_no_mix_up(profiles):
     profile, rng = profiles["lora"], Random(0)
     workload = WORKLOADS["lora"](profile, {})
