@@ -71,7 +71,7 @@ def explain_by_replicas(router: History, attempt: Attempt, symptom: Symptom) -> 
 
 
 def _by_fault(replica: History, attempt: Attempt, symptom: Symptom) -> Symptom | None:
-    harms: set[Harm | None] = {symptom.harm, *symptom.may_be}
+    harms: set[Harm | None] = {symptom.harm, *symptom.possible_harms}
     for window in reversed(replica.faults.windows):
         fault = window.fired
         if window.missed or fault.number >= _FAULTS_A_REPLICA:

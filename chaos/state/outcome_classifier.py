@@ -158,7 +158,7 @@ class OutcomeClassifier:
             fault = window.fired
             if not self._reaches(fault.fault, attempt.workload):
                 continue
-            if window.excuses(attempt, {symptom.harm, *symptom.may_be}):
+            if window.excuses(attempt, {symptom.harm, *symptom.possible_harms}):
                 return Symptom("excused", fault.fault)
         if on_a_replica := explain_by_replicas(self._history, attempt, symptom):
             return on_a_replica

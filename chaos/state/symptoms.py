@@ -45,7 +45,7 @@ class Symptom(NamedTuple):
     # The request's own input provoked it, whatever fault was active.
     is_self_made: bool = False
     # Other harms that would look the same from where we stand.
-    may_be: tuple[Harm, ...] = ()
+    possible_harms: tuple[Harm, ...] = ()
     is_from_gateway: bool = False
     is_refused_key: bool = False
 
@@ -101,7 +101,7 @@ def _of_end(attempt: Attempt) -> Symptom:
         case "complete" if attempt.was_aborted and not attempt.invites_refusal:
             aborted = failure(kinds.ABORTED, kinds.ABORTED.title, api, harm="abort")
             # A server that stops aborts what it has.
-            return aborted._replace(may_be=("error", "cut"))
+            return aborted._replace(possible_harms=("error", "cut"))
         case "complete":
             return Symptom("ok", "ok")
         case "dropped" | "interrupted":
@@ -116,7 +116,7 @@ def _of_end(attempt: Attempt) -> Symptom:
         case "failed":
             summary = f"The locustfile's own request {attempt.name} failed: {attempt.detail}"
             symptom = failure(kinds.OWN_REQUEST, summary, slug(attempt.name), harm="error")
-            return symptom._replace(may_be=("cut", "unreachable", "stall"))
+            return symptom._replace(possible_harms=("cut", "unreachable", "stall"))
         case "refused":
             summary = "The server refused a connection."
             return failure(kinds.CONNECTION_REFUSED, summary, harm="unreachable")
@@ -130,10 +130,12 @@ def _of_end(attempt: Attempt) -> Symptom:
         case _:
             summary = f"The connection ended before the response did ({attempt.detail})."
             # A server that was held up closes a kept connection as idle, with our request unread.
-            may_be: tuple[Harm, ...] = (
+            possible_harms: tuple[Harm, ...] = (
                 ("stall",) if attempt.was_reused and not attempt.status else ()
             )
-            return failure(kinds.CONNECTION_CUT, summary, api, harm="cut")._replace(may_be=may_be)
+            return failure(kinds.CONNECTION_CUT, summary, api, harm="cut")._replace(
+                possible_harms=possible_harms
+            )
 
 
 def _who_left(attempt: Attempt) -> str:
@@ -161,7 +163,7 @@ def tells_of_pause(error: ServerError) -> bool:
 def _of_error(attempt: Attempt, error: ServerError) -> Symptom:
     if tells_of_pause(error):
         refused = failure(kinds.REFUSED_AS_PAUSED, kinds.REFUSED_AS_PAUSED.title, harm="paused")
-        return refused._replace(may_be=("error",))
+        return refused._replace(possible_harms=("error",))
     in_stream = attempt.status == 200
     code = error.code if in_stream else attempt.status
     if is_shedding(code, error):
@@ -195,8 +197,8 @@ def _of_gateway(attempt: Attempt, error: ServerError) -> Symptom:
             attempt, (f"gateway-{status}",), "connection-cut", said, "unreachable"
         )
     # A gateway reports a cut as 502 or 503, and its own timeout as 504.
-    may_be: Harm = "stall" if attempt.status == 504 else "cut"
-    return symptom._replace(may_be=(may_be,), is_from_gateway=True)
+    possible_harms: Harm = "stall" if attempt.status == 504 else "cut"
+    return symptom._replace(possible_harms=(possible_harms,), is_from_gateway=True)
 
 
 def _of_invalid(

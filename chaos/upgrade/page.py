@@ -26,30 +26,30 @@ _ANSWERS = {"no regression": "SAFE", "regression": "NOT SAFE", "inconclusive": "
 _MAX_ITEMS, _MAX_FINDINGS_OF_A_CAUSE = 25, 3
 
 
-class Item(NamedTuple):
+class Bullet(NamedTuple):
     line: str
     details: tuple[str, ...] = ()
 
 
-class Page(NamedTuple):
+class UpgradePage(NamedTuple):
     result: Conclusion
     why: list[str]
-    sections: dict[str, list[Item]]
+    sections: dict[str, list[Bullet]]
 
 
-def page_of(comparison: Comparison, old: Verdict, new: Verdict) -> Page:
-    def causes(is_wanted: Callable[[FindingChange], bool], in_full: bool = True) -> list[Item]:
+def page_of(comparison: Comparison, old: Verdict, new: Verdict) -> UpgradePage:
+    def causes(is_wanted: Callable[[FindingChange], bool], in_full: bool = True) -> list[Bullet]:
         chosen = list(filter(is_wanted, rest))
         rest[:] = [change for change in rest if not is_wanted(change)]
         return list(_causes(chosen, comparison, new, in_full))
 
-    def figures(is_wanted: Callable[..., bool]) -> list[Item]:
+    def figures(is_wanted: Callable[..., bool]) -> list[Bullet]:
         rows = map(figure_row, filter(is_wanted, comparison.changes))
-        return [Item(f"{name}: {before} before, {now} now.") for name, before, now, *_ in rows]
+        return [Bullet(f"{name}: {before} before, {now} now.") for name, before, now, *_ in rows]
 
     rest = list(comparison.findings)
-    doubts = [Item(f"The new build's soak: {doubt}") for doubt in new.all_doubts]
-    doubts += [Item("The old build served no request.")] * (not old.strength.requests)
+    doubts = [Bullet(f"The new build's soak: {doubt}") for doubt in new.all_doubts]
+    doubts += [Bullet("The old build served no request.")] * (not old.strength.requests)
     sections = {
         "Regressions": causes(lambda one: one.regression) + figures(lambda one: one.regression),
         "Undecided": causes(lambda one: one.undecided) + figures(lambda one: one.suspect) + doubts,
@@ -58,14 +58,14 @@ def page_of(comparison: Comparison, old: Verdict, new: Verdict) -> Page:
         "Better": figures(lambda one: one.direction == "better"),
         "Not seen again, but not shown to be fixed": causes(lambda one: one.status == "not seen"),
         "Unchanged, in both builds": causes(lambda _: True, in_full=False),
-        "Not covered": list(map(Item, _not_covered(comparison, old, new))),
-        "The two soaks": list(map(Item, _runs(comparison))),
+        "Not covered": list(map(Bullet, _not_covered(comparison, old, new))),
+        "The two soaks": list(map(Bullet, _runs(comparison))),
     }
     why = list(_why(comparison, sections))
-    return Page(comparison.result, why, {name: own for name, own in sections.items() if own})
+    return UpgradePage(comparison.result, why, {name: own for name, own in sections.items() if own})
 
 
-def _why(comparison: Comparison, sections: dict[str, list[Item]]) -> Iterator[str]:
+def _why(comparison: Comparison, sections: dict[str, list[Bullet]]) -> Iterator[str]:
     if comparison.result == "regression":
         yield f"The new build has {counted(len(sections['Regressions']), 'regression')}."
     elif comparison.result == "inconclusive":
@@ -80,7 +80,7 @@ def _why(comparison: Comparison, sections: dict[str, list[Item]]) -> Iterator[st
 
 def _causes(
     changes: list[FindingChange], comparison: Comparison, new: Verdict, in_full: bool
-) -> Iterator[Item]:
+) -> Iterator[Bullet]:
     by_cause: dict[tuple[str, str | None], list[FindingChange]] = {}
     for change in changes:
         by_cause.setdefault((change.cause, change.known), []).append(change)
@@ -96,7 +96,7 @@ def _causes(
             details = [f"Seen: {own[0].summary}", *details]
             details += _next_steps(own[0], Path(comparison.new.run), new)
         known_as = f" [known defect {known}]" if known else ""
-        yield Item(f"{own[0].label.upper()} {title}{known_as}", tuple(details))
+        yield Bullet(f"{own[0].label.upper()} {title}{known_as}", tuple(details))
 
 
 def _next_steps(change: FindingChange, folder: Path, new: Verdict) -> Iterator[str]:
@@ -126,12 +126,12 @@ def _runs(comparison: Comparison) -> Iterator[str]:
         yield f"{name}: vLLM {version}, {load}, verdict {run.verdict}: {run.run}/report.html"
 
 
-def _shown(items: list[Item]) -> list[Item]:
+def _shown(items: list[Bullet]) -> list[Bullet]:
     more = len(items) - _MAX_ITEMS
-    return items[:_MAX_ITEMS] + [Item(f"And {more:,} more.")] * (more > 0)
+    return items[:_MAX_ITEMS] + [Bullet(f"And {more:,} more.")] * (more > 0)
 
 
-def print_page(page: Page) -> None:
+def print_page(page: UpgradePage) -> None:
     """The answer comes last, where a terminal leaves it in sight."""
     console = plain_console()
     for title, items in reversed(page.sections.items()):
@@ -146,7 +146,7 @@ def print_page(page: Page) -> None:
         console.print(f"  {one_line(line)}")
 
 
-def render_page(page: Page) -> str:
+def render_page(page: UpgradePage) -> str:
     blocks = [
         f"## vllm-chaos upgrade: {_ANSWERS[page.result]}",
         " ".join(map(plain_text, page.why)),

@@ -1,147 +1,17 @@
 """The messages between the controller and the load, one JSON document a line."""
 
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
-from chaos.core.calibration import Calibration
-from chaos.core.media import Media
 from chaos.core.options import Options
-from chaos.core.recorded_request import Act, Phase, RecordedRequest
-from chaos.core.request_fields import RequestField
+from chaos.core.recorded_request import Act, RecordedRequest
 from chaos.core.run_view import Assessment, RunView
-from chaos.protocol import ServerError, Traits, Violation
 from chaos.scenario import Timeouts, WorkloadChoice, from_plain, to_plain
 from chaos.util.histogram import Histogram
-
-# A process of ours that stands still for longer than this has paused.
-LONGEST_BLINK = 2.0
-# The workload of the requests that a locustfile sends by itself.
-LOCUSTFILE = "locustfile"
-End = Literal[
-    "complete",  # the whole response arrived
-    "dropped",  # a socket fault left on purpose
-    "interrupted",  # the run ended first
-    "oversized",  # the reader refused to go on
-    "cut",  # the connection ended inside the response
-    "refused",  # nothing listens
-    "out-of-files",  # no connection, for our own lack
-    "out-of-ports",
-    "unreachable",  # no connection, for any other reason
-    "no-first-token",
-    "stalled",
-    "failed",  # a request of the locustfile's own, which Locust counts as failed
-]
-
-
-class SocketPlan(Struct, frozen=True):
-    """A per-request socket fault, as plain data for the load to carry out."""
-
-    fault: str
-    act: Act
-    phases: tuple[Phase, ...]
-    share: float = 1.0
-    seconds: float = 0.0
-
-
-class Endpoint(Struct, frozen=True):
-    url: str
-    headers: dict[str, str] = {}
-    ca_file: str | None = None
-    insecure: bool = False
-    # vLLM itself, for watching, when `url` is a gateway.
-    direct_url: str | None = None
-
-
-class Profile(Struct, frozen=True):
-    """What the server was found to support."""
-
-    model: str
-    context_length: int = 2048
-    max_logprobs: int = 5
-    features: frozenset[str] = frozenset()
-    deterministic: bool = False
-    traits: Traits = field(default_factory=Traits)
-    # The token ids below this are known to exist.
-    token_ids: int = 4000
-    # These are found only for a workload that surveys inputs, and are empty or 0 where unknown.
-    request_fields: dict[str, list[RequestField]] = {}
-    vocabulary: int = 0
-    block_size: int = 0
-    # What the chat template adds to one message.
-    template_tokens: int = 0
-    # With the feature `rescoring`.
-    calibration: Calibration | None = None
-    media: Media = field(default_factory=Media)
-    random_weights: bool = False
-    # One process is known to answer every request, so what it has stored must be found.
-    has_one_store: bool = False
-
-
-Flaw = Literal["empty", "degenerate", "one-token", "identical", "looping", "disobeyed"]
-
-
-class AnswerMarks(Struct, omit_defaults=True):
-    """The flaws that an answer was tested for and lacks, and the first that it has."""
-
-    passed: list[Flaw]
-    flaw: Flaw | None = None
-    example: str = ""
-    is_prose: bool = False
-
-
-class Attempt(Struct, omit_defaults=True):
-    """One request as the load saw it. It holds observations, never excuses."""
-
-    name: str
-    workload: str
-    api: str
-    started: float
-    last_progress: float
-    ended: float
-    end: End
-    detail: str = ""
-    status: int | None = None
-    error: ServerError | None = None
-    # What a signature holds of the error's message. Only the load has the request to leave out.
-    error_slug: str = ""
-    violations: list[Violation] = []
-    answer: AnswerMarks | None = None
-    chunks: int = 0
-    has_several_choices: bool = False
-    # The server ended it early, and said so.
-    was_aborted: bool = False
-    # Its prompt and answer together, if it had one choice and stated its usage.
-    tokens: int = 0
-    socket_fault: str | None = None
-    invites_refusal: bool = False
-    is_invalid: bool = False
-    edge: str = ""
-    exercised: bool = False
-    # The request's, if it succeeded.
-    case: str = ""
-    # A fault had us send or read it slowly.
-    was_slowed: bool = False
-    # It went out on a connection that had carried a request before.
-    was_reused: bool = False
-    # It was sent again, because that connection closed just as it went out.
-    was_retried: bool = False
-    # The longest that our own process did not run while the request was open.
-    blind_for: float = 0.0
-    # The start of the request, kept only when something went wrong.
-    sent: str = ""
-
-    @property
-    def has_verdict(self) -> bool:
-        """The server dealt with what was asked: it answered, or refused it as invalid."""
-        code = self.error.code if self.error else self.status
-        return self.end == "complete" and code is not None and code < 500 and code != 429
-
-    @property
-    def is_stale(self) -> bool:
-        """What it met may have happened long before we noticed."""
-        return self.blind_for > LONGEST_BLINK
+from chaos.wire.attempt import Attempt
+from chaos.wire.profile import Endpoint, Profile, SocketPlan
 
 
 class Button(Struct, frozen=True):
