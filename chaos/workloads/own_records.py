@@ -114,6 +114,8 @@ def _check_body(api: Api, body: Json) -> None:
             raise ValueError(f'"{key}" must be {form}, and not empty.')
         if key == "messages" and not all(isinstance(m, dict) and m.get("role") for m in part):
             raise ValueError('Each of "messages" must be an object with a "role".')
+    if body.get("previous_response_id"):
+        raise ValueError('"previous_response_id" names a Response that the server will not have.')
     if api.needs_budget and not api.budget(body):
         raise ValueError(f'A request for {api.path} needs "{api.budget_fields[-1]}".')
 
