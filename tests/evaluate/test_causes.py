@@ -10,6 +10,7 @@ from chaos.checks.base import CHECKS
 from chaos.core.findings import KINDS
 from chaos.evaluate.known_defects import known_defects
 from chaos.protocol import ToolCall, Traits, Violation
+from chaos.protocol.leak import check_leak
 from chaos.protocol.tool_rules import ToolRules
 from chaos.protocol.violations import Flags
 from chaos.scenario import Waiver
@@ -148,3 +149,23 @@ def test_the_generated_pages_are_current(name):
     argv = [sys.executable, "-m", "scripts.finding_pages", name]
     page = subprocess.check_output(argv, cwd=ROOT, text=True, timeout=120)
     assert (ROOT / f"docs/{name}.md").read_text() == page, f"Run `make docs/{name}.md`."
+
+
+@pytest.mark.parametrize(
+    ("leaked", "known"),
+    [
+        ("5oc\ufffd", "repeated-prompt"),
+        # The answer's first token completed the character.
+        ("5oc\u02c0", "repeated-prompt"),
+        ("a long prompt " * 20 + "\ufffd", "repeated-prompt"),
+        ("5oc", None),
+        ("caf\u00e9 au lait", None),
+    ],
+)
+def test_a_repeated_prompt_is_recognised_however_its_last_character_shows(leaked, known):
+    flags = Flags()
+    check_leak(flags, f"{leaked}. So", [".", " So"], "text-without-tokens-after-token-ids")
+    (violation,) = flags.violations
+    told = replace(violation, evidence=f'{violation.evidence}\n{{"prompt": [37, 406, 150]}}')
+    sent = replace(attempt(110, violations=[told]), api="completions")
+    assert story().requests(sent).end().causes[0].known == known
