@@ -5,7 +5,14 @@ from chaos.checks.operator_actions import ADAPTER_NOT_SERVED, ADAPTER_STILL_SERV
 from chaos.faults.base import MissedError
 from chaos.faults.context import FaultContext
 from chaos.faults.controls import LOAD_ADAPTER, UNLOAD_ADAPTER, loaded_adapters
-from chaos.faults.operator import UNDO_LIMIT, OperatorFault, UndoError, entrust, is_lost
+from chaos.faults.operator import (
+    UNDO_LIMIT,
+    OperatorFault,
+    UndoError,
+    entrust,
+    is_lost,
+    send_undoing,
+)
 from chaos.scenario import Duration
 from chaos.state.symptoms import is_shedding, tells_of_pause
 from chaos.target.api import Reply
@@ -73,7 +80,7 @@ class ReloadAdapter(OperatorFault):
         post, withdraw = self._owed
         name, must_be_listed = post.body["lora_name"], post.path == LOAD_ADAPTER
         # Its status says little: a restart or a resolver plugin may have done the work already.
-        reply = await reach.api.operate(post.path, post.body, 2 * UNDO_LIMIT)
+        reply = await send_undoing(reach, post, 2 * UNDO_LIMIT)
         listed = await loaded_adapters(reach.api)
         self._owed = None
         if listed is not None and (name in listed) == must_be_listed:

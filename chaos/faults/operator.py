@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import ClassVar
 
+import anyio
+
 from chaos.checks import operator_actions as kinds
 from chaos.core.findings import FindingKind
 from chaos.events import ActionFailed
@@ -11,12 +13,14 @@ from chaos.faults.context import FaultContext
 from chaos.faults.controls import ABORT
 from chaos.faults.own_streams import OwnStreams, own_streams
 from chaos.scenario import Duration, FaultChoice
+from chaos.state.symptoms import is_from_gateway
 from chaos.target.api import Reply
 from chaos.target.guardian import Post, SendPosts
 from chaos.util import clock
 
 # Seconds for each call that undoes one. Healing as a whole has a limit too.
 UNDO_LIMIT = 25.0
+_RETRY = 0.5
 
 
 class UndoError(Exception):
@@ -80,9 +84,27 @@ async def _has_several_api_servers(reach: FaultContext) -> bool:
 
 
 async def is_lost(reach: FaultContext) -> bool:
-    """Then what an operator did to it is lost too."""
+    """The server, or only the way to it."""
     health = await reach.api.operate("/health", timeout=5)
     return health.failure in ("refused", "cut") or health.status in (500, 503)
+
+
+def is_loss_certain(reach: FaultContext) -> bool:
+    """Only then has it taken with it what an operator did to the server."""
+    return reach.server.is_launched or reach.server.has_exited
+
+
+async def send_undoing(reach: FaultContext, post: Post, limit: float) -> Reply:
+    """Outlasts a short break of a tunnel or gateway, which leaves the server as it was."""
+    give_up_at = anyio.current_time() + UNDO_LIMIT
+    while True:
+        reply = await reach.api.operate(post.path, post.body, limit)
+        is_cut_off = reply.failure not in (None, "timeout") or (
+            reply.refusal and is_from_gateway(reply.status, reply.refusal)
+        )
+        if not is_cut_off or is_loss_certain(reach) or anyio.current_time() >= give_up_at:
+            return reply
+        await anyio.sleep(_RETRY)
 
 
 class AbortRequests(OperatorFault):

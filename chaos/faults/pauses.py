@@ -17,7 +17,15 @@ from chaos.faults.controls import (
     WAKE_UP,
     Suspension,
 )
-from chaos.faults.operator import UNDO_LIMIT, OperatorFault, UndoError, entrust, is_lost
+from chaos.faults.operator import (
+    UNDO_LIMIT,
+    OperatorFault,
+    UndoError,
+    entrust,
+    is_loss_certain,
+    is_lost,
+    send_undoing,
+)
 from chaos.faults.own_streams import own_streams
 from chaos.protocol.request import mapping, sequence
 from chaos.scenario import Duration, FaultChoice
@@ -35,6 +43,12 @@ def _was_served(reply: Reply) -> bool:
     """A request that another fault aborts as it waits gets status 200 too."""
     choices = sequence(reply.json().get("choices"))
     return reply.ok and all(mapping(one).get("finish_reason") != "abort" for one in choices)
+
+
+def _undoing(undo: Post, standing: list[Suspension]) -> list[Post]:
+    """The guardian does its newest duty first, which must not /resume a model that sleeps."""
+    must_wake = undo.path != WAKE_UP and any(one.undo.path == WAKE_UP for one in standing)
+    return [Post(WAKE_UP), undo] if must_wake else [undo]
 
 
 class Suspend(OperatorFault):
@@ -74,7 +88,8 @@ class Suspend(OperatorFault):
             await anyio.sleep(_POLL)
         async with reach.controls.resuming:
             # A sleep that is still under way would begin after its undoing. Repeating it waits.
-            own = self._own = Suspension(action, undo, self.state, entrust(reach, action, undo))
+            withdraw = entrust(reach, action, *_undoing(undo, others))
+            own = self._own = Suspension(action, undo, self.state, withdraw)
             others.append(own)
             for one in others:
                 one.is_alone = len(others) == 1
@@ -86,7 +101,7 @@ class Suspend(OperatorFault):
             self._own = None
             raise
         if reply.status:
-            withdraw, own.withdraw, own.is_answered = own.withdraw, entrust(reach, undo), True
+            own.withdraw, own.is_answered = entrust(reach, *_undoing(undo, others)), True
             withdraw()
         return reply.ok
 
@@ -147,11 +162,13 @@ class Suspend(OperatorFault):
             {(one.undo.path, one.state) for one in standing}, key=lambda u: u[0] != WAKE_UP
         )
         for path, state in undos:
-            reply = await api.operate(path, {}, UNDO_LIMIT)
+            reply = await send_undoing(reach, Post(path), UNDO_LIMIT)
             if reply.ok and await api.says(state) is not True:
                 continue
             if await is_lost(reach):
-                break
+                if is_loss_certain(reach):
+                    break
+                return  # The guardian tries again when the run ends.
             self.require_success(reach, Post(path), reply)
             if reply.ok:
                 self.report(reach, kinds.WRONG_STATE, path, f"{state} says true after POST {path}.")

@@ -14,7 +14,7 @@ from chaos.faults import FAULTS, FaultContext, MissedError
 from chaos.faults.operator import UndoError
 from chaos.run.operator_routes import find_operator_routes
 from chaos.scenario import FaultChoice
-from chaos.target.api import ServerApi
+from chaos.target.api import Reply, ServerApi
 from chaos.target.guardian import Guardian
 from chaos.target.server import Server
 from chaos.wire import Endpoint
@@ -168,6 +168,54 @@ def test_the_guardian_wakes_a_server_that_was_left_asleep():
             against(server, fault("sleep", mode="keep").inject, guardian)
             assert not is_running(server)
         assert server.send(COMPLETIONS, ONE_TOKEN)[0] == 200
+
+
+def test_the_guardian_wakes_a_paused_sleeper_before_it_resumes_it():
+    async def job(reach):
+        await fault("sleep", mode="keep").inject(reach)
+        await fault("pause-keep").inject(reach)
+        paths = [post.path for duty in reversed(reach.guardian) for post in duty.posts]
+        assert paths[:2] == ["/wake_up", "/resume"]
+
+    with mock() as server:
+        against(server, job)
+
+
+def break_the_way(api, reply, calls):
+    operate, left = api.operate, iter(range(calls))
+
+    async def broken(*args, **named):
+        return await operate(*args, **named) if next(left, None) is None else reply
+
+    api.operate = broken
+
+
+@pytest.mark.parametrize("reply", [Reply(failure="refused"), Reply(503, b"no healthy upstream")])
+@pytest.mark.parametrize("name", ["pause-keep", "reload-adapter"])
+def test_a_short_break_of_the_way_to_the_server_does_not_stop_the_undoing(name, reply, monkeypatch):
+    async def job(reach):
+        (one := fault(name)).aim(reach)
+        await one.inject(reach)
+        break_the_way(reach.api, reply, calls=3)
+        await one.heal(reach)
+        assert reach.guardian == []
+
+    monkeypatch.setattr("chaos.faults.operator._RETRY", 0)
+    with mock(lora_modules=["a"]) as server:
+        assert against(server, job) == set()
+        assert (is_running(server), list(adapters(server))) == (True, ["mock", "a"])
+
+
+def test_a_paused_server_that_is_out_of_reach_stays_with_the_guardian(monkeypatch):
+    async def job(reach):
+        await (pause := fault("pause-keep")).inject(reach)
+        break_the_way(reach.api, Reply(failure="refused"), calls=100)
+        await pause.heal(reach)
+        assert [[post.path for post in duty.posts] for duty in reach.guardian] == [["/resume"]]
+
+    monkeypatch.setattr("chaos.faults.operator.UNDO_LIMIT", 0)
+    with mock() as server:
+        against(server, job)
 
 
 def adapters(server):
