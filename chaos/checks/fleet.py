@@ -32,8 +32,8 @@ DECODE_WAITS = FindingKind(
     "Give the router a request timeout, and restart a prefill server whose /health is silent.",
     replay="never",
 )
-# Of an even share of the requests.
-_LEAST_SHARE = 0.25
+# Of an even share of the requests: in any run, and for a replica that got only a few.
+_LEAST_SHARE, _LEAST_SHARE_OF_FEW = 0.05, 0.25
 
 
 class FleetCheck(Check):
@@ -69,9 +69,13 @@ class FleetCheck(Check):
         if not (router and history.ended and history.load):
             return
         even_share = router.total("ok") / len(router.replicas)
+        # The load goes on while it restarts, which may be most of a short run.
+        share_up = 1 - history.outages.down_seconds / max(1, history.now - history.load.at)
+        few = min(FEW, _LEAST_SHARE_OF_FEW * even_share)
+        enough = max(1, few, _LEAST_SHARE * even_share * share_up)
         if "metrics" not in history.sources.ever_seen:
             yield "It has no /metrics, so nothing shows that the router sent it any request."
-        elif history.routed < max(1, min(FEW, _LEAST_SHARE * even_share)):
+        elif history.routed < enough:
             yield (
                 f"It got {history.routed} of the {router.total():,} requests, so it was not "
                 "tested. Check that the router knows it, and does not pin a client to one replica."

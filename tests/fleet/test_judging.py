@@ -168,6 +168,20 @@ def test_a_replica_without_traffic_has_not_been_tested():
     assert [doubt[:31] for doubt in verdict.reasons] == ["replica-2: It got 0 of the 100 "]
 
 
+@pytest.mark.parametrize(("routed", "result"), [(12, "inconclusive"), (60, "pass")])
+def test_a_replica_that_the_router_soon_drops_has_not_been_tested(routed, result):
+    fleet = Fleet(routed=(1000 - routed, routed))
+    fleet.router.requests(*(attempt(103) for _ in range(900))).settle(110)
+    assert fleet.end().verdict == result
+
+
+def test_a_replica_is_due_no_requests_while_it_restarts():
+    fleet = Fleet(routed=(988, 12))
+    fleet.router.requests(*(attempt(103) for _ in range(900))).settle(110)
+    fleet.second.kill(120, back_at=980)
+    assert fleet.end().verdict == "pass"
+
+
 def test_no_alert_expects_load_on_a_replica_and_a_fault_is_exported_once():
     fleet = Fleet()
     fleet.first.kill(200, back_at=260)
