@@ -75,6 +75,11 @@ def _require_whole(options: Options, fleet: Fleet) -> None:
         raise UsageError("A fleet has one --url, its router's. Name its servers with --direct-url.")
     if not (options.url or fleet.router):
         raise UsageError("A fleet needs its router: pass --url, or set `router` under [fleet].")
+    if options.from_locust and fleet.router and not options.direct_url:
+        raise UsageError(
+            "The scenario launches a router, but Locust's load goes to its own host. Run the "
+            "scenario with `vllm-chaos soak`, or attach to a fleet with -H and --direct-url."
+        )
     if not (options.direct_url or fleet.servers):
         raise UsageError("A fleet needs servers: pass --direct-url, or add [[fleet.servers]].")
     if options.direct_url and (options.server_command or options.simulator):

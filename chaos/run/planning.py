@@ -138,7 +138,9 @@ async def why_protected(reach: FaultContext) -> str | None:
     """Why nothing that could take the server down may run unasked."""
     servers = servers_in(reach)
     if all(one.server.is_launched for one in servers):
-        return None
+        # Someone else's router may lead to other servers than those that we launched.
+        is_alone = servers[0] is reach
+        return None if is_alone or is_local(reach.api.url) else "its router is on another host"
     if not all(map(is_local, [reach.api.url, *(one.api.direct_url for one in servers)])):
         return "it is on another host"
     # Twice, since the gauge may still count our first request.

@@ -1,7 +1,9 @@
 """From options and a scenario to a router and its replicas."""
 
 import sys
+from types import SimpleNamespace
 
+import anyio
 import pytest
 
 from chaos.config.resumed import Earlier
@@ -13,6 +15,7 @@ from chaos.events import RunStarted
 from chaos.faults import FAULTS, FaultContext
 from chaos.faults.placement import FleetHandle, Replica, why_nowhere
 from chaos.report.commands import soak_words
+from chaos.run.planning import why_protected
 from chaos.scenario import FaultChoice, Scenario
 from chaos.target.server import Server
 from chaos.util.errors import UsageError
@@ -89,6 +92,7 @@ def test_a_word_or_line_that_names_a_server_is_repeated(tmp_path):
         (ROUTED, SERVE, "needs servers"),
         (ROUTED + PAIR, {}, "Name the fleet's servers"),
         (ROUTED + PAIR, {"url": [ROUTER, ONE]}, "one --url"),
+        (ROUTED + PAIR, {"url": [ROUTER], "from_locust": True}, "with `vllm-chaos soak`"),
         (ROUTED + PAIR * 17, SERVE, "the limit is 32"),
         (ROUTED + PAIR * 2, ATTACHED, "for the scenario's 4 servers"),
         (ROUTED + PAIR + 'role = "decode"', SERVE, "both prefill and decode"),
@@ -123,6 +127,15 @@ def test_a_fault_says_why_it_has_nowhere_to_strike(fault, on, said):
     chosen = FAULTS[fault](FaultChoice(fault, on=on))
     assert said in why_nowhere(chosen, router)
     assert "needs a fleet" in why_nowhere(chosen, FaultContext(Server(), None, None, None))
+
+
+@pytest.mark.parametrize(("url", "is_protected"), [(ROUTER, False), ("http://192.0.2.1", True)])
+def test_launching_the_replicas_is_no_consent_to_harm_a_remote_router(url, is_protected):
+    fleet = FleetHandle(Scenario(), [], dict, None)
+    launched = FaultContext(SimpleNamespace(is_launched=True), None, None, None, (fleet,))
+    fleet.replicas.append(Replica("replica-1", "replica", None, launched, None))
+    router = FaultContext(Server(), SimpleNamespace(url=url), None, None, (fleet,))
+    assert bool(anyio.run(why_protected, router)) == is_protected
 
 
 def stored(settings):
