@@ -154,8 +154,9 @@ class ChoicesReader(Reader, ABC):
         # Chat's choices share one prompt.
         raw = part.prompt_logprobs or (chunk.prompt_logprobs if part.index == 0 else None)
         if raw and not self._streamed:
-            # Other fields may leave out some of the prompt.
-            flags = self._flags if is_usual(self._request) else Flags()
+            # Other fields may leave out some of the prompt, and an abort may come before its end.
+            is_cut = any(one.finish_reason == "abort" for one in chunk.choices)
+            flags = self._flags if is_usual(self._request) and not is_cut else Flags()
             usage = chunk.usage if len(self._asked.prompts) == 1 else None
             length = usage.prompt_tokens if usage else None
             draft.prompt_logprobs = read_prompt_scores(flags, raw, draft.prompt_ids, length)

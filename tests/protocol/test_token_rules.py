@@ -112,3 +112,12 @@ def test_prompt_logprobs(rows, expected):
     assert found(reader) == ([f"logprobs/{expected}"] if expected else [])
     assert reader.answer().choices[0].prompt_logprobs == ([] if expected else [-1.5, -1.5])
     assert found(read(COMPLETIONS, body | {"prompt_logprob_start": 1}, reply)) == []
+
+
+def test_a_prompt_that_was_aborted_before_its_prefill_ended_has_no_scores():
+    choice = {"index": 0, "text": "", "finish_reason": "abort", "prompt_token_ids": [1, 2, 3]}
+    usage = {"prompt_tokens": 3, "completion_tokens": 0, "total_tokens": 3}
+    reply = {"id": "one", "choices": [choice | {"prompt_logprobs": [None]}], "usage": usage}
+    body = {"prompt": [1, 2, 3], "prompt_logprobs": 0, "return_token_ids": True}
+    reader = read(COMPLETIONS, body, reply)
+    assert (found(reader), reader.answer().choices[0].prompt_logprobs) == ([], [])
