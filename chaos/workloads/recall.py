@@ -35,6 +35,8 @@ _PREEMPTIBLE_TOKENS, _LONG_DECODE_TOKENS = 256, 4200
 _LONG_DECODE_SHARE = 0.01
 # Of the answers that agree with the idle server's, in case that was wrong in the same way.
 _SCORED_SHARE = 0.2
+# Without prefix caching each copy is computed, and each comes back as ids.
+_LONGEST_AT_ONCE = 16_384
 
 
 class Text(NamedTuple):
@@ -100,7 +102,7 @@ class RecallSession:
             return self._long_answer("long-decode", _LONG_DECODE_TOKENS)
         ways = [self._cold_then_warm, self._long_cached, self._partly_cached]
         ways += [self._after_abort, self._since_idle]
-        if "prompt-lists" in self._profile.features:
+        if "prompt-lists" in self._profile.features and self._probe.tokens <= _LONGEST_AT_ONCE:
             ways.append(self._at_once)
         if room >= _PREEMPTIBLE_TOKENS and self._rng.random() < 0.05:
             # The scheduler preempts a request when it needs a new block and there is none.

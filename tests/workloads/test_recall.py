@@ -75,6 +75,16 @@ def test_only_what_no_model_could_cause_is_reported(monkeypatch, server, reporte
     assert play(*server) == (set(RECALL_CASES), reported)
 
 
+def test_the_longest_probes_are_not_sent_several_at_once(monkeypatch):
+    monkeypatch.setattr("chaos.workloads.integrity._RECALL_SHARE", 1)
+    calibration = replace(PROFILE.calibration, probes=(replace(PROBE, tokens=262_095),))
+    profile = replace(PROFILE, context_length=262_144, calibration=calibration)
+    workload = WORKLOADS["integrity"](profile, {})
+    cases = {next(workload.session(Random(seed))).case for seed in range(60)}
+    assert "cold-prefix" in cases
+    assert "at-once" not in cases
+
+
 def test_the_probes_are_those_of_earlier_runs():
     assert text_of(3, 40, 120).checksum == 2112815345
 
