@@ -3,7 +3,14 @@
 from collections import Counter, deque
 from math import inf
 
-from chaos.events import CacheFillEnded, CacheFillStarted, Event, RunResumed, ServerSample
+from chaos.events import (
+    SAME_START,
+    CacheFillEnded,
+    CacheFillStarted,
+    Event,
+    RunResumed,
+    ServerSample,
+)
 from chaos.state.fault_windows import GRACE, FaultWindows
 
 # The excuse of a request that waited too long for room, and why a fill's own are abandoned.
@@ -12,7 +19,7 @@ CACHE_FILL = "cache-fill"
 FULL = 0.9
 _NEARLY_FULL = 0.75
 _COUNTERS = ("preemptions", "draft_tokens", "accepted_tokens")
-_REMEMBERED_FILLS = 8
+_REMEMBERED_FILLS, _REMEMBERED_STARTS = 8, 64
 
 
 class CachePressure:
@@ -28,6 +35,7 @@ class CachePressure:
         # Each counter's highest value in this lifetime. Behind a balancer it goes up and down.
         self._counted: dict[str, int] = {}
         self._lifetime = 0
+        self._starts: deque[float] = deque(maxlen=_REMEMBERED_STARTS)
         self._last: ServerSample | None = None
 
     @property
@@ -58,15 +66,24 @@ class CachePressure:
             window.ended is None or window.ended + GRACE >= last.at for window in faults.windows
         )
         self.peak = max(self.peak or 0.0, sample.fullest_kv)
+        # What another replica behind a balancer had counted before we saw it is not of this run.
+        is_other_replica = self._note_start(sample.started) and lifetime == self._lifetime
         for name in _COUNTERS:
             count = round(getattr(sample, name) or 0)
             before = self._counted.get(name, count)
             if lifetime != self._lifetime and count < before:
                 before = 0
-            if not (is_faults and name == "preemptions"):
+            if not (is_other_replica or (is_faults and name == "preemptions")):
                 self.risen[name] += max(0, count - before)
             self._counted[name] = max(before, count)
         self._lifetime = lifetime
+
+    def _note_start(self, started: float | None) -> bool:
+        """Whether it is that of a process not seen before."""
+        if started is None or any(abs(started - one) < SAME_START for one in self._starts):
+            return False
+        self._starts.append(started)
+        return True
 
     def observe(self, event: Event) -> None:
         match event:

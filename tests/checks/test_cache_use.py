@@ -43,6 +43,15 @@ def test_the_fullest_engine_counts_and_earlier_preemptions_do_not():
     assert story.end().kv_cache == CacheUse(0.8, 7)
 
 
+def test_what_another_replica_behind_a_balancer_preempted_earlier_is_no_pressure():
+    def scraped(at, started, preemptions):
+        return ServerSample(at, 1, preemptions=preemptions, fullest_kv=0.1, started=started)
+
+    story = Story().tell(scraped(101, 50, 0), scraped(111, 20, 500), scraped(121, 50, 0))
+    assert story.evaluator.verdict().kv_cache.preemptions == 0
+    assert story.tell(scraped(131, 20, 503)).end().kv_cache.preemptions == 3
+
+
 def test_speculation_and_the_longest_sequence_are_stated_across_a_restart():
     story = Story().tell(sample(101, 0, 0.1, drafts=400), sample(111, 0, 0.1, drafts=1000))
     story.kill(120, 130).tell(sample(131, 0, 0.1, drafts=200))
