@@ -46,6 +46,8 @@ class Calibration(Struct, frozen=True, omit_defaults=True):
     # The shortest first. A verdict leaves them out.
     probes: tuple[RecallProbe, ...] = ()
     context_length: int = 0
+    # The tokens of the probe that ended the series with a 500, or without sound logprobs.
+    failed_probe: int = 0
 
 
 def gaps(logprobs: list[float], *scorings: list[float]) -> list[float]:

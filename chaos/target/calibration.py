@@ -55,6 +55,12 @@ class _Asker:
         self.last, answer = await self._ask(FeatureProbe(FEATURE, COMPLETIONS, body))
         return answer
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether a useless last reply is the server's fault, and no limit or end of text."""
+        is_whole = self.last.ok and not self.last.is_aborted
+        return self.last.status == 500 or (is_whole and "ignore_eos" in self._profile.features)
+
     async def greedy(self, prompt: str | None = None) -> Choice | None:
         text = prompt or rescoring.prompt(self._rng, self._profile)
         body = rescoring.answering(self._profile, text)
@@ -109,8 +115,9 @@ async def calibrate(ask: Ask, profile: Profile, timeouts: Timeouts) -> Calibrati
     tolerance = max(_LEAST_TOLERANCE, _GREEDY_MARGIN * greedy, _SAMPLED_MARGIN * sampled)
     detected = sum(damaged > tolerance for _, _, damaged in rounds)
     length = profile.context_length
-    probes = await _ask_probes(asker, length, tolerance, timeouts.first_token_limit / 2)
-    return Calibration(len(rounds), max(greedy, sampled), tolerance, detected, probes, length)
+    probes, failed = await _ask_probes(asker, length, tolerance, timeouts.first_token_limit / 2)
+    noise = max(greedy, sampled)
+    return Calibration(len(rounds), noise, tolerance, detected, probes, length, failed)
 
 
 def _is_made_up(said: Choice) -> bool:
@@ -121,8 +128,11 @@ def _is_made_up(said: Choice) -> bool:
 
 async def _ask_probes(
     asker: _Asker, context_length: int, tolerance: float, patience: float
-) -> tuple[RecallProbe, ...]:
-    """Ends with the one that fills the context, or before one whose prefill would take too long."""
+) -> tuple[tuple[RecallProbe, ...], int]:
+    """Ends with the one that fills the context, or before one whose prefill would take too long.
+
+    Also returns the length of a probe that the server failed, or 0.
+    """
     probes: list[RecallProbe] = []
     longest, seconds = min(context_length, _LONGEST_PROBE) - _ROOM, 0.0
     due = [(seed, *one) for seed, one in enumerate(_PROBES) if one[0] < longest]
@@ -140,7 +150,7 @@ async def _ask_probes(
         scores = prompt_scores(await asker.send(scoring(text.with_right_answer))) if said else []
         seconds = clock.now() - began
         if not said or len(scores) < FIXED_TOKENS:
-            break
+            return tuple(probes), tokens if asker.has_failed else 0
         shift = await asker.shift(said, before + _CUE_TOKENS) or 0.0
         logprobs, scores = _rounded(said.logprobs), _rounded(scores[-FIXED_TOKENS:])
         where = seed, before, after, text.checksum, len(said.prompt_ids)
@@ -148,7 +158,7 @@ async def _ask_probes(
         probes.append(
             RecallProbe(*where, said.token_ids, logprobs, scores, is_copied, shift > tolerance)
         )
-    return tuple(probes)
+    return tuple(probes), 0
 
 
 def _rounded(logprobs: list[float]) -> list[float]:

@@ -9,7 +9,7 @@ import pytest
 from chaos.core.calibration import Calibration, difference
 from chaos.events import LoadStarted
 from chaos.protocol import Answer, Choice
-from chaos.scenario import Timeouts
+from chaos.scenario import ServerSection, Timeouts
 from chaos.target.api import Reply
 from chaos.target.calibration import calibrate
 from chaos.wire import Profile
@@ -121,9 +121,48 @@ def test_nothing_is_scored_without_consent():
 
 @pytest.mark.parametrize(("tolerance", "is_doubted"), [(1.5, False), (9, True)])
 def test_a_server_that_is_wrong_even_when_idle_cannot_pass(tolerance, is_doubted):
-    calibration = Calibration(12, tolerance / 8, tolerance, 0)
+    calibration = Calibration(12, tolerance / 8, tolerance, 5)
     story = Story().tell(LoadStarted(100, "m", None, [], [], [], calibration=calibration))
     assert ("idle-scores" in story.evaluator.verdict().doubts) == is_doubted
+
+
+@pytest.mark.parametrize(
+    ("is_random", "workloads", "is_doubted"),
+    [(False, ["integrity", "chat"], True), (True, ["integrity"], True), (True, ["a", "b"], False)],
+)
+def test_a_run_that_could_not_have_seen_a_wrong_block_says_so(is_random, workloads, is_doubted):
+    load = LoadStarted(100, "m", None, workloads, [], [], calibration=Calibration(8, 0, 0.25, 0))
+    verdict = Story(server=ServerSection(random_weights=is_random)).tell(load).evaluator.verdict()
+    assert ("idle-scores" in verdict.doubts) == is_doubted
+    assert ("idle-scores" in [skip.name for skip in verdict.skipped]) != is_doubted
+
+
+@pytest.mark.parametrize(
+    ("reply", "failed"),
+    [
+        (Reply(500), 2048),
+        # The reader drops logprobs that are NaN.
+        (Reply(200, b'{"choices": [{"finish_reason": "length"}]}'), 2048),
+        (Reply(200, b'{"choices": [{"finish_reason": "abort"}]}'), 0),
+        (Reply(413), 0),
+        (Reply(failure="timeout"), 0),
+    ],
+)
+def test_a_server_that_fails_a_long_probe_cannot_pass(reply, failed):
+    async def ask(probe):
+        prompt = probe.body["prompt"]
+        if isinstance(prompt, list):
+            return Reply(200), scored(0)
+        if len(prompt.split()) > 1900:
+            return reply, Answer()
+        return Reply(200), scored(0) if "prompt_logprobs" in probe.body else SAID
+
+    profile = Profile("m", 8192, features=frozenset({"ignore_eos"}))
+    found = anyio.run(calibrate, ask, profile, Timeouts())
+    assert (len(found.probes), found.failed_probe) == (6, failed)
+    story = Story().tell(LoadStarted(100, "m", None, [], [], [], calibration=found))
+    doubts = story.evaluator.verdict().doubts.get("idle-scores", [])
+    assert any("2,048 tokens" in doubt for doubt in doubts) == bool(failed)
 
 
 @pytest.mark.parametrize("defects", [[], ["--defect", "wrong-kv-block:4"]])
