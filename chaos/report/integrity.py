@@ -37,4 +37,7 @@ def _cases(recall: Recall, preemptions: int | None) -> str:
     if preemptions == 0:
         untested.append("after a preemption (the server made none)")
     lacks = f" Not tested: {', '.join(untested)}." if untested else ""
+    # The newest request is preempted first, and in a fill that is mostly one of the fill's own.
+    if preemptions != 0:
+        lacks += " It is not known whether a probe was preempted."
     return f"Recall under load: {judged or 'none'}.{lacks}"

@@ -6,11 +6,15 @@ import pytest
 from msgspec.structs import replace
 
 from chaos.core.calibration import RECALL_CASES, Calibration, RecallProbe
+from chaos.evaluate.cache_use import CacheUse
+from chaos.events import LoadStarted
 from chaos.protocol import Answer, Choice
+from chaos.report.integrity import integrity_lines
 from chaos.wire import Profile
 from chaos.workloads import WORKLOADS
 from chaos.workloads.base import Turn
 from chaos.workloads.recall import text_of
+from tests.checks.story import Story
 from tests.mock.harness import in_thread
 from tests.workloads.driver import fit_of, tour
 
@@ -83,6 +87,18 @@ def test_the_longest_probes_are_not_sent_several_at_once(monkeypatch):
     cases = {next(workload.session(Random(seed))).case for seed in range(60)}
     assert "cold-prefix" in cases
     assert "at-once" not in cases
+
+
+@pytest.mark.parametrize(
+    ("cache", "said"),
+    [(CacheUse(1, 0), "made none"), (CacheUse(1, 1), "not known"), (None, "not known")],
+)
+def test_a_report_never_implies_that_a_probe_was_preempted(cache, said):
+    load = LoadStarted(
+        100, "m", None, [], [], [], calibration=replace(PROFILE.calibration, context_length=8192)
+    )
+    verdict = replace(Story().tell(load).evaluator.verdict(), kv_cache=cache)
+    assert said in list(integrity_lines(verdict))[-1]
 
 
 def test_the_probes_are_those_of_earlier_runs():
