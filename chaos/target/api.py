@@ -144,6 +144,7 @@ class ServerApi:
         api = self.liveness_api
         body = self.whole_body(api.request("Hi", tokens) | {"ignore_eos": True, "stream": True})
         reader = open_reader(api.path, body)
+        self.sent += 1
         with suppress(httpx.RequestError, ssl.SSLError):
             async with self._client.stream("POST", self.direct_url + api.path, json=body) as reply:
                 async for part in reply.aiter_bytes():

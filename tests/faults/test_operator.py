@@ -114,6 +114,15 @@ def test_a_defect_is_found(defect, name, problem):
         assert is_running(server)
 
 
+def test_a_faults_own_streams_are_counted_so_that_no_router_gets_the_credit():
+    async def job(reach):
+        await fire(reach, fault("abort-requests"))
+        assert reach.api.sent == 4
+
+    with mock() as server:
+        against(server, job)
+
+
 def test_a_pause_that_is_not_undone_is_reported_and_stays_with_the_guardian():
     async def job(reach):
         with pytest.raises(UndoError):
