@@ -78,7 +78,7 @@ class ScheduledFault(Fault):
     lethal = False
     # A lethal fault that the server may also live through, for as long as it `lasts`.
     survivable = False
-    # It is not meant to be lethal, but is known to kill some servers.
+    # It is not lethal itself, but may take a server down.
     may_kill = False
     # It asks the server to stop, so what follows is no crash.
     orderly = False

@@ -108,6 +108,7 @@ class RollingRestart(ScheduledFault):
     name = "rolling-restart"
     summary = "Restart every replica of a fleet in turn, as an upgrade does. Nothing may be lost."
     in_a_fleet = "all"
+    may_kill = True
     commands = ("command", "rollout")
 
     class Options(ScheduledFault.Options, frozen=True):

@@ -49,7 +49,9 @@ class Selection:
     def buttons(self) -> list[Button]:
         faults = (FAULTS[name](choice) for name, choice in self.on_demand.items())
         return [
-            Button(f.name, f.summary, f.lethal) for f in faults if isinstance(f, ScheduledFault)
+            Button(f.name, f.summary, f.lethal or f.may_kill)
+            for f in faults
+            if isinstance(f, ScheduledFault)
         ]
 
     def skip(self, kind: Literal["workload", "fault"], name: str, reason: str) -> None:

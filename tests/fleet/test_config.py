@@ -16,6 +16,7 @@ from chaos.faults import FAULTS, FaultContext
 from chaos.faults.placement import FleetHandle, Replica, why_nowhere
 from chaos.report.commands import soak_words
 from chaos.run.planning import why_protected
+from chaos.run.selection import Selection
 from chaos.scenario import FaultChoice, Scenario
 from chaos.target.server import Server
 from chaos.util.errors import UsageError
@@ -136,6 +137,12 @@ def test_launching_the_replicas_is_no_consent_to_harm_a_remote_router(url, is_pr
     fleet.replicas.append(Replica("replica-1", "replica", None, launched, None))
     router = FaultContext(Server(), SimpleNamespace(url=url), None, None, (fleet,))
     assert bool(anyio.run(why_protected, router)) == is_protected
+
+
+def test_the_web_ui_asks_before_anything_that_may_take_a_server_down():
+    names = "rolling-restart", "resume-while-asleep", "pause-keep"
+    buttons = Selection(on_demand={name: FaultChoice(name) for name in names}).buttons
+    assert [button.lethal for button in buttons] == [True, True, False]
 
 
 def stored(settings):
