@@ -86,11 +86,12 @@ class ReplicaEvaluator:
             router.history.replicas.append(history)
         elif isinstance(event, FaultFired | FaultEnded):
             router.observe(as_the_router_sees(event, history))
+            seen = as_a_partner_sees(event)
             for partner in (one for one in router.history.replicas if one.role != history.role):
-                seen = as_a_partner_sees(event)
-                partner.faults.begin(seen) if isinstance(seen, FaultFired) else partner.faults.end(
-                    seen
-                )
+                if isinstance(seen, FaultFired):
+                    partner.faults.begin(seen)
+                else:
+                    partner.faults.end(seen)
 
     def adopt(self, findings: Iterable[Finding]) -> None:
         """Findings whose check is not at hand. Waivers and the gate apply to them as to any."""
