@@ -20,7 +20,7 @@ test: $(VENV)/.vllm $(BIN)/promtool $(VENV)/validators chromium lint
 	$(BIN)/pytest -n 3 --dist loadgroup -m "not restarts"
 
 test-fast: lint
-	$(BIN)/pytest -n 2 -m "not vllm and not slow"
+	$(BIN)/pytest -n 2 -m "not vllm and not slow and not restarts"
 
 test-full: $(VENV)/.nixl $(BIN)/promtool $(VENV)/validators chromium lint
 	$(BIN)/pytest -n 3 --dist loadgroup
@@ -31,7 +31,7 @@ test-lowest: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
 		--extra mcp --extra gpu pyproject.toml >$(LOWEST)/pins.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) -c $(LOWEST)/pins.txt -e '.[dev]'
-	$(LOWEST)/bin/pytest $(or $(ARGS),-n 3 --dist loadgroup -m "not vllm")
+	$(LOWEST)/bin/pytest $(or $(ARGS),-n 3 --dist loadgroup -m "not vllm and not restarts")
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

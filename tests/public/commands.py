@@ -5,6 +5,9 @@ import subprocess
 import sys
 from functools import cache
 
+from typer.testing import CliRunner
+
+from chaos.cli.app import app
 from tests.harness import CLI, clean_env
 
 
@@ -35,8 +38,8 @@ def help_of(command):
         program = "import chaos.load.user, locust.main; locust.main.main()"
         text = call(sys.executable, "-c", program, "--help").stdout
         return text.partition("vllm-chaos options:")[2]
-    done = cli(*command.split(), "--help")
-    assert done.returncode == 0, done.stderr
+    done = CliRunner().invoke(app, [*command.split(), "--help"], prog_name="vllm-chaos")
+    assert done.exit_code == 0, done.output
     return done.stdout
 
 

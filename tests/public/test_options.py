@@ -278,7 +278,8 @@ def test_commands_that_print(stage, line):
     --ssl-certfile <stage>/server.pem --ssl-keyfile <stage>/server.pem --startup-delay 10ms
     --defect no-done --quirk crlf --without metrics --token-interval 0 --access-log
     --max-num-seqs 2 --max-queue 2 --kv-cache-tokens 9999 --max-model-len 600 --max-logprobs 3
-    --runner generate --lora-modules tuned --max-images 1 --shutdown-timeout 1"""
+    --runner generate --lora-modules tuned --max-images 1 --shutdown-timeout 1 --dev-mode
+    --data-parallel-size 2"""
 )
 def test_the_mock(stage, line, tmp_path):
     client = httpx.Client(
@@ -302,6 +303,7 @@ def test_the_mock(stage, line, tmp_path):
         assert client.get("/v1/models", headers={"Authorization": "no"}).status_code == 401
         assert client.get("/metrics").status_code == 404
         assert complete(logprobs=4).status_code == 400
+        assert client.get("/is_paused").json() == {"is_paused": False}
         assert complete(model="tuned").status_code == 200
         stream = complete(stream=True).text
         assert ("\r\n\r\n" in stream, "[DONE]" in stream) == (True, False)
