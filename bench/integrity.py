@@ -24,7 +24,6 @@ from chaos.target.address import free_port
 CHAOS = [sys.executable, "-m", "chaos"]
 PLUGIN = ROOT / "tests/real/emulator/site"
 FAULTS = ("foreign-block", "zeroed-block", "stale-prefix", "foreign-mask", "wrong-acceptance")
-RECALL_FAULTS = ("after-preemption", "past-4096")
 SHARE, LIMIT = 0.2, 300
 # Room for a long decode. The small cache holds little more than one such sequence.
 CONTEXT, SMALL_CACHE = ["--max-model-len", 4480], ["--num-gpu-blocks-override", 290]
@@ -135,7 +134,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m bench.integrity", description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("servers", nargs="*", metavar="SERVER", help=", ".join(SERVERS))
-    parser.add_argument("--faults", nargs="+", default=[], choices=[*FAULTS, *RECALL_FAULTS])
+    parser.add_argument("--faults", nargs="+", default=[], choices=FAULTS)
     parser.add_argument("--minutes", type=float, default=7.5, help="healthy, for each server")
     parser.add_argument("--stop-after", type=float, metavar="SECONDS", help="in all")
     given = parser.parse_args()

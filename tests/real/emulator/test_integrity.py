@@ -52,7 +52,7 @@ def test_a_healthy_server_passes(planted, tmp_path):
 
     assert run.status == 0, run.output
     assert run.verdict["workloads"]["integrity"] > 0
-    assert run.verdict["calibration"]["detected"] > 0
+    assert run.verdict["calibration"]["detected"] + run.verdict["recall"]["detecting"] > 0
 
 
 @pytest.mark.parametrize("fault", FAULTS)

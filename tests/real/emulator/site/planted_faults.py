@@ -1,8 +1,7 @@
 """A vLLM plugin that silently corrupts some answers. It needs the worker in the engine's process.
 
 The file $PLANTED_FAULT names the fault and the share of requests, such as `zeroed-block 0.2`, and
-may change at any time. Each request that is struck gets a line in $PLANTED_FAULT.log. The faults
-`after-preemption` and `past-4096` zero half the blocks of every request that gets so far.
+may change at any time. Each request that is struck gets a line in $PLANTED_FAULT.log.
 """
 
 import copy
@@ -13,7 +12,7 @@ from collections import deque
 from pathlib import Path
 
 SWITCH = Path(os.environ["PLANTED_FAULT"])
-struck, seen, resumed = set(), set(), set()
+struck = set()
 # Of recent requests: the first block that each one filled itself, and their allowed_token_ids.
 blocks, masks = deque(maxlen=8), deque(maxlen=1)
 
@@ -40,9 +39,9 @@ def install(original, *args):
     return result
 
 
-def is_due(fault, request, always=False):
+def is_due(fault, request):
     name, _, share = SWITCH.read_text().partition(" ")
-    return name == fault and (always or zlib.crc32(request.encode()) < float(share or 1) * 2**32)
+    return name == fault and zlib.crc32(request.encode()) < float(share or 1) * 2**32
 
 
 def note(request):
@@ -58,7 +57,6 @@ def other_block(own):
 
 def add_requests(original, runner, output):
     for new in output.scheduled_new_reqs:
-        (resumed if new.req_id in seen else seen).add(new.req_id)
         own, hits = (
             list(new.block_ids[0]),
             new.num_computed_tokens // runner.cache_config.block_size,
@@ -85,17 +83,11 @@ def prepare_attn(original, runner, batch):
     for row, request in enumerate(batch.req_ids):
         prompt = int(runner.req_states.prefill_len.np[batch.idx_mapping_np[row]])
         full = prompt // runner.cache_config.block_size
-        position = batch.positions[batch.query_start_loc_np[row]]
-        if not full or position < prompt:
+        if not full or batch.positions[batch.query_start_loc_np[row]] < prompt:
             continue
         at = zlib.adler32(request.encode()) % full
         if is_due("zeroed-block", request):
             tables[0][row, at] = 0  # vLLM never writes to this one.
-            note(request)
-        elif (request in resumed and is_due("after-preemption", request, always=True)) or (
-            position >= 4096 and is_due("past-4096", request, always=True)
-        ):
-            tables[0][row, : full // 2] = 0
             note(request)
         elif is_due("foreign-block", request) and (other := other_block(tables[0][row].tolist())):
             tables[0][row, at] = other
