@@ -119,5 +119,7 @@ class StallClassifier:
         # A queue delays a first token. A stream that runs goes back to it only by preemption.
         if preemptions and attempt.end == "stalled":
             return len(preemptions) > 1
+        # A queue that formed with this request is not in the samples before it.
+        samples = [sample for sample in samples if sample.at >= since + _SLACK] or samples
         queued = sum(bool(sample.waiting) for sample in samples)
         return len(preemptions) > 1 or queued > _QUEUED_SHARE * len(samples)

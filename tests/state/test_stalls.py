@@ -58,3 +58,15 @@ def test_a_later_request_that_got_no_token_has_passed_nobody():
     waiting = attempt(320, "no-first-token", last_progress=200)
     fetch = attempt(215, started=210, last_progress=210)
     assert BUSY in Story().requests(fetch, waiting).settle(330)
+
+
+def test_a_queue_that_forms_with_a_burst_explains_being_passed_by_a_neighbour():
+    story = Story()
+    for second in range(198, 204):
+        waiting = 60 * (second > 200)
+        story.classifier.stalls.note_sample(
+            ServerSample(second, running=1, waiting=waiting, generated_tokens=second)
+        )
+    neighbour = attempt(201, started=200.01, last_progress=201)
+    waiting = attempt(203.1, "no-first-token", started=200, last_progress=200)
+    assert BUSY in story.requests(neighbour, waiting).settle(210)

@@ -8,7 +8,7 @@ import pytest
 from tests.harness import ROOT
 from tests.real.emulator.serving import emulator, prompt_of
 
-pytestmark = pytest.mark.vllm
+pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
 
 SAMPLING = [
     {"temperature": 0, "logprobs": 3, "prompt_logprobs": 2},
@@ -24,8 +24,8 @@ EAGLE = json.dumps({"method": "eagle", "num_speculative_tokens": 2})
 RUNNER = {"_filter_kernel", "_apply_write_kernel", "_post_update_kernel", "_gumbel_sample_kernel"}
 
 
-def setup_of(name, options, kernels, marks=pytest.mark.restarts):
-    return pytest.param(options, RUNNER | kernels, id=name, marks=marks)
+def setup_of(name, options, kernels):
+    return pytest.param(options, RUNNER | kernels, id=name)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,6 @@ def setup_of(name, options, kernels, marks=pytest.mark.restarts):
             "attention",
             ["--attention-backend", "TRITON_ATTN"],
             {"kernel_unified_attention", "_penalties_kernel", "_bias_kernel", "_bad_words_kernel"},
-            marks=(),
         ),
         setup_of("eagle", ["--speculative-config", EAGLE], {"_rejection_kernel"}),
         setup_of("mamba", ["tiny-mamba"], {"_chunk_scan_fwd_kernel"}),
