@@ -15,12 +15,12 @@ soak: $(VENV)/.vllm
 soak-mock: $(VENV)/.base
 	$(BIN)/vllm-chaos soak smoke $(ARGS) -- $(BIN)/vllm-chaos mock --port {port}
 
-# Three workers on two cores: one has real vLLM, and most whole runs spend their time waiting.
+# Four workers on two cores: one has real vLLM, and most whole runs spend their time waiting.
 test: $(VENV)/.vllm $(BIN)/promtool $(VENV)/validators chromium lint
-	$(BIN)/pytest -n 3 --dist loadgroup -m "not restarts"
+	$(BIN)/pytest -n 4 --dist loadgroup -m "not full"
 
 test-fast: lint
-	$(BIN)/pytest -n 2 -m "not vllm and not slow and not restarts"
+	$(BIN)/pytest -n 2 -m "not vllm and not slow and not full"
 
 test-full: $(VENV)/.nixl $(BIN)/promtool $(VENV)/validators chromium lint
 	$(BIN)/pytest -n 3 --dist loadgroup
@@ -31,7 +31,7 @@ test-lowest: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
 		--extra mcp --extra gpu pyproject.toml >$(LOWEST)/pins.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) -c $(LOWEST)/pins.txt -e '.[dev]'
-	$(LOWEST)/bin/pytest $(or $(ARGS),-n 3 --dist loadgroup -m "not vllm and not restarts")
+	$(LOWEST)/bin/pytest $(or $(ARGS),-n 3 --dist loadgroup -m "not vllm and not full")
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -28,7 +28,7 @@ def git_url(_):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.full)])
 def test_an_installed_package_soaks_through_both_doors(source, tmp_path):
     bin_folder = tmp_path / "venv" / "bin"
     run(*UV, "venv", "--python", sys.executable, "venv", cwd=tmp_path)

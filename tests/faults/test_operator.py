@@ -311,7 +311,7 @@ def test_a_sound_server_under_load_is_blamed_for_nothing(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.restarts
+@pytest.mark.full
 def test_a_killed_tester_leaves_no_server_paused(tmp_path):
     text = 'workloads = { chat = 1 }\nfaults = [{ name = "pause-keep", at = "1s", lasts = "5m" }]'
     (tmp_path / "scenario.toml").write_text(text)

@@ -83,7 +83,7 @@ class WebUi:
 
 
 @pytest.mark.parametrize(
-    "options", [[], pytest.param(["--processes", 2], marks=pytest.mark.restarts)], ids=str
+    "options", [[], pytest.param(["--processes", 2], marks=pytest.mark.full)], ids=str
 )
 def test_the_first_screen_tells_of_mistakes_faults_causes_and_the_verdict(tmp_path, options):
     (tmp_path / "mine.py").write_text(LOCUSTFILE)

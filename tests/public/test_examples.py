@@ -163,7 +163,7 @@ TUTORIAL_LINES = "".join(tutorial_blocks("sh")).replace("\\\n", "").splitlines()
 TUTORIAL = [line for line in TUTORIAL_LINES if line.startswith("vllm-chaos ")]
 
 
-@pytest.mark.restarts
+@pytest.mark.full
 def test_the_tutorial_runs_as_written(tmp_path):
     """But for the installation, and the last step, which needs a real model."""
     (tmp_path / "gate.toml").write_text(*tutorial_blocks("toml"))

@@ -22,7 +22,7 @@ def test_all_workloads_pass_together_and_say_what_they_leave_out(tmp_path):
     run = run_with(tmp_path, ALL, *without, faults="disconnect-rst", duration="6s")
     assert (run.status, run.signatures()) == (0, set()), run.output
     assert min(run.totals["rejected"], run.totals["abandoned"]) > 0
-    assert "tools with system-role. Start vLLM with a --chat-template" in run.output
+    assert "responses with system-role. Start vLLM with a --chat-template" in run.output
 
 
 def test_a_named_workload_that_the_server_lacks_is_skipped_with_the_flag(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness import ROOT, clean_env, soaking
 
-pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
+pytestmark = [pytest.mark.vllm, pytest.mark.full]
 
 
 def soak_with(planted, batch, folder):

@@ -8,7 +8,7 @@ import pytest
 from tests.harness import ROOT
 from tests.real.emulator.serving import emulator, prompt_of
 
-pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
+pytestmark = [pytest.mark.vllm, pytest.mark.full]
 
 SAMPLING = [
     {"temperature": 0, "logprobs": 3, "prompt_logprobs": 2},

@@ -13,7 +13,7 @@ from tests.real.emulator import reference
 from tests.real.emulator.serving import ROUNDED, Answer, ask_reference, emulator, prompt_of
 from tests.workloads.driver import fit_of, tour
 
-pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
+pytestmark = [pytest.mark.vllm, pytest.mark.full]
 SMALL_STEPS = ["--max-num-batched-tokens", 64, "--max-num-seqs", 8]
 PROMPTS = [prompt_of(length) for length in (1, 17, 150)]
 

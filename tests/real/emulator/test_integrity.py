@@ -10,7 +10,7 @@ from chaos.core.calibration import RECALL_CASES
 from tests.harness import soak
 from tests.real.emulator.serving import emulator
 
-pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
+pytestmark = [pytest.mark.vllm, pytest.mark.full]
 SITE = Path(__file__).parent / "site"
 DRAFT = {"method": "draft_model", "num_speculative_tokens": 2}
 CACHED = "shared-prefix", "recall-warm-prefix", "recall-after-abort", "recall-at-once"

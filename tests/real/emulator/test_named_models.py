@@ -7,7 +7,7 @@ import pytest
 from tests.harness import CLI, started
 from tests.real.emulator.serving import START_TIMEOUT, emulator, prompt_of
 
-pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
+pytestmark = [pytest.mark.vllm, pytest.mark.full]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 

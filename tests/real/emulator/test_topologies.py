@@ -8,7 +8,7 @@ from chaos.target.address import free_port
 from tests.harness import wait_until
 from tests.real.emulator.serving import emulator, prompt_of
 
-pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
+pytestmark = [pytest.mark.vllm, pytest.mark.full]
 PROMPTS = [prompt_of(length) for length in (1, 17, 40, 150)]
 
 

@@ -3,7 +3,7 @@ import pytest
 from tests.harness import soak
 from tests.repro.commands import bundle_of, command, shrunk_flights
 
-pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
+pytestmark = [pytest.mark.vllm, pytest.mark.full]
 DEATH = "engine_death:ValueError:add_request:too-many-allowed-token-ids"
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness import soak
 
-pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
+pytestmark = [pytest.mark.vllm, pytest.mark.full]
 
 
 def test_a_soak_of_the_tiny_model_passes_across_a_restart(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from chaos.target.standin import standin_environment
 from tests.harness import ROOT, soaking
 
-pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
+pytestmark = [pytest.mark.vllm, pytest.mark.full]
 
 
 def test_every_parser_reads_back_what_was_written_but_for_the_known_defects(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness import ROOT, soak
 
-pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
+pytestmark = [pytest.mark.vllm, pytest.mark.full]
 
 
 def example(name, router):

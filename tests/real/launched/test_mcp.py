@@ -36,7 +36,7 @@ def test_plain_tool_calls_survive_every_fault_of_the_tool_server(tmp_path):
     assert run.totals["excused"] > 0
 
 
-@pytest.mark.restarts
+@pytest.mark.full
 def test_streams_are_cut_and_no_session_is_blamed_across_a_restart(tmp_path):
     run = soak_tools(tmp_path, 0.5, {"kill-engine": ""}, "--duration", "20s")
 

@@ -6,7 +6,7 @@ from chaos.events import OutageSignal
 from chaos.store.journal import read_journal
 from tests.harness import soak
 
-pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
+pytestmark = [pytest.mark.vllm, pytest.mark.full]
 FAULTS = [
     'name = "step-illegal-access"',
     'name = "step-out-of-memory"',

@@ -2,7 +2,7 @@ import pytest
 
 from tests.harness import soak
 
-pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
+pytestmark = [pytest.mark.vllm, pytest.mark.full]
 
 SIGNALS = """
 duration = "50s"

@@ -3,7 +3,7 @@ import pytest
 from tests.harness import clean_env, soak
 from tests.repro.commands import bundle_of, command, restarts_of, shrunk_flights
 
-pytestmark = [pytest.mark.vllm, pytest.mark.restarts]
+pytestmark = [pytest.mark.vllm, pytest.mark.full]
 
 
 def test_a_real_engine_death_shrinks_within_ten_restarts(tmp_path):

@@ -28,7 +28,7 @@ def test_a_loop_for_each_thread_kills_the_engine(tmp_path):
     assert run.totals["engine_deaths"] > 0
 
 
-@pytest.mark.restarts
+@pytest.mark.full
 def test_an_embedded_engine_is_built_anew_after_a_kill(tmp_path):
     run = soak_embedded(tmp_path, SHARED, "--duration", "10s", "--faults", "kill-engine")
 
