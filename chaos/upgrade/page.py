@@ -43,16 +43,17 @@ def page_of(comparison: Comparison, old: Verdict, new: Verdict) -> UpgradePage:
         rest[:] = [change for change in rest if not is_wanted(change)]
         return list(_causes(chosen, comparison, new, in_full))
 
-    def figures(is_wanted: Callable[..., bool]) -> list[Bullet]:
+    def figures(is_wanted: Callable[..., bool], remark: str = "") -> list[Bullet]:
         rows = map(figure_row, filter(is_wanted, comparison.changes))
-        return [Bullet(f"{name}: {before} before, {now} now.") for name, before, now, *_ in rows]
+        return [Bullet(f"{name}: {was} before, {now} now.{remark}") for name, was, now, *_ in rows]
 
     rest = list(comparison.findings)
     doubts = [Bullet(f"The new build's soak: {doubt}") for doubt in new.all_doubts]
     doubts += [Bullet("The old build served no request.")] * (not old.strength.requests)
+    suspects = figures(lambda one: one.suspect, " That may be noise. Longer soaks would tell.")
     sections = {
         "Regressions": causes(lambda one: one.regression) + figures(lambda one: one.regression),
-        "Undecided": causes(lambda one: one.undecided) + figures(lambda one: one.suspect) + doubts,
+        "Undecided": causes(lambda one: one.undecided) + suspects + doubts,
         "New, but only a warning or waived": causes(lambda one: one.status == "new"),
         "Fixed": causes(lambda one: one.status == "fixed"),
         "Better": figures(lambda one: one.direction == "better"),
