@@ -22,10 +22,11 @@ from chaos.core.findings import (
 from chaos.events import Event, Outage
 from chaos.state.history import History
 from chaos.util.errors import UsageError
-from chaos.util.registry import Registry
+from chaos.util.registry import UNNAMED, Registry
 from chaos.util.text import shorten
 
 LONGEST_EVIDENCE = 8000
+_HOOKS = ("observe", "observe_outage", "doubts", "why_skipped")
 
 
 class Finding(Struct):
@@ -95,7 +96,11 @@ class Check:
             if iscoroutinefunction(method) or isgeneratorfunction(method):
                 where = f"{cls.__name__}.{method.__name__}"
                 raise UsageError(f"{where} must be a plain def, with no async and no yield.")
-        if "name" in vars(cls):
+        if "name" not in vars(cls):
+            UNNAMED.append(cls)
+        elif all(getattr(cls, hook) is getattr(Check, hook) for hook in _HOOKS):
+            raise UsageError(f"{cls.__name__} would never run. Define one of {', '.join(_HOOKS)}.")
+        else:
             CHECKS.add(cls)
 
     def __init__(self, history: History) -> None:

@@ -11,7 +11,7 @@ from chaos.protocol.model import Choice, Traits, Violation
 from chaos.protocol.reader import JsonReader, Reader
 from chaos.protocol.request import mapping, shows_reasoning, truth, whole
 from chaos.util.errors import UsageError
-from chaos.util.registry import Registry
+from chaos.util.registry import UNNAMED, Registry
 
 Json = dict[str, Any]
 ReplyShape = Literal["json", "choices", "response", "message", "results"]
@@ -81,6 +81,8 @@ class Api:
             APIS.add(cls)
             api_at.cache_clear()
             api_named.cache_clear()
+        else:
+            UNNAMED.append(cls)
 
     def prompt(self, text: str) -> Json:
         return dict.fromkeys(self.prompt_fields[:1], text)

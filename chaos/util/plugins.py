@@ -9,6 +9,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from chaos.util.errors import UsageError
+from chaos.util.registry import UNNAMED
 
 
 def load_plugins(files: Iterable[str]) -> None:
@@ -26,6 +27,9 @@ def load_plugins(files: Iterable[str]) -> None:
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             loader.exec_module(module)
+            for kind in UNNAMED:
+                if kind.__module__ == name and not kind.__subclasses__():
+                    raise UsageError(f"{kind.__name__} needs a `name`, or it would never run.")
         except (Exception, SystemExit) as error:
             del sys.modules[name]
             raise UsageError(f"The plugin {file} failed to load: {describe(error)}") from None

@@ -14,6 +14,8 @@ class Named(Protocol):
 
 
 Entry = TypeVar("Entry", bound=Named)
+# Checks and endpoints with no name of their own. Nothing selects them, so none would be missed.
+UNNAMED: list[type] = []
 
 
 class Registry(Generic[Entry]):
