@@ -74,7 +74,7 @@ class Simulation:
             yield events.FaultFired(at, self.faults, "kill-engine", True, excuses=["cut", "error"])
             yield events.OutageSignal(at + 0.1, "exit", "EngineCore exited.")
         elif second == self.seconds // 2 + 300:
-            death = Incident("engine_death", at, "engine_death:KeyError:update", CAUSE, TRACEBACK)
+            death = Incident("engine_death", at, ("KeyError", "update"), CAUSE, TRACEBACK)
             yield events.OutageSignal(at, "log", "The log tells of a death.", death)
         else:
             yield from self._rest_of_faults(second)

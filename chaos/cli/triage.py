@@ -96,8 +96,9 @@ def _as_json(summary: Summary) -> str:
     incidents = []
     for group in summary.groups():
         fields = msgspec.to_builtins(group.first)
-        del fields["at"]
-        incidents.append({"kind": fields["kind"], "count": group.count, "log": group.log} | fields)
+        del fields["at"], fields["detail"]
+        head = {"kind": fields["kind"], "count": group.count, "log": group.log}
+        incidents.append(head | {"signature": group.first.signature} | fields)
     report = {
         "engine_deaths": summary.counts["engine_death"],
         "cancelled_errors": summary.counts["cancelled_error"],

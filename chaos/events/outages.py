@@ -58,7 +58,7 @@ class Outage:
     @property
     def _stop_was_requested(self) -> bool:
         incident = self.signs["stop"].incident
-        return incident is not None and incident.signature == "orderly_stop:requested"
+        return incident is not None and incident.detail == ("requested",)
 
     def kind_from_signs(self) -> OutageKind | None:
         """None while a broken path to a healthy server would look the same."""

@@ -93,9 +93,10 @@ class LogMonitor:
 
     def _add_pending(self, incident: Incident) -> None:
         """A flood of tracebacks must not become a flood of events."""
+        is_full = len(self._pending) >= _MAX_SIGNATURES_A_FLUSH
+        if is_full and incident.signature not in self._pending:
+            incident = replace(incident, detail=("many-kinds",))
         key = incident.signature
-        if key not in self._pending and len(self._pending) >= _MAX_SIGNATURES_A_FLUSH:
-            key = f"{incident.kind}:many-kinds"
         if logged := self._pending.get(key):
             logged.count += 1
             return
@@ -107,7 +108,7 @@ class LogMonitor:
             self._excerpts[key] = seen + self._recorder.history.is_serving
         else:
             incident = replace(incident, excerpt="")
-        self._pending[key] = Logged(incident.at, replace(incident, signature=key))
+        self._pending[key] = Logged(incident.at, incident)
 
     def _record_pending(self) -> None:
         pending, self._pending = self._pending, {}

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from functools import lru_cache
 from itertools import takewhile
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import json
 from msgspec.structs import replace
@@ -27,9 +27,12 @@ _DOUBT_OF_THE_GATE = re.compile("The gate limits|too near the gate's limit")
 
 def upgrade_row(name: str, body: str | bytes) -> tuple[str, str | bytes]:
     """A journal's event, before it is decoded."""
-    if new := _RENAMED.get(name):
-        return new, json.encode(json.decode(body) | {"event": new})
-    return name, body
+    if name not in (*_RENAMED, "Logged", "OutageSignal"):
+        return name, body
+    name, row = _RENAMED.get(name, name), json.decode(body, type=dict[str, Any])
+    if isinstance(incident := row.get("incident"), dict) and "signature" in incident:
+        incident["detail"] = str(incident["signature"]).split(":")[1:]
+    return name, json.encode(row | {"event": name})
 
 
 def upgrade_signature(old: str) -> str:

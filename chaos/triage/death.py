@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from chaos.triage.clipped import Clipped
 from chaos.triage.crash import Crash
-from chaos.triage.incidents import Incident, RootCause, signature
+from chaos.triage.incidents import Incident, RootCause, detail_of
 from chaos.triage.known import is_symptom, symptom_level
 from chaos.triage.lines import Place
 from chaos.triage.tracebacks import LONGEST_EXCERPT, LONGEST_MESSAGE
@@ -71,10 +71,10 @@ class Death:
             excerpt.add(part)
         # That a worker is gone is the death itself, and not why it came.
         cause = None if self.cause and self.cause.known == "worker-gone" else self.cause
-        name, note = "engine_death:no-cause-in-log", _CUT_OFF if self.incomplete else _NO_CAUSE
+        # It must not depend on whether a crash handler was there to print a stack.
+        detail = detail_of(cause) if cause else ("no-cause-in-log",)
+        note = _CUT_OFF if self.incomplete else _NO_CAUSE
         if cause:
-            # The name must not depend on whether a crash handler was there to print a stack.
-            name = signature("engine_death", cause)
             # Python reports a failed assertion a moment after the kernel.
             unreported = cause.known == "cuda-device-assert" and cause.type == "CUDAError"
             note = _INCOMPLETE if self.incomplete or unreported else ""
@@ -84,7 +84,7 @@ class Death:
         return Incident(
             kind="engine_death",
             at=self.place.at,
-            signature=name,
+            detail=detail,
             root_cause=cause,
             excerpt=excerpt.text(),
             line=self.place.number,

@@ -29,4 +29,4 @@ class Hang:
             is_long = last.clock - first.clock >= _MIN_SECONDS
         if not is_long:
             return None
-        return Incident("hang", first.at, "hang", None, self._message, first.number, _NOTE)
+        return Incident("hang", first.at, (), None, self._message, first.number, _NOTE)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from chaos.core.findings import signature_of
 from chaos.util.text import OwnText
 
 Kind = Literal[
@@ -33,7 +34,8 @@ class RootCause(Struct, frozen=True):
 class Incident(Struct, frozen=True):
     kind: Kind
     at: float
-    signature: OwnText
+    # What tells it from other incidents of its kind.
+    detail: tuple[OwnText, ...]
     root_cause: RootCause | None
     excerpt: str
     line: int = 0  # Where it starts in the log, counting from 1.
@@ -46,17 +48,12 @@ class Incident(Struct, frozen=True):
     frames: tuple[str, ...] = ()  # Of a native crash, innermost first.
 
     @property
-    def detail(self) -> tuple[str, ...]:
-        """What tells it from other incidents of its kind."""
-        return tuple(self.signature.split(":")[1:])
-
-
-def signature(kind: Kind, cause: RootCause) -> str:
-    """A name that repeats share, whatever their ids, addresses and line numbers."""
-    return ":".join((kind, *detail_of(cause)))
+    def signature(self) -> str:
+        return signature_of(self.kind, self.detail)
 
 
 def detail_of(cause: RootCause) -> tuple[str, ...]:
+    """What repeats share, whatever their ids, addresses and line numbers."""
     if cause.known:
         return (cause.known,)
     function = cause.frame.rpartition(" in ")[2].strip("<>") if cause.frame else ""

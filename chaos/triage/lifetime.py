@@ -7,7 +7,7 @@ from msgspec import Struct
 from chaos.triage.causes import Reading
 from chaos.triage.death import Death
 from chaos.triage.hang import Hang
-from chaos.triage.incidents import Incident, signature
+from chaos.triage.incidents import Incident, detail_of
 from chaos.triage.known import is_symptom
 from chaos.triage.lines import Line, Place, Writer
 from chaos.triage.messages import cause_in, request_ids
@@ -65,7 +65,7 @@ class Lifetime:
                 self.death.add_marker(message, place.at)
         elif marker == "maybe_killed":
             # Any Python program has this name, so the line only explains a death that others tell.
-            killed = Incident("exception", place.at, marker, cause_in(message), "")
+            killed = Incident("exception", place.at, (marker,), cause_in(message), "")
             self._hold(_Suspect(killed, place, in_step=True, reported=True))
         elif marker == "waiting":
             self._hang = self._hang or Hang(message, place)
@@ -181,8 +181,8 @@ class Lifetime:
     def _begin_stop(self, place: Place, text: str, *, requested: bool) -> None:
         if self._stop is None or (requested and not self._stop_requested):
             self._stop_place, self._stop_requested = place, requested
-            name = "orderly_stop:requested" if requested else "orderly_stop:no-reason-given"
-            self._stop = Incident("orderly_stop", place.at, name, None, text[:500], place.number)
+            why = ("requested" if requested else "no-reason-given",)
+            self._stop = Incident("orderly_stop", place.at, why, None, text[:500], place.number)
 
     def _stopped_before(self, place: Place) -> bool:
         began = self._stop_place
@@ -249,7 +249,7 @@ def _incident(trace: Trace, reading: Reading, *, aftermath: bool) -> Incident:
     return Incident(
         kind=reading.kind,
         at=trace.place.at,
-        signature=signature(reading.kind, cause) if cause else f"{reading.kind}:{unknown}",
+        detail=detail_of(cause) if cause else (unknown,),
         root_cause=cause,
         excerpt=trace.excerpt.text(),
         line=trace.place.number,

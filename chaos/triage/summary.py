@@ -36,7 +36,7 @@ class Summary:
             # The limit is for each kind, so that noise never crowds out a death.
             if self._sizes[kind] >= MAX_GROUPS:
                 note = f"Everything beyond the first {MAX_GROUPS} signatures."
-                incident = Incident(kind, 0, f"{kind}:others", None, "", incident.line, note)
+                incident = Incident(kind, 0, ("others",), None, "", incident.line, note)
             self._sizes[kind] += 1
             self._groups.setdefault(incident.signature, Group(incident, log))
         self._groups[incident.signature].count += 1

@@ -27,9 +27,9 @@ def refusal(at, status, message="No.", kind="BadRequestError", **fields):
     return attempt(at, status=status, error=ServerError(status, kind, message), **fields)
 
 
-def incident(kind, at, signature=None, **fields):
+def incident(kind, at, *detail, **fields):
     cause = RootCause("KeyError", "'r1'", "vllm/scheduler.py:7 in update")
-    return Incident(kind, at, signature or f"{kind}:KeyError", cause, "Traceback", **fields)
+    return Incident(kind, at, detail or ("KeyError",), cause, "Traceback", **fields)
 
 
 class Story:

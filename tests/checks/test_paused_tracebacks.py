@@ -18,8 +18,6 @@ PAUSED = "Generation is paused. Please retry after it resumes."
 def test_a_logged_refusal_is_expected_only_during_a_pause(excuses, message, findings):
     story = Story()
     story.fire(200, name="pause-abort", lethal=False, excuses=excuses)
-    story.tell(
-        Logged(201, Incident("exception", 201, "exception:Error", RootCause("Error", message), ""))
-    )
+    story.tell(Logged(201, Incident("exception", 201, ("Error",), RootCause("Error", message), "")))
     story.heal(205, name="pause-abort")
     assert len([name for name in found(story.end()) if name.startswith("exception")]) == findings

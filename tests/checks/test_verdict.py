@@ -107,8 +107,8 @@ def test_findings_and_evidence_are_bounded_and_no_failure_is_lost():
 
 def test_a_traceback_that_vllm_handled_is_no_finding():
     story = Story().busy()
-    story.tell(events.Logged(200, incident("exception", 200, "exception:refusal", handled=True)))
-    story.tell(events.Logged(201, incident("exception", 201, "exception:bug")))
+    story.tell(events.Logged(200, incident("exception", 200, "refusal", handled=True)))
+    story.tell(events.Logged(201, incident("exception", 201, "bug")))
     assert found(story.end()) == {"exception:bug": "warning"}
 
 

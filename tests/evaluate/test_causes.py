@@ -123,7 +123,7 @@ def test_new_causes_are_grouped_across_apis_and_the_worst_comes_first():
     refusals = ["exception:ValueError:_verify_args:top-p", "exception:ValidationError:f:x"]
     crash = "exception:KeyError:_verify_args:x"
     for signature in *refusals, crash:
-        told.tell(events.Logged(130, incident("exception", 130, signature)))
+        told.tell(events.Logged(130, incident("exception", 130, *signature.split(":")[1:])))
     verdict = told.sign(200, "exit").back(210).end()
     assert causes(verdict) == [
         ("error", None, ["engine_death:unknown-cause"]),

@@ -46,12 +46,12 @@ def test_no_series_is_born_later_however_much_goes_wrong():
     story = Story(faults=FAULTS)
     before = read(story)
     for number in range(300):
-        story.tell(events.Logged(150, incident("cancelled_error", 150, f"cancelled:{number}")))
+        story.tell(events.Logged(150, incident("cancelled_error", 150, f"{number}")))
         for check in ("usage", f"plugin-{number}"):
             story.requests(attempt(150, violations=[Violation(check, "sum", "Wrong.")]))
         story.settle(151)
     cause = root_cause("RuntimeError", "CUDA error: an illegal memory access was encountered")
-    story.kill(200, 260).sign(300, "log", Incident("engine_death", 300, "death", cause, ""))
+    story.kill(200, 260).sign(300, "log", Incident("engine_death", 300, ("death",), cause, ""))
     story.back(320).end()
     after = read(story)
     for suffix in ("_total", "_bucket", "_findings"):

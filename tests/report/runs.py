@@ -80,7 +80,7 @@ class MadeUpRun:
 
     def die(self, message="'r1'"):
         cause = RootCause("KeyError", message, "vllm/scheduler.py:7 in update")
-        death = Incident("engine_death", self.now, "engine_death:KeyError", cause, message)
+        death = Incident("engine_death", self.now, ("KeyError",), cause, message)
         return self.tell(events.OutageSignal(self.now, "log", "Died.", death))._come_back(10)
 
     def resume(self, gap):

@@ -27,7 +27,7 @@ def test_signs_in_any_order_are_one_death(injected):
 
 def test_a_limit_of_the_emulator_is_a_doubt_and_hides_no_real_death():
     cause = root_cause("EmulatorLimitError", "It lacks Gluon.")
-    limit = Incident("engine_death", 200, "engine_death:emulator-limit", cause, "Traceback")
+    limit = Incident("engine_death", 200, ("emulator-limit",), cause, "Traceback")
     verdict = Story().busy().sign(200, "log", limit).back(260).end()
     assert (verdict.verdict, verdict.findings) == ("inconclusive", [])
     assert "limit of the emulator, not a defect of vLLM: It lacks Gluon." in verdict.reasons[0]
@@ -37,7 +37,7 @@ def test_a_limit_of_the_emulator_is_a_doubt_and_hides_no_real_death():
 
 def test_an_input_that_meets_a_limit_of_the_emulator_is_not_called_fatal():
     cause = root_cause("EmulatorLimitError", "It lacks Gluon.")
-    limit = Incident("engine_death", 200, "engine_death:emulator-limit", cause, "Traceback")
+    limit = Incident("engine_death", 200, ("emulator-limit",), cause, "Traceback")
     story = Story().busy().sign(200, "log", limit)
     story.tell(FatalInput(201, "boundary", "top_k=3", "/v1/completions"))
     verdict = story.back(260).end()
@@ -102,7 +102,7 @@ def test_a_death_names_the_harmless_fault_that_was_active():
     ],
 )
 def test_a_shutdown_that_we_did_not_ask_for(reason, others, signature):
-    story = Story().sign(200, "stop", incident("orderly_stop", 200, f"orderly_stop:{reason}"))
+    story = Story().sign(200, "stop", incident("orderly_stop", 200, f"{reason}"))
     for kind in others:
         story.sign(201, kind)
     verdict = story.back(260).end()

@@ -95,8 +95,8 @@ def test_unreadable_logs(tmp_path, content, complaint):
 def test_groups_are_limited_but_counts_are_not():
     summary = Summary()
     for n in range(MAX_GROUPS + 5):
-        summary.add(Incident("exception", 0, f"exception:{n}", None, ""), "log")
-    summary.add(Incident("engine_death", 0, "engine_death:x", None, ""), "log")
+        summary.add(Incident("exception", 0, (f"{n}",), None, ""), "log")
+    summary.add(Incident("engine_death", 0, ("x",), None, ""), "log")
     groups = summary.groups()
     assert (groups[0].first.signature, groups[-1].count) == ("engine_death:x", 5)
     assert len(groups) == MAX_GROUPS + 2
