@@ -91,7 +91,7 @@ class Abort(Check):
 
     def _advice(self, event: QuietPoint) -> str | None:
         started = self.history.started
-        if event.drop and started and not (started.server_command or started.direct_url):
+        if event.drop and not (started.server_command or started.direct_url):
             return "If a gateway is in between, --direct-url tells whether it is to blame."
         return None
 

@@ -194,7 +194,7 @@ class Answers(Check):
         rows = list(difference(self._total, since.counts))
         for rise in rises(rows, since.counts):
             yield rise, since.open_then, "earlier in the run"
-        if baseline := self.history.started and self.history.started.baseline:
+        if baseline := self.history.started.baseline:
             for rise in rises(rows, summed(baseline.answers)):
                 yield rise, 0, "in the baseline"
 

@@ -86,6 +86,8 @@ class Coverage(Check):
         ):
             if seconds > MAX_BLIND * history.watched_seconds:
                 yield f"{what} for {format_duration(seconds)}."
+        if (unsent := history.requests.unsent_seconds) > MAX_LOST * history.load_seconds:
+            yield f"Absent workers cost {format_duration(unsent)} of the load."
 
     def _lost_load(self) -> Iterator[str]:
         history = self.history

@@ -28,7 +28,7 @@ class GpuMemory(Check):
 
     def why_skipped(self) -> str | None:
         started, load = self.history.started, self.history.load
-        is_simulated = (started and started.simulator) or (load and load.simulator)
+        is_simulated = started.simulator or (load and load.simulator)
         is_moot = load is None or is_simulated or self.history.replicas
         # Readings that stop early leave most of the run unwatched.
         if is_moot or 2 * self._readings > self._samples:

@@ -129,10 +129,6 @@ class LeakCheck(Check):
         needed = format_duration(settings.warm_up + _SHORTEST * settings.interval)
         return f"Not enough data: a trend needs over {needed} of load on one server lifetime."
 
-    @property
-    def _is_watch(self) -> bool:
-        return self.history.started is not None and self.history.started.watching
-
     def _begins_lifetime(self, event: events.Event) -> bool:
         if self._lifetime is None:
             return isinstance(event, events.LoadStarted)
@@ -144,7 +140,7 @@ class LeakCheck(Check):
     def _take(self, event: events.Event, lifetime: LifetimeSeries) -> None:
         # A watch makes no requests, so there growth is measured against time.
         intervals = (event.at - lifetime.began) / (self.history.scenario.leaks.interval or 1)
-        progress = intervals if self._is_watch else self._odometer.at(event.at)
+        progress = intervals if self.history.started.watching else self._odometer.at(event.at)
 
         def add(figure: str, role: str, value: float | None, room: float | None = None) -> None:
             if value is not None:
@@ -155,8 +151,7 @@ class LeakCheck(Check):
                 for role, used in event.used.items():
                     rooms = astuple(event.room.get(role) or events.ResourceUsage())
                     for figure, value, room in zip(_USAGES, astuple(used), rooms, strict=True):
-                        if value is not None:
-                            lifetime.series[figure, role].add(event.at, progress, value, room)
+                        add(figure, role, value, room)
             case events.ProbeSample():
                 add("tasks", "server", event.tasks)
             case events.QuietPoint(state="idle" | "kv-held", drop=None) if event.sample:
@@ -191,7 +186,7 @@ class LeakCheck(Check):
             block = min((now - lifetime.began) / BLOCKS, _LONGEST_REFIT * interval)
             self._next_fit_at = now + max(block, _REFIT * interval)
             trends = lifetime.trends(_SHORTEST * interval)
-            if self._is_watch:
+            if self.history.started.watching:
                 trends = [replace(trend, per_request=0.0) for trend in trends]
                 self._longest = {}  # Only the server that runs now is of interest.
             self.current = trends

@@ -4,7 +4,7 @@ from chaos.checks.base import Check
 from chaos.core.findings import FindingKind
 from chaos.events import Event, Logged
 from chaos.protocol import ServerError
-from chaos.state.cancellations import is_injected
+from chaos.state.history import is_injected
 from chaos.state.symptoms import tells_of_pause
 from chaos.util.text import shorten
 

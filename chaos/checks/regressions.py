@@ -23,7 +23,7 @@ def idle_workloads(history: History) -> dict[str, str]:
     """Those that were tried enough and never did their job, each with the words for that."""
     return {
         name: f"not once in {history.requests.sent_by(name):,} requests now."
-        for name in (history.load.workloads if history.load else ())
+        for name in history.workloads
         if was_tried(history, name) and not history.requests.exercised[name]
     }
 
@@ -47,7 +47,7 @@ class Regressions(Check):
                 self._compare(name, now)
 
     def _compare(self, workload: str, now: str) -> None:
-        baseline = self.history.started and self.history.started.baseline
+        baseline = self.history.started.baseline
         if baseline and baseline.workloads.get(workload):
             summary = f"The workload {workload} did its job in the baseline, and {now}"
             self.report_finding(WORKLOAD_LOST, summary, detail=workload)

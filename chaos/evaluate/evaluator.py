@@ -108,12 +108,9 @@ class Evaluator:
 
 
 def _summary_of(history: History, part: Verdict) -> Replica:
-    url = history.started.url if history.started else ""
-    name, routed = (
-        history.label if history.role else None,
-        history.routed if history.router else None,
-    )
-    return Replica(url, part.verdict, part.totals, name, routed)
+    name = history.label if history.role else None
+    routed = history.routed if history.router else None
+    return Replica(history.started.url, part.verdict, part.totals, name, routed)
 
 
 def _of_fleet(joined: Verdict, router: Verdict, *replicas: Verdict) -> Verdict:

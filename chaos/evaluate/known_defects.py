@@ -64,9 +64,8 @@ def known_defects() -> dict[str, KnownDefect]:
 def known_id(finding: Finding, history: History) -> str | None:
     """An older release has other defects with the same signatures, and so has another server."""
     release = _numbers(history.load.server_version or "") if history.load else []
-    command = history.started.server_command if history.started else []
     for defect in known_defects().values():
-        fits = any(match.fits(finding, command) for match in defect.match)
+        fits = any(match.fits(finding, history.started.server_command) for match in defect.match)
         if fits and release >= _numbers(defect.releases[0]):
             return defect.id
     return None

@@ -39,7 +39,7 @@ def apply_allowances(
     findings = [_with_waivers(finding, waivers) for finding in labelled]
     errors = [f for f in findings if f.severity == "error" and not f.waived]
     _allow_deaths(errors, history)
-    if baseline := history.started and history.started.baseline:
+    if baseline := history.started.baseline:
         for finding in errors:
             if finding.baseline_softens and _was_as_frequent(finding, baseline, replicas):
                 _soften(finding, f"The baseline {baseline.run} had this as often.")

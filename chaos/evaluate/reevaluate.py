@@ -42,14 +42,14 @@ def reevaluate(
             event = amend(event)
         for told in evaluator.observe(event):
             observer.observe(told)
-    started = evaluator.replica(0).history.started
-    if started is None:
+    first = evaluator.replica(0).history
+    if not first.has_started:
         raise UsageError("Its journal holds no run.")
     is_over = all(replica.history.ended for replica in evaluator.replicas)
     # The verdict.json of a live run is from before it was resumed.
     own = None if run.is_running else run.own_verdict
     loaded = {PurePath(file).name for file in plugins}
-    missing = [file for file in started.scenario.plugins if PurePath(file).name not in loaded]
+    missing = [file for file in first.scenario.plugins if PurePath(file).name not in loaded]
     doubts, notes = [], []
     if run.is_running and not is_over:
         lasted = format_duration(

@@ -7,12 +7,11 @@ from typing import TypeVar
 
 from chaos.checks.answers import Answers
 from chaos.checks.base import Check, Finding, worst_first
-from chaos.checks.continuity import ContinuityMeter
-from chaos.checks.coverage import Coverage
 from chaos.checks.leaks import LeakCheck
 from chaos.evaluate import recall
 from chaos.evaluate.cache_use import cache_use_of, speculation_of
 from chaos.evaluate.causes import group_by_cause
+from chaos.evaluate.continuity import continuity_of
 from chaos.evaluate.policy import apply_allowances
 from chaos.evaluate.recovery_figures import RecoveryTable
 from chaos.evaluate.strength import StrengthMeter
@@ -49,7 +48,6 @@ class ReplicaEvaluator:
         self._checks: list[Check] = []
         self._recovery = RecoveryTable(self.history)
         self._strength = StrengthMeter(self.history)
-        self._continuity = ContinuityMeter(self.history)
         for kind in checks:
             try:
                 self._checks.append(kind(self.history))
@@ -65,7 +63,6 @@ class ReplicaEvaluator:
             self._tell_the_fleet(recorded)
         for event in told:
             self._recovery.observe(event)
-            self._continuity.observe(event)
             # As _ask_each, spelled out: a week has a million events.
             for check in self._observers:
                 if check.name not in self._crashes:
@@ -115,8 +112,7 @@ class ReplicaEvaluator:
         return worst_first(findings)
 
     def failing(self, findings: list[Finding]) -> list[Finding]:
-        strict = self.history.started is not None and self.history.started.strict
-        return [finding for finding in findings if finding.fails(strict)]
+        return [finding for finding in findings if finding.fails(self.history.started.strict)]
 
     def verdict(self) -> Verdict:
         # First, since a plugin's check may report from there.
@@ -128,31 +124,29 @@ class ReplicaEvaluator:
         for check, reason in self._ask_each(lambda check: check.why_skipped()):
             if reason:
                 skipped.append(Skip("check", check.name, reason))
-        for doubt in self._continuity.doubts():
-            doubts.setdefault(Coverage.name, []).append(doubt)
         for name, error in self._crashes.items():
             doubts.setdefault(name, []).append(f"The check {name} crashed: {error}")
         result: Result = "fail" if failing else "inconclusive" if doubts else "pass"
         found = Simulator(load.simulator) if load and load.simulator else None
         return Verdict(
             verdict=result,
-            preflight=started is not None and started.preflight,
-            strict=started is not None and started.strict,
+            preflight=started.preflight,
+            strict=started.strict,
             reasons=[*(finding.summary for finding in failing), *chain(*doubts.values())],
             doubts=doubts,
             causes=[group.cause for group in group_by_cause(findings)],
             findings=findings,
             totals=self._totals(),
-            scenario=started.scenario_name if started else "",
+            scenario=started.scenario_name,
             seed=history.scenario.seed,
             model=load.model if load else None,
             server_version=load.server_version if load else None,
-            simulator=(started.simulator if started else None) or found,
-            started_at=started.at if started else None,
+            simulator=started.simulator or found,
+            started_at=started.at if history.has_started else None,
             load_seconds=history.load_seconds,
             down_seconds=round(history.outages.down_seconds, 1),
-            workloads={name: history.jobs_done(name) for name in (load.workloads if load else ())},
-            faults=dict.fromkeys(load.faults if load else (), 0) | history.faults_fired,
+            workloads={name: history.jobs_done(name) for name in history.workloads},
+            faults=dict.fromkeys(history.planned_faults, 0) | history.faults_fired,
             recovery=self._recovery.rows(),
             strength=self._strength.read(),
             trends=leaks.trends if (leaks := self.check(LeakCheck)) else [],
@@ -162,7 +156,7 @@ class ReplicaEvaluator:
             longest_sequence=history.requests.longest_sequence or None,
             calibration=recall.calibration_of(history),
             recall=recall.recall_of(history),
-            continuity=self._continuity.read(),
+            continuity=continuity_of(history),
             skipped=skipped,
             observed=sorted(history.sources.ever_seen),
             first_token_seconds=percentiles(history.requests.first_token),

@@ -5,11 +5,11 @@ from typing import Literal
 from msgspec import Struct
 
 from chaos.checks.base import Finding
-from chaos.checks.continuity import Continuity
 from chaos.checks.growth.trends import Trend
 from chaos.core.calibration import Calibration
 from chaos.evaluate.cache_use import CacheUse, Speculation
 from chaos.evaluate.causes import Cause
+from chaos.evaluate.continuity import Continuity
 from chaos.evaluate.recall import Recall
 from chaos.evaluate.recovery_figures import RecoveryFigures
 from chaos.evaluate.strength import Strength

@@ -64,7 +64,7 @@ def event_lines(event: events.Event, history: History) -> Iterator[str]:
             pass
         case events.OutageClassified():
             yield outage_line(event.outage)
-        case events.Aftermath() if history.started and not history.started.server_command:
+        case events.Aftermath() if not history.started.server_command:
             limit = format_duration(ATTEMPTS * history.scenario.timeouts.startup_limit)
             yield f"Its own supervisor must bring the server back. Waiting up to {limit}."
         case events.OutageEnded(recovered=True):

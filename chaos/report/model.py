@@ -79,9 +79,7 @@ class Report:
 
     @property
     def started(self) -> RunStarted:
-        started = self.evaluator.replica(0).history.started
-        assert started is not None
-        return started
+        return self.evaluator.replica(0).history.started
 
     @property
     def ended_at(self) -> float:
@@ -225,7 +223,7 @@ class Report:
             ("Waived", finding.waiver_reason),
         ]
         starts = (replica.history.started for replica in self.evaluator.replicas)
-        started = next((s for s in starts if s and s.label == finding.replica), self.started)
+        started = next((s for s in starts if s.label == finding.replica), self.started)
         bundle = self.folder.absolute() / finding.bundle if finding.bundle else None
         replay, shrink = (
             clipped(replay_command(started, bundle, command), _LONGEST_COMMAND) if bundle else None

@@ -46,7 +46,7 @@ def preflight_lines(
 
 
 def _workloads(history: History) -> Iterator[tuple[str, str]]:
-    for name in history.load.workloads if history.load else ():
+    for name in history.workloads:
         failed = history.requests.by_workload[name, "failed"]
         state = "works" if history.requests.exercised[name] else "never did its job"
         yield name, state + (f"; {failed} requests failed" if failed else "")
@@ -57,9 +57,7 @@ def _workloads(history: History) -> Iterator[tuple[str, str]]:
 
 def _schedule(history: History, firings: Sequence[PlannedFiring]) -> Iterator[tuple[str, str]]:
     scheduled = {firing.fault for firing in firings}
-    if unscheduled := [
-        f for f in (history.load.faults if history.load else ()) if f not in scheduled
-    ]:
+    if unscheduled := [f for f in history.planned_faults if f not in scheduled]:
         yield "any time", ", ".join(unscheduled)
     for firing in firings[:_MAX_FIRINGS_SHOWN]:
         yield format_duration(firing.at), firing.fault + (" (restart)" if firing.lethal else "")

@@ -54,8 +54,7 @@ class Progress:
         if isinstance(event, events.Tally):
             self._status.note(event)
         elif isinstance(event, events.RunStarted | events.RunResumed) and not event.replica:
-            name = started.scenario_name if started else ""
-            self._say(f"Scenario {name}, seed {replica.history.scenario.seed}")
+            self._say(f"Scenario {started.scenario_name}, seed {started.scenario.seed}")
             self._say(self._whereabouts)
         if isinstance(event, events.Skipped):
             self._skips[event.replica] += [event] * (not event.is_quiet)
@@ -68,7 +67,7 @@ class Progress:
                 lines.append(
                     f"New {label_of(finding)} finding {finding.signature}: {finding.summary}"
                 )
-        where = f"[{started.label}] " if started and len(self._evaluator.replicas) > 1 else ""
+        where = f"[{started.label}] " if started.label and len(self._evaluator.replicas) > 1 else ""
         for line in lines:
             self._say(where + line)
 

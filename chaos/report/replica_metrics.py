@@ -59,7 +59,7 @@ def _load(sheet: Sheet, replica: ReplicaEvaluator, meters: Meters) -> None:
     sheet.histogram("first_token_seconds", "Time to a stream's first token.", totals.first_token)
     sheet.histogram("inter_token_seconds", "Time between a stream's tokens.", totals.inter_token)
     sheet.gauge("load_expected", "1 while requests should be flowing.", _expects_load(history))
-    if history.started and history.started.watching:
+    if history.started.watching:
         return
     sheet.gauge("requests_in_flight", "Open requests.", recent[-1].in_flight if recent else 0)
     for name, what in ("first_token", "to a first token"), ("inter_token", "between tokens"):
@@ -72,7 +72,7 @@ def _load(sheet: Sheet, replica: ReplicaEvaluator, meters: Meters) -> None:
 
 def _expects_load(history: History) -> bool:
     scenario, elapsed = history.scenario, history.load_seconds
-    if not (history.load and history.load.workloads) or history.ended or history.faults.open:
+    if not history.workloads or history.ended or history.faults.open:
         return False
     if scenario.duration and elapsed >= scenario.duration:
         return False
@@ -134,7 +134,7 @@ def _faults(sheet: Sheet, replica: ReplicaEvaluator, meters: Meters, more: Colle
 
 def _server(sheet: Sheet, replica: ReplicaEvaluator, meters: Meters) -> None:
     history = replica.history
-    if history.started and (load := history.load):
+    if load := history.load:
         about = (history.started.url, load.model, load.server_version or "")
         labels = {tuple(shorten(text, 200) for text in about): 1}
         sheet.gauge("server_info", "Which server this is.", labels, "url", "model", "version")

@@ -17,10 +17,8 @@ from chaos.report.replica_metrics import describe_replica
 _DATED = re.compile(r"\d{8}-\d{6}")
 
 
-def run_name(folder_name: str, started: RunStarted | None) -> str:
+def run_name(folder_name: str, started: RunStarted) -> str:
     """Sorts by time, differs between runs that reuse a folder, and needs no quoting in PromQL."""
-    if started is None:
-        return ""
     name = re.sub(r"[^\w-]+", "-", folder_name, flags=re.ASCII)[:60]
     stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(started.at))
     return name if _DATED.match(name) else f"{stamp}-{name}"
@@ -32,8 +30,8 @@ def metrics_of(
     """`more_faults` may fire though the scenario lacks them."""
     histories = [replica.history for replica in evaluator.replicas]
     started = histories[0].started
-    sheet = Sheet(run=run_name(folder_name, started))
-    if started:
+    sheet = Sheet(run=run_name(folder_name, started) if histories[0].has_started else "")
+    if histories[0].has_started:
         mode = "watch" if started.watching else "preflight" if started.preflight else "soak"
         seed = "" if started.watching else started.scenario.seed
         about = {(mode, started.scenario_name, seed, started.version): 1}
@@ -44,7 +42,7 @@ def metrics_of(
     sheet.gauge("run_load_seconds", "Time under load so far.", loaded_for)
     has_ended = all(history.ended for history in histories)
     sheet.gauge("run_ended", "1 once the run is over and its verdict is final.", has_ended)
-    if not (started and started.watching):
+    if not started.watching:
         earned = evaluator.verdict().verdict
         results = {result: result == earned for result in EXIT_STATUS}
         sheet.gauge("verdict", "1 for the verdict earned so far.", results, "verdict")

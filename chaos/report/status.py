@@ -79,8 +79,7 @@ class Status:
     def _waiting(self) -> str | None:
         if any(history.load for history in self._histories):
             return None
-        started = self._histories[0].started
-        waited = round(clock.now() - started.at) if started else 0
+        waited = round(clock.now() - (self._histories[0].started.at or clock.now()))
         if any(history.lifetime for history in self._histories):
             return f"Finding out what the idle server can do ({format_duration(waited)})"
         return f"Waiting for the server's first token ({format_duration(waited)})"

@@ -17,8 +17,8 @@ class TimeLeft:
 
     def __init__(self, history: History) -> None:
         self._history = history
-        scenario, names = history.scenario, history.load.faults if history.load else []
-        choices = [choice for choice in scenario.faults if choice.name in names]
+        scenario = history.scenario
+        choices = [choice for choice in scenario.faults if choice.name in history.planned_faults]
         dues = list(islice(schedule(choices, scenario.seed or 0, scenario.duration), _MAX_FAULTS))
         # Their places in the schedule.
         self._kills = [place for place, due in enumerate(dues) if due.is_lethal]
@@ -69,8 +69,8 @@ class TimeLeft:
         if took:
             return fmean(took)
         started, load = history.started, history.load
-        is_timed = started and started.server_command and not history.resumes
-        return load.at - started.at if started and load and is_timed else _USUAL_RESTART
+        is_timed = started.server_command and not history.resumes
+        return load.at - started.at if load and is_timed else _USUAL_RESTART
 
 
 def _quiet_points(scenario: Scenario, until: float) -> int:

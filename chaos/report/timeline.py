@@ -71,8 +71,7 @@ class Timeline:
                 self._covered_until = None
 
     def name_of(self, replica: int) -> str:
-        started = self._evaluator.replica(replica).history.started
-        return started.name if started and started.name else f"replica {replica + 1}"
+        return self._evaluator.replica(replica).history.started.name or f"replica {replica + 1}"
 
     def buckets(self) -> list[TimeBucket]:
         buckets = [bucket for bucket in self._buckets if bucket.ended]

@@ -111,7 +111,7 @@ class LocustFeed:
             what = f"{outage_line(last)}, {format_duration(round(now - last.began))} ago."
             return ServerRow(url, "down", f"{what} {clipped(why or last.first_sign.detail, 200)}")
         if history.up_since is None:
-            waited = format_duration(round(now - history.started.at if history.started else 0))
+            waited = format_duration(round(now - (history.started.at or now)))
             if run.recorder.state.listening:
                 return ServerRow(url, "starting", f"It listens, but gave no token in {waited}.")
             if run.target.server.is_launched:

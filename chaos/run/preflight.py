@@ -53,7 +53,7 @@ class PreflightDriver(Driver):
         end = await wind_down(run, idle, with_drops=False)
         run.link.tally()
         started, load, is_ours = history.started, history.load, run.target.server.is_launched
-        startup = load.at - started.at if is_ours and started and load else None
+        startup = load.at - started.at if is_ours and load else None
         firings = list(islice(_firings(selection, history), _MAX_FIRINGS))
         self.outlook = list(preflight_lines(history, firings, startup))
         return end

@@ -32,7 +32,7 @@ class Past:
 
     @property
     def has_begun(self) -> bool:
-        return self.evaluator.replicas[0].history.started is not None
+        return self.evaluator.replicas[0].history.has_started
 
     @property
     def is_over(self) -> bool:

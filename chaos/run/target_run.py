@@ -92,13 +92,13 @@ class TargetRun:
     async def begin(self, background: TaskGroup, watching: bool) -> list[Monitor]:
         """Records the start, and returns the monitors of the log."""
         history, recorder = self.history, self.recorder
-        if history.started:
+        if history.has_started:
             recorder.record(RunResumed(clock.now(), history.now, recorder.state.load_seconds))
         if monitors := await self.target.open_log(self.log, recorder, background):
             recorder.note_source("log", True)
         elif "log" in history.sources.ever_seen:
             recorder.note_source("log", False, "The run was resumed without it.")
-        if not history.started:
+        if not history.has_started:
             self._record_start(watching)
         return monitors
 

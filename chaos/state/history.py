@@ -5,22 +5,28 @@ from collections import Counter, deque
 from msgspec.structs import replace
 
 from chaos import events
-from chaos.events import Event, Outage, Outcome
+from chaos.events import Event, Outage, Outcome, Source
+from chaos.probe.terms import MARK
 from chaos.scenario import Scenario
 from chaos.state.cache_pressure import CachePressure
-from chaos.state.cancellations import Cancellations, is_injected
 from chaos.state.fault_windows import REMEMBERED, FaultWindows
 from chaos.state.outages import Outages
 from chaos.state.request_totals import RequestTotals
 from chaos.state.sources import Sources
+from chaos.triage import Incident
 
-_NO_SCENARIO = Scenario()
+
+def is_injected(incident: Incident) -> bool:
+    """Whether the probe raised it, or cancelled the task."""
+    return incident.root_cause is not None and MARK in incident.root_cause.message
 
 
 class History:
     def __init__(self) -> None:
         self.now = self.load_seconds = 0.0
-        self.started: events.RunStarted | None = None
+        # Blank until the run's first event, so that no reader needs to ask.
+        self.started = events.RunStarted(0, "", "", Scenario(), "", [], strict=False)
+        self.has_started = False
         self.load: events.LoadStarted | None = None
         self.ended: events.RunEnded | None = None
         # Time in which the tester did not run, and how often the run was resumed.
@@ -35,8 +41,9 @@ class History:
         self.faults = FaultWindows()
         self.faults_fired: Counter[str] = Counter()
         self.outages = Outages(self.faults, self.sources)
-        self._cancellations = Cancellations()
-        self.cancelled_errors = self._cancellations.by_kind
+        self.cancelled_errors: Counter[str] = Counter()
+        self._cancellations_seen: Counter[tuple[Source, str]] = Counter()
+        self.worker_changes: Counter[str] = Counter()
         # In a fleet: a router's replicas, a replica's router, and how many requests it got.
         self.replicas: list[History] = []
         self.router: History | None = None
@@ -44,15 +51,15 @@ class History:
 
     @property
     def number(self) -> int:
-        return self.started.replica if self.started else 0
+        return self.started.replica
 
     @property
     def label(self) -> str:
-        return self.started.label if self.started else ""
+        return self.started.label
 
     @property
     def role(self) -> str | None:
-        return self.started.role if self.started else None
+        return self.started.role
 
     @property
     def has_spare(self) -> bool:
@@ -72,7 +79,15 @@ class History:
 
     @property
     def scenario(self) -> Scenario:
-        return self.started.scenario if self.started else _NO_SCENARIO
+        return self.started.scenario
+
+    @property
+    def workloads(self) -> list[str]:
+        return self.load.workloads if self.load else []
+
+    @property
+    def planned_faults(self) -> list[str]:
+        return self.load.faults if self.load else []
 
     @property
     def outage(self) -> Outage | None:
@@ -153,7 +168,7 @@ class History:
             case events.Silence(is_slow_start=True):
                 self.slow_starts.append(event)
             case events.RunStarted():
-                self.started = event
+                self.started, self.has_started = event, True
             case events.ServerUp():
                 self.lifetime += 1
             case events.LoadStarted():
@@ -164,7 +179,9 @@ class History:
             case events.SourceStatus() | events.LogChecked():
                 self.sources.observe(event)
             case events.Logged() if event.incident.kind in ("cancelled_error", "cancel_scope"):
-                self._cancellations.add("log", self.cancellation_kind(event), event.count)
+                self._add_cancellations("log", self.cancellation_kind(event), event.count)
+            case events.WorkerChanged():
+                self.worker_changes[event.state] += 1
             case events.FaultFired():
                 self.faults.begin(event)
             case events.FaultEnded():
@@ -180,11 +197,17 @@ class History:
             case events.RunEnded():
                 self.ended, self.load_seconds = event, event.load_seconds
 
+    def _add_cancellations(self, source: Source, kind: str, count: int) -> None:
+        """uvicorn logs each that escapes a request, so the larger count includes the smaller."""
+        seen, kinds = self._cancellations_seen, self.cancelled_errors
+        seen[source, kind] += count
+        kinds[kind] = max(kinds[kind], seen[source, kind])
+
     def _unmarked_kind(self, at: float) -> str:
         fault = self.faults.at(at)
         return "injected" if fault and "cut" in fault.excuses else "unplanned"
 
     def _add_escapes(self, sample: events.ProbeSample) -> None:
-        self._cancellations.add("probe", "injected", sample.injected)
+        self._add_cancellations("probe", "injected", sample.injected)
         if not self.outages.at(sample.at):  # A server that goes down cancels its tasks.
-            self._cancellations.add("probe", self._unmarked_kind(sample.at), sample.unplanned)
+            self._add_cancellations("probe", self._unmarked_kind(sample.at), sample.unplanned)

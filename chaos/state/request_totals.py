@@ -9,6 +9,8 @@ from chaos.util.histogram import Histogram
 class RequestTotals:
     def __init__(self) -> None:
         self.count = self.chunks = self.undelivered = self.retries = self.longest_sequence = 0
+        # The load that absent workers did not send, as seconds of the whole load.
+        self.unsent_seconds = 0.0
         self.by_workload: Counter[tuple[str, Outcome]] = Counter()
         self.symptoms: Counter[tuple[Outcome, str]] = Counter()
         self.exercised: Counter[str] = Counter()
@@ -39,5 +41,6 @@ class RequestTotals:
         self.longest_sequence = max(self.longest_sequence, tally.longest_sequence)
         self.undelivered += tally.undelivered
         self.retries += tally.retries
+        self.unsent_seconds += tally.effort.lost_seconds
         self.first_token.merge(tally.first_token)
         self.inter_token.merge(tally.inter_token)

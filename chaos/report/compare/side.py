@@ -122,7 +122,6 @@ def read_side(name: str, run: StoredRun, plugins: Sequence[str] = ()) -> Side:
     sampler = _Sampler(evaluator)
     verdict, _ = reevaluate(run, evaluator, sampler, plugins)
     started = evaluator.replica(0).history.started
-    assert started is not None
     lost = {
         w: how
         for replica in evaluator.replicas
