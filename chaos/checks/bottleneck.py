@@ -3,7 +3,6 @@
 from chaos.checks.base import Check
 from chaos.core.findings import FindingKind
 from chaos.events import Event, Tally
-from chaos.state.history import History
 from chaos.state.symptoms import OUT_OF
 from chaos.util.durations import format_duration
 from chaos.util.errors import Shortage
@@ -48,9 +47,7 @@ class Bottleneck(Check):
     name = "bottleneck"
     summary = "The tester itself has enough CPU, file descriptors and ports."
 
-    def __init__(self, history: History) -> None:
-        super().__init__(history)
-        self._load_seconds = self._saturated_for = self._late_for = 0.0
+    _load_seconds = _saturated_for = _late_for = 0.0
 
     def observe(self, event: Event) -> None:
         if not isinstance(event, Tally):

@@ -4,7 +4,6 @@ from functools import partial
 from chaos.checks.base import Check
 from chaos.core.findings import FindingKind
 from chaos.events import Event, Outage, Silence, Tally
-from chaos.state.history import History
 from chaos.triage.incidents import detail_of
 from chaos.util.durations import format_duration
 from chaos.util.text import shorten
@@ -79,10 +78,8 @@ class Deaths(Check):
     name = "engine-death"
     summary = "The server does not die, hang or stop unless a fault makes it."
 
-    def __init__(self, history: History) -> None:
-        super().__init__(history)
-        self._suspicion: str | None = None
-        self._emulator_limit: str | None = None
+    _suspicion: str | None = None
+    _emulator_limit: str | None = None
 
     def observe(self, event: Event) -> None:
         history = self.history
@@ -144,9 +141,6 @@ class Deaths(Check):
             logged = outage.logged_incident
             detail = logged.detail if logged and logged.root_cause else detail_of(cause)
             return DEATH, detail, f"The engine died{when}: {cause.type}: {message}{place}"
-        why = (
-            "Its log holds no cause."
-            if "log" in self.history.sources.status
-            else ("Pass --server-log FILE to learn the cause.")
-        )
+        has_log = "log" in self.history.sources.status
+        why = "Its log holds no cause." if has_log else "Pass --server-log FILE to learn the cause."
         return DEATH, UNKNOWN_CAUSE, f"The engine died{when}. {why}"

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from chaos.checks.base import Check
-from chaos.core.calibration import BLOCK_TOKENS, Calibration
+from chaos.core.calibration import BLOCK_TOKENS
 
 # In nats. Past this, a token may be 50 times less likely than the server said, and pass.
 _WIDEST_TOLERANCE = 4.0
@@ -16,7 +16,7 @@ class IdleScores(Check):
     summary = "Without load, answers agree with their scores well enough for corruption to show."
 
     def doubts(self) -> Iterator[str]:
-        if not (calibration := self._calibration):
+        if not (calibration := self.history.calibration):
             return
         if calibration.tolerance > _WIDEST_TOLERANCE:
             yield (
@@ -37,16 +37,11 @@ class IdleScores(Check):
         return _BLIND if self._is_blind and self._may_be_blind else None
 
     @property
-    def _calibration(self) -> Calibration | None:
-        return self.history.load.calibration if self.history.load else None
-
-    @property
     def _is_blind(self) -> bool:
-        found = self._calibration
+        found = self.history.calibration
         return bool(found and not found.detected and not any(one.detects for one in found.probes))
 
     @property
     def _may_be_blind(self) -> bool:
         """Random weights may ignore the prompt, and the other workloads still test something."""
-        load = self.history.load
-        return bool(self.history.scenario.server.random_weights and load and load.workloads[1:])
+        return self.history.scenario.server.random_weights and len(self.history.workloads) > 1

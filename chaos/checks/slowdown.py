@@ -151,7 +151,8 @@ class Slowdown(Check):
         window.seconds += seconds
         window.requests += sum(count.requests for count in tally.counts if count.outcome == "ok")
         window.in_flight_seconds += tally.in_flight * seconds
-        window.loads = _range_of([*window.loads, *(t.rate or t.users for t in (last, tally))])
+        loads = [*window.loads, *(one.rate or one.users for one in (last, tally))]
+        window.loads = [min(loads), max(loads)]
         window.first_token.merge(tally.first_token)
         window.inter_token.merge(tally.inter_token)
         if window.seconds >= _WINDOW_SECONDS and window.requests >= _WINDOW_REQUESTS:
@@ -241,7 +242,3 @@ class Slowdown(Check):
     def _allow_for_other_users(self) -> None:
         for finding in self.findings.values() if self._is_shared else ():
             finding.severity, finding.allowance = "warning", _SHARED
-
-
-def _range_of(values: list[float]) -> list[float]:
-    return [min(values), max(values)]

@@ -3,7 +3,6 @@ from collections.abc import Iterator
 from chaos.checks.base import Check
 from chaos.core.findings import FindingKind
 from chaos.events import Event, ToolLedger
-from chaos.state.history import History
 
 NO_LEDGER = (
     "Run `vllm-chaos tool-server`, and give its address as --tool-server to both vLLM and the soak."
@@ -27,10 +26,8 @@ class ToolSessions(Check):
     name = "tool-sessions"
     summary = "The server closes each MCP session once its request has ended."
 
-    def __init__(self, history: History) -> None:
-        super().__init__(history)
-        self._has_ledger = False
-        self._calls = 0
+    _has_ledger = False
+    _calls = 0
 
     def observe(self, event: Event) -> None:
         if not isinstance(event, ToolLedger):

@@ -3,16 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
 
 from chaos.events import AnswerCount, Baseline
+from chaos.store.documents import read_document
 from chaos.store.folder import LARGEST_VERDICT, VERDICT
 from chaos.store.migration import upgrade_counts
 from chaos.util.errors import UsageError
-from chaos.util.text import read_text
 
-_FORMAT = 1
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
 
 
@@ -23,10 +21,6 @@ class _Finding(Struct):
 
 class _Totals(Struct):
     requests: _Count
-
-
-class _Format(Struct):
-    format: int
 
 
 class _Verdict(Struct):
@@ -42,21 +36,13 @@ def load_baseline(run: str) -> Baseline:
     """`run` is a run folder, or its verdict.json."""
     path = Path(run, VERDICT) if Path(run).is_dir() else Path(run)
     try:
-        data = read_text(path, LARGEST_VERDICT)
-        if (found := msgspec.json.decode(data, type=_Format).format) > _FORMAT:
-            raise UsageError(f"--baseline: {path} has format {found}. Upgrade vllm-chaos.")
-        verdict = msgspec.json.decode(data, type=_Verdict)
-    except OSError as error:
-        raise UsageError(f"--baseline: can't read {path}: {error.strerror}.") from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise UsageError(f"--baseline: {path} is not a run's verdict: {error}.") from None
+        verdict = read_document(path, _Verdict, "a run's verdict", LARGEST_VERDICT)
+    except UsageError as error:
+        raise UsageError(f"--baseline: {error}") from None
     if verdict.preflight:
         raise UsageError(f"--baseline: {run} is a preflight, which is too short to compare with.")
     # Each replica lists its own findings.
-    counts: dict[str, int] = {}
-    for finding in verdict.findings:
-        counts[finding.signature] = counts.get(finding.signature, 0) + finding.count
-    counts = upgrade_counts(counts)
+    counts = upgrade_counts((finding.signature, finding.count) for finding in verdict.findings)
     return Baseline(
         run, verdict.totals.requests, counts, verdict.faults, verdict.workloads, verdict.answers
     )

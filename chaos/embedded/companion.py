@@ -1,4 +1,4 @@
-"""Launches the driver in place of the server, for the threads workload."""
+"""Launches the engine's host in place of the server, for the threads workload."""
 
 import socket
 import tempfile
@@ -24,7 +24,7 @@ from chaos.util import clock
 from chaos.util.errors import UsageError
 from chaos.workloads.threads import Threads
 
-DRIVER = Path(__file__).with_name("engine_host.py")
+ENGINE_HOST = Path(__file__).with_name("engine_host.py")
 _NO_FAULT = "An embedded engine takes only faults that kill EngineCore or a worker."
 
 
@@ -46,7 +46,7 @@ class EngineCompanion(Companion):
         self._load: EmbeddedLoad | None = None
         self.settings = replace(
             settings,
-            command=[*python, str(DRIVER), self._listener.getsockname(), loops, *serve_args],
+            command=[*python, str(ENGINE_HOST), self._listener.getsockname(), loops, *serve_args],
             scenario=structs.replace(scenario, faults=faults),
         )
 
@@ -68,7 +68,7 @@ def _listen(guardian: Guardian, resources: ExitStack) -> socket.socket:
         folder = resources.enter_context(tempfile.TemporaryDirectory(prefix="vllm-chaos-"))
         resources.callback(guardian.entrust(RunCommand(["rm", "-r", folder])))
         listener = resources.enter_context(socket.socket(socket.AF_UNIX))
-        listener.bind(f"{folder}/driver")
+        listener.bind(f"{folder}/host")
         listener.listen()
     except OSError as error:
         raise UsageError(f"It needs a socket in TMPDIR: {error}.") from None

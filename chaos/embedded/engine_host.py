@@ -204,15 +204,15 @@ def main() -> None:
     engine, engine_args = build_engine(serve_args)
     channel = socket.socket(socket.AF_UNIX)
     channel.connect(path)
-    driver = EngineHost(engine, channel, is_shared=loops == "shared")
+    host = EngineHost(engine, channel, is_shared=loops == "shared")
     config = getattr(getattr(engine, "engine", engine), "model_config", None)
-    driver.send(
+    host.send(
         "Ready",
         model=str(engine_args.model),
         version=getattr(import_module("vllm"), "__version__", None),
         context_length=getattr(config, "max_model_len", 2048),
     )
-    driver.obey()
+    host.obey()
     with suppress(Exception):
         engine.shutdown()
     # Not a plain return, which would wait for threads that may be stuck.

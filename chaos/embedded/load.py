@@ -30,7 +30,7 @@ class EmbeddedLoad:
         options: Mapping[str, Any],
         recorder: Recorder,
     ) -> None:
-        """Each new driver process connects to `listener`."""
+        """Each new host process connects to `listener`."""
         self._listener = listener
         self._controller = PolledSocket(controller, wire.load_inbox())
         self._options = options

@@ -1,4 +1,4 @@
-"""What the driver tells the controller. Times are `time.monotonic()`, which a host shares."""
+"""What the engine host tells the controller. Times are `time.monotonic()`, which both share."""
 
 import msgspec
 from msgspec import Struct

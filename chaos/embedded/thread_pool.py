@@ -1,4 +1,4 @@
-"""The threads of one driver process: what each is doing, and whether it is overdue."""
+"""The threads of one host process: what each is doing, and whether it is overdue."""
 
 import time
 from collections.abc import Callable

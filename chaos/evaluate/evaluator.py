@@ -30,6 +30,10 @@ class Evaluator:
         self.replicas: list[ReplicaEvaluator] = []
         self.replica(0)
 
+    @property
+    def histories(self) -> list[History]:
+        return [replica.history for replica in self.replicas]
+
     def replica(self, number: int) -> ReplicaEvaluator:
         while len(self.replicas) <= number:
             self.replicas.append(ReplicaEvaluator(self._checks, self.replicas))
@@ -45,7 +49,7 @@ class Evaluator:
         parts = [replica.verdict() for replica in self.replicas]
         if len(parts) == 1:
             return parts[0]
-        requests = [replica.history.requests for replica in self.replicas]
+        requests = [history.requests for history in self.histories]
         findings, doubts = self.findings(), self._doubts(parts)
         failing = self.replicas[0].failing(findings)
         verdict = replace(
@@ -64,8 +68,8 @@ class Evaluator:
             strength=strength.combined([part.strength for part in parts]),
             trends=self._by_replica([part.trends for part in parts]),
             answers=list(summed(*(part.answers for part in parts)).values()),
-            kv_cache=cache_use.cache_use_of([replica.history for replica in self.replicas]),
-            speculation=cache_use.speculation_of([replica.history for replica in self.replicas]),
+            kv_cache=cache_use.cache_use_of(self.histories),
+            speculation=cache_use.speculation_of(self.histories),
             longest_sequence=max(one.longest_sequence for one in requests) or None,
             calibration=max(
                 filter(None, (part.calibration for part in parts)),
@@ -80,30 +84,25 @@ class Evaluator:
             observed=sorted({source for part in parts for source in part.observed}),
             first_token_seconds=percentiles(Histogram.merged(one.first_token for one in requests)),
             inter_token_seconds=percentiles(Histogram.merged(one.inter_token for one in requests)),
-            replicas=[
-                _summary_of(replica.history, part)
-                for replica, part in zip(self.replicas, parts, strict=True)
-            ],
+            replicas=list(map(_summary_of, self.histories, parts)),
         )
         return _of_fleet(verdict, *parts) if self.replicas[0].history.replicas else verdict
-
-    def _labels(self) -> list[str]:
-        return [replica.history.label for replica in self.replicas]
 
     def _by_replica(self, rows: list[list[Row]]) -> list[Row]:
         if len(rows) == 1:
             return rows[0]
-        pairs = zip(self._labels(), rows, strict=True)
-        return [replace(row, replica=url) for url, own in pairs for row in own]
+        pairs = zip(self.histories, rows, strict=True)
+        return [replace(row, replica=history.label) for history, own in pairs for row in own]
 
     def _doubts(self, parts: list[Verdict]) -> dict[str, list[str]]:
         """A doubt that only some servers raise says which."""
         doubts: dict[str, list[str]] = {}
-        for url, part in zip(self._labels(), parts, strict=True):
+        for history, part in zip(self.histories, parts, strict=True):
             for check, own in part.doubts.items():
                 for doubt in own:
                     is_general = all(doubt in other.reasons for other in parts)
-                    doubts.setdefault(check, []).append(doubt if is_general else f"{url}: {doubt}")
+                    where = "" if is_general else f"{history.label}: "
+                    doubts.setdefault(check, []).append(where + doubt)
         return {check: list(dict.fromkeys(texts)) for check, texts in doubts.items()}
 
 
@@ -117,11 +116,11 @@ def _of_fleet(joined: Verdict, router: Verdict, *replicas: Verdict) -> Verdict:
     """The router's part has the load, and all that is counted for the fleet as a whole."""
     is_observed = all(part.strength.deaths_observed for part in replicas)
     is_bounded = is_observed and not joined.totals.unplanned_deaths
-    counts = [part.totals.cancelled_errors for part in replicas]
-    cancelled = [count for count in counts if count is not None]
     return replace(
         joined,
-        totals=replace(joined.totals, cancelled_errors=sum(cancelled) if cancelled else None),
+        totals=replace(
+            joined.totals, cancelled_errors=_cancelled([part.totals for part in replicas])
+        ),
         down_seconds=router.down_seconds,
         faults=router.faults,
         kv_cache=router.kv_cache,
@@ -139,11 +138,15 @@ def _of_fleet(joined: Verdict, router: Verdict, *replicas: Verdict) -> Verdict:
 
 
 def _sum_of(parts: list[Totals]) -> Totals:
-    seen = [part.cancelled_errors for part in parts if part.cancelled_errors is not None]
     numbers = [asdict(part) | {"excuses": 0} for part in parts]
     sums: dict[str, Any] = _counts({name: n or 0 for name, n in one.items()} for one in numbers)
     sums["excuses"] = _counts(part.excuses for part in parts)
-    return replace(Totals(**sums), cancelled_errors=sum(seen) if seen else None)
+    return replace(Totals(**sums), cancelled_errors=_cancelled(parts))
+
+
+def _cancelled(parts: list[Totals]) -> int | None:
+    seen = [part.cancelled_errors for part in parts if part.cancelled_errors is not None]
+    return sum(seen) if seen else None
 
 
 def _counts(parts: Iterable[dict[str, int]]) -> dict[str, int]:

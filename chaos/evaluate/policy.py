@@ -1,8 +1,6 @@
 """Sets findings aside where a waiver, the gate or the baseline allows for them."""
 
 from collections.abc import Iterable, Sequence
-from math import exp, lgamma, log, log1p, sqrt
-from statistics import NormalDist
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -11,6 +9,7 @@ from chaos.checks.base import Check, Finding
 from chaos.checks.gate import FAILURE_RATE
 from chaos.core.findings import matches
 from chaos.evaluate.known_defects import known_id
+from chaos.evaluate.rates import binomial_at_most
 from chaos.events import Baseline
 from chaos.scenario import Waiver
 from chaos.state.history import History
@@ -18,7 +17,6 @@ from chaos.state.history import History
 # A rate within this factor of the baseline's counts as the same, however many requests show it.
 AS_OFTEN = 1.25
 _SIGNIFICANCE = 0.05
-_LARGEST_EXACT_COUNT = 200
 
 
 class ReplicaCounts(Protocol):
@@ -44,6 +42,11 @@ def apply_allowances(
             if finding.baseline_softens and _was_as_frequent(finding, baseline, replicas):
                 _soften(finding, f"The baseline {baseline.run} had this as often.")
     return findings + [_with_waivers(added, waivers) for added in _allow_failures(errors, history)]
+
+
+def is_waived(signature: str, waivers: Sequence[Waiver]) -> bool:
+    """For what a comparison finds, which comes with no fault."""
+    return any(matches(waiver.signature, signature) for waiver in waivers)
 
 
 def _merged(reported: Iterable[Finding]) -> Iterable[Finding]:
@@ -137,19 +140,3 @@ def _was_as_frequent(
     share = chances_before / (chances_before + AS_OFTEN * chances)
     count = sum(replica.count(finding.signature) for replica in replicas)
     return binomial_at_most(before, before + count, share) > _SIGNIFICANCE
-
-
-def binomial_at_most(successes: int, trials: int, chance: float) -> float:
-    if successes > _LARGEST_EXACT_COUNT:
-        spread = sqrt(trials * chance * (1 - chance))
-        return NormalDist(trials * chance, spread).cdf(successes + 0.5)
-    return sum(
-        exp(
-            lgamma(trials + 1)
-            - lgamma(k + 1)
-            - lgamma(trials - k + 1)
-            + k * log(chance)
-            + (trials - k) * log1p(-chance)
-        )
-        for k in range(successes + 1)
-    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from math import ceil, exp, fsum, hypot, inf, lgamma, log, sqrt
+from math import ceil, exp, fsum, hypot, inf, lgamma, log, log1p, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from chaos.evaluate.strength import CONFIDENCE
 # A comparison tests a dozen figures at once, so each must be surer than a lone one.
 INTERVAL_CONFIDENCE = 0.99
 FEWEST_BLOCKS = 3
+_LARGEST_EXACT_COUNT = 200
 Z = NormalDist().inv_cdf((1 + INTERVAL_CONFIDENCE) / 2)
 # Student's t at that confidence, two-sided, by degrees of freedom.
 _T = {2: 9.925, 3: 5.841, 4: 4.604, 5: 4.032, 7: 3.499, 9: 3.25, 15: 2.947, 30: 2.75}
@@ -25,11 +26,6 @@ def chances_to_rule_out(count: int, chances: int) -> int:
     return ceil(-log(1 - CONFIDENCE) * max(1, chances / count))
 
 
-def chances_still_needed(count: int, chances: int, clean: int) -> int:
-    """0 once `clean` chances without it have ruled out the old rate: then it is fixed."""
-    return max(0, chances_to_rule_out(count, chances) - clean)
-
-
 def has_jumped(old: int, old_chances: float, new: int, new_chances: float) -> bool:
     """Whether a count's rate has tripled, which chance does not explain (a binomial test).
 
@@ -37,13 +33,20 @@ def has_jumped(old: int, old_chances: float, new: int, new_chances: float) -> bo
     """
     if not (new and old_chances and new_chances) or new / new_chances < 3 * old / old_chances:
         return False
-    total, share = old + new, new_chances / (old_chances + new_chances)
+    share = old_chances / (old_chances + new_chances)
+    return binomial_at_most(old, old + new, share) <= (1 - INTERVAL_CONFIDENCE) / 2
+
+
+def binomial_at_most(successes: int, trials: int, chance: float) -> float:
+    if successes > _LARGEST_EXACT_COUNT:
+        spread = sqrt(trials * chance * (1 - chance))
+        return NormalDist(trials * chance, spread).cdf(successes + 0.5)
 
     def chance_of(count: int) -> float:
-        ways = lgamma(total + 1) - lgamma(count + 1) - lgamma(total - count + 1)
-        return exp(ways + count * log(share) + (total - count) * log(1 - share))
+        ways = lgamma(trials + 1) - lgamma(count + 1) - lgamma(trials - count + 1)
+        return exp(ways + count * log(chance) + (trials - count) * log1p(-chance))
 
-    return fsum(map(chance_of, range(new, total + 1))) <= (1 - INTERVAL_CONFIDENCE) / 2
+    return fsum(map(chance_of, range(successes + 1)))
 
 
 class Estimate(NamedTuple):

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from chaos.core.calibration import RECALL_CASES, Calibration
+from chaos.core.calibration import RECALL_CASES
 from chaos.state.history import History
 
 
@@ -21,13 +21,8 @@ class Recall(Struct):
     judged: dict[str, int]
 
 
-def calibration_of(history: History) -> Calibration | None:
-    calibration = history.load.calibration if history.load else None
-    return calibration and replace(calibration, probes=(), context_length=0)
-
-
 def recall_of(history: History) -> Recall | None:
-    calibration = history.load.calibration if history.load else None
+    calibration = history.calibration
     if not (calibration and calibration.context_length):
         return None
     probes = calibration.probes

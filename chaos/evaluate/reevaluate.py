@@ -45,16 +45,14 @@ def reevaluate(
     first = evaluator.replica(0).history
     if not first.has_started:
         raise UsageError("Its journal holds no run.")
-    is_over = all(replica.history.ended for replica in evaluator.replicas)
+    is_over = all(history.ended for history in evaluator.histories)
     # The verdict.json of a live run is from before it was resumed.
     own = None if run.is_running else run.own_verdict
     loaded = {PurePath(file).name for file in plugins}
     missing = [file for file in first.scenario.plugins if PurePath(file).name not in loaded]
     doubts, notes = [], []
     if run.is_running and not is_over:
-        lasted = format_duration(
-            max(replica.history.load_seconds for replica in evaluator.replicas)
-        )
+        lasted = format_duration(max(history.load_seconds for history in evaluator.histories))
         doubts.append(f"The run is still going: {lasted} of load so far.")
     elif not is_over:
         _end(evaluator)
@@ -73,8 +71,7 @@ def reevaluate(
 
 def _end(evaluator: Evaluator) -> None:
     """So that the checks which wait for the end have their say."""
-    for number, replica in enumerate(evaluator.replicas):
-        history = replica.history
+    for number, history in enumerate(evaluator.histories):
         if history.ended is None:
             detail = "its journal stops there, so it was killed or could not write."
             evaluator.observe(

@@ -5,6 +5,8 @@ from itertools import chain
 from operator import methodcaller
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from chaos.checks.answers import Answers
 from chaos.checks.base import Check, Finding, worst_first
 from chaos.checks.leaks import LeakCheck
@@ -118,7 +120,7 @@ class ReplicaEvaluator:
         # First, since a plugin's check may report from there.
         doubts = {c.name: own for c, own in self._ask_each(lambda c: list(c.doubts())) if own}
         history, findings = self.history, self.findings()
-        started, load = history.started, history.load
+        started, load, calibration = history.started, history.load, history.calibration
         failing = self.failing(findings)
         skipped = [Skip(s.kind, s.name, s.reason) for s in history.skipped if not s.is_quiet]
         for check, reason in self._ask_each(lambda check: check.why_skipped()):
@@ -154,7 +156,7 @@ class ReplicaEvaluator:
             kv_cache=cache_use_of([history]),
             speculation=speculation_of([history]),
             longest_sequence=history.requests.longest_sequence or None,
-            calibration=recall.calibration_of(history),
+            calibration=calibration and replace(calibration, probes=(), context_length=0),
             recall=recall.recall_of(history),
             continuity=continuity_of(history),
             skipped=skipped,

@@ -42,10 +42,7 @@ class Command(ScheduledFault):
         self.lasts = 10.0 if self.options.undo else 0.0
 
     def why_unavailable(self, reach: FaultContext) -> str | None:
-        for argv in filter(None, (self.options.inject, self.options.undo)):
-            if not can_run(argv):
-                return f"There is no program {argv[0]!r}. Give each argument as its own item."
-        return None
+        return why_no_program(self.options.inject) or why_no_program(self.options.undo)
 
     async def inject(self, reach: FaultContext) -> str:
         if self.options.undo:
@@ -61,6 +58,12 @@ class Command(ScheduledFault):
             self._withdraw()
             if failure:
                 raise subprocess.SubprocessError(failure)
+
+
+def why_no_program(argv: list[str]) -> str | None:
+    if argv and not can_run(argv):
+        return f"There is no program {argv[0]!r}. Give each argument as its own item."
+    return None
 
 
 async def failure_of(argv: list[str], reach: FaultContext, limit: float) -> str | None:

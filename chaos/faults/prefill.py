@@ -1,7 +1,5 @@
 """Freezes a prefill server between its answer and the transfer of that request's KV cache."""
 
-import signal
-from collections.abc import Callable
 from typing import Any
 
 import anyio
@@ -9,9 +7,7 @@ import anyio
 from chaos.events import DecodeWaited, Harm, Skipped
 from chaos.faults.context import FaultContext
 from chaos.faults.placement import FleetHandle, Replica
-from chaos.faults.signals import ProcessFault
-from chaos.target.guardian import SendSignal
-from chaos.target.processes import birth
+from chaos.faults.signals import Freeze
 from chaos.util import clock
 from chaos.workloads.base import COMPLETIONS
 
@@ -23,13 +19,13 @@ _NO_TRANSFER = (
 )
 
 
-class FreezePrefill(ProcessFault):
+class FreezePrefill(Freeze):
     name = "freeze-prefill"
     summary = "SIGSTOP a whole prefill server. A decode server that waits for it must give up."
     role = "api"
     excuses: tuple[Harm, ...] = ("stall", "unreachable", "error")
 
-    _thaws: tuple[tuple[SendSignal, Callable[[], None]], ...] = ()
+    lasts = 0.0
     # The decode server, and a request whose KV cache is in the frozen one.
     _handover: tuple[Replica, dict[str, Any]] | None = None
 
@@ -51,9 +47,7 @@ class FreezePrefill(ProcessFault):
         self.pick(reach)
         assert reach.server.tree is not None
         for process in reach.server.tree.members():
-            thaw = SendSignal(process.pid, birth(process.pid), signal.SIGCONT)
-            self._thaws += ((thaw, reach.guardian.entrust(thaw)),)
-            process.send_signal(signal.SIGSTOP)
+            self.freeze(reach, process)
         if self._handover is None:
             reach.record(
                 Skipped(clock.now(), "fault", f"{self.name} with a transfer", _NO_TRANSFER)
@@ -71,11 +65,6 @@ class FreezePrefill(ProcessFault):
                 is_ok = (await api.get("/health")).ok
                 decode.reach.record(DecodeWaited(clock.now(), self.name, stall, is_ok))
         await anyio.sleep_until(thaw_at)
-
-    async def heal(self, reach: FaultContext) -> None:
-        for thaw, withdraw in self._thaws:
-            thaw.carry_out()
-            withdraw()
 
 
 async def _prefilled(reach: FaultContext, limit: float) -> dict[str, Any] | None:

@@ -8,12 +8,11 @@ import anyio
 import psutil
 
 from chaos.faults.base import MissedError, ScheduledFault
-from chaos.faults.command import failure_of, variables
+from chaos.faults.command import failure_of, variables, why_no_program
 from chaos.faults.context import FaultContext
 from chaos.faults.placement import NO_FLEET, FleetHandle, Replica, named_replicas
 from chaos.faults.signals import ProcessFault
 from chaos.scenario import FaultChoice, Scenario
-from chaos.target.child import can_run
 from chaos.target.guardian import RunCommand
 from chaos.target.processes import title
 from chaos.util.errors import UsageError
@@ -23,11 +22,6 @@ _POLL = 0.1
 _ROUTER_COMMAND_LIMIT = 60.0
 # For the requests that the router had sent off before it let go of the replica.
 _SETTLE = 1.0
-
-
-def _why_no_program(argv: list[str]) -> str | None:
-    hint = "Give each argument as its own item."
-    return None if can_run(argv) else f"There is no program {argv[0]!r}. {hint}"
 
 
 def _restart_limit(scenario: Scenario) -> float:
@@ -51,7 +45,7 @@ class RestartReplica(ProcessFault):
         if not (fleet and fleet.replica_at(reach)):
             return NO_FLEET
         if self.options.command:
-            return _why_no_program(self.options.command)
+            return why_no_program(self.options.command)
         if reach.server.tree is None:
             return "It needs a `command` that restarts a replica, or each replica's --pid."
         return super().why_unavailable(reach)
@@ -129,7 +123,7 @@ class RollingRestart(ScheduledFault):
         if not (replicas := named_replicas(self, fleet)):
             return "It restarts replicas, and not the router."
         if self.options.rollout:
-            return _why_no_program(self.options.rollout)
+            return why_no_program(self.options.rollout)
         reasons = (self._step().why_unavailable(replica.reach) for replica in replicas)
         return next(filter(None, reasons), None)
 

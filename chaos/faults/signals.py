@@ -1,6 +1,7 @@
 """Faults that signal a server process."""
 
 import signal
+from collections.abc import Callable
 from typing import ClassVar
 
 import psutil
@@ -59,20 +60,23 @@ class Freeze(ProcessFault):
 
     excuses: tuple[Harm, ...] = ("stall",)
     lasts = 15.0
-    _thaw: SendSignal | None = None
+    _thaws: tuple[tuple[SendSignal, Callable[[], None]], ...] = ()
 
     async def inject(self, reach: FaultContext) -> str:
         victim = self.pick(reach)
-        self._thaw = SendSignal(victim.pid, birth(victim.pid), signal.SIGCONT)
-        # Before the stop, so that there is no moment at which our death would leave it frozen.
-        self._withdraw = reach.guardian.entrust(self._thaw)
-        victim.send_signal(signal.SIGSTOP)
+        self.freeze(reach, victim)
         return f"SIGSTOP to {title(victim)}"
 
+    def freeze(self, reach: FaultContext, victim: psutil.Process) -> None:
+        thaw = SendSignal(victim.pid, birth(victim.pid), signal.SIGCONT)
+        # Before the stop, so that there is no moment at which our death would leave it frozen.
+        self._thaws += ((thaw, reach.guardian.entrust(thaw)),)
+        victim.send_signal(signal.SIGSTOP)
+
     async def heal(self, reach: FaultContext) -> None:
-        if self._thaw:
-            self._thaw.carry_out()
-            self._withdraw()
+        for thaw, withdraw in self._thaws:
+            thaw.carry_out()
+            withdraw()
 
 
 class KillApi(LethalSignal):

@@ -170,5 +170,13 @@ def convert(value: object, kind: type[T], param: str) -> T:
         raise RefusalError(f"1 validation error:\n  {param}: {error}", param) from None
 
 
+def prompts_in(given: str | list[Any], param: str) -> list[str] | list[list[int]]:
+    if isinstance(given, str):
+        return [given]
+    if isinstance(given[0], str):
+        return convert(given, list[str], param)
+    return convert(given if isinstance(given[0], list) else [given], list[list[TokenId]], param)
+
+
 def text_of(content: str | list[Part] | None) -> str:
     return "\n".join(part.text for part in content) if isinstance(content, list) else content or ""

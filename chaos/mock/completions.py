@@ -3,7 +3,7 @@
 from secrets import token_hex
 
 from chaos.mock import logprobs
-from chaos.mock.bodies import MAX_CHOICES, CompletionBody, TokenId, convert
+from chaos.mock.bodies import MAX_CHOICES, CompletionBody, prompts_in
 from chaos.mock.choice import Choice
 from chaos.mock.events import DONE, STEP, Events, Json
 from chaos.mock.generation import Generation, Prompt
@@ -18,7 +18,7 @@ def accept(
     body: CompletionBody, request_id: str | None, options: MockOptions
 ) -> tuple[Generation, Events]:
     require(body.suffix is None, "suffix is not currently supported", "suffix")
-    sources = _sources(body)
+    sources = prompts_in(body.prompt, "prompt")
     require(len(sources) <= MAX_CHOICES, f"At most {MAX_CHOICES} prompts are allowed.", "prompt")
     max_tokens = DEFAULT_MAX_TOKENS if body.max_tokens is None else body.max_tokens
     generation = Generation(
@@ -31,15 +31,6 @@ def accept(
         body.logprobs,
     )
     return generation, (_streamed if body.stream else _whole)(generation)
-
-
-def _sources(body: CompletionBody) -> list[str] | list[list[int]]:
-    if isinstance(body.prompt, str):
-        return [body.prompt]
-    if isinstance(body.prompt[0], str):
-        return convert(body.prompt, list[str], "prompt")
-    nested = body.prompt if isinstance(body.prompt[0], list) else [body.prompt]
-    return convert(nested, list[list[TokenId]], "prompt")
 
 
 def _streamed(generation: Generation) -> Events:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import cast
+from urllib.parse import parse_qsl
 
 import httptools
 
@@ -25,13 +26,22 @@ class HttpRequest:
     keep_alive: bool = False
     version: str = "1.1"
 
+    @property
+    def path(self) -> str:
+        return self.target.partition(b"?")[0].decode("latin-1")
+
+    @property
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self.target.partition(b"?")[2].decode("latin-1")))
+
+
+RouteHandler = Callable[["ClientConnection", HttpRequest], None]
+
 
 class ClientConnection(asyncio.Protocol):
     """Calls `handle` for one request at a time, which answers with `reply` or a stream."""
 
-    def __init__(
-        self, handle: Callable[["ClientConnection", HttpRequest], None], access_log: bool
-    ) -> None:
+    def __init__(self, handle: RouteHandler, access_log: bool) -> None:
         self.blocked = False
         self.on_disconnect: Callable[[], None] | None = None
         self._handle = handle

@@ -158,9 +158,11 @@ class Engine:
             self._loop.call_soon(job.abort)
         self._go_on()
 
-    def abort(self, jobs: list[Scheduled]) -> None:
+    def abort(self, one_in: int = 1) -> int:
+        jobs = [*self.waiting, *self.running][::one_in]
         for job in jobs:
             job.abort()
+        return len(jobs)
 
     def resume(self) -> None:
         self.is_paused = self.refuses = self.keeps_running = False
@@ -187,6 +189,10 @@ class Engine:
 
     def log(self, level: str, source: str, text: str) -> None:
         log.vllm("EngineCore", self._process.pid, level, source, text)
+
+    def crash_soon(self, error: str, frame: str) -> None:
+        """Once the request in hand is running, so that it is among the victims."""
+        self._loop.call_soon(self.crash, error, frame)
 
     def crash(self, error: str, frame: str) -> None:
         """Die as vLLM's engine does when a step raises `error`."""

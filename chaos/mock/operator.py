@@ -3,15 +3,13 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from urllib.parse import parse_qsl
 
 from chaos.mock.bodies import Body, decode
-from chaos.mock.connection import ClientConnection, HttpRequest
+from chaos.mock.connection import ClientConnection, HttpRequest, RouteHandler
 from chaos.mock.engine import Engine
 from chaos.mock.events import Json, encode
 from chaos.mock.refusal import RefusalError, require, server_error
 
-Handler = Callable[[ClientConnection, HttpRequest], None]
 _POLL = 0.01
 
 
@@ -24,9 +22,11 @@ class OperatorRoutes:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def table(self) -> dict[str, tuple[str, Handler]]:
+    def table(self) -> dict[str, tuple[str, RouteHandler]]:
         engine = self._engine
-        table: dict[str, tuple[str, Handler]] = {"/health_generate": ("GET", self._health_generate)}
+        table: dict[str, tuple[str, RouteHandler]] = {
+            "/health_generate": ("GET", self._health_generate)
+        }
         if engine.adapters:
             table["/v1/load_lora_adapter"] = "POST", self._load_adapter
             table["/v1/unload_lora_adapter"] = "POST", self._unload_adapter
@@ -59,19 +59,16 @@ class OperatorRoutes:
     ) -> None:
         if self._engine.dead:
             raise server_error()
-        connection.reply(200, encode(answer(_query(request))))
+        connection.reply(200, encode(answer(request.query)))
 
     def _suspend(self, sleeps: bool, connection: ClientConnection, request: HttpRequest) -> None:
-        engine, conduct, mode = (
-            self._engine,
-            self._engine.conduct,
-            _query(request).get("mode", "abort"),
-        )
+        engine, conduct = self._engine, self._engine.conduct
+        mode = request.query.get("mode", "abort")
         require(mode in ("abort", "wait", "keep"), f"Invalid pause mode: {mode}", "mode")
         if engine.dead or conduct.fails_to_pause:
             raise server_error()
         if mode == "abort" or conduct.pause_always_aborts:
-            engine.abort([*engine.waiting, *engine.running])
+            engine.abort()
         engine.is_paused, engine.keeps_running = conduct.reports_pause, mode == "keep"
         engine.admits = conduct.runs_while_paused
         if not sleeps:
@@ -100,10 +97,8 @@ class OperatorRoutes:
         return {"status": "awake"}
 
     def _abort(self, _: dict[str, str]) -> Json:
-        engine = self._engine
-        jobs = [*engine.waiting, *engine.running][:: engine.conduct.aborts_one_in]
-        engine.abort(jobs)
-        return {"status": "aborted", "aborted": len(jobs)}
+        aborted = self._engine.abort(self._engine.conduct.aborts_one_in)
+        return {"status": "aborted", "aborted": aborted}
 
     def _reset_prefix_cache(self, query: dict[str, str]) -> Json:
         engine = self._engine
@@ -137,7 +132,7 @@ class OperatorRoutes:
             connection.reply(503, encode({"status": "not_ready", "reason": reason}))
         elif silent:
             try:
-                wait = min(20.0, float(_query(request).get("timeout_s", 20)))
+                wait = min(20.0, float(request.query.get("timeout_s", 20)))
             except ValueError:
                 wait = 20.0
             body = encode(
@@ -146,7 +141,3 @@ class OperatorRoutes:
             asyncio.get_running_loop().call_later(wait, connection.reply, 503, body)
         else:
             connection.reply(200, b"", "text/plain")
-
-
-def _query(request: HttpRequest) -> dict[str, str]:
-    return dict(parse_qsl(request.target.partition(b"?")[2].decode("latin-1")))

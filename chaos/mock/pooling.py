@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from chaos.mock.bodies import Body, Count, Text, TokenId, convert
+from chaos.mock.bodies import Body, Count, Text, prompts_in
 from chaos.mock.events import STEP, Events, Json
 from chaos.mock.generation import Generation, Prompt
 from chaos.mock.options import MockOptions
@@ -44,7 +44,7 @@ def embeddings(body: InputBody, _: str | None, options: MockOptions) -> tuple[Ge
         shown = [_encoded(_unit(one[: body.dimensions]), body.encoding_format) for one in vectors]
         return _listed([{"object": "embedding", "embedding": one} for one in shown])
 
-    return _accept(body, _inputs(body), options, reply)
+    return _accept(body, prompts_in(body.input, "input"), options, reply)
 
 
 def classify(body: InputBody, _: str | None, options: MockOptions) -> tuple[Generation, Events]:
@@ -53,7 +53,12 @@ def classify(body: InputBody, _: str | None, options: MockOptions) -> tuple[Gene
         label = f"class {odds.index(max(odds))}"
         return {"label": label, "probs": [o / sum(odds) for o in odds], "num_classes": _CLASSES}
 
-    return _accept(body, _inputs(body), options, lambda all_: _listed(list(map(classes, all_))))
+    return _accept(
+        body,
+        prompts_in(body.input, "input"),
+        options,
+        lambda all_: _listed(list(map(classes, all_))),
+    )
 
 
 def score(body: ScoreBody, _: str | None, options: MockOptions) -> tuple[Generation, Events]:
@@ -111,13 +116,6 @@ def _accept(
         yield generation.envelope("list") | reply(vectors) | {"usage": usage}
 
     return generation, events()
-
-
-def _inputs(body: InputBody) -> list[str] | list[list[int]]:
-    if isinstance(body.input, str) or isinstance(body.input[0], str):
-        return convert(_as_list(body.input), list[str], "input")
-    nested = body.input if isinstance(body.input[0], list) else [body.input]
-    return convert(nested, list[list[TokenId]], "input")
 
 
 def _as_list(texts: str | list[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
-from urllib.parse import parse_qs
 
 from chaos.mock import responses
 from chaos.mock.bodies import ResponsesBody
@@ -69,12 +68,11 @@ class ResponseStore:
                 connection.reply(200, encode(queued))
 
     def fetch(self, connection: ClientConnection, request: HttpRequest) -> None:
-        stored = self._named_by(request, -1)
-        query = parse_qs(request.target.partition(b"?")[2].decode("latin-1"))
-        if query.get("stream") != ["true"]:
+        stored = self._find(request.path.split("/")[-1])
+        if request.query.get("stream") != "true":
             connection.reply(200, encode(stored.job.storing.fetched(stored.response)))
             return
-        after = query.get("starting_after", ["-1"])[0]
+        after = request.query.get("starting_after", "-1")
         require(after == "-1" or (after.isascii() and after.isdecimal() and len(after) < 10), after)
         require(stored.events and not stored.is_running, "Only a finished stream is sent again.")
         connection.begin_stream(chunked=True)
@@ -84,7 +82,7 @@ class ResponseStore:
         connection.end_stream()
 
     def cancel(self, connection: ClientConnection, request: HttpRequest) -> None:
-        stored = self._named_by(request, -2)
+        stored = self._find(request.path.split("/")[-2])
         job = stored.job
         require(job.is_background and stored.is_running, "Cannot cancel a synchronous response.")
         cancelled = stored.response | {"status": "cancelled"}
@@ -100,9 +98,6 @@ class ResponseStore:
         messages = [item for item in stored.response["output"] if item["type"] == "message"]
         said = "".join(part["text"] for item in messages for part in item["content"])
         return [*stored.turns, ("assistant", said)] if stored.job.storing.keeps_history else []
-
-    def _named_by(self, request: HttpRequest, segment: int) -> _Stored:
-        return self._find(request.target.partition(b"?")[0].decode("latin-1").split("/")[segment])
 
     def _find(self, response_id: str) -> _Stored:
         if response_id not in self._stored:

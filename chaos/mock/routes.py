@@ -2,26 +2,23 @@
 
 import re
 import time
-from collections.abc import Callable
 from functools import partial
 from hmac import compare_digest
-from typing import Any
 
 from chaos.mock import chat, completions, forced_logprobs, messages, metrics, pooling
 from chaos.mock.bodies import Body, ChatBody, CompletionBody, ResponsesBody, decode
-from chaos.mock.connection import ClientConnection, HttpRequest
+from chaos.mock.connection import ClientConnection, HttpRequest, RouteHandler
 from chaos.mock.defects import Planted, Trigger
 from chaos.mock.engine import Engine
 from chaos.mock.events import DONE, Events, encode, frame
 from chaos.mock.generation import Generation
 from chaos.mock.job import Job
 from chaos.mock.operator import OperatorRoutes
-from chaos.mock.options import VLLM_VERSION, MockOptions
+from chaos.mock.options import VLLM_VERSION
+from chaos.mock.pooling import Accept
 from chaos.mock.refusal import LateRefusalError, RefusalError, UnsupportedError, require
 from chaos.mock.response_store import ResponseStore
 
-Handler = Callable[[ClientConnection, HttpRequest], None]
-Accept = Callable[[Any, str | None, MockOptions], tuple[Generation, Events]]
 _PATHS = {"metrics": "/metrics", "responses": "/v1/responses", "messages": "/v1/messages"}
 _RESPONSE_ID = re.compile("(?<=^/v1/responses/)[^/]+")
 
@@ -34,7 +31,7 @@ class Routes:
         self._root = f"/{options.root_path.strip('/')}".rstrip("/")
         generate = self._generate
         self._store = store = ResponseStore(options)
-        self._table: dict[str, tuple[str, Handler]] = {
+        self._table: dict[str, tuple[str, RouteHandler]] = {
             **OperatorRoutes(engine).table(),
             "/health": ("GET", self._health),
             "/version": ("GET", self._version),
@@ -58,7 +55,7 @@ class Routes:
         }
 
     def handle(self, connection: ClientConnection, request: HttpRequest) -> None:
-        path = request.target.partition(b"?")[0].decode("latin-1")
+        path = request.path
         path = path.removeprefix(self._root) if path.startswith(self._root) else ""
         path = _RESPONSE_ID.sub("{id}", path)
         if path.startswith("/v1") and not self._authorized(request):

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import resource
 import signal
 import socket
 import ssl
@@ -15,6 +14,7 @@ from chaos.mock.engine import Engine
 from chaos.mock.options import VLLM_VERSION, MockOptions
 from chaos.mock.routes import Routes
 from chaos.util.errors import UsageError
+from chaos.util.limits import raise_open_file_limit
 
 BACKLOG = 4096
 
@@ -22,9 +22,7 @@ BACKLOG = 4096
 def serve(options: MockOptions) -> int:
     """Serve until a signal or the engine's death, and return the exit status."""
     planted, tls = Planted(options.defect), _tls(options)
-    with suppress(ValueError, OSError):
-        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    raise_open_file_limit()
     with _bind(options) as listener:
         return asyncio.run(_serve(options, planted, listener, tls))
 

@@ -83,7 +83,7 @@ class Report:
 
     @property
     def ended_at(self) -> float:
-        return max(replica.history.now for replica in self.evaluator.replicas)
+        return max(history.now for history in self.evaluator.histories)
 
     @property
     def title(self) -> str:
@@ -209,20 +209,18 @@ class Report:
 
     def _entry(self, finding: Finding, group: FindingGroup, number: int) -> Entry:
         cause = self.timeline.causes.get(finding.cause)
+        is_said = group.known or finding.advice == group.next_step
         details = [
             ("Root cause", cause and f"{cause.type}: {cause.message}".rstrip(": ")),
             ("Raised at", cause and cause.frame),
             ("Provoked by", finding.fault),
             ("Came during", faults_active(finding)),
             ("Replica", finding.replica),
-            (
-                "Advice",
-                None if group.known or finding.advice == group.next_step else finding.advice,
-            ),
+            ("Advice", None if is_said else finding.advice),
             ("Allowed", finding.allowance),
             ("Waived", finding.waiver_reason),
         ]
-        starts = (replica.history.started for replica in self.evaluator.replicas)
+        starts = (history.started for history in self.evaluator.histories)
         started = next((s for s in starts if s.label == finding.replica), self.started)
         bundle = self.folder.absolute() / finding.bundle if finding.bundle else None
         replay, shrink = (

@@ -28,7 +28,7 @@ def metrics_of(
     evaluator: Evaluator, meters: RunMeters, folder_name: str, more_faults: Collection[str] = ()
 ) -> list[Metric]:
     """`more_faults` may fire though the scenario lacks them."""
-    histories = [replica.history for replica in evaluator.replicas]
+    histories = evaluator.histories
     started = histories[0].started
     sheet = Sheet(run=run_name(folder_name, started) if histories[0].has_started else "")
     if histories[0].has_started:

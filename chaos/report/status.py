@@ -74,7 +74,7 @@ class Status:
 
     @property
     def _histories(self) -> list[History]:
-        return [replica.history for replica in self._evaluator.replicas]
+        return self._evaluator.histories
 
     def _waiting(self) -> str | None:
         if any(history.load for history in self._histories):

@@ -86,10 +86,6 @@ def recovery(verdict: Verdict) -> Table:
     )
 
 
-def deciding_trends(verdict: Verdict) -> list[Trend]:
-    return deciding(verdict.trends)
-
-
 def trend_name(trend: Trend) -> str:
     name = subject(trend).removeprefix("the ")
     return name[0].upper() + name[1:]
@@ -111,14 +107,14 @@ def trends(verdict: Verdict) -> Table:
                     amount(end, trend.unit) for end in (trend.per_hour_low, trend.per_hour_high)
                 ),
             ]
-            for trend in deciding_trends(verdict)
+            for trend in deciding(verdict.trends)
             if trend.unit == "bytes" or trend.shape != "no-trend"
         ],
     )
 
 
 def workloads(report: Report) -> Table:
-    sent = [replica.history.requests.by_workload for replica in report.evaluator.replicas]
+    sent = [history.requests.by_workload for history in report.evaluator.histories]
     return _table(
         "Workloads",
         ["Workload", "Did its job", *map(str.capitalize, OUTCOMES)],

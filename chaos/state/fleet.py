@@ -4,40 +4,16 @@ A router does not say which replica had a request. So a request that suffers wha
 would do to it is taken to have been there, unless its own times show that it was not.
 """
 
-from collections.abc import Callable
-
 from msgspec.structs import replace
 
-from chaos.core.findings import FindingKind
 from chaos.events import FaultEnded, FaultFired, Harm, Outage
 from chaos.state.fault_windows import GRACE
 from chaos.state.history import History
-from chaos.state.request_kinds import LEFT_HANGING
-from chaos.state.symptoms import Symptom, failure
+from chaos.state.request_kinds import NO_FAILOVER, REQUESTS_LOST
+from chaos.state.symptoms import Symptom, failure, left_hanging
 from chaos.util.durations import format_duration
 from chaos.wire import Attempt
 
-NO_FAILOVER = FindingKind(
-    "fleet:no-failover",
-    "error",
-    "The router went on failing new requests long after a replica was lost.",
-    "One lost replica costs its share of all requests for as long as it is down.",
-    "Have the router retry on another replica, or check health more often than fleet.failover.",
-    check="fleet",
-    replay="never",
-    covered_by="failure_rate",
-)
-REQUESTS_LOST = FindingKind(
-    "fleet:requests-lost",
-    "error",
-    "Requests were lost while a replica was restarted on purpose.",
-    "Every upgrade costs users their answers. A vLLM that is draining aborts each new request.",
-    "Take the replica out of the router before it is stopped, and give vLLM a --shutdown-timeout "
-    "that is longer than the longest request.",
-    check="fleet",
-    replay="never",
-    covered_by="failure_rate",
-)
 # Keeps the fault numbers of one replica apart from another's.
 _FAULTS_A_REPLICA = 2**32
 
@@ -64,7 +40,6 @@ def _renumbered(event: FaultFired | FaultEnded) -> FaultFired | FaultEnded:
 
 def explain_by_replicas(router: History, attempt: Attempt, symptom: Symptom) -> Symptom | None:
     """The symptom as a replica's fault or outage accounts for it."""
-    explainers: tuple[Callable[[History, Attempt, Symptom], Symptom | None], ...]
     explainers = _by_fault, _by_unplanned_loss
     found = (one(replica, attempt, symptom) for one in explainers for replica in router.replicas)
     return next(filter(None, found), None)
@@ -129,9 +104,6 @@ def _on_lost_replica(
     has_later_tokens = attempt.chunks > 1 and attempt.last_progress > outage.began + GRACE
     if has_later_tokens and not (is_draining or attempt.was_slowed):
         return None
-    if explained or symptom.harm != "stall" or symptom.outcome != "failed":
+    if explained or symptom.outcome != "failed":
         return explained
-    if attempt.ended - outage.began < scenario.timeouts.stall / 2:
-        return None
-    hanging = failure(LEFT_HANGING, LEFT_HANGING.title)
-    return hanging._replace(fault=outage.injected_fault, during=outage.fault)
+    return left_hanging(attempt, symptom, outage, scenario.timeouts.stall)

@@ -5,6 +5,7 @@ from collections import Counter, deque
 from msgspec.structs import replace
 
 from chaos import events
+from chaos.core.calibration import Calibration
 from chaos.events import Event, Outage, Outcome, Source
 from chaos.probe.terms import MARK
 from chaos.scenario import Scenario
@@ -84,6 +85,10 @@ class History:
     @property
     def workloads(self) -> list[str]:
         return self.load.workloads if self.load else []
+
+    @property
+    def calibration(self) -> Calibration | None:
+        return self.load.calibration if self.load else None
 
     @property
     def planned_faults(self) -> list[str]:

@@ -9,14 +9,14 @@ from collections.abc import Mapping
 from math import inf
 
 from chaos.core.findings import MAX_EVIDENCE, MAX_SIGNATURES, OVERFLOW, FindingKind, signature_of
-from chaos.events import Count, Outage, Outcome, Tally, Trouble
+from chaos.events import Count, Outcome, Tally, Trouble
 from chaos.state.answer_counts import AnswerCounter
 from chaos.state.cache_pressure import CACHE_FILL
 from chaos.state.fleet import explain_by_replicas
 from chaos.state.history import History
 from chaos.state.request_kinds import LEFT_HANGING
 from chaos.state.stalls import StallClassifier
-from chaos.state.symptoms import SLOW_START, Symptom, failure, symptoms_of, worst_of
+from chaos.state.symptoms import SLOW_START, Symptom, left_hanging, symptoms_of, worst_of
 from chaos.wire import Attempt, Batch
 
 SETTLE_SECONDS = 2.0
@@ -143,6 +143,7 @@ class OutcomeClassifier:
     def _explain(self, attempt: Attempt, symptom: Symptom) -> Symptom | None:
         """The symptom as a fault or an outage accounts for it."""
         outage = self._history.outages.at(attempt.ended)
+        stall = self._history.scenario.timeouts.stall
         if attempt.is_stale and symptom.harm != "stall":
             # Its deadlines leave the pause out, but nothing dates an error or a cut.
             return Symptom("excused", "tester-paused")
@@ -151,14 +152,13 @@ class OutcomeClassifier:
                 # A broken path gives no answer, neither vLLM's nor a gateway's.
                 was_answered = symptom.is_from_gateway or attempt.error
                 return None if was_answered else Symptom("excused", "network")
-            hanging = outage.kind == "death" and self._left_hanging(attempt, symptom, outage)
+            hanging = outage.kind == "death" and left_hanging(attempt, symptom, outage, stall)
             # No summary, since the outage is the one finding.
             return hanging or Symptom("failed", "outage")
+        harms = {symptom.harm, *symptom.possible_harms}
         for window in reversed(self._history.faults.windows):
             fault = window.fired
-            if not self._reaches(fault.fault, attempt.workload):
-                continue
-            if window.excuses(attempt, {symptom.harm, *symptom.possible_harms}):
+            if self._reaches(fault.fault, attempt.workload) and window.excuses(attempt, harms):
                 return Symptom("excused", fault.fault)
         if on_a_replica := explain_by_replicas(self._history, attempt, symptom):
             return on_a_replica
@@ -166,15 +166,7 @@ class OutcomeClassifier:
             began < attempt.ended and attempt.last_progress < ended for began, ended in self._pauses
         ):
             return Symptom("excused", "tester-paused")
-        return self._left_hanging(attempt, symptom, outage) if outage else None
-
-    def _left_hanging(self, attempt: Attempt, symptom: Symptom, outage: Outage) -> Symptom | None:
-        """Not one whose deadline ran out before the lost server could have told it."""
-        waited = attempt.ended - outage.began
-        if symptom.harm != "stall" or waited < self._history.scenario.timeouts.stall / 2:
-            return None
-        hanging = failure(LEFT_HANGING, LEFT_HANGING.title)
-        return hanging._replace(fault=outage.injected_fault, during=outage.fault)
+        return left_hanging(attempt, symptom, outage, stall) if outage else None
 
     def _reaches(self, fault: str, workload: str) -> bool:
         load = self._history.load
@@ -183,10 +175,8 @@ class OutcomeClassifier:
     def _judge_stall(self, attempt: Attempt, symptom: Symptom) -> Symptom:
         since, until = attempt.last_progress, attempt.ended
         for silence in self._history.slow_starts:
-            if (
-                min(silence.at, until) - max(silence.at - silence.seconds, since)
-                > (until - since) / 2
-            ):
+            overlap = min(silence.at, until) - max(silence.at - silence.seconds, since)
+            if overlap > (until - since) / 2:
                 return Symptom("excused", SLOW_START)
         if symptom.outcome == "abandoned":
             limit = self._history.scenario.timeouts.first_token_limit

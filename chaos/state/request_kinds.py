@@ -130,3 +130,24 @@ LEFT_HANGING = FindingKind(
     check="aftermath",
     replay="outage",
 )
+NO_FAILOVER = FindingKind(
+    "fleet:no-failover",
+    "error",
+    "The router went on failing new requests long after a replica was lost.",
+    "One lost replica costs its share of all requests for as long as it is down.",
+    "Have the router retry on another replica, or check health more often than fleet.failover.",
+    check="fleet",
+    replay="never",
+    covered_by="failure_rate",
+)
+REQUESTS_LOST = FindingKind(
+    "fleet:requests-lost",
+    "error",
+    "Requests were lost while a replica was restarted on purpose.",
+    "Every upgrade costs users their answers. A vLLM that is draining aborts each new request.",
+    "Take the replica out of the router before it is stopped, and give vLLM a --shutdown-timeout "
+    "that is longer than the longest request.",
+    check="fleet",
+    replay="never",
+    covered_by="failure_rate",
+)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from chaos.core.findings import KINDS, OVERFLOW, FindingKind, GateLimit, implicit_kind, signature_of
-from chaos.events import Harm, Outcome
+from chaos.events import Harm, Outage, Outcome
 from chaos.protocol import ServerError, Violation
 from chaos.state import request_kinds as kinds
 from chaos.util.errors import Shortage
@@ -52,6 +52,16 @@ class Symptom(NamedTuple):
 
 def failure(kind: FindingKind, summary: str, *detail: str, harm: Harm | None = None) -> Symptom:
     return Symptom("failed", signature_of(kind.name, detail), summary, harm, kind, detail)
+
+
+def left_hanging(
+    attempt: Attempt, symptom: Symptom, outage: Outage, stall: float
+) -> Symptom | None:
+    """Not one whose deadline ran out before the lost server could have told it."""
+    if symptom.harm != "stall" or attempt.ended - outage.began < stall / 2:
+        return None
+    hanging = failure(kinds.LEFT_HANGING, kinds.LEFT_HANGING.title)
+    return hanging._replace(fault=outage.injected_fault, during=outage.fault)
 
 
 @lru_cache(1024)

@@ -8,15 +8,15 @@ from msgspec import Struct, field
 from chaos.checks.base import Finding
 from chaos.core.recorded_request import RecordedRequest
 from chaos.events import ResourceSample, ServerSample
-from chaos.scenario import FaultChoice, Timeouts, WorkloadChoice, from_plain, to_plain
+from chaos.scenario import FaultChoice, Timeouts, WorkloadChoice, to_plain
+from chaos.store.documents import FORMAT, read_document
 from chaos.store.migration import upgrade_finding
 from chaos.triage import RootCause
 from chaos.util.errors import UsageError
 from chaos.util.files import PRIVATE, write_whole
-from chaos.util.text import Redactor, read_text
+from chaos.util.text import Redactor
 from chaos.wire import Profile
 
-FORMAT = 1
 LARGEST_FILE = 128 * 1024 * 1024
 # Fields with a fixed vocabulary, which a key that happens to be such a word must not spoil.
 _OUR_OWN_WORDS = frozenset({"event", "kind", "severity", "covered_by", "act", "phase", "features"})
@@ -80,10 +80,6 @@ class Bundle(Struct, kw_only=True):
         return self.finding.declared.loses_server
 
 
-class _Format(Struct):
-    format: int
-
-
 def write_bundle(path: Path, bundle: Bundle, redactor: Redactor, mode: int = PRIVATE) -> None:
     plain = redactor.values(msgspec.to_builtins(bundle, enc_hook=to_plain), keep=_OUR_OWN_WORDS)
     text = msgspec.json.format(msgspec.json.encode(plain), indent=1).decode()
@@ -95,14 +91,6 @@ def read_bundle(path: Path) -> Bundle:
         found = sorted([*path.glob("bundles/*.json"), *path.glob("*.json")])
         names = [f"\n  {file}" for file in found if file.name != "verdict.json"][:20]
         raise UsageError(f"{path} is a folder. Name one bundle.{''.join(names)}")
-    try:
-        data = read_text(path, LARGEST_FILE)
-        if (found_format := msgspec.json.decode(data, type=_Format).format) > FORMAT:
-            raise UsageError(f"{path} has format {found_format}. Upgrade vllm-chaos.")
-        bundle = msgspec.json.decode(data, type=Bundle, dec_hook=from_plain)
-        bundle.finding = upgrade_finding(bundle.finding)
-        return bundle
-    except OSError as error:
-        raise UsageError(f"Can't read {path}: {error.strerror}.") from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError, OverflowError) as error:
-        raise UsageError(f"{path} is not a bundle: {error}.") from None
+    bundle = read_document(path, Bundle, "a bundle", LARGEST_FILE)
+    bundle.finding = upgrade_finding(bundle.finding)
+    return bundle

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, TypeVar
@@ -39,9 +40,9 @@ def upgrade_signature(old: str) -> str:
     return old.partition("@")[0] if _BY_COINCIDENCE.match(old) else old
 
 
-def upgrade_counts(old: dict[str, int]) -> dict[str, int]:
+def upgrade_counts(old: Iterable[tuple[str, int]]) -> dict[str, int]:
     counts: Counter[str] = Counter()
-    for signature, count in old.items():
+    for signature, count in old:
         counts[upgrade_signature(signature)] += count
     return dict(counts)
 
@@ -73,7 +74,7 @@ def upgrade_event(old: events.Event) -> events.Event:
             return replace(old, signature=upgrade_signature(old.signature))
         case events.RunStarted():
             if old.baseline:
-                old.baseline.counts = upgrade_counts(old.baseline.counts)
+                old.baseline.counts = upgrade_counts(old.baseline.counts.items())
             if not old.simulator and "--standin" in takewhile("--".__ne__, old.soak_words):
                 old.simulator = events.Simulator("standin")
         case events.LoadStarted(grammar_workloads=None):

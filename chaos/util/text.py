@@ -20,6 +20,7 @@ _LONG_WORD = re.compile(r"(?<![\w-])[\w-]{301,}")
 _JSON_SYNTAX = re.compile(r'(?<!\\)"\w{1,64}":|\\u[0-9a-f]{4}|\\.')
 # Fewer in a row, such as "is not a", may be in a prompt by chance.
 _ECHO_WORDS = 4
+_SLUG_WORDS = 6
 _PLAIN_WORD = re.compile(r"[\w-]*", re.ASCII)
 REDACTED = "[redacted]"
 
@@ -53,25 +54,25 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def slug(message: str, words: int = 6, request: str = "") -> str:
+def slug(message: str, request: str = "") -> str:
     """The start of a message without its ids, numbers and quoted parts, for signatures.
 
     It ends where the message begins to repeat the JSON `request`, which is private and no cause.
     """
     found = _words_of(re.sub(r"'[^']*'|\"[^\"]*\"", " ", message[:300]))
-    return "-".join(found[: _echo_start(found, words, request)])[:60] or "no-message"
+    return "-".join(found[: _echo_start(found, request)])[:60] or "no-message"
 
 
-def _echo_start(found: list[str], limit: int, request: str) -> int:
+def _echo_start(found: list[str], request: str) -> int:
     lowered = request.lower()
-    for at in range(min(limit, len(found) - _ECHO_WORDS + 1)):
+    for at in range(min(_SLUG_WORDS, len(found) - _ECHO_WORDS + 1)):
         phrase = found[at : at + _ECHO_WORDS]
         # The first test is quick, and spares most errors the second.
         if all(word in lowered for word in phrase):
             sent = " ".join(_words_of(_JSON_SYNTAX.sub(" ", request)))
             if f" {' '.join(phrase)} " in f" {sent} ":
                 return at
-    return limit
+    return _SLUG_WORDS
 
 
 def _words_of(text: str) -> list[str]:

@@ -4,7 +4,8 @@ import pytest
 
 from chaos import events
 from chaos.checks.leaks import LEAK, LeakCheck
-from chaos.evaluate.policy import apply_allowances, binomial_at_most
+from chaos.evaluate.policy import apply_allowances
+from chaos.evaluate.rates import binomial_at_most
 from chaos.protocol import Violation
 from chaos.scenario import Duration, Gate
 from chaos.store.migration import upgrade_event

@@ -4,7 +4,6 @@ from random import Random
 import pytest
 
 from chaos.evaluate.rates import (
-    chances_still_needed,
     chances_to_rule_out,
     difference,
     rate_over_blocks,
@@ -17,8 +16,6 @@ def test_the_old_rate_would_rarely_survive_that_many_clean_chances(count, chance
     needed = chances_to_rule_out(count, chances)
     assert (1 - min(1, count / chances)) ** needed <= 0.05
     assert 3 <= needed <= max(3, 3 * chances / count + 1)
-    assert chances_still_needed(count, chances, needed - 2) == 2
-    assert chances_still_needed(count, chances, needed + 5) == 0
 
 
 def wandering(rng, level, blocks=12, samples=50):

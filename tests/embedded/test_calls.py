@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from chaos.embedded.attempts import attempt_of
-from chaos.embedded.companion import DRIVER
+from chaos.embedded.companion import ENGINE_HOST
 from chaos.embedded.reports import Called
 from chaos.state.symptoms import symptoms_of, worst_of
 from chaos.wire import Profile
@@ -66,7 +66,7 @@ def test_only_the_error_of_a_dead_engine_can_be_excused():
 
 
 def test_the_driver_suits_an_old_python_that_has_only_vllm():
-    nodes = list(ast.walk(ast.parse(DRIVER.read_text(), feature_version=(3, 9))))
+    nodes = list(ast.walk(ast.parse(ENGINE_HOST.read_text(), feature_version=(3, 9))))
     modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     modules += [one.name for node in nodes if isinstance(node, ast.Import) for one in node.names]
 

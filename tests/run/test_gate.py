@@ -47,7 +47,7 @@ def test_the_exit_command_runs_when_the_tester_is_killed(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "complaint"),
-    [(None, "can't read"), ("[]", "not a run's verdict"), (json.dumps({"format": 2}), "Upgrade")],
+    [(None, "Can't read"), ("[]", "not a run's verdict"), (json.dumps({"format": 2}), "Upgrade")],
 )
 def test_a_bad_baseline(tmp_path, content, complaint):
     if content:

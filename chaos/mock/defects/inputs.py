@@ -1,20 +1,13 @@
 """Defects in which adapter or picture the model is given."""
 
-import asyncio
-
 from chaos.mock.defects.registry import defect
-from chaos.mock.generation import Generation
 from chaos.mock.job import Job
-
-
-def _running(job: Job) -> list[Generation]:
-    return [other.generation for other in job.engine.running]
 
 
 @defect("wrong-adapter", "A request gets the adapter of another that is running.")
 def wrong_adapter(job: Job) -> None:
-    own = job.generation
-    own.adapter = next((g.adapter for g in _running(job) if g.adapter != own.adapter), own.adapter)
+    own, running = job.generation, (other.generation.adapter for other in job.engine.running)
+    own.adapter = next((adapter for adapter in running if adapter != own.adapter), own.adapter)
 
 
 @defect(
@@ -54,8 +47,7 @@ def wrong_picture(job: Job) -> None:
     lethal=True,
 )
 def dies_on_two_pictures(job: Job) -> None:
-    asyncio.get_running_loop().call_soon(
-        job.engine.crash,
+    job.engine.crash_soon(
         "ValueError: Attempted to assign 32 multimodal tokens to 16 placeholders",
         "vllm/model_executor/models/utils.py:461 _merge_multimodal_embeddings raise ValueError(",
     )

@@ -19,11 +19,6 @@ _RUNNER = "vllm/v1/worker/gpu_model_runner.py"
 _SCHEDULER = "vllm/v1/core/sched/scheduler.py"
 
 
-def _crash_soon(engine: Engine, error: str, frame: str) -> None:
-    """Once the request in hand is running, so that it is among the victims."""
-    asyncio.get_running_loop().call_soon(engine.crash, error, frame)
-
-
 @defect("hang", "No token flows again, and /health stays 200.", lethal=True)
 def hang(job: Job) -> None:
     job.engine.hung = True
@@ -37,7 +32,7 @@ def slowdown(job: Job) -> None:
 @defect("engine-death", "The engine dies of a CUDA illegal memory access.", lethal=True)
 def engine_death(job: Job) -> None:
     error = "RuntimeError: CUDA error: an illegal memory access was encountered"
-    _crash_soon(job.engine, error, f"{_RUNNER}:3120 sample_tokens ids = sampled.tolist()")
+    job.engine.crash_soon(error, f"{_RUNNER}:3120 sample_tokens ids = sampled.tolist()")
 
 
 @defect(
@@ -48,7 +43,7 @@ def engine_death(job: Job) -> None:
 )
 def die_on_long_list(job: Job) -> None:
     error = "IndexError: index 64 is out of bounds for axis 1 with size 64"
-    _crash_soon(job.engine, error, f"{_RUNNER}:702 add_request self.stop_ids[row, index] = token")
+    job.engine.crash_soon(error, f"{_RUNNER}:702 add_request self.stop_ids[row, index] = token")
 
 
 @defect(
@@ -61,7 +56,7 @@ def die_on_long_list(job: Job) -> None:
 )
 def die_on_prompt_length(job: Job) -> None:
     error = "AssertionError: the last block is not allocated"
-    _crash_soon(job.engine, error, f"{_SCHEDULER}:530 schedule assert new_blocks")
+    job.engine.crash_soon(error, f"{_SCHEDULER}:530 schedule assert new_blocks")
 
 
 @defect("silent-death", "The server exits with status 1 and logs nothing.", lethal=True)
@@ -77,7 +72,7 @@ def silent_death(_: Job) -> None:
 )
 def die_on_first_request(job: Job) -> None:
     error = "TypeError: attention() got an unexpected keyword argument 'num_splits'"
-    _crash_soon(job.engine, error, f"{_RUNNER}:2804 execute_model hidden = self.model(**inputs)")
+    job.engine.crash_soon(error, f"{_RUNNER}:2804 execute_model hidden = self.model(**inputs)")
 
 
 @defect("die-on-start", "The engine runs out of memory while starting; status 1.", Trigger.SETUP)
@@ -99,7 +94,7 @@ def die_on_start(engine: Engine) -> None:
 @defect("die-on-disconnect", "A disconnect kills the engine.", Trigger.DISCONNECT, lethal=True)
 def die_on_disconnect(job: Job) -> None:
     frame = f"{_SCHEDULER}:1422 update_from_output request = self.requests[req_id]"
-    _crash_soon(job.engine, f"KeyError: {job.generation.id!r}", frame)
+    job.engine.crash_soon(f"KeyError: {job.generation.id!r}", frame)
 
 
 @defect(

@@ -9,15 +9,16 @@ from msgspec.structs import replace
 
 from chaos.checks.answers import WORSE_ANSWERS
 from chaos.checks.escapes import ESCAPED
+from chaos.checks.growth.trend_words import deciding
 from chaos.checks.growth.trends import FIGURES, Trend, Unit
 from chaos.checks.leaks import finding_of
 from chaos.checks.logged_errors import CANCEL_SCOPE, CANCELLED
-from chaos.core.findings import matches, signature_of
-from chaos.evaluate.policy import AS_OFTEN
+from chaos.core.findings import signature_of
+from chaos.evaluate.policy import AS_OFTEN, is_waived
 from chaos.evaluate.rates import Estimate, Z, difference, rate_over_blocks, ratio_over_blocks
 from chaos.evaluate.verdict import Verdict
 from chaos.report.compare.side import LATENCIES, REQUESTS, Side
-from chaos.report.tables import deciding_trends, trend_name
+from chaos.report.tables import trend_name
 from chaos.scenario import Waiver
 from chaos.state.answer_counts import LEAST_RISE, LIKELY, Share, rises, summed
 
@@ -170,7 +171,7 @@ def recovery_changes(old: Side, new: Side, tolerance: float) -> Iterator[Change]
 
 def steepest_trends(side: Side) -> dict[str, Trend]:
     """By the signature that each would have as a finding. Of several replicas, the worst."""
-    trends = sorted(deciding_trends(side.verdict), key=lambda t: (t.shape == "growing", t.per_hour))
+    trends = sorted(deciding(side.verdict.trends), key=lambda t: (t.shape == "growing", t.per_hour))
     findings = ((*finding_of(trend), trend) for trend in trends)
     return {signature_of(kind.name, detail): trend for kind, detail, trend in findings}
 
@@ -220,7 +221,7 @@ def answer_changes(old: Verdict, new: Verdict, waivers: Sequence[Waiver]) -> Ite
         whose = f" to {row.workload}" if len(rows) == 1 and row.workload != row.api else ""
         change = difference(_percent(before), _percent(now))
         signature = signature_of(WORSE_ANSWERS.name, (row.flaw, row.api))
-        decides = not any(matches(waiver.signature, signature) for waiver in waivers)
+        decides = not is_waived(signature, waivers)
         yield Change(
             f"{row.flaw.capitalize()} {row.api} answers{whose}, %",
             "count",

@@ -10,12 +10,12 @@ from msgspec import Struct
 
 from chaos.checks.base import Finding
 from chaos.checks.regressions import WORKLOAD_LOST
-from chaos.core.findings import matches, signature_of
+from chaos.core.findings import signature_of
 from chaos.evaluate.causes import group_by_cause
-from chaos.evaluate.policy import AS_OFTEN
+from chaos.evaluate.policy import AS_OFTEN, is_waived
 from chaos.evaluate.rates import (
     Estimate,
-    chances_still_needed,
+    chances_to_rule_out,
     difference,
     has_jumped,
     rate_over_blocks,
@@ -65,7 +65,7 @@ def _lost_workloads(old: Side, new: Side) -> Iterator[FindingChange]:
     for name, now in new.lost_workloads.items():
         if old.verdict.workloads.get(name) and name not in old.lost_workloads:
             signature = signature_of(WORKLOAD_LOST.name, [name])
-            waived = any(matches(one.signature, signature) for one in new.started.scenario.waivers)
+            waived = is_waived(signature, new.started.scenario.waivers)
             summary = f"The workload {name} did its job in the old run, and {now}"
             label = "waived" if waived else "error"
             yield FindingChange(signature, "new", label, summary, 0, 1, regression=not waived)
@@ -165,12 +165,6 @@ def _has_jumped(finding: Finding, old: Side, new: Side) -> bool:
     return not finding.declared.is_trend and has_jumped(before, had, now, has)
 
 
-def _still_needed(finding: Finding, having: Side, lacking: Side) -> int:
-    chances = _chances(finding, having)
-    had, clean = (round(side.readings[-1].get(chances, 0)) for side in (having, lacking))
-    return chances_still_needed(max(1, _occasions(finding, having)), had, clean)
-
-
 def _why_not_ruled_out(finding: Finding, old: Side, new: Side) -> str:
     """Empty if the old run shows that its server did not have this finding."""
     signature = finding.signature
@@ -202,7 +196,10 @@ def _whether_fixed(finding: Finding, old: Side, new: Side) -> tuple[Status, str]
 
 
 def _more_needed(finding: Finding, having: Side, lacking: Side) -> str | None:
-    if not (needed := _still_needed(finding, having, lacking)):
+    """None once the chances without it have ruled out its rate."""
+    chances = _chances(finding, having)
+    had, clean = (round(side.readings[-1].get(chances, 0)) for side in (having, lacking))
+    if (needed := chances_to_rule_out(max(1, _occasions(finding, having)), had) - clean) <= 0:
         return None
     if fault := _fault_of(finding, having):
         return f"{counted(needed, 'more firing')} of {fault}"

@@ -5,7 +5,8 @@ from itertools import cycle
 from msgspec import Struct
 
 from chaos.core.calibration import DIFFERING_FIXED_TOKENS, FIXED_TOKENS, fixed_difference
-from chaos.core.findings import matches, signature_of
+from chaos.core.findings import signature_of
+from chaos.evaluate.policy import is_waived
 from chaos.evaluate.rates import Estimate
 from chaos.protocol.kinds import SCORES_DIFFER
 from chaos.report.compare.figures import Change
@@ -90,7 +91,6 @@ def logprob_changes(found: Logprobs, new: Side) -> list[Change]:
     if not found.compared:
         return []
     count = len(found.differing)
-    is_waived = any(matches(one.signature, SIGNATURE) for one in new.started.scenario.waivers)
     return [
         Change(
             "Fixed probes with other logprobs",
@@ -99,6 +99,6 @@ def logprob_changes(found: Logprobs, new: Side) -> list[Change]:
             count,
             Estimate(count, count, count),
             "worse" if count else "same",
-            regression=bool(count) and not is_waived,
+            regression=bool(count) and not is_waived(SIGNATURE, new.started.scenario.waivers),
         )
     ]

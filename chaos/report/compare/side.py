@@ -60,13 +60,12 @@ class _Sampler:
                 histogram.merge(getattr(tally, name))
 
     def _read(self, verdict: Verdict) -> Counts:
-        totals = verdict.totals
-        histories = [replica.history for replica in self._evaluator.replicas]
+        totals, histories = verdict.totals, self._evaluator.histories
         counts: Counts = {
             REQUESTS: verdict.strength.requests,
             ("total", "failed"): totals.failed,
             ("total", "deaths"): totals.unplanned_deaths,
-            ("total", "cancelled"): sum(history.unplanned_cancellations for history in histories),
+            ("total", "cancelled"): sum(one.unplanned_cancellations for one in histories),
             ("calm", "seconds"): self._calm_seconds,
             ("calm", "chunks"): self._calm_chunks,
             **{("fired", fault): count for fault, count in verdict.faults.items()},
@@ -117,19 +116,12 @@ class Side:
         return [(sum(a for a, _ in part), sum(e for _, e in part)) for part in parts]
 
 
-def read_side(name: str, run: StoredRun, plugins: Sequence[str] = ()) -> Side:
+def read_side(name: str, run: StoredRun, plugins: Sequence[str]) -> Side:
     evaluator = Evaluator()
     sampler = _Sampler(evaluator)
     verdict, _ = reevaluate(run, evaluator, sampler, plugins)
-    started = evaluator.replica(0).history.started
-    lost = {
-        w: how
-        for replica in evaluator.replicas
-        for w, how in lost_workloads(replica.history).items()
-    }
-    loads = (replica.history.load for replica in evaluator.replicas)
-    probed = [
-        one.calibration for one in loads if one and one.calibration and one.calibration.probes
-    ]
-    readings = sampler.readings(verdict)
+    histories = evaluator.histories
+    lost = {name: how for one in histories for name, how in lost_workloads(one).items()}
+    probed = [one.calibration for one in histories if one.calibration and one.calibration.probes]
+    started, readings = histories[0].started, sampler.readings(verdict)
     return Side(name, verdict, started, readings, sampler.calm_latencies, lost, probed)

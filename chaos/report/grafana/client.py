@@ -13,7 +13,7 @@ from chaos.util.text import Redactor, printable, shorten
 
 
 class GrafanaError(Exception):
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None) -> None:
         super().__init__(message)
         self.status = status
 
