@@ -36,8 +36,9 @@ def all_edges(profile: Profile) -> dict[str, list[Edge]]:
         groups.append(picture_edges(profile))
     for edge in chain(*groups):
         by_path = edges.setdefault(edge.name, {})
-        # One form's plain value may be a wrong type to another.
-        if edge.path not in by_path or edge.is_for_each_api:
+        # One form's plain or extreme value may be a wrong type to another.
+        held = by_path.get(edge.path)
+        if held is None or edge.is_for_each_api or edge.stage.end < held.stage.end:
             by_path[edge.path] = edge
     return {name: list(by_path.values()) for name, by_path in edges.items()}
 
@@ -99,7 +100,8 @@ def _structures(profile: Profile, path: str) -> Iterator[Edge]:
     if path != RESPONSES:
         for kind, some in (*values.CONSTRAINTS.items(), ("json-schema", values.SCHEMAS)):
             for value in some:
-                yield _given(path, kind, value, Constraint(kind, value).fields(profile))
+                stage = Stage.EXTREMES if value in ("", [], {}) else Stage.VALUES
+                yield _given(path, kind, value, Constraint(kind, value).fields(profile), stage)
     if path != COMPLETIONS:
         offer = toolbox.for_chat if path == CHAT else toolbox.for_responses
         for function in values.FUNCTIONS:

@@ -15,7 +15,13 @@ FLOATS: list[Any] = [0, -0.0, 1, 2, -2, 2.0001, 1e-9, 5e-324, 1e39, 1e308, -1e30
 TEXTS: list[Any] = ["", " ", "\n", "\x00", "\ud800", "a\udfffb", "\ufffd", "\U0010ffff", "\u202e"]
 TEXTS += ["e" + "\u0301" * 60, "a" * 5000, "{{ 7 * 7 }}", "%s {0}", "<|endoftext|></s>"]
 FLAGS: list[Any] = [True, False]
-SMALL_COUNTS: list[Any] = [0, -1, 1, 17, 1.5, "2", -(2**63)]
+# By the field's type. What overflows 64 bits overflows fewer too.
+EXTREMES: dict[str, list[Any]] = {
+    "integer": [2**70],
+    "number": [nan],
+    "string": ["", "\ud800"],
+    "object": [0.5],
+}
 
 TEXT_LISTS: list[Any] = [[], ["a", "a"], list("abcdefghijklmnopq"), *([text] for text in TEXTS)]
 ID_LISTS: list[Any] = [[], [5, 5], list(range(300)), *([number] for number in INTEGERS)]

@@ -18,11 +18,17 @@ class Stage(Enum):
 
     # Every field, and the lengths that would cross any limit of a buffer.
     FIRST = (0.0, 1.0)
-    # The other sides of those lengths.
+    # For every field, the values of its type that are the likeliest to be mishandled.
+    EXTREMES = (0.95, 1.5)
+    # The other sides of the first lengths.
     LENGTHS = (0.9, 2.2)
     VALUES = (0.4, 5.0)
     PAIRS = (0.6, 9.0)
     REST = (1.5, 9.0)
+
+    @property
+    def end(self) -> float:
+        return self.value[1]
 
 
 class Edge(NamedTuple):

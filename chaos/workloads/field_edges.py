@@ -48,7 +48,12 @@ class _Maker:
         yield from self._lengths()
         if field.kind == "integer" and not field.holder:
             yield from self._numbers()
-        for stage, some in ((Stage.VALUES, self._odd_values()), (Stage.REST, values.WRONG_TYPES)):
+        extremes = [] if field.choices else values.EXTREMES.get(field.kind, [])
+        for stage, some in (
+            (Stage.EXTREMES, self._holding(extremes)),
+            (Stage.VALUES, self._odd_values()),
+            (Stage.REST, values.WRONG_TYPES),
+        ):
             yield from (self._of_value(value, stage) for value in some if self._is_safe(value))
 
     def _lengths(self) -> Iterator[Edge]:
@@ -97,15 +102,15 @@ class _Maker:
             "number": [*values.FLOATS, *near_limits],
             "string": list(field.choices) or values.TEXTS,
         }
-        odd = by_kind.get(field.kind, [])
-        if not field.holder:
-            yield from odd
-        elif field.holder == "list":
-            yield from ([], *([item] for item in odd))
-        else:
-            yield from ({str(_FIRST_ID): item} for item in odd)
-            if field.kind == "number":
-                yield from ({str(key): 1} for key in (*ids, "", "x"))
+        yield from self._holding(by_kind.get(field.kind, []))
+        if field.holder == "map" and field.kind == "number":
+            yield from ({str(key): 1} for key in (*ids, "", "x"))
+
+    def _holding(self, items: list[Any]) -> list[Any]:
+        """Each item as the field's value, or as the only one in it."""
+        if self._field.holder == "list":
+            return [[], *([item] for item in items)]
+        return [{str(_FIRST_ID): item} for item in items] if self._field.holder else items
 
     def _is_safe(self, value: object) -> bool:
         """Not a count that would make a server that accepts it allocate much."""

@@ -37,6 +37,7 @@ KNOBS: dict[str, Callable[[Random, Profile], Any]] = {
 # With these a model would use up its room to think.
 _MAY_NEVER_END = {"ignore_eos", "allowed_token_ids", "logit_bias", *NO_PENALTIES}
 _SHARED_IDS = 4
+_LONGEST_SCORED = 600
 _FOR_BANS = {"completions", "return_token_ids", "logit_bias", "bad_words"}
 
 
@@ -52,6 +53,10 @@ class Sampling(Workload):
         draw = rng.random()
         if draw > 0.94 and self.profile.features >= _FOR_BANS:
             yield from _bans(rng)
+            return
+        if 0.82 < draw <= 0.94 and "echo-logprobs" in self.profile.features:
+            body = self._scoring(rng)
+            yield Request(COMPLETIONS, body, verify=partial(_ignored, body))
             return
         # Another user may have this id in flight, which a server is free to refuse.
         shared = draw < 0.05
@@ -112,6 +117,21 @@ class Sampling(Workload):
         elif "return_token_ids" in features and rng.random() < 0.7:
             body["return_token_ids"] = True
         return body | {"prompt": self._prompt(rng)} if path == COMPLETIONS else body
+
+    def _scoring(self, rng: Random) -> Json:
+        """As an evaluation scores a text. A prompt of one token is scheduled like a decode."""
+        profile = self.profile
+        longest = max(1, min(_LONGEST_SCORED, profile.context_length // 4))
+        size = rng.choice((1, rng.randint(1, min(24, longest)), rng.randint(1, longest)))
+        has_ids = "token-ids" in profile.features
+        return {
+            "prompt": token_ids(rng, profile, size) if has_ids else prompts.filler(rng, size),
+            "echo": True,
+            "logprobs": prompts.top_logprobs(rng, profile),
+            "max_tokens": rng.choice((1, 4)),
+            **fields.delivery(rng, 0.6),
+            **fields.randomness(rng, profile, several=0.5),
+        }
 
     def _ranked(self, rng: Random, path: str) -> Json:
         """With these alone, each token's own logprobs show whether it may be chosen."""

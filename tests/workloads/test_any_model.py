@@ -134,6 +134,14 @@ def test_sampling_sends_only_the_options_that_the_server_took():
     }
 
 
+def test_sampling_scores_prompts_of_one_token_and_long_ones_that_fit():
+    profile = Profile("m", 1024, features=ALL)
+    bodies = [next(WORKLOADS["sampling"](profile, {}).session(Random(n))).body for n in range(300)]
+    scored = [len(body["prompt"]) for body in bodies if body.get("echo") and body["max_tokens"] < 8]
+    assert scored.count(1) > 5
+    assert 128 < max(scored) <= 256
+
+
 def test_only_an_answer_that_ended_by_itself_must_fit():
     verify = next(session("structured", 0)).verify
     assert list(verify(Answer([Choice("?", finish_reason="stop")])))

@@ -28,7 +28,7 @@ SIZES = {"vocabulary": 4500, "block_size": 48, "template_tokens": 40}
 PROFILE = Profile("m", 8192, 20, APIS, request_fields=FIELDS, **SIZES)
 SMALL = Profile("m", 512, 5, frozenset({"completions"}))
 # The positions that docs/boundary.md gives.
-EARLY, SOON = 1200, 3000
+EARLY, EXTREMES, SOON = 1200, 2100, 3000
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +73,16 @@ def test_every_field_and_length_comes_early_with_any_seed(edges, seed):
         assert {form.format(size) for size in (49, 97, 4500)} <= early
         assert {form.format(2**p + step) for p in range(2, 13) for step in (-1, 0)} <= soon
     assert any(edge.parts for edge in order[:EARLY])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_field_gets_its_extremes_soon_and_not_at_the_end_of_a_series(edges, seed):
+    soon = set(names(round_of(edges, seed, 0)[:EXTREMES]))
+    forms = {"integer": str(2**70), "number": "NaN", "string": r'"\ud800"', "object": "0.5"}
+    plain = [field for field in FIELDS[CHAT] if not (field.holder or field.choices)]
+    wanted = {f"{f.name}={forms[f.kind]}" for f in plain if f.kind in forms} & edges.keys()
+    assert len(wanted) > 40
+    assert wanted | {'regex=""', "choice=[]"} <= soon
 
 
 def test_a_round_has_every_edge_and_three_have_it_on_every_api(edges):
