@@ -42,7 +42,7 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.base
 	$(BIN)/python -m bench.speed $(ARGS)
 
-bench-bugs: $(VENV)/.vllm
+bench-bugs: $(VENV)/.nixl
 	$(BIN)/python -m bench.bugs $(ARGS)
 
 bench-emulator: $(VENV)/.vllm

@@ -5,11 +5,9 @@ from unittest.mock import Mock
 import pytest
 
 from bench import memory
-from bench.bugs.__main__ import score
 from bench.speed import clients
 from bench.speed.__main__ import require_no_failure, trial
 from bench.speed.rig import BenchError, measure
-from tests.report.runs import MadeUpRun
 
 
 @pytest.mark.slow
@@ -37,12 +35,3 @@ def test_the_memory_benchmark_refuses_a_soak_that_ended_early(tmp_path, monkeypa
     (tmp_path / "output.txt").write_text("Verdict: FAIL")
     with pytest.raises(SystemExit, match="ended early"):
         memory.main("down", 60, tmp_path)
-
-
-def test_the_bug_benchmark_tells_found_from_named_and_counts_a_miss(tmp_path, capsys):
-    signature = "invalid-input:top_k:server-error"
-    MadeUpRun().load(30).trouble(signature, f"top_k={2**70}").save(tmp_path / "0.35.0-release-1")
-    MadeUpRun().load(50).trouble(signature, "top_k=0").save(tmp_path / "0.35.0-release-2")
-    MadeUpRun().load(60).save(tmp_path / "0.35.0-release-3")
-    assert not score(tmp_path, [1, 2, 3])
-    assert "| 500 for a huge `top_k` | 2/3 | 1 | 30, 50, missed |" in capsys.readouterr().out

@@ -1,96 +1,130 @@
-"""`make bench-bugs`, or `python -m bench.bugs [RELEASE...]`. docs/real-bugs.md gives the method."""
+"""`make bench-bugs`: soaks vLLMs that have known defects. docs/real-bugs.md gives the method."""
 
 import argparse
+import os
 import sys
+import time
+from collections import defaultdict
+from itertools import groupby
+from math import inf
 from pathlib import Path
 from statistics import median
 
+import anyio
+
 from bench.bugs import runs
 from bench.bugs.defects import DEFECTS
-from bench.bugs.environments import RELEASES, environment
+from bench.bugs.environments import RELEASES, environment, with_router
+from bench.bugs.score import Score
+from bench.bugs.soaks import SOAKS
+from bench.speed.rig import BenchError
+from chaos.standin.releases import NEWEST
+from chaos.util.errors import first_error
 
-TARGET_SECONDS = 120
-# Of the releases that have known defects.
-NEWEST = "0.35.0"
-_THREADS = runs.Soak(
-    "threads",
-    ("--workloads", "threads", "--duration", "10s", "--stall-timeout", "8s", "--faults", "none"),
-)
-# A set-up of the server that spoils every streamed Response, so it has a run of its own.
-_PARSER_CONTEXT = runs.Soak(
-    "parser-context",
-    ("release", "--duration", "10s", "--faults", "none"),
-    variables=(("VLLM_USE_EXPERIMENTAL_PARSER_CONTEXT", "1"),),
-)
-# Unplanned downtime comes out of a run's duration, and 0.10.2 has much of it.
-_DURATIONS = {"0.35.0": "2m", "0.10.2": "4m", "0.5.4": "2m"}
+TARGET_SECONDS = 60
 
 
-def soaks_of(version, duration):
-    words = ("release", "--duration", duration or _DURATIONS.get(version))
-    # The probe's faults take three more restarts, and only the newest has a defect that needs them.
-    stock = runs.Soak("release", words if version == NEWEST else (*words, "--no-probe"))
-    wanted = {defect.soak for defect in DEFECTS if defect.release == version}
-    return [soak for soak in (stock, _THREADS, _PARSER_CONTEXT) if soak.name in wanted]
+def folder_of(out, soak, seed):
+    return out / f"{soak.name}-{seed}"
 
 
-def folder_of(out, version, soak, seed):
-    return out / f"{version}-{soak}-{seed}"
+def scored(out, soak, seed):
+    return Score(soak, folder_of(out, soak, seed)).catch_up()
 
 
-def score(out, seeds):
-    """Prints a row for each defect whose runs are there. Returns whether the targets are met."""
+def print_table(out, soaks, seeds):
+    """Returns whether every defect was found with every seed, and soon enough."""
+    scores = {soak.name: [scored(out, soak, seed) for seed in seeds] for soak in soaks}
+    print("| Release | Soak | Defect | Found | Seconds of load |\n|---|---|---|---|---|")
+    times, not_run = [], 0
+    for defect in (defect for defect in DEFECTS if defect.soak in scores):
+        each = [
+            s.seconds.get(defect.title, inf) if s.is_done else None for s in scores[defect.soak]
+        ]
+        tries = [seconds for seconds in each if seconds is not None]
+        times, not_run = times + tries, not_run + len(each) - len(tries)
+        release = SOAKS[defect.soak].server.release
+        cells = [
+            release,
+            defect.soak.removeprefix(f"{release}-"),
+            defect.title + " †" * defect.needs_knowledge,
+            f"{len(tries) - tries.count(inf)}/{len(tries)}",
+            ", ".join({None: "not run", inf: "missed"}.get(s) or f"{s:.0f}" for s in each),
+        ]
+        print(f"| {' | '.join(cells)} |")
+    middle = median(times) if times else inf
+    print(f"\nFound in {len(times) - times.count(inf)} of {len(times)} tries; {not_run} not run.")
+    print(f"Median: {middle:.0f} s of load, with a miss as endless (target: {TARGET_SECONDS})")
+    print_unexplained(scores)
+    return not not_run and inf not in times and middle < TARGET_SECONDS
 
-    def findings_by_seed(version, soak):
-        folders = (folder_of(out, version, soak, seed) for seed in seeds)
-        return [runs.findings(folder) for folder in folders if runs.is_done(folder)]
 
-    print(f"| Release | Defect | Found | Named | Seconds of load | Reported on {NEWEST} |")
-    print("|---|---|---|---|---|---|")
-    times, is_met = [], True
-    for defect in DEFECTS:
-        if not (by_seed := findings_by_seed(defect.release, defect.soak)):
-            continue
-        firsts = [min((f.load_seconds for f in defect.shown_by(s)), default=None) for s in by_seed]
-        found = [first for first in firsts if first is not None]
-        named = sum(bool(defect.named_by(findings)) for findings in by_seed)
-        newest = [] if defect.release == NEWEST else findings_by_seed(NEWEST, defect.soak)
-        again = sum(bool(defect.named_by(findings)) for findings in newest)
-        each = ", ".join("missed" if first is None else f"{first:.0f}" for first in firsts)
-        cells = [defect.release, defect.title, f"{len(found)}/{len(by_seed)}", named, each]
-        print(f"| {' | '.join(map(str, cells))} | {f'{again}/{len(newest)}' if newest else ''} |")
-        times += [float("inf") if first is None else first for first in firsts]
-        is_met &= named == len(by_seed) and not again
-    middle = median(times) if times else float("inf")
-    print(f"\nMedian: {middle:.0f} s of load, with a miss as endless (target: {TARGET_SECONDS})")
-    return is_met and middle < TARGET_SECONDS
+def print_unexplained(scores):
+    """Each is a new defect or a false alarm. Old releases have many defects that nobody lists."""
+    where = defaultdict(dict)
+    for name in (name for name in scores if SOAKS[name].server.release == NEWEST):
+        for finding in (one for score in scores[name] for one in score.unexplained()):
+            where[f"{finding.severity} {finding.signature}"][name] = None
+    print(f"\nFindings on {NEWEST} that are no known defect: {len(where)}")
+    for signature, names in sorted(where.items()):
+        print(f"  {signature} ({', '.join(names)})")
+
+
+async def measure(due, python, given, deadline):
+    """`due` are the soaks and seeds of one release."""
+
+    async def run_each(tries, run):
+        for soak, seed in tries:
+            if (began := time.monotonic()) < deadline:
+                found = len((await run(soak, seed, folder_of(given.out, soak, seed))).seconds)
+                took = time.monotonic() - began
+                print(f"{soak.name}, seed {seed}: found {found}, took {took:.0f} s", flush=True)
+
+    async def launched(soak, seed, folder):
+        env = with_router(given.envs) if soak.needs_router else os.environ
+        return await runs.run_launched(soak, seed, folder, python, env)
+
+    for _, group in groupby(due, lambda one: (one[0].server, one[0].is_attached)):
+        tries = list(group)
+        if (first := tries[0][0]).is_attached:
+            async with runs.shared_start(first, python, given.out) as start:
+                await run_each(tries, start.run)
+        else:
+            await run_each(tries, launched)
+
+
+def arguments():
+    names = [*dict.fromkeys(soak.server.release for soak in SOAKS.values()), *SOAKS]
+    parser = argparse.ArgumentParser(prog="python -m bench.bugs", description=__doc__)
+    add, folder = parser.add_argument, lambda text: Path(text).absolute()
+    add("names", nargs="*", metavar="RELEASE|SOAK", help=", ".join(names))
+    add("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    add("--out", type=folder, default="runs/bugs", help="for the run folders")
+    add("--envs", type=folder, default="runs/envs", help="for the old releases and the router")
+    add("--keep", action="store_true", help="do not remove the releases that were installed")
+    add("--stop-after", type=float, default=inf, metavar="SECONDS", help="begin no run later")
+    given = parser.parse_args()
+    if unknown := set(given.names) - set(names):
+        parser.error(f"There is no release or soak {min(unknown)}. Choose from {', '.join(names)}.")
+    return given
 
 
 def main():
-    versions = list(dict.fromkeys(defect.release for defect in DEFECTS))
-    parser = argparse.ArgumentParser(prog="python -m bench.bugs", description=__doc__)
-    parser.add_argument("versions", nargs="*", metavar="RELEASE", help=", ".join(versions))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--duration", help=f"of `release`; default: {_DURATIONS}")
-    parser.add_argument("--out", type=Path, default=Path("runs/bugs"), help="for the run folders")
-    parser.add_argument("--envs", type=Path, default=Path("runs/envs"), help="for the releases")
-    parser.add_argument("--keep", action="store_true", help="do not remove what was installed")
-    given = parser.parse_args()
-    if set(given.versions) - set(versions):
-        parser.error(f"The releases are {', '.join(versions)}.")
-    for version in given.versions or versions:
-        due = [
-            (soak, seed, folder)
-            for soak in soaks_of(version, given.duration)
-            for seed in given.seeds
-            if not runs.is_done(folder := folder_of(given.out, version, soak.name, seed))
-        ]
-        if due:
-            with environment(RELEASES[version], given.envs.absolute(), given.keep) as python:
-                for soak, seed, folder in due:
-                    runs.run(soak, RELEASES[version], python, seed, folder)
-    sys.exit(0 if score(given.out, given.seeds) else "A target is missed.")
+    given = arguments()
+    deadline, names = time.monotonic() + given.stop_after, set(given.names or SOAKS)
+    soaks = [soak for soak in SOAKS.values() if {soak.name, soak.server.release} & names]
+    given.out.mkdir(parents=True, exist_ok=True)
+    tries = [(soak, seed) for soak in soaks for seed in given.seeds]
+    due = [one for one in tries if not scored(given.out, *one).is_done]
+    for release, own in groupby(due, lambda one: one[0].server.release):
+        if time.monotonic() < deadline:
+            with environment(RELEASES[release], given.envs, given.keep) as python:
+                anyio.run(measure, list(own), python, given, deadline)
+    sys.exit(0 if print_table(given.out, soaks, given.seeds) else "A target is not met.")
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except* BenchError as errors:
+        sys.exit(str(first_error(errors)))

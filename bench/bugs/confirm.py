@@ -5,6 +5,7 @@ server with no other load and no probe. The script judges by its own code, not b
 """
 
 import argparse
+import json
 import os
 import signal
 import subprocess
@@ -16,7 +17,7 @@ from pathlib import Path
 import httpx
 from msgspec.structs import replace
 
-from bench.bugs import runs
+from bench.bugs import soaks
 from bench.bugs.environments import RELEASES, environment, server
 from chaos.core.findings import signature_of
 from chaos.repro import script
@@ -67,7 +68,7 @@ class Server:
 def bundles_by_cause(folders):
     bundles = {}
     for folder in folders:
-        for finding in runs.verdict(folder)["findings"]:
+        for finding in json.loads((folder / "verdict.json").read_text())["findings"]:
             saved = [read_bundle(folder / finding["bundle"])] if finding["bundle"] else []
             bundles.setdefault(signature_of(finding["kind"], finding["detail"]), []).extend(saved)
     return bundles
@@ -125,7 +126,8 @@ def main():
     given.out.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         python = stack.enter_context(environment(release, given.envs.absolute(), keep=False))
-        target = Server(*server(release, python, words[cut + 1 :]), given.out / "server.log")
+        wanted = soaks.Server(tuple(words[cut + 1 :]), release=release.version)
+        target = Server(*server(wanted, python, os.environ), given.out / "server.log")
         stack.callback(target.stop)
         # Deaths last, since each costs a restart.
         causes = sorted(by_cause, key=lambda cause: (cause.startswith("engine_death"), cause))

@@ -1,88 +1,121 @@
 """The known defects, and the findings that count for each. Nothing in `chaos` reads this."""
 
-import re
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+
+from msgspec.structs import replace
+
+from chaos.evaluate.known_defects import Match, known_defects
 
 
 @dataclass(frozen=True)
 class Defect:
-    release: str
+    soak: str
     title: str
-    # It is found if a signature matches this pattern...
-    signature: str
-    # ...and named if that finding's summary or evidence matches this expression.
-    telling: str
-    soak: str = "release"
-
-    def shown_by(self, findings):
-        return [found for found in findings if fnmatchcase(found.signature, self.signature)]
-
-    def named_by(self, findings):
-        return [found for found in self.shown_by(findings) if re.search(self.telling, found.text)]
+    matches: tuple[Match, ...]
+    # It shows only where the model is known to repeat itself, or to write no broken tool call.
+    needs_knowledge: bool = False
 
 
+def fits(matches, finding, options):
+    """Where one signature has several causes, one piece of evidence is enough."""
+    texts = [finding.summary, *finding.evidence]
+    return any(
+        match.fits(replace(finding, evidence=[text]), options)
+        for match in matches
+        for text in texts
+    )
+
+
+def _known(soak, name, title):
+    """It counts where the tester's own list of defects describes it."""
+    return Defect(soak, title, tuple(known_defects()[name].match))
+
+
+def _shown(soak, title, signature, shows="", needs_knowledge=False):
+    return Defect(soak, title, (Match([signature], [shows]),), needs_knowledge)
+
+
+def _planted(fault, title, signature):
+    return _shown(fault, f"**Planted:** {title}", signature)
+
+
+def defects_of(soak):
+    return [defect for defect in DEFECTS if defect.soak == soak.name]
+
+
+_TOO_MANY = "engine_death:ValueError:add_request:too-many"
+_NOT_TOP = "sampling:greedy-not-top:*"
 DEFECTS = [
-    Defect(
-        "0.35.0", "EngineCore outlives the API server", "aftermath:orphans@kill-api", "EngineCore"
-    ),
-    Defect("0.35.0", "Status 0 after an engine death", "aftermath:exit-status-0*", "status 0"),
-    Defect(
-        "0.35.0",
-        "A cancelled non-streamed request runs on",
-        "task:non-streamed-not-aborted@cancel-request-task",
-        "went on generating",
-    ),
-    Defect(
-        "0.35.0", "A token-id prompt is repeated", "text-leak:*after-token-ids:*", r'"prompt": \['
-    ),
-    Defect(
-        "0.35.0",
-        "Hermes: `arguments` before `name`",
-        "tool-calls:arguments-not-json-under-auto:*",
-        r'\},\s*"name":.*are not',
-    ),
-    Defect(
-        "0.35.0",
-        "Hermes: text that ends in `<`",
-        "twins:stream-text-end-lost-with-tools:*",
-        r"<[^']*', then",
-    ),
-    Defect("0.35.0", "500 for a huge `top_k`", "invalid-input:top_k:*", r"top_k=\d{19}"),
-    Defect("0.35.0", "500 for a lone surrogate in `stop`", "invalid-input:stop:*", r"\\ud[89a-f]"),
-    Defect(
-        "0.35.0",
-        "Streamed Responses under the parser context",
+    _shown("runner", "Over 1,024 `allowed_token_ids` kill the engine", f"{_TOO_MANY}-allowed-*"),
+    _shown("runner", "Over 1,024 `logit_bias` entries kill it", f"{_TOO_MANY}-logit-bias-*"),
+    _known("runner", "plain-data-url", "501 for a picture that is not in base64"),
+    _known("speculation", "padded-prompt-logprobs", "A one-token prompt's padding is scored"),
+    _planted("foreign-block", "another request's block", "integrity:*"),
+    _planted("zeroed-block", "a zeroed block", "integrity:*"),
+    _planted("stale-prefix", "a prefix hit on a block that was given away", "integrity:*"),
+    _planted("foreign-mask", "another request's `allowed_token_ids`", _NOT_TOP),
+    _planted("wrong-acceptance", "a wrong draft token is accepted", _NOT_TOP),
+    _known("hermes", "hermes-arguments-first", "Hermes: `arguments` before `name`"),
+    _known("hermes", "hermes-held-back-end", "Hermes: text that ends in `<`"),
+    _known("hermes", "repeated-prompt", "A token-id prompt is repeated"),
+    _known("hermes", "lost-prompt-logprobs", "A streamed `echo` loses prompt logprobs"),
+    _known("deepseek", "deepseek-lost-arguments", "DeepSeek: a streamed call loses its end"),
+    _known("deepseek", "deepseek-r1-leaks-think", "DeepSeek: markers are streamed as reasoning"),
+    _known("gpt-oss", "gpt-oss-ignores-none", "gpt-oss: a call though `tool_choice` is `none`"),
+    _known("mistral", "mistral-refuses-input-text", "Mistral: `input_text` is refused"),
+    _known("llama3", "llama3-swallows-json", "Llama 3: a streamed JSON answer is swallowed"),
+    _known("llama3", "guidance-refuses-tools", "The guidance backend refuses tools"),
+    _known("olmo3", "olmo3-lost-text", "Olmo 3: text is lost at the end of the reasoning"),
+    _shown(
+        "olmo3",
+        "The parser context cuts streamed Responses",
         "exception:AssertionError:*",
         "streaming_events",
-        "parser-context",
     ),
-    Defect("0.35.0", "A second `asyncio.run`", "engine_death:*", "EventLoopEnded", "threads"),
-    Defect("0.10.2", "An empty regex or grammar kills", "engine_death:bad-grammar*", "EBNF|Regex"),
-    Defect(
-        "0.10.2", "A reused id gets another's token", "twins:reused-id-text-start-added*", "First"
+    _known("mcp", "mcp-cancel-scope", "A disconnect breaks an MCP session's cancel scope"),
+    _known("boundary", "lone-surrogate", "500 for a lone surrogate"),
+    _known("boundary", "huge-integer", "500 for an integer of over 64 bits"),
+    _known("boundary", "mistyped-constraint", "500 for a mistyped `structured_outputs`"),
+    _known("boundary", "impossible-constraint", "500 for a constraint that no text fits"),
+    _known("boundary", "responses-late-validation", "An invalid streamed Response is cut"),
+    _known("operator", "resume-runs-sleeping-model", "`/resume` runs a sleeping model"),
+    _known("operator", "abort-reaches-one-api-server", "An abort reaches one API server"),
+    _known("operator", "pause-cuts-response", "A paused engine cuts a streamed Response"),
+    _known("operator", "sigterm-completes-response", "An aborted Response is `completed`"),
+    _known("fleet", "frozen-prefill", "A decode server waits for a frozen prefill server"),
+    _known("release", "exit-status-0", "Status 0 after an engine death"),
+    _known("release", "orphaned-engine", "EngineCore outlives the API server"),
+    _known("release", "failed-request-runs-on", "A cancelled request runs on"),
+    _known("release", "health-ignores-engine", "`/health` says 200 while the engine is stuck"),
+    _known("release", "clients-left-hanging", "A shutdown gives open requests no error"),
+    _shown(
+        "threads", "A second `asyncio.run` kills the engine", "engine_death:*", "EventLoopEnded"
     ),
-    Defect("0.10.2", "Hermes: `n` above 1", "tool-calls:index-skipped:*", r'"n": [2-9]'),
-    Defect(
-        "0.10.2", "Hermes: logprobs", "logprobs:fewer-than-usage-with-tools:*", "logprobs where"
+    _shown("0.10.2-boundary", "A bad regex or grammar kills", "engine_death:bad-grammar*"),
+    _shown(
+        "0.10.2-hermes", "A reused id gets another's token", "twins:reused-id-text-start-added*"
     ),
-    Defect(
-        "0.10.2",
+    _shown("0.10.2-hermes", "Hermes: `n` above 1", "tool-calls:index-skipped:*", r'"n": [2-9]'),
+    _shown("0.10.2-hermes", "Hermes: logprobs", "logprobs:fewer-than-usage-with-tools:*"),
+    _shown(
+        "0.10.2-hermes",
         "Hermes: a number last",
         "tool-calls:arguments-[nb]*-under-auto:*",
         r"of 'add_numbers', '(?!.*name)",
     ),
-    Defect("0.10.2", "Hermes: no arguments", "tool-calls:arguments-empty-under-auto:*", "get_time"),
-    Defect(
-        "0.5.4", "A streamed `echo` is cut", "requests:connection-cut:completions*", '"echo": true'
+    _shown(
+        "0.10.2-hermes",
+        "Hermes: no arguments",
+        "tool-calls:arguments-empty-under-auto:*",
+        "get_time",
     ),
-    Defect("0.5.4", "...with a CancelledError", "cancelled_error:*", "CancelledError"),
-    Defect("0.5.4", "A dropped stream runs on", "abort:not-aborted:stream", "dropped stream"),
-    Defect(
-        "0.4.2",
-        "KeyError on a request id",
-        "engine_death:request-id-keyerror",
-        "KeyError",
-        "threads",
+    _shown(
+        "0.5.4-default",
+        "A streamed `echo` is cut",
+        "requests:connection-cut:completions*",
+        '"echo": true',
     ),
+    _shown("0.5.4-default", "...with a CancelledError", "cancelled_error:*"),
+    _shown("0.5.4-default", "A dropped stream runs on", "abort:not-aborted:stream"),
+    _shown("0.4.2-threads", "KeyError on a request id", "engine_death:request-id-keyerror"),
 ]

@@ -8,12 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.speed.rig import BenchError
+from chaos.target.emulator import emulator_launch
 from chaos.target.probe import SITE as PROBE_SITE
 from chaos.target.standin import DEFAULT_MODEL, standin_environment, standin_launch, standin_version
 
 # Today's pyairports is not the original upload, and the other downloads NCCL as it installs.
 _LEFT_OUT = ("pyairports", "vllm-nccl-cu12")
-_UV = [sys.executable, "-m", "uv", "--quiet"]
+_ROUTER = "vllm-router==0.1.17"
 
 
 @dataclass(frozen=True)
@@ -69,32 +71,50 @@ def _is_installed(release, home):
 
 def _build(release, home):
     print(f"Installing vLLM {release.version} in {home} (5 to 9 GB)", flush=True)
-    subprocess.run([*_UV, "venv", "--allow-existing", "--python", release.python, home], check=True)
+    _uv("venv", "--allow-existing", "--python", release.python, home)
     overrides = home / "overrides.txt"
     overrides.write_text("".join(f'{name}; sys_platform == "never"\n' for name in _LEFT_OUT))
-    words = ["--python", home / "bin/python", "--compile-bytecode", "--override", overrides]
+    words = ["--python", home / "bin/python", "--override", overrides]
     # With a cache, removing the environment would free nothing.
     words += ["--no-cache", *(["--exclude-newer", release.as_of] if release.as_of else [])]
     packages = [f"vllm=={release.version}", "setuptools"]
-    subprocess.run([*_UV, "pip", "install", *words, *packages], check=True)
+    _uv("pip", "install", *words, *packages)
 
 
-def target(release, python, serve_options=()):
-    """The last words of a soak's command, and its environment."""
-    if not release.has_old_engine:
-        return ["--vllm-python", python, "--", "vllm", "serve", *serve_options], dict(os.environ)
-    serve, env = server(release, python, serve_options)
+def _uv(*words):
+    if subprocess.run([sys.executable, "-m", "uv", "--quiet", *words], check=False).returncode:
+        raise BenchError("uv failed to make an environment, for the reason above.")
+
+
+def with_router(folder):
+    """Our environment, with vllm-router on its PATH."""
+    if shutil.which("vllm-router"):
+        return dict(os.environ)
+    home = folder / "vllm-router"
+    if not (home / "bin/vllm-router").exists():
+        _uv("venv", "--allow-existing", "--python", sys.executable, home)
+        _uv("pip", "install", "--python", home / "bin/python", _ROUTER)
+    return os.environ | {"PATH": os.pathsep.join([os.environ["PATH"], str(home / "bin")])}
+
+
+def target(wanted, python, env):
+    """The last words of a soak that launches that server, and the soak's environment."""
+    if not RELEASES[wanted.release].has_old_engine:
+        words = [f"--{wanted.simulator}", "--vllm-python", python]
+        return [*words, "--", "vllm", "serve", *wanted.options], env
+    serve, env = server(wanted, python, env)
     return ["--", *serve], env
 
 
-def server(release, python, serve_options=()):
+def server(wanted, python, env):
     """The command and environment that serve on `{port}`."""
-    if not release.has_old_engine:
-        words = [*serve_options, "--port", "{port}"]
-        return standin_launch(words, python=str(python), version=release.version)
-    env = standin_environment()
+    words = [*wanted.options, "--port", "{port}"]
+    if wanted.simulator == "emulator":
+        return emulator_launch(words, python=str(python), env=env)
+    if not RELEASES[wanted.release].has_old_engine:
+        return standin_launch(words, python=str(python), env=env, version=wanted.release)
+    env = standin_environment(env)
     hooks = [Path(__file__).with_name("v0"), PROBE_SITE, env["PYTHONPATH"]]
     env["PYTHONPATH"] = os.pathsep.join(map(str, hooks))
     serve = [python, "-m", "vllm.entrypoints.openai.api_server", "--model", DEFAULT_MODEL]
-    serve += ["--host", "127.0.0.1", "--port", "{port}", "--disable-log-requests"]
-    return [*serve, *serve_options], env
+    return [*serve, "--host", "127.0.0.1", "--disable-log-requests", *words], env
