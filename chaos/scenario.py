@@ -12,7 +12,7 @@ Rate = Annotated[float, Meta(gt=0, le=100_000)]
 Share = Annotated[float, Meta(gt=0, le=1)]
 Weight = Annotated[float, Meta(gt=0, le=1e6)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
-Text = Annotated[str, Meta(min_length=1)]
+NonEmptyText = Annotated[str, Meta(min_length=1)]
 # What a server of a fleet is for.
 Role = Literal["replica", "prefill", "decode"]
 
@@ -63,10 +63,10 @@ class Timeouts(Section, frozen=True):
 
 
 class Client(Section, frozen=True):
-    model: Text | None = None
-    api_key_env: Text | None = None
-    api_key_file: Text | None = None
-    ca_file: Text | None = None
+    model: NonEmptyText | None = None
+    api_key_env: NonEmptyText | None = None
+    api_key_file: NonEmptyText | None = None
+    ca_file: NonEmptyText | None = None
     insecure: bool = False
     headers: dict[str, str] = {}
     extra_body: dict[str, Any] = {}
@@ -124,7 +124,7 @@ class FaultChoice(Section, frozen=True):
     overlap: bool = False
     share: Share | None = None
     # The role or name of the part of a fleet that it strikes.
-    on: Text | None = None
+    on: NonEmptyText | None = None
     options: dict[str, Any] = {}
 
 
@@ -136,8 +136,8 @@ class Stage(Section, frozen=True):
 
 
 class Waiver(Section, frozen=True):
-    signature: Text
-    reason: Text
+    signature: NonEmptyText
+    reason: NonEmptyText
 
 
 class Gate(Section, frozen=True):
@@ -145,7 +145,7 @@ class Gate(Section, frozen=True):
 
     unplanned_deaths: Annotated[int, Meta(ge=0)] = 0
     failure_rate: Annotated[float, Meta(ge=0, le=1)] | None = None
-    shed_rate: Annotated[float, Meta(ge=0, le=1)] = 0.01
+    unserved_rate: Annotated[float, Meta(ge=0, le=1)] = 0.01
     cancelled_errors_per_million: Amount | None = None
     first_token: Duration | None = None
     inter_token: Duration | None = None

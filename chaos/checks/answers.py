@@ -14,9 +14,9 @@ from chaos.state.answer_counts import (
     ANY,
     LIKELY,
     VERY_LIKELY,
-    Counts,
+    FlawCounts,
+    FlawShare,
     Rise,
-    Share,
     difference,
     groups,
     rises,
@@ -74,7 +74,7 @@ class _Checkpoint:
     # How many blocks of counts came before it.
     number: int
     load_seconds: float
-    counts: Counts
+    counts: FlawCounts
     lost: int
     open_then: int
     # The range of open requests since then.
@@ -93,7 +93,7 @@ class Answers(Check):
 
     def __init__(self, history: History) -> None:
         super().__init__(history)
-        self._total: Counts = {}
+        self._total: FlawCounts = {}
         # Requests that ended with no whole answer.
         self._lost = 0
         self._start = _Checkpoint(0, 0, {}, 0, 0, 0, 0)
@@ -124,7 +124,7 @@ class Answers(Check):
         doubts = self._bad_ending() if self.history.ended else {}
         if not self.history.scenario.server.random_weights:
             doubts = _unvouched(self._total) | self._bad_start | _over_limits(self._total) | doubts
-            every = Share.of([row for row in _limited(self._total) if row.flaw == ANY])
+            every = FlawShare.of([row for row in _limited(self._total) if row.flaw == ANY])
             if not doubts and 0 < every.flawed == every.judged:
                 doubts["", ANY] = f"All {every.judged} answers {LIMITS[ANY].wording}. {_DECLARE}"
         named = {api for api, flaw in doubts.keys() | self._worse if flaw != ANY}
@@ -213,36 +213,36 @@ def _limit(row: AnswerCount) -> Limit:
     return _EMPTY_WITHOUT_TEMPLATE if is_bare else LIMITS[row.flaw]
 
 
-def _limited(counts: Counts) -> list[AnswerCount]:
+def _limited(counts: FlawCounts) -> list[AnswerCount]:
     return [row for row in counts.values() if row.is_prose or not _limit(row).needs_prose]
 
 
 def _over_limits(
-    counts: Counts, certainty: float = LIKELY, when: str = ""
+    counts: FlawCounts, certainty: float = LIKELY, when: str = ""
 ) -> dict[tuple[str, str], str]:
     doubts: dict[tuple[str, str], str] = {}
     for rows in groups(_limited(counts)):
-        share, limit = Share.of(rows), _limit(rows[0])
+        share, limit = FlawShare.of(rows), _limit(rows[0])
         if share.value >= limit.limit and share.surprise(limit.usual) >= certainty:
             sentences = f"{when}{_described(rows)}.", _example(rows), _DECLARE
             doubts.setdefault((rows[0].api, rows[0].flaw), " ".join(filter(None, sentences)))
     return doubts
 
 
-def _unvouched(counts: Counts) -> dict[tuple[str, str], str]:
+def _unvouched(counts: FlawCounts) -> dict[tuple[str, str], str]:
     prose = [row for row in counts.values() if row.is_prose and row.flaw == ANY]
     if any(row.flawed < row.judged for row in prose):
         return {}
     doubts: dict[tuple[str, str], str] = {}
     for rows in groups(row for row in counts.values() if row.flaw in ("one-token", "identical")):
-        share = Share.of(rows)
+        share = FlawShare.of(rows)
         if share.value >= _UNVOUCHED_LIMIT and share.surprise(_UNVOUCHED_USUAL) >= LIKELY:
             doubts.setdefault((rows[0].api, rows[0].flaw), f"{_described(rows)}. {_ADD_PROSE}")
     return doubts
 
 
 def _described(rows: list[AnswerCount]) -> str:
-    row, share = rows[0], Share.of(rows)
+    row, share = rows[0], FlawShare.of(rows)
     whose = f" to the workload {row.workload}" if len(rows) == 1 and row.workload != row.api else ""
     wording = LIMITS[row.flaw].wording
     return f"{share.value:.0%} of {share.judged:,} {row.api} answers{whose} {wording}"

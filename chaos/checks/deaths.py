@@ -3,7 +3,7 @@ from functools import partial
 
 from chaos.checks.base import Check
 from chaos.core.findings import FindingKind
-from chaos.events import Event, Outage, Silence, Tally
+from chaos.events import Event, Outage, ServerStall, Tally
 from chaos.triage.incidents import detail_of
 from chaos.util.durations import format_duration
 from chaos.util.text import shorten
@@ -83,14 +83,15 @@ class Deaths(Check):
 
     def observe(self, event: Event) -> None:
         history = self.history
-        if isinstance(event, Silence) and not history.faults.at(event.at):
+        if isinstance(event, ServerStall) and not history.faults.at(event.at):
             silence = f"The server gave no token for {format_duration(event.seconds)}"
             self._suspicion = self._suspicion or silence
             if event.is_slow_start and event.seconds >= history.scenario.timeouts.stall:
                 summary = f"{silence} soon after it started, and then went on."
                 self.report_finding(SLOW_START, summary)
-        elif isinstance(event, Tally) and event.lost >= max(2, event.in_flight / 2):
-            self._suspicion = self._suspicion or f"{event.lost} requests were lost at once"
+        elif isinstance(event, Tally) and event.connection_failures >= max(2, event.in_flight / 2):
+            lost = f"{event.connection_failures} requests were lost at once"
+            self._suspicion = self._suspicion or lost
 
     def doubts(self) -> Iterator[str]:
         if limit := self._emulator_limit:

@@ -54,11 +54,11 @@ class Overload(Check):
                 self.report_finding(SHEDDING, count=count.requests)
 
     def doubts(self) -> Iterator[str]:
-        limit, shed, late = self.history.scenario.gate.shed_rate, *self._unserved.values()
+        limit, shed, late = self.history.scenario.gate.unserved_rate, *self._unserved.values()
         share = sum(self._unserved[way] / max(1, judged) for way, judged in self._judged.items())
         if self.history.ended and share > limit:
             yield (
                 f"Outside bursts and faults, {share:.1%} of requests were not served "
                 f"({shed:,} shed, {late:,} too late); the limit is {limit:.1%}. Lower the load, or "
-                "raise shed_rate under [gate]."
+                "raise unserved_rate under [gate]."
             )

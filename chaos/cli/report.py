@@ -16,8 +16,8 @@ def _option(flag: str, metavar: str | None, text: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=text, show_default=False)
 
 
-Text = str | None
-Texts = list[str] | None
+OptionalText = str | None
+OptionalTexts = list[str] | None
 PLUGIN = _option("--plugin", "FILE", "A plugin whose checks are to judge. May be repeated.")
 _TOLERANCE = "How much worse throughput, latency and recovery may get."
 _OUT = "Where to write. Default: RUN, or RUN/rejudged for a verdict on other terms."
@@ -39,13 +39,15 @@ def share_of(tolerance: float) -> float:
 def report(
     run: Annotated[str, typer.Argument(help="A run folder.", show_default=False)],
     wait: Annotated[bool, _option("--wait", None, "First wait for the run to end.")] = False,
-    out: Annotated[Text, _option("--out", "DIR", _OUT)] = None,
-    scenario: Annotated[Text, _option("--scenario", "FILE", _SCENARIO)] = None,
-    gate: Annotated[Texts, _option("--gate", "KEY=VALUE", _GATE)] = None,
-    waive: Annotated[Texts, _option("--waive", "SIGNATURE=REASON", _WAIVE)] = None,
+    out: Annotated[OptionalText, _option("--out", "DIR", _OUT)] = None,
+    scenario: Annotated[OptionalText, _option("--scenario", "FILE", _SCENARIO)] = None,
+    gate: Annotated[OptionalTexts, _option("--gate", "KEY=VALUE", _GATE)] = None,
+    waive: Annotated[OptionalTexts, _option("--waive", "SIGNATURE=REASON", _WAIVE)] = None,
     strict: Annotated[bool | None, _option("--strict/--no-strict", None, _STRICT)] = None,
-    baseline: Annotated[Text, _option("--baseline", "RUN", OPTIONS["baseline"].help)] = None,
-    plugin: Annotated[Texts, PLUGIN] = None,
+    baseline: Annotated[
+        OptionalText, _option("--baseline", "RUN", OPTIONS["baseline"].help)
+    ] = None,
+    plugin: Annotated[OptionalTexts, PLUGIN] = None,
 ) -> None:
     """Rebuild report.html, junit.xml and summary.md from a run's journal.
 

@@ -15,7 +15,7 @@ from chaos.util.errors import UsageError
 from chaos.util.plugins import load_plugins
 from chaos.util.text import REDACTED, program_only
 
-Choice = TypeVar("Choice", FaultChoice, WorkloadChoice)
+SomeChoice = TypeVar("SomeChoice", FaultChoice, WorkloadChoice)
 
 
 class Earlier(NamedTuple):
@@ -124,7 +124,7 @@ def _require_headers(stored: Client, given: Client) -> None:
         raise UsageError(f"Header values are not stored. Give {', '.join(lacking)} again.")
 
 
-def _with_secrets(stored: list[Choice], written: list[Choice]) -> list[Choice]:
+def _with_secrets(stored: list[SomeChoice], written: list[SomeChoice]) -> list[SomeChoice]:
     """The options that the journal lacks come from the same entry of the scenario file."""
     unused, choices = list(written), []
     for choice in stored:

@@ -27,10 +27,10 @@ _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+"""
 _LONG_KEY = re.compile(rf"(?:^|[{{,])[ \t\[]*+(?:{_KEY_PART}){{{DEEPEST_NESTING + 1}}}", re.M)
 
 
-Part = TypeVar("Part", bound=Section)
+SomeSection = TypeVar("SomeSection", bound=Section)
 
 
-class Written(NamedTuple):
+class WrittenScenario(NamedTuple):
     scenario: Scenario
     # The workloads and faults that only a built-in scenario names, as in "fault kill-api".
     built_in_parts: set[str]
@@ -49,7 +49,7 @@ def load_scenario(name: str) -> Scenario:
     return read_scenario(name).scenario
 
 
-def read_scenario(name: str, extended_by: tuple[Path, ...] = ()) -> Written:
+def read_scenario(name: str, extended_by: tuple[Path, ...] = ()) -> WrittenScenario:
     if extended_by:
         # So that a release.toml can extend the built-in of its name.
         is_ours = name in built_in_names()
@@ -68,7 +68,7 @@ def read_scenario(name: str, extended_by: tuple[Path, ...] = ()) -> Written:
         raise UsageError(f"{path}: {error}") from None
 
 
-def _with_base(table: dict[str, Any], files: tuple[Path, ...], is_ours: bool) -> Written:
+def _with_base(table: dict[str, Any], files: tuple[Path, ...], is_ours: bool) -> WrittenScenario:
     """`files` ends with the one that `table` is from."""
     if files[-1] in files[:-1]:
         raise UsageError("It extends itself.")
@@ -81,8 +81,10 @@ def _with_base(table: dict[str, Any], files: tuple[Path, ...], is_ours: bool) ->
     base = read_scenario(name, files) if name else None
     own = _scenario_from(dict(table), files[-1].parent)
     if base is None:
-        return Written(own, parts_of(own) if is_ours else set())
-    return Written(_laid_over(base.scenario, own, table), base.built_in_parts - parts_of(own))
+        return WrittenScenario(own, parts_of(own) if is_ours else set())
+    return WrittenScenario(
+        _laid_over(base.scenario, own, table), base.built_in_parts - parts_of(own)
+    )
 
 
 def parts_of(scenario: Scenario) -> set[str]:
@@ -90,7 +92,7 @@ def parts_of(scenario: Scenario) -> set[str]:
     return workloads | {f"fault {choice.name}" for choice in scenario.faults}
 
 
-def _laid_over(base: Part, own: Part, table: dict[str, Any]) -> Part:
+def _laid_over(base: SomeSection, own: SomeSection, table: dict[str, Any]) -> SomeSection:
     """Lists add to the base's, so that naming one fault does not silently drop all the others."""
     changes = {}
     for key, written in table.items():

@@ -7,17 +7,17 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-Kind = Literal["boolean", "integer", "number", "string", "array", "object"]
+JsonType = Literal["boolean", "integer", "number", "string", "array", "object"]
 Holder = Literal["", "list", "map"]
-Scalar = bool | int | float | str
+JsonScalar = bool | int | float | str
 _Schema = dict[str, Any]
 
 MAX_FIELDS, MAX_DEPTH, MAX_CHOICES = 500, 3, 16
 _MAX_FORMS, _MAX_REFERENCES, _MAX_TEXT = 32, 8, 100
 # Bounds the time that a document of any shape can take.
 _MAX_STEPS = 100_000
-_KINDS: tuple[Kind, ...] = ("boolean", "integer", "number", "string", "array", "object")
-_PLAIN: dict[Kind, Any] = dict(zip(_KINDS, (True, 2, 0.5, "x", [], {}), strict=True))
+_KINDS: tuple[JsonType, ...] = ("boolean", "integer", "number", "string", "array", "object")
+_PLAIN: dict[JsonType, Any] = dict(zip(_KINDS, (True, 2, 0.5, "x", [], {}), strict=True))
 
 
 class RequestField(Struct, frozen=True, omit_defaults=True):
@@ -26,10 +26,10 @@ class RequestField(Struct, frozen=True, omit_defaults=True):
     # With dots, where it is inside an object.
     name: str
     # Of the value itself, or of each item of its list or map.
-    kind: Kind
+    kind: JsonType
     holder: Holder = ""
-    choices: tuple[Scalar, ...] = ()
-    default: Scalar | None = None
+    choices: tuple[JsonScalar, ...] = ()
+    default: JsonScalar | None = None
     # The stated limits of a number, and of the length of a text or list.
     limits: tuple[int | float, ...] = ()
     lengths: tuple[int, ...] = ()
@@ -124,8 +124,8 @@ def _field(name: str, form: _Schema, reader: _Reader) -> tuple[RequestField, _Sc
     return field, form
 
 
-def _kind(form: _Schema) -> Kind:
-    otherwise: Kind = "object" if "properties" in form else "string"
+def _kind(form: _Schema) -> JsonType:
+    otherwise: JsonType = "object" if "properties" in form else "string"
     return next((kind for kind in _KINDS if kind == form.get("type")), otherwise)
 
 

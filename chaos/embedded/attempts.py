@@ -10,10 +10,10 @@ from chaos.util.text import printable, shorten, slug
 from chaos.wire import Attempt, End
 from chaos.workloads.answer_flaws import AnswerMarker
 from chaos.workloads.contamination import contamination
-from chaos.workloads.threads import Call, Threads
+from chaos.workloads.threads import GenerateCall, Threads
 
 
-def attempt_of(call: Call, report: Called, marker: AnswerMarker) -> Attempt:
+def attempt_of(call: GenerateCall, report: Called, marker: AnswerMarker) -> Attempt:
     times = report.token_times
     attempt = _attempt(call, report.started, times[-1] if times else report.started, report.ended)
     attempt.chunks = len(times)
@@ -38,21 +38,21 @@ def attempt_of(call: Call, report: Called, marker: AnswerMarker) -> Attempt:
 
 
 def unfinished(
-    call: Call, started: float, last_progress: float, now: float, end: End, detail: str
+    call: GenerateCall, started: float, last_progress: float, now: float, end: End, detail: str
 ) -> Attempt:
     attempt = _attempt(call, started, last_progress, now)
     attempt.end, attempt.detail = end, detail
     return attempt
 
 
-def _attempt(call: Call, started: float, last_progress: float, ended: float) -> Attempt:
+def _attempt(call: GenerateCall, started: float, last_progress: float, ended: float) -> Attempt:
     sent = f"generate({shorten(call.prompt, 2000)!r}, max_tokens={call.max_tokens})"
     return Attempt(
         call.id, Threads.name, "generate", started, last_progress, ended, "complete", sent=sent
     )
 
 
-def _violations(call: Call, report: Called) -> Iterator[Violation]:
+def _violations(call: GenerateCall, report: Called) -> Iterator[Violation]:
     if report.foreign_id is not None:
         said = f"A call got the output of request {printable(shorten(report.foreign_id, 100))}."
         yield Violation("stream-id", "of-another-request", said)

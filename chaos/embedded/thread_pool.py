@@ -14,12 +14,12 @@ from chaos.run.polled_socket import PolledSocket
 from chaos.scenario import Timeouts
 from chaos.wire import Batch, End
 from chaos.workloads.answer_flaws import AnswerMarker
-from chaos.workloads.threads import Call
+from chaos.workloads.threads import GenerateCall
 
 
 @dataclass
 class _OpenCall:
-    call: Call
+    call: GenerateCall
     thread: int
     started: float
     last_progress: float
@@ -57,7 +57,7 @@ class ThreadPool:
     def is_silent(self) -> bool:
         return self._no_output_for > self._timeouts.stall / 4
 
-    def assign(self, thread: int, calls: list[Call]) -> None:
+    def assign(self, thread: int, calls: list[GenerateCall]) -> None:
         now = time.monotonic()
         self.open_calls |= {call.id: _OpenCall(call, thread, now, now) for call in calls}
         self.busy[thread] = 0.0

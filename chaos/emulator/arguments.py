@@ -40,11 +40,11 @@ def fit(options: Namespace) -> None:
     if options.max_model_len is None:
         options.max_model_len = _FIT_TO_CACHE
 
-    model = models.Source(name, options.revision, options.trust_remote_code)
+    model = models.ModelSource(name, options.revision, options.trust_remote_code)
     is_random = name in TINY_MODELS or options.shrink_model
     if is_random:
         made = models.tiny(name) if name in TINY_MODELS else models.shrunk(model)
-        model = models.Source(str(made), None, options.trust_remote_code)
+        model = models.ModelSource(str(made), None, options.trust_remote_code)
         options.model = options.model_tag = model.name
         options.revision = options.quantization = None
         options.load_format = "auto"
@@ -75,7 +75,7 @@ def _fastest_dtype(options: Namespace, config: Any) -> str:
     return "float16" if options.enable_lora else "float32"
 
 
-def _fit_draft(options: Namespace, model: models.Source, is_random: bool) -> None:
+def _fit_draft(options: Namespace, model: models.ModelSource, is_random: bool) -> None:
     config = options.speculative_config = dict(options.speculative_config or {})
     for key in ("method", "model"):
         if key not in config and (value := getattr(options, f"spec_{key}", None)):

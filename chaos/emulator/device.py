@@ -20,7 +20,7 @@ _CHECKING_MODULES = (
 )
 
 
-class Event:
+class DeviceEvent:
     """Work is done by the time that it is queued, so there is never anything to wait for."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -29,7 +29,7 @@ class Event:
     def record(self, stream: Any = None) -> None:
         self._recorded = time.perf_counter()
 
-    def elapsed_time(self, end: "Event") -> float:
+    def elapsed_time(self, end: "DeviceEvent") -> float:
         return (end._recorded - self._recorded) * 1000
 
     def query(self) -> bool:
@@ -49,8 +49,8 @@ class Stream(nullcontext[None]):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
 
-    def record_event(self, event: Event | None = None) -> Event:
-        event = event or Event()
+    def record_event(self, event: DeviceEvent | None = None) -> DeviceEvent:
+        event = event or DeviceEvent()
         event.record()
         return event
 
@@ -72,7 +72,7 @@ def install() -> None:
     stream = Stream()
     # vLLM's platform hands unknown names on to torch.cpu.
     for module in (torch, torch.cuda, torch.cpu):
-        module.Event, module.Stream = Event, Stream
+        module.Event, module.Stream = DeviceEvent, Stream
     for module in (torch.accelerator, torch.cuda, torch.cpu):
         module.current_stream = module.default_stream = module.stream = _returning(stream)
         for name in ("set_stream", "synchronize", "empty_cache"):

@@ -13,13 +13,13 @@ from chaos.evaluate import cache_use, recall, strength
 from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.recovery_figures import RecoveryFigures
 from chaos.evaluate.replica_evaluator import ReplicaEvaluator, percentiles
-from chaos.evaluate.verdict import Replica, Result, Totals, Verdict
+from chaos.evaluate.verdict import ReplicaVerdict, Result, Totals, Verdict
 from chaos.events import Event
 from chaos.state.answer_counts import summed
 from chaos.state.history import History
 from chaos.util.histogram import Histogram
 
-Row = TypeVar("Row", Finding, RecoveryFigures, Trend)
+ReplicaRow = TypeVar("ReplicaRow", Finding, RecoveryFigures, Trend)
 _WORST_FIRST: tuple[Result, ...] = ("fail", "inconclusive", "pass")
 
 
@@ -88,7 +88,7 @@ class Evaluator:
         )
         return _of_fleet(verdict, *parts) if self.replicas[0].history.replicas else verdict
 
-    def _by_replica(self, rows: list[list[Row]]) -> list[Row]:
+    def _by_replica(self, rows: list[list[ReplicaRow]]) -> list[ReplicaRow]:
         if len(rows) == 1:
             return rows[0]
         pairs = zip(self.histories, rows, strict=True)
@@ -106,10 +106,10 @@ class Evaluator:
         return {check: list(dict.fromkeys(texts)) for check, texts in doubts.items()}
 
 
-def _summary_of(history: History, part: Verdict) -> Replica:
+def _summary_of(history: History, part: Verdict) -> ReplicaVerdict:
     name = history.label if history.role else None
     routed = history.routed if history.router else None
-    return Replica(history.started.url, part.verdict, part.totals, name, routed)
+    return ReplicaVerdict(history.started.url, part.verdict, part.totals, name, routed)
 
 
 def _of_fleet(joined: Verdict, router: Verdict, *replicas: Verdict) -> Verdict:

@@ -7,7 +7,7 @@ from chaos.core.calibration import RECALL_CASES
 from chaos.state.history import History
 
 
-class Recall(Struct):
+class RecallFigures(Struct):
     probes: int
     # In tokens.
     longest: int
@@ -21,13 +21,13 @@ class Recall(Struct):
     judged: dict[str, int]
 
 
-def recall_of(history: History) -> Recall | None:
+def recall_of(history: History) -> RecallFigures | None:
     calibration = history.calibration
     if not (calibration and calibration.context_length):
         return None
     probes = calibration.probes
     detecting = [probe.tokens for probe in probes if probe.detects]
-    return Recall(
+    return RecallFigures(
         probes=len(probes),
         longest=max((probe.tokens for probe in probes), default=0),
         context_length=calibration.context_length,
@@ -38,7 +38,7 @@ def recall_of(history: History) -> Recall | None:
     )
 
 
-def combined(parts: list[Recall | None]) -> Recall | None:
+def combined(parts: list[RecallFigures | None]) -> RecallFigures | None:
     known = [part for part in parts if part]
     judged = {case: sum(part.judged[case] for part in known) for case in RECALL_CASES}
     weakest = min(known, key=lambda part: part.detecting, default=None)

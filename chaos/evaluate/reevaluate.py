@@ -11,7 +11,7 @@ from chaos.checks import CHECKS
 from chaos.checks.base import Finding
 from chaos.checks.coverage import Coverage
 from chaos.evaluate.evaluator import Evaluator
-from chaos.evaluate.verdict import Replica, Verdict
+from chaos.evaluate.verdict import ReplicaVerdict, Verdict
 from chaos.events import Event, RunEnded, RunStarted
 from chaos.util.durations import format_duration
 from chaos.util.errors import UsageError
@@ -102,7 +102,7 @@ def _with_doubts(verdict: Verdict, doubts: list[str]) -> Verdict:
     if more := [doubt for doubt in doubts if doubt not in verdict.reasons]:
         verdict.reasons += more
         verdict.doubts.setdefault(Coverage.name, []).extend(more)
-        parts: list[Verdict | Replica] = [verdict, *verdict.replicas]
+        parts: list[Verdict | ReplicaVerdict] = [verdict, *verdict.replicas]
         for part in parts:
             part.verdict = "fail" if part.verdict == "fail" else "inconclusive"
     return verdict

@@ -33,8 +33,8 @@ from chaos.state.history import History
 from chaos.util.histogram import Histogram
 from chaos.util.plugins import describe
 
-Answer = TypeVar("Answer")
-Kind = TypeVar("Kind", bound=Check)
+T = TypeVar("T")
+SomeCheck = TypeVar("SomeCheck", bound=Check)
 
 
 class ReplicaEvaluator:
@@ -98,7 +98,7 @@ class ReplicaEvaluator:
         holder.name, holder.findings = "adopted", {found.signature: found for found in findings}
         self._checks.append(holder)
 
-    def check(self, kind: type[Kind]) -> Kind | None:
+    def check(self, kind: type[SomeCheck]) -> SomeCheck | None:
         return next((check for check in self._checks if isinstance(check, kind)), None)
 
     def count(self, signature: str) -> int:
@@ -165,7 +165,7 @@ class ReplicaEvaluator:
             inter_token_seconds=percentiles(history.requests.inter_token),
         )
 
-    def _ask_each(self, ask: Callable[[Check], Answer]) -> list[tuple[Check, Answer]]:
+    def _ask_each(self, ask: Callable[[Check], T]) -> list[tuple[Check, T]]:
         """A check that raises is retired, and the others go on."""
         answers = []
         for check in self._checks:

@@ -10,7 +10,7 @@ from chaos.core.calibration import Calibration
 from chaos.evaluate.cache_use import CacheUse, Speculation
 from chaos.evaluate.causes import Cause
 from chaos.evaluate.continuity import Continuity
-from chaos.evaluate.recall import Recall
+from chaos.evaluate.recall import RecallFigures
 from chaos.evaluate.recovery_figures import RecoveryFigures
 from chaos.evaluate.strength import Strength
 from chaos.events import AnswerCount, Simulator
@@ -49,7 +49,7 @@ class Skip(Struct):
     reason: str
 
 
-class Replica(Struct):
+class ReplicaVerdict(Struct):
     url: str
     verdict: Result
     totals: Totals
@@ -108,9 +108,9 @@ class Verdict(Struct, kw_only=True):
     # Where answers were scored again. Of several servers, the one with the widest tolerance.
     calibration: Calibration | None = None
     # With a calibration. Of several servers, the probes of the one where they detect least.
-    recall: Recall | None = None
+    recall: RecallFigures | None = None
     # Empty in a run with one server.
-    replicas: list[Replica] = []
+    replicas: list[ReplicaVerdict] = []
 
     @property
     def all_doubts(self) -> list[str]:

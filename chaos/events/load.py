@@ -83,7 +83,7 @@ class Tally(Event):
     undelivered: int = 0
     retries: int = 0
     # Failed requests whose connection was cut or refused, here or behind a gateway.
-    lost: int = 0
+    connection_failures: int = 0
     in_flight: int = 0
     lag: float = 0.0
     socket_faults: dict[OwnText, int] = {}

@@ -85,7 +85,7 @@ class ServerUp(Event):
     same_process: bool | None = None
 
 
-class Silence(Event):
+class ServerStall(Event):
     """The server gave nobody a token, not even for a one-token request, and then went on."""
 
     seconds: float

@@ -9,18 +9,18 @@ from chaos.events import CausePlanted
 from chaos.faults.base import DOWNTIME, MissedError, ScheduledFault
 from chaos.faults.context import FaultContext
 from chaos.scenario import Duration, FaultChoice, Share
-from chaos.target.probe import Probe, ProbeError, ProbeLine, Role
+from chaos.target.probe import Probe, ProbeError, ProbeLine, ProbeRole
 from chaos.util import clock
 
 ExceptionName = Annotated[str, Meta(pattern=r"^\w+(\.\w+)*$", max_length=200)]
-_PROCESSES: dict[Role, str] = {"api": "API server", "worker": "worker", "gpu-worker": "worker"}
+_PROCESSES: dict[ProbeRole, str] = {"api": "API server", "worker": "worker", "gpu-worker": "worker"}
 _TORCH_START_LIMIT = 180.0
 
 
 class ProbeFault(ScheduledFault):
     """Healing closes its lines to the probe, and so does our death. Either undoes its orders."""
 
-    role: ClassVar[Role]
+    role: ClassVar[ProbeRole]
 
     def __init__(self, choice: FaultChoice) -> None:
         super().__init__(choice)
@@ -53,7 +53,7 @@ class ProbeFault(ScheduledFault):
     async def heal(self, reach: FaultContext) -> None:
         await self._lines.aclose()
 
-    async def connect(self, reach: FaultContext, role: Role) -> list[ProbeLine]:
+    async def connect(self, reach: FaultContext, role: ProbeRole) -> list[ProbeLine]:
         probe = reach.find(Probe)
         lines = await probe.lines(role, self._lines) if probe else []
         if not lines and role == self.role:

@@ -10,13 +10,13 @@ from chaos.events import Harm
 from chaos.faults.base import DOWNTIME, MissedError, ScheduledFault
 from chaos.faults.context import FaultContext
 from chaos.target.guardian import SendSignal
-from chaos.target.processes import Role, birth, is_rust_frontend, title
+from chaos.target.processes import ProcessRole, birth, is_rust_frontend, title
 
 _ROLE_NAMES = {"api": "API server", "engine": "EngineCore", "worker": "worker"}
 
 
 class ProcessFault(ScheduledFault):
-    role: ClassVar[Role]
+    role: ClassVar[ProcessRole]
 
     def why_unavailable(self, reach: FaultContext) -> str | None:
         if reach.server.tree is None:

@@ -12,7 +12,7 @@ from chaos.faults.probed import ExceptionName, ProbeFault
 from chaos.probe.terms import MARK
 from chaos.scenario import Duration, FaultChoice
 from chaos.target.address import option_values
-from chaos.target.probe import Probe, ProbeError, ProbeLine, ProbeLostError, Role
+from chaos.target.probe import Probe, ProbeError, ProbeLine, ProbeLostError, ProbeRole
 from chaos.target.server import LaunchedServer
 from chaos.util import clock
 
@@ -25,7 +25,7 @@ _UNDER_RAY = (
 
 
 class StepFault(ProbeFault):
-    role: ClassVar[Role] = "worker"
+    role: ClassVar[ProbeRole] = "worker"
 
     def why_unavailable(self, reach: FaultContext) -> str | None:
         """Striking only the workers on this host would be another fault than the one named."""

@@ -11,7 +11,7 @@ from chaos.faults.base import MissedError, ScheduledFault
 from chaos.faults.context import FaultContext
 from chaos.scenario import Duration, FaultChoice
 from chaos.toolserver.handle import ControlError, LaunchedToolServer, ToolServer
-from chaos.toolserver.messages import LONGEST_ORDER, Act, ToolOrder
+from chaos.toolserver.messages import LONGEST_ORDER, ToolAct, ToolOrder
 
 # How long a fault waits for a call to strike.
 PATIENCE = 30.0
@@ -22,7 +22,7 @@ NO_TOOL_SERVER = "It needs the mcp workload, with a launched `vllm serve` or wit
 class ToolFault(ScheduledFault):
     """The request whose call is struck may fail, but it must end and its session must close."""
 
-    act: ClassVar[Act]
+    act: ClassVar[ToolAct]
     # What happened to the call, to follow "A tool call".
     effect: ClassVar[str]
     excuses: tuple[Harm, ...] = ("error", "cut")

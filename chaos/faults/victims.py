@@ -28,7 +28,7 @@ _MAX_TOKENS, _USUAL_CONTEXT = 8192, 2048
 
 
 @dataclass
-class Sighting:
+class VictimState:
     # The API server that has the request, once one has.
     line: ProbeLine | None = None
     arrived: bool = False
@@ -83,17 +83,17 @@ class VictimFault(ProbeFault):
     async def _send(self, reach: FaultContext) -> None:
         self._reply = await self.ask(reach.api, self._marker, self._budget)
 
-    async def _look(self) -> Sighting:
-        seen = Sighting()
+    async def _look(self) -> VictimState:
+        seen = VictimState()
         for line in self._servers:
             state = await line.ask("victim", marker=self._marker)
             if state["arrived"]:
-                seen = Sighting(line, **state)
+                seen = VictimState(line, **state)
         counts = [await line.ask("tokens", marker=self._marker) for line in self._workers]
         seen.tokens = max(counts, default=0)
         return seen
 
-    async def _hit_once_running(self) -> Sighting:
+    async def _hit_once_running(self) -> VictimState:
         deadline, was_hit = clock.now() + _START_LIMIT, False
         while clock.now() < deadline:
             reply, seen = self._reply, await self._look()
@@ -111,7 +111,7 @@ class VictimFault(ProbeFault):
                 await anyio.sleep(_POLL)
         raise MissedError(f"Its request got no token in {_START_LIMIT:g} s.")
 
-    async def _follow(self, struck: Sighting) -> VictimFate:
+    async def _follow(self, struck: VictimState) -> VictimFate:
         """Time is counted in polls, which leaves out any in which the server's loop was stuck."""
         seen, waited, moved_at = struck, 0.0, 0.0
         while waited < RELEASE_LIMIT:

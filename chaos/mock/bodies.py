@@ -13,9 +13,9 @@ from chaos.mock.tokens import VOCABULARY_SIZE
 MAX_CHOICES = 128
 _LONG = 2**63 - 1
 TokenId = Annotated[int, Meta(ge=0, lt=VOCABULARY_SIZE)]
-Text = Annotated[str, Meta(min_length=1)]
+NonEmpty = Annotated[str, Meta(min_length=1)]
 Stop = Annotated[str, Meta(min_length=1, max_length=4096)]
-Count = Annotated[int, Meta(ge=0, le=_LONG)]
+NonNegative = Annotated[int, Meta(ge=0, le=_LONG)]
 CountOrAll = Annotated[int, Meta(ge=-1, le=_LONG)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
 ToolMode = Literal["none", "auto", "required"]
@@ -59,12 +59,12 @@ class Body(Struct, kw_only=True):
     repetition_penalty: Annotated[float, Meta(gt=0, le=1e308)] | None = None
     logit_bias: dict[TokenId, float] | None = None
     allowed_token_ids: Annotated[list[TokenId], Meta(min_length=1)] | None = None
-    bad_words: list[Text] | None = None
+    bad_words: list[NonEmpty] | None = None
     stop: Stop | Annotated[list[Stop], Meta(max_length=256)] | None = None
     stop_token_ids: list[TokenId] | None = None
     include_stop_str_in_output: bool = False
-    max_tokens: Count | None = None
-    min_tokens: Count = 0
+    max_tokens: NonNegative | None = None
+    min_tokens: NonNegative = 0
     ignore_eos: bool = False
     echo: bool | None = False
     prompt_logprobs: CountOrAll | None = None
@@ -78,14 +78,14 @@ class Body(Struct, kw_only=True):
     guided_grammar: str | None = None
 
 
-class Function(Struct):
-    name: Text
+class FunctionSpec(Struct):
+    name: NonEmpty
     parameters: Json | None = None
     strict: bool | None = None
 
 
 class Tool(Struct):
-    function: Function
+    function: FunctionSpec
     type: Literal["function"] = "function"
 
 
@@ -93,21 +93,21 @@ class ImageUrl(Struct):
     url: str
 
 
-class Part(Struct):
+class ContentPart(Struct):
     type: Literal["text", "input_text", "output_text", "reasoning_text", "image_url"]
     text: str = ""
     image_url: ImageUrl | None = None
 
 
-class Message(Struct):
+class ChatTurn(Struct):
     role: str
-    content: str | list[Part] | None = None
+    content: str | list[ContentPart] | None = None
     tool_calls: list[Json] | None = None
 
 
 class ChatBody(Body, kw_only=True):
-    messages: Annotated[list[Message], Meta(min_length=1)]
-    max_completion_tokens: Count | None = None
+    messages: Annotated[list[ChatTurn], Meta(min_length=1)]
+    max_completion_tokens: NonNegative | None = None
     logprobs: bool | None = False
     top_logprobs: CountOrAll | None = 0
     tools: Annotated[list[Tool], Meta(min_length=1)] | None = None
@@ -122,12 +122,12 @@ class CompletionBody(Body, kw_only=True):
     suffix: str | None = None
 
 
-class Item(Struct):
+class InputItem(Struct):
     type: Literal["message", "reasoning", "function_call", "function_call_output"] = "message"
     role: str = "assistant"
-    content: str | list[Part] | None = None
+    content: str | list[ContentPart] | None = None
     arguments: str = ""
-    output: str | list[Part] = ""
+    output: str | list[ContentPart] = ""
 
 
 class TextOptions(Struct):
@@ -135,13 +135,13 @@ class TextOptions(Struct):
 
 
 class ResponsesBody(Body, kw_only=True):
-    input: str | Annotated[list[Item], Meta(min_length=1)]
+    input: str | Annotated[list[InputItem], Meta(min_length=1)]
     instructions: str | None = None
-    max_output_tokens: Count | None = None
+    max_output_tokens: NonNegative | None = None
     include: list[str] | None = None
-    top_logprobs: Count | None = None
+    top_logprobs: NonNegative | None = None
     tools: list[Json] | None = None
-    tool_choice: ToolMode | Function | None = None
+    tool_choice: ToolMode | FunctionSpec | None = None
     parallel_tool_calls: bool | None = True
     reasoning: dict[str, str | None] | None = None
     text: TextOptions | None = None
@@ -178,5 +178,5 @@ def prompts_in(given: str | list[Any], param: str) -> list[str] | list[list[int]
     return convert(given if isinstance(given[0], list) else [given], list[list[TokenId]], param)
 
 
-def text_of(content: str | list[Part] | None) -> str:
+def text_of(content: str | list[ContentPart] | None) -> str:
     return "\n".join(part.text for part in content) if isinstance(content, list) else content or ""

@@ -6,13 +6,13 @@ from secrets import token_hex
 
 from chaos.mock import logprobs
 from chaos.mock.bodies import Body, ChatBody, Tool, text_of
-from chaos.mock.choice import Choice
+from chaos.mock.choice import GeneratedChoice
 from chaos.mock.events import DONE, STEP, Events, Json
 from chaos.mock.generation import Generation, Prompt
 from chaos.mock.images import pictures_in
 from chaos.mock.options import MockOptions
 from chaos.mock.refusal import require
-from chaos.mock.tokens import END, Token
+from chaos.mock.tokens import END, SpelledToken
 from chaos.mock.tools import Toolbox
 
 
@@ -68,7 +68,7 @@ def accept(
 def _streamed(generation: Generation, echo: str) -> Events:
     envelope = generation.envelope("chat.completion.chunk")
 
-    def chunk(choice: Choice, entry: Json) -> Json:
+    def chunk(choice: GeneratedChoice, entry: Json) -> Json:
         event = {**envelope, "choices": [entry]}
         if generation.continuous_usage:
             event["usage"] = generation.usage(choice)
@@ -113,7 +113,7 @@ def _whole(generation: Generation, echo: str) -> Events:
     }
 
 
-def _delta(choice: Choice, taken: list[Token]) -> Json:
+def _delta(choice: GeneratedChoice, taken: list[SpelledToken]) -> Json:
     delta: Json = {}
     calls: dict[int, Json] = {}
     for _, text, kind, index in taken:
@@ -132,7 +132,7 @@ def _delta(choice: Choice, taken: list[Token]) -> Json:
 
 
 def _entry(
-    generation: Generation, choice: Choice, taken: list[Token], key: str, said: Json
+    generation: Generation, choice: GeneratedChoice, taken: list[SpelledToken], key: str, said: Json
 ) -> Json:
     top = generation.top_logprobs
     scores = None if top is None else {"content": [logprobs.entry(t.name, top) for t in taken]}

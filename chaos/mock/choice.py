@@ -5,13 +5,19 @@ from itertools import cycle, repeat
 from random import Random
 
 from chaos.mock.bodies import Body
-from chaos.mock.model import Answer, spell
-from chaos.mock.tokens import END, PADDING, WORDS, Token, id_of, name_of
+from chaos.mock.model import PlannedAnswer, spell
+from chaos.mock.tokens import END, PADDING, WORDS, SpelledToken, id_of, name_of
 
 
-class Choice:
+class GeneratedChoice:
     def __init__(
-        self, index: int, answer: Answer, limit: int, body: Body, words: Sequence[str], seed: int
+        self,
+        index: int,
+        answer: PlannedAnswer,
+        limit: int,
+        body: Body,
+        words: Sequence[str],
+        seed: int,
     ) -> None:
         self.index = index
         self.answer = answer
@@ -32,8 +38,8 @@ class Choice:
         self.digest = 0
         self._script = self._tokens(words, seed)
 
-    def take(self, most: int) -> list[Token]:
-        taken: list[Token] = []
+    def take(self, most: int) -> list[SpelledToken]:
+        taken: list[SpelledToken] = []
         while len(taken) < most and not self.finish_reason:
             token = next(self._script)
             self.count += 1
@@ -52,25 +58,27 @@ class Choice:
             taken.append(token)
         return taken
 
-    def id_of(self, token: Token) -> int:
+    def id_of(self, token: SpelledToken) -> int:
         """Many ids share a name, so an allowed one stands for it."""
         usual = next(iter(self.allowed.values()), id_of(token.name))
         return self.allowed.get(token.name, usual)
 
-    def _permitted(self, token: Token) -> Token:
+    def _permitted(self, token: SpelledToken) -> SpelledToken:
         banned = self.banned if self._may_stop() else self.banned | self._stop_ids
         if token.kind != "content" or id_of(token.name) not in banned:
             return token
-        return next((Token(word, word) for word in WORDS if id_of(word) not in banned), token)
+        return next(
+            (SpelledToken(word, word) for word in WORDS if id_of(word) not in banned), token
+        )
 
     def _may_stop(self) -> bool:
         return self.count > self._body.min_tokens
 
-    def _tokens(self, words: Sequence[str], seed: int) -> Iterator[Token]:
+    def _tokens(self, words: Sequence[str], seed: int) -> Iterator[SpelledToken]:
         yield from spell(self.answer)
-        filler: Iterator[Token] = repeat(PADDING)
+        filler: Iterator[SpelledToken] = repeat(PADDING)
         if not (self.answer.constrained or self.answer.calls):
-            filler = cycle([Token(word, word) for word in Random(seed).choices(words, k=97)])
+            filler = cycle([SpelledToken(word, word) for word in Random(seed).choices(words, k=97)])
         while self.ignore_eos or self.count < self._body.min_tokens:
             yield next(filler)
         yield END

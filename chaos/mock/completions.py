@@ -4,12 +4,12 @@ from secrets import token_hex
 
 from chaos.mock import logprobs
 from chaos.mock.bodies import MAX_CHOICES, CompletionBody, prompts_in
-from chaos.mock.choice import Choice
+from chaos.mock.choice import GeneratedChoice
 from chaos.mock.events import DONE, STEP, Events, Json
 from chaos.mock.generation import Generation, Prompt
 from chaos.mock.options import MockOptions
 from chaos.mock.refusal import require
-from chaos.mock.tokens import Token
+from chaos.mock.tokens import SpelledToken
 
 DEFAULT_MAX_TOKENS = 16
 
@@ -66,11 +66,13 @@ def _whole(generation: Generation) -> Events:
     yield generation.envelope("text_completion") | {"choices": entries, "usage": generation.usage()}
 
 
-def _entry(generation: Generation, choice: Choice, taken: list[Token], offset: int) -> Json:
+def _entry(
+    generation: Generation, choice: GeneratedChoice, taken: list[SpelledToken], offset: int
+) -> Json:
     top = generation.top_logprobs
     echoed = bool(generation.body.echo) and choice.count == len(taken)
     if echoed:
-        prompt = [Token(name, name) for name in generation.prompt_of(choice).names]
+        prompt = [SpelledToken(name, name) for name in generation.prompt_of(choice).names]
         taken = prompt if generation.body.max_tokens == 0 else prompt + taken
     scores = None
     if top is not None:
@@ -89,7 +91,9 @@ def _entry(generation: Generation, choice: Choice, taken: list[Token], offset: i
     return entry
 
 
-def _add_ids(entry: Json, generation: Generation, choice: Choice, taken: list[Token]) -> None:
+def _add_ids(
+    entry: Json, generation: Generation, choice: GeneratedChoice, taken: list[SpelledToken]
+) -> None:
     if choice.count == len(taken):
         entry["prompt_token_ids"] = generation.prompt_of(choice).ids
         choice.digest ^= logprobs.digests(entry["prompt_token_ids"], generation.weights)[-1]

@@ -18,8 +18,8 @@ DONE = b"data: [DONE]\n\n"
 
 Json: TypeAlias = dict[str, Any]
 # Bytes go out as they are. An answer that is not streamed is steps, then its body.
-Event: TypeAlias = Json | bytes | Signal
-Events: TypeAlias = Iterator[Event]
+WireEvent: TypeAlias = Json | bytes | Signal
+Events: TypeAlias = Iterator[WireEvent]
 
 encode = msgspec.json.Encoder().encode
 

@@ -9,13 +9,13 @@ from random import Random
 from typing import Literal
 
 from chaos.mock.bodies import MAX_CHOICES, Body
-from chaos.mock.choice import Choice
-from chaos.mock.events import STEP, Event, Json
-from chaos.mock.model import Answer, go_on_copying, obey, prose
+from chaos.mock.choice import GeneratedChoice
+from chaos.mock.events import STEP, Json, WireEvent
+from chaos.mock.model import PlannedAnswer, go_on_copying, obey, prose
 from chaos.mock.options import MockOptions
 from chaos.mock.refusal import LateRefusalError, RefusalError, require
 from chaos.mock.structured import constraint_of
-from chaos.mock.tokens import VOCABULARY_SIZE, WORDS, Token, id_of, name_of, split
+from chaos.mock.tokens import VOCABULARY_SIZE, WORDS, SpelledToken, id_of, name_of, split
 from chaos.mock.tools import Toolbox
 
 MAX_HELD_LOGPROBS = 2_000_000
@@ -87,10 +87,10 @@ class Generation:
         message = f"A reply that is not streamed is limited to {MAX_HELD_LOGPROBS} logprobs."
         require(self.stream or self._logprobs_to_hold() <= MAX_HELD_LOGPROBS, message, "logprobs")
 
-    def prompt_of(self, choice: Choice) -> Prompt:
+    def prompt_of(self, choice: GeneratedChoice) -> Prompt:
         return self.prompts[choice.index // self.n]
 
-    def steps(self) -> Iterator[list[tuple[Choice, list[Token]]]]:
+    def steps(self) -> Iterator[list[tuple[GeneratedChoice, list[SpelledToken]]]]:
         """What each unfinished choice gains, one engine step at a time."""
         most = 3 if "multi-token-chunks" in self.options.quirk else 1
         while self.unfinished:
@@ -101,9 +101,11 @@ class Generation:
                     self.unfinished.remove(choice)
             yield step
 
-    def to_the_end(self) -> Generator[Event, None, list[tuple[Choice, list[Token]]]]:
+    def to_the_end(
+        self,
+    ) -> Generator[WireEvent, None, list[tuple[GeneratedChoice, list[SpelledToken]]]]:
         """Wait out every step, then return each choice with all its tokens."""
-        whole: dict[Choice, list[Token]] = {choice: [] for choice in self.choices}
+        whole: dict[GeneratedChoice, list[SpelledToken]] = {choice: [] for choice in self.choices}
         yield STEP
         for step in self.steps():
             for choice, taken in step:
@@ -112,7 +114,7 @@ class Generation:
                 yield STEP
         return list(whole.items())
 
-    def usage(self, choice: Choice | None = None) -> Json:
+    def usage(self, choice: GeneratedChoice | None = None) -> Json:
         prompt = len(self.prompt_of(choice).names) if choice else self.prompt_tokens
         made = choice.count if choice else self.generated
         usage: Json = {"prompt_tokens": prompt, "total_tokens": prompt + made}
@@ -123,16 +125,18 @@ class Generation:
     def envelope(self, kind: str) -> Json:
         return {"id": self.id, "object": kind, "created": self.created, "model": self.options.model}
 
-    def _choice(self, index: int) -> Choice:
+    def _choice(self, index: int) -> GeneratedChoice:
         prompt, body = self.prompts[index // self.n], self.body
         sampling = "" if body.temperature == 0 else f"{body.seed} {index % self.n}"
         seed = zlib.crc32(f"{sampling} {prompt.text}".encode())
         room = self.options.max_model_len - len(prompt.names)
         limit = min(room, self.max_tokens or room)
-        return Choice(index, self._answer(prompt, Random(seed)), limit, body, self._words, seed)
+        return GeneratedChoice(
+            index, self._answer(prompt, Random(seed)), limit, body, self._words, seed
+        )
 
-    def _answer(self, prompt: Prompt, random: Random) -> Answer:
-        answer = Answer(reasoning=prose(random, 4, 10) if self.reasons else "")
+    def _answer(self, prompt: Prompt, random: Random) -> PlannedAnswer:
+        answer = PlannedAnswer(reasoning=prose(random, 4, 10) if self.reasons else "")
         if self.toolbox and (calls := self.toolbox.calls(prompt.text, random)):
             answer.calls = calls
         elif self._constraint:

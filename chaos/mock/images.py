@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from io import BytesIO
 from typing import NamedTuple
 
-from chaos.mock.bodies import Message, Part
+from chaos.mock.bodies import ChatTurn, ContentPart
 from chaos.mock.options import MockOptions
 from chaos.mock.refusal import RefusalError, UnsupportedError, require
 
@@ -18,7 +18,7 @@ class Picture(NamedTuple):
     tokens: int
 
 
-def pictures_in(messages: Sequence[Message], options: MockOptions) -> list[Picture]:
+def pictures_in(messages: Sequence[ChatTurn], options: MockOptions) -> list[Picture]:
     lists = (one.content for one in messages if isinstance(one.content, list))
     parts = [part for content in lists for part in content if part.type == "image_url"]
     most = options.max_images
@@ -29,7 +29,7 @@ def pictures_in(messages: Sequence[Message], options: MockOptions) -> list[Pictu
     return list(map(_picture, parts))
 
 
-def _picture(part: Part) -> Picture:
+def _picture(part: ContentPart) -> Picture:
     from PIL import Image  # It would slow every start of the mock.
 
     head, _, text = part.image_url.url.partition(",") if part.image_url else ("", "", "")

@@ -7,14 +7,14 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from chaos.mock.bodies import Body, Count, Function, Stop, Text, ToolMode
+from chaos.mock.bodies import Body, FunctionSpec, NonEmpty, NonNegative, Stop, ToolMode
 from chaos.mock.chat import render
-from chaos.mock.choice import Choice
+from chaos.mock.choice import GeneratedChoice
 from chaos.mock.events import STEP, Events, Json, encode
 from chaos.mock.generation import Generation, Prompt
 from chaos.mock.options import MockOptions
 from chaos.mock.refusal import RefusalError, require
-from chaos.mock.tokens import Token
+from chaos.mock.tokens import SpelledToken
 from chaos.mock.tools import Toolbox
 
 # For each kind of token: its block, its delta, and the field that holds its text.
@@ -26,20 +26,20 @@ _KINDS = {
 _ERROR_TYPES = {404: "not_found_error", 500: "api_error", 503: "overloaded_error"}
 
 
-class Block(Struct):
+class InputBlock(Struct):
     type: Literal["text", "thinking", "tool_use", "tool_result"]
     text: str = ""
     input: Json | None = None
     content: str | list[Json] = ""
 
 
-class Message(Struct):
+class MessagesTurn(Struct):
     role: Literal["user", "assistant", "system"]
-    content: str | list[Block]
+    content: str | list[InputBlock]
 
 
-class Tool(Struct):
-    name: Text
+class MessagesTool(Struct):
+    name: NonEmpty
     input_schema: Json
     strict: bool | None = None
 
@@ -52,14 +52,14 @@ class ToolChoice(Struct):
 
 class Thinking(Struct):
     type: Literal["enabled", "adaptive", "disabled"]
-    budget_tokens: Count = 0
+    budget_tokens: NonNegative = 0
 
 
 class MessagesBody(Body, kw_only=True):
-    messages: Annotated[list[Message], Meta(min_length=1)]
-    system: str | list[Block] | None = None
+    messages: Annotated[list[MessagesTurn], Meta(min_length=1)]
+    system: str | list[InputBlock] | None = None
     stop_sequences: list[Stop] | None = None
-    tools: list[Tool] | None = None
+    tools: list[MessagesTool] | None = None
     tool_choice: ToolChoice | None = None
     thinking: Thinking | None = None
 
@@ -104,7 +104,7 @@ def _prompt(body: MessagesBody, options: MockOptions) -> Prompt:
     return render(turns, body, options)
 
 
-def _text(content: str | list[Block]) -> str:
+def _text(content: str | list[InputBlock]) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(
@@ -113,26 +113,28 @@ def _text(content: str | list[Block]) -> str:
 
 
 def _toolbox(body: MessagesBody) -> Toolbox:
-    functions = [Function(tool.name, tool.input_schema, tool.strict) for tool in body.tools or ()]
+    functions = [
+        FunctionSpec(tool.name, tool.input_schema, tool.strict) for tool in body.tools or ()
+    ]
     asked = body.tool_choice or ToolChoice("auto" if functions else "none")
     modes: dict[str, ToolMode] = {"auto": "auto", "any": "required", "none": "none"}
     last = body.messages[-1].content
     return Toolbox(
         functions,
-        modes.get(asked.type) or Function(asked.name),
+        modes.get(asked.type) or FunctionSpec(asked.name),
         parallel=not asked.disable_parallel_tool_use,
         has_result=isinstance(last, list) and any(block.type == "tool_result" for block in last),
     )
 
 
 class _Blocks:
-    def __init__(self, choice: Choice) -> None:
+    def __init__(self, choice: GeneratedChoice) -> None:
         self.has_call = False
         self._choice = choice
         self._index = -1
         self._open = ""
 
-    def add(self, token: Token) -> Iterator[Json]:
+    def add(self, token: SpelledToken) -> Iterator[Json]:
         if token.kind == "call":
             call, self.has_call = self._choice.answer.calls[token.call], True
             yield from self._start("tool_use", id=call.id, name=call.function.name, input={})

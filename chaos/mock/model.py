@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from random import Random
 from secrets import token_hex
 
-from chaos.mock.bodies import Function
-from chaos.mock.tokens import WORDS, Token, tokens
+from chaos.mock.bodies import FunctionSpec
+from chaos.mock.tokens import WORDS, SpelledToken, tokens
 
 MAX_REPEATS = 1000
 _REPEAT = re.compile(
@@ -19,17 +19,17 @@ _TIMES = re.compile(r" ([0-9]{1,9}) times")
 
 
 @dataclass
-class Call:
-    function: Function
+class PlannedCall:
+    function: FunctionSpec
     arguments: str
     id: str = field(default_factory=lambda: f"chatcmpl-tool-{token_hex(8)}")
 
 
 @dataclass
-class Answer:
+class PlannedAnswer:
     text: str = ""
     reasoning: str = ""
-    calls: list[Call] = field(default_factory=list)
+    calls: list[PlannedCall] = field(default_factory=list)
     constrained: bool = False
 
 
@@ -55,16 +55,16 @@ def go_on_copying(prompt: str) -> str | None:
     return f" {rest}" if last and rest else None
 
 
-def spell(answer: Answer) -> Iterator[Token]:
+def spell(answer: PlannedAnswer) -> Iterator[SpelledToken]:
     """Its tokens, with the markup that vLLM's reasoning and Hermes parsers would take out."""
     if answer.reasoning:
-        yield Token("<think>", "", "markup")
+        yield SpelledToken("<think>", "", "markup")
         yield from tokens(answer.reasoning, "reasoning")
-        yield Token("</think>", "", "markup")
+        yield SpelledToken("</think>", "", "markup")
     yield from tokens(answer.text)
     for index, call in enumerate(answer.calls):
-        yield Token("<tool_call>", "", "markup")
-        yield Token(f'{{"name": "{call.function.name}", "arguments": ', "", "call", index)
+        yield SpelledToken("<tool_call>", "", "markup")
+        yield SpelledToken(f'{{"name": "{call.function.name}", "arguments": ', "", "call", index)
         yield from tokens(call.arguments, "arguments", index)
-        yield Token("}", "", "markup")
-        yield Token("</tool_call>", "", "markup")
+        yield SpelledToken("}", "", "markup")
+        yield SpelledToken("</tool_call>", "", "markup")

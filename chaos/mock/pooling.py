@@ -11,14 +11,14 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from chaos.mock.bodies import Body, Count, Text, prompts_in
+from chaos.mock.bodies import Body, NonEmpty, NonNegative, prompts_in
 from chaos.mock.events import STEP, Events, Json
 from chaos.mock.generation import Generation, Prompt
 from chaos.mock.options import MockOptions
 from chaos.mock.refusal import require
 
 DIMENSION, _CLASSES = 32, 3
-Texts = Text | Annotated[list[Text], Meta(min_length=1)]
+Texts = NonEmpty | Annotated[list[NonEmpty], Meta(min_length=1)]
 Vectors = list[list[float]]
 
 
@@ -29,14 +29,14 @@ class InputBody(Body, kw_only=True):
 
 
 class ScoreBody(Body, kw_only=True):
-    text_1: Text
+    text_1: NonEmpty
     text_2: Texts
 
 
 class RerankBody(Body, kw_only=True):
-    query: Text
+    query: NonEmpty
     documents: Texts
-    top_n: Count = 0
+    top_n: NonNegative = 0
 
 
 def embeddings(body: InputBody, _: str | None, options: MockOptions) -> tuple[Generation, Events]:

@@ -5,8 +5,8 @@ from secrets import token_hex
 
 from chaos.mock import logprobs
 from chaos.mock.events import Json
-from chaos.mock.model import Answer
-from chaos.mock.tokens import Token
+from chaos.mock.model import PlannedAnswer
+from chaos.mock.tokens import SpelledToken
 
 _STEMS = {
     "message": "response.output_text",
@@ -16,8 +16,8 @@ _STEMS = {
 _ITEM_TYPES = {"content": "message", "reasoning": "reasoning", "arguments": "function_call"}
 
 
-class Output:
-    def __init__(self, answer: Answer, top_logprobs: int | None) -> None:
+class OutputItems:
+    def __init__(self, answer: PlannedAnswer, top_logprobs: int | None) -> None:
         self.items: list[Json] = []
         self.reasoning_tokens = 0
         self._answer = answer
@@ -27,7 +27,7 @@ class Output:
         self._content_tokens: list[str] = []
         self._tokens_sent = 0
 
-    def add(self, token: Token) -> Iterator[Json]:
+    def add(self, token: SpelledToken) -> Iterator[Json]:
         self.reasoning_tokens += token.kind == "reasoning"
         if token.kind == "content":
             self._content_tokens.append(token.name)
@@ -62,7 +62,7 @@ class Output:
         self.items.append(item)
         self._open, self._text = {}, ""
 
-    def _begin(self, kind: str, token: Token) -> Iterator[Json]:
+    def _begin(self, kind: str, token: SpelledToken) -> Iterator[Json]:
         yield from self.close("completed")
         item: Json = {"id": f"msg_{token_hex(8)}", "content": [], "role": "assistant"}
         if kind == "reasoning":

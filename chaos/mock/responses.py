@@ -5,13 +5,13 @@ from secrets import token_hex
 
 from msgspec import Raw
 
-from chaos.mock.bodies import Function, Item, ResponsesBody, convert, text_of
+from chaos.mock.bodies import FunctionSpec, InputItem, ResponsesBody, convert, text_of
 from chaos.mock.chat import render
 from chaos.mock.events import STEP, Events, Json, encode
 from chaos.mock.generation import Generation
 from chaos.mock.options import MockOptions
 from chaos.mock.refusal import require
-from chaos.mock.response_items import Output
+from chaos.mock.response_items import OutputItems
 from chaos.mock.tools import Toolbox
 
 
@@ -29,7 +29,7 @@ def accept(
         require(tool.get("type") == "function", "Only function tools are supported.", "tools")
     asked = body.tool_choice or "auto"
     toolbox = Toolbox(
-        convert(functions, list[Function], "tools"),
+        convert(functions, list[FunctionSpec], "tools"),
         "none" if asked == "auto" and not functions else asked,
         parallel=body.parallel_tool_calls is not False,
         has_result=_items(body)[-1].type == "function_call_output",
@@ -58,8 +58,10 @@ def turns_of(body: ResponsesBody) -> list[tuple[str, str]]:
     return [(i.role, text_of(i.content) + i.arguments + text_of(i.output)) for i in _items(body)]
 
 
-def _items(body: ResponsesBody) -> list[Item]:
-    return [Item(role="user", content=body.input)] if isinstance(body.input, str) else body.input
+def _items(body: ResponsesBody) -> list[InputItem]:
+    return (
+        [InputItem(role="user", content=body.input)] if isinstance(body.input, str) else body.input
+    )
 
 
 def _in_progress(generation: Generation, body: ResponsesBody, toolbox: Toolbox) -> Json:
@@ -93,7 +95,7 @@ def _in_progress(generation: Generation, body: ResponsesBody, toolbox: Toolbox) 
 
 def _events(generation: Generation, response: Json) -> Events:
     [choice] = generation.choices
-    output = Output(choice.answer, generation.top_logprobs)
+    output = OutputItems(choice.answer, generation.top_logprobs)
     yield {"response": response, "type": "response.created"}
     yield {"response": response, "type": "response.in_progress"}
     yield STEP

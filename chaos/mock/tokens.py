@@ -16,26 +16,26 @@ _PLAIN_WORDS = (
 WORDS = (*(f" {word}" for word in _PLAIN_WORDS.split()), ",", ".", "\n", " 世界", " 🙂", "\u2028")
 _TOKEN = re.compile(r" ?[^\W_]{1,8}| ?\S|\s")
 
-Kind = Literal["content", "reasoning", "markup", "call", "arguments"]
+TokenKind = Literal["content", "reasoning", "markup", "call", "arguments"]
 
 
-class Token(NamedTuple):
+class SpelledToken(NamedTuple):
     name: str  # As logprobs show it.
     text: str  # What it adds to the answer.
-    kind: Kind = "content"
+    kind: TokenKind = "content"
     call: int = 0
 
 
-END = Token("<|im_end|>", "")
-PADDING = Token("<|endoftext|>", "")
+END = SpelledToken("<|im_end|>", "")
+PADDING = SpelledToken("<|endoftext|>", "")
 
 
 def split(text: str) -> Iterator[str]:
     return (match[0] for match in _TOKEN.finditer(text))
 
 
-def tokens(text: str, kind: Kind = "content", call: int = 0) -> Iterator[Token]:
-    return (Token(name, name, kind, call) for name in split(text))
+def tokens(text: str, kind: TokenKind = "content", call: int = 0) -> Iterator[SpelledToken]:
+    return (SpelledToken(name, name, kind, call) for name in split(text))
 
 
 def name_of(token_id: int) -> str:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 import anyio
 
-from chaos.events import FaultFired, HealthyWhileSilent, SignalKind, Silence
+from chaos.events import FaultFired, HealthyWhileSilent, ServerStall, SignalKind
 from chaos.monitors.engines import EngineMonitor, silent_ranks
 from chaos.monitors.liveness_state import LivenessState
 from chaos.monitors.recorder import Recorder, next_tick
@@ -209,7 +209,7 @@ class LivenessMonitor:
                 silent_for += _TICK
         if silent_for > _NOTABLE_SILENCE and self._is_on_duty():
             seconds = round(head_start + silent_for, 1)
-            self._recorder.record(Silence(clock.now(), seconds, is_slow_start))
+            self._recorder.record(ServerStall(clock.now(), seconds, is_slow_start))
         return 0.0
 
     def _tells_of_a_full_queue(self, reply: Reply) -> bool:

@@ -23,7 +23,7 @@ class Strike:
         self.has_landed = Event()
 
 
-class Count:
+class StepTokens:
     tokens = 0
 
 
@@ -31,7 +31,7 @@ class Step:
     def __init__(self) -> None:
         # The listener's threads change these, so a step reads copies.
         self._strikes: dict[ExitStack, Strike] = {}
-        self._tokens: dict[str, Count] = {}
+        self._tokens: dict[str, StepTokens] = {}
         self._device: Any = None
 
     def listen(self, directory: str, device: Any) -> None:
@@ -70,7 +70,7 @@ class Step:
 
     def _expect(self, undo: ExitStack, marker: str) -> None:
         """Counts the tokens that are scheduled for requests with this in their id."""
-        self._tokens[marker] = Count()
+        self._tokens[marker] = StepTokens()
         undo.callback(self._tokens.pop, marker, None)
 
     def _raise(self, undo: ExitStack, exceptions: list[str], message: str) -> None:

@@ -10,7 +10,13 @@ from msgspec.structs import replace
 from chaos.protocol.api import NOT_OFFERED, Api, FeatureProbe, Json
 from chaos.protocol.errors import error_in
 from chaos.protocol.messages_blocks import Blocks
-from chaos.protocol.messages_wire import Counts, Delta, Event, Message, TokenCount
+from chaos.protocol.messages_wire import (
+    Delta,
+    MessagesEvent,
+    MessagesReply,
+    MessagesUsage,
+    TokenCount,
+)
 from chaos.protocol.model import Answer, Choice, ServerError, Traits, Usage
 from chaos.protocol.reader import Reader
 from chaos.protocol.request import mapping, sequence, whole
@@ -20,7 +26,7 @@ from chaos.protocol.violations import quote
 
 # The API allows no smaller budget for thinking, and wants `max_tokens` to be larger.
 LEAST_THINKING = 1024
-_EVENT, _MESSAGE, _COUNT = Decoder(Event), Decoder(Message), Decoder(TokenCount)
+_EVENT, _MESSAGE, _COUNT = Decoder(MessagesEvent), Decoder(MessagesReply), Decoder(TokenCount)
 _FINISH_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -97,25 +103,27 @@ class MessagesReader(Reader):
         else:
             self._take_event(event, len(data))
 
-    def _take_event(self, event: Event, size: int) -> None:
+    def _take_event(self, event: MessagesEvent, size: int) -> None:
         match event:
-            case Event(type="message_start", message=Message() as message):
+            case MessagesEvent(type="message_start", message=MessagesReply() as message):
                 self._take_message(message)
-            case Event(type="content_block_start", index=int(at)) if block := event.content_block:
+            case MessagesEvent(type="content_block_start", index=int(at)) if (
+                block := event.content_block
+            ):
                 self._room -= size + self._blocks.start(at, block)
                 if block.name or block.text or block.thinking:
                     self.token_times.append(self._now)
-            case Event(type="content_block_delta", index=int(at), delta=Delta() as delta):
+            case MessagesEvent(type="content_block_delta", index=int(at), delta=Delta() as delta):
                 if added := self._blocks.fill(at, delta):
                     self._room -= added
                     self.token_times.append(self._now)
-            case Event(type="content_block_stop", index=int(at)):
+            case MessagesEvent(type="content_block_stop", index=int(at)):
                 self._blocks.stop(at)
-            case Event(type="message_delta", delta=Delta() as delta):
+            case MessagesEvent(type="message_delta", delta=Delta() as delta):
                 # There may be several, of which the later ones only bring the usage up to date.
                 self._ending = delta if delta.stop_reason or not self._ending else self._ending
                 self._take_usage(event.usage)
-            case Event(type="message_stop"):
+            case MessagesEvent(type="message_stop"):
                 self.done = True
             case _ if event.type.startswith(("message_", "content_block_")):
                 sentence = f"{quote(event.type)} is without its content."
@@ -130,12 +138,12 @@ class MessagesReader(Reader):
             )
             self.token_times.append(self._now)
 
-    def _take_message(self, message: Message) -> None:
+    def _take_message(self, message: MessagesReply) -> None:
         self._take_id(message.id)
         self._blocks.take_whole(message.content)
         self._prompt_tokens = message.usage.prompt_tokens if message.usage else None
 
-    def _take_usage(self, counts: Counts | None) -> None:
+    def _take_usage(self, counts: MessagesUsage | None) -> None:
         if counts is None:
             return
         # A gateway may know the count only at the end, or only at the start, and send 0 otherwise.

@@ -4,7 +4,7 @@ import json
 
 from msgspec import Struct
 
-from chaos.protocol.messages_wire import Block, Delta
+from chaos.protocol.messages_wire import ContentBlock, Delta
 from chaos.protocol.model import ToolCall
 from chaos.protocol.reader import PIECE_BYTES, RECORD_BYTES
 from chaos.protocol.violations import Flags, quote
@@ -18,8 +18,8 @@ _FILLS = {
 }
 
 
-class _Draft(Struct):
-    block: Block
+class _OpenBlock(Struct):
+    block: ContentBlock
     pieces: list[str] = []
     is_open: bool = True
 
@@ -27,7 +27,7 @@ class _Draft(Struct):
 class Blocks:
     def __init__(self, flags: Flags) -> None:
         self._flags = flags
-        self._drafts: list[_Draft] = []
+        self._drafts: list[_OpenBlock] = []
 
     def unstopped(self) -> list[str]:
         return [draft.block.type for draft in self._drafts if draft.is_open]
@@ -44,20 +44,20 @@ class Blocks:
             if d.block.type == "tool_use"
         ]
 
-    def take_whole(self, blocks: list[Block]) -> None:
-        self._drafts += [_Draft(block, is_open=False) for block in blocks]
+    def take_whole(self, blocks: list[ContentBlock]) -> None:
+        self._drafts += [_OpenBlock(block, is_open=False) for block in blocks]
         for block in blocks:
             needed = {"text": block.text, "thinking": block.thinking, "tool_use": block.input}
             if needed.get(block.type, "") is None:
                 sentence = f"A {quote(block.type)} block is without its content."
                 self._flags.damage("chunk-shape", "content-missing", sentence)
 
-    def start(self, index: int, block: Block) -> int:
+    def start(self, index: int, block: ContentBlock) -> int:
         """Returns the bytes that it added to the answer, as does `fill`."""
         if index != len(self._drafts):
             self._flag("block-index", f"Block {index} starts where {len(self._drafts)} is due.")
             return 0
-        self._drafts.append(_Draft(block))
+        self._drafts.append(_OpenBlock(block))
         return RECORD_BYTES
 
     def fill(self, index: int, delta: Delta) -> int:
@@ -76,7 +76,7 @@ class Blocks:
         if draft := self._open(index, "A stop"):
             draft.is_open = False
 
-    def _open(self, index: int, what: str) -> _Draft | None:
+    def _open(self, index: int, what: str) -> _OpenBlock | None:
         if not 0 <= index < len(self._drafts):
             self._flag("block-not-started", f"{what} is for block {index}, which never started.")
         elif not self._drafts[index].is_open:
@@ -89,5 +89,5 @@ class Blocks:
         self._flags.unless_damaged("messages-events", detail, sentence)
 
 
-def _input(block: Block) -> str:
+def _input(block: ContentBlock) -> str:
     return json.dumps(block.input or {}, ensure_ascii=False)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from chaos.protocol.wire import Integer
 
 
-class Block(Struct, gc=False):
+class ContentBlock(Struct, gc=False):
     type: str
     text: str | None = None
     thinking: str | None = None
@@ -16,7 +16,7 @@ class Block(Struct, gc=False):
     input: dict[str, Any] | None = None
 
 
-class Counts(Struct, gc=False):
+class MessagesUsage(Struct, gc=False):
     output_tokens: Integer
     # A `message_delta` need not repeat these.
     input_tokens: Integer | None = None
@@ -30,12 +30,12 @@ class Counts(Struct, gc=False):
         return None if self.input_tokens is None else self.input_tokens + cached
 
 
-class Message(Struct, gc=False):
+class MessagesReply(Struct, gc=False):
     id: str
-    content: list[Block]
+    content: list[ContentBlock]
     stop_reason: str | None = None
     stop_sequence: str | None = None
-    usage: Counts | None = None
+    usage: MessagesUsage | None = None
 
 
 class Delta(Struct, gc=False):
@@ -47,13 +47,13 @@ class Delta(Struct, gc=False):
     stop_sequence: str | None = None
 
 
-class Event(Struct, gc=False):
+class MessagesEvent(Struct, gc=False):
     type: str
-    message: Message | None = None
+    message: MessagesReply | None = None
     index: Integer | None = None
-    content_block: Block | None = None
+    content_block: ContentBlock | None = None
     delta: Delta | None = None
-    usage: Counts | None = None
+    usage: MessagesUsage | None = None
 
 
 class TokenCount(Struct, gc=False):

@@ -14,13 +14,13 @@ from chaos.protocol.model import Answer, Choice, ToolCall, Traits, Usage
 from chaos.protocol.reader import PIECE_BYTES, Reader
 from chaos.protocol.request import sequence, shows_reasoning, truth, whole
 from chaos.protocol.responses_items import ItemTracker
-from chaos.protocol.responses_wire import Event, Item, Response
+from chaos.protocol.responses_wire import Item, ResponsesEvent, ResponsesReply
 from chaos.protocol.tool_rules import ToolRules
 from chaos.protocol.usage import check_generated, check_sum
 from chaos.protocol.violations import quote
 
-_EVENT = Decoder(Event)
-_RESPONSE = Decoder(Response)
+_EVENT = Decoder(ResponsesEvent)
+_RESPONSE = Decoder(ResponsesReply)
 _TERMINAL = frozenset({"response.completed", "response.incomplete", "response.failed"})
 _BUILTIN_CALLS = frozenset({"code_interpreter_call", "mcp_call", "web_search_call"})
 _FINISH_REASONS = {"completed": "stop", "incomplete": "length", "cancelled": "abort"}
@@ -39,7 +39,7 @@ class ResponsesReader(Reader):
         self._tracker = ItemTracker(self._flags)
         self._tokens: list[str] = []
         self._next_number: int | None = None
-        self._final: Response | None = None
+        self._final: ResponsesReply | None = None
 
     @property
     def in_tool_call(self) -> bool:
@@ -114,7 +114,7 @@ class ResponsesReader(Reader):
         if response.output:
             self.token_times.append(self._now)
 
-    def _take_final(self, response: Response, failed: bool) -> None:
+    def _take_final(self, response: ResponsesReply, failed: bool) -> None:
         self._final = response
         if failed or response.error:
             self._fail(describe_error({"error": response.error or "The response failed"}))
@@ -122,7 +122,7 @@ class ResponsesReader(Reader):
     def _is_at_start(self) -> bool:
         return self.chunks == 1
 
-    def _check_order(self, event: Event, name: bytes) -> None:
+    def _check_order(self, event: ResponsesEvent, name: bytes) -> None:
         if (event.type == "response.created") != self._is_at_start() and self.error is None:
             detail = "created-not-first" if self._is_at_start() else "created-again"
             self._flag(detail, f"Event {self.chunks} is {quote(event.type)}.")
@@ -162,7 +162,7 @@ class ResponsesReader(Reader):
             self._flag("final-call-ids-differ" if same else "final-calls-differ", sentence)
         return not self._flags.damaged
 
-    def _check_content(self, final: Response, answer: Answer) -> None:
+    def _check_content(self, final: ResponsesReply, answer: Answer) -> None:
         choice, counts = answer.choices[0], final.usage
         if counts is None:
             self._flags.add("usage", "missing", "The final response has no usage.")

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from chaos.protocol.reader import PIECE_BYTES, RECORD_BYTES
-from chaos.protocol.responses_wire import Content, Event, Item
+from chaos.protocol.responses_wire import Content, Item, ResponsesEvent
 from chaos.protocol.violations import Flags, quote
 
 # The family of deltas that makes up each kind of item.
@@ -17,7 +17,7 @@ _PARTS = ("response.content_part", "response.reasoning_summary_part")
 _Place = tuple[str, int]  # a family of events, and the part of the item that they are about
 
 
-class _Draft(Struct):
+class _OpenItem(Struct):
     item: Item
     output_index: int | None
     closed: bool = False
@@ -34,7 +34,7 @@ class _Draft(Struct):
 class ItemTracker:
     def __init__(self, flags: Flags) -> None:
         self._flags = flags
-        self._drafts: dict[str | int | None, _Draft] = {}
+        self._drafts: dict[str | int | None, _OpenItem] = {}
         self._last_index = -1
 
     def items(self) -> list[Item]:
@@ -44,7 +44,7 @@ class ItemTracker:
     def unclosed(self) -> list[Item]:
         return [draft.item for draft in self._drafts.values() if not draft.closed]
 
-    def take(self, event: Event, event_bytes: int) -> int:
+    def take(self, event: ResponsesEvent, event_bytes: int) -> int:
         """Follow an event about an item. Returns the bytes that it added to the answer."""
         family, _, step = event.type.rpartition(".")
         item = event.item
@@ -88,9 +88,9 @@ class ItemTracker:
             if index <= self._last_index and item.type in BODY_DELTAS:
                 self._flag("output-index-reused", f"Item {index} follows {self._last_index}.")
             self._last_index = index
-        self._drafts[key] = _Draft(item, index)
+        self._drafts[key] = _OpenItem(item, index)
 
-    def _take_delta(self, draft: _Draft, place: _Place, delta: str) -> int:
+    def _take_delta(self, draft: _OpenItem, place: _Place, delta: str) -> int:
         if place in draft.ended:
             self._flag("delta-after-done", "A delta follows the event that sums the deltas up.")
         is_text = place[0] == BODY_DELTAS["message"]
@@ -105,7 +105,7 @@ class ItemTracker:
         draft.deltas[place].append(delta)
         return size
 
-    def _end_deltas(self, draft: _Draft, place: _Place, event: Event) -> None:
+    def _end_deltas(self, draft: _OpenItem, place: _Place, event: ResponsesEvent) -> None:
         draft.ended.add(place)
         fields = (event.text, event.arguments, event.code, event.input, event.refusal)
         whole = next((field for field in fields if isinstance(field, str)), None)
@@ -114,7 +114,7 @@ class ItemTracker:
         if whole is not None and (pieces or place[0] == BODY_DELTAS["message"]):
             self._compare(draft.item, "".join(pieces), whole)
 
-    def _close(self, draft: _Draft, item: Item) -> None:
+    def _close(self, draft: _OpenItem, item: Item) -> None:
         if draft.open_parts:
             self._flag("part-not-closed", "An item is closed while one of its parts is open.")
         added = draft.item
@@ -139,7 +139,7 @@ class ItemTracker:
         self._flags.unless_damaged("responses-events", detail, sentence)
 
 
-def _so_far(draft: _Draft) -> Item:
+def _so_far(draft: _OpenItem) -> Item:
     item, body = draft.item, draft.body() or ""
     if item.type == "function_call":
         return Item(item.type, item.id, item.call_id, item.name, arguments=body)

@@ -28,24 +28,24 @@ class Item(Struct, gc=False):
         return "".join(part.text or "" for part in self.content or self.summary or ())
 
 
-class Counts(Struct, gc=False):
+class ResponsesUsage(Struct, gc=False):
     input_tokens: Integer
     output_tokens: Integer
     total_tokens: Integer
 
 
-class Response(Struct, gc=False):
+class ResponsesReply(Struct, gc=False):
     id: str
     status: str | None = None
     output: list[Item] | None = None
-    usage: Counts | None = None
+    usage: ResponsesUsage | None = None
     error: Any = None
 
 
-class Event(Struct, gc=False):
+class ResponsesEvent(Struct, gc=False):
     type: str
     sequence_number: Integer | None = None
-    response: Response | None = None
+    response: ResponsesReply | None = None
     item: Item | None = None
     item_id: str | None = None
     output_index: Integer | None = None

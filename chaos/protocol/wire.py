@@ -38,7 +38,7 @@ class Call(Struct, gc=False):
     function: Function | None = None
 
 
-class Message(Struct, gc=False):
+class ChatMessage(Struct, gc=False):
     content: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
@@ -49,8 +49,8 @@ class Part(Struct, gc=False):
     """What one event says about one choice."""
 
     index: Integer
-    delta: Message | None = None
-    message: Message | None = None
+    delta: ChatMessage | None = None
+    message: ChatMessage | None = None
     text: str | None = None
     logprobs: Logprobs | None = None
     token_ids: list[int] | None = None

@@ -6,7 +6,7 @@ from typing import Any
 from chaos.events import OUTCOMES
 from chaos.report.timeline import TimeBucket, Timeline
 
-Reading = Callable[[TimeBucket], float | None]
+BucketFigure = Callable[[TimeBucket], float | None]
 
 
 def chart_data(timeline: Timeline, end: float, replicas: int) -> dict[str, Any] | None:
@@ -20,7 +20,7 @@ def chart_data(timeline: Timeline, end: float, replicas: int) -> dict[str, Any] 
     points += [((mark.began + mark.ended) / 2, None) for mark in marks if mark.kind == "gap"]
     points.sort(key=lambda point: point[0])
 
-    def panel(title: str, unit: str, readings: dict[str, Reading]) -> dict[str, Any]:
+    def panel(title: str, unit: str, readings: dict[str, BucketFigure]) -> dict[str, Any]:
         series = {
             name: [_rounded(read(bucket)) if bucket else None for _, bucket in points]
             for name, read in readings.items()
@@ -71,11 +71,11 @@ def _rate(count: int, bucket: TimeBucket) -> float | None:
     return count / bucket.seconds if bucket.seconds else None
 
 
-def _outcome(outcome: Any) -> Reading:
+def _outcome(outcome: Any) -> BucketFigure:
     return lambda bucket: _rate(bucket.requests[outcome], bucket)
 
 
-def _memory(name: str) -> Reading:
+def _memory(name: str) -> BucketFigure:
     return lambda bucket: bucket.memory.get(name)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from chaos.core.calibration import BLOCK_TOKENS, DIFFERING_TOKENS
-from chaos.evaluate.recall import Recall
+from chaos.evaluate.recall import RecallFigures
 from chaos.evaluate.verdict import Verdict
 
 
@@ -22,7 +22,7 @@ def integrity_lines(verdict: Verdict) -> Iterator[str]:
         yield "Recall was not tested: the idle server answered none of the probes."
 
 
-def _probes(recall: Recall) -> str:
+def _probes(recall: RecallFigures) -> str:
     reach = f", the longest of {recall.longest_detecting:,} tokens" if recall.detecting else ""
     return (
         f"Recall probes: {recall.probes}, of up to {recall.longest:,} tokens in a context of "
@@ -31,7 +31,7 @@ def _probes(recall: Recall) -> str:
     )
 
 
-def _cases(recall: Recall, preemptions: int | None) -> str:
+def _cases(recall: RecallFigures, preemptions: int | None) -> str:
     judged = ", ".join(f"{case} {count:,}" for case, count in recall.judged.items() if count)
     untested = [case for case, count in recall.judged.items() if not count]
     if preemptions == 0:

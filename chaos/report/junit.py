@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from chaos.report import tables
-from chaos.report.model import CauseEntry, Entry, Report
+from chaos.report.model import CauseEntry, FindingEntry, Report
 from chaos.report.words import on_replica
 from chaos.util.text import printable
 
@@ -61,7 +61,7 @@ def _add_verdict(suite: Element, report: Report) -> None:
         SubElement(case, tag, type=result, message=report.why[0]).text = text
 
 
-def _add_finding(suite: Element, cause: CauseEntry, entry: Entry, soak_command: str) -> None:
+def _add_finding(suite: Element, cause: CauseEntry, entry: FindingEntry, soak_command: str) -> None:
     finding = entry.finding
     case = _case(suite, "findings", entry.signature + on_replica(finding.replica))
     lines = [entry.summary, f"Count: {finding.count:,}", f"Cause: {cause.title}"]

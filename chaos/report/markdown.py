@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from chaos.report import tables
-from chaos.report.model import CauseEntry, Entry, Report
+from chaos.report.model import CauseEntry, FindingEntry, Report
 from chaos.report.words import counted, on_replica, one_line
 from chaos.util.text import printable
 
@@ -49,7 +49,7 @@ def _cause(cause: CauseEntry) -> str:
     return "\n".join(lines)
 
 
-def _finding(entry: Entry) -> Iterator[str]:
+def _finding(entry: FindingEntry) -> Iterator[str]:
     name = code_span(entry.signature + on_replica(entry.finding.replica))
     yield f"  - {entry.label} {name} ×{entry.finding.count:,}: {plain_text(entry.summary)}"
     shown = ("Root cause", "Allowed", "Waived")

@@ -8,7 +8,7 @@ from prometheus_client.core import Metric
 from chaos.util.histogram import BOUNDS, Histogram
 
 # One value, or one for each label value or tuple of them. None is not observed, and is left out.
-Series = float | None | Mapping[Any, float | None]
+MetricValues = float | None | Mapping[Any, float | None]
 
 
 class Sheet:
@@ -26,10 +26,10 @@ class Sheet:
     def families(self) -> list[Metric]:
         return [family for family in self._families.values() if family.samples]
 
-    def counter(self, name: str, text: str, series: Series, *labels: str) -> None:
+    def counter(self, name: str, text: str, series: MetricValues, *labels: str) -> None:
         self._fill(self._family(name, text, "counter"), "_total", series, labels)
 
-    def gauge(self, name: str, text: str, series: Series, *labels: str) -> None:
+    def gauge(self, name: str, text: str, series: MetricValues, *labels: str) -> None:
         self._fill(self._family(name, text, "gauge"), "", series, labels)
 
     def histogram(
@@ -47,7 +47,9 @@ class Sheet:
             self._families[name] = Metric(f"vllm_chaos_{name}", text, kind)
         return self._families[name]
 
-    def _fill(self, family: Metric, suffix: str, series: Series, names: tuple[str, ...]) -> None:
+    def _fill(
+        self, family: Metric, suffix: str, series: MetricValues, names: tuple[str, ...]
+    ) -> None:
         for key, value in series.items() if isinstance(series, Mapping) else [((), series)]:
             if value is not None:
                 words = map(_spelled, key if isinstance(key, tuple) else (key,))

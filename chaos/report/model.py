@@ -38,7 +38,7 @@ _ALL_EVIDENCE, _LONGEST_TEXT, _LONGEST_NAME, _LONGEST_COMMAND = 500_000, 500, 20
 
 
 @dataclass
-class Entry:
+class FindingEntry:
     """A finding as it is shown."""
 
     finding: Finding
@@ -64,7 +64,7 @@ class CauseEntry:
     # What it means, and the next step.
     details: dict[str, str]
     # The worst first.
-    entries: list[Entry]
+    entries: list[FindingEntry]
 
 
 @dataclass
@@ -207,7 +207,7 @@ class Report:
             if value is not None:
                 yield name, clipped(str(value), _LONGEST_COMMAND)
 
-    def _entry(self, finding: Finding, group: FindingGroup, number: int) -> Entry:
+    def _entry(self, finding: Finding, group: FindingGroup, number: int) -> FindingEntry:
         cause = self.timeline.causes.get(finding.cause)
         is_said = group.known or finding.advice == group.next_step
         details = [
@@ -227,7 +227,7 @@ class Report:
             clipped(replay_command(started, bundle, command), _LONGEST_COMMAND) if bundle else None
             for command in ("replay", "shrink")
         )
-        return Entry(
+        return FindingEntry(
             finding,
             number,
             label_of(finding),

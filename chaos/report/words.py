@@ -10,7 +10,7 @@ from chaos.evaluate.causes import FindingGroup
 from chaos.evaluate.strength import Strength
 from chaos.evaluate.verdict import Skip, Totals, Verdict
 from chaos.events import OUTCOMES, Simulator, Skipped
-from chaos.state.answer_counts import ANY, Share
+from chaos.state.answer_counts import ANY, FlawShare
 from chaos.util.durations import format_duration, format_latency
 from chaos.util.text import printable, shorten
 from chaos.wire import Flaw
@@ -173,15 +173,15 @@ def outcomes_of(totals: Totals) -> str:
     return ", ".join(f"{getattr(totals, outcome):,} {outcome}" for outcome in OUTCOMES)
 
 
-def answer_shares(verdict: Verdict) -> Iterator[tuple[str, int, dict[str, Share]]]:
+def answer_shares(verdict: Verdict) -> Iterator[tuple[str, int, dict[str, FlawShare]]]:
     """Each API, how many of its answers were judged, and the share of each flaw."""
     for api in sorted({row.api for row in verdict.answers}):
         own = [row for row in verdict.answers if row.api == api]
-        shares = {flaw: Share.of([row for row in own if row.flaw == flaw]) for flaw in FLAWS}
+        shares = {flaw: FlawShare.of([row for row in own if row.flaw == flaw]) for flaw in FLAWS}
         yield api, sum(row.judged for row in own if row.flaw == ANY), shares
 
 
-def out_of(share: Share) -> str:
+def out_of(share: FlawShare) -> str:
     return f"{share.flawed:,} of {share.judged:,}" if share.judged else "-"
 
 

@@ -37,11 +37,11 @@ _GRACE, _LOG_GRACE, _ABORT_GRACE = 0.1, 1.5, 2.0
 _MAX_RECALLED = 4096, 8 * 1024 * 1024
 
 
-Job = Callable[["ReplayDriver"], Awaitable[None]]
+ReplayJob = Callable[["ReplayDriver"], Awaitable[None]]
 
 
 class ReplayDriver(Driver):
-    def __init__(self, run: TargetRun, bundle: Bundle, job: Job, log_copy: Path) -> None:
+    def __init__(self, run: TargetRun, bundle: Bundle, job: ReplayJob, log_copy: Path) -> None:
         super().__init__(run)
         self.api = run.target.api
         self.trials = self.restarts = 0

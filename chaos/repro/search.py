@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 from itertools import pairwise
 from typing import TypeVar
 
-Item = TypeVar("Item")
-Test = Callable[[list[Item]], Awaitable[bool]]
+T = TypeVar("T")
+Test = Callable[[list[T]], Awaitable[bool]]
 
 
-async def delta_debug(items: list[Item], test: Test[Item], least: int = 0) -> list[Item]:
+async def delta_debug(items: list[T], test: Test[T], least: int = 0) -> list[T]:
     """Zeller's ddmin: no single item of the result can go. It keeps at least `least`."""
     if items and not least and await test([]):
         return []
@@ -30,14 +30,14 @@ async def delta_debug(items: list[Item], test: Test[Item], least: int = 0) -> li
     return items
 
 
-async def build_up(items: list[Item], test: Test[Item], least: int = 0) -> list[Item]:
+async def build_up(items: list[T], test: Test[T], least: int = 0) -> list[T]:
     """For a test that costs a restart only when it holds.
 
     It adds items one by one until the test holds. The last one is then needed, and the search
     starts again among those before it. So it holds at most once for each item that is needed, and
     once more.
     """
-    needed: list[Item] = []
+    needed: list[T] = []
     while items:
         size = 0 if len(needed) >= least else 1
         while size < len(items) and not await test(items[:size] + needed):

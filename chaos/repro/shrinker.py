@@ -10,7 +10,7 @@ from chaos.repro import edits, suspects
 from chaos.repro.case import Case
 from chaos.repro.search import build_up, delta_debug
 
-Item = TypeVar("Item")
+T = TypeVar("T")
 _MAX_TRIED_ALONE = 32
 # Beyond this many items, adding them one by one takes longer than a few more restarts.
 _MAX_TO_BUILD_UP = 48
@@ -129,7 +129,7 @@ class Shrinker:
                 self.shows_with_wear = True
         return None
 
-    async def _minimise(self, items: list[Item], make: Callable[[list[Item]], Case]) -> None:
+    async def _minimise(self, items: list[T], make: Callable[[list[T]], Case]) -> None:
         is_frugal = self._is_lethal and not self.shows_with_wear and len(items) <= _MAX_TO_BUILD_UP
         await (build_up if is_frugal else delta_debug)(items, lambda kept: self._try(make(kept)))
 

@@ -14,7 +14,7 @@ from chaos.config.settings import Settings, settings_from
 from chaos.core.options import Options
 from chaos.core.sections import convert
 from chaos.events import Aftermath, Event, TesterError
-from chaos.repro.driver import Job, ReplayDriver
+from chaos.repro.driver import ReplayDriver, ReplayJob
 from chaos.run.resume import Past
 from chaos.run.runner import Runner, hold_signals
 from chaos.scenario import Duration, Scenario, WorkloadChoice
@@ -55,11 +55,11 @@ def settings_for(bundle: Bundle, options: Options) -> Settings:
     return dataclasses.replace(settings, scenario=scenario, names_workloads=True)
 
 
-def run_trials(bundle: Bundle, settings: Settings, job: Job) -> TrialsResult:
+def run_trials(bundle: Bundle, settings: Settings, job: ReplayJob) -> TrialsResult:
     return anyio.run(_run_trials, bundle, settings, job)
 
 
-async def _run_trials(bundle: Bundle, settings: Settings, job: Job) -> TrialsResult:
+async def _run_trials(bundle: Bundle, settings: Settings, job: ReplayJob) -> TrialsResult:
     errors: list[str] = []
 
     def observe(event: Event) -> None:

@@ -24,8 +24,8 @@ from chaos.run.load_phases import is_settled
 from chaos.run.router_target import RouterSupervisor, RouterTarget
 from chaos.run.target_run import TargetRun
 from chaos.run.targets import Monitor
-from chaos.state.fleet import REQUESTS_LOST
 from chaos.state.outcome_classifier import SETTLE_SECONDS
+from chaos.state.request_kinds import REQUESTS_LOST
 from chaos.store.folder import RunFolder
 from chaos.target.guardian import Guardian
 from chaos.util import clock

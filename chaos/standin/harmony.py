@@ -8,7 +8,7 @@ from random import Random
 from typing import Any
 
 from .prose import sentence
-from .tools import Tool, arguments_for
+from .tools import OfferedTool, arguments_for
 
 _TURN = "<|start|>assistant"
 # How the system message offers the tool, and how its result comes back.
@@ -65,16 +65,16 @@ def call(prompt: str, rng: Random) -> list[str]:
     return [*_opening(header), arguments, "<|call|>"]
 
 
-def listed_functions(prompt: str) -> list[Tool]:
+def listed_functions(prompt: str) -> list[OfferedTool]:
     """The prompt gives their parameters as TypeScript, which is turned back into a schema."""
     listing = _FUNCTIONS.search(prompt)
     tools = []
     for name, parameters in _FUNCTION.findall(listing[1] if listing else ""):
         words = list(filter(None, _TYPE_WORD.findall(parameters)))
         try:
-            tools.append(Tool(name, _schema(words[::-1])))
+            tools.append(OfferedTool(name, _schema(words[::-1])))
         except (IndexError, RecursionError):
-            tools.append(Tool(name, None))
+            tools.append(OfferedTool(name, None))
     return tools
 
 

@@ -31,12 +31,12 @@ _AWKWARD = ("Zürich", "東京", "São Paulo", 'a "b"', "a\\b", "a\nb", "{x}", "
 
 def instance_of(schema: object, rng: Random) -> object:
     try:
-        return _Writer(schema, rng).value(schema, 0)
+        return _InstanceWriter(schema, rng).value(schema, 0)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         return {}  # A tool's schema is any JSON that the client cared to send.
 
 
-class _Writer:
+class _InstanceWriter:
     def __init__(self, root: Any, rng: Random) -> None:
         self._root = root
         self._rng = rng

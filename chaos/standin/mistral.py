@@ -7,13 +7,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .tools import Tool
+from .tools import OfferedTool
 
 THINK = ("[THINK]", "[/THINK]")
 _RULE = re.compile(r"^(start|json_grammar|body|fcalls): (.*)$", re.MULTILINE)
 
 
-def tag_for(tools: Sequence[Tool], single: bool = False) -> object:
+def tag_for(tools: Sequence[OfferedTool], single: bool = False) -> object:
     content = {"type": "json_schema", "json_schema": True}
     tags = [{"begin": f"[TOOL_CALLS]{t.name}[ARGS]", "content": content, "end": ""} for t in tools]
     return {
@@ -38,7 +38,7 @@ class Lark:
     def is_single(self) -> bool:
         return not self.calls_rule.endswith(")+")
 
-    def allowed(self, tools: Sequence[Tool]) -> list[Tool]:
+    def allowed(self, tools: Sequence[OfferedTool]) -> list[OfferedTool]:
         return [tool for tool in tools if f'"{tool.name}" <' in self.calls_rule] or list(tools)
 
 

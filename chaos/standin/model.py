@@ -11,11 +11,11 @@ from zlib import crc32
 from .chance import scramble
 from .distribution import Distribution
 from .prose import Prose
-from .request import Request
+from .request import SamplingRequest
 from .sampler import Rules, draw
 from .script import Markup, Script, plan
 from .vocabulary import Vocabulary
-from .walk import Walk
+from .walk import GrammarWalk
 
 # Free text has a one-in-so-many chance to end at each token past the shortest length.
 _SHORTEST_ANSWER = 8
@@ -29,7 +29,7 @@ class Model:
         self.end = [end_token] if end_token is not None and end_token < vocabulary.size else []
         self.markup = markup
         self.prose = Prose(vocabulary)
-        self.walk = Walk(vocabulary, self.end)
+        self.walk = GrammarWalk(vocabulary, self.end)
 
     def prompt_odds(self, prompt: array[int]) -> Iterator[Distribution]:
         """The distribution after each token of `prompt`."""
@@ -40,10 +40,10 @@ class Model:
             yield Distribution(self.vocabulary.size, self.prose.next_words(bits), bits, _UNSURE)
 
 
-class Answer:
+class ModelAnswer:
     """One request's use of the model. What it keeps between tokens is only a memo."""
 
-    def __init__(self, model: Model, request: Request) -> None:
+    def __init__(self, model: Model, request: SamplingRequest) -> None:
         self._model = model
         self._request = request
         self._seed = 0 if request.greedy else scramble(request.seed)

@@ -16,7 +16,7 @@ class Grammar:
 
 
 @dataclass(frozen=True)
-class Request:
+class SamplingRequest:
     prompt_length: int
     seed: int = 0
     temperature: float = 0.0

@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from .chance import fraction
 from .distribution import Distribution
-from .request import Request
+from .request import SamplingRequest
 
 # A logit_bias this low is as good as a ban.
 _SHUNNED = -20
@@ -18,7 +18,7 @@ _STRONGEST_BIAS = 1e6
 class Rules:
     """The limits on one request's next token. `mask` has one bit per token, lowest first."""
 
-    def __init__(self, request: Request, output: Sequence[int], mask: bytes | None) -> None:
+    def __init__(self, request: SamplingRequest, output: Sequence[int], mask: bytes | None) -> None:
         self._request = request
         self._mask = mask
         self._banned = set(request.stop_tokens if len(output) < request.min_tokens else ())
@@ -69,7 +69,7 @@ def _set_bits(bits: int, offset: int) -> Iterator[int]:
         yield offset - 1
 
 
-def draw(candidates: Iterable[int], odds: Distribution, request: Request, luck: int) -> int:
+def draw(candidates: Iterable[int], odds: Distribution, request: SamplingRequest, luck: int) -> int:
     """One candidate, after logit_bias, temperature, min_p, top_k and top_p."""
     scores = {token: odds.logprob(token) + _bias(request, token) for token in candidates}
     ranked = sorted(scores, key=scores.__getitem__, reverse=True)
@@ -90,6 +90,6 @@ def draw(candidates: Iterable[int], odds: Distribution, request: Request, luck: 
     return next((token for token, bound in zip(ranked, bounds) if point < bound), ranked[0])
 
 
-def _bias(request: Request, token: int) -> float:
+def _bias(request: SamplingRequest, token: int) -> float:
     bias = request.logit_bias.get(token, 0)
     return 0 if math.isnan(bias) else max(-_STRONGEST_BIAS, min(_STRONGEST_BIAS, bias))

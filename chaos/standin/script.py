@@ -15,7 +15,7 @@ from .instance import instance_of
 from .prose import WORDS, sentence
 from .request import Grammar
 from .tags import TagWriter
-from .tools import CODE_INTERPRETER, Tool, hermes_calls, listed_tools
+from .tools import CODE_INTERPRETER, OfferedTool, hermes_calls, listed_tools
 
 MAX_REPEATS = 200
 # How much of the prompt's end tells whose turn it is, and after what.
@@ -32,7 +32,7 @@ _TIMES = re.compile(r"([0-9]{1,6}) times")
 _ASSISTANT_TURN = re.compile(r"(?:assistant|model|\[/INST|\[/TOOL_RESULTS)\S{0,20}\s*$", re.I)
 _TOOL_RESULT = re.compile(r"(?:</tool_response>|\[/TOOL_RESULTS\]).{0,80}$", re.DOTALL)
 
-TagMaker = Callable[[Sequence[Tool]], object]
+TagMaker = Callable[[Sequence[OfferedTool]], object]
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ def _format_of(grammar: Grammar | None) -> dict[str, object] | None:
     return form if isinstance(form, dict) else None
 
 
-def _writer(prompt: str, tools: list[Tool], rng: Random) -> TagWriter:
+def _writer(prompt: str, tools: list[OfferedTool], rng: Random) -> TagWriter:
     return TagWriter(tools, rng, first_id=prompt.count("</tool_response>"))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from .instance import instance_of
 from .prose import sentence
-from .tools import Tool, arguments_for, how_many_calls
+from .tools import OfferedTool, arguments_for, how_many_calls
 
 _LONGEST_TEXT = 100_000
 _MALFORMED = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -36,7 +36,7 @@ class TagWriter:
 
     def __init__(
         self,
-        tools: Sequence[Tool],
+        tools: Sequence[OfferedTool],
         rng: Random,
         first_id: int = 0,
         oddness: Callable[[str], int] = lambda begin: 0,
@@ -45,7 +45,7 @@ class TagWriter:
         self._rng = rng
         self._next_id = first_id
         self._oddness = oddness
-        self._tool: Tool | None = None
+        self._tool: OfferedTool | None = None
         self._text = ""
 
     def write(self, form: object) -> tuple[str, bool]:

@@ -17,15 +17,15 @@ _CODE_TOOLS = ("code_interpreter", "python")
 
 
 @dataclass(frozen=True)
-class Tool:
+class OfferedTool:
     name: str
     parameters: object
 
 
-CODE_INTERPRETER = Tool("code_interpreter", None)
+CODE_INTERPRETER = OfferedTool("code_interpreter", None)
 
 
-def listed_tools(prompt: str) -> list[Tool]:
+def listed_tools(prompt: str) -> list[OfferedTool]:
     """The JSON objects that follow the first `<tools>`, or Mistral's marker, to have any."""
     listing = _LISTING.search(prompt)
     tools, position = [], listing.end() if listing else len(prompt)
@@ -36,7 +36,7 @@ def listed_tools(prompt: str) -> list[Tool]:
             break
         function = entry.get("function", entry)
         if isinstance(function, dict) and isinstance(function.get("name"), str):
-            tools.append(Tool(function["name"], function.get("parameters")))
+            tools.append(OfferedTool(function["name"], function.get("parameters")))
         gap = _GAP.match(prompt, position)
         position = gap.end() if gap else position
     return tools
@@ -46,7 +46,7 @@ def how_many_calls(rng: Random) -> int:
     return rng.choices((1, 2, 3), (75, 20, 5))[0]
 
 
-def hermes_calls(tools: list[Tool], rng: Random) -> list[str]:
+def hermes_calls(tools: list[OfferedTool], rng: Random) -> list[str]:
     """In pieces."""
     pieces: list[str] = []
     for _ in range(how_many_calls(rng)):
@@ -54,7 +54,7 @@ def hermes_calls(tools: list[Tool], rng: Random) -> list[str]:
     return pieces[1:]
 
 
-def _hermes_call(tool: Tool, rng: Random) -> list[str]:
+def _hermes_call(tool: OfferedTool, rng: Random) -> list[str]:
     name = json.dumps(tool.name, ensure_ascii=False)
     arguments = arguments_for(tool, rng)
     edge = "\n" if rng.random() < 0.75 else ""
@@ -72,7 +72,7 @@ def _hermes_call(tool: Tool, rng: Random) -> list[str]:
     return ["<tool_call>", edge + body + edge, "</tool_call>"]
 
 
-def arguments_for(tool: Tool, rng: Random) -> object:
+def arguments_for(tool: OfferedTool, rng: Random) -> object:
     schema = tool.parameters if isinstance(tool.parameters, dict) else {}
     properties = schema.get("properties") or {"code": {}}
     if tool.name in _CODE_TOOLS and isinstance(properties, dict) and list(properties) == ["code"]:

@@ -13,7 +13,7 @@ from .vocabulary import Vocabulary
 _HURRY_AFTER = 16
 
 
-class Walk:
+class GrammarWalk:
     def __init__(self, vocabulary: Vocabulary, end: list[int]) -> None:
         def characters(text: str) -> list[int]:
             return vocabulary.whole(character.encode() for character in text)

@@ -19,8 +19,8 @@ LIKELY, VERY_LIKELY, CERTAIN = 9, 25, 50
 _LONGEST_BLOCK = 60.0
 
 # Workload, API and flaw.
-Key = tuple[str, str, str]
-Counts = dict[Key, AnswerCount]
+FlawKey = tuple[str, str, str]
+FlawCounts = dict[FlawKey, AnswerCount]
 
 
 class AnswerCounter:
@@ -28,8 +28,8 @@ class AnswerCounter:
 
     def __init__(self) -> None:
         self._judged: Counter[tuple[str, str, str, bool]] = Counter()
-        self._flawed: Counter[Key] = Counter()
-        self._examples: dict[Key, str] = {}
+        self._flawed: Counter[FlawKey] = Counter()
+        self._examples: dict[FlawKey, str] = {}
         self._began: float | None = None
         self._due = 0.0
 
@@ -59,9 +59,9 @@ class AnswerCounter:
         return counts
 
 
-def summed(*parts: Iterable[AnswerCount]) -> Counts:
+def summed(*parts: Iterable[AnswerCount]) -> FlawCounts:
     """With the newest example of each."""
-    total: Counts = {}
+    total: FlawCounts = {}
     for part in parts:
         for row in part:
             key = row.workload, row.api, row.flaw
@@ -72,7 +72,7 @@ def summed(*parts: Iterable[AnswerCount]) -> Counts:
     return total
 
 
-def difference(total: Counts, part: Counts) -> Iterator[AnswerCount]:
+def difference(total: FlawCounts, part: FlawCounts) -> Iterator[AnswerCount]:
     for key, row in total.items():
         if (old := part.get(key)) is None:
             yield row
@@ -91,20 +91,20 @@ def groups(counts: Iterable[AnswerCount]) -> Iterator[list[AnswerCount]]:
             yield from ([row] for row in rows)
 
 
-class Share(NamedTuple):
+class FlawShare(NamedTuple):
     flawed: float
     judged: float
 
     @classmethod
-    def of(cls, rows: list[AnswerCount]) -> "Share":
+    def of(cls, rows: list[AnswerCount]) -> "FlawShare":
         return cls(sum(row.flawed for row in rows), sum(row.judged for row in rows))
 
     @property
     def value(self) -> float:
         return self.flawed / self.judged
 
-    def plus(self, flawed: float = 0, sound: float = 0) -> "Share":
-        return Share(self.flawed + flawed, self.judged + flawed + sound)
+    def plus(self, flawed: float = 0, sound: float = 0) -> "FlawShare":
+        return FlawShare(self.flawed + flawed, self.judged + flawed + sound)
 
     def surprise(self, expected: float) -> float:
         """The G statistic against a known share."""
@@ -112,7 +112,7 @@ class Share(NamedTuple):
         cells = (self.flawed, expected), (sound, 1 - expected)
         return 2 * sum(n * log(n / (self.judged * p)) for n, p in cells if n > 1e-6)
 
-    def is_above(self, other: "Share", certainty: float = CERTAIN) -> bool:
+    def is_above(self, other: "FlawShare", certainty: float = CERTAIN) -> bool:
         if self.value - other.value < LEAST_RISE:
             return False
         both = (self.flawed + other.flawed) / (self.judged + other.judged)
@@ -121,19 +121,19 @@ class Share(NamedTuple):
 
 class Rise(NamedTuple):
     rows: list[AnswerCount]
-    now: Share
-    before: Share
+    now: FlawShare
+    before: FlawShare
 
 
-def rises(new: Iterable[AnswerCount], old: Mapping[Key, AnswerCount]) -> Iterator[Rise]:
+def rises(new: Iterable[AnswerCount], old: Mapping[FlawKey, AnswerCount]) -> Iterator[Rise]:
     """Each group's share, beside what the old counts give for the same mix of workloads."""
     known = (row for row in new if row.flaw != ANY and (row.workload, row.api, row.flaw) in old)
     for rows in groups(known):
-        now = Share.of(rows)
+        now = FlawShare.of(rows)
         if now.value < LEAST_RISE:
             continue
         parts = [(row.judged / now.judged, old[row.workload, row.api, row.flaw]) for row in rows]
         share = min(1, sum(weight * then.flawed / then.judged for weight, then in parts))
         # The size of a plain sample that is as precise as the weighted one.
         size = 1 / sum(weight**2 / then.judged for weight, then in parts)
-        yield Rise(rows, now, Share(share * size, size))
+        yield Rise(rows, now, FlawShare(share * size, size))

@@ -35,7 +35,7 @@ class History:
         # The number of the server's lifetime, which is 1 from its first token to its first outage.
         self.lifetime = 0
         self.skipped: list[events.Skipped] = []
-        self.slow_starts: deque[events.Silence] = deque(maxlen=REMEMBERED)
+        self.slow_starts: deque[events.ServerStall] = deque(maxlen=REMEMBERED)
         self.sources = Sources()
         self.requests = RequestTotals()
         self.cache = CachePressure()
@@ -170,7 +170,7 @@ class History:
 
     def _observe_rare(self, event: Event) -> None:
         match event:
-            case events.Silence(is_slow_start=True):
+            case events.ServerStall(is_slow_start=True):
                 self.slow_starts.append(event)
             case events.RunStarted():
                 self.started, self.has_started = event, True

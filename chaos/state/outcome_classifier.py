@@ -194,7 +194,7 @@ class OutcomeClassifier:
         is_harmed = worst.kind is LEFT_HANGING or (worst.harm and not worst.is_self_made)
         fault = worst.during if is_harmed else None
         self._counts[attempt.workload, worst.outcome, worst.name, fault or ""] += 1
-        self._tally.lost += any(
+        self._tally.connection_failures += any(
             one.outcome == "failed" and one.harm in ("cut", "unreachable") and not one.is_self_made
             for one in noted
         )

@@ -23,7 +23,7 @@ from chaos.util.errors import UsageError
 SITE = Path(__file__).resolve().parent.parent / "probe" / "site"
 PLUGIN = "chaos_probe"
 # A GPU worker is a worker too.
-Role = Literal["api", "worker", "gpu-worker"]
+ProbeRole = Literal["api", "worker", "gpu-worker"]
 _PATIENCE = 30.0
 _BROKEN = (anyio.BrokenResourceError, anyio.IncompleteRead, anyio.DelimiterNotFound, ValueError)
 
@@ -64,7 +64,7 @@ class Probe:
         self.directory = directory
         self.is_expected = is_expected
 
-    def sockets(self, role: Role) -> list[Path]:
+    def sockets(self, role: ProbeRole) -> list[Path]:
         return sorted(self.directory.glob(f"*{role}-*-*.sock"))
 
     @property
@@ -84,7 +84,7 @@ class Probe:
         async with stream:
             yield ProbeLine(path, stream)
 
-    async def lines(self, role: Role, stack: AsyncExitStack) -> list[ProbeLine]:
+    async def lines(self, role: ProbeRole, stack: AsyncExitStack) -> list[ProbeLine]:
         """To every living process with that role. `stack` closes them."""
         lines = []
         for path in self.sockets(role):

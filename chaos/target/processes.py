@@ -7,8 +7,8 @@ from typing import Literal, get_args
 
 import psutil
 
-Role = Literal["api", "engine", "worker"]
-ROLES: tuple[Role, ...] = get_args(Role)
+ProcessRole = Literal["api", "engine", "worker"]
+ROLES: tuple[ProcessRole, ...] = get_args(ProcessRole)
 # VLLM_PROCESS_NAME_PREFIX replaces the VLLM of VLLM::EngineCore.
 _TITLE = re.compile(r"[\w.-]+::(?:(?P<api>APIServer)|(?P<engine>EngineCore)|(?P<worker>Worker))")
 RUST_FRONTEND = "vllm-rs"
@@ -39,7 +39,7 @@ def is_rust_frontend(process: psutil.Process) -> bool:
     return program.rpartition("/")[2] == RUST_FRONTEND and command in ("frontend", "serve")
 
 
-def _has_role(process: psutil.Process, role: Role) -> bool:
+def _has_role(process: psutil.Process, role: ProcessRole) -> bool:
     if role == "api" and is_rust_frontend(process):
         return True
     return any(
@@ -74,7 +74,7 @@ class ProcessTree:
         return any(map(is_rust_frontend, self.members()))
 
     def with_role(
-        self, role: Role, members: list[psutil.Process] | None = None
+        self, role: ProcessRole, members: list[psutil.Process] | None = None
     ) -> list[psutil.Process]:
         """Finding the members reads all of /proc, so a caller that has them passes them."""
         members = self.members() if members is None else members

@@ -9,7 +9,7 @@ from mcp.server.lowlevel import Server
 
 from chaos import __version__
 from chaos.toolserver.active_faults import ActiveFaults
-from chaos.toolserver.ledger import Ledger, Session
+from chaos.toolserver.ledger import Ledger, ToolSession
 
 # vLLM knows a tool server by its name, and takes only `python`, `browser` and `container`.
 NAME = "python"
@@ -27,7 +27,7 @@ _TOOL = types.Tool(
 
 
 class Conversation:
-    def __init__(self, session: Session, ledger: Ledger, active_faults: ActiveFaults) -> None:
+    def __init__(self, session: ToolSession, ledger: Ledger, active_faults: ActiveFaults) -> None:
         # Cancelling it cuts the session's stream.
         self.scope = anyio.CancelScope()
         self.server: Server[Any] = Server(

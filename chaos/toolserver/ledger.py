@@ -14,7 +14,7 @@ _LONGEST_TEXT = 200
 
 
 @dataclass
-class Session:
+class ToolSession:
     number: int
     request_id: str
     opened: float = field(default_factory=time.monotonic)
@@ -27,23 +27,23 @@ class Ledger:
     def __init__(self) -> None:
         self._instance = secrets.token_hex(8)
         self._sessions = self._calls = 0
-        self._open: dict[int, Session] = {}
+        self._open: dict[int, ToolSession] = {}
         self._latest_calls: deque[CallEntry] = deque(maxlen=MAX_LISTED)
 
     @property
     def is_full(self) -> bool:
         return len(self._open) >= MAX_OPEN
 
-    def open(self, request_id: str) -> Session:
+    def open(self, request_id: str) -> ToolSession:
         self._sessions += 1
-        session = Session(self._sessions, shorten(request_id, _LONGEST_TEXT))
+        session = ToolSession(self._sessions, shorten(request_id, _LONGEST_TEXT))
         self._open[session.number] = session
         return session
 
-    def close(self, session: Session) -> None:
+    def close(self, session: ToolSession) -> None:
         del self._open[session.number]
 
-    def note_call(self, session: Session, code: str) -> None:
+    def note_call(self, session: ToolSession, code: str) -> None:
         self._calls += 1
         session.calls += 1
         entry = CallEntry(session.number, session.request_id, shorten(code, _LONGEST_TEXT))

@@ -8,19 +8,19 @@ LEDGER_PATH = "/control/ledger"
 ORDER_PATH = "/control/order"
 LONGEST_ORDER = 7 * 24 * 3600.0
 
-Act = Literal["behave", "drop", "stall", "delay", "fail"]
-Seconds = Annotated[float, Meta(ge=0, le=LONGEST_ORDER)]
+ToolAct = Literal["behave", "drop", "stall", "delay", "fail"]
+OrderSeconds = Annotated[float, Meta(ge=0, le=LONGEST_ORDER)]
 
 
 class ToolOrder(Struct, frozen=True, forbid_unknown_fields=True):
     """What to do to tool calls. It replaces the order of the same `key`, and `behave` lifts it."""
 
     key: Annotated[str, Meta(max_length=100)]
-    act: Act
+    act: ToolAct
     fault: Annotated[str, Meta(max_length=100)] = ""
     # It lapses by itself, so that a controller that is killed leaves a sound server behind.
-    lapses_in: Seconds = 0.0
-    delay: Seconds = 0.0
+    lapses_in: OrderSeconds = 0.0
+    delay: OrderSeconds = 0.0
 
 
 class SessionEntry(Struct):

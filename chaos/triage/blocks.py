@@ -26,7 +26,7 @@ _UNSKETCHED = bytes(set(range(256)) - set(b"acdfghilnruvwxyLE-,"))
 _SKETCHES = [(one, one.translate(None, _UNSKETCHED)) for one in sorted((*NEEDLES, b"Error"))]
 
 
-class Blocks:
+class LineBlocks:
     """Yields blocks that end in LF. In them, CR LF marks a line that a lone CR ended."""
 
     def __init__(self) -> None:

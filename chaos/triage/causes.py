@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from chaos.triage import frames
-from chaos.triage.incidents import Kind, RootCause
+from chaos.triage.incidents import IncidentKind, RootCause
 from chaos.triage.known import is_symptom, root_cause
 from chaos.triage.messages import cause_in
 from chaos.triage.tracebacks import Raised, Trace
@@ -41,7 +41,7 @@ _NOT_OUTLIVED = re.compile(
 )
 _QUOTED_CAUSE = re.compile(r"original error: (\w+)\((.*?)\)?\.?$", re.DOTALL)
 
-Role = Literal[
+TraceRole = Literal[
     "fatal",  # The engine is dead.
     "exit_on_error",  # The server could not start, or its main function failed.
     "worker_step",  # A worker failed in a step, which a death usually follows.
@@ -55,9 +55,9 @@ Role = Literal[
 class Reading(Struct):
     """What one traceback says."""
 
-    role: Role
+    role: TraceRole
     cause: RootCause | None
-    kind: Kind = "exception"  # What it is, unless it is part of a death.
+    kind: IncidentKind = "exception"  # What it is, unless it is part of a death.
     cancelled_as_context: bool = False
     starting: bool = False
     note: str | None = None
@@ -116,7 +116,7 @@ def _failure(trace: Trace) -> Reading:
     return Reading(role, cause or _cause(last), "exception", cancelled, starting)
 
 
-def _role(trace: Trace, stack: str) -> Role:
+def _role(trace: Trace, stack: str) -> TraceRole:
     if frames.in_worker(stack):
         is_vital = frames.in_model_step(stack) or frames.in_start_up(stack)
         return "worker_step" if is_vital or not trace.chain else "worker_call"

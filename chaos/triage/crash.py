@@ -5,7 +5,7 @@ import re
 from chaos.triage.frames import innermost_vllm_frame
 from chaos.triage.incidents import RootCause
 from chaos.triage.known import root_cause
-from chaos.triage.lines import Place
+from chaos.triage.lines import LogPosition
 from chaos.triage.tracebacks import LONGEST_MESSAGE
 
 MAX_FRAMES_A_STACK = 16
@@ -29,7 +29,7 @@ class Crash:
         self._others: list[str] = []
         self._stack, self._room = self._own, MAX_FRAMES_A_STACK
         self._last_line: int | None = None
-        self._said: tuple[RootCause, Place] | None = None
+        self._said: tuple[RootCause, LogPosition] | None = None
         self._message_lines = 0
 
     @property
@@ -37,7 +37,7 @@ class Crash:
         """A thread that runs no Python has no stack, and then the others are all there is."""
         return tuple(self._own or self._others)
 
-    def begin(self, cause: RootCause | None, place: Place) -> None:
+    def begin(self, cause: RootCause | None, place: LogPosition) -> None:
         self._last_line = place.line
         self._said = (cause, place) if cause else None
         self._message_lines = _MESSAGE_LINES if cause and cause.message.endswith(":") else 0
@@ -63,7 +63,7 @@ class Crash:
             self._stack.append(text[:_MAX_FRAME_LENGTH])
         return True
 
-    def add_message(self, text: str) -> tuple[RootCause, Place] | None:
+    def add_message(self, text: str) -> tuple[RootCause, LogPosition] | None:
         """The fuller cause, if the text goes on with a message that ended in a colon."""
         if not text or text.startswith(("note: ", "stack backtrace")):
             self._message_lines = 0
@@ -72,13 +72,13 @@ class Crash:
         self._message_lines -= 1
         return self._extend(f"\n{text}")
 
-    def add_what(self, message: str) -> tuple[RootCause, Place] | None:
+    def add_what(self, message: str) -> tuple[RootCause, LogPosition] | None:
         """The same for the `what():` line of an uncaught C++ exception."""
         if not self._said or self._said[0].message:
             return None
         return self._extend(message.partition(":")[2].strip())
 
-    def _extend(self, text: str) -> tuple[RootCause, Place] | None:
+    def _extend(self, text: str) -> tuple[RootCause, LogPosition] | None:
         if self._said:
             cause, place = self._said
             self._said = root_cause(cause.type, (cause.message + text)[:LONGEST_MESSAGE]), place

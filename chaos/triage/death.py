@@ -6,7 +6,7 @@ from chaos.triage.clipped import Clipped
 from chaos.triage.crash import Crash
 from chaos.triage.incidents import Incident, RootCause, detail_of
 from chaos.triage.known import is_symptom, symptom_level
-from chaos.triage.lines import Place
+from chaos.triage.lines import LogPosition
 from chaos.triage.tracebacks import LONGEST_EXCERPT, LONGEST_MESSAGE
 
 _QUIET_SECONDS = 1.5
@@ -24,7 +24,7 @@ _CUT_OFF = "The log is incomplete: it ends before the exception."
 
 
 class Death:
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: LogPosition) -> None:
         self.place = place
         self.starting = False
         self.cause: RootCause | None = None
@@ -44,7 +44,7 @@ class Death:
         if is_new and len(self._markers) < _MAX_MARKER_LINES:
             self._markers.append(text[: LONGEST_MESSAGE // 4])
 
-    def offer(self, cause: RootCause | None, place: Place, traceback: str) -> None:
+    def offer(self, cause: RootCause | None, place: LogPosition, traceback: str) -> None:
         """Keeps the best cause: no mere symptom, then one from a traceback, then the earliest."""
         if place.line < self.place.line:
             self.place = place

@@ -1,7 +1,7 @@
 """A server whose log ends in waiting, with no progress in between."""
 
 from chaos.triage.incidents import Incident
-from chaos.triage.lines import Place
+from chaos.triage.lines import LogPosition
 
 _MIN_SECONDS = 60
 _MIN_LINES_WITHOUT_A_CLOCK = 3
@@ -12,12 +12,12 @@ _NOTE = (
 
 
 class Hang:
-    def __init__(self, message: str, place: Place) -> None:
+    def __init__(self, message: str, place: LogPosition) -> None:
         self._message = message[:500]
         self._first = self._last = place
         self._lines = 0
 
-    def add(self, place: Place) -> None:
+    def add(self, place: LogPosition) -> None:
         self._last = place
         self._lines += 1
 

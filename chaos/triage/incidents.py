@@ -8,7 +8,7 @@ from msgspec import Struct
 from chaos.core.findings import signature_of
 from chaos.util.text import OwnText
 
-Kind = Literal[
+IncidentKind = Literal[
     "engine_death", "hang", "cancelled_error", "cancel_scope", "exception", "orderly_stop"
 ]
 
@@ -32,7 +32,7 @@ class RootCause(Struct, frozen=True):
 
 
 class Incident(Struct, frozen=True):
-    kind: Kind
+    kind: IncidentKind
     at: float
     # What tells it from other incidents of its kind.
     detail: tuple[OwnText, ...]

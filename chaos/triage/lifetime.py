@@ -9,7 +9,7 @@ from chaos.triage.death import Death
 from chaos.triage.hang import Hang
 from chaos.triage.incidents import Incident, detail_of
 from chaos.triage.known import is_symptom
-from chaos.triage.lines import Line, Place, Writer
+from chaos.triage.lines import Line, LogPosition, LogWriter
 from chaos.triage.messages import cause_in, request_ids
 from chaos.triage.tracebacks import Trace
 from chaos.triage.wording import Marker
@@ -28,7 +28,7 @@ class _Suspect(Struct):
     """A worker's exception, held back until we know whether the engine outlives it."""
 
     incident: Incident
-    place: Place
+    place: LogPosition
     in_step: bool
     last_line: int = 0
     is_cut: bool = False
@@ -40,11 +40,11 @@ class Lifetime:
         self.death: Death | None = None
         self._found = found
         self._stop: Incident | None = None
-        self._stop_place: Place | None = None
+        self._stop_place: LogPosition | None = None
         self._stop_requested = self._stop_reported = False
         self._process_lost = False
-        self._announced: tuple[Writer, int] | None = None
-        self._dump: tuple[Place, tuple[str, ...]] | None = None
+        self._announced: tuple[LogWriter, int] | None = None
+        self._dump: tuple[LogPosition, tuple[str, ...]] | None = None
         self._hang: Hang | None = None
         self._suspects: deque[_Suspect] = deque()
 
@@ -52,7 +52,7 @@ class Lifetime:
     def over(self) -> bool:
         return self.death is not None or self._stop is not None
 
-    def on_marker(self, marker: Marker, message: str, line: Line, place: Place) -> None:
+    def on_marker(self, marker: Marker, message: str, line: Line, place: LogPosition) -> None:
         if marker in ("stop_requested", "closing"):
             self._begin_stop(place, message, requested=marker == "stop_requested")
         elif marker == "dump":
@@ -79,7 +79,7 @@ class Lifetime:
         """Whether a crash handler may still be printing."""
         return self.death is not None and self.death.crash.hungry(line)
 
-    def on_crash_output(self, text: str, place: Place) -> bool:
+    def on_crash_output(self, text: str, place: LogPosition) -> bool:
         """Whether the text belongs to a crash."""
         death = self.death
         if death is None or not self.hungry(place.line):
@@ -91,7 +91,7 @@ class Lifetime:
         death.last_at = max(death.last_at, place.at)
         return True
 
-    def on_stop_underway(self, message: str, place: Place) -> None:
+    def on_stop_underway(self, message: str, place: LogPosition) -> None:
         """An excerpt that lacks the start of a stop may have made the stop look like a death."""
         death = self.death
         doubtful = death and not (death.reported or death.cause or self._process_lost)
@@ -99,7 +99,9 @@ class Lifetime:
             self.death = None
         self._begin_stop(place, message, requested=True)
 
-    def _on_death_marker(self, marker: Marker, message: str, line: Line, place: Place) -> None:
+    def _on_death_marker(
+        self, marker: Marker, message: str, line: Line, place: LogPosition
+    ) -> None:
         if marker in ("fatal", "failed_to_start"):
             self._announced = line.writer, place.line
         if self._stopped_before(place) and not self.death:
@@ -170,7 +172,7 @@ class Lifetime:
         if len(self._suspects) > _MAX_SUSPECTS:
             self._release(self._suspects.popleft())
 
-    def _die(self, place: Place, *, starting: bool) -> Death:
+    def _die(self, place: LogPosition, *, starting: bool) -> Death:
         if self.death is None:
             self.death = Death(place)
         self.death.starting |= starting
@@ -178,13 +180,13 @@ class Lifetime:
             self.death.request_ids = self.death.request_ids or self._dump[1]
         return self.death
 
-    def _begin_stop(self, place: Place, text: str, *, requested: bool) -> None:
+    def _begin_stop(self, place: LogPosition, text: str, *, requested: bool) -> None:
         if self._stop is None or (requested and not self._stop_requested):
             self._stop_place, self._stop_requested = place, requested
             why = ("requested" if requested else "no-reason-given",)
             self._stop = Incident("orderly_stop", place.at, why, None, text[:500], place.number)
 
-    def _stopped_before(self, place: Place) -> bool:
+    def _stopped_before(self, place: LogPosition) -> bool:
         began = self._stop_place
         if began is None or place.line < began.line:
             return False

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class Writer(Struct, frozen=True, cache_hash=True):
+class LogWriter(Struct, frozen=True, cache_hash=True):
     """Who wrote a line. The lines of one traceback share a writer."""
 
     origin: str = ""  # The container, pod or unit, where a log merges several.
@@ -13,13 +13,13 @@ class Writer(Struct, frozen=True, cache_hash=True):
 
 
 class Line(Struct):
-    writer: Writer
+    writer: LogWriter
     text: str
     level: str = ""
     clock: int | None = None  # Seconds into the year, by vLLM's own timestamp.
 
 
-class Place(Struct, frozen=True):
+class LogPosition(Struct, frozen=True):
     """Where something is in the log, and when it arrived."""
 
     line: int  # A lone CR ends a line too.
@@ -27,7 +27,7 @@ class Place(Struct, frozen=True):
     at: float
     clock: int | None = None
 
-    def near(self, other: "Place", seconds: float, lines: int) -> bool:
+    def near(self, other: "LogPosition", seconds: float, lines: int) -> bool:
         """Judged by the log's own clock where both have one, or else by lines."""
         if self.clock is not None and other.clock is not None:
             return abs(self.clock - other.clock) <= seconds

@@ -5,7 +5,7 @@ from collections import deque
 
 from chaos.triage.blocks import LONGEST_LINE
 from chaos.triage.decoration import undecorated
-from chaos.triage.lines import Line, Writer
+from chaos.triage.lines import Line, LogWriter
 from chaos.triage.records import parse_record
 
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
@@ -48,7 +48,7 @@ _DEEPEST_STACK = 12
 _DEEPEST_JSON = 3
 _MAX_REMEMBERED = 4096
 _LONGEST_REMEMBERED = 400
-_BARE = Line(Writer(), "")
+_BARE = Line(LogWriter(), "")
 
 
 class Prefixes:
@@ -84,7 +84,7 @@ class Prefixes:
             found = _PREFIX.match(text)
             if not found:
                 if text.startswith("{") and depth < _DEEPEST_JSON:
-                    inner = self._unwrap(text, Writer(origin, process, pid), depth)
+                    inner = self._unwrap(text, LogWriter(origin, process, pid), depth)
                     if inner is not None:
                         return inner
                 tag = 0 if level else self._tag_length(text)
@@ -110,15 +110,15 @@ class Prefixes:
                         return []
                 case "unit" | "service" | "pod" as name:
                     origin = origin or found[name]
-        return [Line(Writer(origin, process, pid, logger), text.rstrip(), level, clock)]
+        return [Line(LogWriter(origin, process, pid, logger), text.rstrip(), level, clock)]
 
-    def _unwrap(self, text: str, writer: Writer, depth: int) -> list[Line] | None:
+    def _unwrap(self, text: str, writer: LogWriter, depth: int) -> list[Line] | None:
         record = parse_record(text)
         if record is None:
             return None
         whole = self._join(record.text, partial=record.partial) if depth == 0 else record.text
         if record.process:
-            writer = Writer(writer.origin, record.process, record.pid)
+            writer = LogWriter(writer.origin, record.process, record.pid)
         outer = Line(writer, "", record.level)
         parts = whole.replace("\r", "\n").split("\n")
         return [line for part in parts if part for line in self._parse(part, outer, depth + 1)]

@@ -1,11 +1,11 @@
 """The log reader: bytes in, incidents out."""
 
-from chaos.triage.blocks import Blocks, Notable, frames_after
+from chaos.triage.blocks import LineBlocks, Notable, frames_after
 from chaos.triage.decoration import undecorated
 from chaos.triage.incidents import Incident
-from chaos.triage.lines import Line, Place
+from chaos.triage.lines import Line, LogPosition
 from chaos.triage.prefixes import Prefixes
-from chaos.triage.server import Server
+from chaos.triage.server import ServerLog
 
 MAX_SERVERS = 64
 
@@ -17,11 +17,11 @@ class Triage:
     """
 
     def __init__(self) -> None:
-        self._blocks = Blocks()
+        self._blocks = LineBlocks()
         self._prefixes = Prefixes()
         self._found: list[Incident] = []
-        self._server = Server(self._found)
-        self._servers: dict[str, Server] = {"": self._server}
+        self._server = ServerLog(self._found)
+        self._servers: dict[str, ServerLog] = {"": self._server}
         self._line = 1
         self._lone_crs = 0
         self._now = 0.0
@@ -68,7 +68,7 @@ class Triage:
             end = block.index(b"\n", start) + 1
             lines = self._prefixes.parse(_decode(block[start:end]))
             for line in lines:
-                place = Place(self._line, self._line - self._lone_crs, self._now, line.clock)
+                place = LogPosition(self._line, self._line - self._lone_crs, self._now, line.clock)
                 self._server_of(line.writer.origin).read(line, place)
             if len(lines) == 1 and lines[0].text.lstrip(" |").startswith('File "'):
                 end = self._read_frames(lines[0], block, start) or end
@@ -99,7 +99,7 @@ class Triage:
                 return True
         return self._prefixes.mid_line
 
-    def _server_of(self, origin: str) -> Server:
+    def _server_of(self, origin: str) -> ServerLog:
         """A line without a container's name belongs to the server that wrote last."""
         if not origin or origin.endswith(" systemd"):
             return self._server
@@ -108,7 +108,7 @@ class Triage:
                 self._servers.pop(next(iter(self._servers))).restart(self._line)
             # An excerpt's first line often lacks its prefix.
             nameless = "" in self._servers
-            self._servers[origin] = self._servers.pop("") if nameless else Server(self._found)
+            self._servers[origin] = self._servers.pop("") if nameless else ServerLog(self._found)
         self._server = self._servers[origin]
         return self._server
 

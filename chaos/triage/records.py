@@ -10,7 +10,7 @@ _TRACEBACK_KEYS = ("exc_info", "exception", "exc_text", "stack_trace", "stacktra
 _DOCKER_SPLITS_AT = 16_000
 
 
-class Record(Struct):
+class JsonLogLine(Struct):
     text: str
     partial: bool  # The next record goes on with the same line.
     level: str
@@ -18,7 +18,7 @@ class Record(Struct):
     pid: str
 
 
-def parse_record(text: str) -> Record | None:
+def parse_record(text: str) -> JsonLogLine | None:
     try:
         # Unlike msgspec, json accepts the lone surrogates and raw controls that logs hold.
         fields = json.loads(text, strict=False)
@@ -32,7 +32,7 @@ def parse_record(text: str) -> Record | None:
     text = "\n".join(part for part in (message, traceback) if part)
     # A wrapper may log all of vLLM's output at its own level, so only vLLM's level counts.
     own = str(fields.get("name", "")).startswith("vllm")
-    return Record(
+    return JsonLogLine(
         text=text.encode(errors="replace").decode(),
         partial="log" in fields and len(text) > _DOCKER_SPLITS_AT and not text.endswith("\n"),
         level=str(fields.get("levelname", ""))[:10] if own else "",

@@ -6,7 +6,7 @@ import re
 from chaos.triage.causes import read_trace
 from chaos.triage.incidents import Incident
 from chaos.triage.lifetime import Lifetime
-from chaos.triage.lines import Line, Place, Writer
+from chaos.triage.lines import Line, LogPosition, LogWriter
 from chaos.triage.tracebacks import Trace, begin
 from chaos.triage.wording import Marker, find_marker
 
@@ -26,12 +26,12 @@ _ROUTINE: set[Marker] = {
 }
 
 
-class Server:
+class ServerLog:
     def __init__(self, found: list[Incident]) -> None:
-        self.traces: dict[Writer, Trace] = {}
+        self.traces: dict[LogWriter, Trace] = {}
         self._found = found
         self._life = Lifetime(found)
-        self._seen: dict[tuple[Marker, str], Place] = {}
+        self._seen: dict[tuple[Marker, str], LogPosition] = {}
         self._pids: dict[str, set[str]] = {}
         self._exited = False
 
@@ -43,7 +43,7 @@ class Server:
                 return True
         return self._life.hungry(line)
 
-    def read(self, line: Line, place: Place) -> None:
+    def read(self, line: Line, place: LogPosition) -> None:
         writer = line.writer
         new_pid = writer.pid and writer.pid not in self._pids.get(writer.process, ())
         if new_pid and _ONE_OF_A_KIND.fullmatch(writer.process):
@@ -64,7 +64,7 @@ class Server:
         if not chatter and not (is_loose and self._life.on_crash_output(line.text, place)):
             self._on_text(line, place)
 
-    def _on_text(self, line: Line, place: Place) -> None:
+    def _on_text(self, line: Line, place: LogPosition) -> None:
         trace = self.traces.get(line.writer)
         if trace and _is_stale(trace, place.line):
             self._finish(trace)
@@ -80,7 +80,7 @@ class Server:
         self.traces[line.writer] = new
         new.announced_fatal = self._life.announces(new)
 
-    def _on_marker(self, marker: Marker, message: str, line: Line, place: Place) -> None:
+    def _on_marker(self, marker: Marker, message: str, line: Line, place: LogPosition) -> None:
         key = marker, line.writer.process
         if marker in ("launch", "engine_init", "ready"):
             self._finish_whole_traces()
@@ -105,11 +105,11 @@ class Server:
         if len(self._seen) < _MAX_REMEMBERED:
             self._seen.setdefault(key, place)
 
-    def _is_another_death(self, marker: Marker, earlier: Place, place: Place) -> bool:
+    def _is_another_death(self, marker: Marker, earlier: LogPosition, place: LogPosition) -> bool:
         clocks = earlier.clock is not None and place.clock is not None
         return self._exited or (marker == "fatal" and clocks and not earlier.near(place, 660, 0))
 
-    def _on_new_pid(self, writer: Writer, place: Place) -> None:
+    def _on_new_pid(self, writer: LogWriter, place: LogPosition) -> None:
         if writer.process in self._pids:
             self._finish_whole_traces()
             if self._life.over:

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from chaos.triage.incidents import Incident, Kind
+from chaos.triage.incidents import Incident, IncidentKind
 
 MAX_GROUPS = 1000
-_GRAVEST_FIRST: tuple[Kind, ...] = (
+_GRAVEST_FIRST: tuple[IncidentKind, ...] = (
     "engine_death",
     "hang",
     "cancel_scope",
@@ -23,10 +23,10 @@ class Group(Struct):
 
 class Summary:
     def __init__(self) -> None:
-        self.counts: dict[Kind, int] = dict.fromkeys(_GRAVEST_FIRST, 0)
+        self.counts: dict[IncidentKind, int] = dict.fromkeys(_GRAVEST_FIRST, 0)
         self.cancelled_as_context = 0
         self._groups: dict[str, Group] = {}
-        self._sizes: dict[Kind, int] = dict.fromkeys(_GRAVEST_FIRST, 0)
+        self._sizes: dict[IncidentKind, int] = dict.fromkeys(_GRAVEST_FIRST, 0)
 
     def add(self, incident: Incident, log: str) -> None:
         kind = incident.kind

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from chaos.triage.clipped import Clipped
-from chaos.triage.lines import Line, Place
+from chaos.triage.lines import Line, LogPosition
 
 LONGEST_EXCERPT = 8_000
 LONGEST_STACK = 48_000
@@ -15,7 +15,7 @@ LONGEST_CHAIN = 64
 _MESSAGE_LINES = 4
 _FIRST_LINES = 4
 
-Link = Literal["none", "cause", "context", "member"]
+ChainLink = Literal["none", "cause", "context", "member"]
 
 _SHAPE = re.compile(
     r"(?:\s*[|+](?: |$))?(?P<indent>\s*)(?:"
@@ -42,13 +42,13 @@ class Raised(Struct):
     type: str  # Without its module, unless that is all that tells it apart.
     message: str
     stack: str
-    link: Link  # How the exception printed before it relates to it.
+    link: ChainLink  # How the exception printed before it relates to it.
 
 
 class Trace:
     """A traceback as it is being read. Groups are flattened in the order of printing."""
 
-    def __init__(self, first: Line, place: Place, *, headed: bool) -> None:
+    def __init__(self, first: Line, place: LogPosition, *, headed: bool) -> None:
         self.writer = first.writer
         self.level = first.level
         self.warning = first.level == "WARNING"
@@ -61,9 +61,9 @@ class Trace:
         self.expecting = True  # An exception line must still come.
         self.message_lines = 0  # How many more lines may continue the message.
         self._stack = Clipped(LONGEST_STACK)
-        self._link: Link = "none"
+        self._link: ChainLink = "none"
         self._frames = False
-        self._first_frame: Place | None = None
+        self._first_frame: LogPosition | None = None
         self._frame_indent = 0
         self._after_frame = False
         self._interrupted = 0
@@ -92,7 +92,7 @@ class Trace:
         self.excerpt.add(lines)
         self._after_frame = 'File "' in lines[lines.rfind("\n") + 1 :]
 
-    def add(self, line: Line, place: Place) -> "Trace | None":
+    def add(self, line: Line, place: LogPosition) -> "Trace | None":
         """Takes a line. Returns a new traceback if the line shows that this one has ended."""
         shape = _SHAPE.match(line.text)
         assert shape
@@ -180,7 +180,7 @@ class Trace:
             last = self.chain[-1]
             last.message = last.message.rpartition("\n")[0] or last.message
 
-    def _successor(self, line: Line, place: Place, *, headed: bool) -> "Trace":
+    def _successor(self, line: Line, place: LogPosition, *, headed: bool) -> "Trace":
         resumed = None if headed else self._first_frame
         successor = Trace(line, resumed or place, headed=headed)
         if not headed:
@@ -191,7 +191,7 @@ class Trace:
         return successor
 
 
-def begin(line: Line, place: Place) -> Trace | None:
+def begin(line: Line, place: LogPosition) -> Trace | None:
     """The traceback that starts with this line, if one does."""
     shape = _SHAPE.match(line.text)
     assert shape

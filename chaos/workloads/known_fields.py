@@ -1,11 +1,11 @@
 """The request fields whose effect the readers know, for a server that does not describe its own."""
 
-from chaos.core.request_fields import Holder, Kind, RequestField
+from chaos.core.request_fields import Holder, JsonType, RequestField
 from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
 
 
 def _fields(
-    kind: Kind, names: str, holder: Holder = "", default: bool = False
+    kind: JsonType, names: str, holder: Holder = "", default: bool = False
 ) -> list[RequestField]:
     return [RequestField(name, kind, holder, default=default or None) for name in names.split()]
 

@@ -17,7 +17,7 @@ from chaos.workloads.images import IMAGES
 from chaos.workloads.lora import ADAPTERS
 from chaos.workloads.markers import new_marker
 from chaos.workloads.own_records import Record
-from chaos.workloads.own_store import Records, Share, records_of
+from chaos.workloads.own_store import RecordGroup, Records, records_of
 from chaos.workloads.toolbox import can_be_sent_back
 
 _TEMPLATE_TOKENS = 100
@@ -115,7 +115,7 @@ class Own(Workload):
             return model in self.profile.media.models
         return bool(self.options.keep_model)
 
-    def _refuse(self, share: Share, problem: str) -> None:
+    def _refuse(self, share: RecordGroup, problem: str) -> None:
         # The probes went to the model under test, and another model may take it.
         is_for_others = self.options.keep_model and self._records.models.keys() - {
             self.profile.model

@@ -34,7 +34,7 @@ _GZIP = b"\x1f\x8b"
 
 
 @dataclass
-class Share:
+class RecordGroup:
     """The records that have something in common."""
 
     count: int = 0
@@ -59,9 +59,9 @@ class Records:
         weakref.finalize(self, self._copy.close)
         self._ends = array("Q", [0])
         # The whole requests, by the paths that they may be for and by the model that they name.
-        self.routes: dict[tuple[str, ...], Share] = defaultdict(Share)
-        self.models: dict[str, Share] = defaultdict(Share)
-        self.prompts, self.pictures = Share(), Share()
+        self.routes: dict[tuple[str, ...], RecordGroup] = defaultdict(RecordGroup)
+        self.models: dict[str, RecordGroup] = defaultdict(RecordGroup)
+        self.prompts, self.pictures = RecordGroup(), RecordGroup()
         self.has_constraints = False
         for line, value in _values(path):
             self._add(line, value)

@@ -39,7 +39,7 @@ _SCORED_SHARE = 0.2
 _LONGEST_AT_ONCE = 16_384
 
 
-class Text(NamedTuple):
+class RecallText(NamedTuple):
     prompt: str
     passage: list[str]
 
@@ -56,13 +56,13 @@ class Text(NamedTuple):
 
 
 @lru_cache(32)
-def text_of(seed: int, before: int, after: int) -> Text:
+def text_of(seed: int, before: int, after: int) -> RecallText:
     """Each word around the passage is one token, in any tokenizer with words."""
     rng = Random(seed)
     passage = rng.sample(_PASSAGE_WORDS.split(), _PASSAGE)
     start, end = (" ".join(rng.choices(_FILLER_WORDS.split(), k=n)) for n in (before, after))
     whole, cue = " ".join(passage), " ".join(passage[:_CUE])
-    return Text(f"Text: {start}\n{_LABEL} {whole}\nText: {end}\n{_LABEL} {cue}", passage)
+    return RecallText(f"Text: {start}\n{_LABEL} {whole}\nText: {end}\n{_LABEL} {cue}", passage)
 
 
 def with_own_cache(rng: Random, body: Json) -> Json:

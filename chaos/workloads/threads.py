@@ -9,7 +9,7 @@ from chaos.workloads.accompanied import Accompanied
 MAX_THREADS = 256
 
 
-class Call(Struct, frozen=True):
+class GenerateCall(Struct, frozen=True):
     """One call of `generate`."""
 
     id: str
@@ -38,15 +38,15 @@ class Threads(Accompanied):
         threads: Annotated[int, Meta(ge=1, le=MAX_THREADS)] = 4
         cancelled: Annotated[float, Meta(ge=0, lt=1)] = 0.2
 
-    def round(self, rng: Random, most_calls: int) -> list[Call]:
+    def round(self, rng: Random, most_calls: int) -> list[GenerateCall]:
         """The calls that one thread makes at once, under one `asyncio.run`."""
         stagger = rng.uniform(0, 0.3)
         return [self._call(rng, stagger) for _ in range(rng.randint(1, most_calls))]
 
-    def _call(self, rng: Random, stagger: float) -> Call:
+    def _call(self, rng: Random, stagger: float) -> GenerateCall:
         leaves = rng.random() < self.options.cancelled
         name, task = f"{rng.getrandbits(128):032x}", prompts.task(rng, self.profile)
-        return Call(
+        return GenerateCall(
             id=name,
             prompt=task.text_to_continue,
             word_to_repeat=task.word_to_repeat,

@@ -10,7 +10,7 @@ from chaos.checks.answers import RANDOM_WEIGHTS, Answers
 from chaos.evaluate.evaluator import Evaluator
 from chaos.report.compare.figures import answer_changes
 from chaos.scenario import ServerSection, Waiver
-from chaos.state.answer_counts import ANY, Share
+from chaos.state.answer_counts import ANY, FlawShare
 from chaos.wire import AnswerMarks
 from tests.checks.story import Story, attempt, found
 
@@ -194,5 +194,5 @@ def test_the_statistic_is_scipys():
     stats = pytest.importorskip("scipy.stats")
     table = [[30, 70], [40, 860]]
     g = stats.chi2_contingency(table, correction=False, lambda_="log-likelihood").statistic
-    assert Share(30, 100).is_above(Share(40, 900), g - 1e-6)
-    assert not Share(30, 100).is_above(Share(40, 900), g + 1e-6)
+    assert FlawShare(30, 100).is_above(FlawShare(40, 900), g - 1e-6)
+    assert not FlawShare(30, 100).is_above(FlawShare(40, 900), g + 1e-6)

@@ -66,7 +66,7 @@ def test_the_verdict_lists_each_excuse():
     ("fields", "result"),
     [
         ({}, "inconclusive"),
-        ({"gate": Gate(shed_rate=0.2)}, "pass"),
+        ({"gate": Gate(unserved_rate=0.2)}, "pass"),
         ({"stages": [Stage("burst", Duration(900))]}, "pass"),
     ],
 )
@@ -101,7 +101,7 @@ def test_deaths_that_could_not_be_seen_are_not_ruled_out():
 @pytest.mark.parametrize(("sees", "result"), [((), "inconclusive"), (("metrics",), "pass")])
 @pytest.mark.parametrize(
     "trouble",
-    [lambda s: s.tell(events.Silence(400, 8)), lambda s: s.requests(*[BAD_GATEWAY] * 4)],
+    [lambda s: s.tell(events.ServerStall(400, 8)), lambda s: s.requests(*[BAD_GATEWAY] * 4)],
 )
 def test_what_may_have_been_a_restart_is_a_doubt_where_none_would_show(sees, result, trouble):
     assert trouble(Story(sees=sees, gate=Gate(failure_rate=0.1)).busy()).end().verdict == result
@@ -166,7 +166,7 @@ def test_a_request_that_got_its_turn_because_ours_gave_up_did_not_pass_it():
 
 @pytest.mark.parametrize("is_slow_start", [True, False])
 def test_a_slow_start_excuses_the_requests_that_met_it(is_slow_start):
-    story = Story().busy().tell(events.Silence(150, 45, is_slow_start))
+    story = Story().busy().tell(events.ServerStall(150, 45, is_slow_start))
     story.classifier.stalls.note_sample(events.ServerSample(104, running=4))
     verdict = story.requests(attempt(135, "stalled", last_progress=105)).end()
     expected = {"slow-start": "warning"} if is_slow_start else {"stall:server-frozen": "error"}

@@ -11,9 +11,9 @@ from chaos.embedded.reports import Called
 from chaos.state.symptoms import symptoms_of, worst_of
 from chaos.wire import Profile
 from chaos.workloads.answer_flaws import AnswerMarker
-from chaos.workloads.threads import Call, Threads
+from chaos.workloads.threads import GenerateCall, Threads
 
-CALL = Call("a", "Hi", max_tokens=4, temperature=0, delay=0, linger=0)
+CALL = GenerateCall("a", "Hi", max_tokens=4, temperature=0, delay=0, linger=0)
 WHOLE = Called("a", 1, 3, [2, 3], left=False, is_dead=False, tokens=4, finished=True)
 
 

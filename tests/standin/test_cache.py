@@ -1,8 +1,8 @@
 import pytest
 
 from chaos.standin.cache import PagedCache
-from chaos.standin.model import Answer
-from chaos.standin.request import Request
+from chaos.standin.model import ModelAnswer
+from chaos.standin.request import SamplingRequest
 from tests.standin.toy import MODEL, generate
 
 PROMPT = "Once upon a time there was a block table"
@@ -13,7 +13,7 @@ def decode(harm):
     cache, table = PagedCache(8), TABLE[:]
     cache.write(table, 0, PROMPT.encode())
     harm(cache, table)
-    answer, output = Answer(MODEL, Request(len(PROMPT))), []
+    answer, output = ModelAnswer(MODEL, SamplingRequest(len(PROMPT))), []
     for length in range(len(PROMPT), len(PROMPT) + 8):
         output.append(answer.next_token(cache.read(table, length), None)[0])
         cache.write(table, length, output[-1:])

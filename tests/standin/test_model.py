@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chaos.standin.model import Answer
-from chaos.standin.request import Grammar, Request
+from chaos.standin.model import ModelAnswer
+from chaos.standin.request import Grammar, SamplingRequest
 from tests.standin.toy import END, MODEL, VOCABULARY, generate, mask_of, text_of, turn
 
 ORDER = turn("Repeat this word: river")
@@ -22,7 +22,7 @@ def test_free_text_ends_by_itself_on_whole_characters_split_over_tokens():
 
 @pytest.mark.parametrize("lead", [0xC3, 0xE0, 0xED, 0xF0, 0xF4])
 def test_a_character_that_the_prompt_began_is_finished(lead):
-    context, answer = array("i", [lead]), Answer(MODEL, Request(1))
+    context, answer = array("i", [lead]), ModelAnswer(MODEL, SamplingRequest(1))
     for _ in range(1 if lead < 0xE0 else 2 if lead < 0xF0 else 3):
         context.append(answer.next_token(context, None)[0])
     assert len(VOCABULARY.spell(context).decode()) == 1
@@ -40,10 +40,10 @@ def test_an_answer_resumed_at_any_token_goes_on_the_same():
     prompt = turn('<tools>\n{"name": "f", "parameters": {"required": ["a"]}}\n</tools>')
     for seed in range(8):
         whole = generate(prompt, seed=seed, temperature=1, limit=60)
-        request = Request(len(prompt), seed=seed, temperature=1)
+        request = SamplingRequest(len(prompt), seed=seed, temperature=1)
         for at, token in enumerate(whole):
             context = array("i", [*prompt.encode(), *whole[:at]])
-            assert Answer(MODEL, request).next_token(context, None)[0] == token
+            assert ModelAnswer(MODEL, request).next_token(context, None)[0] == token
 
 
 def test_min_tokens_holds_the_end_back():
@@ -86,7 +86,7 @@ ODD_TOKENS = st.integers(-3, VOCABULARY.size + 3)
     context=st.lists(ODD_TOKENS, min_size=1, max_size=6),
     grammatical=st.none() | st.lists(TOKENS, max_size=3),
     request=st.builds(
-        Request,
+        SamplingRequest,
         prompt_length=st.just(1),
         seed=st.integers(),
         temperature=st.sampled_from([0, 1e-300, 1, math.inf, math.nan]),
@@ -100,6 +100,6 @@ ODD_TOKENS = st.integers(-3, VOCABULARY.size + 3)
 )
 def test_any_parameters_give_a_token_within_the_grammar(context, grammatical, request):
     mask = None if grammatical is None else mask_of(grammatical)
-    token, odds = Answer(MODEL, request).next_token(array("i", context), mask)
+    token, odds = ModelAnswer(MODEL, request).next_token(array("i", context), mask)
     assert token in (grammatical or range(VOCABULARY.size))
     assert -100 < odds.logprob(token) < 0

@@ -2,9 +2,9 @@
 
 from array import array
 
-from chaos.standin.model import Answer, Model
+from chaos.standin.model import Model, ModelAnswer
 from chaos.standin.prose import WORDS
-from chaos.standin.request import Request
+from chaos.standin.request import SamplingRequest
 from chaos.standin.script import Markup
 from chaos.standin.vocabulary import Vocabulary
 
@@ -27,7 +27,7 @@ def generate(prompt, *, limit=400, grammatical=None, **sampling):
     """Output tokens, END included. `grammatical` maps the output so far to the tokens allowed."""
     context = array("i", list(prompt.encode()))
     start = len(context)
-    answer = Answer(MODEL, Request(start, stop_tokens=frozenset({END}), **sampling))
+    answer = ModelAnswer(MODEL, SamplingRequest(start, stop_tokens=frozenset({END}), **sampling))
     for _ in range(limit):
         mask = mask_of(grammatical(context[start:].tolist())) if grammatical else None
         context.append(answer.next_token(context, mask)[0])

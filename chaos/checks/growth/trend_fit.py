@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from chaos.checks.growth.series import Bucket
 
-Shape = Literal["growing", "slowing", "no-trend"]
+TrendShape = Literal["growing", "slowing", "no-trend"]
 
 BLOCKS = 12
 # Student's t at 99.9%, one-sided, for the 9 rises that are left after trimming.
@@ -18,7 +18,7 @@ _PACE_KEPT = 0.75
 
 
 class Fit(NamedTuple):
-    shape: Shape
+    shape: TrendShape
     # Growth per request, and its 99.8% interval.
     slope: float
     low: float
@@ -77,7 +77,7 @@ def _fit_blocks(blocks: list[_Block], least_growth: float, pace_kept: float) -> 
         (b.level - a.level) / max(b.requests - a.requests, fewest) for a, b in pairwise(blocks)
     ]
     slope, margin = _trimmed_mean(rises)
-    shape: Shape = "no-trend"
+    shape: TrendShape = "no-trend"
     if min(slope * requests, last.level - first.level) >= least_growth:
         if not _keeps_pace(rises, pace_kept):
             shape = "slowing"

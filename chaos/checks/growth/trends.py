@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from chaos.checks.growth.series import Series
-from chaos.checks.growth.trend_fit import Fit, Shape, fit
+from chaos.checks.growth.trend_fit import Fit, TrendShape, fit
 
 MB = 1_000_000
 Unit = Literal["bytes", "count", "share", "seconds"]
@@ -41,7 +41,7 @@ class Trend(Struct):
     # A role of the server's processes, or `server` for the whole.
     role: str
     lifetime: int
-    shape: Shape
+    shape: TrendShape
     unit: Unit
     since: float
     until: float

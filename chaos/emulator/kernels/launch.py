@@ -18,7 +18,7 @@ from .compiler import abi
 from .errors import EmulatorLimitError, IllegalMemoryAccessError, KernelError
 from .frontend import BACKEND
 from .native import NativeKernel
-from .regions import Region
+from .regions import TensorRegion
 
 # The runner's kernels keep a row for each request. Others, such as Mamba's, write across rows.
 _RUNNER_MODULES = ("vllm.v1.worker.gpu.", "vllm.v1.sample.")
@@ -131,7 +131,9 @@ class _Kernel:
             )
         return tensor
 
-    def _failure(self, site: list[str], header: abi.Header, region: Region | None) -> Exception:
+    def _failure(
+        self, site: list[str], header: abi.Header, region: TensorRegion | None
+    ) -> Exception:
         what, (line, *callers), step = site[0], site[1].splitlines(), steps.current
         requests = [f"{r} (row {step.rows[r]})" if r in step.rows else r for r in step.requests]
         program = (header.program_x, header.program_y, header.program_z)

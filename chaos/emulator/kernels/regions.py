@@ -9,7 +9,7 @@ from .compiler import abi
 
 
 @dataclass
-class Region:
+class TensorRegion:
     name: str
     shape: tuple[int, ...]
     element_bytes: int
@@ -18,26 +18,26 @@ class Region:
     closed_rows: "array[int] | None" = None  # `bounds` points at it
 
 
-def of_argument(name: str, tensor: Any, check_rows: bool) -> Region:
+def of_argument(name: str, tensor: Any, check_rows: bool) -> TensorRegion:
     storage = tensor.untyped_storage()
     start = addresses.storage_address(storage)
     row_bytes = addresses.row_bytes(tensor) if check_rows else 0
     bounds = abi.Region(
         addresses.tensor_address(tensor), start, start + storage.nbytes(), row_bytes
     )
-    region = Region(f"`{name}`", tensor.shape, tensor.element_size(), bounds, {})
+    region = TensorRegion(f"`{name}`", tensor.shape, tensor.element_size(), bounds, {})
     return _close_rows(region) if check_rows else region
 
 
-def of_address(storage: Any, taken: addresses.Taken, check_rows: bool) -> Region:
+def of_address(storage: Any, taken: addresses.Taken, check_rows: bool) -> TensorRegion:
     start = addresses.storage_address(storage)
     bounds = abi.Region(start, start, start + storage.nbytes(), check_rows * taken.row_bytes)
     name = f"the tensor whose address was taken at {taken.place}"
-    region = Region(name, taken.shape, taken.element_bytes, bounds, {})
+    region = TensorRegion(name, taken.shape, taken.element_bytes, bounds, {})
     return _close_rows(region) if check_rows else region
 
 
-def _close_rows(region: Region) -> Region:
+def _close_rows(region: TensorRegion) -> TensorRegion:
     """Forbids writes to the rows of the requests that are not in the step."""
     step, bounds = steps.current, region.bounds
     state = step.state.get(bounds.start)
@@ -54,7 +54,7 @@ def _close_rows(region: Region) -> Region:
     return region
 
 
-def describe(access: str, region: Region | None, address: int, aimed_at: int) -> str:
+def describe(access: str, region: TensorRegion | None, address: int, aimed_at: int) -> str:
     """Says where the access went. `aimed_at` is the start of the row that it chose, or 0."""
     if region is None:
         return f"{access} at address {address:#x}, which is in no live tensor"
@@ -74,7 +74,7 @@ def describe(access: str, region: Region | None, address: int, aimed_at: int) ->
     return f"{access} into another row of {tensor}: {_row(region, address)} is not in the step"
 
 
-def _row(region: Region, address: int) -> str:
+def _row(region: TensorRegion, address: int) -> str:
     bounds = region.bounds
     number = (address - (bounds.start if region.owners else bounds.origin)) // bounds.row_bytes
     owner = region.owners.get(number)

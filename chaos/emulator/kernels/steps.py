@@ -9,13 +9,13 @@ from .addresses import storage_address
 
 
 @dataclass(frozen=True)
-class Step:
+class ModelStep:
     requests: Collection[str] = ()
     rows: Mapping[str, int] = field(default_factory=dict)
     state: Mapping[int, Any] = field(default_factory=dict)  # by the address of the storage
 
 
-current = Step()
+current = ModelStep()
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def step(
     """
     global current
     by_address = {storage_address(tensor.untyped_storage()): tensor for tensor in state}
-    outer, current = current, Step(dict.fromkeys(requests), rows, by_address)
+    outer, current = current, ModelStep(dict.fromkeys(requests), rows, by_address)
     try:
         yield
     finally:

@@ -1,6 +1,6 @@
 """Small models with random weights, made on first use and kept in the user's cache folder."""
 
-from .cache import ModelError, Source
+from .cache import ModelError, ModelSource
 from .drafts import DRAFT_METHODS, draft
 from .lora import lora
 from .shrunk import shrunk
@@ -10,7 +10,7 @@ from .tiny import tiny
 __all__ = [
     "DRAFT_METHODS",
     "ModelError",
-    "Source",
+    "ModelSource",
     "draft",
     "lora",
     "require_memory",

@@ -23,7 +23,7 @@ class ModelError(Exception):
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     """A model on the hub or in a folder."""
 
     name: str

@@ -8,7 +8,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from .cache import Source, cached
+from .cache import ModelSource, cached
 from .weights import noise, save_random_model
 
 DRAFT_METHODS = ("draft_model", "eagle", "eagle3")
@@ -24,12 +24,12 @@ _SHARED_SETTINGS = (
 )
 
 
-def draft(target: Source, method: str) -> Path:
+def draft(target: ModelSource, method: str) -> Path:
     # vLLM infers the method from words in the path, so the target's name stays out of it.
     return cached(f"{method} draft", target.identity(), lambda to: _make(target, method, to))
 
 
-def _make(target: Source, method: str, folder: Path) -> None:
+def _make(target: ModelSource, method: str, folder: Path) -> None:
     """One Llama layer.
 
     Weights follow from their names, so for a built-in target it is the target's own first layer.

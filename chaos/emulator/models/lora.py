@@ -7,7 +7,7 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from .cache import ModelError, Source, cached
+from .cache import ModelError, ModelSource, cached
 from .size import without_weights
 from .weights import noise
 
@@ -15,12 +15,12 @@ _RANK = 8
 _MODULES = ("q_proj", "v_proj", "qkv_proj", "o_proj", "down_proj")
 
 
-def lora(base: Source, name: str) -> Path:
+def lora(base: ModelSource, name: str) -> Path:
     """Each name gives other weights, and so other answers."""
     return cached(f"adapter {name}", base.identity(), lambda folder: _make(base, name, folder))
 
 
-def _make(base: Source, name: str, folder: Path) -> None:
+def _make(base: ModelSource, name: str, folder: Path) -> None:
     model = without_weights(base.load(transformers.AutoConfig))
     text_modules = set(model.get_decoder().modules())
     weights, targets = {}, set()

@@ -7,7 +7,7 @@ from typing import Any
 import transformers
 from huggingface_hub import snapshot_download
 
-from .cache import ModelError, Source, cached
+from .cache import ModelError, ModelSource, cached
 from .size import class_of, without_weights
 from .weights import save_random_model
 
@@ -43,11 +43,11 @@ _SMALL_FILES = (
 _DESCRIBE_WEIGHTS = ("*.index.json", "params.json", "*quant*_config.json")
 
 
-def shrunk(source: Source) -> Path:
+def shrunk(source: ModelSource) -> Path:
     return cached(f"shrunk {source.name}", source.identity(), lambda folder: _make(source, folder))
 
 
-def _make(source: Source, folder: Path) -> None:
+def _make(source: ModelSource, folder: Path) -> None:
     config = source.load(transformers.AutoConfig)
     shrink_config(config)
     size = without_weights(config).num_parameters()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from chaos.mock.choice import Choice
+from chaos.mock.choice import GeneratedChoice
 from chaos.mock.defects.registry import defect, rewrite
 from chaos.mock.events import Events
 from chaos.mock.generation import Generation
@@ -13,7 +13,7 @@ def _has_ids(generation: Generation) -> bool:
     return generation.api == "completions" and bool(generation.body.return_token_ids)
 
 
-def _spoil(choices: list[Choice]) -> None:
+def _spoil(choices: list[GeneratedChoice]) -> None:
     for choice in choices:
         choice.digest = 1
 

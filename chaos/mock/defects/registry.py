@@ -23,7 +23,7 @@ class Trigger(Enum):
 
 
 Condition = Callable[[Generation], object]
-Act = TypeVar("Act", Callable[[Job], None], Callable[[Engine], None])
+DefectAct = TypeVar("DefectAct", Callable[[Job], None], Callable[[Engine], None])
 Rewrite = Callable[[Generation, Events], Events]
 
 
@@ -50,8 +50,8 @@ def defect(
     lethal: bool = False,
     spares_probes: bool = True,
     lasting: bool = False,
-) -> Callable[[Act], Act]:
-    def register(act: Act) -> Act:
+) -> Callable[[DefectAct], DefectAct]:
+    def register(act: DefectAct) -> DefectAct:
         DEFECTS[name] = Defect(description, act, moment, when, lethal, spares_probes, lasting)
         return act
 

@@ -5,7 +5,7 @@ from itertools import count
 
 from chaos.mock.defects.editing import opening
 from chaos.mock.defects.registry import rewrite
-from chaos.mock.events import Event, Events
+from chaos.mock.events import Events, WireEvent
 from chaos.mock.generation import Generation
 
 _TERMINAL = ("response.completed", "response.incomplete")
@@ -15,7 +15,7 @@ def _streams_response(generation: Generation) -> bool:
     return generation.stream and generation.api == "responses"
 
 
-def _kind(event: Event) -> str:
+def _kind(event: WireEvent) -> str:
     return str(event.get("type", "")) if isinstance(event, dict) else ""
 
 

@@ -9,7 +9,7 @@ from chaos.mock.defects.registry import defect, rewrite
 from chaos.mock.events import Events, Json
 from chaos.mock.generation import Generation
 from chaos.mock.job import Job
-from chaos.mock.model import Call
+from chaos.mock.model import PlannedCall
 
 
 def _calls_tools(generation: Generation) -> bool:
@@ -20,7 +20,7 @@ def _calls_in_chat(generation: Generation) -> bool:
     return generation.api == "chat" and _calls_tools(generation)
 
 
-def _calls(job: Job) -> Iterator[Call]:
+def _calls(job: Job) -> Iterator[PlannedCall]:
     return (call for choice in job.generation.choices for call in choice.answer.calls)
 
 

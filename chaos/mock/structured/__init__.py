@@ -11,11 +11,11 @@ from chaos.mock.structured.grammar import grammar_as_regex
 from chaos.mock.structured.regex import example_match
 from chaos.mock.structured.schema import example_json
 
-Constraint = Callable[[Random], str]
+ConstrainedText = Callable[[Random], str]
 _ANY_OBJECT: Json = {"type": "object", "properties": {"answer": {"type": "string"}}}
 
 
-def constraint_of(body: Body, old_fields: bool) -> Constraint | None:
+def constraint_of(body: Body, old_fields: bool) -> ConstrainedText | None:
     """A release silently ignores the other generation's fields, and so does the mock."""
     wanted = body.response_format
     if wanted and wanted.type == "json_object":
@@ -31,7 +31,7 @@ def constraint_of(body: Body, old_fields: bool) -> Constraint | None:
     return None if asked is None else _constraint(asked)
 
 
-def _constraint(asked: StructuredOutputs) -> Constraint:
+def _constraint(asked: StructuredOutputs) -> ConstrainedText:
     kinds = (asked.json, asked.regex, asked.choice, asked.grammar, asked.json_object or None)
     given = [kind for kind in kinds if kind is not None]
     require(len(given) == 1, "Give exactly one kind of constraint.", "structured_outputs")

@@ -19,14 +19,14 @@ def example_match(pattern: str, random: Random) -> str:
     require(len(pattern) <= MAX_PATTERN_LENGTH, f"Regex is over {MAX_PATTERN_LENGTH} characters.")
     try:
         nodes = list(_parser.parse(pattern))
-        text = "".join(_Writer(random).sequence(nodes, at_start=True, at_end=True))
+        text = "".join(_RegexWriter(random).sequence(nodes, at_start=True, at_end=True))
         text.encode()
     except (re.error, OverflowError, RecursionError, ValueError) as error:
         raise RefusalError(f"Failed to transform regex into a grammar: {error}") from None
     return text
 
 
-class _Writer:
+class _RegexWriter:
     def __init__(self, random: Random) -> None:
         self._random = random
         self._visited = 0

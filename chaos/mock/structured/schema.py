@@ -30,14 +30,14 @@ _FORMATS = {
 
 def example_json(schema: Any, random: Random) -> str:
     try:
-        value = _Writer(schema, random).value(schema, 0)
+        value = _SchemaWriter(schema, random).value(schema, 0)
         return json.dumps(value, ensure_ascii=False, allow_nan=False)
     except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
         # Any keyword can hold a value of the wrong type, or bounds that nothing fits.
         raise RefusalError(f"Invalid JSON schema: {type(error).__name__}: {error}") from None
 
 
-class _Writer:
+class _SchemaWriter:
     def __init__(self, root: Any, random: Random) -> None:
         self._root = root
         self._random = random

@@ -13,7 +13,7 @@ from chaos.evaluate.verdict import Result, Verdict
 from chaos.events import Simulator
 from chaos.report.compare import figures
 from chaos.report.compare.findings import FindingChange, finding_changes
-from chaos.report.compare.logprobs import Logprobs, compare_logprobs, logprob_changes
+from chaos.report.compare.logprobs import LogprobChanges, compare_logprobs, logprob_changes
 from chaos.report.compare.side import Side
 from chaos.scenario import Duration, to_plain
 from chaos.util.durations import format_duration
@@ -46,7 +46,7 @@ class Comparison(Struct, kw_only=True):
     warnings: list[str]
     findings: list[FindingChange]
     changes: list[figures.Change]
-    logprobs: Logprobs
+    logprobs: LogprobChanges
 
 
 def compare_runs(old: Side, new: Side, tolerance: float, strict: bool) -> Comparison:

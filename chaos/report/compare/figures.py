@@ -20,7 +20,7 @@ from chaos.evaluate.verdict import Verdict
 from chaos.report.compare.side import LATENCIES, REQUESTS, Side
 from chaos.report.tables import trend_name
 from chaos.scenario import Waiver
-from chaos.state.answer_counts import LEAST_RISE, LIKELY, Share, rises, summed
+from chaos.state.answer_counts import LEAST_RISE, LIKELY, FlawShare, rises, summed
 
 Direction = Literal["worse", "better", "same", "unknown"]
 _LATENCY_NAMES = {"first_token": "First token", "inter_token": "Between tokens"}
@@ -235,7 +235,7 @@ def answer_changes(old: Verdict, new: Verdict, waivers: Sequence[Waiver]) -> Ite
         )
 
 
-def _percent(share: Share) -> Estimate:
+def _percent(share: FlawShare) -> Estimate:
     """With Agresti and Coull's interval."""
     wider = share.plus(Z**2 / 2, Z**2 / 2)
     margin = Z * (wider.value * (1 - wider.value) / wider.judged) ** 0.5

@@ -21,20 +21,20 @@ from chaos.evaluate.rates import (
     rate_over_blocks,
 )
 from chaos.report.compare.figures import direction_of, slope_of, steepest_trends
-from chaos.report.compare.side import REQUESTS, Key, Side
+from chaos.report.compare.side import REQUESTS, Side, TotalKey
 from chaos.report.words import counted, label_of
 from chaos.util.durations import format_duration
 
-Status = Literal[
+FindingStatus = Literal[
     "new", "more often", "steeper", "as before", "less often", "less steep", "not seen", "fixed"
 ]
-_ORDER: tuple[Status, ...] = get_args(Status)
+_ORDER: tuple[FindingStatus, ...] = get_args(FindingStatus)
 _TOO_FEW = "It showed too seldom or too unevenly to be sure. Longer runs would settle it."
 
 
 class FindingChange(Struct):
     signature: str
-    status: Status
+    status: FindingStatus
     label: str
     summary: str
     old_count: int
@@ -118,7 +118,7 @@ def _fault_of(finding: Finding, side: Side) -> str | None:
     return finding.fault if side.verdict.faults.get(finding.fault or "") else None
 
 
-def _chances(finding: Finding, side: Side) -> Key:
+def _chances(finding: Finding, side: Side) -> TotalKey:
     fault = _fault_of(finding, side)
     return ("fired", fault) if fault else REQUESTS
 
@@ -134,8 +134,8 @@ def _slopes(signature: str, *sides: Side) -> Iterator[Estimate | None]:
     return (slope_of(steepest_trends(side).get(signature), side) for side in sides)
 
 
-def _slope_status(signature: str, old: Side, new: Side) -> Status:
-    statuses: dict[str, Status] = {"worse": "steeper", "better": "less steep"}
+def _slope_status(signature: str, old: Side, new: Side) -> FindingStatus:
+    statuses: dict[str, FindingStatus] = {"worse": "steeper", "better": "less steep"}
     return statuses.get(_direction(*_slopes(signature, old, new)), "as before")
 
 
@@ -181,7 +181,7 @@ def _why_not_ruled_out(finding: Finding, old: Side, new: Side) -> str:
     return ""
 
 
-def _whether_fixed(finding: Finding, old: Side, new: Side) -> tuple[Status, str]:
+def _whether_fixed(finding: Finding, old: Side, new: Side) -> tuple[FindingStatus, str]:
     signature = finding.signature
     if reason := _why_it_could_not_show(finding, old, new, "new"):
         return "not seen", reason

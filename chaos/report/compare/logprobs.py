@@ -26,7 +26,7 @@ class ProbeChange(Struct):
     is_tokenized_differently: bool
 
 
-class Logprobs(Struct):
+class LogprobChanges(Struct):
     compared: int = 0
     tolerance: float = 0.0
     differing: list[ProbeChange] = []
@@ -52,11 +52,13 @@ class Logprobs(Struct):
         )
 
 
-def compare_logprobs(old: Side, new: Side) -> Logprobs:
+def compare_logprobs(old: Side, new: Side) -> LogprobChanges:
     """Each server of the new run is compared with one of the old."""
     if reason := _why_not_comparable(old, new):
-        return Logprobs(why_not_compared=reason)
-    found = Logprobs(tolerance=max(one.tolerance for one in old.calibrations + new.calibrations))
+        return LogprobChanges(why_not_compared=reason)
+    found = LogprobChanges(
+        tolerance=max(one.tolerance for one in old.calibrations + new.calibrations)
+    )
     for earlier, later in zip(cycle(old.calibrations), new.calibrations):
         known = {(probe.seed, probe.tokens): probe for probe in earlier.probes}
         for now in later.probes:
@@ -68,7 +70,7 @@ def compare_logprobs(old: Side, new: Side) -> Logprobs:
                     copied = before.was_copied, now.was_copied
                     found.differing.append(ProbeChange(now.tokens, nats, *copied, is_other_text))
     if not found.compared:
-        return Logprobs(why_not_compared="no probe has the same length in both runs")
+        return LogprobChanges(why_not_compared="no probe has the same length in both runs")
     return found
 
 
@@ -87,7 +89,7 @@ def _why_not_comparable(old: Side, new: Side) -> str | None:
     return None
 
 
-def logprob_changes(found: Logprobs, new: Side) -> list[Change]:
+def logprob_changes(found: LogprobChanges, new: Side) -> list[Change]:
     if not found.compared:
         return []
     count = len(found.differing)

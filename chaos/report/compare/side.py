@@ -14,9 +14,9 @@ from chaos.evaluate.verdict import Verdict
 from chaos.util.histogram import FINE_BOUNDS, Histogram
 
 # What is counted, and of what.
-Key = tuple[str, str | float]
-Counts = dict[Key, float]
-REQUESTS: Key = ("total", "requests")
+TotalKey = tuple[str, str | float]
+RunningTotals = dict[TotalKey, float]
+REQUESTS: TotalKey = ("total", "requests")
 LATENCIES = ("first_token", "inter_token")
 _MAX_READINGS, _BLOCKS = 64, 12
 
@@ -26,7 +26,7 @@ class _Sampler:
 
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
-        self._readings: list[Counts] = []
+        self._readings: list[RunningTotals] = []
         self._tallies, self._stride = 0, 1
         self._begun: Counter[str] = Counter()
         self._calm_seconds = self._calm_chunks = 0.0
@@ -46,7 +46,7 @@ class _Sampler:
         elif isinstance(event, events.RunResumed):
             self._tallied_at.pop(event.replica, None)
 
-    def readings(self, verdict: Verdict) -> list[Counts]:
+    def readings(self, verdict: Verdict) -> list[RunningTotals]:
         return [{}, *self._readings, self._read(verdict)]
 
     def _note_if_calm(self, tally: events.Tally) -> None:
@@ -59,9 +59,9 @@ class _Sampler:
             for name, histogram in self.calm_latencies.items():
                 histogram.merge(getattr(tally, name))
 
-    def _read(self, verdict: Verdict) -> Counts:
+    def _read(self, verdict: Verdict) -> RunningTotals:
         totals, histories = verdict.totals, self._evaluator.histories
-        counts: Counts = {
+        counts: RunningTotals = {
             REQUESTS: verdict.strength.requests,
             ("total", "failed"): totals.failed,
             ("total", "deaths"): totals.unplanned_deaths,
@@ -72,7 +72,7 @@ class _Sampler:
             **{("begun", fault): count for fault, count in self._begun.items()},
         }
 
-        def add(key: Key, amount: float) -> None:
+        def add(key: TotalKey, amount: float) -> None:
             counts[key] = counts.get(key, 0) + amount
 
         for finding in verdict.findings:
@@ -97,17 +97,17 @@ class Side:
     name: str
     verdict: Verdict
     started: events.RunStarted
-    readings: list[Counts]
+    readings: list[RunningTotals]
     calm_latencies: dict[str, Histogram]
     # Those that did not do their job on some replica, each with the words for that.
     lost_workloads: dict[str, str]
     # Of the servers that answered recall probes.
     calibrations: list[Calibration]
 
-    def rises(self, key: Key) -> list[float]:
+    def rises(self, key: TotalKey) -> list[float]:
         return [b.get(key, 0) - a.get(key, 0) for a, b in pairwise(self.readings)]
 
-    def blocks(self, amount: Key, exposure: Key) -> list[tuple[float, float]]:
+    def blocks(self, amount: TotalKey, exposure: TotalKey) -> list[tuple[float, float]]:
         """The sums of both in a dozen blocks at most. Time without either is left out."""
         fine = list(filter(any, zip(self.rises(amount), self.rises(exposure), strict=True)))
         count = min(_BLOCKS, len(fine))

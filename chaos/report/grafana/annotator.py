@@ -18,7 +18,7 @@ _MAX_WAITING = 200
 _PATIENCE, _LAST_PATIENCE = 5.0, 3.0
 
 
-class Note(NamedTuple):
+class Annotation(NamedTuple):
     since: float
     until: float
     tags: list[str]
@@ -30,7 +30,7 @@ class Annotator:
         self._grafana = Grafana(url, _PATIENCE)
         self._evaluator = evaluator
         self._run = run
-        self._waiting: Queue[Note | None] = Queue(_MAX_WAITING)
+        self._waiting: Queue[Annotation | None] = Queue(_MAX_WAITING)
         self._noted = self._posted = 0
         self._has_complained = False
         self._thread = Thread(target=self._post_all, daemon=True)
@@ -60,7 +60,7 @@ class Annotator:
         self._noted += 1
         with suppress(Full):
             # Grafana shows an annotation's text as HTML.
-            self._waiting.put_nowait(Note(since, until, tags, escape(shorten(text, 500))))
+            self._waiting.put_nowait(Annotation(since, until, tags, escape(shorten(text, 500))))
 
     def _post_all(self) -> None:
         while note := self._waiting.get():

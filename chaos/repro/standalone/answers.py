@@ -5,21 +5,21 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from chaos.repro.standalone.client import Reply
+from chaos.repro.standalone.client import ReceivedReply
 
 
-def asked(reply: Reply) -> Any:
+def asked(reply: ReceivedReply) -> Any:
     return json.loads(reply.request["body"])
 
 
-def payloads(reply: Reply) -> list[bytes]:
+def payloads(reply: ReceivedReply) -> list[bytes]:
     data = bytes(reply.data)
     if not (asked(reply).get("stream") and reply.status == 200):
         return [data]
     return [line[5:].strip() for line in data.splitlines() if line.startswith(b"data:")]
 
 
-def documents(reply: Reply) -> list[Any]:
+def documents(reply: ReceivedReply) -> list[Any]:
     found = []
     for payload in payloads(reply):
         try:
@@ -29,18 +29,18 @@ def documents(reply: Reply) -> list[Any]:
     return [document for document in found if isinstance(document, dict)]
 
 
-def whole(replies: list[Reply]) -> list[Reply]:
+def whole(replies: list[ReceivedReply]) -> list[ReceivedReply]:
     """Those that were answered to the end, with no error."""
     answered = [reply for reply in replies if (reply.status, reply.end) == (200, "complete")]
     return [reply for reply in answered if not any(one.get("error") for one in documents(reply))]
 
 
-def usage(reply: Reply) -> Any:
+def usage(reply: ReceivedReply) -> Any:
     found = [one.get("response", one).get("usage") for one in documents(reply)]
     return next(filter(None, reversed(found)), {})
 
 
-class Choice:
+class ReceivedChoice:
     def __init__(self) -> None:
         self.text = self.reasoning = ""
         self.endings: list[str] = []
@@ -63,15 +63,15 @@ class Choice:
                 pieces.setdefault(name, []).extend([value] if value else [])
 
 
-def choices(reply: Reply) -> dict[int, Choice]:
-    found: dict[int, Choice] = {}
+def choices(reply: ReceivedReply) -> dict[int, ReceivedChoice]:
+    found: dict[int, ReceivedChoice] = {}
     for document in documents(reply):
         for part in document.get("choices") or []:
-            found.setdefault(part.get("index"), Choice()).add(part)
+            found.setdefault(part.get("index"), ReceivedChoice()).add(part)
     return found
 
 
-def all_choices(replies: list[Reply]) -> list[tuple[Any, Choice]]:
+def all_choices(replies: list[ReceivedReply]) -> list[tuple[Any, ReceivedChoice]]:
     """Each with its request's body."""
     return [(asked(reply), one) for reply in whole(replies) for one in choices(reply).values()]
 

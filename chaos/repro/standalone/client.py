@@ -22,7 +22,7 @@ LARGEST_REPLY = 64 * 1024 * 1024
 ERROR_BYTES, ERROR_SECONDS = 64 * 1024, 5.0
 
 
-class Reply:
+class ReceivedReply:
     def __init__(self, request: dict[str, Any]) -> None:
         self.request = request
         self.status = 0
@@ -40,8 +40,8 @@ def connect(parts: urllib.parse.SplitResult, timeout: float) -> http.client.HTTP
     return http.client.HTTPSConnection(parts.netloc, timeout=timeout, context=context)
 
 
-def send(url: str, request: dict[str, Any]) -> Reply:
-    parts, reply = urllib.parse.urlsplit(url), Reply(request)
+def send(url: str, request: dict[str, Any]) -> ReceivedReply:
+    parts, reply = urllib.parse.urlsplit(url), ReceivedReply(request)
     timeout = request.get("timeout", TIMEOUT)
     connection = connect(parts, timeout)
     body = b"" if request.get("method") == "GET" else request.get("body", "").encode()
@@ -91,7 +91,7 @@ def send(url: str, request: dict[str, Any]) -> Reply:
     return reply
 
 
-def disturb(held: socket.socket, socket_fault: dict[str, Any], reply: Reply) -> bool:
+def disturb(held: socket.socket, socket_fault: dict[str, Any], reply: ReceivedReply) -> bool:
     """Pauses, or leaves. True if it has left."""
     if socket_fault["act"] not in ("rst", "fin", "half-close"):
         time.sleep(socket_fault.get("seconds", 0))
@@ -106,7 +106,7 @@ def disturb(held: socket.socket, socket_fault: dict[str, Any], reply: Reply) -> 
     return True
 
 
-def first_value(reply: Reply, name: str) -> str:
+def first_value(reply: ReceivedReply, name: str) -> str:
     """Of the Response that a reply is, or that its stream begins with."""
     text = bytes(reply.data) if reply.status == 200 else b""
     event = re.search(rb"^data:(.*)", text, re.M)
@@ -117,7 +117,7 @@ def first_value(reply: Reply, name: str) -> str:
     return ""
 
 
-def send_until_done(url: str, request: dict[str, Any]) -> Reply:
+def send_until_done(url: str, request: dict[str, Any]) -> ReceivedReply:
     """A fetch is repeated while its Response runs in the background."""
     deadline = time.monotonic() + request.get("timeout", TIMEOUT)
     reply = send(url, request)
@@ -131,12 +131,12 @@ def send_until_done(url: str, request: dict[str, Any]) -> Reply:
     return reply
 
 
-def send_all(url: str, sessions: list[list[dict[str, Any]]]) -> list[Reply]:
+def send_all(url: str, sessions: list[list[dict[str, Any]]]) -> list[ReceivedReply]:
     """Sessions run side by side, and the requests of one go in turn."""
     began = time.monotonic()
-    replies: list[list[Reply]] = [[] for _ in sessions]
+    replies: list[list[ReceivedReply]] = [[] for _ in sessions]
 
-    def run(requests: list[dict[str, Any]], own: list[Reply]) -> None:
+    def run(requests: list[dict[str, Any]], own: list[ReceivedReply]) -> None:
         latest_id = ""
         for request in requests:
             time.sleep(max(0, began + request.get("at", 0) - time.monotonic()))

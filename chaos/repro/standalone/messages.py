@@ -7,11 +7,11 @@ import re
 from typing import Any
 
 from chaos.repro.standalone.answers import asked, documents, is_json, whole
-from chaos.repro.standalone.client import Reply
+from chaos.repro.standalone.client import ReceivedReply
 from chaos.repro.standalone.signs import Seen
 
 
-def message_of(reply: Reply) -> dict[str, Any]:
+def message_of(reply: ReceivedReply) -> dict[str, Any]:
     """A stream as the message that it adds up to, with the usage of each event."""
     message: dict[str, Any] = {"content": [], "usages": []}
     for event in documents(reply):

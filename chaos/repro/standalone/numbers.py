@@ -10,18 +10,18 @@ import struct
 from typing import Any
 
 from chaos.repro.standalone.answers import all_choices, asked, documents, whole
-from chaos.repro.standalone.client import Reply
+from chaos.repro.standalone.client import ReceivedReply
 from chaos.repro.standalone.signs import Seen
 
 
-def inputs_of(reply: Reply) -> list[Any]:
+def inputs_of(reply: ReceivedReply) -> list[Any]:
     body = asked(reply)
     names = ("input", "documents", "text_2", "data_2", "items")
     inputs = next(body[name] for name in names if name in body)
     return inputs if isinstance(inputs, list) and not isinstance(inputs[0], int) else [inputs]
 
 
-def results_of(reply: Reply) -> list[Any]:
+def results_of(reply: ReceivedReply) -> list[Any]:
     document = documents(reply)[0]
     return list(document.get("data") or document.get("results") or [])
 

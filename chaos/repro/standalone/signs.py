@@ -18,13 +18,13 @@ from chaos.repro.standalone.answers import (
     usage,
     whole,
 )
-from chaos.repro.standalone.client import Reply, gives_a_token, send
+from chaos.repro.standalone.client import ReceivedReply, gives_a_token, send
 
 
 class Seen(NamedTuple):
     url: str
     model: str
-    replies: list[Reply]
+    replies: list[ReceivedReply]
     # What the server logged meanwhile, and the text that the script was made to look for.
     log: str
     expected: str
@@ -238,7 +238,7 @@ def reply_has_foreign_text(seen: Seen) -> bool:
 def answers_differ(seen: Seen) -> bool:
     """The same request gets the same answer, streamed or not, and again after an abort."""
 
-    def meaning(reply: Reply) -> Any:
+    def meaning(reply: ReceivedReply) -> Any:
         said = sorted(choices(reply).items())
         calls = [[c.get("name", []) for c in one.calls.values()] for _, one in said]
         return calls, [(one.text.split(), one.reasoning.split(), one.endings) for _, one in said]
@@ -285,7 +285,7 @@ def answer_is_not_json(seen: Seen) -> bool:
     return any(c.endings == ["stop"] and not is_json(c.text) for _, c in all_choices(seen.replies))
 
 
-def fingerprint(replies: list[Reply]) -> str:
+def fingerprint(replies: list[ReceivedReply]) -> str:
     """Of what was answered, without ids and times."""
     ids = (
         rb'"(created|created_at|system_fingerprint|completed_at)": ?[^,}]*|"[\w-]*[-_][0-9a-f]{8,}"'

@@ -10,7 +10,7 @@ from typing import Any
 from .. import mistral
 from ..families import PARSER_VARIABLE
 from ..model import Model
-from ..request import Grammar, Request
+from ..request import Grammar, SamplingRequest
 from ..script import Markup
 from ..vocabulary import Vocabulary
 from .tags import tag_maker
@@ -60,10 +60,10 @@ def _vocabulary(tokenizer: Any, size: int) -> Vocabulary:
     return Vocabulary(spellings, size, special)
 
 
-def request_for(request_id: str, params: Any, prompt_length: int) -> Request:
+def request_for(request_id: str, params: Any, prompt_length: int) -> SamplingRequest:
     choice = _CHOICE.match(request_id)
     unseeded = _UNSEEDED + (int(choice[1]) if choice else 0)
-    return Request(
+    return SamplingRequest(
         prompt_length=prompt_length,
         seed=unseeded if params.seed is None else params.seed,
         temperature=params.temperature,

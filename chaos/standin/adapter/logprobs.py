@@ -15,7 +15,7 @@ from ..distribution import Distribution
 _LOGIT_OFFSET = 15.0
 
 
-class Row(NamedTuple):
+class LogprobsRow(NamedTuple):
     """A token, and which of its rivals to report: those `named`, or else the `top` so many."""
 
     token: int
@@ -24,17 +24,17 @@ class Row(NamedTuple):
     named: Sequence[int] = ()
 
 
-class Logprobs:
+class LogprobsBuilder:
     def __init__(self, mode: str) -> None:
         self._offset = _LOGIT_OFFSET if mode.endswith("logits") else 0.0
 
-    def sampled(self, rows: Sequence[Row | None]) -> Any:
+    def sampled(self, rows: Sequence[LogprobsRow | None]) -> Any:
         return LogprobsLists(*self.arrays(rows)) if any(rows) else None
 
     def prompt(self, params: Any, prompt: Sequence[int], odds: Sequence[Distribution]) -> Any:
         first = (params.prompt_logprob_start or 0) + 1
         top = params.prompt_logprobs
-        rows = [Row(prompt[at], odds[at - 1], top) for at in range(first, len(prompt))]
+        rows = [LogprobsRow(prompt[at], odds[at - 1], top) for at in range(first, len(prompt))]
         return LogprobsTensors(*map(torch.from_numpy, self.arrays(rows))) if rows else None
 
     def prompt_scores(self, params: Any, odds: Sequence[Distribution]) -> Any:
@@ -46,7 +46,7 @@ class Logprobs:
             scores[at] = [after.logprob(token) if token >= 0 else -np.inf for token in tokens]
         return torch.from_numpy(scores + self._offset)
 
-    def arrays(self, rows: Sequence[Row | None]) -> tuple[Any, Any, Any]:
+    def arrays(self, rows: Sequence[LogprobsRow | None]) -> tuple[Any, Any, Any]:
         # As in vLLM's sampler, every row is as wide as the widest that the batch asks for.
         width = max(len(r.named) or (r.odds.size if r.top < 0 else r.top) for r in rows if r)
         tokens = np.zeros((len(rows), width + 1), np.int32)

@@ -11,9 +11,9 @@ from typing import Any
 from vllm.v1.outputs import ModelRunnerOutput
 
 from ..cache import PagedCache
-from ..model import Answer, Model
+from ..model import Model, ModelAnswer
 from .inputs import Params, model_for, request_for
-from .logprobs import Logprobs, Row
+from .logprobs import LogprobsBuilder, LogprobsRow
 
 # A death to practise on: the step raises for a request that sets all of these sampling parameters.
 _FATAL = os.environ.get("CHAOS_STANDIN_FATAL", "").replace(",", " ").split()
@@ -23,7 +23,7 @@ _OUTPUT_FIELDS = {field.name for field in fields(ModelRunnerOutput)}
 @dataclass
 class Running:
     params: Any
-    answer: Answer
+    answer: ModelAnswer
     prompt_length: int
     # Only ever written to the cache: the model sees what is read back.
     tokens: list[int]
@@ -31,8 +31,8 @@ class Running:
     computed: int
 
 
-class Runner:
-    logprobs_class = Logprobs
+class StandinRunner:
+    logprobs_class = LogprobsBuilder
 
     def __init__(self, vllm_config: Any) -> None:
         self.cache = PagedCache(vllm_config.cache_config.block_size)
@@ -74,7 +74,7 @@ class Runner:
         prompt_length = new.prompt_len if hasattr(new, "prompt_len") else len(new.prompt_token_ids)
         self.running[new.req_id] = Running(
             params=params,
-            answer=Answer(self._model, request_for(new.req_id, params, prompt_length)),
+            answer=ModelAnswer(self._model, request_for(new.req_id, params, prompt_length)),
             prompt_length=prompt_length,
             tokens=list(tokens),
             table=list(new.block_ids[0]),
@@ -110,7 +110,7 @@ class Runner:
             masks = dict(zip(grammar.structured_output_request_ids, bitmasks))
         contexts, self._contexts = self._contexts, {}
         output = self.blank_output(list(contexts))
-        rows: list[Row | None] = [None] * len(contexts)
+        rows: list[LogprobsRow | None] = [None] * len(contexts)
         for at, (request_id, context) in enumerate(contexts.items()):
             if context is None:
                 output.sampled_token_ids.append([])
@@ -123,7 +123,9 @@ class Runner:
             output.sampled_token_ids.append([token])
             params = request.params
             if params.num_logprobs is not None:
-                rows[at] = Row(token, odds, params.num_logprobs, params.logprob_token_ids or ())
+                rows[at] = LogprobsRow(
+                    token, odds, params.num_logprobs, params.logprob_token_ids or ()
+                )
         output.logprobs = self._logprobs.sampled(rows)
         return output
 

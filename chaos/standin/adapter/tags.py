@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from ..script import TagMaker
-from ..tools import Tool
+from ..tools import OfferedTool
 
 
 def tag_maker(parser: str) -> TagMaker | None:
@@ -22,7 +22,7 @@ def tag_maker(parser: str) -> TagMaker | None:
     return None if model in (None, "hermes", "harmony") else partial(_tag_for, model)
 
 
-def _tag_for(model: str, tools: Sequence[Tool]) -> object:
+def _tag_for(model: str, tools: Sequence[OfferedTool]) -> object:
     from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionToolsParam
     from vllm.tool_parsers.structural_tag_registry import get_model_structural_tag
 

@@ -14,18 +14,18 @@ from ..model import Model
 from . import inputs, logprobs, runner, worker
 
 
-class Logprobs(logprobs.Logprobs):
+class OldLogprobsBuilder(logprobs.LogprobsBuilder):
     def __init__(self, mode: Any) -> None:
         super().__init__(mode.value)
 
-    def sampled(self, rows: Sequence[logprobs.Row | None]) -> Any:
+    def sampled(self, rows: Sequence[logprobs.LogprobsRow | None]) -> Any:
         if not any(rows):
             return None
         return LogprobsLists(*(column.tolist() for column in self.arrays(rows)))
 
 
-class Runner(runner.Runner):
-    logprobs_class = Logprobs
+class OldRunner(runner.StandinRunner):
+    logprobs_class = OldLogprobsBuilder
 
     def model_for(self, vllm_config: Any) -> Model:
         tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
@@ -49,7 +49,7 @@ class Runner(runner.Runner):
 
 
 class StandinWorker(worker.StandinWorker):
-    runner_class = Runner
+    runner_class = OldRunner
 
     def cache_spec(self) -> Any:
         return FullAttentionSpec(**self.cache_shape(), use_mla=False)

@@ -13,7 +13,7 @@ from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, AsyncModelRunnerOutput
 from vllm.v1.worker import worker_base
 
 from ..pacing import Pacing
-from .runner import Runner
+from .runner import StandinRunner
 
 CACHE_TOKENS = 32_768
 LAYER = "model.layers.0.attn"
@@ -35,7 +35,7 @@ class PendingOutput(AsyncModelRunnerOutput):  # type: ignore[misc]
 
 
 class StandinWorker(worker_base.WorkerBase):  # type: ignore[misc]
-    runner_class: type[Runner] = Runner
+    runner_class: type[StandinRunner] = StandinRunner
 
     def init_device(self) -> None:
         self.device = torch.device("cpu")

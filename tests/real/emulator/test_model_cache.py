@@ -15,7 +15,7 @@ def identity(name, commit=None):
     on_hub = (lambda *_, **__: f"/snapshots/{commit}/config.json") if commit else None
     with patch.object(cache, "hf_hub_download", on_hub or cache.hf_hub_download):
         try:
-            return cache.Source(str(name)).identity()
+            return cache.ModelSource(str(name)).identity()
         except cache.ModelError as error:
             raise LookupError(str(error)) from None
 

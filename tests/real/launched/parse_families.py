@@ -25,8 +25,8 @@ from chaos.protocol.written_calls import differences, written_calls
 from chaos.standin.adapter.inputs import model_for
 from chaos.standin.adapter.model_folder import ensure_folder
 from chaos.standin.families import DEEPSEEK, FAMILIES, GPT_OSS, MISTRAL, PARSER_VARIABLE
-from chaos.standin.model import Answer
-from chaos.standin.request import Grammar, Request
+from chaos.standin.model import ModelAnswer
+from chaos.standin.request import Grammar, SamplingRequest
 from chaos.workloads import comparison, schemas, toolbox
 
 OPTIONS = {"chat_template_kwargs": {"thinking": True}}
@@ -50,7 +50,7 @@ def prompt_for(family, tokenizer, body):
 
 
 def generate(model, prompt, grammar, seed):
-    answer = Answer(model, Request(len(prompt), seed, temperature=1, grammar=grammar))
+    answer = ModelAnswer(model, SamplingRequest(len(prompt), seed, temperature=1, grammar=grammar))
     context = array("i", prompt)
     while context[-1] not in model.end and len(context) < len(prompt) + 600:
         context.append(answer.next_token(context, None)[0])
