@@ -38,6 +38,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/options_page.py | diff docs/options.md -
+	$(BIN)/python scripts/finding_pages.py findings | diff docs/findings.md -
+	$(BIN)/python scripts/finding_pages.py vllm-defects | diff docs/vllm-defects.md -
 
 bench: $(VENV)/.base
 	$(BIN)/python -m bench.speed $(ARGS)

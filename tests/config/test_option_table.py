@@ -10,7 +10,6 @@ from chaos.cli.app import app
 from chaos.core.options import OPTIONS, options_from
 from chaos.report.commands import soak_words
 from chaos.scenario import Scenario
-from scripts.options_page import page
 from tests.harness import ROOT
 
 
@@ -25,10 +24,6 @@ def test_a_new_option_is_one_row():
     assert found["seconds"] == [7, 8]
     assert found["words"] == ["--url", "http://127.0.0.1:1", "--idle-timeout", "7s"]
     assert "| `--idle-timeout TIME` | How long to rest. | `timeouts.idle` |" in found["page"]
-
-
-def test_the_reference_page_is_current():
-    assert (ROOT / "docs/options.md").read_text() == page(), "Run `make docs/options.md`."
 
 
 def test_every_row_is_whole():

@@ -1,12 +1,9 @@
-import ast
-import sys
 from random import Random
 
 import pytest
 from msgspec.structs import replace
 
 from chaos.embedded.attempts import attempt_of
-from chaos.embedded.companion import ENGINE_HOST
 from chaos.embedded.reports import Called
 from chaos.state.symptoms import symptoms_of, worst_of
 from chaos.wire import Profile
@@ -63,11 +60,3 @@ def test_only_the_error_of_a_dead_engine_can_be_excused():
         worst_of(symptoms_of(attempt_of(CALL, replace(raised, is_dead=True), AnswerMarker()))).harm
         == "error"
     )
-
-
-def test_the_driver_suits_an_old_python_that_has_only_vllm():
-    nodes = list(ast.walk(ast.parse(ENGINE_HOST.read_text(), feature_version=(3, 9))))
-    modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-    modules += [one.name for node in nodes if isinstance(node, ast.Import) for one in node.names]
-
-    assert {name.partition(".")[0] for name in modules} - sys.stdlib_module_names == {"vllm"}

@@ -1,6 +1,4 @@
 import runpy
-import subprocess
-import sys
 
 import pytest
 from msgspec.structs import replace
@@ -14,7 +12,6 @@ from chaos.protocol.leak import check_leak
 from chaos.protocol.tool_rules import ToolRules
 from chaos.protocol.violations import Flags
 from chaos.scenario import Waiver
-from scripts.finding_pages import PAGES
 from tests.checks.story import Story, attempt, incident
 from tests.harness import ROOT
 
@@ -141,14 +138,6 @@ def test_no_id_is_a_signature_and_every_reproducer_exists():
     script = runpy.run_path(str(ROOT / "examples/vllm_defects.py"))
     named = {name for defect in known_defects().values() for name in defect.reproducers}
     assert named == {*script["DEFECTS"], *script["WITH_OPTIONS"]}
-
-
-@pytest.mark.parametrize("name", PAGES)
-def test_the_generated_pages_are_current(name):
-    # In a process of its own, since other tests declare kinds.
-    argv = [sys.executable, "-m", "scripts.finding_pages", name]
-    page = subprocess.check_output(argv, cwd=ROOT, text=True, timeout=120)
-    assert (ROOT / f"docs/{name}.md").read_text() == page, f"Run `make docs/{name}.md`."
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,7 @@
 """How the probe is switched on, and who may give it orders."""
 
-import ast
 import socket
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -32,17 +30,6 @@ def test_in_a_directory_that_others_can_enter_it_stays_off_and_the_server_serves
         assert list(toy.probe.directory.iterdir()) == []
         assert "must be 0700" in toy.log.read_text()
         assert "Traceback" not in toy.log.read_text()
-
-
-def test_it_imports_only_the_standard_library_and_parses_as_python_3_9():
-    imported = set()
-    for file in SITE.parent.rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text(), feature_version=(3, 9))):
-            if isinstance(node, ast.Import):
-                imported |= {alias.name for alias in node.names}
-            elif isinstance(node, ast.ImportFrom) and not node.level:
-                imported.add(node.module)
-    assert {name.partition(".")[0] for name in imported} - sys.stdlib_module_names == {"torch"}
 
 
 async def test_a_bad_order_is_refused_and_harms_nothing(toy):

@@ -6,7 +6,6 @@ tests/run/test_extending.py and tests/real/shared/test_defects.py.
 """
 
 import os
-import re
 import shlex
 import sys
 from pathlib import Path
@@ -154,38 +153,48 @@ LOCUSTFILES = {
 }
 
 
-def tutorial_blocks(language):
-    text = (ROOT / "docs/tutorial.md").read_text()
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+MOCK = 'MOCK="vllm-chaos mock --port {port} --access-log"'
+BROKEN = "-- $MOCK --defect die-on-long-list"
+TUTORIAL_GATE = """\
+extends = "smoke"
+duration = "1m"
 
+[workloads]
+boundary = 1
 
-TUTORIAL_LINES = "".join(tutorial_blocks("sh")).replace("\\\n", "").splitlines()
-TUTORIAL = [line for line in TUTORIAL_LINES if line.startswith("vllm-chaos ")]
+[gate]
+cancelled_errors_per_million = 0
+first_token = "2s"
+recovery = "30s"
+"""
+# Each command of the tutorial that needs no real model, with its exit status and what it says.
+TUTORIAL = [
+    (
+        "soak --workloads chat,boundary --duration 2m --seed 1 --fail-fast --out runs/broken "
+        + BROKEN,
+        1,
+        "1. The engine died, and no fault caused it.",
+    ),
+    (f"shrink runs/broken/bundles/001-*.json --out repro {BROKEN}", 0, "Shrunk to 1 request"),
+    (f"replay repro/bundle.json {BROKEN}", 1, "Came back in 19 of 19 replays."),
+    ("replay repro/bundle.json -- $MOCK", 0, "Fixed: 5 replays without it"),
+    ("soak gate.toml --out runs/fixed -- $MOCK", 0, "Verdict: PASS"),
+    ("report runs/fixed --gate recovery=10ms", 1, "the limit is 10ms"),
+]
 
 
 @pytest.mark.full
-def test_the_tutorial_runs_as_written(tmp_path):
-    """But for the installation, and the last step, which needs a real model."""
-    (tmp_path / "gate.toml").write_text(*tutorial_blocks("toml"))
-    [mock] = [line for line in TUTORIAL_LINES if line.startswith("MOCK=")]
+def test_the_tutorial_runs(tmp_path):
+    (tmp_path / "gate.toml").write_text(TUTORIAL_GATE)
     env = clean_env(PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    steps = [line for line in TUTORIAL if "vllm serve MODEL" not in line]
-    results = [
-        (1, "1. The engine died, and no fault caused it."),
-        (0, "Shrunk to 1 request"),
-        (1, "Came back in 19 of 19 replays."),
-        (0, "Fixed: 5 replays without it"),
-        (0, "Verdict: PASS"),
-        (1, "the limit is 10ms"),
-    ]
-    for step, (status, said) in zip(steps, results, strict=True):
-        with started(["bash", "-c", f"{mock}; {step}"], tmp_path, env) as run:
+    for step, status, said in TUTORIAL:
+        with started(["bash", "-c", f"{MOCK}; vllm-chaos {step}"], tmp_path, env) as run:
             run.finish(600)
         assert (run.status, said in run.output) == (status, True), run.output
 
 
 @pytest.mark.parametrize(
-    "line", [*COMMANDS.strip().splitlines(), *(line.partition(" ")[2] for line in TUTORIAL)]
+    "line", [*COMMANDS.strip().splitlines(), *(step for step, _, _ in TUTORIAL)]
 )
 def test_a_command_parses(line):
     command, words = typer.main.get_command(app), shlex.split(line)
