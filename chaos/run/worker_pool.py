@@ -17,6 +17,8 @@ _SILENCE = 1.5
 class _Member:
     latest: wire.Batch = field(default_factory=lambda: wire.Batch(0))
     offset: float = float("inf")
+    # On the worker's own clock.
+    last_progress: float = float("-inf")
     silent_for: float = 0.0
     is_missing: bool = False
     cpu_seconds: float = 0.0
@@ -54,8 +56,12 @@ class WorkerPool:
             attempt.started += offset
             attempt.last_progress += offset
             attempt.ended += offset
-        if batch.last_progress:
+        # Told again under another offset, a hung server's last token would pass for a new one.
+        if batch.last_progress and batch.last_progress > member.last_progress:
+            member.last_progress = batch.last_progress
             batch.last_progress += offset
+        else:
+            batch.last_progress = 0.0
 
     def offset(self, worker: int | None) -> float | None:
         """What to add to that worker's times, if it is still known."""

@@ -31,6 +31,14 @@ def test_each_workers_times_are_put_on_our_clock_however_late_its_batch():
         assert late.last_progress == pytest.approx(108, abs=0.01)
 
 
+def test_an_old_token_is_no_news_when_the_offset_drifts():
+    pool, told = WorkerPool(), []
+    for sent_at, delay, token_at in (10, 0, 9), (11, 0.1, 9), (12, 0.1, 9), (13, 0, 12):
+        pool.take(batch := Batch(sent_at, last_progress=token_at), sent_at + delay)
+        told.append(batch.last_progress)
+    assert told == [9, 0, 0, 12]
+
+
 def test_shares_add_up():
     rng = Random(1)
     for _ in range(200):
