@@ -7,6 +7,7 @@ import signal
 import sys
 import tempfile
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, median, quantiles
@@ -21,7 +22,11 @@ STREAMS, INTERVAL = 64, 0.02
 MANY_STREAMS, MANY_INTERVAL = 5000, 0.2
 # Streams run in step, so a window of whole requests holds its share of their starts and ends.
 REQUEST = TOKENS * INTERVAL
-TARGETS = {LOCUST: 0.5, RUST: 2.0}
+# With so few tokens, the cost of a request outweighs that of its chunks.
+FEW_TOKENS = 8
+# By the tokens in an answer: the most that we may cost, as a multiple of each peer.
+TARGETS = {TOKENS: {LOCUST: 0.35, RUST: 1.25}, FEW_TOKENS: {LOCUST: 1.0, RUST: 2.5}}
+FIRST_TOKEN_ERROR_MS = 5
 
 
 @contextmanager
@@ -52,16 +57,18 @@ def require_no_failure(process, log):
         raise BenchError(f"The soak's requests did not succeed:\n{log.read_text()}")
 
 
-def cost(arguments):
+def cost(arguments, tokens=TOKENS):
     """Returns whether the targets are met."""
-    contenders = clients.installed()
+    contenders, targets = clients.installed(), TARGETS[tokens]
+    if tokens != TOKENS:
+        contenders.pop(VLLM, None)
     windows = {name: [] for name in contenders}
     for turn in range(arguments.rounds):
         for name in list(contenders)[:: -1 if turn % 2 else 1]:
             # It takes longer to start than the others take in all, and no target depends on it.
             if turn and name == VLLM:
                 continue
-            with trial(contenders[name], STREAMS, INTERVAL) as parts:
+            with trial(contenders[name], STREAMS, INTERVAL, tokens=tokens) as parts:
                 window = measure(*parts, STREAMS, REQUEST / 2, 2 * REQUEST)
                 # The mock counts what it sends, so a client that reads nothing would get a figure.
                 if "Traceback" in (said := parts[1].read_text()):
@@ -70,7 +77,7 @@ def cost(arguments):
                     require_no_failure(*parts[:2])
             windows[name].append(window)
             print(f"Round {turn + 1}, {name}: {window.microseconds:.1f} us", flush=True)
-    print(f"CPU per chunk: {STREAMS} streams, {1 / INTERVAL:g} tokens/s each, 5 top logprobs")
+    print(f"CPU per chunk: {STREAMS} streams of {tokens} tokens at {1 / INTERVAL:g} a second")
     print(f"{'':20} us/chunk      (range)  chunks/s  chunks/wake-up  MB  machine busy")
     costs = {}
     for name, taken in windows.items():
@@ -84,12 +91,13 @@ def cost(arguments):
         )
     controller = median(1e6 * window.cpu_seconds[0] / window.chunks for window in windows[OURS])
     print(f"Of ours, the controller takes {controller:.1f} us")
-    print(f"At this cost, one core takes {1e6 / costs[OURS]:,.0f} chunks/s")
-    ratios = {name: costs[OURS] / costs[name] for name in TARGETS if name in costs}
-    for name, target in TARGETS.items():
+    rate = 1e6 / costs[OURS]
+    print(f"At this cost, one core takes {rate:,.0f} chunks/s, or {rate / tokens:,.0f} requests/s")
+    ratios = {name: costs[OURS] / costs[name] for name in targets if name in costs}
+    for name, target in targets.items():
         found = f"{ratios[name]:.2f}" if name in ratios else "not installed"
         print(f"Ours over {name}: {found} (target: at most {target:g})")
-    return all(ratio <= TARGETS[name] for name, ratio in ratios.items())
+    return all(ratio <= targets[name] for name, ratio in ratios.items())
 
 
 def flat_out(_):
@@ -124,9 +132,11 @@ def many(_):
 
 
 def timing(_):
+    """Returns whether the first-token times are exact enough."""
     print(f"Timing in ms, with the mock's steps {INTERVAL * 1e3:g} ms apart")
     print(f"{'':24} samples  median: mock's   ours   error: median    p99")
     options = {"duration": "20s", "options": ("--plugin", Path(__file__).with_name("stamps.py"))}
+    errors = []
     for streams in (1, STREAMS):
         with tempfile.TemporaryDirectory(prefix="bench-") as name:
             folder, log = Path(name), Path(name, "client.log")
@@ -139,11 +149,13 @@ def timing(_):
                 json.loads((folder / f"{side}.json").read_text()) for side in ("written", "read")
             )
         waits = []
-        for key, (started, sent, *tokens) in read.items():
-            true, ours = _waits([sent, *written[key]]), _waits([started, *tokens])
+        for key, (asked, sent, *tokens) in read.items():
+            true, ours = _waits([sent, *written[key]]), _waits([asked, *tokens])
             waits.append(list(zip(true, ours, strict=True)))
-        _print_errors(f"{streams} open, first token", [each[0] for each in waits])
+        errors.append(_print_errors(f"{streams} open, first token", [each[0] for each in waits]))
         _print_errors(f"{streams} open, inter-token", [pair for each in waits for pair in each[1:]])
+    print(f"Target: a first token's p99 error is under {FIRST_TOKEN_ERROR_MS} ms")
+    return max(errors) < FIRST_TOKEN_ERROR_MS
 
 
 def _waits(times):
@@ -151,20 +163,30 @@ def _waits(times):
 
 
 def _print_errors(title, pairs):
+    """Returns the p99."""
     true, ours = map(median, zip(*pairs, strict=True))
     errors = quantiles([abs(b - a) for a, b in pairs], n=100, method="inclusive")
     print(
         f"{title:24} {len(pairs):7} {true:15.2f} {ours:6.2f} {errors[49]:15.2f} {errors[98]:6.2f}"
     )
+    return errors[98]
 
 
-PARTS = {"cost": cost, "flat-out": flat_out, "many": many, "timing": timing}
+PARTS = {
+    "cost": cost,
+    "short": partial(cost, tokens=FEW_TOKENS),
+    "flat-out": flat_out,
+    "many": many,
+    "timing": timing,
+}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench.speed", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"Of {', '.join(PARTS)}.")
-    parser.add_argument("--rounds", type=int, default=3, help="Turns of each client in `cost`.")
+    parser.add_argument(
+        "--rounds", type=int, default=3, help="Turns of each client in `cost` and `short`."
+    )
     arguments = parser.parse_args()
     if set(arguments.parts) - set(PARTS) or arguments.rounds < 1:
         parser.error(f"The parts are {', '.join(PARTS)}, and --rounds is at least 1.")

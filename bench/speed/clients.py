@@ -10,19 +10,24 @@ LOGPROBS = {"logprobs": True, "top_logprobs": 5}
 BODY = {
     "model": "mock",
     "messages": [{"role": "user", "content": "Write a short story about a river and a lantern."}],
-    "max_tokens": TOKENS,
     "ignore_eos": True,
     "stream": True,
     "stream_options": {"include_usage": True},
     **LOGPROBS,
 }
 OURS, LOCUST, VLLM, RUST = "vllm-chaos", "plain Locust", "vllm bench serve", "vllm-rs bench serve"
+# vLLM's clients stop after a number of requests. This many outlast any window.
+_TOKENS_A_STREAM = 5120
 _HERE = Path(__file__).parent
 
 
-def ours(folder, mock, streams, duration="1h", options=()):
+def _write_body(folder, tokens):
+    (folder / "body.jsonl").write_text(json.dumps(BODY | {"max_tokens": tokens}))
+
+
+def ours(folder, mock, streams, tokens=TOKENS, duration="1h", options=()):
     """With the log and the processes watched too."""
-    (folder / "body.jsonl").write_text(json.dumps(BODY))
+    _write_body(folder, tokens)
     (folder / "speed.toml").write_text('[workloads.own]\nfile = "body.jsonl"\n')
     return [
         *(sys.executable, "-m", "chaos", "soak", "speed.toml", "--url", mock.url, "--out", "run"),
@@ -31,7 +36,8 @@ def ours(folder, mock, streams, duration="1h", options=()):
     ]
 
 
-def plain_locust(_, mock, streams):
+def plain_locust(folder, mock, streams, tokens=TOKENS):
+    _write_body(folder, tokens)
     return [
         *(sys.executable, "-m", "locust", "-f", _HERE / "plain_locust.py", "-H", mock.url),
         *("--headless", "--only-summary", "-u", streams, "-r", streams),
@@ -39,14 +45,15 @@ def plain_locust(_, mock, streams):
 
 
 def _bench_serve(*program):
-    def command(folder, mock, streams):
+    def command(folder, mock, streams, tokens=TOKENS):
         _write_tokenizer(folder / "tokenizer")
+        prompts = streams * _TOKENS_A_STREAM // tokens
         return [
             *(*program, "bench", "serve", "--base-url", mock.url, "--model", "mock"),
             *("--backend", "openai-chat", "--endpoint", "/v1/chat/completions"),
             *("--tokenizer", folder / "tokenizer", "--dataset-name", "random"),
-            *("--random-input-len", 10, "--random-output-len", TOKENS, "--ignore-eos"),
-            *("--max-concurrency", streams, "--num-prompts", 40 * streams, "--disable-tqdm"),
+            *("--random-input-len", 10, "--random-output-len", tokens, "--ignore-eos"),
+            *("--max-concurrency", streams, "--num-prompts", prompts, "--disable-tqdm"),
             *("--extra-body", json.dumps(LOGPROBS)),
         ]
 

@@ -1,10 +1,11 @@
 """What one writes first with Locust. It parses every chunk and checks nothing."""
 
 import json
+from pathlib import Path
 
 from locust import HttpUser, task
 
-from bench.speed.clients import BODY
+BODY = json.loads(Path("body.jsonl").read_text())
 
 
 class PlainUser(HttpUser):

@@ -24,17 +24,27 @@ def stamp_mock():
 
 
 def stamp_load():
+    from chaos.load.exchange import Exchange
     from chaos.load.traffic import Traffic
 
-    record, stamps = Traffic._record, {}
+    upload, record, stamps = Exchange._upload, Traffic._record, {}
+
+    def stamped_upload(exchange, head, body):
+        # Not afterwards: the send wakes the mock, which may take our core for a while.
+        exchange.left_at = time.monotonic()
+        upload(exchange, head, body)
 
     def stamped_record(traffic, attempt, exchange, **rest):
         reader = exchange.response.reader
         if attempt.end == "complete":
-            stamps[reader.response_id] = [attempt.started, exchange.submitted, *reader.token_times]
+            stamps[reader.response_id] = [
+                exchange.asked_at,
+                exchange.left_at,
+                *reader.token_times,
+            ]
         record(traffic, attempt, exchange, **rest)
 
-    Traffic._record = stamped_record
+    Exchange._upload, Traffic._record = stamped_upload, stamped_record
     atexit.register(lambda: Path("read.json").write_text(json.dumps(stamps)))
 
 
