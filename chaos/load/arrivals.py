@@ -9,9 +9,8 @@ import socket
 import struct
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from typing import Any
 
 import gevent
 from gevent.monkey import get_original
@@ -22,11 +21,10 @@ GATHER = 0.002
 _PLAUSIBLE = 0.02
 _SO_TIMESTAMPNS = 35  # Python has no name for it.
 _TIMESPEC = struct.Struct("ll")
+_unpack_stamp = _TIMESPEC.unpack
 _ROOM = socket.CMSG_SPACE(_TIMESPEC.size)
 _LAST_OF_ALL = -2
 _sleep_with_the_loop = get_original("time", "sleep")
-
-Read = Callable[[], tuple[int, float]]
 
 
 def ask_for_stamps(connection: socket.socket) -> None:
@@ -42,11 +40,13 @@ class _Turn:
         # 0 until a stamped read.
         self.began = 0.0
         self.wall_clock_lead = 0.0
-        self._ending = gevent.get_hub().loop.prepare(priority=_LAST_OF_ALL)
+        self._ending: Any = None
 
     def begin(self) -> None:
         self.began = time.monotonic()
         self.wall_clock_lead = time.time() - self.began
+        if self._ending is None:
+            self._ending = gevent.get_hub().loop.prepare(priority=_LAST_OF_ALL)
         self._ending.start(self._end)
 
     def _end(self) -> None:
@@ -56,27 +56,17 @@ class _Turn:
             _sleep_with_the_loop(rest)
 
 
-_the_turn = cache(_Turn)
+_TURN = _Turn()
 
 
-def stamped_reader(connection: socket.socket, buffer: memoryview) -> Read:
-    """Each read gives its size, and when its last byte came. That time never goes back."""
-    receive, buffers = connection._sock.recvmsg_into, [buffer]  # type: ignore[attr-defined]
-    turn, unpack, latest = _the_turn(), _TIMESPEC.unpack, time.monotonic()
-
-    def read() -> tuple[int, float]:
-        nonlocal latest
-        size, notes, _, _ = receive(buffers, _ROOM)
-        if notes:
-            if not turn.began:
-                turn.begin()
-            seconds, nanoseconds = unpack(notes[0][2])
-            came = seconds - turn.wall_clock_lead + nanoseconds * 1e-9
-            if -_PLAUSIBLE < came - turn.began < _PLAUSIBLE:
-                if came > latest:
-                    latest = came
-                return size, latest
-        latest = max(latest, time.monotonic())
-        return size, latest
-
-    return read
+def read_stamped(connection: socket.socket, buffer: memoryview) -> tuple[int, float]:
+    """The size of one read, and when its last byte came."""
+    size, notes, _, _ = connection.recvmsg_into([buffer], _ROOM)
+    if notes:
+        if not _TURN.began:
+            _TURN.begin()
+        seconds, nanoseconds = _unpack_stamp(notes[0][2])
+        came = seconds - _TURN.wall_clock_lead + nanoseconds * 1e-9
+        if -_PLAUSIBLE < came - _TURN.began < _PLAUSIBLE:
+            return size, came
+    return size, time.monotonic()

@@ -71,13 +71,15 @@ class Route:
     def head(
         self, path: str, length: int, headers: Mapping[str, str], method: Method = "POST"
     ) -> bytes:
-        merged = {**self._headers, **{name.lower(): value for name, value in headers.items()}}
+        merged = self._headers.copy()
+        for name, value in headers.items():
+            merged[name.lower()] = value
         if method == "GET":
             del merged["content-type"]
         else:
             merged["content-length"] = str(length)
         lines = [f"{method} {self._base_path}{path} HTTP/1.1", *map(": ".join, merged.items())]
-        if any("\r" in line or "\n" in line for line in lines):
+        if "\r" in (joined := "".join(lines)) or "\n" in joined:
             raise ValueError("A request's path or header holds a line break.")
         return "\r\n".join([*lines, "", ""]).encode()
 
@@ -90,6 +92,15 @@ def _tls_context(endpoint: Endpoint) -> ssl.SSLContext:
     return context
 
 
+def _dial(candidate: Socket, address: Any, timeout: float) -> None:
+    """On one host the handshake ends at once. gevent alone would still let every other user run."""
+    candidate.settimeout(0)
+    with suppress(BlockingIOError):
+        candidate.connect(address)
+    candidate.settimeout(timeout)
+    candidate.connect(address)
+
+
 class Connection:
     def __init__(self, route: Route, connect_timeout: float) -> None:
         self.route = route
@@ -97,7 +108,8 @@ class Connection:
         self._socket: Socket | None = None
         self._idle_since = 0.0
         self._is_throttled = False
-        self.handshake_seconds = 0.0
+        # When it began to connect, after the name was looked up.
+        self.dialled_at = self.handshake_seconds = 0.0
 
     @property
     def socket(self) -> Socket:
@@ -131,17 +143,17 @@ class Connection:
                 found = self.route.addresses()
         except OSError as error:
             failures.append(error)
+        self.dialled_at = time.monotonic()
         for family, kind, _, _, address in found:
             try:
                 candidate = self._socket = socket.socket(family, kind)
-                candidate.settimeout(self._connect_timeout)
                 candidate.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 ask_for_stamps(candidate)
                 if receive_buffer:
                     # Only a buffer set before connecting limits the window that the server sees.
                     candidate.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
                 began = time.monotonic()
-                candidate.connect(address)
+                _dial(candidate, address, self._connect_timeout)
                 self.handshake_seconds = time.monotonic() - began
             except OSError as error:
                 failures.append(error)

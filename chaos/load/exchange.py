@@ -46,6 +46,8 @@ class Exchange:
     ) -> None:
         self.response = response
         self.started = self.submitted = time.monotonic()
+        # When the server first heard from us: the wait for a first token counts from here.
+        self.asked_at = 0.0
         self.end: End = "interrupted"
         self.detail = ""
         # The socket fault, once it has acted.
@@ -92,6 +94,9 @@ class Exchange:
     def _try(self, head: bytes, body: bytes) -> bool:
         """False when a kept connection closed just as the request went out: worth one retry."""
         self.was_reused, sent_at = self._connect(), time.monotonic()
+        if not self.asked_at:
+            self.asked_at = sent_at if self.was_reused else self._connection.dialled_at
+        self.response.expect(sent_at)
         try:
             # A server may refuse early and close while we still send; its reply tells why.
             with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
@@ -122,7 +127,9 @@ class Exchange:
         socket, socket_fault = self._connection.socket, self._pending
         socket.settimeout(self._deadlines.first_token)
         if not (body and socket_fault and socket_fault.phase == "upload"):
-            socket.sendall(head + body)
+            # Nearly always one send is enough, and gevent's `sendall` is slow to begin.
+            if (sent := socket.send(whole := head + body)) < len(whole):
+                socket.sendall(whole[sent:])
         elif socket_fault.act == "trickle":
             self._pending, self.socket_fault, self.was_slowed = None, socket_fault, True
             socket.sendall(head)
@@ -136,9 +143,9 @@ class Exchange:
             socket.sendall(body[len(body) // 2 :])
 
     def _download(self) -> None:
-        response, reader = self.response, self.response.reader
+        response = self.response
         self.submitted = self._listening_since = time.monotonic()
-        while not (response.complete or reader.refused):
+        while not ((reader := response.reader).refused or response.complete):
             if (deaf_for := self._deaf_until - time.monotonic()) > 0:
                 gevent.sleep(deaf_for)
                 self._listening_since = time.monotonic()

@@ -59,7 +59,7 @@ class LagMeter:
         late = list(self._late_since(started - _TICK))
         if not late:
             return tokens[0] - started, gaps
-        times = [started, submitted, *tokens]
+        times = [started, min(submitted, tokens[0]), *tokens]
         is_true = [True] * len(times)
         for due, came in late:
             # The block began some time after the tick before, and its backlog is read after it.

@@ -61,7 +61,7 @@ def observe(
         last_progress=exchange.last_progress,
         ended=time.monotonic(),
         end=exchange.end,
-        detail=printable(exchange.detail),
+        detail=exchange.detail and printable(exchange.detail),
         status=response.status,
         error=error
         and replace(error, type=printable(error.type), message=printable(error.message)),

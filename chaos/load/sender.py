@@ -125,6 +125,8 @@ class Sender:
 
     def _keep_reporting(self) -> None:
         while True:
+            for traffic in list(self._traffic.values()):
+                traffic.check_open_streams()
             if not self._is_held:
                 self.report()
             trim(self._environment.stats)

@@ -1,11 +1,11 @@
 """Runs sessions for Locust's users and collects what they observe."""
 
 import json
-import secrets
+import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from itertools import count
 from random import Random
 from typing import Any
@@ -25,6 +25,7 @@ from chaos.load.observation import observe
 from chaos.load.polling import poll
 from chaos.load.response import Response
 from chaos.load.table import show_in_table
+from chaos.load.turns import Turns
 from chaos.protocol import Answer, Api, api_at
 from chaos.protocol.request import with_query
 from chaos.state.symptoms import symptoms_of, tells_of_pause, worst_of
@@ -78,6 +79,7 @@ class Traffic:
         self._first_token, self._inter_token = Histogram(), Histogram()
         self._last_progress = 0.0
         self._marker = AnswerMarker()
+        self._starting, self._checking = Turns(), Turns()
 
     def new_connection(self) -> Connection:
         return Connection(self._route, self._plan.timeouts.connect)
@@ -130,6 +132,7 @@ class Traffic:
                 request = session.send(answer)
             except StopIteration:
                 return
+            self._starting.wait()
             if self.limiter.is_shut:
                 if request.edge:
                     workload.put_back(request)
@@ -142,17 +145,23 @@ class Traffic:
             body = request.body
             if request.method == "POST":
                 body = {"model": plan.profile.model, **plan.extra_body, **body}
-            faults = [request.drop] if request.drop else plan.socket_faults
-            budget = api_at(request.path, request.method).budget(body)
-            socket_fault = socket_faults.choose(faults, body, budget, Random(name))
-            copies = Group()
-            try:
-                for _ in range(request.copies):
-                    copies.spawn(self._send_copy, workload, request, body)
+            socket_fault = None
+            if faults := [request.drop] if request.drop else plan.socket_faults:
+                budget = api_at(request.path, request.method).budget(body)
+                socket_fault = socket_faults.choose(faults, body, budget, Random(name))
+            with self._copies(workload, request, body) if request.copies else nullcontext():
                 answer = self.send(connection, workload, request, name, body, socket_fault)
-                copies.join(raise_error=True)
-            finally:
-                copies.kill()
+
+    @contextmanager
+    def _copies(self, workload: Workload, request: Request, body: dict[str, Any]) -> Iterator[None]:
+        copies = Group()
+        try:
+            for _ in range(request.copies):
+                copies.spawn(self._send_copy, workload, request, body)
+            yield
+            copies.join(raise_error=True)
+        finally:
+            copies.kill()
 
     def _send_copy(self, workload: Workload, request: Request, body: dict[str, Any]) -> None:
         """As a session of its own, so that a replay sends it at the same moment too."""
@@ -167,9 +176,14 @@ class Traffic:
             times = now - seconds, now - seconds, now
             self._attempts.append(Attempt(name, LOCUSTFILE, "other", *times, "failed", error))
 
+    def check_open_streams(self) -> None:
+        """Looking at a stream's progress has its backlog checked."""
+        for exchange in list(self._in_flight):
+            self._checking.wait()
+            if (progress := exchange.last_progress) > exchange.started:
+                self._last_progress = max(self._last_progress, progress)
+
     def take_batch(self) -> Batch:
-        flowing = [e.last_progress for e in self._in_flight if e.last_progress > e.started]
-        self._last_progress = max([self._last_progress, *flowing])
         batch = Batch(
             sent_at=time.monotonic(),
             attempts=self._attempts,
@@ -263,7 +277,7 @@ class Traffic:
         first_token = None
         # A fault that slows the socket would put our own delay into the server's latencies.
         if times and streamed and not exchange.was_slowed:
-            first_token, gaps = self.lag.latencies(attempt.started, exchange.submitted, times)
+            first_token, gaps = self.lag.latencies(exchange.asked_at, exchange.submitted, times)
             if first_token is not None:
                 self._first_token.add(first_token)
             self._inter_token.add_all(gaps)
@@ -277,4 +291,4 @@ def _with_id(headers: Mapping[str, str], body: dict[str, Any]) -> Mapping[str, s
     """vLLM's crash dump names requests by it, even one that never got a byte of its answer."""
     if "request_id" in body:
         return headers
-    return {_ID_HEADER: f"chaos-{secrets.token_hex(8)}", **headers}
+    return {_ID_HEADER: f"chaos-{os.urandom(8).hex()}", **headers}

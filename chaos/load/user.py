@@ -34,8 +34,6 @@ class ChaosUser(User):
             except Exception as error:
                 sender.report_crash(error)
                 gevent.sleep(1)
-            # A session that sends nothing must not keep the event loop to itself.
-            gevent.sleep(0)
 
     def on_stop(self) -> None:
         for connection in self._connections.values():

@@ -106,7 +106,10 @@ class Api:
         return {}
 
     def budget(self, body: Mapping[str, Any]) -> int | None:
-        return next(filter(None, (whole(body.get(name)) for name in self.budget_fields)), None)
+        for name in self.budget_fields:
+            if name in body and (tokens := whole(body[name])):
+                return tokens
+        return None
 
     def may_be_silent(self, body: Mapping[str, Any]) -> bool:
         """Whether the deadlines must leave time to generate the whole budget unseen."""

@@ -86,12 +86,14 @@ class ChoicesReader(Reader, ABC):
 
     @property
     def awaits_first_token(self) -> bool:
+        if not self.token_times:
+            return True
         # Each choice is scheduled by itself, so some may end before the others begin.
         open_drafts = [draft for draft in self._drafts.values() if not draft.finish_reason]
         is_more_due = open_drafts or len(self._drafts) < (self._asked.choices or 0)
         has_begun = any(d.text or d.reasoning or d.calls or d.tokens for d in open_drafts)
         has_one_ended = len(open_drafts) < len(self._drafts)
-        return not self.token_times or bool(has_one_ended and is_more_due and not has_begun)
+        return bool(has_one_ended and is_more_due and not has_begun)
 
     def answer(self) -> Answer:
         counts = self._usage

@@ -1,7 +1,7 @@
 """What all readers share: framing, limits, decoding and error events."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,7 +19,7 @@ T = TypeVar("T")
 # Roughly what Python spends on holding one short string, and one choice, call or item.
 PIECE_BYTES = 64
 RECORD_BYTES = 1024
-_CR = ord("\r")
+_CR, _LF = b"\r\n"
 
 
 class _Anything(msgspec.Struct, gc=False):
@@ -79,18 +79,32 @@ class Reader:
 
     def feed(self, data: bytes, now: float) -> None:
         """Take the next bytes of the body, which arrived at `now`."""
-        if self._closed:
-            return
-        self._now = now
-        size = len(data)
-        self._bytes_left = left = self._bytes_left - size
-        # Nearly every read is one event of one line, which needs none of the steps below.
-        if self._is_between_events and size <= self._limits.event_bytes and left >= 0:
-            event, _, rest = data.partition(b"\n")
-            if rest == b"\n" and event.startswith(b"data: {") and _CR not in event:
-                self.chunks += 1
-                self._read(event[6:], b"")
+        self.feed_all([(data, now)])
+
+    def feed_all(self, pieces: Iterable[tuple[bytes, float]]) -> None:
+        """The same for several pieces in a row."""
+        read, longest = self._read, self._limits.event_bytes
+        for data, self._now in pieces:
+            if self._closed:
                 return
+            size, event = len(data), data[6:-2]
+            self._bytes_left = left = self._bytes_left - size
+            # Nearly every piece is one event of one line, which needs no framer.
+            if (
+                self._is_between_events
+                and size <= longest
+                and left >= 0
+                and data[:7] == b"data: {"
+                and data[-2:] == b"\n\n"
+                and _LF not in event
+                and _CR not in event
+            ):
+                self.chunks += 1
+                read(event, b"")
+            else:
+                self._frame(data, left)
+
+    def _frame(self, data: bytes, left: int) -> None:
         if not self._streamed:
             if left < 0:
                 self._refuse("body-too-large", f"The body exceeds {self._limits.event_bytes} bytes")

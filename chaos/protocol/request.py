@@ -9,6 +9,8 @@ from msgspec import Struct
 
 _TRUE = frozenset({"1", "true", "t", "yes", "y", "on"})
 _LARGEST = 2**31
+# An abstract class is slow to test for, and a union is built anew at each test.
+_MAPPINGS, _SEQUENCES, _NUMBERS = (dict, Mapping), (list, tuple), (int, float)
 
 
 class Asked(Struct, frozen=True):
@@ -38,17 +40,17 @@ def whole(value: object, least: int = 1) -> int | None:
             value = float(value)
         except ValueError:
             return None
-    if isinstance(value, int | float) and least <= value < _LARGEST and value == int(value):
+    if isinstance(value, _NUMBERS) and least <= value < _LARGEST and value == int(value):
         return int(value)
     return None
 
 
 def mapping(value: object) -> Mapping[str, Any]:
-    return value if isinstance(value, Mapping) else {}
+    return value if value is not None and isinstance(value, _MAPPINGS) else {}
 
 
 def sequence(value: object) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else []
+    return list(value) if isinstance(value, _SEQUENCES) else []
 
 
 def with_query(path: str, parameters: Mapping[str, Any]) -> str:

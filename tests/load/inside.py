@@ -23,10 +23,12 @@ from chaos.load import limiter as gate_module
 from chaos.load import table
 from chaos.load import traffic as traffic_module
 from chaos.load.arguments import Arguments, add_arguments
+from chaos.load.connection import Route
 from chaos.load.flight_recorder import FlightRecorder
 from chaos.load.lag import LagMeter
 from chaos.load.limiter import Limiter
 from chaos.load.traffic import Abandon, Traffic
+from chaos.load.turns import Turns
 from chaos.state.symptoms import Symptom
 from chaos.wire import Attempt, Pace, Recall
 from chaos.workloads import Workload
@@ -123,7 +125,7 @@ def late_read(clock_step=0):
         patch.object(arrivals_module, "_PLAUSIBLE", 60),
     ):
         arrivals_module.ask_for_stamps(ours)
-        read = arrivals_module.stamped_reader(ours, memoryview(bytearray(8)))
+        buffer = memoryview(bytearray(8))
 
         def read_late(step):
             sent = time.monotonic()
@@ -131,7 +133,7 @@ def late_read(clock_step=0):
             gevent.sleep(0.25)
             began = time.monotonic()
             with patch.object(time, "time", lambda now=time.time: now() + step):
-                return sent, read()[1], began
+                return sent, arrivals_module.read_stamped(ours._sock, buffer)[1], began
 
         # The kernel takes a moment to start stamping, and a step tests nothing until it has.
         for _ in range(20):
@@ -139,6 +141,44 @@ def late_read(clock_step=0):
             if told < began:
                 break
         return read_late(clock_step) if clock_step else (sent, told, began)
+
+
+def run_with_slow_lookup(plan, requests, seconds):
+    def addresses(route, look_up=Route.addresses):
+        gevent.sleep(seconds)
+        return look_up(route)
+
+    with patch.object(Route, "addresses", addresses):
+        return run(plan, requests)
+
+
+def progress_of_an_open_stream(plan, request):
+    """The batch while the stream is open, once it tells of progress. Then the user leaves."""
+    traffic, _ = _traffic(plan)
+    script = Workload(plan.profile, {})
+    script.name = "script"
+    traffic._mix.session = lambda *_: (script, (one for one in [request]))
+    user = gevent.spawn(_session, traffic, traffic.new_connection())
+    for _ in range(30_000):
+        traffic.check_open_streams()
+        if (batch := traffic.take_batch()).last_progress:
+            break
+        gevent.sleep(0.001)
+    user.kill()
+    return batch
+
+
+def work_in_turns(users):
+    """Each takes longer than a turn. Gives the user and the loop's iteration, as they ran."""
+    turns, loop, ran = Turns(), gevent.get_hub().loop, []
+
+    def work(user):
+        turns.wait()
+        ran.append((user, loop.iteration))
+        get_original("time", "sleep")(max(0, turns._ends - time.monotonic()) + 0.001)
+
+    gevent.joinall([gevent.spawn(work, user) for user in range(users)], raise_error=True)
+    return ran
 
 
 def abandon_twice(traffic):

@@ -187,3 +187,13 @@ def test_a_refusal_during_the_upload_is_read(driver, authority, secure):
         plan = plan_for(peer.url, endpoint={"ca_file": authority[0]})
         [attempt] = driver.run(plan, [ask(prompt="a" * 12_000_000)])[0].attempts
     assert (attempt.status, attempt.end) == (413, "complete")
+
+
+def test_a_first_token_time_holds_the_servers_handshake_and_not_our_lookup(driver, authority):
+    pause, tls = 0.1, authority[1]("127.0.0.1")
+    tls.sni_callback = lambda *_: time.sleep(pause)
+    with serving(lambda peer: peer.accept().answer(HEAD + TOKEN), tls=tls) as peer:
+        plan = plan_for(peer.url, endpoint={"ca_file": authority[0]})
+        batch, _ = driver.run_with_slow_lookup(plan, [ask("rst", "first-token")], pause)
+    [attempt] = batch.attempts
+    assert pause <= batch.first_token.seconds <= attempt.last_progress - attempt.started - pause / 2
