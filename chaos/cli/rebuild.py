@@ -119,7 +119,7 @@ def _judge(folder: Path, terms: Terms) -> tuple[Report, bool]:
     """Also whether the verdict can stand as the run's own."""
     stored, evaluator = open_run(folder), Evaluator()
     timeline = Timeline(evaluator)
-    verdict, notes = reevaluate(stored, evaluator, timeline, terms.plugins, terms.amend)
+    verdict, notes = reevaluate(stored, evaluator, timeline.observe, terms.plugins, terms.amend)
     own = None if stored.is_running else stored.own_verdict
     has_ended = own is not None and own.load_seconds == verdict.load_seconds
     is_own = not terms.are_new and not (own and has_ended and own.verdict != verdict.verdict)

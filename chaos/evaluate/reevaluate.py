@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -17,10 +16,6 @@ from chaos.util.durations import format_duration
 from chaos.util.errors import UsageError
 
 
-class Observer(Protocol):
-    def observe(self, event: Event) -> None: ...
-
-
 @dataclass
 class StoredRun:
     events: Iterable[Event]
@@ -32,7 +27,7 @@ class StoredRun:
 def reevaluate(
     run: StoredRun,
     evaluator: Evaluator,
-    observer: Observer,
+    observe: Callable[[Event], None],
     plugins: Sequence[str] = (),
     amend: Callable[[RunStarted], RunStarted] | None = None,
 ) -> tuple[Verdict, list[str]]:
@@ -41,7 +36,7 @@ def reevaluate(
         if amend and isinstance(event, RunStarted):
             event = amend(event)
         for told in evaluator.observe(event):
-            observer.observe(told)
+            observe(told)
     first = evaluator.replica(0).history
     if not first.has_started:
         raise UsageError("Its journal holds no run.")

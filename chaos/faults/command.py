@@ -20,7 +20,7 @@ from chaos.util.text import program_only, shorten
 _LAST_OUTPUT = 400
 
 
-class Command(ScheduledFault):
+class CommandFault(ScheduledFault):
     name = "command"
     summary = "Run your own `inject` command, and `undo` when it has lasted."
     commands = ("inject", "undo")

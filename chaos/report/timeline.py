@@ -41,14 +41,14 @@ class TimeBucket:
 
 
 class Timeline:
-    def __init__(self, evaluator: Evaluator) -> None:
+    def __init__(self, evaluator: Evaluator, max_buckets: int | None = None) -> None:
         """The evaluator must see each event first."""
         self.marks = Marks()
         # By signature, the first of each.
         self.causes: dict[str, RootCause] = {}
         # When the load first began.
         self.began: float | None = None
-        self._evaluator = evaluator
+        self._evaluator, self._max_buckets = evaluator, max_buckets or MAX_BUCKETS
         self._buckets = [TimeBucket()]
         self._tallies_a_bucket = 1
         self._tallies: dict[int, int] = {}
@@ -69,6 +69,9 @@ class Timeline:
                 self.began = event.at
             elif isinstance(event, events.RunResumed):
                 self._covered_until = None
+
+    def since_start(self, at: float) -> float:
+        return 0.0 if self.began is None else round(max(0.0, at - self.began), 1)
 
     def name_of(self, replica: int) -> str:
         return self._evaluator.replica(replica).history.started.name or f"replica {replica + 1}"
@@ -98,7 +101,7 @@ class Timeline:
 
     def _open_bucket(self) -> None:
         buckets = self._buckets
-        if len(buckets) == MAX_BUCKETS:
+        if len(buckets) == self._max_buckets:
             buckets[:] = map(TimeBucket.absorb, buckets[::2], buckets[1::2])
             self._tallies_a_bucket *= 2
         buckets.append(TimeBucket())

@@ -9,7 +9,8 @@ from chaos.faults import FAULTS, SocketFault
 from chaos.report.assessment import assess_so_far
 from chaos.report.event_lines import outage_line
 from chaos.report.fault_log import FaultLog
-from chaos.report.first_token_chart import FirstTokenSeries
+from chaos.report.first_token_chart import MAX_POINTS, first_token_chart
+from chaos.report.timeline import Timeline
 from chaos.report.words import clipped, counted, on_replica
 from chaos.run.target_run import TargetRun
 from chaos.util import clock
@@ -25,7 +26,7 @@ class LocustFeed:
         self._evaluator, self._runs = evaluator, runs
         self._channel = runs[0].link.channel
         self._strict = runs[0].settings.options.strict
-        self._faults, self._first_token = FaultLog(), FirstTokenSeries()
+        self._faults, self._timeline = FaultLog(), Timeline(evaluator, MAX_POINTS)
         self._samples: dict[int, events.ServerSample] = {}
         self._failing: list[wire.FailureRow] = []
         self._channel.on_page_request = self._answer
@@ -39,7 +40,7 @@ class LocustFeed:
     def _observe(self, event: events.Event) -> None:
         if self._runs[0].settings.options.from_locust:
             self._faults.observe(event)
-            self._first_token.observe(event)
+            self._timeline.observe(event)
         if isinstance(event, events.ServerSample):
             self._samples[event.replica] = event
         elif isinstance(event, events.Tally):
@@ -83,7 +84,7 @@ class LocustFeed:
             list(map(self._server, self._runs)),
             [*faults, *self._scheduled(is_over), *self._socket_faults(is_over)],
             assess_so_far(self._evaluator.findings(), self._strict),
-            self._first_token.chart(clock.now()),
+            first_token_chart(self._timeline, clock.now()),
         )
 
     def _figures(self) -> Iterator[tuple[str, str]]:
@@ -134,7 +135,7 @@ class LocustFeed:
         return ServerRow(url, "serving", _gauges(self._samples.get(run.recorder.replica)))
 
     def _when(self, fired: events.FaultFired) -> str:
-        since = format_duration(round(self._first_token.since_start(fired.at)))
+        since = format_duration(round(self._timeline.since_start(fired.at)))
         name = self._runs[fired.replica].settings.name or f"replica {fired.replica + 1}"
         return f"at {since}" + f", {name}" * (len(self._runs) > 1)
 

@@ -14,7 +14,7 @@ from chaos.workloads import edge_values as values
 from chaos.workloads import fields, prompts, toolbox
 from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
 from chaos.workloads.constraints import Constraint
-from chaos.workloads.edges import ANSWER_TOKENS, Edge, Stage, sizes, spelled
+from chaos.workloads.edges import ANSWER_TOKENS, Edge, EdgeSpan, sizes, spelled
 from chaos.workloads.field_edges import field_edges
 from chaos.workloads.fields import Json
 from chaos.workloads.known_fields import KNOWN_FIELDS
@@ -66,27 +66,29 @@ def _edges_of(profile: Profile, path: str) -> Iterator[Edge]:
         if one.field != other.field:
             both, label = f"{one.field}+{other.field}", f"{one.label} and {other.label}"
             parts = (one.name, other.name)
-            yield Edge(both, label, path, Stage.PAIRS, partial(_both, one, other), parts=parts)
+            yield Edge(both, label, path, EdgeSpan.PAIRS, partial(_both, one, other), parts=parts)
 
 
 def _both(one: Edge, other: Edge) -> Json:
     return one.make() | other.make()
 
 
-def _given(path: str, field: str, value: object, body: Json, stage: Stage = Stage.VALUES) -> Edge:
+def _given(
+    path: str, field: str, value: object, body: Json, stage: EdgeSpan = EdgeSpan.VALUES
+) -> Edge:
     return Edge(field, spelled(value), path, stage, body.copy)
 
 
 def _usual_options(profile: Profile, path: str) -> Iterator[Edge]:
     """Those that a field's type does not suggest."""
-    yield _given(path, "temperature", 0, {"temperature": 0}, Stage.FIRST)
+    yield _given(path, "temperature", 0, {"temperature": 0}, EdgeSpan.FIRST)
     if path != RESPONSES:
         for constraint in (Constraint("regex", "[a-z]{9}"), Constraint("choice", ["a", "b"])):
             body = constraint.fields(profile)
-            yield _given(path, constraint.kind, constraint.value, body, Stage.FIRST)
+            yield _given(path, constraint.kind, constraint.value, body, EdgeSpan.FIRST)
     if path == CHAT:
         forced = toolbox.for_chat([toolbox.CLOCK], "required")
-        yield _given(path, "tool_choice", "required", forced, Stage.FIRST)
+        yield _given(path, "tool_choice", "required", forced, EdgeSpan.FIRST)
 
 
 def _structures(profile: Profile, path: str) -> Iterator[Edge]:
@@ -100,14 +102,14 @@ def _structures(profile: Profile, path: str) -> Iterator[Edge]:
     if path != RESPONSES:
         for kind, some in (*values.CONSTRAINTS.items(), ("json-schema", values.SCHEMAS)):
             for value in some:
-                stage = Stage.EXTREMES if value in ("", [], {}) else Stage.VALUES
+                stage = EdgeSpan.EXTREMES if value in ("", [], {}) else EdgeSpan.VALUES
                 yield _given(path, kind, value, Constraint(kind, value).fields(profile), stage)
     if path != COMPLETIONS:
         offer = toolbox.for_chat if path == CHAT else toolbox.for_responses
         for function in values.FUNCTIONS:
             for mode in ("auto", "required", "named") if "name" in function else ("auto",):
                 body = offer([{"name": None} | function], mode)
-                stage = Stage.VALUES if mode == "required" else Stage.REST
+                stage = EdgeSpan.VALUES if mode == "required" else EdgeSpan.REST
                 yield _given(path, "tools", {mode: function}, body, stage)
 
 
@@ -118,9 +120,9 @@ def _prompt_lengths(profile: Profile, path: str) -> Iterator[Edge]:
     unit = "tokens" if is_exact else "tokens of text"
     for size, is_first in sizes(profile, [context - ANSWER_TOKENS], context + 1):
         if is_exact or size > profile.template_tokens:
-            stage = Stage.FIRST if is_first else Stage.LENGTHS
+            stage = EdgeSpan.FIRST if is_first else EdgeSpan.LENGTHS
             if not is_exact and "completions" in profile.features:
-                stage = Stage.VALUES if size >= context - ANSWER_TOKENS - 1 else Stage.REST
+                stage = EdgeSpan.VALUES if size >= context - ANSWER_TOKENS - 1 else EdgeSpan.REST
             make = partial(_prompt_of, profile, path, size)
             yield Edge("prompt-length", f"{size} {unit}", path, stage, make, unit, size)
 

@@ -13,7 +13,7 @@ ANSWER_TOKENS = 4
 _LONGEST_VALUE = 120
 
 
-class Stage(Enum):
+class EdgeSpan(Enum):
     """When in a round its edges come: they are spread evenly over this span."""
 
     # Every field, and the lengths that would cross any limit of a buffer.
@@ -36,7 +36,7 @@ class Edge(NamedTuple):
     # Its value, in words where that is long.
     label: str
     path: str
-    stage: Stage
+    stage: EdgeSpan
     # Makes the fields that put it into a request. Most are too large to keep.
     make: Callable[[], Json]
     # Edges of one field and series differ only in size.

@@ -12,7 +12,7 @@ from chaos.wire import Profile
 from chaos.workloads import edge_values as values
 from chaos.workloads import prompts, toolbox
 from chaos.workloads.base import CHAT, COMPLETIONS
-from chaos.workloads.edges import ANSWER_TOKENS, Edge, Stage, sizes, spelled
+from chaos.workloads.edges import ANSWER_TOKENS, Edge, EdgeSpan, sizes, spelled
 from chaos.workloads.fields import Json
 
 MAX_CHOICES, MAX_LOGPROBS, MAX_IDS, MAX_ITEMS, MAX_TEXT = 129, 1025, 300_000, 4097, 65_537
@@ -44,15 +44,15 @@ class _Maker:
     def edges(self) -> Iterator[Edge]:
         field = self._field
         plain = self._collection(3) if field.holder else field.plain
-        yield self._of_value(plain, Stage.FIRST)._replace(is_for_each_api=True)
+        yield self._of_value(plain, EdgeSpan.FIRST)._replace(is_for_each_api=True)
         yield from self._lengths()
         if field.kind == "integer" and not field.holder:
             yield from self._numbers()
         extremes = [] if field.choices else values.EXTREMES.get(field.kind, [])
         for stage, some in (
-            (Stage.EXTREMES, self._holding(extremes)),
-            (Stage.VALUES, self._odd_values()),
-            (Stage.REST, values.WRONG_TYPES),
+            (EdgeSpan.EXTREMES, self._holding(extremes)),
+            (EdgeSpan.VALUES, self._odd_values()),
+            (EdgeSpan.REST, values.WRONG_TYPES),
         ):
             yield from (self._of_value(value, stage) for value in some if self._is_safe(value))
 
@@ -60,24 +60,31 @@ class _Maker:
         field = self._field
         make: Callable[[int], Any] = self._collection
         unit = "items" if field.holder == "list" else "entries"
-        early, late = Stage.FIRST, Stage.LENGTHS
+        early, late = EdgeSpan.FIRST, EdgeSpan.LENGTHS
         if not field.holder:
             if field.kind != "string" or field.choices:
                 return
-            make, unit, early, late = _text, "characters", Stage.VALUES, Stage.REST
+            make, unit, early, late = _text, "characters", EdgeSpan.VALUES, EdgeSpan.REST
         elif field.name == "prompt" and field.kind == "integer":
             return  # The prompt's length has edges of its own.
         most = self._longest()
         yield from self._series(unit, make, most, early, late)
         if field.holder == "list" and field.kind in ("integer", "string") and not field.choices:
             item = self._item(0)
-            yield from self._series("equal items", lambda n: [item] * n, most, Stage.REST, None)
+            yield from self._series("equal items", lambda n: [item] * n, most, EdgeSpan.REST, None)
         if field.holder == "list" and field.kind == "string" and not field.choices:
             unit = "characters in one item"
-            yield from self._series(unit, lambda n: [_text(n)], MAX_ITEMS, Stage.VALUES, Stage.REST)
+            yield from self._series(
+                unit, lambda n: [_text(n)], MAX_ITEMS, EdgeSpan.VALUES, EdgeSpan.REST
+            )
 
     def _series(
-        self, unit: str, make: Callable[[int], Any], most: int, early: Stage, late: Stage | None
+        self,
+        unit: str,
+        make: Callable[[int], Any],
+        most: int,
+        early: EdgeSpan,
+        late: EdgeSpan | None,
     ) -> Iterator[Edge]:
         # A list that is too long is so whatever its items are.
         series = unit.removeprefix("equal ")
@@ -90,7 +97,7 @@ class _Maker:
     def _numbers(self) -> Iterator[Edge]:
         for size, is_first in sizes(self._profile, self._field.limits, 2**64):
             if self._is_safe(size):
-                yield self._of_value(size, Stage.VALUES if is_first else Stage.REST)
+                yield self._of_value(size, EdgeSpan.VALUES if is_first else EdgeSpan.REST)
 
     def _odd_values(self) -> Iterator[Any]:
         field = self._field
@@ -158,7 +165,7 @@ class _Maker:
     def _id(self, index: int) -> int:
         return (_FIRST_ID + index) % self._vocabulary
 
-    def _of_value(self, value: Any, stage: Stage) -> Edge:
+    def _of_value(self, value: Any, stage: EdgeSpan) -> Edge:
         edge = Edge(self._field.name, spelled(value), self._path, stage, partial(self._with, value))
         if type(value) is not int:
             return edge

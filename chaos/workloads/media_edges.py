@@ -12,7 +12,7 @@ from chaos.protocol.pooling import PoolingApi
 from chaos.wire import Profile
 from chaos.workloads import pictures, prompts
 from chaos.workloads.base import CHAT
-from chaos.workloads.edges import Edge, Stage, sizes, spelled
+from chaos.workloads.edges import Edge, EdgeSpan, sizes, spelled
 from chaos.workloads.fields import Json
 from chaos.workloads.pictures import data_url, encoded, showing
 
@@ -117,13 +117,15 @@ def picture_edges(profile: Profile) -> Iterator[Edge]:
         "with a repetition penalty": chat(repetition_penalty=1.5),
     }
     for label, make in bodies.items():
-        yield Edge("image", label, CHAT, Stage.FIRST, make)
+        yield Edge("image", label, CHAT, EdgeSpan.FIRST, make)
 
 
 def pooling_edges(profile: Profile, api: PoolingApi) -> Iterator[Edge]:
     def given(field: str, value: object) -> Edge:
         body = {field: value}
-        return Edge(field, spelled(value), api.path, Stage.FIRST, body.copy, is_for_each_api=True)
+        return Edge(
+            field, spelled(value), api.path, EdgeSpan.FIRST, body.copy, is_for_each_api=True
+        )
 
     inputs: tuple[object, ...] = ("", " ", "\0", "\ud800", None, [], [""], [[]], ["a", ""])
     for field in api.prompt_fields:
@@ -138,7 +140,10 @@ def pooling_edges(profile: Profile, api: PoolingApi) -> Iterator[Edge]:
     ):
         # The tokenizer adds up to three tokens of its own.
         for size, is_first in sizes(profile, [profile.context_length - 3], most):
-            stage, body = Stage.FIRST if is_first else Stage.LENGTHS, partial(make, field, size)
+            stage, body = (
+                EdgeSpan.FIRST if is_first else EdgeSpan.LENGTHS,
+                partial(make, field, size),
+            )
             yield Edge(field, f"{size} {unit}", api.path, stage, body, unit, size)
 
 

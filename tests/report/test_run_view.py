@@ -4,7 +4,8 @@ from chaos import events
 from chaos.evaluate.evaluator import Evaluator
 from chaos.report.assessment import assess
 from chaos.report.fault_log import FaultLog
-from chaos.report.first_token_chart import MAX_POINTS, FirstTokenSeries
+from chaos.report.first_token_chart import MAX_POINTS, first_token_chart
+from chaos.report.timeline import Timeline
 from tests.report.runs import BUILT_IN, MadeUpRun
 
 
@@ -37,13 +38,13 @@ def test_each_firing_has_its_own_effect():
 
 
 def test_the_chart_of_a_long_run_stays_small_and_keeps_a_slow_spell():
-    series = FirstTokenSeries()
+    series = Timeline(Evaluator(()), MAX_POINTS)
     series.observe(events.LoadStarted(0, "model", None, [], [], []))
     for second in range(0, 10_000, 2):
         tally = events.Tally(second)
         tally.first_token.add(5 if second == 3000 else 0.1)
         series.observe(tally)
-    chart = series.chart(10_000)
+    chart = first_token_chart(series, 10_000)
     assert MAX_POINTS / 2 <= len(chart.times) <= MAX_POINTS
     [slow] = [at for at, p99 in zip(chart.times, chart.p99, strict=True) if p99 > 1]
     assert 2900 < slow <= 3000

@@ -114,7 +114,7 @@ def test_a_stored_run_gets_the_verdict_that_it_got_live(tmp_path, seed):
     story, checks = random_story(Random(seed)), [*CHECKS, Witness]
     verdict, evaluator = live(tmp_path / "journal", story.events, checks), Evaluator(checks)
     stored = StoredRun(read_journal(tmp_path / "journal"))
-    assert reevaluate(stored, evaluator, Timeline(evaluator)) == (verdict, [])
+    assert reevaluate(stored, evaluator, Timeline(evaluator).observe) == (verdict, [])
     seen = {finding.signature: finding.count for finding in verdict.findings}
     assert 0 < seen["saw:ServerSample"] < seen["saw:ResourceSample"]
 

@@ -119,7 +119,7 @@ class Side:
 def read_side(name: str, run: StoredRun, plugins: Sequence[str]) -> Side:
     evaluator = Evaluator()
     sampler = _Sampler(evaluator)
-    verdict, _ = reevaluate(run, evaluator, sampler, plugins)
+    verdict, _ = reevaluate(run, evaluator, sampler.observe, plugins)
     histories = evaluator.histories
     lost = {name: how for one in histories for name, how in lost_workloads(one).items()}
     probed = [one.calibration for one in histories if one.calibration and one.calibration.probes]
