@@ -72,7 +72,11 @@ def _fastest_dtype(options: Namespace, config: Any) -> str:
     """A CPU is fastest in float32, which the kernels of linear attention and LoRA do not take."""
     if config is not None and hasattr(config.get_text_config(), "linear_num_value_heads"):
         return "bfloat16"
-    return "float16" if options.enable_lora else "float32"
+    if not options.enable_lora:
+        return "float32"
+    # vLLM refuses float16 for these.
+    is_unstable = config is not None and any(n in config.model_type for n in ("gemma", "glm4"))
+    return "bfloat16" if is_unstable else "float16"
 
 
 def _fit_draft(options: Namespace, model: models.ModelSource, is_random: bool) -> None:

@@ -83,6 +83,9 @@ def install() -> None:
     torch.cuda.get_device_capability = _returning((9, 0))
     torch.cuda.is_current_stream_capturing = _returning(False)
 
+    # `with torch.device` lists the functions that make tensors once, and must list the originals.
+    with torch.device("meta"):
+        torch.empty(0)
     for name in ("empty", "zeros", "tensor"):
         setattr(torch, name, _unpinned(getattr(torch, name)))
     torch.Tensor.pin_memory = lambda tensor, *args, **kwargs: tensor.clone()

@@ -83,3 +83,10 @@ def test_hybrids(tmp_path, model):
     with emulator(tmp_path, model, *SMALL_STEPS) as server:
         server.assert_as_transformers(*server.together(PROMPTS))
         server.assert_as_transformers(server.greedy(PROMPTS[-1] + prompt_of(3)))
+
+
+@pytest.mark.parametrize("model", ["tiny-sliding", "tiny-mamba"])
+def test_an_adapter_on_a_hybrid(tmp_path, model):
+    with emulator(tmp_path, model, "--enable-lora", "--lora-modules", "a=random") as server:
+        answers = server.together([prompt_of(20)] * 2, tokens=12, models=[model, "a"])
+        assert answers[0].tokens != answers[1].tokens
