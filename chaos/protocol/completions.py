@@ -29,7 +29,8 @@ class CompletionsReader(ChoicesReader):
         asked = self._asked
         if not asked.echo:
             return usage.completion_tokens
-        if asked.per_prompt is None or asked.choices != len(self._drafts):
+        # Beside the prompt's ids, newer releases echo no logprobs, and older ones do.
+        if asked.per_prompt is None or asked.choices != len(self._drafts) or asked.token_ids:
             return None
         # Usage counts each prompt once; each of its choices echoes it.
         echoed = usage.prompt_tokens * asked.per_prompt

@@ -25,6 +25,7 @@ class Asked(Struct, frozen=True):
     echo: bool
     echo_only: bool
     beam_search: bool
+    token_ids: bool
     prompts: list[Any]
 
 
@@ -120,5 +121,6 @@ def _asked(
         echo=truth(body.get("echo")),
         echo_only=echo_only,
         beam_search=beam_search,
+        token_ids=truth(body.get("return_token_ids")),
         prompts=prompts,
     )

@@ -90,6 +90,8 @@ def test_echo_has_logprobs_for_the_prompt():
     assert complete(echoed, 1, 3, echo=True) == ["logprobs/fewer-than-usage-with-echo"]
     scored = completion("ab", "length", tokens=["a", "b"], values=[None, -1])
     assert complete(scored, 1, echo=True, max_tokens=0) == []
+    # vLLM then returns the prompt as ids, and logprobs only for the answer.
+    assert complete(echoed, 3, 3, echo=True, return_token_ids=True) == []
 
 
 @pytest.mark.parametrize(
