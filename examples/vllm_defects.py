@@ -101,8 +101,25 @@ def invalid(path, wrong_status, url, **fields):
     return f"{json.dumps(fields)} gets: {status}" if status == wrong_status else None
 
 
+def generate(url, **sampling):
+    return post(url, "/inference/v1/generate", token_ids=[70], sampling_params=sampling)[0]
+
+
+def empty_trace(url):
+    return "it gets 500" if generate(url, trace_decode_token_ids=[]) == 500 else None
+
+
 def kills(url, **fields):
     post(url, COMPLETIONS, prompt="Hi", max_tokens=4, **fields)
+    return is_down(url)
+
+
+def huge_budget(url):
+    generate(url, max_tokens=2**31 - 1)
+    return is_down(url)
+
+
+def is_down(url):
     try:
         status, _ = post(url, COMPLETIONS, prompt="Hi", max_tokens=1)
     except (OSError, HTTPException) as error:
@@ -187,6 +204,7 @@ DEFECTS = {
     "late-logprobs-check": partial(
         is_cut, top_logprobs=21, include=["message.output_text.logprobs"]
     ),
+    "empty-trace": empty_trace,
     "surrogate-user": partial(is_cut, user="\ud800"),
     "mistyped-constraint": partial(gets_500, structured_outputs=0.5),
     "huge-repetition-count": partial(
@@ -206,6 +224,8 @@ DEFECTS = {
 WITH_OPTIONS = {
     "long-allowlist": partial(kills, allowed_token_ids=list(range(1025))),
     "long-bias": partial(kills, logit_bias=dict.fromkeys(map(str, range(1025)), 1)),
+    "long-stop-list": partial(kills, stop_token_ids=list(range(100, 229)), min_tokens=1),
+    "huge-budget": huge_budget,
     "answer-after-reasoning": partial(
         stream_differs, text="Tell me a story.", field="content", temperature=0, stream_interval=9
     ),

@@ -6,11 +6,13 @@ from msgspec.structs import replace
 
 from chaos.core.request_fields import request_fields
 from chaos.protocol import api_at
+from chaos.protocol.generate import GenerateApi
 from chaos.target.api import ServerApi
 from chaos.target.refusals import says_out_of_vocabulary
 from chaos.wire import Profile
 from chaos.workloads.base import CHAT, COMPLETIONS, RESPONSES
 
+_DESCRIBED = (CHAT, COMPLETIONS, RESPONSES, GenerateApi.path)
 _ABOVE_ANY_VOCABULARY = 2**22
 _STATED_VOCABULARY = re.compile(r"vocabulary size:? (?:is )?(\d{1,7})\b", re.IGNORECASE)
 _BLOCK_SIZE = re.compile(rb'^vllm:cache_config_info\{(?:.*,)?block_size="(\d{1,6})"', re.MULTILINE)
@@ -22,7 +24,7 @@ async def survey_inputs(api: ServerApi, profile: Profile, timeout: float) -> Pro
     block = _BLOCK_SIZE.search((await api.get("/metrics")).body)
     return replace(
         profile,
-        request_fields={p: request_fields(document, p) for p in (CHAT, COMPLETIONS, RESPONSES)},
+        request_fields={p: request_fields(document, p) for p in _DESCRIBED},
         block_size=int(block[1]) if block else 0,
         vocabulary=await _vocabulary(api, profile, timeout),
         template_tokens=await _template_tokens(api, profile, timeout),

@@ -1,24 +1,38 @@
 from collections.abc import Mapping
 from functools import cached_property
 from random import Random
-from typing import Any
+from typing import Any, ClassVar
 
 from chaos.protocol import api_at
 from chaos.protocol.pooling import POOLING_APIS, PoolingApi
 from chaos.wire import Profile
 from chaos.workloads import fields, prompts
 from chaos.workloads.all_edges import all_edges
-from chaos.workloads.base import RESPONSES, TEXT_APIS, Request, Session, Turn, Verify, Workload
+from chaos.workloads.base import (
+    CHAT,
+    COMPLETIONS,
+    RESPONSES,
+    TEXT_APIS,
+    Request,
+    Session,
+    Turn,
+    Verify,
+    Workload,
+)
 from chaos.workloads.edge_order import Turns, Walk
 from chaos.workloads.edges import ANSWER_TOKENS, Edge, merged
 from chaos.workloads.known_fields import KNOWN_NAMES
 from chaos.workloads.markers import new_marker
+from chaos.workloads.sampling import KNOBS
 
 # Most edges take a server no time to refuse.
 _EDGES_A_SESSION = 12
 _ORDINARY_SHARE, _ORDINARY_TOKENS = 0.3, 32
 # After this many kinds of fatal value, a field's value no longer seems to matter.
 _FATAL_KINDS_A_FIELD = 3
+# An edge that is larger, and is answered, is sent again with these.
+_SMALL = 64
+_COMPANIONS = ("top_k", "top_p", "seed", "repetition_penalty", "frequency_penalty", "bad_words")
 
 
 class Boundary(Workload):
@@ -27,8 +41,8 @@ class Boundary(Workload):
         "Every field with empty, extreme and invalid values. Each must get a 4xx or an answer."
     )
     needs_one_of = (*TEXT_APIS, *(api.name for api in POOLING_APIS))
-    uses = ("responses",)
-    adapts_to = ("structured-fields", "guided-fields", "tools", "images")
+    uses: ClassVar[tuple[str, ...]] = ("responses",)
+    adapts_to: ClassVar[tuple[str, ...]] = ("structured-fields", "guided-fields", "tools", "images")
     disruptive = True
     compiles_grammars = True
     surveys_inputs = True
@@ -95,6 +109,8 @@ class Boundary(Workload):
         self._works[edge.name, edge.path] = answer is not None
         if answer:
             self._turns.note_answer()
+        if answer and edge.size > _SMALL and edge.path in (CHAT, COMPLETIONS):
+            yield self._request(rng, edge, is_mixed=True)
 
     def _ordinary(self, rng: Random) -> Request:
         profile = self.profile
@@ -106,7 +122,8 @@ class Boundary(Workload):
         body["temperature"] = rng.choice((0, 1))
         return Request(path, body | fields.logprobs(rng, profile, path, share=0.5))
 
-    def _request(self, rng: Random, edge: Edge) -> Request:
+    def _request(self, rng: Random, edge: Edge, is_mixed: bool = False) -> Request:
+        """`is_mixed`: beside sampling options, since some limits hold only where those act."""
         text = prompts.repeat_order(rng, new_marker(rng))
         plain = api_at(edge.path).request(text, ANSWER_TOKENS)
         if not isinstance(api_at(edge.path), PoolingApi):
@@ -114,6 +131,9 @@ class Boundary(Workload):
             plain |= {"stream": rng.random() < 0.5} if is_response else fields.delivery(rng, 0.5)
             # A greedy request would never reach most of the sampler.
             plain["temperature"] = 1
+        if is_mixed:
+            plain |= {name: KNOBS[name](rng, self.profile) for name in _COMPANIONS}
+            plain["min_tokens"] = 1
         body = merged(plain, edge.make())
         names = {name.partition(".")[0] for name in edge.field.split("+")} & body.keys()
         # Without a tool parser, Responses takes tools and promises nothing about them.
