@@ -12,6 +12,7 @@ from chaos.config.commands import split_command
 from chaos.config.settings import Settings
 from chaos.evaluate.causes import rank
 from chaos.evaluate.verdict import BAD_USAGE
+from chaos.report.answer_page import print_page, render_page
 from chaos.report.compare.comparison import EXIT_STATUS, Comparison, compare_runs, conclude
 from chaos.report.compare.side import Side
 from chaos.report.stored_run import read_for_comparison
@@ -26,7 +27,7 @@ from chaos.upgrade.evidence import (
     weigh_repeat,
     weigh_replays,
 )
-from chaos.upgrade.page import RESULTS, page_of, print_page, render_page
+from chaos.upgrade.page import RESULTS, page_of
 from chaos.upgrade.replays import StoppedError, gather_evidence
 from chaos.util.errors import UsageError
 from chaos.util.files import PRIVATE, write_whole

@@ -1,20 +1,16 @@
-"""The one page that ends an upgrade, for the terminal and as Markdown."""
+"""The one page that ends an upgrade."""
 
 import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
-
-from rich.text import Text
 
 from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.verdict import Result, Verdict
+from chaos.report.answer_page import AnswerPage, Bullet
 from chaos.report.compare.comparison import Comparison, Conclusion
 from chaos.report.compare.findings import FindingChange
 from chaos.report.compare.terminal import figure_row, sensitivity_lines
-from chaos.report.markdown import plain_text
-from chaos.report.progress import plain_console
-from chaos.report.words import STYLES, clipped, counted, one_line, simulator_lines, skip_lines
+from chaos.report.words import counted, simulator_lines, skip_lines
 from chaos.util.durations import format_duration
 
 RESULTS: dict[Conclusion, Result] = {
@@ -23,21 +19,10 @@ RESULTS: dict[Conclusion, Result] = {
     "inconclusive": "inconclusive",
 }
 _ANSWERS = {"no regression": "SAFE", "regression": "NOT SAFE", "inconclusive": "UNDECIDED"}
-_MAX_ITEMS, _MAX_FINDINGS_OF_A_CAUSE = 25, 3
+_MAX_FINDINGS_OF_A_CAUSE = 3
 
 
-class Bullet(NamedTuple):
-    line: str
-    details: tuple[str, ...] = ()
-
-
-class UpgradePage(NamedTuple):
-    result: Conclusion
-    why: list[str]
-    sections: dict[str, list[Bullet]]
-
-
-def page_of(comparison: Comparison, old: Verdict, new: Verdict) -> UpgradePage:
+def page_of(comparison: Comparison, old: Verdict, new: Verdict) -> AnswerPage:
     def causes(is_wanted: Callable[[FindingChange], bool], in_full: bool = True) -> list[Bullet]:
         chosen = list(filter(is_wanted, rest))
         rest[:] = [change for change in rest if not is_wanted(change)]
@@ -62,8 +47,8 @@ def page_of(comparison: Comparison, old: Verdict, new: Verdict) -> UpgradePage:
         "Not covered": list(map(Bullet, _not_covered(comparison, old, new))),
         "The two soaks": list(map(Bullet, _runs(comparison))),
     }
-    why = list(_why(comparison, sections))
-    return UpgradePage(comparison.result, why, {name: own for name, own in sections.items() if own})
+    result, why = comparison.result, list(_why(comparison, sections))
+    return AnswerPage("upgrade", _ANSWERS[result], RESULTS[result], why, sections)
 
 
 def _why(comparison: Comparison, sections: dict[str, list[Bullet]]) -> Iterator[str]:
@@ -125,36 +110,3 @@ def _runs(comparison: Comparison) -> Iterator[str]:
         load = f"{counted(run.requests, 'request')} in {format_duration(run.load_seconds)}"
         version = run.server_version or "of unknown version"
         yield f"{name}: vLLM {version}, {load}, verdict {run.verdict}: {run.run}/report.html"
-
-
-def _shown(items: list[Bullet]) -> list[Bullet]:
-    more = len(items) - _MAX_ITEMS
-    return items[:_MAX_ITEMS] + [Bullet(f"And {more:,} more.")] * (more > 0)
-
-
-def print_page(page: UpgradePage) -> None:
-    """The answer comes last, where a terminal leaves it in sight."""
-    console = plain_console()
-    for title, items in reversed(page.sections.items()):
-        console.print(Text(f"\n{title}", "bold"))
-        for line, details in _shown(items):
-            console.print(f"  {clipped(one_line(line), 400)}")
-            for detail in details:
-                console.print(f"    {clipped(one_line(detail), 400)}")
-    answer = (_ANSWERS[page.result], STYLES[RESULTS[page.result]])
-    console.print(Text.assemble("\nUpgrade: ", answer))
-    for line in page.why:
-        console.print(f"  {one_line(line)}")
-
-
-def render_page(page: UpgradePage) -> str:
-    blocks = [
-        f"## vllm-chaos upgrade: {_ANSWERS[page.result]}",
-        " ".join(map(plain_text, page.why)),
-    ]
-    for title, items in page.sections.items():
-        lines = []
-        for line, details in _shown(items):
-            lines += [f"- {plain_text(line)}", *(f"  - {plain_text(one)}" for one in details)]
-        blocks += [f"### {title}", "\n".join(lines)]
-    return "\n\n".join(blocks) + "\n"
