@@ -10,7 +10,8 @@ INTRODUCTION = """\
 
 These are the options of `soak`, `replay` and `watch`, and of `locust` with one of our locustfiles.
 `shrink` takes those of `replay`. [`upgrade`](upgrade.md) takes those of `soak`, except for the few
-that name a server or end a run early. Each command's own `--help` has the few that only it takes.
+that name a server or end a run early, and [`hunt`](hunt.md) takes a few of them. Each
+command's own `--help` has the few that only it takes.
 
 An option overrides the [scenario](scenarios.md) key beside it. Headers, extra body fields and
 plugins are added to the scenario's. Under Locust, its own `-H`, `-u` and `-t` stand for `--url`,

@@ -7,6 +7,7 @@ import typer
 from chaos import __version__
 from chaos.cli.emulator import emulator
 from chaos.cli.grafana import grafana
+from chaos.cli.hunt import hunt
 from chaos.cli.init import init
 from chaos.cli.listing import list_parts
 from chaos.cli.mock import mock
@@ -29,6 +30,7 @@ app = typer.Typer(
 )
 app.command(cls=LaunchCommand)(soak)
 app.command(cls=LaunchCommand, short_help="Say whether a new build is safe to release.")(upgrade)
+app.command(cls=LaunchCommand, short_help="Search for new defects in vLLM, without a GPU.")(hunt)
 app.command()(worker)
 app.command(cls=GroupedCommand, short_help="Watch a production server, with no load.")(watch)
 app.command(short_help="Name the root causes in vLLM logs.")(triage)

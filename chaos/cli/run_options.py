@@ -8,6 +8,8 @@ import typer
 from typer.core import TyperCommand
 
 from chaos.core.options import Option, taken_by
+from chaos.util.durations import parse_duration
+from chaos.util.errors import UsageError
 
 Command = Callable[..., None]
 
@@ -37,6 +39,13 @@ class LaunchCommand(GroupedCommand):
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- vllm serve MODEL ...]"]
+
+
+def seconds_of(text: str, flag: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None
 
 
 def with_options(name: str, **own_help: str) -> Callable[[Command], Command]:

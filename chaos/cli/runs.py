@@ -5,9 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from chaos.cli.run_options import with_options
+from chaos.cli.run_options import seconds_of, with_options
 from chaos.core.options import OPTIONS, Options, options_from
-from chaos.util.durations import parse_duration
 from chaos.util.errors import UsageError
 
 _SCENARIO = "A scenario file, of which only client, timeouts, leaks and waivers apply."
@@ -97,8 +96,5 @@ def shrink(
     """
     from chaos.repro.shrink import run_shrink
 
-    try:
-        seconds = parse_duration(budget)
-    except ValueError as error:
-        raise UsageError(f"--budget: {error}") from None
+    seconds = seconds_of(budget, "--budget")
     raise typer.Exit(run_shrink(bundle, _options(ctx, given), out, seconds, tries))

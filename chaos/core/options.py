@@ -272,9 +272,17 @@ NOT_FOR_UPGRADE = (
     "remote_workers",
     "master_address",
 )
+# It launches its own servers, and keeps its own runs.
+FOR_HUNT = (
+    *("standin", "emulator", "vllm_python", "duration", "users", "seed", "workloads", "faults"),
+    *("plugin", "out", "resume", "waive", "stall_timeout", "first_token_timeout"),
+    "startup_timeout",
+)
 
 
 def taken_by(command: str) -> list[Option]:
+    if command == "hunt":
+        return [OPTIONS[name] for name in FOR_HUNT]
     if command == "upgrade":
         return [row for row in taken_by("soak") if row.name not in NOT_FOR_UPGRADE]
     return [row for row in OPTIONS.values() if command in row.commands]

@@ -75,7 +75,7 @@ def _group_of(finding: Finding) -> tuple[Hashable, FindingGroup]:
     """The key leaves out the API, the fault and the replica, where one cause shows again."""
     if known := known_defects().get(finding.known or ""):
         return known.id, FindingGroup(known.title, known.meaning, known.workaround, known)
-    if _is_refusal(finding):
+    if is_refusal(finding):
         return _REFUSALS, FindingGroup(*_REFUSALS)
     kind, apis = finding.declared, {api.name for api in all_apis()}
     is_one_cause = kind in (INVALID_INPUT, SCORES_DIFFER)
@@ -84,7 +84,7 @@ def _group_of(finding: Finding) -> tuple[Hashable, FindingGroup]:
     return (finding.kind, *detail), FindingGroup(title, kind.meaning, finding.advice or "")
 
 
-def _is_refusal(finding: Finding) -> bool:
+def is_refusal(finding: Finding) -> bool:
     """By the exception's type and the function that raised it. A validator's crash is not one."""
     if finding.declared is not EXCEPTION:
         return False

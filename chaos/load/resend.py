@@ -14,20 +14,19 @@ from chaos.core.recorded_request import RecordedRequest, is_plain_id
 from chaos.load.socket_faults import ArmedSocketFault
 from chaos.load.traffic import Abandon, Traffic
 from chaos.protocol import Answer
+from chaos.wire import Cue, Resend
 from chaos.workloads import Request, Workload
 from chaos.workloads.base import Turn
 from chaos.workloads.mix import session_again
 
-_TICK = 0.05
+_TICK, _CUE_TICK = 0.05, 0.002
 
 
-def resend(
-    traffic: Traffic, requests: list[RecordedRequest], on_error: Callable[[Exception], None]
-) -> None:
+def resend(traffic: Traffic, asked: Resend, on_error: Callable[[Exception], None]) -> None:
     """`started` counts from now. It ends early once the pace changes."""
     began, pace, running = time.monotonic(), traffic.limiter.pace, Group()
     sessions: dict[str, list[RecordedRequest]] = {}
-    for recorded in sorted(requests, key=lambda recorded: recorded.started):
+    for recorded in sorted(asked.requests, key=lambda recorded: recorded.started):
         sessions.setdefault(recorded.session, []).append(recorded)
 
     def is_due(recorded: RecordedRequest) -> bool:
@@ -38,12 +37,24 @@ def resend(
             gevent.sleep(min(wait, _TICK))
         return traffic.limiter.pace is pace
 
+    unfinished = {recorded.name for recorded in asked.requests}
+
+    def has_come(cue: Cue) -> bool:
+        if cue.request not in unfinished or traffic.limiter.pace is not pace:
+            return True
+        exchanges = traffic.flight_recorder.open_by_name([cue.request])
+        return any(len(one.response.reader.token_times) >= cue.tokens for one in exchanges)
+
     def run(turns: list[RecordedRequest]) -> None:
         try:
+            while (cue := asked.cues.get(turns[0].name)) and not has_come(cue):
+                gevent.sleep(_CUE_TICK)
             with suppress(Abandon):
-                _run_session(traffic, turns, is_due)
+                _run_session(traffic, turns, is_due, unfinished.discard)
         except Exception as error:
             on_error(error)
+        finally:
+            unfinished.difference_update(turn.name for turn in turns)
 
     for turns in sessions.values():
         if is_due(turns[0]):
@@ -52,7 +63,10 @@ def resend(
 
 
 def _run_session(
-    traffic: Traffic, turns: list[RecordedRequest], is_due: Callable[[RecordedRequest], bool]
+    traffic: Traffic,
+    turns: list[RecordedRequest],
+    is_due: Callable[[RecordedRequest], bool],
+    on_end: Callable[[str], None],
 ) -> None:
     connection, earlier = traffic.new_connection(), list[Turn]()
     workload = traffic.workload_named(turns[0].workload)
@@ -71,6 +85,9 @@ def _run_session(
             name, body = recorded.name, request.body
             answer = traffic.send(connection, workload, request, name, body, socket_fault)
             earlier.append(Turn(request, answer))
+            on_end(name)
+            for number, more in enumerate(workload.follow_up(request, answer) if answer else ()):
+                traffic.send(connection, workload, more, f"{name}.{number}", more.body, None)
     finally:
         connection.close()
 

@@ -119,7 +119,7 @@ class Sender:
 
     def _resend(self, traffic: Traffic, asked: wire.Resend) -> None:
         traffic.keeps_replies = asked.keeps_replies
-        resend(traffic, asked.requests, self.report_crash)
+        resend(traffic, asked, self.report_crash)
         self.report()
         self.send(wire.Resent(asked.number, replica=asked.replica))
 

@@ -16,13 +16,19 @@ from chaos.core.recorded_request import RecordedRequest
 from chaos.evaluate.rates import chances_to_rule_out
 from chaos.protocol import Api, all_apis, api_named
 from chaos.protocol.api import ReplyShape
-from chaos.protocol.kinds import ADAPTER_DIFFERS, PICTURE_DIFFERS, POOLING, RESULT_DIFFERS
+from chaos.protocol.kinds import (
+    ADAPTER_DIFFERS,
+    PICTURE_DIFFERS,
+    POOLING,
+    RESULT_DIFFERS,
+    SCORES_DIFFER,
+)
 from chaos.protocol.request import with_query
 from chaos.repro.case import body_of
 from chaos.repro.standalone import answers, client, main, messages, numbers, responses, signs
 from chaos.state import request_kinds as kinds
 from chaos.store.bundle import Bundle
-from chaos.workloads import embeddings, fingerprints
+from chaos.workloads import embeddings, fingerprints, scheduler
 
 Shows = Callable[[signs.Seen], bool]
 _PARTS = (client, answers, signs, numbers, messages, responses, main)
@@ -144,6 +150,9 @@ def _of_numbers(bundle: Bundle) -> Sign | None:
             else numbers.logprobs_have_changed
         )
         return Sign(shows, json.dumps([limit, idle]), True)
+    calibration = bundle.profile.calibration
+    if kind is SCORES_DIFFER and calibration and detail[0] in scheduler.DETAILS:
+        return Sign(numbers.scores_differ, str(calibration.tolerance), True)
     if kind is RESULT_DIFFERS:
         shows = (
             numbers.results_are_all_the_same if "same-for-all" in detail else numbers.results_differ

@@ -1,8 +1,8 @@
 """`vllm-chaos shrink`: from a bundle to a script and a bug report."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 from msgspec.structs import replace
@@ -41,11 +41,26 @@ _WEAR = (
 )
 
 
+class Shrunk(NamedTuple):
+    # None if the finding did not come back.
+    case: Case | None
+    is_whole: bool
+    # By a signal.
+    is_stopped: bool
+    # What happened, for the user.
+    lines: list[str]
+
+
 def run_shrink(path: Path, options: Options, out: Path, budget: float, tries: int) -> int:
-    bundle, settings = opened(path, options)
+    shrunk = shrink(*opened(path, options), out, budget, tries)
+    print(printable("\n".join(["", *shrunk.lines])))
+    return DONE if shrunk.is_whole else NOT_DONE
+
+
+def shrink(bundle: Bundle, settings: Settings, out: Path, budget: float, tries: int) -> Shrunk:
     _claim(out)
     job = _Job(bundle, settings, out, budget, tries)
-    driver, cut_short, shown_at_once, _ = run_trials(bundle, settings, job.run)
+    driver, cut_short, shown_at_once, is_stopped = run_trials(bundle, settings, job.run)
     if shown_at_once:
         own = [request for request in bundle.flights if request.workload == OWN_REQUESTS]
         job.keep(driver, Case(own[:1] or bundle.flights[:1], []))
@@ -62,14 +77,16 @@ def run_shrink(path: Path, options: Options, out: Path, budget: float, tries: in
         job.write()
         if not cut_short:
             # The report is whole without it.
-            with suppress(KeyboardInterrupt):
+            try:
                 anyio.run(job.ask_vllms_python)
+            except KeyboardInterrupt:
+                is_stopped = True
             job.write()
         lines += [f"Shrunk to {size_of(job.best)}, in {cost}.", job.proof]
         lines += [f"Wrote {out / name}" for name in _RESULTS if (out / name).exists()]
         lines += filter(None, [job.security_warning])
-    print(printable("\n".join(["", *lines])))
-    return DONE if job.best and not cut_short and not job.has_failed else NOT_DONE
+    is_whole = bool(job.best and not cut_short and not job.has_failed)
+    return Shrunk(job.best, is_whole, is_stopped, lines)
 
 
 def _claim(out: Path) -> None:

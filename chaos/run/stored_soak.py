@@ -47,7 +47,7 @@ async def run_in_folder(servers: list[Settings], locust: socket.socket | None) -
         if past.is_over:
             for end in past.ends:
                 past.evaluator.observe(end)
-            return SoakResult(_write_verdict(past.evaluator, folder), folder.path, [], lambda: None)
+            return SoakResult(write_verdict(past.evaluator, folder), folder.path, [], lambda: None)
         is_resumed = past.has_begun
         try:
             outlook, linger = await _run(servers, signals, past, folder, locust)
@@ -55,7 +55,7 @@ async def run_in_folder(servers: list[Settings], locust: socket.socket | None) -
             if not is_resumed:
                 folder.discard()
             elif past.evaluator.replicas[0].history.ended:
-                _write_verdict(past.evaluator, folder)
+                write_verdict(past.evaluator, folder)
             log = folder.server_log(0)
             hint = f"\nThe server's log: {log}" if log.exists() and len(servers) == 1 else ""
             if servers[0].role and servers[0].command:
@@ -63,7 +63,7 @@ async def run_in_folder(servers: list[Settings], locust: socket.socket | None) -
             raise UsageError(f"{error}{hint}") from None
         ends = [replica.history.ended for replica in past.evaluator.replicas]
         is_stopped = any(end and end.ending in ("stopped", "broke") for end in ends)
-        verdict = _write_verdict(past.evaluator, folder)
+        verdict = write_verdict(past.evaluator, folder)
         return SoakResult(verdict, folder.path, outlook, linger, is_stopped)
 
 
@@ -114,7 +114,7 @@ def _why_stop_early(settings: Settings, evaluator: Evaluator) -> str | None:
     return None
 
 
-def _write_verdict(evaluator: Evaluator, folder: RunFolder) -> Verdict:
+def write_verdict(evaluator: Evaluator, folder: RunFolder) -> Verdict:
     verdict = evaluator.verdict()
     folder.write_verdict(verdict)
     write_after_run(folder.path, verdict, read_journal(folder.journal))

@@ -57,7 +57,7 @@ class RunFolder:
             raise
 
     def _claim(self, may_exist: bool) -> None:
-        if not any(_lock(self._lock) for _ in range(_LOCK_TRIES)):
+        if not lock(self._lock):
             raise UsageError(f"A soak is running in {self.path}. Choose another --out.")
         if self.journal.exists() and not may_exist:
             raise UsageError(
@@ -156,15 +156,18 @@ def is_running(folder: Path) -> bool:
     return False
 
 
-def _lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        time.sleep(0.05)
-        return False
-    except OSError:
-        pass  # The file system has no locks.
-    return True
+def lock(descriptor: int) -> bool:
+    """Of a folder, until it is closed. False if another process holds it."""
+    for _ in range(_LOCK_TRIES):
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.05)
+            continue
+        except OSError:
+            pass  # The file system has no locks.
+        return True
+    return False
 
 
 def encode_verdict(verdict: Verdict) -> bytes:

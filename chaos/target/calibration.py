@@ -20,6 +20,8 @@ from chaos.workloads.rescoring import prompt_scores, scorable, scores_of, scorin
 
 Ask = Callable[[FeatureProbe], Awaitable[tuple[Reply, Answer]]]
 FEATURE = "rescoring"
+# The same with the fewest rounds, and without the recall probes.
+BRIEF_FEATURE = "rounding"
 NEEDS = ("completions", "prompt_logprobs", "token-ids", "return_token_ids")
 USES = ("ignore_eos", "top_k", *NO_PENALTIES)
 _ROUNDS, _FEWEST_ROUNDS, _MAX_FAILURES = 8, 4, 4
@@ -89,10 +91,12 @@ class _Asker:
         return self._rng.randrange(max(1, len(said.prompt_ids) // BLOCK_TOKENS)) * BLOCK_TOKENS
 
 
-async def calibrate(ask: Ask, profile: Profile, timeouts: Timeouts) -> Calibration | str:
+async def calibrate(
+    ask: Ask, profile: Profile, timeouts: Timeouts, is_brief: bool = False
+) -> Calibration | str:
     """Or why answers cannot be scored again. No prompt here can hit the prefix cache."""
     asker, rounds, failures = _Asker(ask, profile), list[tuple[float, float, float]](), 0
-    deadline = clock.now() + _ROUNDS_SECONDS
+    deadline = clock.now() + (0 if is_brief else _ROUNDS_SECONDS)
     while failures < _MAX_FAILURES:
         if len(rounds) >= (_ROUNDS if clock.now() < deadline else _FEWEST_ROUNDS):
             break
@@ -114,9 +118,10 @@ async def calibrate(ask: Ask, profile: Profile, timeouts: Timeouts) -> Calibrati
     greedy, sampled, _ = map(median_low, zip(*rounds, strict=True))
     tolerance = max(_LEAST_TOLERANCE, _GREEDY_MARGIN * greedy, _SAMPLED_MARGIN * sampled)
     detected = sum(damaged > tolerance for _, _, damaged in rounds)
-    length = profile.context_length
+    noise, length = max(greedy, sampled), profile.context_length
+    if is_brief:
+        return Calibration(len(rounds), noise, tolerance, detected)
     probes, failed = await _ask_probes(asker, length, tolerance, timeouts.first_token_limit / 2)
-    noise = max(greedy, sampled)
     return Calibration(len(rounds), noise, tolerance, detected, probes, length, failed)
 
 

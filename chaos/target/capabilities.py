@@ -134,8 +134,8 @@ async def find_capabilities(
     `no_consent` says why nothing that could take the server down may be sent.
     """
     features = set(wanted)
-    if scores_again := calibration.FEATURE in features:
-        features = features - {calibration.FEATURE} | {*calibration.NEEDS, *calibration.USES}
+    if calibrated := features & {calibration.FEATURE, calibration.BRIEF_FEATURE}:
+        features = features - calibrated | {*calibration.NEEDS, *calibration.USES}
     surveyed = features & media.FEATURES.keys()
     features = (features - surveyed).union(*(media.FEATURES[name] for name in surveyed))
     found, due = Capabilities(), _probes_for(features)
@@ -158,8 +158,9 @@ async def find_capabilities(
             await _narrow_token_ids(api, found, probe, timeouts)
         found.note(probe, *await _try(api, found, probe, timeouts))
     await _find_logprobs(api, found, timeouts)
-    if scores_again:
-        await _calibrate(api, found, timeouts)
+    # The brief one serves only with random weights.
+    if calibration.FEATURE in calibrated or (calibrated and random_weights):
+        await _calibrate(api, found, timeouts, is_brief=calibration.FEATURE not in calibrated)
     ask, is_trained = partial(_try, api, found, timeouts=timeouts), not (random_weights or standin)
     survey = media.MediaSurvey(api, ask, found.profile(api.model), no_consent, is_trained)
     await _survey_media(found, survey, surveyed)
@@ -177,7 +178,9 @@ async def _survey_media(found: Capabilities, survey: media.MediaSurvey, wanted: 
     found.features = found.features.union(survey.results) - lacks.keys()
 
 
-async def _calibrate(api: ServerApi, found: Capabilities, timeouts: Timeouts) -> None:
+async def _calibrate(
+    api: ServerApi, found: Capabilities, timeouts: Timeouts, is_brief: bool
+) -> None:
     result: Calibration | str
     if missing := [need for need in (*calibration.NEEDS, "logprobs") if need not in found.features]:
         result = f"It needs {missing[0]}. {found.lacks.get(missing[0], '')}".strip()
@@ -187,7 +190,7 @@ async def _calibrate(api: ServerApi, found: Capabilities, timeouts: Timeouts) ->
         result = _UNTRIED
     else:
         ask = partial(_try, api, found, timeouts=timeouts)
-        result = await calibration.calibrate(ask, found.profile(api.model), timeouts)
+        result = await calibration.calibrate(ask, found.profile(api.model), timeouts, is_brief)
     if isinstance(result, str):
         found.lacks[calibration.FEATURE] = result
     else:

@@ -18,6 +18,7 @@ from chaos.workloads.fields import Json
 from chaos.workloads.markers import new_marker
 from chaos.workloads.messages_tools import exchange, for_messages
 from chaos.workloads.sampling import KNOBS
+from chaos.workloads.scheduler import RAW_LOGPROBS
 
 _HELLO = prompts.user_says("Hi")
 _PARSER = "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser."
@@ -46,6 +47,15 @@ def _sampling() -> Iterator[FeatureProbe]:
         {"return_token_ids": True},
         NOT_OFFERED,
         shows=lambda choice: choice.token_ids,
+    )
+    # Where logprobs are taken after the sampler's masks, the one allowed token has 0.
+    yield FeatureProbe(
+        RAW_LOGPROBS,
+        COMPLETIONS,
+        {"allowed_token_ids": [20], "logprobs": 0, "return_token_ids": True},
+        "Start vLLM without --logprobs-mode.",
+        ("completions", "allowed_token_ids", "return_token_ids"),
+        lambda choice: any(logprob < -0.01 for logprob in choice.logprobs),
     )
     # Scoring a prompt takes logits for every token of its step, which can exhaust GPU memory.
     yield FeatureProbe(

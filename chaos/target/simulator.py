@@ -47,7 +47,8 @@ _WORKERS: dict[SimulatorName, str] = {
 
 
 def modules_to_preload(name: SimulatorName) -> list[str]:
-    return [*_MODULES, _WORKERS[name]]
+    # Coverage must come before the modules that it measures.
+    return ["vllm_chaos_probe.coverage", *_MODULES, _WORKERS[name]]
 
 
 def plugin_environment(

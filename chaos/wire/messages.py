@@ -161,10 +161,19 @@ class Recall(Question):
     names: list[str] = []
 
 
+class Cue(Struct, frozen=True):
+    """The moment at which another request has got so many tokens, or has ended."""
+
+    request: str
+    tokens: int
+
+
 class Resend(Question):
     requests: list[RecordedRequest]
     # The flight recorder then has every reply whole, and not just the start of a failed one.
     keeps_replies: bool = False
+    # By name, those that wait for more than their time.
+    cues: dict[str, Cue] = {}
 
 
 class Pace(Message):

@@ -138,6 +138,10 @@ class Workload:
         """The `verify` of a replayed request, from its body alone, so that it can be shrunk."""
         return None
 
+    def follow_up(self, request: Request, answer: Answer) -> Iterable[Request]:
+        """Requests that check this very answer. A replay makes them anew from its own."""
+        return ()
+
     def put_back(self, request: Request, may_be_down: bool = False) -> None:
         """The server neither answered nor refused this edge, so it is still untested."""
 

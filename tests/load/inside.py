@@ -27,6 +27,7 @@ from chaos.load.connection import Route
 from chaos.load.flight_recorder import FlightRecorder
 from chaos.load.lag import LagMeter
 from chaos.load.limiter import Limiter
+from chaos.load.resend import resend
 from chaos.load.traffic import Abandon, Traffic
 from chaos.load.turns import Turns
 from chaos.state.symptoms import Symptom
@@ -78,6 +79,15 @@ def run(plan, requests=None, sessions=1, meanwhile=None):
     return replace(traffic.take_batch(), lag=traffic.lag.take_worst()), rows | {
         "total": stats.total.num_requests
     }
+
+
+def resent(plan, question):
+    """The requests as the flight recorder then has them, by name."""
+    traffic, errors = _traffic(plan)[0], []
+    resend(traffic, question, errors.append)
+    assert not errors
+    recalled = traffic.flight_recorder.recall(Recall(0, 600, 0, 99, 2**20), time.monotonic())
+    return {request.name: request for request in recalled}
 
 
 def run_without_files(plan, requests):

@@ -217,6 +217,23 @@ def test_a_shrink(stage, line, tmp_path):
 
 
 @runs(
+    *(
+        f"hunt {how} --vllm-python <stage>/python --out run --resume --seed 5 --users 2"
+        " --duration 1s --round 1s --budget 1m --workloads scheduler --faults none"
+        " --plugin <plugin> --waive 'logprobs:*=Planted.' --stall-timeout 61s"
+        " --first-token-timeout 122s --startup-timeout 123s"
+        for how in ("--standin", "--emulator")
+    )
+)
+def test_a_hunt_chooses_the_servers_options(stage, line, tmp_path):
+    run = finish(stage, line, tmp_path)
+    assert (run.status, "Waived" in run.output) == (0, True), run.output
+    launched = (tmp_path / "launched").read_text()
+    assert f"CHAOS_{line.split()[1][2:].upper()}=1" in launched
+    assert "--enable-prompt-tokens-details" in launched
+
+
+@runs(
     "report <stored> --wait --out run --plugin <plugin> --no-strict --gate failure_rate=none"
     " --scenario smoke --waive 'done-marker:*=Known.'",
     "report <stored> --out run --strict --baseline <stored>",

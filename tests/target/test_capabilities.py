@@ -30,7 +30,7 @@ def fit_with(*arguments, **settings):
 def test_every_feature_that_a_workload_names_has_a_trial_after_those_it_rests_on():
     for kind in WORKLOADS:
         named = {*kind.needs, *kind.needs_one_of, *kind.uses, *kind.adapts_to}
-        assert named <= {*BY_NAME, *media.FEATURES, "logprobs", "rescoring"}
+        assert named <= {*BY_NAME, *media.FEATURES, "logprobs", "rescoring", "rounding"}
         assert all(BY_NAME[feature].remedy for feature in {*kind.uses} - {*media.FEATURES})
     ordered = _probes_for(reversed(BY_NAME))
     for index, probe in enumerate(ordered):

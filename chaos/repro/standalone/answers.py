@@ -46,6 +46,9 @@ class ReceivedChoice:
         self.endings: list[str] = []
         self.tokens: list[str] = []
         self.logprobs: list[Any] = []
+        self.prompt_ids: list[int] = []
+        self.token_ids: list[int] = []
+        self.prompt_logprobs: list[Any] = []
         self.calls: dict[Any, dict[str, list[str]]] = {}
 
     def add(self, part: dict[str, Any]) -> None:
@@ -53,6 +56,10 @@ class ReceivedChoice:
         self.text += part.get("text") or said.get("content") or ""
         self.reasoning += said.get("reasoning") or said.get("reasoning_content") or ""
         self.endings += filter(None, [part.get("finish_reason")])
+        self.prompt_ids = part.get("prompt_token_ids") or self.prompt_ids
+        self.token_ids += part.get("token_ids") or []
+        rows = zip(self.prompt_ids[1:], (part.get("prompt_logprobs") or [])[1:])
+        self.prompt_logprobs += [row[str(token)]["logprob"] for token, row in rows]
         scores = part.get("logprobs") or {}
         entries = scores.get("content") or []
         self.tokens += scores.get("tokens") or [entry["token"] for entry in entries]

@@ -10,7 +10,7 @@ import struct
 from typing import Any
 
 from chaos.repro.standalone.answers import all_choices, asked, documents, whole
-from chaos.repro.standalone.client import ReceivedReply
+from chaos.repro.standalone.client import ReceivedReply, send
 from chaos.repro.standalone.signs import Seen
 
 
@@ -88,6 +88,21 @@ def results_are_all_the_same(seen: Seen) -> bool:
     """Different texts get different results."""
     batches = [reply for reply in whole(seen.replies) if len(set(map(repr, inputs_of(reply)))) > 2]
     return any(len({repr(vector_of(one)) for one in results_of(reply)}) == 1 for reply in batches)
+
+
+def scores_differ(seen: Seen) -> bool:
+    """Tokens get the same logprobs when they are scored again, as the prompt of a new request."""
+    gaps = [0.0]
+    for body, choice in all_choices(seen.replies):
+        own = dict(enumerate(choice.prompt_logprobs))
+        own.update(enumerate(choice.logprobs, len(choice.prompt_ids) - 1))
+        prompt = (choice.prompt_ids + choice.token_ids)[:-1]
+        scoring = {"model": body["model"], "prompt": prompt, "max_tokens": 1, "prompt_logprobs": 0}
+        text = json.dumps({**scoring, "return_token_ids": True})
+        for _, again in all_choices([send(seen.url, {"path": "/v1/completions", "body": text})]):
+            gaps += [abs(own[at] - it) for at, it in enumerate(again.prompt_logprobs) if at in own]
+    print(f"The largest difference is {max(gaps):.3f} nats.")
+    return max(gaps) > float(seen.expected)
 
 
 def are_as_when_idle(seen: Seen) -> list[bool]:

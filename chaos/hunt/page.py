@@ -1,0 +1,100 @@
+"""The one page that ends a hunt."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from chaos.evaluate.verdict import Result
+from chaos.hunt.coverage import areas_of, named
+from chaos.hunt.setups import DIMENSIONS, all_pairs
+from chaos.hunt.state import Candidate, HuntState, Status
+from chaos.report.answer_page import AnswerPage, Bullet
+from chaos.report.words import counted
+from chaos.util.durations import format_duration
+
+_ANSWERS: dict[Result, str] = {"fail": "FOUND", "inconclusive": "UNDECIDED", "pass": "NOTHING NEW"}
+_TITLES: dict[Status, str] = {
+    "confirmed": "New, and confirmed on a fresh server",
+    "unconfirmed": "Seen, but not confirmed",
+    "untried": "Seen, and not yet tried on a fresh server",
+    "known": "Known defects",
+    "waived": "Waived",
+}
+
+
+def page_of(
+    state: HuntState, coverage: set[str], folder: Path, why_stopped: str | None
+) -> AnswerPage:
+    candidates = sorted(state.candidates, key=lambda candidate: candidate.severity != "error")
+    sections = {
+        title: [
+            _bullet(candidate, state, folder)
+            for candidate in candidates
+            if candidate.status == status
+        ]
+        for status, title in _TITLES.items()
+    }
+    sections["Coverage"] = list(map(Bullet, _coverage(state, coverage)))
+    sections["Set-ups that did not start"] = [
+        Bullet(f"Round {one.number}: {one.setup}", (one.refusal,))
+        for one in state.rounds
+        if one.refusal and one.setup
+    ]
+    confirmed = sum(candidate.status == "confirmed" for candidate in candidates)
+    doubtful = sum(
+        candidate.status in ("unconfirmed", "untried") and candidate.severity == "error"
+        for candidate in candidates
+    )
+    requests = sum(one.requests for one in state.rounds)
+    is_open = doubtful or why_stopped or not requests
+    result: Result = "fail" if confirmed else "inconclusive" if is_open else "pass"
+    why = [f"{counted(confirmed, 'new cause')} came back on a fresh server."] * bool(confirmed)
+    why += [f"Not confirmed: {counted(doubtful, 'error')}."] * bool(doubtful)
+    why.append(
+        f"It searched {state.subject} for {format_duration(state.seconds)}, with "
+        f"{counted(sum(one.traces for one in state.rounds), 'trace')} and "
+        f"{counted(requests, 'request')} in {counted(len(state.rounds), 'round')}."
+    )
+    if why_stopped:
+        why.append(f"{why_stopped} To carry on, add --resume --out {shlex.quote(str(folder))}")
+    return AnswerPage("hunt", _ANSWERS[result], result, why, sections)
+
+
+def _bullet(candidate: Candidate, state: HuntState, folder: Path) -> Bullet:
+    if candidate.status in ("known", "waived"):
+        return Bullet(f"{candidate.title} [{candidate.key}]")
+    details = [
+        f"Signature: {candidate.signature}",
+        f"Seen: {candidate.summary}",
+        _where(candidate, state),
+    ]
+    details += candidate.notes
+    if candidate.bundle and not candidate.repro:
+        details.append(f"Bundle: {shlex.quote(str(folder / candidate.bundle))}")
+    return Bullet(f"{candidate.severity.upper()} {candidate.title}", tuple(details))
+
+
+def _where(candidate: Candidate, state: HuntState) -> str:
+    """What its set-ups have in common hints at the cause."""
+    met_in = [one for one in state.rounds if one.number in candidate.rounds]
+    choices = [set(one.setup.special if one.setup else ()) for one in met_in]
+    shared = " ".join(sorted(set.intersection(*choices)))
+    rounds = f"{len(met_in)} of {sum(not one.refusal for one in state.rounds)}"
+    return f"Rounds: {rounds}" + (f", always with {shared}" if shared else "")
+
+
+def _coverage(state: HuntState, coverage: set[str]) -> Iterator[str]:
+    for simulator in DIMENSIONS:
+        if own := [one.pairs for one in state.setups(served=True) if one.simulator == simulator]:
+            pairs = all_pairs(simulator)
+            covered = len(pairs & set().union(*own))
+            yield f"Pairs of options on the {simulator}: {covered:,} of {len(pairs):,}"
+    if not coverage:
+        yield "The code's coverage is measured only on the emulator and the stand-in."
+        return
+    for name, reached, branches in areas_of(coverage):
+        yield f"{name}: {reached:,} of {branches:,} branches ({reached / max(1, branches):.0%})"
+    yield f"Triton kernels: {len(named(coverage, 'kernel')):,}"
+    steps = [set(name.split("+")) for name in named(coverage, "step")]
+    preempting = sum("preemption" in step for step in steps)
+    yield f"Kinds of scheduler step: {len(steps):,}, of which {preempting:,} preempt a request"

@@ -1,0 +1,65 @@
+import json
+import signal
+
+import pytest
+
+from tests.harness import CLI, mock_command, started
+
+pytestmark = pytest.mark.slow
+
+
+def hunting(cwd, *options, defects=()):
+    server = mock_command(*(word for defect in defects for word in ("--defect", defect)))
+    load = "--out", "run", "--seed", 1, "--workloads", "scheduler", "--faults", "none"
+    return started([*CLI, "hunt", *load, *options, "--", *server], cwd)
+
+
+def hunt(cwd, *options, defects=()):
+    with hunting(cwd, *options, defects=defects) as run:
+        return run.finish(240)
+
+
+def state_of(run):
+    return json.loads((run.folder / "hunt.json").read_text())
+
+
+def test_a_death_that_only_a_trace_causes_is_confirmed_and_shrunk(tmp_path):
+    run = hunt(tmp_path, "--duration", "2s", defects=["die-on-disconnect"])
+
+    assert (run.status, "Hunt: FOUND" in run.output) == (1, True), run.output
+    (cause,) = state_of(run)["candidates"]
+    assert (cause["status"], cause["signature"].split(":")[0]) == ("confirmed", "engine_death")
+    repro = run.folder / cause["repro"]
+    (request,) = json.loads((repro / "bundle.json").read_text())["flights"]
+    assert request["strike"]["act"] in ("rst", "fin")
+    assert "showed the defect" in (repro / "report.md").read_text()
+    assert "repro.py" in (run.folder / "hunt.md").read_text()
+
+
+def test_a_sound_server_has_nothing_new_and_a_stopped_hunt_resumes(tmp_path):
+    with hunting(tmp_path, "--duration", "1h", "--round", "1s") as run:
+        run.wait_for("Round 2")
+        run.process.send_signal(signal.SIGTERM)
+        assert run.finish().status == 3, run.output
+    first = state_of(run)["rounds"][0]
+    assert first["requests"] > first["traces"] > 0
+    assert not (run.folder / "rounds/001").exists()
+
+    assert "pass --resume" in hunt(tmp_path).output
+    assert "Choose another --out" in hunt(tmp_path, "--resume", defects=["no-done"]).output
+    seconds = sum(one["seconds"] for one in state_of(run)["rounds"])
+    run = hunt(tmp_path, "--resume", "--duration", f"{seconds + 1.5:.1f}s")
+    assert (run.status, "Hunt: NOTHING NEW" in run.output) == (0, True), run.output
+    assert state_of(run)["rounds"][0] == first
+
+
+def test_a_server_that_never_starts_is_bad_usage(tmp_path):
+    run = hunt(tmp_path, defects=["die-on-start"])
+    assert (run.status, "out of memory" in run.output) == (2, True), run.output
+
+
+def test_a_folder_with_other_files_is_left_alone(tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/hunt.md").write_text("mine")
+    run = hunt(tmp_path, "--resume")
+    assert (run.status, (tmp_path / "run/hunt.md").read_text()) == (2, "mine"), run.output

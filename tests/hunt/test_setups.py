@@ -1,0 +1,37 @@
+from random import Random
+
+import pytest
+
+from chaos.hunt.setups import DIMENSIONS, SetUp, all_pairs, next_setup
+
+
+def chosen(simulator, count, refuses=lambda setup: False):
+    served, refused = [], []
+    for number in range(count):
+        setup = next_setup(Random(number), simulator, served, refused)
+        (refused if refuses(setup) else served).append(setup)
+    return served, refused
+
+
+@pytest.mark.parametrize("simulator", DIMENSIONS)
+def test_few_setups_cover_most_pairs(simulator):
+    served, _ = chosen(simulator, 60)
+    covered, pairs = set().union(*(setup.pairs for setup in served)), all_pairs(simulator)
+    assert covered <= pairs
+    assert len(covered) > 0.8 * len(pairs)
+
+
+def test_a_choice_that_vllm_refuses_is_soon_avoided():
+    _, refused = chosen("emulator", 40, lambda setup: setup.choices["policy"] == "priority")
+    # By chance, over half would have it.
+    assert 0 < len(refused) <= 12
+
+
+def test_a_setup_names_what_is_special_and_keeps_json_whole():
+    setup = SetUp("emulator", {"model": "llama", "speculation": "ngram"})
+    assert str(setup) == "emulator speculation=ngram"
+    assert setup.arguments[:3] == [
+        "tiny",
+        "--speculative-config",
+        '{"method": "ngram", "num_speculative_tokens": 3}',
+    ]
