@@ -42,21 +42,33 @@ class HuntDriver(Driver):
         finder = FatalInputFinder(planned.plan, run)
         self.has_begun = True
         run.clock.start()
+        # By the number of users. Theirs can take long to finish, and must not crowd the traces out.
+        spent = dict.fromkeys((0, self._users(planned)) if maker else (self._users(planned),), 0.0)
         while not self._is_over():
-            for users in (0, planned.plan.users) if maker else (planned.plan.users,):
-                await self._take_turn(users, maker, finder)
-                await self._rest(maker, idle)
+            users, began = min(spent, key=spent.__getitem__), run.clock.elapsed
+            await self._take_turn(users, maker, finder)
+            await self._rest(maker, idle)
+            spent[users] += run.clock.elapsed - began
         run.clock.stop()
         return await wind_down(run, idle, planned.selection.drops_requests)
+
+    def _limit(self, option: str) -> int:
+        """0 unless the server's command gives it."""
+        value = given_options(self.run.settings.command).get(option, "")
+        return int(value) if value.isdecimal() else 0
+
+    def _users(self, planned: Planned) -> int:
+        """They leave room in the batch for the traces."""
+        batch = self._limit("max-num-seqs")
+        return min(planned.plan.users, max(2, batch // 2)) if batch else planned.plan.users
 
     async def _trace_maker(self, planned: Planned) -> TraceMaker | None:
         """None for a server that takes no prompt of token ids."""
         if all(choice.name != Scheduler.name for choice in planned.selection.workloads):
             return None
-        profile, given = planned.plan.profile, given_options(self.run.settings.command)
+        profile = planned.plan.profile
         cache = parse_cache_tokens((await self.run.target.api.get("/metrics")).body)
-        limits = (given.get(name, "") for name in ("max-num-batched-tokens", "max-num-seqs"))
-        step, batch = (int(limit) if limit.isdecimal() else 0 for limit in limits)
+        step, batch = self._limit("max-num-batched-tokens"), self._limit("max-num-seqs")
         sizes = Sizes(profile.block_size, cache, step, batch)
         return TraceMaker(
             Random(self._scenario.seed), profile, sizes, planned.selection.scheduled_faults

@@ -20,11 +20,10 @@ from chaos.run.runner import Runner, hold_signals
 from chaos.run.stored_soak import write_verdict
 from chaos.store.folder import RunFolder
 from chaos.store.journal import Journal
+from chaos.target.address import has_one_api_server, option_values
 from chaos.util.errors import UsageError
 
 COVERAGE = "coverage.txt"
-# They open the routes for operators, on a server that listens only on loopback.
-_OPERATOR_VARIABLES = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
 
 
 class RoundResult(NamedTuple):
@@ -48,8 +47,12 @@ def options_for(options: Options, setup: SetUp | None) -> Options:
 
 
 def with_operator_routes(settings: Settings) -> Settings:
-    is_on_loopback = settings.simulator and settings.endpoint.url.startswith("http://127.0.0.1:")
-    variables = _OPERATOR_VARIABLES if is_on_loopback else {}
+    """Only where nobody else can reach them."""
+    if not (settings.simulator and option_values(settings.command, "--host") == ["127.0.0.1"]):
+        return settings
+    variables = {"VLLM_SERVER_DEV_MODE": "1"}
+    if has_one_api_server(settings.command):  # vLLM refuses it otherwise.
+        variables["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "1"
     return dataclasses.replace(settings, env={**variables, **settings.env})
 
 

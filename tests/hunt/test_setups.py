@@ -1,7 +1,12 @@
+from dataclasses import replace
 from random import Random
 
 import pytest
 
+from chaos.config.settings import settings_from
+from chaos.core.options import Options
+from chaos.events import Simulator
+from chaos.hunt.rounds import with_operator_routes
 from chaos.hunt.setups import DIMENSIONS, SetUp, all_pairs, next_setup
 
 
@@ -35,3 +40,20 @@ def test_a_setup_names_what_is_special_and_keeps_json_whole():
         "--speculative-config",
         '{"method": "ngram", "num_speculative_tokens": 3}',
     ]
+
+
+@pytest.mark.parametrize(
+    ("options", "variables"),
+    [
+        ("--host 127.0.0.1", {"VLLM_SERVER_DEV_MODE", "VLLM_ALLOW_RUNTIME_LORA_UPDATING"}),
+        ("--host 127.0.0.1 --api-server-count 2", {"VLLM_SERVER_DEV_MODE"}),
+        ("--host 0.0.0.0", set()),
+    ],
+)
+def test_the_operators_routes_are_opened_only_on_loopback(options, variables):
+    settings = settings_from(
+        Options(server_command=["vllm", "serve", *options.split(), "--port", "1"]), {}
+    )
+    assert with_operator_routes(settings).env == settings.env
+    simulated = replace(settings, simulator=Simulator("emulator"), env={})
+    assert set(with_operator_routes(simulated).env) == variables
