@@ -17,6 +17,7 @@ _TITLES: dict[Status, str] = {
     "confirmed": "New, and confirmed on a fresh server",
     "unconfirmed": "Seen, but not confirmed",
     "untried": "Seen, and not yet tried on a fresh server",
+    "logged": "Tracebacks in the log",
     "known": "Known defects",
     "waived": "Waived",
 }
@@ -63,6 +64,9 @@ def page_of(
 def _bullet(candidate: Candidate, state: HuntState, folder: Path) -> Bullet:
     if candidate.status in ("known", "waived"):
         return Bullet(f"{candidate.title} [{candidate.key}]")
+    if candidate.status == "logged":
+        first = next(one for one in state.rounds if one.number == candidate.rounds[0])
+        return Bullet(f"{candidate.summary} See {folder / first.folder}.")
     details = [
         f"Signature: {candidate.signature}",
         f"Seen: {candidate.summary}",

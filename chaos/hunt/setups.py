@@ -47,10 +47,6 @@ _SHARED = {
         "deep-async": "--async-scheduling-depth 3",
     },
     "policy": {"fcfs": "", "priority": "--scheduling-policy priority"},
-    "grammar": {
-        "auto": "",
-        "guidance": "--structured-outputs-config.backend guidance",
-    },
     "stream-interval": {"1": "", "3": "--stream-interval 3"},
 }
 # The options of `vllm serve` for each choice of each dimension. The plainest comes first.
@@ -100,6 +96,8 @@ DIMENSIONS: dict[SimulatorName, dict[str, dict[str, str]]] = {
             "prefill-hold": "--enable-prefill-hold",
         },
         "lora": {"none": "", "one-slot": _adapters(1), "two-slots": _adapters(2)},
+        # Not on the stand-in, since guidance is known to refuse the tool calls that that is for.
+        "grammar": {"auto": "", "guidance": "--structured-outputs-config.backend guidance"},
         "connector": {"none": "", "offloading": "--kv-offloading-size 0.002"},
         "parallelism": {
             "none": "",

@@ -8,9 +8,11 @@ import msgspec
 from msgspec import Struct
 
 from chaos.checks.base import Finding
+from chaos.checks.logged_errors import EXCEPTION
 from chaos.evaluate.causes import group_by_cause, is_refusal
 from chaos.hunt.setups import SetUp
 from chaos.protocol import all_apis
+from chaos.state.request_kinds import ERROR_EVENT, HTTP_ERROR
 from chaos.util.errors import UsageError
 from chaos.util.text import read_text
 
@@ -19,7 +21,7 @@ FORMAT = 1
 LARGEST_STATE = 64 * 1024 * 1024
 # A cause that does not come back is tried again when later rounds meet it.
 _MAX_ATTEMPTS = 3
-Status = Literal["untried", "confirmed", "unconfirmed", "known", "waived"]
+Status = Literal["untried", "confirmed", "unconfirmed", "logged", "known", "waived"]
 
 
 class Round(Struct):
@@ -97,7 +99,9 @@ def _is_a_candidate(finding: Finding) -> bool:
 
 
 def _key_of(finding: Finding) -> str:
-    """Without the API, on several of which one defect shows."""
+    """One defect shows on several APIs, and as a status or as an event with the same message."""
+    if finding.declared in (HTTP_ERROR, ERROR_EVENT) and not finding.known:
+        return f"requests:error:{finding.detail[-1]}"
     apis = {api.name for api in all_apis()}
     detail = (part for part in finding.detail if part not in apis)
     return finding.known or ":".join([finding.kind, *detail])
@@ -105,7 +109,9 @@ def _key_of(finding: Finding) -> str:
 
 def _candidate_of(finding: Finding) -> Candidate:
     (group,) = group_by_cause([finding])
-    status: Status = "known" if finding.known else "waived" if finding.waived else "unconfirmed"
+    # A traceback that harmed a request has that request's finding too, which makes a better script.
+    status: Status = "logged" if finding.declared is EXCEPTION else "unconfirmed"
+    status = "known" if finding.known else "waived" if finding.waived else status
     facts = finding.signature, finding.severity, finding.summary
     return Candidate(_key_of(finding), group.title, *facts, status)
 

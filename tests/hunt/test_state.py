@@ -8,6 +8,7 @@ from chaos.hunt.page import page_of
 from chaos.hunt.setups import SetUp
 from chaos.hunt.state import HuntState, Round, read_state
 from chaos.report.answer_page import render_page
+from chaos.state.request_kinds import ERROR_EVENT, HTTP_ERROR
 from chaos.util.errors import UsageError
 
 
@@ -37,6 +38,13 @@ def test_one_defect_on_two_apis_and_in_two_rounds_is_one_cause():
     assert "Rounds: 2 of 3, always with speculation=ngram" in page
 
 
+def test_one_message_as_a_status_and_as_an_event_is_one_cause():
+    status = finding(kind=HTTP_ERROR.name, detail=("500", "chat", "no-grammar"))
+    event = finding(kind=ERROR_EVENT.name, detail=("messages", "no-grammar"))
+    other = finding(kind=ERROR_EVENT.name, detail=("messages", "no-room"))
+    assert len(hunted(({}, [status, event, other])).candidates) == 2
+
+
 def test_a_cause_that_did_not_come_back_gets_a_few_more_tries():
     state, tries = hunted(({}, [finding()])), 0
     (candidate,) = state.candidates
@@ -53,6 +61,7 @@ def test_a_cause_that_did_not_come_back_gets_a_few_more_tries():
     [
         ({"known": "huge-integer"}, None, None, "pass"),
         ({"waived": True}, None, None, "pass"),
+        ({"kind": "exception", "detail": ("KeyError", "step")}, None, None, "pass"),
         ({"waived": True}, None, "It was stopped.", "inconclusive"),
         ({}, "untried", None, "inconclusive"),
         ({}, "unconfirmed", None, "inconclusive"),
