@@ -14,7 +14,7 @@ from chaos.evaluate.verdict import EXIT_STATUS
 from chaos.hunt.page import page_of
 from chaos.hunt.rounds import options_for
 from chaos.hunt.search import Plan, Search, StoppedError
-from chaos.hunt.setups import SetUp
+from chaos.hunt.setups import setup_of
 from chaos.hunt.state import STATE, HuntState, read_state
 from chaos.report.answer_page import print_page, render_page
 from chaos.store.folder import lock, new_folder
@@ -36,7 +36,7 @@ def run_hunt(given: Mapping[str, Any], round_seconds: float, budget: float) -> i
     chosen = [name for name in _TURNS if given.get(name)] or list(_TURNS)
     simulators = [] if options.server_command else chosen
     # A mistake in the options must not pass for a set-up that vLLM refuses.
-    settings = settings_from(options_for(options, SetUp(chosen[0], {}) if simulators else None))
+    settings = settings_from(options_for(options, setup_of(chosen[0]) if simulators else None))
     hide_secrets(settings.redactor)
     plan = Plan(options, simulators, settings.scenario.duration or 0, round_seconds, budget)
     with _own_folder(options) as folder:

@@ -3,7 +3,7 @@
 import json
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 from random import Random
 
@@ -120,37 +120,41 @@ _ALWAYS: dict[SimulatorName, str] = {
     "standin": "--enable-prompt-tokens-details",
 }
 # vLLM refuses these as it starts. Each is a choice, and those that it does not go with.
-_CONFLICTS: dict[Choice, Iterable[str]] = {
+_CONFLICTS: dict[Choice, tuple[str, ...]] = {
     "speculation=eagle3": ("model=sliding", "model=mamba"),
     "model=pooling": ("speculation", "grammar", "stream-interval", "lora"),
 }
 
 
 class SetUp(Struct, frozen=True):
+    """It is whole without the table, so a hunt can be resumed after that has changed."""
+
     simulator: SimulatorName
-    # By dimension.
-    choices: dict[str, str]
+    choices: list[Choice]
+    # Those that are not the plainest.
+    special: list[Choice]
+    # Of `vllm serve`.
+    arguments: list[str]
 
     def __str__(self) -> str:
         return " ".join([self.simulator, *self.special])
 
     @property
-    def arguments(self) -> list[str]:
-        """Those of `vllm serve`."""
-        dimensions = DIMENSIONS[self.simulator]
-        options = [dimensions[name][choice] for name, choice in self.choices.items()]
-        return shlex.split(" ".join([*options, _ALWAYS[self.simulator]]))
-
-    @property
-    def special(self) -> list[Choice]:
-        """The choices that are not the plainest."""
-        dimensions = DIMENSIONS[self.simulator]
-        chosen = self.choices.items()
-        return [f"{name}={one}" for name, one in chosen if one != next(iter(dimensions[name]))]
-
-    @property
     def pairs(self) -> set[Pair]:
-        return set(combinations((f"{name}={one}" for name, one in self.choices.items()), 2))
+        return set(combinations(self.choices, 2))
+
+
+def setup_of(simulator: SimulatorName, **chosen: str) -> SetUp:
+    """`chosen` has a choice for some dimensions, in the table's order."""
+    dimensions = DIMENSIONS[simulator]
+    choices = [f"{name}={one}" for name, one in chosen.items()]
+    options = [dimensions[name][one] for name, one in chosen.items()]
+    return SetUp(
+        simulator,
+        choices,
+        [choice for choice in choices if _is_special(simulator, choice)],
+        shlex.split(" ".join([*options, _ALWAYS[simulator]])),
+    )
 
 
 def all_pairs(simulator: SimulatorName) -> set[Pair]:
@@ -178,7 +182,7 @@ def _random_setup(rng: Random, simulator: SimulatorName) -> SetUp:
         for name, (plainest, *others) in DIMENSIONS[simulator].items():
             share = min(_PLAIN_SHARE, 3 / len(others))
             choices[name] = plainest if rng.random() < share else rng.choice(others)
-        setup = SetUp(simulator, choices)
+        setup = setup_of(simulator, **choices)
         if not any(_is_conflict(simulator, pair) for pair in setup.pairs):
             return setup
 
@@ -186,8 +190,12 @@ def _random_setup(rng: Random, simulator: SimulatorName) -> SetUp:
 def _is_conflict(simulator: SimulatorName, pair: Pair) -> bool:
     """A dimension's name stands for all of its choices but the plainest."""
     for one, other in (pair, pair[::-1]):
-        name, _, choice = other.partition("=")
-        is_special = choice != next(iter(DIMENSIONS[simulator][name]))
-        if any(it == other or (it == name and is_special) for it in _CONFLICTS.get(one, ())):
+        conflicts, dimension = _CONFLICTS.get(one, ()), other.partition("=")[0]
+        if other in conflicts or (dimension in conflicts and _is_special(simulator, other)):
             return True
     return False
+
+
+def _is_special(simulator: SimulatorName, choice: Choice) -> bool:
+    name, _, value = choice.partition("=")
+    return value != next(iter(DIMENSIONS[simulator][name]))

@@ -7,7 +7,7 @@ from chaos.config.settings import settings_from
 from chaos.core.options import Options
 from chaos.events import Simulator
 from chaos.hunt.rounds import with_operator_routes
-from chaos.hunt.setups import DIMENSIONS, SetUp, all_pairs, next_setup
+from chaos.hunt.setups import DIMENSIONS, all_pairs, next_setup, setup_of
 
 
 def chosen(simulator, count, refuses=lambda setup: False):
@@ -27,13 +27,13 @@ def test_few_setups_cover_most_pairs(simulator):
 
 
 def test_a_choice_that_vllm_refuses_is_soon_avoided():
-    _, refused = chosen("emulator", 40, lambda setup: setup.choices["policy"] == "priority")
+    _, refused = chosen("emulator", 40, lambda setup: "policy=priority" in setup.choices)
     # By chance, over half would have it.
     assert 0 < len(refused) <= 12
 
 
 def test_a_setup_names_what_is_special_and_keeps_json_whole():
-    setup = SetUp("emulator", {"model": "llama", "speculation": "ngram"})
+    setup = setup_of("emulator", model="llama", speculation="ngram")
     assert str(setup) == "emulator speculation=ngram"
     assert setup.arguments[:3] == [
         "tiny",

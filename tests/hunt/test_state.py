@@ -5,7 +5,7 @@ import pytest
 from chaos.checks.base import Finding
 from chaos.hunt.coverage import areas_of
 from chaos.hunt.page import page_of
-from chaos.hunt.setups import SetUp
+from chaos.hunt.setups import setup_of
 from chaos.hunt.state import HuntState, Round, read_state
 from chaos.report.answer_page import render_page
 from chaos.state.request_kinds import ERROR_EVENT, HTTP_ERROR
@@ -20,7 +20,7 @@ def finding(api="chat", **more):
 def hunted(*rounds):
     state = HuntState(seed=1, subject="vLLM")
     for number, (choices, findings) in enumerate(rounds, 1):
-        state.rounds.append(Round(number, SetUp("emulator", choices), 60, 5, 50))
+        state.rounds.append(Round(number, setup_of("emulator", **choices), 60, 5, 50))
         state.note(state.rounds[-1], findings)
     return state
 
