@@ -40,7 +40,8 @@ def apply_allowances(
     if baseline := history.started.baseline:
         for finding in errors:
             if finding.baseline_softens and _was_as_frequent(finding, baseline, replicas):
-                _soften(finding, f"The baseline {baseline.run} had this as often.")
+                why = f"The baseline {baseline.run} had this too, and not clearly less often."
+                _soften(finding, why)
     return findings + [_with_waivers(added, waivers) for added in _allow_failures(errors, history)]
 
 

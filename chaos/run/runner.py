@@ -29,8 +29,10 @@ from chaos.target.guardian import Guardian
 from chaos.util import clock, heap
 from chaos.util.errors import UsageError, first_error
 from chaos.util.plugins import describe
+from chaos.util.terminal import say
 
 Signals = AsyncIterator[signal.Signals]
+_JOURNAL_WAITS = "The journal can't be written: {}. Unless it catches up, the run can't pass."
 
 
 def hold_signals() -> AbstractContextManager[Signals]:
@@ -197,7 +199,7 @@ class Runner:
 
     async def _clean_up(self) -> list[RunEnd]:
         if self._journal and self._journal.failure:
-            self._note_error("journal", self._journal.failure)
+            self._note_error("journal", f"{self._journal.failure}. Mend that, then pass --resume.")
         otherwise = self._end or RunEnd("broke", "it never began.")
         ends = [self._ends.get(replica, otherwise) for replica in range(len(self.runs))]
         for run, end in zip(self.runs, ends, strict=True):
@@ -222,9 +224,12 @@ class Runner:
 
     async def _keep_healthy(self) -> None:
         gc.freeze()
-        tidied_at = clock.now()
+        tidied_at, failure = clock.now(), None
         while True:
             await next_tick(1)
+            if self._journal and self._journal.failure != failure:
+                failure = self._journal.failure
+                say(_JOURNAL_WAITS.format(failure) if failure else "The journal has caught up.")
             # The next tick tries again, should the host be out of processes or descriptors.
             with suppress(OSError):
                 self._guardian.revive()

@@ -224,12 +224,13 @@ def test_the_verdict_is_written_on_a_full_disk(tmp_path):
     if not Path("/proc/mounts").exists() or subprocess.run(mount, capture_output=True).returncode:
         pytest.skip("needs the right to mount a small file system")
     try:
-        with soaking(tmp_path, *QUICK, "--duration", "3s", "--", *mock_command()) as run:
+        with soaking(tmp_path, *QUICK, "--duration", "5s", "--", *mock_command()) as run:
             run.wait_for("Load on")
             with pytest.raises(OSError, match="No space"):
                 (disk / "filler").write_bytes(bytes(5_000_000))
             run.finish()
         assert (run.status, run.totals["ok"] > 0) == (3, True), run.output
         assert "disk is full" in run.verdict["reasons"][0]
+        assert "The journal can't be written" in run.output
     finally:
         subprocess.run(["umount", "-l", disk], check=True)
