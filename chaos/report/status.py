@@ -117,6 +117,8 @@ class Status:
             if outage := history.outage:
                 down_for = format_duration(round(clock.now() - outage.began))
                 parts.append(f"server down for {down_for}{where}")
+            elif history.up_since is None:
+                parts.append(f"waiting for the server's first token{where}")
         return ", ".join(parts)
 
 

@@ -15,12 +15,14 @@ from chaos.core.findings import KINDS
 from chaos.core.options import Options, ServerOptions
 from chaos.evaluate.evaluator import Evaluator
 from chaos.evaluate.verdict import Skip
+from chaos.events import RunResumed
 from chaos.report import marks, timeline
 from chaos.report.commands import replay_command, soak_words
 from chaos.report.progress import Progress
 from chaos.report.status import Status
 from chaos.report.words import one_line, skip_lines
 from chaos.scenario import Client
+from tests.checks.story import Story
 from tests.cli.test_commands import invoke
 from tests.report.runs import HOSTILE, MadeUpRun
 
@@ -247,3 +249,11 @@ def test_what_was_skipped_for_one_reason_takes_one_line():
         "Skipped the faults a, c. No probe.",
         "Skipped the check b. No probe.",
     ]
+
+
+def test_the_status_of_a_resumed_run_says_that_it_waits_for_the_server():
+    story = Story().busy()
+    status = Status(story.run, lambda: 10)
+    assert "waiting" not in status.line()
+    story.tell(RunResumed(500, 400, 10))
+    assert "waiting for the server's first token" in status.line()
