@@ -67,7 +67,8 @@ def summed(*parts: Iterable[AnswerCount]) -> FlawCounts:
             key = row.workload, row.api, row.flaw
             if old := total.get(key):
                 judged, flawed = old.judged + row.judged, old.flawed + row.flawed
-                row = replace(row, judged=judged, flawed=flawed, example=row.example or old.example)
+                # With the old row's strings, or each checkpoint would keep copies of its own.
+                row = replace(old, judged=judged, flawed=flawed, example=row.example or old.example)
             total[key] = row
     return total
 

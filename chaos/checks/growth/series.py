@@ -1,6 +1,9 @@
 """A figure over time, in bounded room: when the buckets are full, neighbours merge."""
 
+from array import array
+
 from msgspec import Struct
+from msgspec.structs import astuple
 
 MAX_BUCKETS = 384
 
@@ -11,7 +14,7 @@ class Bucket(Struct):
     requests: float
     least: float
     total: float
-    samples: int
+    samples: float
 
     @property
     def mean(self) -> float:
@@ -23,33 +26,49 @@ class Bucket(Struct):
         return Bucket(self.at, self.requests, least, total, samples)
 
 
+_FIELDS = len(Bucket.__struct_fields__)
+
+
 class Series:
     def __init__(self) -> None:
-        self.buckets: list[Bucket] = []
+        # The fields of the full buckets, which take hours to gather and would look like a leak
+        # of ours as objects.
+        self._full = array("d")
+        self._last: Bucket | None = None
         self.last_at = self.last_value = 0.0
         # How far it was from its limit at the last sample, if that is known.
         self.room: float | None = None
         self._samples_a_bucket = 1
 
     @property
+    def buckets(self) -> list[Bucket]:
+        full = map(Bucket, *(self._full[field::_FIELDS] for field in range(_FIELDS)))
+        return [*full, self._last] if self._last else []
+
+    @property
     def seconds(self) -> float:
-        return self.last_at - self.buckets[0].at if self.buckets else 0.0
+        if self._last is None:
+            return 0.0
+        return self.last_at - (self._full[0] if self._full else self._last.at)
 
     def add(self, at: float, requests: float, value: float, room: float | None = None) -> None:
         """`requests` is how many the run has made so far."""
         self.last_at, self.last_value, self.room = at, value, room
-        buckets = self.buckets
-        if buckets and (last := buckets[-1]).samples < self._samples_a_bucket:
+        if (last := self._last) and last.samples < self._samples_a_bucket:
             # In place, since a week has millions of samples.
             if value < last.least:
                 last.least = value
             last.total += value
             last.samples += 1
             return
-        if len(buckets) == MAX_BUCKETS:
-            buckets[:] = map(Bucket.joined, buckets[::2], buckets[1::2])
+        if len(self._full) == (MAX_BUCKETS - 1) * _FIELDS:
+            buckets = self.buckets
+            joined = map(Bucket.joined, buckets[::2], buckets[1::2])
+            self._full = array("d", [field for bucket in joined for field in astuple(bucket)])
             self._samples_a_bucket *= 2
-        buckets.append(Bucket(at, requests, value, value, 1))
+        elif last:
+            self._full.extend(astuple(last))
+        self._last = Bucket(at, requests, value, value, 1)
 
 
 class Odometer:
