@@ -44,9 +44,13 @@ class HuntDriver(Driver):
         run.clock.start()
         # By the number of users. Theirs can take long to finish, and must not crowd the traces out.
         spent = dict.fromkeys((0, self._users(planned)) if maker else (self._users(planned),), 0.0)
-        while not self._is_over():
+        duration = self._scenario.duration or 0
+        longest = min(_TURN_SECONDS, duration / len(spent))
+        # However short the round, each has one turn.
+        while not (self._is_over() and all(spent.values())):
             users, began = min(spent, key=spent.__getitem__), run.clock.elapsed
-            await self._take_turn(users, maker, finder)
+            ends_at = min(began + longest, duration) if spent[users] else began + longest
+            await self._take_turn(users, ends_at, maker, finder)
             await self._rest(maker, idle)
             spent[users] += run.clock.elapsed - began
         run.clock.stop()
@@ -75,10 +79,10 @@ class HuntDriver(Driver):
         )
 
     async def _take_turn(
-        self, users: int, maker: TraceMaker | None, finder: FatalInputFinder
+        self, users: int, ends_at: float, maker: TraceMaker | None, finder: FatalInputFinder
     ) -> None:
-        run, ends_at = self.run, self.run.clock.elapsed + _TURN_SECONDS
-        while run.clock.elapsed < ends_at and not self._is_over():
+        run = self.run
+        while run.clock.elapsed < ends_at:
             with run.clock.paused():
                 await until(lambda: run.history.is_serving)
                 if finder.has_work:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,8 +13,8 @@ from chaos.config.settings import Settings, settings_from
 from chaos.core.options import Options, SimulatorName, options_from
 from chaos.evaluate.verdict import EXIT_STATUS
 from chaos.hunt.page import page_of
-from chaos.hunt.rounds import options_for
-from chaos.hunt.search import Plan, Search, StoppedError
+from chaos.hunt.rounds import BY_A_SIGNAL, options_for
+from chaos.hunt.search import Plan, Search, StoppedError, stop_on_sigterm
 from chaos.hunt.setups import setup_of
 from chaos.hunt.state import STATE, HuntState, read_state
 from chaos.report.answer_page import print_page, render_page
@@ -30,27 +31,51 @@ _TURNS: tuple[SimulatorName, ...] = ("emulator", "emulator", "standin", "emulato
 
 def run_hunt(given: Mapping[str, Any], round_seconds: float, budget: float) -> int:
     survive_hangup()
-    if round_seconds < 1:
-        raise UsageError("--round must be at least 1s.")
     options = options_from(given)
     chosen = [name for name in _TURNS if given.get(name)] or list(_TURNS)
     simulators = [] if options.server_command else chosen
     # A mistake in the options must not pass for a set-up that vLLM refuses.
     settings = settings_from(options_for(options, setup_of(chosen[0]) if simulators else None))
     hide_secrets(settings.redactor)
-    plan = Plan(options, simulators, settings.scenario.duration or 0, round_seconds, budget)
+    duration = settings.scenario.duration or 0
+    for flag, seconds in ("--duration", duration), ("--round", round_seconds), ("--budget", budget):
+        if seconds < 1:
+            raise UsageError(f"{flag} must be at least 1s.")
+    plan = Plan(options, settings, simulators, duration, round_seconds, budget)
     with _own_folder(options) as folder:
         state = _state_in(folder, settings, _subject_of(settings, options))
-        search, why_stopped = Search(plan, state, folder, settings.redactor), None
-        try:
-            search.run()
-        except (StoppedError, KeyboardInterrupt) as error:
-            why_stopped = str(error) or "It was stopped by SIGINT."
+        search = Search(plan, state, folder)
+        # Nobody must take that of a stopped hunt for the final one.
+        (folder / PAGE).unlink(missing_ok=True)
+        why_stopped = _run(search)
         page = page_of(state, search.coverage, folder, why_stopped)
         print_page(page)
-        write_whole(folder / PAGE, settings.redactor.text(render_page(page)), PRIVATE)
-    print(printable(f"  Wrote {folder / PAGE}"))
+        try:
+            write_whole(folder / PAGE, settings.redactor.text(render_page(page)), PRIVATE)
+            print(printable(f"  Wrote {folder / PAGE}"))
+        except OSError as error:
+            print(printable(f"  Could not write {folder / PAGE}: {error.strerror}."))
     return EXIT_STATUS[page.result]
+
+
+def _run(search: Search) -> str | None:
+    """Why it was stopped, if it was. What it found until then still gets its page."""
+    try:
+        stop_on_sigterm()
+        search.run()
+    except UsageError:
+        raise
+    except StoppedError as error:
+        return str(error)
+    except KeyboardInterrupt:
+        return BY_A_SIGNAL
+    except OSError as error:
+        return f"It could not go on: {error}."
+    except Exception:
+        # Python would exit with 1, which means FOUND.
+        traceback.print_exc()
+        return "The tester failed."
+    return None
 
 
 @contextmanager
@@ -70,7 +95,6 @@ def _own_folder(options: Options) -> Iterator[Path]:
                 raise UsageError(
                     f"{folder} already holds a hunt. Choose another --out, or pass --resume."
                 )
-            (folder / PAGE).unlink(missing_ok=True)
             yield folder
         finally:
             os.close(descriptor)
@@ -90,9 +114,12 @@ def _state_in(folder: Path, settings: Settings, subject: str) -> HuntState:
     if not (folder / STATE).exists():
         return HuntState(seed=settings.scenario.seed or 0, subject=subject)
     state = read_state(folder / STATE)
-    if state.subject != settings.redactor.text(subject):
+    if state.subject != settings.redactor.values(subject):
         raise UsageError(
             f"The hunt in {folder} is of {state.subject}, and this is {subject}. "
             "Choose another --out."
         )
+    if settings.options.seed not in (None, state.seed):
+        raise UsageError(f"The hunt in {folder} has the seed {state.seed}. Leave out --seed.")
+    state.waive(settings.scenario.waivers)
     return state

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from chaos.checks.coverage import MAX_LOST
 from chaos.evaluate.verdict import Result
 from chaos.hunt.coverage import areas_of, named
 from chaos.hunt.setups import DIMENSIONS, all_pairs
@@ -35,6 +36,7 @@ def page_of(
         ]
         for status, title in _TITLES.items()
     }
+    sections["Doubts"] = list(_doubts(state, folder))
     sections["Coverage"] = list(map(Bullet, _coverage(state, coverage)))
     sections["Set-ups that did not start"] = [
         Bullet(f"Round {one.number}: {one.setup}", (one.refusal,))
@@ -42,15 +44,11 @@ def page_of(
         if one.refusal and one.setup
     ]
     confirmed = sum(candidate.status == "confirmed" for candidate in candidates)
-    doubtful = sum(
-        candidate.status in ("unconfirmed", "untried") and candidate.severity == "error"
-        for candidate in candidates
-    )
-    requests = sum(one.requests for one in state.rounds)
-    is_open = doubtful or why_stopped or not requests
-    result: Result = "fail" if confirmed else "inconclusive" if is_open else "pass"
+    left_open = list(_left_open(state))
+    result: Result = "fail" if confirmed else "inconclusive" if left_open or why_stopped else "pass"
     why = [f"{counted(confirmed, 'new cause')} came back on a fresh server."] * bool(confirmed)
-    why += [f"Not confirmed: {counted(doubtful, 'error')}."] * bool(doubtful)
+    why += left_open
+    requests = sum(one.requests for one in state.rounds)
     why.append(
         f"It searched {state.subject} for {format_duration(state.seconds)}, with "
         f"{counted(sum(one.traces for one in state.rounds), 'trace')} and "
@@ -61,19 +59,39 @@ def page_of(
     return AnswerPage("hunt", _ANSWERS[result], result, why, sections)
 
 
+def _left_open(state: HuntState) -> Iterator[str]:
+    if undecided := sum(candidate.is_undecided for candidate in state.candidates):
+        yield f"Not confirmed: {counted(undecided, 'cause')}."
+    if suspicious := sum(one.suspects_the_server for one in state.rounds):
+        yield f"A check had doubts in {counted(suspicious, 'round')}."
+    elif sum(one.seconds for one in state.rounds if one.doubts) > MAX_LOST * state.seconds:
+        yield f"Over {MAX_LOST:.0%} of its time was in rounds that tested too little."
+    if not any(one.requests for one in state.rounds):
+        yield "No load was sent."
+
+
+def _doubts(state: HuntState, folder: Path) -> Iterator[Bullet]:
+    for one in sorted(state.rounds, key=lambda one: not one.suspects_the_server):
+        if doubts := [doubt for own in one.doubts.values() for doubt in own]:
+            setup = f": {one.setup}" if one.setup else ""
+            yield Bullet(f"Round {one.number}{setup}", (*doubts, f"See {folder / one.folder}."))
+
+
 def _bullet(candidate: Candidate, state: HuntState, folder: Path) -> Bullet:
     if candidate.status in ("known", "waived"):
         return Bullet(f"{candidate.title} [{candidate.key}]")
+    see = f"See {folder / state.round(candidate.rounds[0]).folder}."
     if candidate.status == "logged":
-        first = next(one for one in state.rounds if one.number == candidate.rounds[0])
-        return Bullet(f"{candidate.summary} See {folder / first.folder}.")
+        return Bullet(f"{candidate.summary} {see}")
     details = [
         f"Signature: {candidate.signature}",
         f"Seen: {candidate.summary}",
         _where(candidate, state),
     ]
     details += candidate.notes
-    if candidate.bundle and not candidate.repro:
+    if not candidate.bundle:
+        details.append(f"It has no bundle to replay. {see}")
+    elif not candidate.repro:
         details.append(f"Bundle: {shlex.quote(str(folder / candidate.bundle))}")
     return Bullet(f"{candidate.severity.upper()} {candidate.title}", tuple(details))
 
@@ -83,13 +101,13 @@ def _where(candidate: Candidate, state: HuntState) -> str:
     met_in = [one for one in state.rounds if one.number in candidate.rounds]
     choices = [set(one.setup.special if one.setup else ()) for one in met_in]
     shared = " ".join(sorted(set.intersection(*choices)))
-    rounds = f"{len(met_in)} of {sum(not one.refusal for one in state.rounds)}"
+    rounds = f"{len(met_in)} of {sum(bool(one.seconds) or one in met_in for one in state.rounds)}"
     return f"Rounds: {rounds}" + (f", always with {shared}" if shared else "")
 
 
 def _coverage(state: HuntState, coverage: set[str]) -> Iterator[str]:
     for simulator in DIMENSIONS:
-        if own := [one.pairs for one in state.setups(served=True) if one.simulator == simulator]:
+        if own := [one.pairs for one in state.served if one.simulator == simulator]:
             pairs = all_pairs(simulator)
             covered = len(pairs & set().union(*own))
             yield f"Pairs of options on the {simulator}: {covered:,} of {len(pairs):,}"

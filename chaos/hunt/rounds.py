@@ -2,11 +2,13 @@
 
 import dataclasses
 import os
+import signal
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
+import anyio
 from msgspec.structs import replace
 
 from chaos.config.settings import Settings, settings_from
@@ -16,7 +18,7 @@ from chaos.hunt.driver import HuntDriver
 from chaos.hunt.setups import SetUp
 from chaos.probe.terms import COVERAGE_VARIABLE
 from chaos.run.resume import Past
-from chaos.run.runner import Runner, hold_signals
+from chaos.run.runner import Runner, Signals, hold_signals
 from chaos.run.stored_soak import write_verdict
 from chaos.store.folder import RunFolder
 from chaos.store.journal import Journal
@@ -24,6 +26,7 @@ from chaos.target.address import has_one_api_server, option_values
 from chaos.util.errors import UsageError
 
 COVERAGE = "coverage.txt"
+BY_A_SIGNAL = "It was stopped by a signal."
 
 
 class RoundResult(NamedTuple):
@@ -32,6 +35,7 @@ class RoundResult(NamedTuple):
     fatal_edges: tuple[str, ...]
     # By a signal, or by a failure of the tester's.
     why_stopped: str | None
+    is_broken: bool
 
 
 def options_for(options: Options, setup: SetUp | None) -> Options:
@@ -60,8 +64,8 @@ async def run_round(options: Options, path: Path, fatal_edges: Iterable[str]) ->
     """Raises UsageError if the server never served. Its log is then left in the folder."""
     env = {**os.environ, COVERAGE_VARIABLE: str(path.absolute() / COVERAGE)}
     settings = with_operator_routes(settings_from(options, env))
-    with hold_signals() as signals, ExitStack() as outer:
-        folder, past = RunFolder(str(path)), Past()
+    with hold_signals() as held, ExitStack() as outer:
+        folder, past, signals = RunFolder(str(path)), Past(), _NotedSignals(held)
         outer.callback(folder.unlock)
         try:
             with ExitStack() as resources:
@@ -73,10 +77,33 @@ async def run_round(options: Options, path: Path, fatal_edges: Iterable[str]) ->
                 ((ending, why),) = await runner.run([driver])
         except UsageError:
             folder.discard()
+            if await signals.has_any():
+                raise KeyboardInterrupt from None
             raise
-        return RoundResult(
-            write_verdict(past.evaluator, folder),
-            driver.traces,
-            driver.run.recorder.state.fatal_edges,
-            why if ending in ("stopped", "broke") else None,
-        )
+        verdict = write_verdict(past.evaluator, folder)
+        why_stopped = f"The round ended early: {why}" if ending in ("stopped", "broke") else None
+        if not why_stopped and await signals.has_any():
+            why_stopped = BY_A_SIGNAL
+        fatal_edges = driver.run.recorder.state.fatal_edges
+        return RoundResult(verdict, driver.traces, fatal_edges, why_stopped, ending == "broke")
+
+
+class _NotedSignals:
+    """A run ignores one that comes as it cleans up, but the hunt must not go on after that."""
+
+    def __init__(self, held: Signals) -> None:
+        self._held = held
+        self._has_come = False
+
+    def __aiter__(self) -> Signals:
+        return self
+
+    async def __anext__(self) -> signal.Signals:
+        received = await anext(self._held)
+        self._has_come = True
+        return received
+
+    async def has_any(self) -> bool:
+        with anyio.move_on_after(0.05):
+            await anext(self)
+        return self._has_come

@@ -2,42 +2,40 @@
 
 import re
 import shutil
+import signal
 from itertools import count, takewhile
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
 import anyio
-import msgspec
 from msgspec.structs import replace
 
+from chaos.config.settings import Settings
 from chaos.core.options import Options, SimulatorName
+from chaos.hunt.confirming import confirm, is_from_the_table
 from chaos.hunt.coverage import read_coverage
-from chaos.hunt.rounds import COVERAGE, options_for, run_round, with_operator_routes
+from chaos.hunt.rounds import COVERAGE, options_for, run_round
 from chaos.hunt.setups import next_setup
-from chaos.hunt.state import STATE, Candidate, HuntState, Round
+from chaos.hunt.state import STATE, Candidate, HuntState, Round, write_state
 from chaos.report.words import counted, one_line
 from chaos.repro.entry import size_of
-from chaos.repro.shrink import Shrunk, shrink
-from chaos.repro.trials import settings_for
-from chaos.store.bundle import read_bundle
 from chaos.util.durations import format_duration
 from chaos.util.errors import UsageError
 from chaos.util.files import PRIVATE, write_whole
 from chaos.util.terminal import say
-from chaos.util.text import Redactor
 
 _MAX_REFUSALS_IN_A_ROW = 8
-_SHRINK_TRIES = 3
-_ONLY_FOR_ROUNDS = ("scenario", "duration", "users", "workloads", "faults")
 
 
 class StoppedError(Exception):
-    """A signal, or a failure of the tester's, ended the work."""
+    """A signal, a failure of the tester's or a server that no longer starts ended the work."""
 
 
 class Plan(NamedTuple):
     options: Options
+    # As they are for every round.
+    settings: Settings
     # They take turns. There are none if the server's command is the user's own.
     simulators: list[SimulatorName]
     # Seconds of load in all and in a round, and for one cause.
@@ -47,31 +45,37 @@ class Plan(NamedTuple):
 
 
 class Search:
-    def __init__(self, plan: Plan, state: HuntState, folder: Path, redactor: Redactor) -> None:
+    def __init__(self, plan: Plan, state: HuntState, folder: Path) -> None:
         self.coverage = read_coverage(folder / COVERAGE)
         self._plan = plan
         self._state = state
         self._folder = folder
-        self._redactor = redactor
 
     def run(self) -> None:
         plan, state = self._plan, self._state
         say(f"Hunting in {state.subject} for {format_duration(plan.duration)}: {self._folder}")
         self._save()
         while True:
-            for candidate in sorted(state.candidates, key=lambda one: one.severity != "error"):
-                if candidate.status == "untried":
-                    self._confirm(candidate)
+            self._confirm_the_untried()
             if (left := plan.duration - state.seconds) < 1:
                 return
             self._run_round(min(plan.round_seconds, left))
             self._require_progress()
 
+    def _confirm_the_untried(self) -> None:
+        for candidate in sorted(self._state.candidates, key=lambda one: one.severity != "error"):
+            if candidate.status == "untried":
+                self._confirm(candidate)
+
     def _require_progress(self) -> None:
-        idle = list(takewhile(lambda one: one.refusal, reversed(self._state.rounds)))
-        if len(idle) >= (_MAX_REFUSALS_IN_A_ROW if self._plan.simulators else 1):
-            folder = self._folder / idle[0].folder
-            raise UsageError(f"{idle[0].refusal}\nThe server's log is in {folder}.")
+        state = self._state
+        idle = list(takewhile(lambda one: one.refusal, reversed(state.rounds)))
+        if len(idle) < (_MAX_REFUSALS_IN_A_ROW if self._plan.simulators else 1):
+            return
+        # It may have died on its first request.
+        self._confirm_the_untried()
+        why = f"{idle[0].refusal}\nThe server's log is in {self._folder / idle[0].folder}."
+        raise (StoppedError if state.seconds or state.candidates else UsageError)(why)
 
     def _run_round(self, seconds: float) -> None:
         state, simulators = self._state, self._plan.simulators
@@ -80,8 +84,8 @@ class Search:
         this = next(one for one in later if not (self._folder / one.folder).exists())
         rng, path = Random(f"{state.seed}/{this.number}"), self._folder / this.folder
         if simulators:
-            simulator = simulators[len(state.setups(served=True)) % len(simulators)]
-            this.setup = next_setup(rng, simulator, state.setups(True), state.setups(False))
+            simulator = simulators[len(state.served) % len(simulators)]
+            this.setup = next_setup(rng, simulator, state.served, state.refused)
         say(f"Round {this.number}" + (f": {this.setup}" if this.setup else ""))
         options = replace(self._plan.options, seed=rng.getrandbits(30), duration=f"{seconds:.0f}s")
         try:
@@ -93,10 +97,11 @@ class Search:
             self._save()
             return
         finally:
+            stop_on_sigterm()
             reached = read_coverage(path / COVERAGE)
             (path / COVERAGE).unlink(missing_ok=True)
         verdict, state.fatal_edges = result.verdict, result.fatal_edges
-        this.seconds, this.requests = verdict.load_seconds, verdict.totals.requests
+        this.take(verdict, was_stopped=bool(result.why_stopped) and not result.is_broken)
         this.traces = result.traces
         if not (this.seconds or result.why_stopped):
             this.refusal = " ".join(verdict.reasons)
@@ -106,48 +111,58 @@ class Search:
         self._save()
         say(
             f"{counted(this.traces, 'trace')}, {counted(this.requests, 'request')}, "
-            f"{counted(news, 'new cause')}, coverage +{gain:,}"
+            f"{counted(sum(one.is_open for one in news), 'new cause')}, coverage +{gain:,}"
         )
         if result.why_stopped:
-            raise StoppedError(f"Round {this.number} ended early: {result.why_stopped}")
-        if not (news or this.refusal):
+            raise StoppedError(result.why_stopped)
+        if not (news or this.refusal or this.doubts):
             shutil.rmtree(path)
 
     def _confirm(self, candidate: Candidate) -> None:
         say(f"Confirming {candidate.signature}")
         words = re.sub(r"[^a-z0-9]+", "-", candidate.key.lower())[:60].strip("-")
         name = f"causes/{self._state.candidates.index(candidate) + 1:03}-{words}"
-        out = self._folder / name
+        plan, out = self._plan, self._folder / name
+        bundle, setup = (
+            self._folder / candidate.bundle,
+            self._state.round(candidate.bundle_round).setup,
+        )
+        if not all(one.resolve().is_relative_to(self._folder.resolve()) for one in (bundle, out)):
+            raise StoppedError(f"A link in {self._folder} leads out of it.")
         # What an attempt left that was killed.
         shutil.rmtree(out, ignore_errors=True)
-        case, _, is_stopped, notes = self._shrink(candidate, out)
-        if case:
-            candidate.status, candidate.repro = "confirmed", name
-            say(f"Confirmed with {size_of(case)}: {out}")
+        is_stopped = False
+        try:
+            options = options_for(plan.options, setup if plan.simulators else None)
+            if setup and not is_from_the_table(setup):
+                raise UsageError("Its round had server options that a hunt does not give.")
+            case, _, is_stopped, candidate.notes = confirm(
+                bundle, options, plan.settings.scenario, out, plan.budget
+            )
+        except UsageError as error:
+            candidate.status, candidate.notes = "unconfirmed", [f"It could not be tried: {error}"]
+            say(one_line(candidate.notes[0]))
         else:
+            if case:
+                candidate.status, candidate.repro = "confirmed", name
+                say(f"Confirmed with {size_of(case)}: {out}")
+            elif not is_stopped:
+                candidate.status, candidate.attempts = "unconfirmed", candidate.attempts + 1
+                say("It did not come back.")
+        finally:
+            stop_on_sigterm()
+        if not candidate.repro:
             shutil.rmtree(out, ignore_errors=True)
-        if not (case or is_stopped):
-            candidate.status, candidate.attempts = "unconfirmed", candidate.attempts + 1
-            say("It did not come back.")
-        candidate.notes = notes
         self._save()
         if is_stopped:
             raise StoppedError("It was stopped while it confirmed a cause.")
 
-    def _shrink(self, candidate: Candidate, out: Path) -> Shrunk:
-        """On a fresh server with the round's options, whose code is not instrumented."""
-        met_in = next(one for one in self._state.rounds if one.number == candidate.bundle_round)
-        options = options_for(self._plan.options, met_in.setup)
-        try:
-            bundle = read_bundle(self._folder / candidate.bundle)
-            settings = settings_for(bundle, replace(options, **dict.fromkeys(_ONLY_FOR_ROUNDS)))
-            settings = with_operator_routes(settings)
-            return shrink(bundle, settings, out, self._plan.budget, _SHRINK_TRIES)
-        except UsageError as error:
-            return Shrunk(None, False, False, [str(error)])
-
     def _save(self) -> None:
-        text = msgspec.json.format(msgspec.json.encode(self._state)).decode()
-        write_whole(self._folder / STATE, self._redactor.text(text), PRIVATE)
+        write_state(self._folder / STATE, self._state, self._plan.settings.redactor)
         lines = "".join(f"{line}\n" for line in sorted(self.coverage))
         write_whole(self._folder / COVERAGE, lines, PRIVATE)
+
+
+def stop_on_sigterm() -> None:
+    """As on SIGINT. Each run takes both over, and leaves them at their defaults."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)

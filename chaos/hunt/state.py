@@ -1,6 +1,7 @@
 """What a hunt has done and found so far, as `hunt.json` keeps it."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -9,12 +10,17 @@ from msgspec import Struct
 
 from chaos.checks.base import Finding
 from chaos.checks.logged_errors import EXCEPTION
+from chaos.checks.recovery import GAVE_UP
 from chaos.evaluate.causes import group_by_cause, is_refusal
+from chaos.evaluate.policy import is_waived
+from chaos.evaluate.verdict import Verdict
 from chaos.hunt.setups import SetUp
 from chaos.protocol import all_apis
+from chaos.scenario import Waiver
 from chaos.state.request_kinds import ERROR_EVENT, HTTP_ERROR
 from chaos.util.errors import UsageError
-from chaos.util.text import read_text
+from chaos.util.files import PRIVATE, write_whole
+from chaos.util.text import Redactor, read_text
 
 STATE = "hunt.json"
 FORMAT = 1
@@ -22,6 +28,13 @@ LARGEST_STATE = 64 * 1024 * 1024
 # A cause that does not come back is tried again when later rounds meet it.
 _MAX_ATTEMPTS = 3
 Status = Literal["untried", "confirmed", "unconfirmed", "logged", "known", "waived"]
+# They compare one stretch of time with another, and a hunt's load changes every few seconds.
+_NEED_STEADY_LOAD = ("leaks", "slowdown")
+# Their doubts say that a round tested too little. Those of other checks suspect the server.
+_COUNT_THE_LOAD = ("coverage", "overload", "engine-death", "fatal-input")
+# A key that happens to be such a word must not spoil these fields.
+_OUR_OWN_WORDS = frozenset({"status", "severity", "simulator"})
+_BUNDLE = re.compile(r"rounds/\d+/bundles/[^/\0]+\.json")
 
 
 class Round(Struct):
@@ -33,10 +46,26 @@ class Round(Struct):
     requests: int = 0
     # Why the server never served, if so.
     refusal: str | None = None
+    # Why a soak like it would have been inconclusive, by check.
+    doubts: dict[str, list[str]] = {}
 
     @property
     def folder(self) -> str:
         return f"rounds/{self.number:03}"
+
+    @property
+    def suspects_the_server(self) -> bool:
+        return any(check not in _COUNT_THE_LOAD for check in self.doubts)
+
+    def take(self, verdict: Verdict, was_stopped: bool) -> None:
+        self.seconds, self.requests = verdict.load_seconds, verdict.totals.requests
+        # A signal or a lost server costs load, and is already on the page.
+        is_explained = was_stopped or any(one.declared.loses_server for one in verdict.findings)
+        self.doubts = {
+            check: doubts
+            for check, doubts in verdict.doubts.items()
+            if check not in _NEED_STEADY_LOAD and not (is_explained and check == "coverage")
+        }
 
 
 class Candidate(Struct):
@@ -53,9 +82,20 @@ class Candidate(Struct):
     bundle: str = ""
     bundle_round: int = 0
     repro: str = ""
+    # How often a fresh server did not show it.
     attempts: int = 0
     # What `shrink` said last.
     notes: list[str] = []
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in ("untried", "unconfirmed")
+
+    @property
+    def is_undecided(self) -> bool:
+        """Only a warning is cleared by a fresh server that does not show it."""
+        is_cleared = self.status == "unconfirmed" and self.attempts and self.severity != "error"
+        return self.is_open and not is_cleared
 
 
 class HuntState(Struct, kw_only=True):
@@ -71,31 +111,63 @@ class HuntState(Struct, kw_only=True):
     def seconds(self) -> float:
         return sum(one.seconds for one in self.rounds)
 
-    def setups(self, served: bool) -> list[SetUp]:
-        return [one.setup for one in self.rounds if one.setup and served is not bool(one.refusal)]
+    @property
+    def served(self) -> list[SetUp]:
+        return [one.setup for one in self.rounds if one.setup and one.seconds]
 
-    def note(self, met_in: Round, findings: Iterable[Finding]) -> int:
-        """Returns how many causes it met for the first time, or has a bundle to try for."""
-        news = set()
-        for finding in filter(_is_a_candidate, findings):
-            key = _key_of(finding)
-            if not (candidate := next((one for one in self.candidates if one.key == key), None)):
-                self.candidates.append(candidate := _candidate_of(finding))
-                news.add(key)
+    @property
+    def refused(self) -> list[SetUp]:
+        return [one.setup for one in self.rounds if one.setup and one.refusal]
+
+    def round(self, number: int) -> Round:
+        return next(one for one in self.rounds if one.number == number)
+
+    def note(self, met_in: Round, findings: Sequence[Finding]) -> list[Candidate]:
+        """Returns the causes that it met for the first time, or has a bundle to try for."""
+        by_key, news = {one.key: one for one in self.candidates}, {}
+        for finding in _candidates_among(findings):
+            met = _candidate_of(finding)
+            if not (candidate := by_key.get(met.key)):
+                self.candidates.append(candidate := met)
+                by_key[met.key] = news[met.key] = met
+            elif _is_graver(met, candidate):
+                self.candidates[self.candidates.index(candidate)] = met
+                candidate = by_key[met.key] = news[met.key] = met
             if met_in.number not in candidate.rounds:
                 candidate.rounds.append(met_in.number)
-            is_open = candidate.status == "unconfirmed" and candidate.attempts < _MAX_ATTEMPTS
-            if is_open and finding.bundle:
+            has_tries = candidate.status == "unconfirmed" and candidate.attempts < _MAX_ATTEMPTS
+            if has_tries and met.is_open and finding.bundle:
                 candidate.status, candidate.bundle_round = "untried", met_in.number
                 candidate.bundle = f"{met_in.folder}/{finding.bundle}"
-                news.add(key)
-        return len(news)
+                news[met.key] = candidate
+        return list(news.values())
+
+    def waive(self, waivers: Sequence[Waiver]) -> None:
+        """Those of a resumed hunt also cover what earlier rounds left open."""
+        for one in self.candidates:
+            names = one.signature, one.signature.partition("@")[0]
+            if one.is_open and any(is_waived(name, waivers) for name in names):
+                one.status = "waived"
 
 
-def _is_a_candidate(finding: Finding) -> bool:
-    """Trends and rates need a soak's steady load, and what follows a death is no other cause."""
-    kind = finding.declared
-    return not (kind.replay == "never" or kind.is_aftermath or is_refusal(finding))
+def _candidates_among(findings: Sequence[Finding]) -> Iterator[Finding]:
+    """An error counts even if no replay can show it. What follows a new death is no other cause."""
+    is_lost = any(one.declared.loses_server and not (one.known or one.waived) for one in findings)
+    for finding in findings:
+        kind = finding.declared
+        if finding.check in _NEED_STEADY_LOAD or is_refusal(finding):
+            continue
+        if is_lost and (kind.is_aftermath or kind is GAVE_UP):
+            continue
+        if finding.severity == "error" or not (kind.replay == "never" or kind.is_aftermath):
+            yield finding
+
+
+def _is_graver(met: Candidate, before: Candidate) -> bool:
+    """A waiver may cover only one API or fault, and a warning may later come as an error."""
+    if before.status == "waived":
+        return met.is_open
+    return met.is_open and before.is_open and met.severity == "error" != before.severity
 
 
 def _key_of(finding: Finding) -> str:
@@ -123,4 +195,23 @@ def read_state(path: Path) -> HuntState:
         raise UsageError(f"{path} is damaged: {error}.") from None
     if state.format > FORMAT:
         raise UsageError(f"{path} has format {state.format}. Upgrade vllm-chaos.")
+    if problem := next(_problems(state), None):
+        raise UsageError(f"{path} is damaged: {problem}.")
     return state
+
+
+def _problems(state: HuntState) -> Iterator[str]:
+    numbers = {one.number for one in state.rounds}
+    if not all(0 < one.number < 10**9 and 0 <= one.seconds < 10**9 for one in state.rounds):
+        yield "a round's number or time is out of range"
+    for one in state.candidates:
+        if not (one.rounds and numbers.issuperset(one.rounds)):
+            yield f"{one.key} names a round that it does not list"
+        has_bundle = one.bundle_round in numbers and _BUNDLE.fullmatch(one.bundle)
+        if (one.bundle or one.status == "untried") and not has_bundle:
+            yield f"the bundle of {one.key} is not one of a round"
+
+
+def write_state(path: Path, state: HuntState, redactor: Redactor) -> None:
+    plain = redactor.values(msgspec.to_builtins(state), keep=_OUR_OWN_WORDS)
+    write_whole(path, msgspec.json.format(msgspec.json.encode(plain)).decode(), PRIVATE)

@@ -1,15 +1,25 @@
 from pathlib import Path
+from random import Random
+from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
+from chaos.checks.aftermath import HEALTH_LIES, ORPHANS
+from chaos.checks.answers import WORSE_ANSWERS
 from chaos.checks.base import Finding
+from chaos.checks.deaths import DEATH, SLOW_START
+from chaos.checks.recovery import GAVE_UP
+from chaos.hunt.confirming import is_from_the_table
 from chaos.hunt.coverage import areas_of
 from chaos.hunt.page import page_of
-from chaos.hunt.setups import setup_of
-from chaos.hunt.state import HuntState, Round, read_state
+from chaos.hunt.setups import next_setup, setup_of
+from chaos.hunt.state import HuntState, Round, read_state, write_state
 from chaos.report.answer_page import render_page
+from chaos.scenario import Waiver
 from chaos.state.request_kinds import ERROR_EVENT, HTTP_ERROR
 from chaos.util.errors import UsageError
+from chaos.util.text import Redactor
 
 
 def finding(api="chat", **more):
@@ -92,3 +102,114 @@ def test_a_state_that_cannot_be_read(tmp_path, text, said):
     (tmp_path / "hunt.json").write_text(text)
     with pytest.raises(UsageError, match=said):
         read_state(tmp_path / "hunt.json")
+
+
+def result_of(state):
+    return page_of(state, set(), Path("h"), None).result
+
+
+def of_kind(kind, **more):
+    fields = {"kind": kind.name, "check": kind.check or kind.name, "severity": kind.severity}
+    return replace(finding(bundle=None), **fields | more)
+
+
+@pytest.mark.parametrize(
+    ("kind", "result"),
+    [
+        (WORSE_ANSWERS, "inconclusive"),
+        (GAVE_UP, "inconclusive"),
+        (HEALTH_LIES, "inconclusive"),
+        (ORPHANS, "pass"),
+        (SLOW_START, "pass"),
+    ],
+)
+def test_an_error_beside_a_known_death_counts_even_without_a_replay(kind, result):
+    state = hunted(({}, [of_kind(DEATH, known="huge-integer"), of_kind(kind)]))
+    assert result_of(state) == result
+
+
+def test_what_follows_a_new_death_is_no_other_cause():
+    state = hunted(({}, [of_kind(DEATH), of_kind(HEALTH_LIES), of_kind(GAVE_UP)]))
+    assert len(state.candidates) == 1
+
+
+@pytest.mark.parametrize("before", [{"waived": True}, {"severity": "warning"}])
+def test_a_cause_that_was_set_aside_comes_back_as_an_error(before):
+    state = hunted(({}, [replace(finding(), **before)]), ({}, [finding("completions")]))
+    (candidate,) = state.candidates
+    assert (candidate.status, candidate.severity, candidate.bundle_round) == ("untried", "error", 2)
+
+
+def test_a_waived_finding_does_not_use_up_the_tries_of_its_twin():
+    state = hunted(({}, [finding(bundle=None)]), ({}, [finding("completions", waived=True)]))
+    assert state.candidates[0].status == "unconfirmed"
+
+
+@pytest.mark.parametrize(("attempts", "result"), [(0, "inconclusive"), (1, "pass")])
+def test_a_warning_is_cleared_only_by_a_try(attempts, result):
+    state = hunted(({}, [replace(finding(), severity="warning")]))
+    state.candidates[0].status, state.candidates[0].attempts = "unconfirmed", attempts
+    assert result_of(state) == result
+
+
+def test_a_later_waiver_covers_what_is_open():
+    state = hunted(({}, [finding()]))
+    state.waive([Waiver("usage:other:*", "No.")])
+    assert result_of(state) == "inconclusive"
+    state.waive([Waiver("usage:missing:*", "Filed.")])
+    assert result_of(state) == "pass"
+
+
+@pytest.mark.parametrize(
+    ("check", "rounds", "findings", "was_stopped", "result"),
+    [
+        ("answers", 30, [], False, "inconclusive"),
+        ("a-check-that-crashed", 30, [], True, "inconclusive"),
+        ("coverage", 3, [], False, "inconclusive"),
+        ("overload", 3, [], False, "inconclusive"),
+        ("coverage", 30, [], False, "pass"),
+        ("coverage", 1, [], True, "pass"),
+        ("coverage", 1, [of_kind(DEATH, known="huge-integer")], False, "pass"),
+        ("slowdown", 1, [], False, "pass"),
+    ],
+)
+def test_the_doubts_of_one_round(check, rounds, findings, was_stopped, result):
+    state = hunted(*[({}, [])] * rounds)
+    facts = {"load_seconds": 60, "totals": SimpleNamespace(requests=50), "findings": findings}
+    state.rounds[0].take(SimpleNamespace(doubts={check: ["Odd."]}, **facts), was_stopped)
+    assert result_of(state) == result
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"bundle": "/etc/x.json"},
+        {"bundle": "rounds/001/bundles/../../../../x.json"},
+        {"bundle": ""},
+        {"bundle_round": 7},
+        {"rounds": [7]},
+        {"rounds": []},
+    ],
+)
+def test_a_state_that_was_edited(tmp_path, edit):
+    state = hunted(({}, [finding()]))
+    state.candidates[0] = replace(state.candidates[0], **edit)
+    write_state(tmp_path / "hunt.json", state, Redactor())
+    with pytest.raises(UsageError, match="damaged"):
+        read_state(tmp_path / "hunt.json")
+
+
+@pytest.mark.parametrize("key", ["1234", "rounds-key", "subject", "untried"])
+def test_no_key_spoils_the_state(tmp_path, key):
+    state = hunted(({}, [finding()]))
+    state.seed, state.candidates[0].summary = 1234, f"It said {key} again."
+    write_state(tmp_path / "hunt.json", state, Redactor([key]))
+    read = read_state(tmp_path / "hunt.json")
+    assert (read.seed, read.candidates[0].summary) == (1234, "It said [redacted] again.")
+
+
+@pytest.mark.parametrize("simulator", ["emulator", "standin"])
+def test_only_a_set_up_of_ours_is_launched_again(simulator):
+    setup = next_setup(Random(1), simulator, [], [])
+    assert is_from_the_table(setup)
+    assert not is_from_the_table(replace(setup, arguments=[*setup.arguments, "--config", "x"]))
