@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from msgspec.json import Decoder
+
 from chaos.protocol.api import NEEDS_TEMPLATE, Api, FeatureProbe, Json
 from chaos.protocol.choices import ChoicesReader, Draft
 from chaos.protocol.leak import check_leak
@@ -10,17 +12,51 @@ from chaos.protocol.model import Choice, Traits
 from chaos.protocol.reader import PIECE_BYTES
 from chaos.protocol.request import asked_of_chat
 from chaos.protocol.tool_rules import ToolRules
-from chaos.protocol.wire import Counts, Part
+from chaos.protocol.wire import Counts, Part, TextChunk
+
+_decode_text_chunk = Decoder(TextChunk).decode
 
 
 class ChatReader(ChoicesReader):
     def __init__(self, body: Mapping[str, Any], traits: Traits) -> None:
         super().__init__(body, traits, asked_of_chat(body))
         self._tools = ToolRules(body, traits, self._flags)
+        # The only choice, while its next chunk is likely to be more text.
+        self._amid_text: Draft | None = None
 
     @property
     def in_tool_call(self) -> bool:
         return any(draft.calls and not draft.finish_reason for draft in self._drafts.values())
+
+    def _read(self, data: bytes, name: bytes) -> None:
+        """Nearly every chunk is a TextChunk, for which most of the general path does nothing."""
+        draft, chunk = self._amid_text, None
+        if draft is not None and len(data) <= self._too_short_to_be_deep and not self.done:
+            try:
+                chunk = _decode_text_chunk(data)
+            except (ValueError, RecursionError):
+                chunk = None
+        if draft is None or chunk is None or chunk.id != self.response_id:
+            super()._read(data, name)
+            self._amid_text = self._choice_amid_text()
+            return
+        (part,) = chunk.choices
+        draft.text.append(text := part.delta.content)
+        self.token_times.append(self._now)
+        size = PIECE_BYTES + len(text)
+        if part.logprobs is not None:
+            self._flags.event = data
+            size += self._logprobs.take_tokens(part.logprobs.content, draft.tokens)
+        self._room -= size
+        if self._room < 0:
+            self._refuse_answer()
+
+    def _choice_amid_text(self) -> Draft | None:
+        draft = self._drafts.get(0)
+        if draft is None or not draft.text or draft.finish_reason or draft.calls:
+            return None
+        says_more = self._has_extras or self._has_running_usage or self.choices_asked > 1
+        return draft if self._streamed and not says_more else None
 
     def _take_content(self, draft: Draft, part: Part) -> int:
         message = part.delta if self._streamed else part.message

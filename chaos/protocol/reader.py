@@ -33,6 +33,13 @@ _ANYTHING = Decoder(_Anything | list[msgspec.Raw] | str | float | bool | None)
 class Reader:
     """Reads one response body. By itself it checks only for valid events and JSON."""
 
+    # With 30 attributes or more in its dictionary, Python is slower to reach each.
+    __slots__ = (
+        *("chunks", "choices_asked", "done", "error", "refused", "response_id", "token_times"),
+        *("violations", "_body", "_bytes_left", "_closed", "_flags", "_framer", "_limits", "_now"),
+        *("_is_between_events", "_room", "_streamed", "_too_short_to_be_deep", "_traits"),
+    )
+
     def __init__(self, body: Mapping[str, Any], traits: Traits) -> None:
         self._flags = Flags()
         self.violations = self._flags.violations
@@ -191,9 +198,10 @@ class Reader:
             return
         self._take(data, name)
         if self._room < 0:
-            self._refuse(
-                "answer-too-large", f"The answer exceeds {self._limits.answer_bytes} bytes"
-            )
+            self._refuse_answer()
+
+    def _refuse_answer(self) -> None:
+        self._refuse("answer-too-large", f"The answer exceeds {self._limits.answer_bytes} bytes")
 
     def _decode(self, decoder: "Decoder[T]", data: bytes) -> T | None:
         try:

@@ -1,6 +1,6 @@
 """The JSON of chat and completions: only the fields that are checked; the rest is skipped."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct
 
@@ -75,3 +75,30 @@ class Chunk(Struct, gc=False):
     timings: Any = None  # only llama.cpp sends these
     prompt_token_ids: list[int] | None = None
     prompt_logprobs: Raw = Raw()
+
+
+class TextDelta(ChatMessage):
+    content: Annotated[str, Meta(min_length=1)]
+    reasoning: None = None
+    reasoning_content: None = None
+    tool_calls: None = None
+
+
+class TextLogprobs(Logprobs):
+    content: list[Token]
+
+
+class TextPart(Part):
+    index: Literal[0]
+    delta: TextDelta
+    logprobs: TextLogprobs | None = None
+    finish_reason: None = None
+
+
+class TextChunk(Chunk):
+    """A chat chunk that adds text to the first choice and says nothing else. No other fits."""
+
+    choices: tuple[TextPart]  # type: ignore[assignment]
+    usage: None = None
+    error: None = None
+    timings: None = None
