@@ -30,13 +30,14 @@ WORKLOADS = "chat=3,completions=2,tools,responses,sampling,structured,twins"
 
 
 def memory_of(tester):
-    """Resident, and the part of that which is no file's: the kernel may drop the rest any time."""
-    resident = shared = 0
+    """Resident; the part that is no file's, which the kernel can't drop; and the controller's."""
+    resident, own = 0, []
     for process in (tester, *tester.children(recursive=True)):
         with suppress(psutil.Error):
             used = process.memory_info()
-            resident, shared = resident + used.rss, shared + used.shared
-    return resident, resident - shared
+            resident += used.rss
+            own.append(used.rss - used.shared)
+    return resident, sum(own), sum(own[:1])
 
 
 def size_of(folder, pattern):
@@ -55,7 +56,7 @@ def journal_size(path):
 
 
 def soak(mode, seconds, folder):
-    """Samples of the time, the two memory figures of all our processes, and the journal's size."""
+    """Samples of the time, our three memory figures, and the journal's size."""
     port, log, cli = free_port(), folder / "mock.log", [sys.executable, "-m", "chaos"]
     words = ["soak", "--url", f"http://127.0.0.1:{port}", "--server-log", log, "--seed", "1"]
     words += ["--users", "64", "--duration", f"{seconds}s", "--workloads", WORKLOADS]
@@ -87,7 +88,7 @@ def main(mode, minutes, folder):
     # A soak that ends early would look flat.
     if not samples or samples[-1][0] < seconds - 2 * INTERVAL:
         sys.exit(f"The soak ended early:\n{(folder / 'output.txt').read_text()[-2000:]}")
-    times, _, memory, journal = zip(
+    times, _, memory, controller, journal = zip(
         *(sample for sample in samples if WARM_UP_SHARE * seconds <= sample[0] < seconds),
         strict=True,
     )
@@ -96,7 +97,8 @@ def main(mode, minutes, folder):
     print(f"{mode}: {verdict['verdict']}, {len(verdict['findings'])} findings")
     print(f"{totals['requests']:,} requests and {totals['chunks']:,} chunks in {minutes:g} minutes")
     print(f"Peak memory: {max(sample[1] for sample in samples) / MB:.0f} MB")
-    print(f"Growth after warm-up: {slope(times, memory).slope * 3600 / MB:.2f} MB an hour")
+    whole, part = (slope(times, one).slope * 3600 / MB for one in (memory, controller))
+    print(f"Growth after warm-up: {whole:.2f} MB an hour, of which {part:.2f} in the controller")
     print(f"Journal: {slope(times, journal).slope * 86400 / MB:.0f} MB a day")
     print(f"Logs: {size_of(folder / 'run', 'server.log*') / MB:.0f} MB")
     print(f"Bundles: {size_of(folder / 'run', 'bundles/*') / MB:.0f} MB")

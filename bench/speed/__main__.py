@@ -148,11 +148,14 @@ def timing(_):
             written, read = (
                 json.loads((folder / f"{side}.json").read_text()) for side in ("written", "read")
             )
-        waits = []
-        for key, (asked, sent, *tokens) in read.items():
+        waits, counted = [], []
+        for key, (is_counted, asked, sent, tokens) in read.items():
             true, ours = _waits([sent, *written[key]]), _waits([asked, *tokens])
             waits.append(list(zip(true, ours, strict=True)))
+            counted += waits[-1][:1] * is_counted
         errors.append(_print_errors(f"{streams} open, first token", [each[0] for each in waits]))
+        if 1 < len(counted) < len(waits):
+            _print_errors("  without those in a lag", counted)
         _print_errors(f"{streams} open, inter-token", [pair for each in waits for pair in each[1:]])
     print(f"Target: a first token's p99 error is under {FIRST_TOKEN_ERROR_MS} ms")
     return max(errors) < FIRST_TOKEN_ERROR_MS

@@ -37,11 +37,9 @@ def stamp_load():
     def stamped_record(traffic, attempt, exchange, **rest):
         reader = exchange.response.reader
         if attempt.end == "complete":
-            stamps[reader.response_id] = [
-                exchange.asked_at,
-                exchange.left_at,
-                *reader.token_times,
-            ]
+            asked, tokens = exchange.asked_at, reader.token_times
+            is_counted = traffic.lag.latencies(asked, exchange.submitted, tokens)[0] is not None
+            stamps[reader.response_id] = is_counted, asked, exchange.left_at, tokens
         record(traffic, attempt, exchange, **rest)
 
     Exchange._upload, Traffic._record = stamped_upload, stamped_record
