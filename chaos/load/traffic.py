@@ -79,7 +79,7 @@ class Traffic:
         self._first_token, self._inter_token = Histogram(), Histogram()
         self._last_progress = 0.0
         self._marker = AnswerMarker()
-        self._starting, self._checking = Turns(), Turns()
+        self._starts_and_ends, self._checks = Turns(), Turns()
 
     def new_connection(self) -> Connection:
         return Connection(self._route, self._plan.timeouts.connect)
@@ -132,7 +132,7 @@ class Traffic:
                 request = session.send(answer)
             except StopIteration:
                 return
-            self._starting.wait()
+            self._starts_and_ends.wait()
             if self.limiter.is_shut:
                 if request.edge:
                     workload.put_back(request)
@@ -179,7 +179,7 @@ class Traffic:
     def check_open_streams(self) -> None:
         """Looking at a stream's progress has its backlog checked."""
         for exchange in list(self._in_flight):
-            self._checking.wait()
+            self._checks.wait()
             if (progress := exchange.last_progress) > exchange.started:
                 self._last_progress = max(self._last_progress, progress)
 
@@ -238,6 +238,8 @@ class Traffic:
                 poll(exchange, head, new_response)
             else:
                 exchange.run(head, encoded)
+            if exchange.end == "complete":
+                self._starts_and_ends.wait()
         finally:
             del self._in_flight[exchange]
             self._dropped_at_rest.discard(exchange)

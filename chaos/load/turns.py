@@ -1,7 +1,7 @@
 """Cuts long work into turns, between which the event loop reads its sockets.
 
-Two chunks that come between two reads both get the later time. gevent by itself would start fifty
-requests in a row, which takes longer than a step of the server.
+Two chunks that come between two reads both get the later time. gevent by itself would end or start
+fifty requests in a row, which takes longer than a step of the server.
 """
 
 import time
