@@ -25,7 +25,7 @@ from chaos.load.observation import observe
 from chaos.load.polling import poll
 from chaos.load.response import Response
 from chaos.load.table import show_in_table
-from chaos.load.turns import Turns
+from chaos.load.time_slices import TimeSlices
 from chaos.protocol import Answer, Api, api_at
 from chaos.protocol.request import with_query
 from chaos.state.symptoms import symptoms_of, tells_of_pause, worst_of
@@ -79,7 +79,7 @@ class Traffic:
         self._first_token, self._inter_token = Histogram(), Histogram()
         self._last_progress = 0.0
         self._marker = AnswerMarker()
-        self._starts_and_ends, self._checks = Turns(), Turns()
+        self._starts_and_ends, self._checks = TimeSlices(), TimeSlices()
 
     def new_connection(self) -> Connection:
         return Connection(self._route, self._plan.timeouts.connect)

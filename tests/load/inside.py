@@ -28,8 +28,8 @@ from chaos.load.flight_recorder import FlightRecorder
 from chaos.load.lag import LagMeter
 from chaos.load.limiter import Limiter
 from chaos.load.resend import resend
+from chaos.load.time_slices import TimeSlices
 from chaos.load.traffic import Abandon, Traffic
-from chaos.load.turns import Turns
 from chaos.state.symptoms import Symptom
 from chaos.wire import Attempt, Pace, Recall
 from chaos.workloads import Workload
@@ -178,14 +178,14 @@ def progress_of_an_open_stream(plan, request):
     return batch
 
 
-def work_in_turns(users):
-    """Each takes longer than a turn. Gives the user and the loop's iteration, as they ran."""
-    turns, loop, ran = Turns(), gevent.get_hub().loop, []
+def work_in_slices(users):
+    """Each takes longer than a slice. Gives the user and the loop's iteration, as they ran."""
+    slices, loop, ran = TimeSlices(), gevent.get_hub().loop, []
 
     def work(user):
-        turns.wait()
+        slices.wait()
         ran.append((user, loop.iteration))
-        get_original("time", "sleep")(max(0, turns._ends - time.monotonic()) + 0.001)
+        get_original("time", "sleep")(max(0, slices._ends - time.monotonic()) + 0.001)
 
     gevent.joinall([gevent.spawn(work, user) for user in range(users)], raise_error=True)
     return ran

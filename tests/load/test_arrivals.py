@@ -17,7 +17,7 @@ def test_a_step_of_the_clock_does_not_reach_the_timings(driver, step):
     assert read <= told < read + 60
 
 
-def test_the_loop_reads_between_turns_and_every_user_gets_one(driver):
-    users, iterations = zip(*driver.work_in_turns(5), strict=True)
+def test_the_loop_reads_between_slices_and_every_user_gets_one(driver):
+    users, iterations = zip(*driver.work_in_slices(5), strict=True)
     assert sorted(users) == [0, 1, 2, 3, 4]
     assert len(set(iterations)) == 5
