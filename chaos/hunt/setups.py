@@ -13,8 +13,8 @@ from chaos.core.options import SimulatorName
 from chaos.standin.families import FAMILIES
 
 # A dimension and its choice, as in "speculation=ngram".
-Choice = str
-Pair = tuple[Choice, Choice]
+OptionChoice = str
+Pair = tuple[OptionChoice, OptionChoice]
 _CANDIDATES = 30
 # How often a dimension is left at its first choice. Few people turn everything on at once.
 _PLAIN_SHARE = 0.45
@@ -120,8 +120,9 @@ _ALWAYS: dict[SimulatorName, str] = {
     "standin": "--enable-prompt-tokens-details",
 }
 # vLLM refuses these as it starts. Each is a choice, and those that it does not go with.
-_CONFLICTS: dict[Choice, tuple[str, ...]] = {
+_CONFLICTS: dict[OptionChoice, tuple[str, ...]] = {
     "speculation=eagle3": ("model=sliding", "model=mamba"),
+    "prefix-cache=partial-blocks": ("model=llama", "model=vision", "model=pooling"),
     "model=pooling": ("speculation", "grammar", "stream-interval", "lora"),
 }
 
@@ -130,9 +131,9 @@ class SetUp(Struct, frozen=True):
     """It is whole without the table, so a hunt can be resumed after that has changed."""
 
     simulator: SimulatorName
-    choices: list[Choice]
+    choices: list[OptionChoice]
     # Those that are not the plainest.
-    special: list[Choice]
+    special: list[OptionChoice]
     # Of `vllm serve`.
     arguments: list[str]
 
@@ -196,6 +197,6 @@ def _is_conflict(simulator: SimulatorName, pair: Pair) -> bool:
     return False
 
 
-def _is_special(simulator: SimulatorName, choice: Choice) -> bool:
+def _is_special(simulator: SimulatorName, choice: OptionChoice) -> bool:
     name, _, value = choice.partition("=")
     return value != next(iter(DIMENSIONS[simulator][name]))

@@ -29,7 +29,7 @@ class Sizes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Send:
+class TimedRequest:
     request: Request
     # It goes out when the trace's request at that place has got so many tokens, or has ended.
     after: tuple[int, int] | None = None
@@ -40,7 +40,7 @@ class Send:
 
 @dataclass
 class Trace:
-    sends: list[Send]
+    sends: list[TimedRequest]
     # The number of tokens after which its first requests reach the moment.
     aim: int
     # With its delay in seconds.
@@ -164,11 +164,11 @@ class TraceMaker:
         token = rng.choice((self._near(trace.sends[place].lead + trace.aim), _END))
         trace.sends.append(replace(send, after=(place, token)))
 
-    def _send(self, prompt: list[int], tokens: int, is_whole: bool = False) -> Send:
+    def _send(self, prompt: list[int], tokens: int, is_whole: bool = False) -> TimedRequest:
         context = self._profile.context_length
         prompt = prompt[: context - 1]
         tokens = min(tokens, context - len(prompt))
-        return Send(option_mix.request(self._rng, self._profile, prompt, tokens, is_whole))
+        return TimedRequest(option_mix.request(self._rng, self._profile, prompt, tokens, is_whole))
 
     def _near(self, number: int) -> int:
         return max(1, number + self._rng.randint(-1, 1))
