@@ -11,7 +11,7 @@ from chaos.triage import frames
 from chaos.triage.incidents import IncidentKind, RootCause
 from chaos.triage.known import is_symptom, root_cause
 from chaos.triage.messages import cause_in
-from chaos.triage.tracebacks import Raised, Trace
+from chaos.triage.tracebacks import OpenTraceback, Raised
 
 _DEAD_TYPES = {"EngineDeadError", "AsyncEngineDeadError", "MQEngineDeadError"}
 _DEAD_MESSAGE = re.compile(
@@ -63,7 +63,7 @@ class Reading(Struct):
     note: str | None = None
 
 
-def read_trace(trace: Trace) -> Reading:
+def read_trace(trace: OpenTraceback) -> Reading:
     chain = trace.chain
     if not chain:
         fatal = trace.announced_fatal or frames.in_engine_loop(trace.stack)
@@ -97,7 +97,7 @@ def _death(chain: list[Raised], announced: bool) -> Reading | None:
     return Reading("fatal", _root(chain[:reach]) or _quoted_cause(chain), starting=starting)
 
 
-def _failure(trace: Trace) -> Reading:
+def _failure(trace: OpenTraceback) -> Reading:
     chain = trace.chain
     for raised in chain:
         if "cancel scope" in raised.message and _cause(raised).known == "cancel-scope":
@@ -116,7 +116,7 @@ def _failure(trace: Trace) -> Reading:
     return Reading(role, cause or _cause(last), "exception", cancelled, starting)
 
 
-def _role(trace: Trace, stack: str) -> TraceRole:
+def _role(trace: OpenTraceback, stack: str) -> TraceRole:
     if frames.in_worker(stack):
         is_vital = frames.in_model_step(stack) or frames.in_start_up(stack)
         return "worker_step" if is_vital or not trace.chain else "worker_call"

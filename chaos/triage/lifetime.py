@@ -11,7 +11,7 @@ from chaos.triage.incidents import Incident, detail_of
 from chaos.triage.known import is_symptom
 from chaos.triage.lines import Line, LogPosition, LogWriter
 from chaos.triage.messages import cause_in, request_ids
-from chaos.triage.tracebacks import Trace
+from chaos.triage.tracebacks import OpenTraceback
 from chaos.triage.wording import Marker
 
 # How far apart, in seconds and in lines, a cause and its death may be.
@@ -114,7 +114,7 @@ class Lifetime:
             if marker == "native_crash" or cause.message.endswith(":"):
                 death.crash.begin(cause, place)
 
-    def announces(self, trace: Trace) -> bool:
+    def announces(self, trace: OpenTraceback) -> bool:
         """Whether the line before this traceback called it fatal."""
         if not self._announced:
             return False
@@ -122,7 +122,7 @@ class Lifetime:
         reach = 200 if writer.logger else 1
         return writer == trace.writer and 0 <= trace.place.line - line <= reach
 
-    def on_trace(self, trace: Trace, reading: Reading) -> None:
+    def on_trace(self, trace: OpenTraceback, reading: Reading) -> None:
         place = trace.place
         stopped = self._stopped_before(place)
         going_down = stopped or bool(self.death and self.death.place.line < place.line)
@@ -140,7 +140,7 @@ class Lifetime:
             in_step = reading.role == "worker_step"
             self._hold(_Suspect(incident, place, in_step, trace.last_line, trace.is_cut))
 
-    def _on_fatal(self, trace: Trace, reading: Reading, *, stopped: bool) -> None:
+    def _on_fatal(self, trace: OpenTraceback, reading: Reading, *, stopped: bool) -> None:
         cause = reading.cause
         telling = cause is not None and not is_symptom(cause)
         # Stopping the engine makes those who wait for it say that it is dead.
@@ -245,7 +245,7 @@ class Lifetime:
             self._found.append(stop)
 
 
-def _incident(trace: Trace, reading: Reading, *, aftermath: bool) -> Incident:
+def _incident(trace: OpenTraceback, reading: Reading, *, aftermath: bool) -> Incident:
     cause = reading.cause
     unknown = "group-not-printed" if trace.chain else "cut-off"
     return Incident(
@@ -264,7 +264,7 @@ def _incident(trace: Trace, reading: Reading, *, aftermath: bool) -> Incident:
     )
 
 
-def _is_handled(trace: Trace) -> bool:
+def _is_handled(trace: OpenTraceback) -> bool:
     if not trace.chain:
         return False
     last = trace.chain[-1]

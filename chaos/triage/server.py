@@ -7,7 +7,7 @@ from chaos.triage.causes import read_trace
 from chaos.triage.incidents import Incident
 from chaos.triage.lifetime import Lifetime
 from chaos.triage.lines import Line, LogPosition, LogWriter
-from chaos.triage.tracebacks import Trace, begin
+from chaos.triage.tracebacks import OpenTraceback, begin
 from chaos.triage.wording import Marker, find_marker
 
 MAX_OPEN_TRACEBACKS = 64
@@ -28,7 +28,7 @@ _ROUTINE: set[Marker] = {
 
 class ServerLog:
     def __init__(self, found: list[Incident]) -> None:
-        self.traces: dict[LogWriter, Trace] = {}
+        self.traces: dict[LogWriter, OpenTraceback] = {}
         self._found = found
         self._life = Lifetime(found)
         self._seen: dict[tuple[Marker, str], LogPosition] = {}
@@ -125,7 +125,7 @@ class ServerLog:
             if not trace.expecting:
                 self._finish(trace)
 
-    def _finish(self, trace: Trace) -> None:
+    def _finish(self, trace: OpenTraceback) -> None:
         del self.traces[trace.writer]
         reading = read_trace(trace)
         # Frames with neither header nor exception are a stack dump or a warning, unless vLLM
@@ -151,7 +151,7 @@ class ServerLog:
         self._exited = False
 
 
-def _is_stale(trace: Trace, line: int) -> bool:
+def _is_stale(trace: OpenTraceback, line: int) -> bool:
     return line - trace.last_line > (_UNFINISHED_WAITS if trace.expecting else _WHOLE_WAITS)[1]
 
 

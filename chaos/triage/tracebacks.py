@@ -45,7 +45,7 @@ class Raised(Struct):
     link: ChainLink  # How the exception printed before it relates to it.
 
 
-class Trace:
+class OpenTraceback:
     """A traceback as it is being read. Groups are flattened in the order of printing."""
 
     def __init__(self, first: Line, place: LogPosition, *, headed: bool) -> None:
@@ -92,7 +92,7 @@ class Trace:
         self.excerpt.add(lines)
         self._after_frame = 'File "' in lines[lines.rfind("\n") + 1 :]
 
-    def add(self, line: Line, place: LogPosition) -> "Trace | None":
+    def add(self, line: Line, place: LogPosition) -> "OpenTraceback | None":
         """Takes a line. Returns a new traceback if the line shows that this one has ended."""
         shape = _SHAPE.match(line.text)
         assert shape
@@ -180,9 +180,9 @@ class Trace:
             last = self.chain[-1]
             last.message = last.message.rpartition("\n")[0] or last.message
 
-    def _successor(self, line: Line, place: LogPosition, *, headed: bool) -> "Trace":
+    def _successor(self, line: Line, place: LogPosition, *, headed: bool) -> "OpenTraceback":
         resumed = None if headed else self._first_frame
-        successor = Trace(line, resumed or place, headed=headed)
+        successor = OpenTraceback(line, resumed or place, headed=headed)
         if not headed:
             successor._interrupted = max(self._interrupted - 1, 0)
         if resumed:
@@ -191,7 +191,7 @@ class Trace:
         return successor
 
 
-def begin(line: Line, place: LogPosition) -> Trace | None:
+def begin(line: Line, place: LogPosition) -> OpenTraceback | None:
     """The traceback that starts with this line, if one does."""
     shape = _SHAPE.match(line.text)
     assert shape
@@ -201,6 +201,6 @@ def begin(line: Line, place: LogPosition) -> Trace | None:
             return None
     elif shape.lastgroup not in ("header", "frame"):
         return None
-    trace = Trace(line, place, headed=shape.lastgroup == "header")
+    trace = OpenTraceback(line, place, headed=shape.lastgroup == "header")
     trace.add(line, place)
     return trace
