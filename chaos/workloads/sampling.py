@@ -124,14 +124,17 @@ class Sampling(Workload):
         longest = max(1, min(_LONGEST_SCORED, profile.context_length // 4))
         size = rng.choice((1, rng.randint(1, min(24, longest)), rng.randint(1, longest)))
         has_ids = "token-ids" in profile.features
-        return {
+        body = {
             "prompt": token_ids(rng, profile, size) if has_ids else prompts.filler(rng, size),
             "echo": True,
-            "logprobs": prompts.top_logprobs(rng, profile),
-            "max_tokens": rng.choice((1, 4)),
-            **fields.delivery(rng, 0.6),
-            **fields.randomness(rng, profile, several=0.5),
+            "logprobs": min(rng.choice((0, 1)), profile.max_logprobs),
+            "max_tokens": 1,
+            **fields.delivery(rng),
         }
+        if "n" in profile.features and rng.random() < 0.5:
+            # So many that some are still in prefill while others decode.
+            body |= {"n": rng.randint(2, 8), "temperature": 1, "max_tokens": 6}
+        return body
 
     def _ranked(self, rng: Random, path: str) -> Json:
         """With these alone, each token's own logprobs show whether it may be chosen."""

@@ -31,8 +31,10 @@ class Tools(Workload):
         if "system-role" in profile.features and rng.random() < 0.3:
             messages.insert(0, {"role": "system", "content": "You are a careful agent."})
         for _ in range(rng.randint(1, _MAX_TURNS)):
-            offer = toolbox.for_chat(functions, *toolbox.tool_mode(rng, profile))
-            body = {"messages": messages, **offer, **self._settings(rng)}
+            mode, is_strict = toolbox.tool_mode(rng, profile)
+            offer = toolbox.for_chat(functions, mode, is_strict)
+            settings = self._settings(rng, is_free=mode == "auto" and not is_strict)
+            body = {"messages": messages, **offer, **settings}
             answer = yield Request(CHAT, body, verify=partial(_reused_ids, messages))
             if answer is None:
                 return
@@ -51,14 +53,15 @@ class Tools(Workload):
     def _budget(self) -> int:
         return answer_budget(self.profile, toolbox.CALL_TOKENS)
 
-    def _settings(self, rng: Random) -> Json:
+    def _settings(self, rng: Random, is_free: bool) -> Json:
         cut_short = rng.random() < 0.05
         settings = {
             "max_tokens": min(rng.randint(2, 40), self._budget) if cut_short else self._budget,
             **fields.delivery(rng, 0.8),
             **fields.randomness(rng, self.profile, several=0.2),
             # They spell what the model wrote, which the parser's calls are checked against.
-            **fields.logprobs(rng, self.profile, CHAT, share=0.5),
+            # Nothing else shows whether a call that no grammar binds was written well.
+            **fields.logprobs(rng, self.profile, CHAT, share=0.8 if is_free else 0.3),
         }
         if "stream" in settings:
             settings |= fields.chunking(rng, self.profile)

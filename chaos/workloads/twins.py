@@ -15,6 +15,8 @@ from chaos.workloads.markers import new_marker
 
 # A stream holds back whatever could still become markup or a stop string, and must let it go.
 _OPEN_ENDS = ("<", "</", "<t", "[", "[T", "{", "(", "\\", "#", "*", "|", "é", "🙂")
+# How the markup of a tool call begins, in one family or another.
+_OPEN_CALLS = ("<", "<t", "<tool", "[", "[T", "{")
 
 
 class Twins(Workload):
@@ -66,7 +68,8 @@ class Twins(Workload):
 
     def _body(self, rng: Random, path: str) -> Json:
         profile, features, marker = self.profile, self.profile.features, new_marker(rng)
-        text = self._text(rng, marker, open_ended=0.3)
+        is_open = rng.random() < 0.3
+        text = _open_ended(rng, marker, _OPEN_ENDS) if is_open else prompts.prompt(rng, profile)
         body = fields.asking(path, text) | {"temperature": 0}
         body["max_tokens"] = prompts.answer_length(rng, profile, may_think=path == CHAT)
         if "seed" in features and rng.random() < 0.5:
@@ -79,12 +82,6 @@ class Twins(Workload):
             body["stop"] = [f"{rng.choice(prompts.WORDS)} ", rng.choice(("e t", "<>", "é "))]
         return body | fields.logprobs(rng, profile, path, share=0.3)
 
-    def _text(self, rng: Random, marker: str, open_ended: float) -> str:
-        if rng.random() >= open_ended:
-            return prompts.prompt(rng, self.profile)
-        word = rng.choice(prompts.WORDS) + rng.choice(_OPEN_ENDS)
-        return f"Reference {marker}. {prompts.repeat_order(rng, word)}"
-
     def _with_tools(self, rng: Random, marker: str) -> Json:
         profile = self.profile
         functions = toolbox.some_functions(rng, profile, marker)
@@ -94,7 +91,9 @@ class Twins(Workload):
         if "tool-results" in profile.features and is_roomy and rng.random() < 0.5:
             # After a result, a model is likely to send text through the tool parser.
             call = ToolCall(f"{rng.getrandbits(36):09x}", toolbox.CLOCK["name"], "{}")
-            text = self._text(rng, marker, open_ended=0.9)
+            ends = _OPEN_CALLS if rng.random() < 0.8 else _OPEN_ENDS
+            is_open = rng.random() < 0.9
+            text = _open_ended(rng, marker, ends) if is_open else prompts.prompt(rng, profile)
             messages = prompts.user_says(text) + toolbox.chat_exchange([call], rng)
             functions, mode = [toolbox.CLOCK], "auto"
         budget = answer_budget(profile, toolbox.CALL_TOKENS)
@@ -111,6 +110,11 @@ class Twins(Workload):
             evidence = f"First {shorten(repr(one), 400)}, then {shorten(repr(other), 400)}."
             yield Violation("twins", f"{how}-{what}{_case(body, reasons)}", evidence)
             return
+
+
+def _open_ended(rng: Random, marker: str, ends: tuple[str, ...]) -> str:
+    word = rng.choice(prompts.WORDS) + rng.choice(ends)
+    return f"Reference {marker}. {prompts.repeat_order(rng, word)}"
 
 
 def _case(body: Json, reasons: bool) -> str:
