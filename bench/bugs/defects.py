@@ -48,6 +48,8 @@ _NOT_TOP = "sampling:greedy-not-top:*"
 DEFECTS = [
     _shown("runner", "Over 1,024 `allowed_token_ids` kill the engine", f"{_TOO_MANY}-allowed-*"),
     _shown("runner", "Over 1,024 `logit_bias` entries kill it", f"{_TOO_MANY}-logit-bias-*"),
+    _known("runner", "stop-list-kills-engine", "128 stop tokens with `min_tokens` kill it"),
+    _known("generate", "huge-budget-kills-engine", "A huge `max_tokens` for `/inference` kills it"),
     _known("runner", "plain-data-url", "501 for a picture that is not in base64"),
     _known("speculation", "padded-prompt-logprobs", "A one-token prompt's padding is scored"),
     _planted("foreign-block", "another request's block", "integrity:*"),

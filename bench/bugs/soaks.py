@@ -42,7 +42,7 @@ def _parsers(name, options, **variables):
 _THREADS = "--workloads threads --duration 10s --stall-timeout 8s --faults none"
 _TEXT = f"--workloads tools,twins,sampling {LIMIT}"
 _BOUNDARY = f"--workloads boundary {LIMIT}"
-_OPERATOR_ACTIONS = "abort-requests,pause-abort,pause-wait,sleep,resume-while-asleep"
+_OPERATOR_ACTIONS = "abort-requests,pause-abort,resume-while-asleep,pause-wait,sleep"
 _MIDDLEWARE = "bench.bugs.middleware.pass_on"
 _EAGLE = Server(("--max-model-len", "1024", *integrity.speculation("eagle")), (), "emulator")
 _PLANTED = Server(tuple(map(str, integrity.SERVERS["bfloat16-draft"][0])), (), "emulator")
@@ -74,6 +74,12 @@ _ALL = [
         "runner",
         _BOUNDARY,
         _serving("tiny-vision --max-model-len 1024", "emulator"),
+        is_attached=False,
+    ),
+    Soak(
+        "generate",
+        f"--workloads boundary-generate {LIMIT}",
+        _serving("tiny --max-model-len 1024", "emulator"),
         is_attached=False,
     ),
     Soak("speculation", f"--workloads sampling {LIMIT}", _EAGLE),
