@@ -276,7 +276,7 @@ NOT_FOR_UPGRADE = (
 FOR_HUNT = (
     *("standin", "emulator", "vllm_python", "duration", "users", "seed", "workloads", "faults"),
     *("plugin", "out", "resume", "waive", "stall_timeout", "first_token_timeout"),
-    "startup_timeout",
+    *("startup_timeout", "random_weights"),
 )
 
 

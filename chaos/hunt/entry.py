@@ -14,12 +14,12 @@ from chaos.core.options import Options, SimulatorName, options_from
 from chaos.evaluate.verdict import EXIT_STATUS
 from chaos.hunt.page import page_of
 from chaos.hunt.rounds import BY_A_SIGNAL, options_for
-from chaos.hunt.search import Plan, Search, StoppedError, stop_on_sigterm
+from chaos.hunt.search import HuntPlan, Search, stop_on_sigterm
 from chaos.hunt.setups import setup_of
 from chaos.hunt.state import STATE, HuntState, read_state
 from chaos.report.answer_page import print_page, render_page
 from chaos.store.folder import lock, new_folder
-from chaos.util.errors import UsageError
+from chaos.util.errors import StoppedError, UsageError
 from chaos.util.files import PRIVATE, write_whole
 from chaos.util.terminal import hide_secrets, survive_hangup
 from chaos.util.text import printable
@@ -41,7 +41,7 @@ def run_hunt(given: Mapping[str, Any], round_seconds: float, budget: float) -> i
     for flag, seconds in ("--duration", duration), ("--round", round_seconds), ("--budget", budget):
         if seconds < 1:
             raise UsageError(f"{flag} must be at least 1s.")
-    plan = Plan(options, settings, simulators, duration, round_seconds, budget)
+    plan = HuntPlan(options, settings, simulators, duration, round_seconds, budget)
     with _own_folder(options) as folder:
         state = _state_in(folder, settings, _subject_of(settings, options))
         search = Search(plan, state, folder)

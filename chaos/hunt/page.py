@@ -8,13 +8,13 @@ from chaos.checks.coverage import MAX_LOST
 from chaos.evaluate.verdict import Result
 from chaos.hunt.coverage import areas_of, named
 from chaos.hunt.setups import DIMENSIONS, all_pairs
-from chaos.hunt.state import Candidate, HuntState, Status
+from chaos.hunt.state import Candidate, CauseStatus, HuntState
 from chaos.report.answer_page import AnswerPage, Bullet
 from chaos.report.words import counted
 from chaos.util.durations import format_duration
 
 _ANSWERS: dict[Result, str] = {"fail": "FOUND", "inconclusive": "UNDECIDED", "pass": "NOTHING NEW"}
-_TITLES: dict[Status, str] = {
+_TITLES: dict[CauseStatus, str] = {
     "confirmed": "New, and confirmed on a fresh server",
     "unconfirmed": "Seen, but not confirmed",
     "untried": "Seen, and not yet tried on a fresh server",

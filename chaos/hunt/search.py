@@ -21,18 +21,14 @@ from chaos.hunt.state import STATE, Candidate, HuntState, Round, write_state
 from chaos.report.words import counted, one_line
 from chaos.repro.entry import size_of
 from chaos.util.durations import format_duration
-from chaos.util.errors import UsageError
+from chaos.util.errors import StoppedError, UsageError
 from chaos.util.files import PRIVATE, write_whole
 from chaos.util.terminal import say
 
 _MAX_REFUSALS_IN_A_ROW = 8
 
 
-class StoppedError(Exception):
-    """A signal, a failure of the tester's or a server that no longer starts ended the work."""
-
-
-class Plan(NamedTuple):
+class HuntPlan(NamedTuple):
     options: Options
     # As they are for every round.
     settings: Settings
@@ -45,7 +41,7 @@ class Plan(NamedTuple):
 
 
 class Search:
-    def __init__(self, plan: Plan, state: HuntState, folder: Path) -> None:
+    def __init__(self, plan: HuntPlan, state: HuntState, folder: Path) -> None:
         self.coverage = read_coverage(folder / COVERAGE)
         self._plan = plan
         self._state = state
@@ -136,7 +132,7 @@ class Search:
             options = options_for(plan.options, setup if plan.simulators else None)
             if setup and not is_from_the_table(setup):
                 raise UsageError("Its round had server options that a hunt does not give.")
-            case, _, is_stopped, candidate.notes = confirm(
+            case, _, is_stopped, notes = confirm(
                 bundle, options, plan.settings.scenario, out, plan.budget
             )
         except UsageError as error:
@@ -144,10 +140,11 @@ class Search:
             say(one_line(candidate.notes[0]))
         else:
             if case:
-                candidate.status, candidate.repro = "confirmed", name
+                candidate.status, candidate.repro, candidate.notes = "confirmed", name, notes
                 say(f"Confirmed with {size_of(case)}: {out}")
             elif not is_stopped:
                 candidate.status, candidate.attempts = "unconfirmed", candidate.attempts + 1
+                candidate.notes = notes
                 say("It did not come back.")
         finally:
             stop_on_sigterm()

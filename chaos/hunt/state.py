@@ -27,7 +27,7 @@ FORMAT = 1
 LARGEST_STATE = 64 * 1024 * 1024
 # A cause that does not come back is tried again when later rounds meet it.
 _MAX_ATTEMPTS = 3
-Status = Literal["untried", "confirmed", "unconfirmed", "logged", "known", "waived"]
+CauseStatus = Literal["untried", "confirmed", "unconfirmed", "logged", "known", "waived"]
 # They compare one stretch of time with another, and a hunt's load changes every few seconds.
 _NEED_STEADY_LOAD = ("leaks", "slowdown")
 # Their doubts say that a round tested too little. Those of other checks suspect the server.
@@ -76,7 +76,7 @@ class Candidate(Struct):
     signature: str
     severity: str
     summary: str
-    status: Status
+    status: CauseStatus
     rounds: list[int] = []
     # The bundle to try, and what `shrink` wrote. Both paths start at the hunt's folder.
     bundle: str = ""
@@ -182,7 +182,7 @@ def _key_of(finding: Finding) -> str:
 def _candidate_of(finding: Finding) -> Candidate:
     (group,) = group_by_cause([finding])
     # A traceback that harmed a request has that request's finding too, which makes a better script.
-    status: Status = "logged" if finding.declared is EXCEPTION else "unconfirmed"
+    status: CauseStatus = "logged" if finding.declared is EXCEPTION else "unconfirmed"
     status = "known" if finding.known else "waived" if finding.waived else status
     facts = finding.signature, finding.severity, finding.summary
     return Candidate(_key_of(finding), group.title, *facts, status)

@@ -28,8 +28,8 @@ from chaos.upgrade.evidence import (
     weigh_replays,
 )
 from chaos.upgrade.page import RESULTS, page_of
-from chaos.upgrade.replays import StoppedError, gather_evidence
-from chaos.util.errors import UsageError
+from chaos.upgrade.replays import gather_evidence
+from chaos.util.errors import StoppedError, UsageError
 from chaos.util.files import PRIVATE, write_whole
 from chaos.util.terminal import hide_secrets, say, survive_hangup
 from chaos.util.text import Redactor, printable

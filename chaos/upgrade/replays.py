@@ -11,17 +11,13 @@ from chaos.repro.trials import run_trials
 from chaos.store.bundle import Bundle, read_bundle
 from chaos.upgrade.builds import Build
 from chaos.upgrade.evidence import TRIES, Evidence, Trials
-from chaos.util.errors import UsageError
+from chaos.util.errors import StoppedError, UsageError
 from chaos.util.terminal import say
 
 # Of each build's findings, the worst first.
 MAX_REPLAYED = 20
 _MAX_IN_VAIN = 3
 Soaked = tuple[Build, Settings]
-
-
-class StoppedError(Exception):
-    """A signal ended the work."""
 
 
 def gather_evidence(

@@ -12,6 +12,10 @@ class UsageError(Exception):
     """Bad usage, or a target that never came up. The message names the cause."""
 
 
+class StoppedError(Exception):
+    """A command of several runs must end early, as after a signal. It still gives its answer."""
+
+
 def did_you_mean(wrong: str, known: Iterable[str]) -> str:
     """The likely fix for a name that is not among `known`, as a sentence."""
     names = sorted(known)

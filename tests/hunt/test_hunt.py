@@ -38,7 +38,9 @@ def test_a_death_that_only_a_trace_causes_is_confirmed_and_shrunk(tmp_path):
 
 
 def test_a_sound_server_has_nothing_new_and_a_stopped_hunt_resumes(tmp_path):
-    with hunting(tmp_path, "--duration", "1h", "--round", "1s") as run:
+    # A round is kept if a named workload never did its job, as when users get no turn in it.
+    options = "--duration", "1h", "--round", "1s", "--workloads", "scheduler,chat=9"
+    with hunting(tmp_path, *options) as run:
         run.wait_for("Round 2")
         run.process.send_signal(signal.SIGTERM)
         assert run.finish().status == 3, run.output
