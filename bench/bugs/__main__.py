@@ -128,3 +128,5 @@ if __name__ == "__main__":
         main()
     except* BenchError as errors:
         sys.exit(str(first_error(errors)))
+    except* KeyboardInterrupt:
+        sys.exit("Interrupted. The same command goes on from here.")
