@@ -41,16 +41,20 @@ class Due(NamedTuple):
             return 0.0
         return float(self.choice.lasts or fault.lasts)
 
+    def ends_with_the_run(self, begins: float, duration: float) -> bool:
+        """Only where the user's own times say so. One that is cut short may skip its checks."""
+        return bool(self.choice.lasts) and begins < duration < self.at + self.lasts
+
 
 def overtime(dues: Iterable[Due], free_at: float, duration: float) -> float:
-    """How long the run goes on past its duration, for faults that had to wait for each other."""
+    """How long the run goes on past its duration, for faults that begin or end late."""
     end = duration
     for due in (one for one in dues if not one.repeats):
         begins = due.at if due.choice.overlap else max(due.at, free_at)
         if free_at > end + MAX_WAIT_AT_END:
             break
         free_at = max(free_at, begins + due.lasts)
-        end = max(end, free_at) if begins >= duration else end
+        end = end if due.ends_with_the_run(begins, duration) else max(end, free_at)
     return end - duration
 
 

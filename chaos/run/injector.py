@@ -42,6 +42,8 @@ class Injector:
         self._is_held = False
         self._next: Due | None = None
         self._is_following = False
+        # How many of the faults that have fired the run is to wait for.
+        self._unfinished = 0
         # By the run's clock: when the faults of the schedule that have fired are to be over.
         self._free_at = 0.0
 
@@ -59,9 +61,10 @@ class Injector:
 
     @property
     def is_catching_up(self) -> bool:
-        """The time is up, and faults that were given one time have had to wait for others."""
+        """The time is up, and faults have yet to fire or to finish."""
         is_soon_free = not self._active or self._free_at < self._run_clock.elapsed + MAX_WAIT_AT_END
-        return self._is_following and self._is_time_up() and is_soon_free and self._can_strike()
+        has_work = self._is_following or self._unfinished > 0
+        return has_work and self._is_time_up() and is_soon_free and self._can_strike()
 
     @property
     def awaits_a_restart(self) -> bool:
@@ -69,7 +72,11 @@ class Injector:
         return any(fault.lethal for fault in self._history.faults.open)
 
     async def follow(self, schedule: Iterator[Due]) -> None:
-        self._is_following, has_fired_late = True, False
+        async def fire_whole(due: Due, place: int) -> None:
+            await self._fire(due.choice, place)
+            self._unfinished -= 1
+
+        self._is_following, duration = True, self._history.scenario.duration or inf
         async with anyio.create_task_group() as group:
             # A resumed run goes on from the first fault that was not seen through.
             for place, due in islice(enumerate(schedule), self._recorder.state.next_place, None):
@@ -79,12 +86,13 @@ class Injector:
                 if not self._is_left_out(due):
                     self._active += 1
                     self._free_at = max(self._free_at, self._run_clock.elapsed + due.lasts)
-                    has_fired_late = self._is_time_up()
-                    group.start_soon(self._fire, due.choice, place)
+                    if due.ends_with_the_run(self._run_clock.elapsed, duration):
+                        group.start_soon(self._fire, due.choice, place)
+                    else:
+                        self._unfinished += 1
+                        group.start_soon(fire_whole, due, place)
                 await anyio.lowlevel.checkpoint()
-            # One that was held up gets its whole time.
-            self._is_following = has_fired_late
-        self._is_following = False
+            self._is_following = False
 
     async def serve_buttons(self, asked: deque[str], choices: Mapping[str, FaultChoice]) -> None:
         async with anyio.create_task_group() as group:

@@ -62,6 +62,29 @@ def test_harmless_faults_all_take_effect_and_blame_nobody(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("faults", "least"),
+    [
+        ('{ name = "connection-storm", at = "1s", connections = 5 }', 5),
+        # The first holds it up until shortly before the end.
+        (
+            '{ name = "freeze-api", at = "1%", lasts = "2s" }, '
+            '{ name = "connection-storm", at = "2%", lasts = "3s", connections = 5 }',
+            3,
+        ),
+    ],
+)
+def test_the_end_of_the_run_does_not_cut_a_fault_short(tmp_path, faults, least):
+    text = f"faults = [{faults}]\nworkloads = {{ chat = 1 }}"
+    run = launch(tmp_path, scenario(tmp_path, text), "--duration", "4s")
+
+    events = read_journal(run.folder / "journal.sqlite")
+    *_, fired, ended = (one for one in events if isinstance(one, FaultFired | FaultEnded))
+    assert (ended.fault, run.status) == ("connection-storm", 0), run.output
+    assert ended.at - fired.at >= least
+
+
+@pytest.mark.slow
 def test_lethal_signals_do_not_count_our_own_stalled_readers_as_hanging(tmp_path):
     text = """faults = [{ name = "stalled-reader", share = 0.5, lasts = "1m" },
         { name = "kill-api", at = "1%" }, { name = "term-api", at = "2%" },
