@@ -1,3 +1,4 @@
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -12,6 +13,9 @@ from chaos.workloads.base import COMPLETIONS
 
 # A few blocks of the usual sizes, and well inside any context.
 _PROMPT_WORDS, _PATIENCE = 200, 10.0
+_ASKED_A_CONNECTOR = re.compile(
+    rb"^vllm:external_prefix_cache_queries_total(\{.*\})? [1-9]", re.MULTILINE
+)
 
 
 class ResetCaches(OperatorFault):
@@ -48,6 +52,9 @@ class ResetCaches(OperatorFault):
         if not reply.json().get("success"):
             return "the prefix cache, with no success reported"
         if is_counted and (cached := await _cached_tokens(reach, prompt)):
+            # It keeps its own copy, and `cached_tokens` counts that too.
+            if _ASKED_A_CONNECTOR.search((await reach.api.get("/metrics")).body):
+                return "the prefix cache, unchecked because of a KV connector"
             evidence = f"{cached} tokens of an earlier prompt were cached after POST {path}."
             self.report(reach, CACHE_NOT_RESET, path, evidence)
         return "the prefix cache"

@@ -114,6 +114,21 @@ def test_a_defect_is_found(defect, name, problem):
         assert is_running(server)
 
 
+@pytest.mark.parametrize(("queries", "problems"), [("0.0", 1), ("402.0", 0)])
+def test_a_prompt_that_a_kv_connector_may_have_kept_is_no_failed_reset(queries, problems):
+    line = f'vllm:external_prefix_cache_queries_total{{engine="0",model_name="a 1"}} {queries}\n'
+
+    async def metrics(_):
+        return Reply(200, line.encode())
+
+    async def job(reach):
+        reach.api.get = metrics
+        await fire(reach, fault("reset-caches"))
+
+    with mock("stale-prefix-cache") as server:
+        assert len(against(server, job)) == problems
+
+
 def test_a_faults_own_streams_are_counted_so_that_no_router_gets_the_credit():
     async def job(reach):
         await fire(reach, fault("abort-requests"))
