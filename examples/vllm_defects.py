@@ -166,6 +166,17 @@ def background_stays_queued(url):
     return "it has not run, and can still be cancelled" if status == 200 else None
 
 
+def reset_fails(url):
+    body = {"prompt": "Hi", "max_tokens": 500, "ignore_eos": True, "stream": True}
+    with closing(HTTPConnection(urlsplit(url).netloc, timeout=120)) as connection:
+        connection.request(
+            "POST", COMPLETIONS, json.dumps(body), {"Content-Type": "application/json"}
+        )
+        connection.getresponse().readline()
+        status, documents = post(url, "/reset_prefix_cache?reset_running_requests=true")
+    return f"{status}: {documents}" if status == 500 else None
+
+
 def abort_misses_streams(url):
     body = {"prompt": "Hi", "max_tokens": 500, "ignore_eos": True, "stream": True}
     with ExitStack() as stack:
@@ -204,7 +215,6 @@ DEFECTS = {
     "late-logprobs-check": partial(
         is_cut, top_logprobs=21, include=["message.output_text.logprobs"]
     ),
-    "empty-trace": empty_trace,
     "surrogate-user": partial(is_cut, user="\ud800"),
     "mistyped-constraint": partial(gets_500, structured_outputs=0.5),
     "huge-repetition-count": partial(
@@ -224,8 +234,9 @@ DEFECTS = {
 WITH_OPTIONS = {
     "long-allowlist": partial(kills, allowed_token_ids=list(range(1025))),
     "long-bias": partial(kills, logit_bias=dict.fromkeys(map(str, range(1025)), 1)),
-    "long-stop-list": partial(kills, stop_token_ids=list(range(100, 229)), min_tokens=1),
+    "long-stop-list": partial(kills, stop_token_ids=list(range(100, 228)), min_tokens=1),
     "huge-budget": huge_budget,
+    "empty-trace": empty_trace,
     "answer-after-reasoning": partial(
         stream_differs, text="Tell me a story.", field="content", temperature=0, stream_interval=9
     ),
@@ -241,6 +252,7 @@ WITH_OPTIONS = {
     "resume-while-asleep": resume_while_asleep,
     "paused-response-is-cut": paused_response_is_cut,
     "background-stays-queued": background_stays_queued,
+    "reset-fails": reset_fails,
     "abort-misses-streams": abort_misses_streams,
 }
 

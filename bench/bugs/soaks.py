@@ -79,7 +79,7 @@ _ALL = [
     Soak(
         "generate",
         f"--workloads boundary-generate {LIMIT}",
-        _serving("tiny --max-model-len 1024", "emulator"),
+        _serving("tiny --max-model-len 1024 --enable-scale-out", "emulator"),
         is_attached=False,
     ),
     Soak("speculation", f"--workloads sampling {LIMIT}", _EAGLE),

@@ -63,7 +63,7 @@ def test_the_trials_find_what_the_stand_in_offers(client):
     _, fit = fit_of(client, knows_context=False)
     expected = {"reasoning", "unparsed-reasoning", "responses-reasoning", "guided-fields"}
     expected |= {"messages-thinking", "messages-thinking-budget"}
-    expected |= {"embeddings", "score", "rerank", "classify", "pooling", "images"}
+    expected |= {"embeddings", "score", "rerank", "classify", "pooling", "images", "generate"}
     assert set(fit.lacks) == expected
     assert (fit.max_logprobs, fit.raw_logits) == (20, False)
     assert fit.context_length > 2048
@@ -86,8 +86,8 @@ def test_the_survey_finds_the_fields_and_sizes(vllm_url):
     profile = anyio.run(survey)
     assert (profile.vocabulary, profile.block_size % 16, profile.block_size > 0) == (49152, 0, True)
     assert 5 < profile.template_tokens < 100
-    for path, fields in profile.request_fields.items():
-        assert {field.name for field in KNOWN_FIELDS[path]} <= {field.name for field in fields}
+    for path, known in KNOWN_FIELDS.items():
+        assert {field.name for field in known} <= {one.name for one in profile.request_fields[path]}
 
 
 def test_all_workloads_find_only_confirmed_defects(vllm_url, tmp_path):
