@@ -60,7 +60,7 @@ class Search:
 
     def _confirm_the_untried(self) -> None:
         for candidate in sorted(self._state.candidates, key=lambda one: one.severity != "error"):
-            if candidate.status == "untried":
+            while candidate.status == "untried":
                 self._confirm(candidate)
 
     def _require_progress(self) -> None:
@@ -143,7 +143,7 @@ class Search:
                 candidate.status, candidate.repro, candidate.notes = "confirmed", name, notes
                 say(f"Confirmed with {size_of(case)}: {out}")
             elif not is_stopped:
-                candidate.status, candidate.attempts = "unconfirmed", candidate.attempts + 1
+                candidate.note_miss(self._folder)
                 candidate.notes = notes
                 say("It did not come back.")
         finally:

@@ -97,6 +97,16 @@ class Candidate(Struct):
         is_cleared = self.status == "unconfirmed" and self.attempts and self.severity != "error"
         return self.is_open and not is_cleared
 
+    def note_miss(self, folder: Path) -> None:
+        """A race may show from the bundle of another time that its round met it."""
+        self.status, self.attempts = "unconfirmed", self.attempts + 1
+        tried = folder / self.bundle
+        name = tried.name.partition("-")[2]
+        alike = (one for one in tried.parent.glob("*.json") if one.name.partition("-")[2] == name)
+        later = min((one for one in alike if one > tried), default=None)
+        if later and self.attempts < _MAX_ATTEMPTS:
+            self.status, self.bundle = "untried", str(Path(self.bundle).with_name(later.name))
+
 
 class HuntState(Struct, kw_only=True):
     format: int = FORMAT

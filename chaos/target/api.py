@@ -173,6 +173,8 @@ class ServerApi:
             return reply
         finally:
             request.ended, request.symptom = clock.now(), "ok" if reply and reply.ok else ""
+            # A replay must not take the same refusal for a failure.
+            request.invites_refusal = bool(reply and reply.refusal)
             if reply is None or reply.failure == "timeout":
                 request.socket_fault = SocketFaultSpec(
                     "tester", "fin", "waiting", delay=request.ended - request.started

@@ -9,7 +9,9 @@ pytestmark = pytest.mark.slow
 
 
 def hunting(cwd, *options, defects=()):
-    server = mock_command(*(word for defect in defects for word in ("--defect", defect)))
+    # So slow that a disconnect comes before the answer's end in a replay too.
+    pace = ("--token-interval", "20ms") if defects else ()
+    server = mock_command(*pace, *(word for defect in defects for word in ("--defect", defect)))
     load = "--out", "run", "--seed", 1, "--workloads", "scheduler", "--faults", "none"
     return started([*CLI, "hunt", *load, *options, "--", *server], cwd)
 

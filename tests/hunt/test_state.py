@@ -55,15 +55,27 @@ def test_one_message_as_a_status_and_as_an_event_is_one_cause():
     assert len(hunted(({}, [status, event, other])).candidates) == 2
 
 
-def test_a_cause_that_did_not_come_back_gets_a_few_more_tries():
+def test_a_cause_that_did_not_come_back_gets_a_few_more_tries(tmp_path):
     state, tries = hunted(({}, [finding()])), 0
     (candidate,) = state.candidates
     for number in range(2, 12):
         if candidate.status == "untried":
-            candidate.status, candidate.attempts = "unconfirmed", candidate.attempts + 1
+            candidate.note_miss(tmp_path)
             tries += 1
         state.note(Round(number), [finding()])
     assert tries == 3
+
+
+def test_the_other_bundles_of_its_round_are_tried_next(tmp_path):
+    (candidate,) = hunted(({}, [finding(bundle="bundles/001-usage.json")])).candidates
+    (bundles := tmp_path / "rounds/001/bundles").mkdir(parents=True)
+    for name in ("001-usage", "002-other-usage", "003-usage", "004-usage", "005-usage"):
+        (bundles / f"{name}.json").touch()
+    tried = []
+    while candidate.status == "untried":
+        tried.append(Path(candidate.bundle).stem)
+        candidate.note_miss(tmp_path)
+    assert tried == ["001-usage", "003-usage", "004-usage"]
 
 
 @pytest.mark.parametrize(

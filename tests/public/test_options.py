@@ -221,7 +221,7 @@ def test_a_shrink(stage, line, tmp_path):
         f"hunt {how} --vllm-python <stage>/python --out run --resume --seed 5 --users 2"
         " --duration 1s --round 1s --budget 1m --workloads scheduler --faults none"
         " --plugin <plugin> --waive 'logprobs:*=Planted.' --stall-timeout 61s"
-        " --first-token-timeout 122s --startup-timeout 123s"
+        " --first-token-timeout 122s --startup-timeout 123s --random-weights"
         for how in ("--standin", "--emulator")
     )
 )

@@ -19,7 +19,7 @@ from tests.workloads.driver import fit_of
 
 BY_NAME = all_probes()
 OF_OTHER_MODELS = {"embeddings", "score", "rerank", "classify", "pooling", "images"}
-USUAL_LACKS = OF_OTHER_MODELS | {"reasoning", "unparsed-reasoning", "guided-fields"}
+USUAL_LACKS = OF_OTHER_MODELS | {"reasoning", "unparsed-reasoning", "guided-fields", "generate"}
 
 
 def fit_with(*arguments, **settings):
