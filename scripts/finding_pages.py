@@ -45,8 +45,9 @@ vllm-chaos standin                  # with the option that the defect needs, if 
 python examples/vllm_defects.py http://127.0.0.1:8000 repeated-prompt
 ```
 
-[Real bugs](real-bugs.md) says how they were hunted. [Threads](threads.md) and [MCP](mcp.md) list
-what else those workloads find.
+[Hunting](hunt.md) says how to search for more, and [Real bugs](real-bugs.md) measures how soon
+known ones are found. [Threads](threads.md) and [MCP](mcp.md) list what else those
+workloads find.
 """
 
 
@@ -71,7 +72,7 @@ def section(defect: KnownDefect) -> Iterator[str]:
         yield f"- Upstream: <{defect.upstream}>"
     if defect.reproducers:
         yield f"- Reproducers: {', '.join(defect.reproducers)}"
-    yield f"- Signatures: {', '.join(map(signatures, defect.match))}\n"
+    yield f"- Signatures: {'; '.join(map(signatures, defect.match))}\n"
 
 
 def signatures(match: Match) -> str:

@@ -9,9 +9,10 @@ INTRODUCTION = """\
 # Options
 
 These are the options of `soak`, `replay` and `watch`, and of `locust` with one of our locustfiles.
-`shrink` takes those of `replay`. [`upgrade`](upgrade.md) takes those of `soak`, except for the few
-that name a server or end a run early, and [`hunt`](hunt.md) takes a few of them. Each
-command's own `--help` has the few that only it takes.
+`shrink` takes those of `replay`. [`upgrade`](upgrade.md) takes those of `soak`, except for `--url`,
+`--vllm-python`, `--baseline`, `--preflight`, `--fail-fast`, `--until` and the two for remote
+workers. [`hunt`](hunt.md) takes only a few. Each command's `--help` lists all that it takes,
+including those that are not on this page.
 
 An option overrides the [scenario](scenarios.md) key beside it. Headers, extra body fields and
 plugins are added to the scenario's. Under Locust, its own `-H`, `-u` and `-t` stand for `--url`,

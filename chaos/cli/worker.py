@@ -14,8 +14,8 @@ def worker(
 ) -> None:
     """Send load for a soak on another host.
 
-    That is one with --remote-workers, or `locust --master`. It waits for the master, and
-    leaves when the run is over. Run one for each core.
+    Start that soak with --remote-workers, or as `locust --master`. The worker waits for it, and
+    leaves when the run is over. Run one worker for each core.
     """
     # In a process of its own, since importing Locust patches the standard library.
     argv = worker_command(parse_address(master, "The master's address"), stay)

@@ -130,7 +130,8 @@ class Options(ServerOptions, frozen=True, kw_only=True, omit_defaults=True):
         "A scenario's TOML file, or the name of a built-in one.",
         "FILE", commands=("locust",), repeated_by=())] = None
     duration: Annotated[Text, _load("Time under load: 90s, 72h.", "TIME", "duration", SOAK)] = None
-    users: Annotated[Number, _load("Requests at once.", "N", "users", SOAK)] = None
+    users: Annotated[Number, _load(
+        "Sessions at once. A session is one user's series of requests.", "N", "users", SOAK)] = None
     rate: Annotated[float | None, _load(
         "Start sessions at random at this rate, whatever the server does; users cap them.",
         "PER_SECOND", "rate")] = None
