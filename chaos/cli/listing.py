@@ -55,7 +55,7 @@ def _rows(kind: str) -> Iterator[tuple[str, str]]:
         yield from ((api.name, f"{api.summary} Path: {api.path}") for api in protocol.APIS)
     elif kind == "checks":
         yield from ((check.name, check.summary) for check in CHECKS)
-        yield from ((name, f"{text}.") for name, text in protocol.CHECKS.items())
+        yield from ((name, check.title) for name, check in protocol.CHECKS.items())
     else:
         for part in [*WORKLOADS] if kind == "workloads" else [*FAULTS]:
             options = ", ".join(part.Options.__struct_fields__)

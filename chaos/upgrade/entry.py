@@ -45,6 +45,12 @@ class Soak(NamedTuple):
     folder: Path
     side: Side
 
+    @property
+    def is_worth_repeating(self) -> bool:
+        """By the duration that was asked for, since the load runs a little past it."""
+        seconds = self.settings.scenario.duration or self.side.verdict.load_seconds
+        return seconds <= LONGEST_REPEATED
+
 
 def run_upgrade(old: str, new: str, tolerance: float, given: Mapping[str, Any]) -> int:
     survive_hangup()
@@ -111,7 +117,7 @@ class _Upgrade:
             self._replay(comparison, old, new)
         )
         weigh_replays(comparison, evidence)
-        if needs_repeat(comparison, evidence) and old.side.verdict.load_seconds <= LONGEST_REPEATED:
+        if needs_repeat(comparison, evidence) and old.is_worth_repeating:
             self._repeat(comparison)
         verdicts = old.side.verdict, new.side.verdict
         comparison.result = conclude(comparison.findings, comparison.changes, *verdicts)

@@ -20,6 +20,11 @@ def test_version():
     assert invoke("--version").output == f"vllm-chaos {__version__}\n"
 
 
+def test_the_list_of_checks_gives_each_one_a_sentence():
+    words = " ".join(invoke("list", "checks").output.split())
+    assert "structured A finished answer broke its schema, regex, choice or grammar. task" in words
+
+
 def test_soak_passes_on_its_options_the_command_and_the_status(monkeypatch):
     given = []
     monkeypatch.setattr("chaos.run.entry.run_soak", lambda options: given.append(options) or 3)

@@ -1,11 +1,13 @@
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import asdict
 
 from chaos.core.options import PER_SERVER, taken_by
 from chaos.upgrade.builds import builds_of
+from chaos.upgrade.entry import Soak
 from chaos.util.errors import UsageError
 from tests.harness import CLI, started
 
@@ -65,6 +67,14 @@ def test_bad_usage(tmp_path, places, given, said):
     env = environment(tmp_path)
     with pytest.raises(UsageError, match=said):
         builds_of(*(place.replace("ENV", env) for place in places), given)
+
+
+@pytest.mark.parametrize(("duration", "is_repeated"), [("1h", True), ("61m", False)])
+def test_a_soak_of_an_hour_is_repeated_though_it_ran_over(tmp_path, duration, is_repeated):
+    build, _ = builds_of(*URLS, {"duration": duration})
+    side = SimpleNamespace(verdict=SimpleNamespace(load_seconds=3670))
+    soak = Soak(build, build.soak_settings(tmp_path / "old", 1), tmp_path, side)
+    assert soak.is_worth_repeating == is_repeated
 
 
 @pytest.mark.slow
