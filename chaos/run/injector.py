@@ -24,6 +24,8 @@ from chaos.util.plugins import describe
 _BREATHER = 1.0
 _LOAD_WAIT = 15.0
 _HEAL_LIMIT = 90.0
+# A fault that is this late is stuck. `pause-wait` may take ten minutes.
+_MAX_OVERDUE = 900.0
 _SLOW_POLL = 0.2
 Wait = Callable[[], Awaitable[object]]
 
@@ -41,7 +43,8 @@ class Injector:
         self._active = 0
         self._is_held = False
         self._next: Due | None = None
-        self._is_following = False
+        # From the start, since a run may be resumed when its time is already up.
+        self._is_following = True
         # How many of the faults that have fired the run is to wait for.
         self._unfinished = 0
         # By the run's clock: when the faults of the schedule that have fired are to be over.
@@ -62,7 +65,8 @@ class Injector:
     @property
     def is_catching_up(self) -> bool:
         """The time is up, and faults have yet to fire or to finish."""
-        is_soon_free = not self._active or self._free_at < self._run_clock.elapsed + MAX_WAIT_AT_END
+        to_go = self._free_at - self._run_clock.elapsed
+        is_soon_free = not self._active or -_MAX_OVERDUE < to_go < MAX_WAIT_AT_END
         has_work = self._is_following or self._unfinished > 0
         return has_work and self._is_time_up() and is_soon_free and self._can_strike()
 
@@ -76,7 +80,7 @@ class Injector:
             await self._fire(due.choice, place)
             self._unfinished -= 1
 
-        self._is_following, duration = True, self._history.scenario.duration or inf
+        duration = self._history.scenario.duration or inf
         async with anyio.create_task_group() as group:
             # A resumed run goes on from the first fault that was not seen through.
             for place, due in islice(enumerate(schedule), self._recorder.state.next_place, None):
