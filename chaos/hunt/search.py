@@ -97,7 +97,8 @@ class Search:
             reached = read_coverage(path / COVERAGE)
             (path / COVERAGE).unlink(missing_ok=True)
         verdict, state.fatal_edges = result.verdict, result.fatal_edges
-        this.take(verdict, was_stopped=bool(result.why_stopped) and not result.is_broken)
+        was_stopped = bool(result.why_stopped) and not result.is_broken
+        this.take(verdict, was_stopped, result.has_crashed)
         this.traces = result.traces
         if not (this.seconds or result.why_stopped):
             this.refusal = " ".join(verdict.reasons)

@@ -18,6 +18,7 @@ from chaos.hunt.setups import SetUp
 from chaos.protocol import all_apis
 from chaos.scenario import Waiver
 from chaos.state.request_kinds import ERROR_EVENT, HTTP_ERROR
+from chaos.store.bundle import read_bundle
 from chaos.util.errors import UsageError
 from chaos.util.files import PRIVATE, write_whole
 from chaos.util.text import Redactor, read_text
@@ -57,13 +58,18 @@ class Round(Struct):
     def suspects_the_server(self) -> bool:
         return any(check not in _COUNT_THE_LOAD for check in self.doubts)
 
-    def take(self, verdict: Verdict, was_stopped: bool) -> None:
+    def take(self, verdict: Verdict, was_stopped: bool, has_crashed: bool = False) -> None:
+        """`has_crashed` tells of a part of the tester that the round went on without."""
         self.seconds, self.requests = verdict.load_seconds, verdict.totals.requests
         # A signal or a lost server costs load, and is already on the page.
         is_explained = was_stopped or any(one.declared.loses_server for one in verdict.findings)
+        by_check = dict(verdict.doubts)
+        if has_crashed and "coverage" in by_check:
+            # That check tells of it, but neither a death nor other rounds make up for it.
+            by_check["tester"] = by_check.pop("coverage")
         self.doubts = {
             check: doubts
-            for check, doubts in verdict.doubts.items()
+            for check, doubts in by_check.items()
             if check not in _NEED_STEADY_LOAD and not (is_explained and check == "coverage")
         }
 
@@ -103,9 +109,10 @@ class Candidate(Struct):
         tried = folder / self.bundle
         name = tried.name.partition("-")[2]
         alike = (one for one in tried.parent.glob("*.json") if one.name.partition("-")[2] == name)
-        later = min((one for one in alike if one > tried), default=None)
-        if later and self.attempts < _MAX_ATTEMPTS:
-            self.status, self.bundle = "untried", str(Path(self.bundle).with_name(later.name))
+        for later in sorted(one for one in alike if one > tried):
+            if self.attempts < _MAX_ATTEMPTS and _have_one_signature(tried, later):
+                self.status, self.bundle = "untried", str(Path(self.bundle).with_name(later.name))
+                return
 
 
 class HuntState(Struct, kw_only=True):
@@ -171,6 +178,14 @@ def _candidates_among(findings: Sequence[Finding]) -> Iterator[Finding]:
             continue
         if finding.severity == "error" or not (kind.replay == "never" or kind.is_aftermath):
             yield finding
+
+
+def _have_one_signature(*bundles: Path) -> bool:
+    """A file's name holds only the start of it, which a known or waived finding may share."""
+    try:
+        return len({read_bundle(path).finding.signature for path in bundles}) == 1
+    except UsageError:
+        return False
 
 
 def _is_graver(met: Candidate, before: Candidate) -> bool:

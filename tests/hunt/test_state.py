@@ -18,8 +18,10 @@ from chaos.hunt.state import HuntState, Round, read_state, write_state
 from chaos.report.answer_page import render_page
 from chaos.scenario import Waiver
 from chaos.state.request_kinds import ERROR_EVENT, HTTP_ERROR
+from chaos.store.bundle import write_bundle
 from chaos.util.errors import UsageError
 from chaos.util.text import Redactor
+from tests.repro.made_up import bundle
 
 
 def finding(api="chat", **more):
@@ -69,8 +71,9 @@ def test_a_cause_that_did_not_come_back_gets_a_few_more_tries(tmp_path):
 def test_the_other_bundles_of_its_round_are_tried_next(tmp_path):
     (candidate,) = hunted(({}, [finding(bundle="bundles/001-usage.json")])).candidates
     (bundles := tmp_path / "rounds/001/bundles").mkdir(parents=True)
-    for name in ("001-usage", "002-other-usage", "003-usage", "004-usage", "005-usage"):
-        (bundles / f"{name}.json").touch()
+    # Two long signatures can give one name.
+    for number, end in enumerate(("missing", "waived", "missing", "missing", "missing"), 1):
+        write_bundle(bundles / f"{number:03}-usage.json", bundle(f"usage:{end}"), Redactor())
     tried = []
     while candidate.status == "untried":
         tried.append(Path(candidate.bundle).stem)
@@ -190,6 +193,14 @@ def test_the_doubts_of_one_round(check, rounds, findings, was_stopped, result):
     facts = {"load_seconds": 60, "totals": SimpleNamespace(requests=50), "findings": findings}
     state.rounds[0].take(SimpleNamespace(doubts={check: ["Odd."]}, **facts), was_stopped)
     assert result_of(state) == result
+
+
+@pytest.mark.parametrize("findings", [[], [of_kind(DEATH, known="huge-integer")]])
+def test_neither_a_death_nor_other_rounds_make_up_for_a_crash_of_ours(findings):
+    state, doubts = hunted(*[({}, [])] * 30), {"coverage": ["The fault sleep crashed."]}
+    facts = {"load_seconds": 60, "totals": SimpleNamespace(requests=50), "findings": findings}
+    state.rounds[0].take(SimpleNamespace(doubts=doubts, **facts), False, has_crashed=True)
+    assert result_of(state) == "inconclusive"
 
 
 @pytest.mark.parametrize(
