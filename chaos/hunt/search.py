@@ -133,7 +133,7 @@ class Search:
             options = options_for(plan.options, setup if plan.simulators else None)
             if setup and not is_from_the_table(setup):
                 raise UsageError("Its round had server options that a hunt does not give.")
-            case, _, is_stopped, notes = confirm(
+            case, _, is_stopped, was_cut_short, notes = confirm(
                 bundle, options, plan.settings.scenario, out, plan.budget
             )
         except UsageError as error:
@@ -143,6 +143,10 @@ class Search:
             if case:
                 candidate.status, candidate.repro, candidate.notes = "confirmed", name, notes
                 say(f"Confirmed with {size_of(case)}: {out}")
+            elif was_cut_short and not is_stopped:
+                # That is no try, which would clear a warning.
+                candidate.status, candidate.notes = "unconfirmed", notes
+                say(notes[0])
             elif not is_stopped:
                 candidate.note_miss(self._folder)
                 candidate.notes = notes

@@ -47,6 +47,8 @@ class Shrunk(NamedTuple):
     is_whole: bool
     # By a signal.
     is_stopped: bool
+    # By that, by the budget or by a failure.
+    was_cut_short: bool
     # What happened, for the user.
     lines: list[str]
 
@@ -86,7 +88,7 @@ def shrink(bundle: Bundle, settings: Settings, out: Path, budget: float, tries: 
         lines += [f"Wrote {out / name}" for name in _RESULTS if (out / name).exists()]
         lines += filter(None, [job.security_warning])
     is_whole = bool(job.best and not cut_short and not job.has_failed)
-    return Shrunk(job.best, is_whole, is_stopped, lines)
+    return Shrunk(job.best, is_whole, is_stopped, bool(cut_short), lines)
 
 
 def _claim(out: Path) -> None:

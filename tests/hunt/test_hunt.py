@@ -3,6 +3,11 @@ import signal
 
 import pytest
 
+from chaos.config.settings import settings_from
+from chaos.core.options import Options
+from chaos.hunt.search import HuntPlan, Search
+from chaos.hunt.state import Candidate, HuntState, Round
+from chaos.repro.shrink import Shrunk
 from tests.harness import CLI, mock_command, started
 
 pytestmark = pytest.mark.slow
@@ -57,6 +62,19 @@ def test_a_sound_server_has_nothing_new_and_a_stopped_hunt_resumes(tmp_path):
     run = hunt(tmp_path, "--resume", "--duration", f"{seconds + 1.5:.1f}s")
     assert (run.status, "Hunt: NOTHING NEW" in run.output) == (0, True), run.output
     assert state_of(run)["rounds"][0] == first
+
+
+def test_a_warning_is_not_cleared_by_a_try_that_ran_out_of_budget(tmp_path, monkeypatch):
+    out_of_budget = Shrunk(None, False, False, True, ["It ended early."])
+    monkeypatch.setattr("chaos.hunt.search.confirm", lambda *_: out_of_budget)
+    monkeypatch.setattr("chaos.hunt.search.stop_on_sigterm", lambda: None)
+    warning = Candidate("key", "Title.", "a:b", "warning", "Seen.", "untried", bundle_round=1)
+    state = HuntState(seed=1, subject="it", rounds=[Round(1, seconds=5)], candidates=[warning])
+    options = Options(server_command=["true"])
+
+    Search(HuntPlan(options, settings_from(options), [], 5, 5, 1), state, tmp_path).run()
+
+    assert (warning.status, warning.is_undecided) == ("unconfirmed", True)
 
 
 def test_a_server_that_never_starts_is_bad_usage(tmp_path):
