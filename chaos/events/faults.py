@@ -38,6 +38,8 @@ class FaultEnded(Event):
     # What it hit, or why it hit nothing.
     detail: OwnText
     took_effect: bool
+    # The run ended before it had lasted, so it does not count, and a resumed run fires it again.
+    was_cut_short: bool = False
 
 
 class Resumed(Event):

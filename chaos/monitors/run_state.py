@@ -52,7 +52,7 @@ class RunState:
                 self.last_fault = event.number
                 if event.place is not None:
                     self._places[event.number] = event.place
-            case events.FaultEnded():
+            case events.FaultEnded(was_cut_short=False):
                 self.next_place = max(self.next_place, self._places.pop(event.number, -1) + 1)
             case events.FatalInput():
                 self.fatal_edges += (event.edge,)

@@ -186,12 +186,20 @@ class Injector:
             FaultFired(clock.now(), number, fault.name, *traits, place, fault.aim(reach))
         )
         detail, took_effect = "The run ended first.", False
+        has_lasted = is_cut_short = False
         try:
             detail, took_effect = await fault.inject(reach), True
             await self._let_it_work(fault, reach, lifetime)
+            has_lasted = True
             if wear_off:
                 await self._heal(fault, reach)
                 await wear_off()
+        except anyio.get_cancelled_exc_class():
+            # The user's own `lasts` may mean "until the end".
+            is_due = bool(fault.choice.lasts) and self._is_time_up()
+            has_lasted |= took_effect and (fault.lethal or is_due)
+            is_cut_short = place is not None and not has_lasted
+            raise
         except MissedError as missed:
             detail, took_effect = str(missed), False
         except Exception as error:
@@ -199,7 +207,8 @@ class Injector:
             self._recorder.record(TesterError(clock.now(), f"fault {fault.name}", detail))
         finally:
             await self._heal(fault, reach)
-            self._recorder.record(FaultEnded(clock.now(), number, fault.name, detail, took_effect))
+            ended = FaultEnded(clock.now(), number, fault.name, detail, took_effect, is_cut_short)
+            self._recorder.record(ended)
             self._active -= 1
         if took_effect and not fault.lethal:
             await self._time_the_next_token(fault.name)

@@ -16,6 +16,7 @@ from chaos.run.target_run import TargetRun
 from chaos.util import clock
 
 _PACE_INTERVAL = 0.2
+_CUT_SHORT = "The run ended before it had lasted its time."
 _NO_TURN = "The run ended while another fault was active or the server was down."
 
 
@@ -77,10 +78,12 @@ class SoakDriver(Driver):
                 await next_tick(_PACE_INTERVAL)
             await filler.finish(at_once=True)
             unfired = [injector.upcoming, *faults] if scenario.duration else []
+            reasons = {fired.fault: _CUT_SHORT for fired in run.history.faults.open}
             group.cancel_scope.cancel()
-        for name in dict.fromkeys(due.choice.name for due in unfired if due and not due.repeats):
+        reasons |= {due.choice.name: _NO_TURN for due in unfired if due and not due.repeats}
+        for name, reason in reasons.items():
             if not run.history.faults_fired[name]:
-                run.recorder.record(Skipped(clock.now(), "fault", name, _NO_TURN))
+                run.recorder.record(Skipped(clock.now(), "fault", name, reason))
 
     async def _finish_fill(self, filler: CacheFiller) -> None:
         """A quiet point needs an idle server. Until then, the load is at most the usual one."""

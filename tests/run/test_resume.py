@@ -80,6 +80,20 @@ def test_a_stopped_run_is_resumed_by_its_folder_alone(tmp_path):
     assert len(journalled(run, events.RunEnded)) == 1
 
 
+@slow
+def test_a_fault_that_a_signal_cut_short_does_not_count_and_fires_again(tmp_path):
+    storm = '{ name = "connection-storm", at = "1%", lasts = "4s", connections = 5 }'
+    (tmp_path / "own.toml").write_text(f"faults = [{storm}]\nworkloads = {{ chat = 1 }}")
+    with attachable(tmp_path) as mock:
+        options = "--duration", "5s", "--url", mock.url, "--allow-disruption"
+        with soaking(tmp_path, "own.toml", *options) as first:
+            first.wait_for("Fault connection-storm")
+            first.process.terminate()
+            assert first.finish().verdict["faults"] == {"connection-storm": 0}, first.output
+        run = soak(tmp_path, "--resume")
+    assert (run.status, run.verdict["faults"]) == (0, {"connection-storm": 1}), run.output
+
+
 def stored(folder, story):
     with closing(Journal(folder / "journal.sqlite", Redactor())) as journal:
         for event in story.events:
