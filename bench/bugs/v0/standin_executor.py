@@ -16,9 +16,9 @@ from vllm import sequence
 from vllm.executor.executor_base import ExecutorAsyncBase
 from vllm.utils import make_async
 from vllm_chaos_standin.adapter.inputs import model_for
-from vllm_chaos_standin.model import Answer
+from vllm_chaos_standin.model import ModelAnswer
 from vllm_chaos_standin.pacing import Pacing
-from vllm_chaos_standin.request import Request
+from vllm_chaos_standin.request import SamplingRequest
 
 CACHE_TOKENS = 32_768
 GroupOutput = getattr(sequence, "CompletionSequenceGroupOutput", sequence.SequenceGroupOutput)
@@ -66,7 +66,9 @@ class StandinExecutor(ExecutorAsyncBase):
                 self._request(params, data, number, place), params, data
             )
             answer = known.get((number, request.seed)) if not request.logit_bias else None
-            answer = self._answers[number, request.seed] = answer or Answer(self._model, request)
+            answer = self._answers[number, request.seed] = answer or ModelAnswer(
+                self._model, request
+            )
             token, odds = answer.next_token(array("i", data.get_token_ids()), mask)
             samples.append(
                 sequence.SequenceOutput(number, token, _row(token, odds, params.logprobs))
@@ -74,7 +76,7 @@ class StandinExecutor(ExecutorAsyncBase):
         return samples if group.do_sample else []
 
     def _request(self, params, data, number, place):
-        return Request(
+        return SamplingRequest(
             prompt_length=data.get_prompt_len(),
             seed=(number if params.seed is None else params.seed) + place,
             temperature=params.temperature,
