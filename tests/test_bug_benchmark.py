@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import anyio
 import pytest
@@ -8,7 +10,7 @@ from bench.bugs.__main__ import print_table
 from bench.bugs.score import Score
 from bench.bugs.soaks import SOAKS, Soak
 from chaos.evaluate.known_defects import Match
-from tests.harness import mock_command
+from tests.harness import ROOT, mock_command
 from tests.report.runs import MadeUpRun
 
 THREADS = SOAKS["threads"]
@@ -17,6 +19,20 @@ DEATH, CAUSE = "engine_death:RuntimeError", "EventLoopEndedError"
 
 def test_every_soak_has_a_defect_to_find():
     assert {defect.soak for defect in defects.DEFECTS} == set(SOAKS)
+
+
+def test_the_launcher_of_old_engines_finds_what_it_takes_from_the_stand_in():
+    code = (
+        "import sys, types, unittest.mock as mock\n"
+        "for name in 'numpy torch transformers vllm vllm.utils'.split():\n"
+        "    sys.modules[name] = mock.MagicMock()\n"
+        "base = types.SimpleNamespace(ExecutorAsyncBase=object)\n"
+        "sys.modules['vllm.executor.executor_base'] = base\n"
+        "sys.path += ['bench/bugs/v0', 'chaos/standin/site']\n"
+        "import standin_executor"
+    )
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, timeout=60)
+    assert done.returncode == 0, done.stderr.decode()
 
 
 def test_a_find_counts_from_the_evidence_that_names_it_and_a_miss_fails(tmp_path, capsys):

@@ -95,7 +95,10 @@ DEFECTS = [
     ),
     _shown("0.10.2-boundary", "A bad regex or grammar kills", "engine_death:bad-grammar*"),
     _shown(
-        "0.10.2-hermes", "A reused id gets another's token", "twins:reused-id-text-start-added*"
+        "0.10.2-twins",
+        "A reused id gets another's token",
+        "twins:reused-id-text-start-added*",
+        needs_knowledge=True,
     ),
     _shown("0.10.2-hermes", "Hermes: `n` above 1", "tool-calls:index-skipped:*", r'"n": [2-9]'),
     _shown("0.10.2-hermes", "Hermes: logprobs", "logprobs:fewer-than-usage-with-tools:*"),

@@ -95,6 +95,7 @@ _ALL = [
         needs_router=True,
     ),
     Soak("0.10.2-hermes", _TEXT, Server(release="0.10.2")),
+    Soak("0.10.2-twins", f"--workloads twins {LIMIT}", Server(release="0.10.2"), is_attached=False),
     Soak("0.10.2-boundary", _BOUNDARY, Server(release="0.10.2"), is_attached=False),
     Soak("0.5.4-default", "--duration 30s --no-probe", Server(release="0.5.4"), is_attached=False),
     Soak("0.4.2-threads", _THREADS, Server(release="0.4.2"), is_attached=False),
