@@ -106,11 +106,13 @@ class Candidate(Struct):
     def note_miss(self, folder: Path) -> None:
         """A race may show from the bundle of another time that its round met it."""
         self.status, self.attempts = "unconfirmed", self.attempts + 1
+        if self.attempts >= _MAX_ATTEMPTS:
+            return
         tried = folder / self.bundle
         name = tried.name.partition("-")[2]
         alike = (one for one in tried.parent.glob("*.json") if one.name.partition("-")[2] == name)
         for later in sorted(one for one in alike if one > tried):
-            if self.attempts < _MAX_ATTEMPTS and _have_one_signature(tried, later):
+            if _have_one_signature(tried, later):
                 self.status, self.bundle = "untried", str(Path(self.bundle).with_name(later.name))
                 return
 
