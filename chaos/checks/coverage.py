@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from chaos.checks.base import Check
 from chaos.checks.preemption import why_no_preemption
-from chaos.events import Event, OutageEnded, RunResumed, SourceStatus, Tally, TesterError
+from chaos.events import Event, OutageEnded, RunResumed, SourceStatus, Tally
 from chaos.state.cache_pressure import CACHE_FILL
 from chaos.state.fault_windows import GRACE
 from chaos.state.history import History
@@ -36,14 +36,11 @@ class Coverage(Check):
 
     def __init__(self, history: History) -> None:
         super().__init__(history)
-        self._crashes: dict[str, str] = {}
         self._log_blind_since: float | None = None
         self._log_blind_for = self._paused_for = self._down_for = 0.0
         self._undelivered_in_faults = 0
 
     def observe(self, event: Event) -> None:
-        if isinstance(event, TesterError):
-            self._crashes.setdefault(event.part, event.error)
         if isinstance(event, SourceStatus) and event.source == "log":
             self._log_blind_for = self._blind_seconds()
             self._log_blind_since = None if event.seeing else event.at
@@ -62,8 +59,6 @@ class Coverage(Check):
 
     def doubts(self) -> Iterator[str]:
         history, ended = self.history, self.history.ended
-        for part, error in self._crashes.items():
-            yield f"The {part} crashed: {error}"
         if ended is None:
             return
         if ended.ending != "completed" and not history.router:

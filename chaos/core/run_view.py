@@ -13,7 +13,7 @@ class ServerRow(Struct):
 
 class FaultRow(Struct):
     name: str
-    state: Literal["scheduled", "queued", "active", "over", "missed", "not fired"]
+    state: Literal["scheduled", "queued", "active", "over", "missed", "cut short", "not fired"]
     when: str = ""
     effect: str = ""
 

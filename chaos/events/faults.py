@@ -41,6 +41,10 @@ class FaultEnded(Event):
     # The run ended before it had lasted, so it does not count, and a resumed run fires it again.
     was_cut_short: bool = False
 
+    @property
+    def state(self) -> Literal["over", "missed", "cut short"]:
+        return "cut short" if self.was_cut_short else "over" if self.took_effect else "missed"
+
 
 class Resumed(Event):
     """The first token after a fault that the server lived through."""

@@ -94,6 +94,8 @@ class ScheduledFault(Fault):
     is_in_requests: ClassVar[bool] = False
     # What it strikes in a fleet: one replica, the connections to the router, or all replicas.
     in_a_fleet: ClassVar[Literal["replica", "router", "all"]] = "replica"
+    # The user's own times for it reach past the end of the run.
+    ends_with_the_run = False
     is_healed = False
 
     def __init__(self, choice: FaultChoice) -> None:

@@ -46,6 +46,12 @@ class Due(NamedTuple):
         return bool(self.choice.lasts) and begins < duration < self.at + self.lasts
 
 
+def scheduled_fault(choice: FaultChoice) -> ScheduledFault:
+    fault = FAULTS[choice.name](choice)
+    assert isinstance(fault, ScheduledFault)
+    return fault
+
+
 def overtime(dues: Iterable[Due], free_at: float, duration: float) -> float:
     """How long the run goes on past its duration, for faults that begin or end late."""
     end = duration

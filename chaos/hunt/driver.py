@@ -8,7 +8,6 @@ import anyio
 
 from chaos import wire
 from chaos.core.recorded_request import RecordedRequest
-from chaos.events import Event, TesterError
 from chaos.hunt.traces import Sizes, Trace, TraceMaker
 from chaos.monitors.idle_probe import IdleProbe
 from chaos.monitors.recorder import until
@@ -31,14 +30,9 @@ class HuntDriver(Driver):
     def __init__(self, run: TargetRun, fatal_edges: Iterable[str]) -> None:
         super().__init__(run)
         self.traces = 0
-        self.has_crashed = False
         self._scenario = run.settings.scenario
         # Each costs several restarts to find again.
         run.recorder.state.fatal_edges += tuple(fatal_edges)
-        run.recorder.listeners.append(self._observe)
-
-    def _observe(self, event: Event) -> None:
-        self.has_crashed |= isinstance(event, TesterError)
 
     async def drive(self) -> RunEnd:
         run = self.run

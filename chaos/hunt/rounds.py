@@ -36,8 +36,6 @@ class RoundResult(NamedTuple):
     # By a signal, or by a failure of the tester's.
     why_stopped: str | None
     is_broken: bool
-    # A part of the tester failed, and the round went on.
-    has_crashed: bool
 
 
 def options_for(options: Options, setup: SetUp | None) -> Options:
@@ -87,9 +85,7 @@ async def run_round(options: Options, path: Path, fatal_edges: Iterable[str]) ->
         if not why_stopped and await signals.has_any():
             why_stopped = BY_A_SIGNAL
         fatal_edges = driver.run.recorder.state.fatal_edges
-        is_broken = ending == "broke"
-        has_crashed = driver.has_crashed and not is_broken
-        return RoundResult(verdict, driver.traces, fatal_edges, why_stopped, is_broken, has_crashed)
+        return RoundResult(verdict, driver.traces, fatal_edges, why_stopped, ending == "broke")
 
 
 class _NotedSignals:

@@ -98,7 +98,7 @@ class Search:
             (path / COVERAGE).unlink(missing_ok=True)
         verdict, state.fatal_edges = result.verdict, result.fatal_edges
         was_stopped = bool(result.why_stopped) and not result.is_broken
-        this.take(verdict, was_stopped, result.has_crashed)
+        this.record(verdict, was_stopped, result.is_broken)
         this.traces = result.traces
         if not (this.seconds or result.why_stopped):
             this.refusal = " ".join(verdict.reasons)
@@ -148,7 +148,7 @@ class Search:
                 candidate.status, candidate.notes = "unconfirmed", notes
                 say(notes[0])
             elif not is_stopped:
-                candidate.note_miss(self._folder)
+                candidate.note_not_reproduced(self._folder)
                 candidate.notes = notes
                 say("It did not come back.")
         finally:

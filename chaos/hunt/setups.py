@@ -93,7 +93,6 @@ DIMENSIONS: dict[SimulatorName, dict[str, dict[str, str]]] = {
             "first-chunk": "--no-scheduler-reserve-full-isl",
             "watermark": "--watermark 0.1",
             "cache-aware": "--cache-aware-admission-window 4",
-            "prefill-hold": "--enable-prefill-hold",
         },
         "lora": {"none": "", "one-slot": _adapters(1), "two-slots": _adapters(2)},
         # Not on the stand-in, since guidance is known to refuse the tool calls that that is for.

@@ -58,20 +58,17 @@ class Round(Struct):
     def suspects_the_server(self) -> bool:
         return any(check not in _COUNT_THE_LOAD for check in self.doubts)
 
-    def take(self, verdict: Verdict, was_stopped: bool, has_crashed: bool = False) -> None:
-        """`has_crashed` tells of a part of the tester that the round went on without."""
+    def record(self, verdict: Verdict, was_stopped: bool, is_broken: bool = False) -> None:
+        """`is_broken` tells of a failure of the tester's that ended the round."""
         self.seconds, self.requests = verdict.load_seconds, verdict.totals.requests
+        left_out = set(_NEED_STEADY_LOAD)
         # A signal or a lost server costs load, and is already on the page.
-        is_explained = was_stopped or any(one.declared.loses_server for one in verdict.findings)
-        by_check = dict(verdict.doubts)
-        if has_crashed and "coverage" in by_check:
-            # That check tells of it, but neither a death nor other rounds make up for it.
-            by_check["tester"] = by_check.pop("coverage")
-        self.doubts = {
-            check: doubts
-            for check, doubts in by_check.items()
-            if check not in _NEED_STEADY_LOAD and not (is_explained and check == "coverage")
-        }
+        if was_stopped or any(one.declared.loses_server for one in verdict.findings):
+            left_out.add("coverage")
+        # Nothing went on without that part, so later rounds can make up for it.
+        if is_broken:
+            left_out.add("tester")
+        self.doubts = {check: own for check, own in verdict.doubts.items() if check not in left_out}
 
 
 class Candidate(Struct):
@@ -103,7 +100,7 @@ class Candidate(Struct):
         is_cleared = self.status == "unconfirmed" and self.attempts and self.severity != "error"
         return self.is_open and not is_cleared
 
-    def note_miss(self, folder: Path) -> None:
+    def note_not_reproduced(self, folder: Path) -> None:
         """A race may show from the bundle of another time that its round met it."""
         self.status, self.attempts = "unconfirmed", self.attempts + 1
         if self.attempts >= _MAX_ATTEMPTS:

@@ -47,6 +47,8 @@ class FeatureProbe:
     unexpected_with: tuple[str, ...] = ()
     # A GET has no body.
     method: Method = "POST"
+    # A field has the wrong type, which a server that knows it refuses and any other ignores.
+    is_invalid: bool = False
 
 
 class Api:

@@ -49,8 +49,7 @@ def event_lines(event: events.Event, history: History) -> Iterator[str]:
         case events.FaultFired():
             yield f"Fault {event.fault}"
         case events.FaultEnded():
-            how = "is over" if event.took_effect else "missed"
-            how = "was cut short" if event.was_cut_short else how
+            how = {"over": "is over", "missed": "missed", "cut short": "was cut short"}[event.state]
             yield f"Fault {event.fault} {how}: {event.detail}"
         case events.CacheFillStarted():
             yield f"Filling the KV cache of {event.cache_tokens:,} tokens"

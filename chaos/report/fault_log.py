@@ -75,7 +75,7 @@ class FaultLog:
         for firing in self._firings:
             row = FaultRow(firing.fired.fault, "active", when(firing.fired), firing.effect)
             if firing.ended:
-                row.state = "over" if firing.ended.took_effect else "missed"
+                row.state = firing.ended.state
             yield row
 
     def _add(self, count: events.Count, replica: int) -> None:

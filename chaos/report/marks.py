@@ -45,7 +45,8 @@ class Marks:
             case events.FaultFired():
                 self._faults[replica, event.number] = event
             case events.FaultEnded() if fired := self._faults.pop((replica, event.number), None):
-                self._add(_of_fault(fired, event.at, "" if event.took_effect else " (missed)"))
+                note = "" if event.state == "over" else f" ({event.state})"
+                self._add(_of_fault(fired, event.at, note))
             case events.OutageStarted():
                 self._outages[replica] = event.outage
             case events.OutageEnded() if outage := self._outages.pop(replica, None):

@@ -7,13 +7,12 @@ from functools import partial
 import anyio
 
 from chaos.events import NotRejoined
-from chaos.faults import FAULTS, ScheduledFault
+from chaos.faults import ScheduledFault
 from chaos.faults.placement import FleetHandle, Replica, named_replicas, strikes_a_replica
 from chaos.monitors.recorder import until
 from chaos.monitors.routed import RoutedWork
 from chaos.run.injector import Injector
 from chaos.run.target_run import TargetRun
-from chaos.scenario import FaultChoice
 from chaos.target.router_api import RouterApi
 from chaos.util import clock
 
@@ -61,9 +60,7 @@ class FleetInjector(Injector):
             await self._await_rejoining(run, work, run.history.up_since or 0.0)
         return await super().gives_a_token() and self._is_whole()
 
-    async def _fire(self, choice: FaultChoice, place: int | None = None) -> None:
-        fault = FAULTS[choice.name](choice)
-        assert isinstance(fault, ScheduledFault)
+    async def _fire(self, fault: ScheduledFault, place: int | None = None) -> None:
         restarts = fault.lethal or fault.in_a_fleet == "all"
         self._restarts += restarts
         try:

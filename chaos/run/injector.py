@@ -11,8 +11,8 @@ from random import Random
 import anyio
 
 from chaos.events import FaultEnded, FaultFired, Resumed, TesterError
-from chaos.faults import FAULTS, FaultContext, MissedError, ScheduledFault
-from chaos.faults.schedule import MAX_WAIT_AT_END, Due
+from chaos.faults import FaultContext, MissedError, ScheduledFault
+from chaos.faults.schedule import MAX_WAIT_AT_END, Due, scheduled_fault
 from chaos.monitors.liveness_state import LivenessState
 from chaos.monitors.recorder import Recorder, until
 from chaos.run.run_clock import RunClock
@@ -76,8 +76,8 @@ class Injector:
         return any(fault.lethal for fault in self._history.faults.open)
 
     async def follow(self, schedule: Iterator[Due]) -> None:
-        async def fire_whole(due: Due, place: int) -> None:
-            await self._fire(due.choice, place)
+        async def fire_whole(fault: ScheduledFault, place: int) -> None:
+            await self._fire(fault, place)
             self._unfinished -= 1
 
         duration = self._history.scenario.duration or inf
@@ -90,11 +90,11 @@ class Injector:
                 if not self._is_left_out(due):
                     self._active += 1
                     self._free_at = max(self._free_at, self._run_clock.elapsed + due.lasts)
-                    if due.ends_with_the_run(self._run_clock.elapsed, duration):
-                        group.start_soon(self._fire, due.choice, place)
-                    else:
-                        self._unfinished += 1
-                        group.start_soon(fire_whole, due, place)
+                    fault, now = scheduled_fault(due.choice), self._run_clock.elapsed
+                    fault.ends_with_the_run = due.ends_with_the_run(now, duration)
+                    self._unfinished += not fault.ends_with_the_run
+                    fire = self._fire if fault.ends_with_the_run else fire_whole
+                    group.start_soon(fire, fault, place)
                 await anyio.lowlevel.checkpoint()
             self._is_following = False
 
@@ -104,11 +104,11 @@ class Injector:
                 if choice := choices.get(asked.popleft()):
                     await self._await_turn(Due(0, choice))
                     self._active += 1
-                    group.start_soon(self._fire, choice)
+                    group.start_soon(self._fire, scheduled_fault(choice))
 
     async def fire_now(self, choice: FaultChoice) -> None:
         self._active += 1
-        await self._fire(choice)
+        await self._fire(scheduled_fault(choice))
 
     async def fire(self, fault: ScheduledFault, place: int | None, wear_off: Wait | None) -> bool:
         """Sees it through. False if it missed. It still counts as active during `wear_off`."""
@@ -171,9 +171,7 @@ class Injector:
             await until(lambda: history.outage or not liveness.is_token_wanted)
         return history.is_serving
 
-    async def _fire(self, choice: FaultChoice, place: int | None = None) -> None:
-        fault = FAULTS[choice.name](choice)
-        assert isinstance(fault, ScheduledFault)
+    async def _fire(self, fault: ScheduledFault, place: int | None = None) -> None:
         await self._see_through(fault, place)
 
     async def _see_through(
@@ -195,10 +193,8 @@ class Injector:
                 await self._heal(fault, reach)
                 await wear_off()
         except anyio.get_cancelled_exc_class():
-            # The user's own `lasts` may mean "until the end".
-            is_due = bool(fault.choice.lasts) and self._is_time_up()
-            has_lasted |= took_effect and (fault.lethal or is_due)
-            is_cut_short = place is not None and not has_lasted
+            is_due = fault.ends_with_the_run and self._is_time_up()
+            is_cut_short = not (has_lasted or (took_effect and (fault.lethal or is_due)))
             raise
         except MissedError as missed:
             detail, took_effect = str(missed), False

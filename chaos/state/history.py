@@ -191,7 +191,7 @@ class History:
                 self.faults.begin(event)
             case events.FaultEnded():
                 self.faults.end(event)
-                self.faults_fired[event.fault] += event.took_effect and not event.was_cut_short
+                self.faults_fired[event.fault] += event.state == "over"
             case events.RunResumed():
                 # Counts stay. Whatever was known of the server's state is out of date.
                 self.faults.end_all(event.gap_since)

@@ -75,7 +75,9 @@ class Capabilities:
 
     def note(self, probe: FeatureProbe, reply: Reply, answer: Answer) -> None:
         lack = f"{probe.remedy} (It said {shorten(str(reply), 160)})"
-        if says_unsupported(reply.refusal) or says_out_of_vocabulary(reply.refusal):
+        if probe.is_invalid:
+            present, lack = not reply.ok, f"{probe.remedy} (It ignored the field.)"
+        elif says_unsupported(reply.refusal) or says_out_of_vocabulary(reply.refusal):
             present = False
         elif self.features.intersection(probe.unexpected_with):
             present = reply.ok

@@ -17,7 +17,7 @@ from chaos.workloads.constraints import Constraint
 from chaos.workloads.fields import Json
 from chaos.workloads.markers import new_marker
 from chaos.workloads.messages_tools import exchange, for_messages
-from chaos.workloads.sampling import KNOBS
+from chaos.workloads.sampling import BANS, KNOBS
 from chaos.workloads.scheduler import RAW_LOGPROBS
 
 _HELLO = prompts.user_says("Hi")
@@ -40,6 +40,9 @@ def _knob(name: str, profile: Profile) -> Json:
 def _sampling() -> Iterator[FeatureProbe]:
     for name in KNOBS:
         yield FeatureProbe(name, None, partial(_knob, name), NOT_OFFERED)
+    # vLLM 0.10 has it for chat alone.
+    needs = ("completions", "bad_words")
+    yield FeatureProbe(BANS, COMPLETIONS, {"bad_words": 7}, NOT_OFFERED, needs, is_invalid=True)
     yield FeatureProbe("n", None, {"n": 2, "temperature": 1}, NOT_OFFERED)
     yield FeatureProbe(
         "return_token_ids",

@@ -38,7 +38,8 @@ KNOBS: dict[str, Callable[[Random, Profile], Any]] = {
 _MAY_NEVER_END = {"ignore_eos", "allowed_token_ids", "logit_bias", *NO_PENALTIES}
 _SHARED_IDS = 4
 _LONGEST_SCORED = 600
-_FOR_BANS = {"completions", "return_token_ids", "logit_bias", "bad_words"}
+BANS = "completions-bad-words"
+_FOR_BANS = {"return_token_ids", "logit_bias", BANS}
 
 
 class Sampling(Workload):
@@ -47,7 +48,7 @@ class Sampling(Workload):
     summary = "Seeded mixes of sampling options, prompt forms and reused request ids."
     asks_for_prose = True
     uses = (*KNOBS, "n", "echo", "echo-logprobs", "prompt_logprobs", "token-ids", "prompt-lists")
-    adapts_to = ("return_token_ids",)
+    adapts_to = ("return_token_ids", BANS)
 
     def session(self, rng: Random) -> Session:
         draw = rng.random()

@@ -85,6 +85,19 @@ def test_the_end_of_the_run_does_not_cut_a_fault_short(tmp_path, faults, least):
 
 
 @pytest.mark.slow
+def test_a_fault_that_a_longer_one_kept_from_lasting_does_not_count(tmp_path):
+    # The run does not wait behind the command, and the freeze makes the storm late.
+    text = """workloads = { chat = 1 }
+    faults = [{ name = "freeze-api", at = "1%", lasts = "3s" },
+    { name = "connection-storm", at = "2%", lasts = "5s", connections = 5 },
+    { name = "command", at = "3%", lasts = "1h", inject = ["true"], overlap = true }]"""
+    run = launch(tmp_path, scenario(tmp_path, text), "--duration", "6s")
+
+    assert (run.status, run.verdict["faults"]["connection-storm"]) == (3, 0), run.output
+    assert "Fault connection-storm was cut short" in run.output
+
+
+@pytest.mark.slow
 def test_lethal_signals_do_not_count_our_own_stalled_readers_as_hanging(tmp_path):
     text = """faults = [{ name = "stalled-reader", share = 0.5, lasts = "1m" },
         { name = "kill-api", at = "1%" }, { name = "term-api", at = "2%" },

@@ -62,7 +62,7 @@ def test_a_cause_that_did_not_come_back_gets_a_few_more_tries(tmp_path):
     (candidate,) = state.candidates
     for number in range(2, 12):
         if candidate.status == "untried":
-            candidate.note_miss(tmp_path)
+            candidate.note_not_reproduced(tmp_path)
             tries += 1
         state.note(Round(number), [finding()])
     assert tries == 3
@@ -77,7 +77,7 @@ def test_the_other_bundles_of_its_round_are_tried_next(tmp_path):
     tried = []
     while candidate.status == "untried":
         tried.append(Path(candidate.bundle).stem)
-        candidate.note_miss(tmp_path)
+        candidate.note_not_reproduced(tmp_path)
     assert tried == ["001-usage", "003-usage", "004-usage"]
 
 
@@ -191,15 +191,15 @@ def test_a_later_waiver_covers_what_is_open():
 def test_the_doubts_of_one_round(check, rounds, findings, was_stopped, result):
     state = hunted(*[({}, [])] * rounds)
     facts = {"load_seconds": 60, "totals": SimpleNamespace(requests=50), "findings": findings}
-    state.rounds[0].take(SimpleNamespace(doubts={check: ["Odd."]}, **facts), was_stopped)
+    state.rounds[0].record(SimpleNamespace(doubts={check: ["Odd."]}, **facts), was_stopped)
     assert result_of(state) == result
 
 
 @pytest.mark.parametrize("findings", [[], [of_kind(DEATH, known="huge-integer")]])
 def test_neither_a_death_nor_other_rounds_make_up_for_a_crash_of_ours(findings):
-    state, doubts = hunted(*[({}, [])] * 30), {"coverage": ["The fault sleep crashed."]}
+    state, doubts = hunted(*[({}, [])] * 30), {"tester": ["The fault sleep crashed."]}
     facts = {"load_seconds": 60, "totals": SimpleNamespace(requests=50), "findings": findings}
-    state.rounds[0].take(SimpleNamespace(doubts=doubts, **facts), False, has_crashed=True)
+    state.rounds[0].record(SimpleNamespace(doubts=doubts, **facts), False)
     assert result_of(state) == "inconclusive"
 
 

@@ -43,6 +43,13 @@ def test_a_full_server_has_everything():
     assert (fit.max_logprobs, fit.context_length, fit.raw_logits) == (20, 8192, False)
 
 
+@pytest.mark.parametrize(("status", "present"), [(200, False), (400, True), (500, True)])
+def test_a_route_that_takes_a_field_of_the_wrong_type_does_not_know_it(status, present):
+    found = Capabilities()
+    found.note(BY_NAME["completions-bad-words"], Reply(status, b"{}"), Answer())
+    assert bool(found.features) == present
+
+
 def test_a_long_answer_from_random_weights_is_not_taken_for_reasoning():
     with in_thread() as mock:
         _, fit = fit_of(mock, ["regex"], random_weights=True)
