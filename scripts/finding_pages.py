@@ -79,6 +79,8 @@ def signatures(match: Match) -> str:
     text = ", ".join(f"`{signature}`" for signature in match.signatures)
     if match.only_during:
         text += f" (during {' or '.join(match.only_during)})"
+    if match.workload:
+        text += f" (with the workload `{match.workload}`)"
     return text + (f" (with `{match.option}`)" if match.option else "")
 
 

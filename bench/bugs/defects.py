@@ -16,11 +16,11 @@ class Defect:
     needs_knowledge: bool = False
 
 
-def fits(matches, finding, options):
+def fits(matches, finding, options, workloads):
     """Where one signature has several causes, one piece of evidence is enough."""
     texts = [finding.summary, *finding.evidence]
     return any(
-        match.fits(replace(finding, evidence=[text]), options)
+        match.fits(replace(finding, evidence=[text]), options, workloads)
         for match in matches
         for text in texts
     )

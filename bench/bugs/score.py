@@ -43,16 +43,19 @@ class Score:
         """The findings that are neither among its defects nor known to the tester."""
         matches = [match for defect in self._defects for match in defect.matches]
         matches += [match for defect in known_defects().values() for match in defect.match]
-        options = self._soak.server.options
         findings = self._evaluator.findings()
-        return [one for one in findings if not (one.known or fits(matches, one, options))]
+        return [one for one in findings if not (one.known or self._fits(matches, one))]
+
+    def _fits(self, matches, finding):
+        load = self._evaluator.replica(0).history.load
+        return fits(matches, finding, self._soak.server.options, load.workloads if load else ())
 
     def _observe(self, event):
         self._evaluator.observe(event)
-        findings, options = self._evaluator.findings(), self._soak.server.options
+        findings = self._evaluator.findings()
         for defect in self._defects:
             if defect.title not in self.seconds and any(
-                fits(defect.matches, finding, options) for finding in findings
+                self._fits(defect.matches, finding) for finding in findings
             ):
                 self.seconds[defect.title] = self._served
                 self._untimed.append(defect.title)

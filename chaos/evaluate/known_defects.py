@@ -19,12 +19,14 @@ class Match(Section, frozen=True):
     shows: list[str] = []
     only_during: list[str] = []
     option: str | None = None
+    workload: str | None = None
 
-    def fits(self, finding: Finding, command: Sequence[str]) -> bool:
+    def fits(self, finding: Finding, command: Sequence[str], workloads: Sequence[str]) -> bool:
         return (
             any(fnmatchcase(finding.signature, pattern) for pattern in self.signatures)
             and (not self.only_during or finding.occurrences.keys() <= set(self.only_during))
             and self.option in (None, *_options_in(command))
+            and self.workload in (None, *workloads)
             and all(
                 re.search(pattern, text)
                 for pattern in self.shows
@@ -63,9 +65,11 @@ def known_defects() -> dict[str, KnownDefect]:
 
 def known_id(finding: Finding, history: History) -> str | None:
     """An older release has other defects with the same signatures, and so has another server."""
-    release = _numbers(history.load.server_version or "") if history.load else []
+    if (load := history.load) is None:
+        return None
+    release, command = _numbers(load.server_version or ""), history.started.server_command
     for defect in known_defects().values():
-        fits = any(match.fits(finding, history.started.server_command) for match in defect.match)
+        fits = any(match.fits(finding, command, load.workloads) for match in defect.match)
         if fits and release >= _numbers(defect.releases[0]):
             return defect.id
     return None

@@ -94,6 +94,14 @@ def test_a_reasoning_parser_of_the_same_name_is_not_the_tool_parser(options, kno
     assert story(command=["vllm", "serve", *options]).requests(cut).end().causes[0].known == known
 
 
+@pytest.mark.parametrize(("workload", "known"), [("mcp", "mcp-cancel-scope"), ("chat", None)])
+def test_a_cancel_scope_that_names_no_session_is_known_only_where_there_were_some(workload, known):
+    told, frames = story(), 'File "/starlette/middleware/base.py"\nFile "/starlette/responses.py"'
+    broke = replace(incident("cancel_scope", 110, "cancel-scope"), excerpt=frames)
+    told.tell(replace(told.history.load, workloads=[workload]), events.Logged(110, broke))
+    assert told.end().causes[0].known == known
+
+
 def test_hanging_clients_are_known_only_after_the_faults_that_are_known_to_leave_them():
     told = story("clients-left-hanging").kill(200, 210, clients_waiting=3)
     told.fire(300, 2, "term-api").sign(300.1, "exit").back(310, clients_waiting=3)
