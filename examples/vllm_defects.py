@@ -11,19 +11,24 @@ import sys
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from http.client import HTTPConnection, HTTPException, IncompleteRead
 from urllib.parse import urlsplit
 
 CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
 CLOCK = {"type": "function", "function": {"name": "get_time", "parameters": {"type": "object"}}}
+JSON = {"Content-Type": "application/json"}
+
+
+def connect(url):
+    return HTTPConnection(urlsplit(url).netloc, timeout=120)
 
 
 def post(url, path, **body):
     """The status, or "cut", and the reply's JSON: one document, or a stream's events."""
-    with closing(HTTPConnection(urlsplit(url).netloc, timeout=120)) as connection:
-        connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
+    with closing(connect(url)) as connection:
+        connection.request("POST", path, json.dumps(body), JSON)
         response = connection.getresponse()
         try:
             data = response.read()
@@ -128,8 +133,8 @@ def is_down(url):
 
 
 def call(url, method, path):
-    with closing(HTTPConnection(urlsplit(url).netloc, timeout=120)) as connection:
-        connection.request(method, path, "{}", {"Content-Type": "application/json"})
+    with closing(connect(url)) as connection:
+        connection.request(method, path, "{}", JSON)
         return json.load(connection.getresponse())
 
 
@@ -166,30 +171,42 @@ def background_stays_queued(url):
     return "it has not run, and can still be cancelled" if status == 200 else None
 
 
-def reset_fails(url):
+@contextmanager
+def running_stream(url):
+    """A long answer that has begun."""
     body = {"prompt": "Hi", "max_tokens": 500, "ignore_eos": True, "stream": True}
-    with closing(HTTPConnection(urlsplit(url).netloc, timeout=120)) as connection:
-        connection.request(
-            "POST", COMPLETIONS, json.dumps(body), {"Content-Type": "application/json"}
-        )
-        connection.getresponse().readline()
+    with closing(connect(url)) as connection:
+        connection.request("POST", COMPLETIONS, json.dumps(body), JSON)
+        stream = connection.getresponse()
+        stream.readline()
+        yield stream
+
+
+def reset_fails(url):
+    with running_stream(url):
         status, documents = post(url, "/reset_prefix_cache?reset_running_requests=true")
     return f"{status}: {documents}" if status == 500 else None
 
 
 def abort_misses_streams(url):
-    body = {"prompt": "Hi", "max_tokens": 500, "ignore_eos": True, "stream": True}
     with ExitStack() as stack:
-        streams = []
-        for _ in range(12):
-            connection = stack.enter_context(closing(HTTPConnection(urlsplit(url).netloc)))
-            headers = {"Content-Type": "application/json"}
-            connection.request("POST", COMPLETIONS, json.dumps(body), headers)
-            streams.append(connection.getresponse())
-            streams[-1].readline()
+        streams = [stack.enter_context(running_stream(url)) for _ in range(12)]
         call(url, "POST", "/abort_requests")
         missed = sum(b'"finish_reason":"length"' in stream.read() for stream in streams)
     return f"{missed} of 12 streams run to their end" if missed else None
+
+
+def greedy(url, prompt):
+    body = {"max_tokens": 8, "temperature": 0, "ignore_eos": True, "return_token_ids": True}
+    _, [reply] = post(url, COMPLETIONS, prompt=prompt, **body)
+    return reply["choices"][0]["token_ids"]
+
+
+def changes_beside_another(url, prompt):
+    alone = greedy(url, prompt)
+    with running_stream(url):
+        beside = greedy(url, prompt)
+    return f"{alone} becomes {beside} beside another request" if alone != beside else None
 
 
 gets_500, is_cut = partial(invalid, COMPLETIONS, 500), partial(invalid, RESPONSES, "cut")
@@ -247,6 +264,8 @@ WITH_OPTIONS = {
         temperature=0,
         response_format={"type": "json_object"},
     ),
+    "padded-mamba-state": partial(changes_beside_another, prompt=[1437]),
+    "parser-context": is_cut,
     "plain-data-url": plain_data_url,
     "single-call-refused": single_call_refused,
     "resume-while-asleep": resume_while_asleep,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from chaos.checks.base import CHECKS
 from chaos.core.findings import KINDS
-from chaos.evaluate.known_defects import KnownDefect, Match, known_defects
+from chaos.core.known_defects import KnownDefect, Match, known_defects
 
 FINDINGS = """\
 <!-- Made from the code's FindingKinds by `make docs/findings.md`. -->
@@ -20,7 +20,7 @@ one: the [gate](gate.md) or a baseline can make an error a warning.
 |---|---|---|---|---|
 """
 DEFECTS = """\
-<!-- Made from chaos/evaluate/known_defects.toml by `make docs/vllm-defects.md`. -->
+<!-- Made from chaos/core/known_defects.toml by `make docs/vllm-defects.md`. -->
 # Known defects in vLLM
 
 The tester finds these in vLLM's own code, and labels them with their id. None is claimed to be new.
@@ -32,8 +32,8 @@ vllm-chaos soak release --standin --waive 'hermes-arguments-first=We do not stre
 
 A finding gets the label only if it has one of the defect's signatures, the server is the first
 release listed or a later one, and its evidence shows the defect's trigger where a signature is not
-enough. Only the first three occurrences keep evidence, so a later one with the same signature and
-another cause is counted with them. A finding whose evidence `--omit-prompts` removed may get no
+enough. Every occurrence must show it. One that does not takes the label and its waiver away, and
+comes first in the finding's evidence. A finding whose evidence `--omit-prompts` removed may get no
 label. Neither does one that needs a parser's name from the command, if the server is attached.
 Waive those by signature.
 

@@ -9,7 +9,7 @@ from bench.bugs import defects, runs
 from bench.bugs.__main__ import print_table
 from bench.bugs.score import Score
 from bench.bugs.soaks import SOAKS, Soak
-from chaos.evaluate.known_defects import Match
+from chaos.core.known_defects import Match
 from tests.harness import ROOT, mock_command
 from tests.report.runs import MadeUpRun
 

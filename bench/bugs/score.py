@@ -3,8 +3,8 @@
 from itertools import islice
 
 from bench.bugs.defects import defects_of, fits
+from chaos.core.known_defects import known_defects
 from chaos.evaluate.evaluator import Evaluator
-from chaos.evaluate.known_defects import known_defects
 from chaos.events import RunEnded, Tally
 from chaos.store.journal import read_journal
 from chaos.store.read_only import has_events

@@ -19,6 +19,7 @@ from chaos.core.findings import (
     matches,
     signature_of,
 )
+from chaos.core.known_defects import triggers_in
 from chaos.events import Event, Outage
 from chaos.state.history import History
 from chaos.util.errors import UsageError
@@ -74,6 +75,17 @@ class Finding(Struct):
     def occurrences(self) -> Counter[str]:
         """By the fault that was active, or "" for none."""
         return +Counter({**self.faults, "": self.count - sum(self.faults.values())})
+
+    def add_evidence(self, text: str, summary: str | None) -> None:
+        """A later occurrence is kept, and leads, if it lacks a known trigger that the rest show."""
+        if text in self.evidence:
+            return
+        if len(self.evidence) < MAX_EVIDENCE:
+            self.evidence = [*self.evidence, text]
+            return
+        triggers = (triggers_in(self.signature, one) for one in (text, *self.evidence))
+        if any(all(kept) and not new for new, *kept in zip(*triggers, strict=True)):
+            self.evidence, self.summary = [text, *self.evidence], summary or self.summary
 
     def fails(self, strict: bool) -> bool:
         """--strict does not take back what the gate or the baseline has allowed."""
@@ -180,8 +192,8 @@ class Check:
         if during := fault or during:
             more = {during: count} if isinstance(during, str) else during
             finding.faults = dict(Counter(finding.faults) + Counter(more))
-        fresh = (shorten(text, LONGEST_EVIDENCE) for text in evidence if text)
-        finding.evidence = list(dict.fromkeys([*finding.evidence, *fresh]))[:MAX_EVIDENCE]
+        for text in filter(None, evidence):
+            finding.add_evidence(shorten(text, LONGEST_EVIDENCE), summary)
         return finding
 
 

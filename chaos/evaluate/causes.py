@@ -8,7 +8,7 @@ from msgspec import Struct
 from chaos.checks.base import Finding
 from chaos.checks.logged_errors import EXCEPTION
 from chaos.core.findings import Severity
-from chaos.evaluate.known_defects import KnownDefect, known_defects
+from chaos.core.known_defects import KnownDefect, known_defects
 from chaos.protocol import all_apis
 from chaos.protocol.kinds import SCORES_DIFFER
 from chaos.state.request_kinds import INVALID_INPUT

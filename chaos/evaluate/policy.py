@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from chaos.checks.base import Check, Finding
 from chaos.checks.gate import FAILURE_RATE
 from chaos.core.findings import matches
-from chaos.evaluate.known_defects import known_id
+from chaos.evaluate.labels import known_id
 from chaos.evaluate.rates import binomial_at_most
 from chaos.events import Baseline
 from chaos.scenario import Waiver

@@ -74,8 +74,10 @@ class ReplicaEvaluator:
                         self._crashes[check.name] = describe(error)
             if isinstance(event, OutageClassified):
                 self._ask_each(methodcaller("observe_outage", event.outage))
-            elif isinstance(event, BundleSaved):
-                self.bundles.setdefault(event.signature, event.path)
+            elif isinstance(event, BundleSaved) and (
+                event.has_another_cause or event.signature not in self.bundles
+            ):
+                self.bundles[event.signature] = event.path
         return told
 
     def _tell_the_fleet(self, event: Event) -> None:

@@ -113,6 +113,8 @@ class BundleSaved(Event):
     signature: OwnText
     # Inside the run folder.
     path: OwnText
+    # The earlier ones of its signature show a known defect, and this one does not.
+    has_another_cause: bool = False
 
 
 class TesterError(Event):

@@ -112,7 +112,9 @@ class Search:
         )
         if result.why_stopped:
             raise StoppedError(result.why_stopped)
-        if not (news or this.refusal or this.doubts):
+        # The signature of an earlier cause may have another behind it here.
+        is_suspect = any(this.number in one.rounds and one.is_new for one in state.candidates)
+        if not (news or is_suspect or this.refusal or this.doubts):
             shutil.rmtree(path)
 
     def _confirm(self, candidate: Candidate) -> None:

@@ -95,6 +95,10 @@ class Candidate(Struct):
         return self.status in ("untried", "unconfirmed")
 
     @property
+    def is_new(self) -> bool:
+        return self.is_open or self.status == "confirmed"
+
+    @property
     def is_undecided(self) -> bool:
         """Only a warning is cleared by a fresh server that does not show it."""
         is_cleared = self.status == "unconfirmed" and self.attempts and self.severity != "error"

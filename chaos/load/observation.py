@@ -8,12 +8,13 @@ from msgspec.structs import replace
 from chaos.load.exchange import Exchange
 from chaos.protocol import Answer, Violation, api_at
 from chaos.protocol.violations import is_wrong_in_any_reply
-from chaos.util.text import printable, shorten, slug
+from chaos.util.text import printable, slug
 from chaos.wire import Attempt
 from chaos.workloads import Request, Workload
 from chaos.workloads.contamination import contamination
 
-_LONGEST_SENT = 3000
+# A request's options follow its prompt.
+_SENT_START, _SENT_END = 2200, 800
 
 
 def observe(
@@ -89,8 +90,9 @@ def observe(
         or was_aborted
         or exchange.end not in ("complete", "dropped", "interrupted")
     ):
-        sent = encoded[: _LONGEST_SENT + 1].decode()
-        attempt.sent = f"{request.method} {request.path} {shorten(sent, _LONGEST_SENT)}"
+        if len(sent := encoded.decode()) > _SENT_START + _SENT_END:
+            sent = f"{sent[:_SENT_START]}…{sent[-_SENT_END:]}"
+        attempt.sent = f"{request.method} {request.path} {sent}"
     return attempt, answer
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
+from chaos.core.known_defects import Triggers, triggers_in
 from chaos.events import Logged
 from chaos.monitors.log_identity import LogIdentity
 from chaos.monitors.recorder import Recorder, next_tick
@@ -30,8 +31,8 @@ class LogMonitor:
         self._recorder = recorder
         self._keep_copy = keep_copy
         self._triage = Triage()
-        self._pending: dict[str, Logged] = {}
-        self._excerpts: dict[str, int] = {}
+        self._pending: dict[tuple[str, Triggers], Logged] = {}
+        self._excerpts: dict[tuple[str, Triggers], int] = {}
 
     def take(self, data: bytes) -> None:
         self.keep(data)
@@ -94,9 +95,9 @@ class LogMonitor:
     def _add_pending(self, incident: Incident) -> None:
         """A flood of tracebacks must not become a flood of events."""
         is_full = len(self._pending) >= _MAX_SIGNATURES_A_FLUSH
-        if is_full and incident.signature not in self._pending:
+        if is_full and all(incident.signature != signature for signature, _ in self._pending):
             incident = replace(incident, detail=("many-kinds",))
-        key = incident.signature
+        key = incident.signature, triggers_in(incident.signature, incident.excerpt)
         if logged := self._pending.get(key):
             logged.count += 1
             return

@@ -7,9 +7,9 @@ from itertools import count
 from pathlib import Path
 
 from chaos.checks.base import Finding
+from chaos.core.known_defects import KnownDefect
 from chaos.evaluate.causes import FindingGroup, group_by_cause, rank
 from chaos.evaluate.evaluator import Evaluator
-from chaos.evaluate.known_defects import KnownDefect
 from chaos.evaluate.verdict import Verdict
 from chaos.events import RunStarted
 from chaos.report.commands import replay_command, soak_command

@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from chaos.core.known_defects import known_defects
 from chaos.core.options import DEFAULT_URL
 from chaos.core.recorded_request import LEAVING_ACTS, RecordedRequest, SocketFaultSpec
-from chaos.evaluate.known_defects import known_defects
 from chaos.faults import FAULTS
 from chaos.protocol.kinds import CONTAMINATION
 from chaos.protocol.request import with_query

@@ -13,6 +13,7 @@ import anyio
 from chaos import __version__, events
 from chaos.checks.base import Finding
 from chaos.config.secrets import hide_keys
+from chaos.core.findings import MAX_EVIDENCE
 from chaos.monitors.recorder import next_tick
 from chaos.run.snapshot import Snapshot, firings_before
 from chaos.run.target_run import TargetRun
@@ -46,6 +47,8 @@ class Bundler:
             finding.signature: finding.count for finding in recorder.evaluator.findings()
         }
         self._saved = Counter(dict.fromkeys(recorder.evaluator.bundles, BUNDLES_A_SIGNATURE))
+        # How much a finding had at its last bundle.
+        self._evidence: Counter[str] = Counter()
         self._turn = anyio.Lock()
         recorder.listeners.append(self._observe)
 
@@ -93,12 +96,17 @@ class Bundler:
             is_new = finding.count > self._counts.get(signature, 0)
             self._counts[signature] = finding.count
             is_wanted = self._saved[signature] < BUNDLES_A_SIGNATURE or _is_grave(finding)
+            is_wanted |= self._has_another_cause(finding)
             trouble = self._troubles.get(signature)
             is_anonymous = trouble is not None and not trouble.request and self._saved[signature]
             if is_new and is_wanted and not is_anonymous and finding.declared.replay != "never":
                 due.append((finding, self._snapshot_of(finding)))
         self._troubles, self._logged = {}, {}
         return due
+
+    def _has_another_cause(self, finding: Finding) -> bool:
+        """Evidence past the usual amount tells of one, and no bundle holds it yet."""
+        return len(finding.evidence) > max(MAX_EVIDENCE, self._evidence[finding.signature])
 
     def _snapshot_of(self, finding: Finding) -> Snapshot:
         lost, outages = self._outage, self._history.outages
@@ -149,8 +157,11 @@ class Bundler:
             path = self._folder / f"{len(sizes) + 1:03}-{words}.json"
             write_bundle(path, self._bundle(finding, snapshot), self._settings.redactor)
             self._saved[finding.signature] += 1
-            saved = events.BundleSaved(clock.now(), finding.signature, f"bundles/{path.name}")
-            self._recorder.record(saved)
+            name, is_other = f"bundles/{path.name}", self._has_another_cause(finding)
+            self._evidence[finding.signature] = len(finding.evidence)
+            self._recorder.record(
+                events.BundleSaved(clock.now(), finding.signature, name, is_other)
+            )
 
     def _bundle(self, finding: Finding, snapshot: Snapshot) -> Bundle:
         settings, load, requests = self._settings, self._history.load, snapshot.requests or []

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from chaos import events
 from chaos.checks.base import CHECKS
 from chaos.core.findings import KINDS
-from chaos.evaluate.known_defects import known_defects
+from chaos.core.known_defects import known_defects
 from chaos.protocol import ToolCall, Traits, Violation
 from chaos.protocol.leak import check_leak
 from chaos.protocol.tool_rules import ToolRules
@@ -59,6 +59,16 @@ def test_a_known_defect_is_one_cause_that_fails_the_run_until_its_id_is_waived()
 def test_another_defect_with_the_same_signature_is_not_waived_with_it(version, calls):
     verdict = story(HERMES, version=version).requests(*calls).end()
     assert (verdict.verdict, verdict.causes[0].known) == ("fail", None)
+
+
+def test_a_known_defect_does_not_hide_another_that_comes_much_later():
+    told = story(HERMES).requests(*(garbled(f"{number} {RUN_ON}") for number in range(50)))
+    told.settle(200)
+    assert [one.known for one in told.run.findings()] == [HERMES]
+    verdict = told.requests(*(garbled(f"{number} {CUT_SHORT}") for number in range(50))).end()
+    (finding,) = verdict.findings
+    assert (verdict.verdict, finding.known, finding.count) == ("fail", None, 100)
+    assert [CUT_SHORT in text for text in finding.evidence] == [True, False, False, False]
 
 
 def test_arguments_that_run_on_are_recognised_however_long():

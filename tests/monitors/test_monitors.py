@@ -129,6 +129,21 @@ def test_a_flood_of_tracebacks_is_counted_in_few_events():
     assert len(recorded) < 25
 
 
+def test_a_traceback_that_lacks_a_known_trigger_keeps_its_text_however_late():
+    recorder, recorded = serving()
+    log = LogMonitor(recorder, lambda _: None)
+    for path in [b"mcp/client/a.py"] * 9 + [b"other.py"]:
+        log.take(
+            b'Traceback (most recent call last):\n  File "%b", line 1, in f\n    g()\n' % path
+            + b"RuntimeError: Attempted to exit cancel scope in a different task\n"
+        )
+    log.close()
+    assert [(one.count, "other.py" in one.incident.excerpt) for one in recorded] == [
+        (9, False),
+        (1, True),
+    ]
+
+
 def test_a_wait_does_not_count_time_in_which_we_did_not_run(monkeypatch):
     hours, answers = iter(range(0, 360_000, 3600)), iter([False, False, False, True])
     monkeypatch.setattr(clock, "now", lambda: next(hours))

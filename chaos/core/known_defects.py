@@ -1,0 +1,60 @@
+"""The defects of vLLM that known_defects.toml describes."""
+
+import re
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
+from importlib.resources import files
+
+import msgspec
+
+from chaos.scenario import Section
+
+# For each match that covers a signature, whether a piece of evidence shows its trigger.
+Triggers = tuple[bool, ...]
+
+
+class Match(Section, frozen=True):
+    signatures: list[str]
+    shows: list[str] = []
+    only_during: list[str] = []
+    option: str | None = None
+    workload: str | None = None
+
+    def covers(self, signature: str) -> bool:
+        return any(fnmatchcase(signature, pattern) for pattern in self.signatures)
+
+    def is_shown_in(self, evidence: str) -> bool:
+        return all(re.search(pattern, evidence) for pattern in self.shows)
+
+
+class KnownDefect(Section, frozen=True):
+    id: str
+    title: str
+    meaning: str
+    workaround: str
+    # Those in which it was seen, the oldest first.
+    releases: list[str]
+    # In Markdown.
+    trigger: str
+    match: list[Match]
+    # Names in examples/vllm_defects.py.
+    reproducers: list[str] = []
+    upstream: str | None = None
+
+
+@cache
+def known_defects() -> dict[str, KnownDefect]:
+    data = files(__package__).joinpath("known_defects.toml").read_bytes()
+    defects = msgspec.toml.decode(data, type=dict[str, list[KnownDefect]])["defect"]
+    return {defect.id: defect for defect in defects}
+
+
+def triggers_in(signature: str, evidence: str) -> Triggers:
+    """Evidence with other triggers must be kept, or a known defect's waiver would hide it."""
+    return tuple(match.is_shown_in(evidence) for match in _matches_of(signature))
+
+
+@lru_cache(1024)
+def _matches_of(signature: str) -> list[Match]:
+    matches = (match for defect in known_defects().values() for match in defect.match)
+    return [match for match in matches if match.shows and match.covers(signature)]

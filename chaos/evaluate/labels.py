@@ -1,0 +1,44 @@
+"""Labels the findings that are known defects of vLLM."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from chaos.checks.base import Finding
+from chaos.core.known_defects import Match, known_defects
+from chaos.state.history import History
+
+
+def known_id(finding: Finding, history: History) -> str | None:
+    """An older release has other defects with the same signatures, and so has another server."""
+    if (load := history.load) is None:
+        return None
+    release, command = _numbers(load.server_version or ""), history.started.server_command
+    for defect in known_defects().values():
+        fits = any(is_match(match, finding, command, load.workloads) for match in defect.match)
+        if fits and release >= _numbers(defect.releases[0]):
+            return defect.id
+    return None
+
+
+def is_match(
+    match: Match, finding: Finding, command: Sequence[str], workloads: Sequence[str]
+) -> bool:
+    return (
+        match.covers(finding.signature)
+        and (not match.only_during or finding.occurrences.keys() <= set(match.only_during))
+        and match.option in (None, *_options_in(command))
+        and match.workload in (None, *workloads)
+        and all(map(match.is_shown_in, finding.evidence or [finding.summary]))
+    )
+
+
+def _options_in(command: Sequence[str]) -> list[str]:
+    """Each word, and each option with its value, as in `--name value`."""
+    words = [part for word in command for part in word.split("=", 1)]
+    return words + [f"{name.replace('_', '-')} {value}" for name, value in pairwise(words)]
+
+
+def _numbers(version: str) -> list[int]:
+    found = re.match(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})", version)
+    return list(map(int, found.groups())) if found else []
