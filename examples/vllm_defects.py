@@ -6,7 +6,9 @@ The server is `vllm-chaos standin`, with its default model.
 Exit status: 1 if any defect shows, 2 if a reproducer could not run.
 """
 
+import base64
 import json
+import os
 import sys
 import time
 import traceback
@@ -196,6 +198,19 @@ def abort_misses_streams(url):
     return f"{missed} of 12 streams run to their end" if missed else None
 
 
+def queue_stays_full(url):
+    """It leaves the server refusing every request until it is restarted."""
+    for _ in range(8):
+        post(url, COMPLETIONS, prompt="Hi", max_tokens=1, stop="\ud800")
+    return is_down(url)
+
+
+def abort_fails(url):
+    post(url, COMPLETIONS, prompt="Hi", max_tokens=1, request_id="\ud800")
+    status, documents = post(url, "/abort_requests")
+    return f"{status}: {documents}" if status == 500 else None
+
+
 def greedy(url, prompt):
     body = {"max_tokens": 8, "temperature": 0, "ignore_eos": True, "return_token_ids": True}
     _, [reply] = post(url, COMPLETIONS, prompt=prompt, **body)
@@ -212,10 +227,22 @@ def changes_beside_another(url, prompt):
 gets_500, is_cut = partial(invalid, COMPLETIONS, 500), partial(invalid, RESPONSES, "cut")
 
 
+def show(url, picture, **body):
+    content = [{"type": "image_url", "image_url": {"url": picture}}]
+    return post(url, CHAT, messages=[{"role": "user", "content": content}], max_tokens=1, **body)
+
+
 def plain_data_url(url):
-    content = [{"type": "image_url", "image_url": {"url": "data:,a"}}]
-    status, documents = post(url, CHAT, messages=[{"role": "user", "content": content}])
+    status, documents = show(url, "data:,a")
     return f"{status}: {documents}" if status == 501 else None
+
+
+def picture_after_refusal(url):
+    """The server must not have seen the picture before."""
+    data = base64.b64encode(b"P6 32 32 255 " + os.urandom(3 * 32 * 32)).decode()
+    picture = f"data:image/x-portable-pixmap;base64,{data}"
+    show(url, picture, logprobs=True, top_logprobs=999)
+    return "the valid request gets 500" if show(url, picture)[0] == 500 else None
 
 
 DEFECTS = {
@@ -265,8 +292,11 @@ WITH_OPTIONS = {
         response_format={"type": "json_object"},
     ),
     "padded-mamba-state": partial(changes_beside_another, prompt=[1437]),
+    "queue-stays-full": queue_stays_full,
+    "abort-fails": abort_fails,
     "parser-context": is_cut,
     "plain-data-url": plain_data_url,
+    "picture-after-refusal": picture_after_refusal,
     "single-call-refused": single_call_refused,
     "resume-while-asleep": resume_while_asleep,
     "paused-response-is-cut": paused_response_is_cut,

@@ -72,7 +72,7 @@ def section(defect: KnownDefect) -> Iterator[str]:
         yield f"- Upstream: <{defect.upstream}>"
     if defect.reproducers:
         yield f"- Reproducers: {', '.join(defect.reproducers)}"
-    yield f"- Signatures: {'; '.join(map(signatures, defect.match))}\n"
+    yield f"- Signatures: {'; '.join(map(signatures, defect.match)) or 'none of its own'}\n"
 
 
 def signatures(match: Match) -> str:

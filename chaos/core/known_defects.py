@@ -36,7 +36,8 @@ class KnownDefect(Section, frozen=True):
     releases: list[str]
     # In Markdown.
     trigger: str
-    match: list[Match]
+    # There is none if no evidence can tell it from other defects.
+    match: list[Match] = []
     # Names in examples/vllm_defects.py.
     reproducers: list[str] = []
     upstream: str | None = None
