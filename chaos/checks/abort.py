@@ -25,6 +25,16 @@ NOT_IDLE = _abort(
     "Replay the bundle to find the request that stays. Dropped requests are the usual cause.",
     replay="idle",
 )
+QUEUE_STAYS_FULL = _abort(
+    "abort:queue-stays-full",
+    "error",
+    "The server said that its queue was full while it ran no request.",
+    "Requests that have ended keep their place, so it turns users away until it is restarted.",
+    "See which requests failed before the first refusal. One that fails on its way in is the usual "
+    "cause.",
+    # It takes as many requests as the queue has places, which a bundle seldom holds.
+    replay="never",
+)
 NOT_ABORTED = _abort(
     "abort:not-aborted",
     "error",
@@ -61,6 +71,9 @@ class Abort(Check):
         if event.state == "kv-held":
             kind = KV_NOT_FREED
             summary = f"KV cache was still in use {waited} after the last request."
+        elif event.state == "queue-full":
+            kind = QUEUE_STAYS_FULL
+            summary = f"An idle server said for {waited} that its queue was full."
         elif event.drop is None:
             kind = NOT_IDLE
             summary = f"The server still held requests {waited} after the last one had left."

@@ -124,7 +124,7 @@ class ServerSample(Event):
 class QuietPoint(Event):
     """The server's state with no load on it, or after one long request was dropped."""
 
-    state: Literal["idle", "busy", "kv-held", "shared"]
+    state: Literal["idle", "busy", "kv-held", "queue-full", "shared"]
     waited: float = 0.0
     # Generated meanwhile.
     tokens: float = 0.0

@@ -99,7 +99,7 @@ class Engine:
         self.is_paused = self.is_asleep = False
         # What a pause does: it refuses new requests or queues them, and keeps those that run.
         self.refuses, self.admits, self.keeps_running = False, True, False
-        self.dead = self.hung = self.is_draining = False
+        self.dead = self.hung = self.is_draining = self.is_queue_stuck = False
         self._shut_down = shut_down
         self.interval = options.seconds("token_interval")
         self._loop = asyncio.get_running_loop()
@@ -132,7 +132,8 @@ class Engine:
             raise RefusalError("Generation is paused. Please retry after it resumes.", status=503)
         limit = self.options.max_queue
         must_wait = self.waiting or not self._has_room(sequences)
-        if must_wait and limit is not None and self.waiting_sequences + sequences > limit:
+        is_full = must_wait and limit is not None and self.waiting_sequences + sequences > limit
+        if is_full or self.is_queue_stuck:
             raise RefusalError(
                 "The engine is currently busy and cannot accept new requests. "
                 "Please try again later or on a different instance.",

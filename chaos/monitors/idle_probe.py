@@ -16,6 +16,7 @@ from chaos.monitors.log import LogMonitor
 from chaos.monitors.logged_gauges import drop_and_read_the_log
 from chaos.monitors.metrics import sample_metrics
 from chaos.monitors.recorder import Recorder
+from chaos.state.symptoms import is_shedding
 from chaos.target.api import ServerApi
 from chaos.util import clock
 
@@ -40,6 +41,7 @@ class _Trail:
     # How often new prompts came in while we sent none.
     arrivals = 0
     is_generating = False
+    is_queue_full = False
 
 
 class IdleProbe:
@@ -177,7 +179,7 @@ class IdleProbe:
         elif _load(last) > load or trail.is_generating:
             point.state = "busy"
         else:
-            point.state = "kv-held"
+            point.state = "queue-full" if trail.is_queue_full else "kv-held"
         return point
 
     async def _await_rest(
@@ -185,11 +187,18 @@ class IdleProbe:
     ) -> tuple[ServerSample | None, _Trail | None]:
         """The last sample, and what kept the server from rest if it never came to it."""
         deadline, trail, tokens = clock.now() + limit, _Trail(), 1
+
+        async def ask_for_a_token() -> None:
+            reply = await self._api.one_token(limit)
+            # A 429 may be a rate limit, which needs no load to hold.
+            trail.is_queue_full &= reply.status == 503 and is_shedding(reply.status, reply.error)
+
         while True:
+            trail.is_queue_full = True
             # The gauges can stand still after a mass abort, until the engine takes another step.
             async with anyio.create_task_group() as group:
                 for _ in range(tokens):
-                    group.start_soon(self._api.one_token, limit)
+                    group.start_soon(ask_for_a_token)
             await anyio.sleep(_LOOK / 4)
             before = await self._sample()
             await anyio.sleep(_LOOK)
@@ -200,7 +209,7 @@ class IdleProbe:
             trail.arrivals += after.prompt_tokens != before.prompt_tokens
             # With another request left running, only the count can tell.
             is_still = not trail.is_generating and (after.kv_usage or 0) <= self._idle_kv
-            if _load(after) <= load and (load or is_still):
+            if _load(after) <= load and (load or (is_still and not trail.is_queue_full)):
                 return after, None
             if clock.now() > deadline:
                 return after, trail

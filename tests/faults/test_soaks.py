@@ -167,7 +167,11 @@ def test_a_killed_tester_leaves_no_frozen_server_and_undoes_its_command(tmp_path
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("defect", "signature"),
-    [("no-abort", "abort:not-aborted:stream"), ("kv-leak", "abort:kv-not-freed")],
+    [
+        ("no-abort", "abort:not-aborted:stream"),
+        ("kv-leak", "abort:kv-not-freed"),
+        ("queue-leak", "abort:queue-stays-full"),
+    ],
 )
 def test_a_server_that_does_not_let_go_is_caught(tmp_path, defect, signature):
     run = launch(tmp_path, scenario(tmp_path, SHORT_IDLE), defects=[defect])

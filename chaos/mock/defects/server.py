@@ -173,6 +173,11 @@ def kv_leak(job: Job) -> None:
     job.engine.totals.leaked_kv_tokens += KV_CACHE_TOKENS // 50
 
 
+@defect("queue-leak", "After a disconnect, the queue counts as full for ever.", Trigger.DISCONNECT)
+def queue_leak(job: Job) -> None:
+    job.engine.is_queue_stuck = True
+
+
 @defect("invalid-500", "An invalid request gets 500 instead of 400.", Trigger.INVALID)
 def invalid_500(_: Engine) -> None:
     raise server_error()
