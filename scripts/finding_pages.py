@@ -81,7 +81,8 @@ def signatures(match: Match) -> str:
         text += f" (during {' or '.join(match.only_during)})"
     if match.workload:
         text += f" (with the workload `{match.workload}`)"
-    return text + (f" (with `{match.option}`)" if match.option else "")
+    options = " and ".join(f"`{option}`" for option in match.options)
+    return text + (f" (with {options})" if options else "")
 
 
 PAGES = {"findings": findings_page, "vllm-defects": defects_page}

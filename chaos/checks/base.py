@@ -19,7 +19,7 @@ from chaos.core.findings import (
     matches,
     signature_of,
 )
-from chaos.core.known_defects import triggers_in
+from chaos.core.known_defects import SharedTriggers
 from chaos.events import Event, Outage
 from chaos.state.history import History
 from chaos.util.errors import UsageError
@@ -76,17 +76,6 @@ class Finding(Struct):
         """By the fault that was active, or "" for none."""
         return +Counter({**self.faults, "": self.count - sum(self.faults.values())})
 
-    def add_evidence(self, text: str, summary: str | None) -> None:
-        """A later occurrence is kept, and leads, if it lacks a known trigger that the rest show."""
-        if text in self.evidence:
-            return
-        if len(self.evidence) < MAX_EVIDENCE:
-            self.evidence = [*self.evidence, text]
-            return
-        triggers = (triggers_in(self.signature, one) for one in (text, *self.evidence))
-        if any(all(kept) and not new for new, *kept in zip(*triggers, strict=True)):
-            self.evidence, self.summary = [text, *self.evidence], summary or self.summary
-
     def fails(self, strict: bool) -> bool:
         """--strict does not take back what the gate or the baseline has allowed."""
         return not (self.waived or self.allowance) and (strict or self.severity == "error")
@@ -118,6 +107,7 @@ class Check:
     def __init__(self, history: History) -> None:
         self.history = history
         self.findings: dict[str, Finding] = {}
+        self._triggers = SharedTriggers()
 
     def observe(self, event: Event) -> None:
         """Called for every event, after `history` has taken it in."""
@@ -192,8 +182,12 @@ class Check:
         if during := fault or during:
             more = {during: count} if isinstance(during, str) else during
             finding.faults = dict(Counter(finding.faults) + Counter(more))
-        for text in filter(None, evidence):
-            finding.add_evidence(shorten(text, LONGEST_EVIDENCE), summary)
+        for text in (shorten(text, LONGEST_EVIDENCE) for text in evidence if text):
+            if self._triggers.add(signature, text):
+                finding.evidence = [text, *finding.evidence]
+                finding.summary = summary or finding.summary
+            elif len(finding.evidence) < MAX_EVIDENCE and text not in finding.evidence:
+                finding.evidence = [*finding.evidence, text]
         return finding
 
 

@@ -17,6 +17,7 @@ _Count = Annotated[int, Meta(ge=0, le=2**53)]
 class _Finding(Struct):
     signature: str
     count: _Count
+    known: str | None = None
 
 
 class _Totals(Struct):
@@ -43,6 +44,6 @@ def load_baseline(run: str) -> Baseline:
         raise UsageError(f"--baseline: {run} is a preflight, which is too short to compare with.")
     # Each replica lists its own findings.
     counts = upgrade_counts((finding.signature, finding.count) for finding in verdict.findings)
-    return Baseline(
-        run, verdict.totals.requests, counts, verdict.faults, verdict.workloads, verdict.answers
-    )
+    known = {finding.signature: finding.known for finding in verdict.findings if finding.known}
+    done = verdict.faults, verdict.workloads, verdict.answers
+    return Baseline(run, verdict.totals.requests, counts, *done, known)

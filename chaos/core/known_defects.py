@@ -1,9 +1,11 @@
 """The defects of vLLM that known_defects.toml describes."""
 
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from importlib.resources import files
+from operator import and_
 
 import msgspec
 
@@ -17,7 +19,7 @@ class Match(Section, frozen=True):
     signatures: list[str]
     shows: list[str] = []
     only_during: list[str] = []
-    option: str | None = None
+    options: list[str] = []
     workload: str | None = None
 
     def covers(self, signature: str) -> bool:
@@ -42,6 +44,11 @@ class KnownDefect(Section, frozen=True):
     reproducers: list[str] = []
     upstream: str | None = None
 
+    def is_shown_in(self, signature: str, evidence: Sequence[str]) -> bool:
+        """Whatever the server's release and options were."""
+        own = (match for match in self.match if match.covers(signature))
+        return any(all(map(match.is_shown_in, evidence)) for match in own)
+
 
 @cache
 def known_defects() -> dict[str, KnownDefect]:
@@ -50,8 +57,22 @@ def known_defects() -> dict[str, KnownDefect]:
     return {defect.id: defect for defect in defects}
 
 
+class SharedTriggers:
+    """For each signature, the triggers that all its occurrences have shown."""
+
+    def __init__(self) -> None:
+        self._shared: dict[str, Triggers] = {}
+
+    def add(self, signature: str, evidence: str) -> bool:
+        """True if it lacks one, so that it has another cause, which a waiver must not hide."""
+        if not (shown := triggers_in(signature, evidence)):
+            return False
+        before = self._shared.get(signature, shown)
+        self._shared[signature] = tuple(map(and_, before, shown))
+        return self._shared[signature] != before
+
+
 def triggers_in(signature: str, evidence: str) -> Triggers:
-    """Evidence with other triggers must be kept, or a known defect's waiver would hide it."""
     return tuple(match.is_shown_in(evidence) for match in _matches_of(signature))
 
 

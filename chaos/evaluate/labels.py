@@ -21,13 +21,19 @@ def known_id(finding: Finding, history: History) -> str | None:
     return None
 
 
+def has_another_cause(finding: Finding, known: str | None) -> bool:
+    """`known` is the id that its signature had in another run."""
+    defect, evidence = known_defects().get(known or ""), finding.evidence or [finding.summary]
+    return defect is not None and not defect.is_shown_in(finding.signature, evidence)
+
+
 def is_match(
     match: Match, finding: Finding, command: Sequence[str], workloads: Sequence[str]
 ) -> bool:
     return (
         match.covers(finding.signature)
         and (not match.only_during or finding.occurrences.keys() <= set(match.only_during))
-        and match.option in (None, *_options_in(command))
+        and set(match.options) <= set(_options_in(command))
         and match.workload in (None, *workloads)
         and all(map(match.is_shown_in, finding.evidence or [finding.summary]))
     )

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from chaos.checks.base import Check, Finding
 from chaos.checks.gate import FAILURE_RATE
 from chaos.core.findings import matches
-from chaos.evaluate.labels import known_id
+from chaos.evaluate.labels import has_another_cause, known_id
 from chaos.evaluate.rates import binomial_at_most
 from chaos.events import Baseline
 from chaos.scenario import Waiver
@@ -126,6 +126,8 @@ def _allow_failures(errors: list[Finding], history: History) -> list[Finding]:
 def _was_as_frequent(
     finding: Finding, baseline: Baseline, replicas: Sequence[ReplicaCounts]
 ) -> bool:
+    if has_another_cause(finding, baseline.known.get(finding.signature)):
+        return False
     before = baseline.counts.get(finding.signature, 0)
     fault = finding.fault or ""
     # A router counts those of its replicas too.

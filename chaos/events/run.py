@@ -24,6 +24,8 @@ class Baseline(Struct):
     # How often each did its job.
     workloads: dict[str, int] = {}
     answers: list[AnswerCount] = []
+    # By signature, the id of the known defect that it was.
+    known: dict[str, str] = {}
 
 
 class Simulator(Struct, frozen=True):

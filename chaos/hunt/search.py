@@ -26,6 +26,7 @@ from chaos.util.files import PRIVATE, write_whole
 from chaos.util.terminal import say
 
 _MAX_REFUSALS_IN_A_ROW = 8
+_ROUNDS_A_CAUSE = 5
 
 
 class HuntPlan(NamedTuple):
@@ -113,7 +114,9 @@ class Search:
         if result.why_stopped:
             raise StoppedError(result.why_stopped)
         # The signature of an earlier cause may have another behind it here.
-        is_suspect = any(this.number in one.rounds and one.is_new for one in state.candidates)
+        is_suspect = any(
+            one.is_new and this.number in one.rounds[:_ROUNDS_A_CAUSE] for one in state.candidates
+        )
         if not (news or is_suspect or this.refusal or this.doubts):
             shutil.rmtree(path)
 

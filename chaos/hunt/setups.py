@@ -121,7 +121,12 @@ _ALWAYS: dict[SimulatorName, str] = {
 # vLLM refuses these as it starts. Each is a choice, and those that it does not go with.
 _CONFLICTS: dict[OptionChoice, tuple[str, ...]] = {
     "speculation=eagle3": ("model=sliding", "model=mamba"),
-    "prefix-cache=partial-blocks": ("model=llama", "model=vision", "model=pooling"),
+    "prefix-cache=partial-blocks": (
+        "model=llama",
+        "model=sliding",
+        "model=vision",
+        "model=pooling",
+    ),
     "model=pooling": ("speculation", "grammar", "stream-interval", "lora"),
 }
 

@@ -16,8 +16,8 @@ from chaos.monitors.log import LogMonitor
 from chaos.monitors.logged_gauges import drop_and_read_the_log
 from chaos.monitors.metrics import sample_metrics
 from chaos.monitors.recorder import Recorder
-from chaos.state.symptoms import is_shedding
-from chaos.target.api import ServerApi
+from chaos.state.symptoms import SHED, is_from_gateway, is_shedding
+from chaos.target.api import Reply, ServerApi
 from chaos.util import clock
 
 _LOOK = 0.2
@@ -25,6 +25,7 @@ _LONGEST_ANSWER = 4096
 _START_LIMIT = 5.0
 # With several engines, one token would refresh the gauges of only one.
 _REFRESHING_TOKENS = 8
+_QUEUE_TRIES, _CLOSE = 8, {"Connection": "close"}
 # A server that is this fast may finish the long request before it can notice the drop.
 _NOTICE = 1.0
 _UNPROVEN = (
@@ -41,7 +42,6 @@ class _Trail:
     # How often new prompts came in while we sent none.
     arrivals = 0
     is_generating = False
-    is_queue_full = False
 
 
 class IdleProbe:
@@ -114,6 +114,8 @@ class IdleProbe:
 
     async def _quiet_points(self, drops: tuple[Drop, ...]) -> list[QuietPoint | None]:
         point = await self._judge_rest(0)
+        if point and point.state == "idle" and await self._queue_stays_full():
+            point.state, point.waited = "queue-full", clock.now() - point.at
         points = [point]
         for drop in drops:
             if point is None or point.state != "idle":
@@ -124,6 +126,22 @@ class IdleProbe:
                 point.aborts_directly = control is not None and control.state == "idle"
             points.append(point)
         return points
+
+    async def _queue_stays_full(self) -> bool:
+        """The server is idle, and gets one request at a time."""
+        limit = self._history.scenario.timeouts.idle
+        deadline = clock.now() + limit
+        # Only some of several API servers may be stuck.
+        tries = _QUEUE_TRIES if self._history.requests.symptoms["rejected", SHED] else 1
+        while True:
+            replies = [await self._api.one_token(limit, headers=_CLOSE) for _ in range(tries)]
+            sample = await self._sample()
+            if not any(map(_says_queue_is_full, replies)) or sample is None or _load(sample):
+                return False
+            if clock.now() > deadline:
+                return True
+            tries = _QUEUE_TRIES
+            await anyio.sleep(_LOOK)
 
     async def _prove_from_the_log(self, drops: tuple[Drop, ...]) -> None:
         if not (self._log and self._is_ours):
@@ -179,7 +197,7 @@ class IdleProbe:
         elif _load(last) > load or trail.is_generating:
             point.state = "busy"
         else:
-            point.state = "queue-full" if trail.is_queue_full else "kv-held"
+            point.state = "kv-held"
         return point
 
     async def _await_rest(
@@ -187,18 +205,11 @@ class IdleProbe:
     ) -> tuple[ServerSample | None, _Trail | None]:
         """The last sample, and what kept the server from rest if it never came to it."""
         deadline, trail, tokens = clock.now() + limit, _Trail(), 1
-
-        async def ask_for_a_token() -> None:
-            reply = await self._api.one_token(limit)
-            # A 429 may be a rate limit, which needs no load to hold.
-            trail.is_queue_full &= reply.status == 503 and is_shedding(reply.status, reply.error)
-
         while True:
-            trail.is_queue_full = True
             # The gauges can stand still after a mass abort, until the engine takes another step.
             async with anyio.create_task_group() as group:
                 for _ in range(tokens):
-                    group.start_soon(ask_for_a_token)
+                    group.start_soon(self._api.one_token, limit)
             await anyio.sleep(_LOOK / 4)
             before = await self._sample()
             await anyio.sleep(_LOOK)
@@ -209,11 +220,17 @@ class IdleProbe:
             trail.arrivals += after.prompt_tokens != before.prompt_tokens
             # With another request left running, only the count can tell.
             is_still = not trail.is_generating and (after.kv_usage or 0) <= self._idle_kv
-            if _load(after) <= load and (load or (is_still and not trail.is_queue_full)):
+            if _load(after) <= load and (load or is_still):
                 return after, None
             if clock.now() > deadline:
                 return after, trail
             tokens = _REFRESHING_TOKENS if clock.now() > deadline - limit / 2 else 1
+
+
+def _says_queue_is_full(reply: Reply) -> bool:
+    """A 429 may be a rate limit, which needs no load to hold."""
+    is_shed = reply.status == 503 and is_shedding(reply.status, reply.error)
+    return is_shed and not is_from_gateway(reply.status, reply.error)
 
 
 def _load(sample: ServerSample) -> float:

@@ -12,11 +12,12 @@ from chaos.monitors.recorder import Recorder, next_tick
 from chaos.target.api import ServerApi
 from chaos.triage import Incident, RootCause, Triage, startup_failure
 from chaos.util import clock
+from chaos.util.text import shorten
 
 _TAIL_BYTES = 200_000
 _FLUSH_INTERVAL = 0.4
 _MAX_SIGNATURES_A_FLUSH = 20
-_EXCERPTS_A_SIGNATURE = 3
+_EXCERPTS_A_SIGNATURE, _SHORT_EXCERPT = 3, 100
 _MAX_REMEMBERED_SIGNATURES = 300
 # In a flood that lasts, events come at this rate, and each counts more incidents.
 _EVENTS_A_SECOND, _BURST = 1.0, 120.0
@@ -97,7 +98,8 @@ class LogMonitor:
         is_full = len(self._pending) >= _MAX_SIGNATURES_A_FLUSH
         if is_full and all(incident.signature != signature for signature, _ in self._pending):
             incident = replace(incident, detail=("many-kinds",))
-        key = incident.signature, triggers_in(incident.signature, incident.excerpt)
+        triggers = triggers_in(incident.signature, incident.excerpt)
+        key = incident.signature, triggers
         if logged := self._pending.get(key):
             logged.count += 1
             return
@@ -107,6 +109,10 @@ class LogMonitor:
         ):
             # One from an outage is not reported, so it does not use up the allowance.
             self._excerpts[key] = seen + self._recorder.history.is_serving
+        elif triggers and not any(triggers):
+            # Those before it may have been excused. With no text, it would pass for a known defect.
+            last_line = incident.excerpt.rpartition("\n")[2]
+            incident = replace(incident, excerpt=shorten(last_line, _SHORT_EXCERPT))
         else:
             incident = replace(incident, excerpt="")
         self._pending[key] = Logged(incident.at, incident)

@@ -100,9 +100,9 @@ SCORES_DIFFER = _declare(
     "integrity",
     "An answer's logprobs were not those that the model gives for its prompt.",
     "Users get wrong answers with status 200. The model read a wrong or damaged part of the KV "
-    "cache, which may be another user's, or decoding computed something else than prefill does. "
-    "With recall-since-idle, the model itself has changed since the run began.",
-    "Do not release. If only shared-prefix or warm-prefix shows, try --no-enable-prefix-caching. "
+    "cache, which may be another user's, or decoding computed something else than prefill does.",
+    "Do not release. With recall-since-idle, the model itself has changed since the run began. "
+    "If only shared-prefix or warm-prefix shows, try --no-enable-prefix-caching. "
     "Otherwise turn off speculation, KV offloading and CUDA graphs in turn.",
     baseline_softens=False,
 )

@@ -27,6 +27,7 @@ SECURITY_FORM = "https://github.com/vllm-project/vllm/security/advisories/new"
 _MAX_STEPS = 10
 # In characters. An issue on GitHub holds 65,536.
 _LONGEST_TITLE, _LONGEST_BODY, _LONGEST_SCRIPT = 80, 4000, 16_000
+_WENT_WRONG = "\n\nIn the run, this was the request that went wrong."
 _LEAVING = {"fin": "Close the connection", "rst": "Reset the connection (RST)"}
 _PHASES = {
     "upload": "halfway through the upload",
@@ -154,12 +155,18 @@ def _server_command(bundle: Bundle) -> Iterator[str]:
 def _steps(bundle: Bundle) -> Iterator[str]:
     # What triggers the defect may be the very length of a request, so a few get more room.
     room = max(_LONGEST_BODY, _LONGEST_SCRIPT // max(1, len(bundle.flights)))
-    steps = [(request.started, _sending(request, room)) for request in bundle.flights]
+    steps = []
+    for request in bundle.flights:
+        note = _WENT_WRONG * (request.is_offender and len(bundle.flights) > 1)
+        steps.append((request.started, _sending(request, room) + note, request.is_offender))
     for firing in bundle.faults:
         name = firing.choice.name
-        steps.append((firing.at, f"fire the fault {code_span(name)}. {FAULTS[name].summary}"))
+        step = f"fire the fault {code_span(name)}. {FAULTS[name].summary}"
+        steps.append((firing.at, step, firing is bundle.faults[-1]))
     steps.sort(key=lambda step: step[0])
-    for number, (at, step) in enumerate(steps[:_MAX_STEPS], 1):
+    # The request that went wrong and the last fault are shown, however late they come.
+    shown = sorted(sorted(range(len(steps)), key=lambda place: not steps[place][2])[:_MAX_STEPS])
+    for number, (at, step, _) in ((place + 1, steps[place]) for place in shown):
         yield f"**{number}.** At {at:g} s, {step}"
     if len(steps) > _MAX_STEPS:
         yield f"The other {len(steps) - _MAX_STEPS:,} steps are in `bundle.json`."

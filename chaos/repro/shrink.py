@@ -33,6 +33,7 @@ from chaos.util.terminal import say
 from chaos.util.text import printable
 
 DONE, NOT_DONE = 0, 3
+_UNFINISHED = " Shrinking ran out of time, so some of these steps and fields may not be needed."
 _RESULTS = ("repro.py", parser_script.NAME, "report.md", "bundle.json")
 _NEWS_INTERVAL = 15.0
 _WEAR = (
@@ -204,7 +205,8 @@ class _Job:
                 write_whole(self._out / "repro.py", redactor.code(source))
             if for_parser := self.extras.parser_script:
                 write_whole(self._out / parser_script.NAME, redactor.code(for_parser.source))
-            report = bug_report(bundle, self.proof, bool(sign), self.extras)
+            proof = self.proof + _UNFINISHED * bool(self.cut_short)
+            report = bug_report(bundle, proof, bool(sign), self.extras)
             write_whole(self._out / "report.md", redactor.code(report))
         except OSError as error:
             raise UsageError(f"Can't write to {self._out}: {error.strerror}.") from None

@@ -140,7 +140,11 @@ class Shrinker:
 
     async def _shrink_faults(self) -> None:
         case = self._case
-        await self._minimise(case.faults, lambda kept: Case(case.requests, kept).squeezed())
+        # A trial takes as long as its faults, and nearly always the last is the one.
+        if not (
+            case.faults[1:] and await self._try(Case(case.requests, case.faults[-1:]).squeezed())
+        ):
+            await self._minimise(case.faults, lambda kept: Case(case.requests, kept).squeezed())
         case = self._case
 
         def with_socket_faults(names: list[str]) -> Case:

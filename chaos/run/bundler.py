@@ -13,7 +13,6 @@ import anyio
 from chaos import __version__, events
 from chaos.checks.base import Finding
 from chaos.config.secrets import hide_keys
-from chaos.core.findings import MAX_EVIDENCE
 from chaos.monitors.recorder import next_tick
 from chaos.run.snapshot import Snapshot, firings_before
 from chaos.run.target_run import TargetRun
@@ -47,8 +46,8 @@ class Bundler:
             finding.signature: finding.count for finding in recorder.evaluator.findings()
         }
         self._saved = Counter(dict.fromkeys(recorder.evaluator.bundles, BUNDLES_A_SIGNATURE))
-        # How much a finding had at its last bundle.
-        self._evidence: Counter[str] = Counter()
+        # The evidence that led each finding at its last bundle.
+        self._leading = {one.signature: one.evidence[:1] for one in recorder.evaluator.findings()}
         self._turn = anyio.Lock()
         recorder.listeners.append(self._observe)
 
@@ -105,8 +104,9 @@ class Bundler:
         return due
 
     def _has_another_cause(self, finding: Finding) -> bool:
-        """Evidence past the usual amount tells of one, and no bundle holds it yet."""
-        return len(finding.evidence) > max(MAX_EVIDENCE, self._evidence[finding.signature])
+        """Only an occurrence that lacks a known defect's trigger takes the lead."""
+        leading = self._leading.get(finding.signature)
+        return bool(leading) and leading != finding.evidence[:1]
 
     def _snapshot_of(self, finding: Finding) -> Snapshot:
         lost, outages = self._outage, self._history.outages
@@ -158,7 +158,7 @@ class Bundler:
             write_bundle(path, self._bundle(finding, snapshot), self._settings.redactor)
             self._saved[finding.signature] += 1
             name, is_other = f"bundles/{path.name}", self._has_another_cause(finding)
-            self._evidence[finding.signature] = len(finding.evidence)
+            self._leading[finding.signature] = finding.evidence[:1]
             self._recorder.record(
                 events.BundleSaved(clock.now(), finding.signature, name, is_other)
             )

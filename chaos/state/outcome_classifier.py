@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from math import inf
 
 from chaos.core.findings import MAX_EVIDENCE, MAX_SIGNATURES, OVERFLOW, FindingKind, signature_of
-from chaos.core.known_defects import Triggers, triggers_in
+from chaos.core.known_defects import SharedTriggers
 from chaos.events import Count, Outcome, Tally, Trouble
 from chaos.state.answer_counts import AnswerCounter
 from chaos.state.cache_pressure import CACHE_FILL
@@ -37,7 +37,7 @@ class OutcomeClassifier:
         self._counts: Counter[tuple[str, Outcome, str, str]] = Counter()
         self._troubles: dict[str, Trouble] = {}
         self._evidence_given: Counter[str] = Counter()
-        self._triggers_seen: set[tuple[str, Triggers]] = set()
+        self._triggers = SharedTriggers()
         self._pauses: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED_PAUSES)
         self._key_changed_at = self._served_since = -inf
 
@@ -228,10 +228,9 @@ class OutcomeClassifier:
         if during:
             trouble.faults[during] = trouble.faults.get(during, 0) + 1
         evidence = _evidence(attempt)
-        triggers = name, triggers_in(name, evidence)
-        if given[name] < MAX_EVIDENCE or triggers not in self._triggers_seen:
-            self._triggers_seen.add(triggers)
-            if not trouble.evidence or given[name] >= MAX_EVIDENCE:
+        has_another_cause = self._triggers.add(name, evidence)
+        if given[name] < MAX_EVIDENCE or has_another_cause:
+            if not trouble.evidence or has_another_cause:
                 trouble.summary, trouble.request = symptom.summary, attempt.name
                 trouble.at = round(attempt.ended, 4)
             given[name] += 1

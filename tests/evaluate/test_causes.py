@@ -61,14 +61,24 @@ def test_another_defect_with_the_same_signature_is_not_waived_with_it(version, c
     assert (verdict.verdict, verdict.causes[0].known) == ("fail", None)
 
 
-def test_a_known_defect_does_not_hide_another_that_comes_much_later():
-    told = story(HERMES).requests(*(garbled(f"{number} {RUN_ON}") for number in range(50)))
+@pytest.mark.parametrize("known", [1, 2, 50])
+def test_a_known_defect_does_not_hide_another_that_comes_later(known):
+    told = story(HERMES).requests(*(garbled(f"{number} {RUN_ON}") for number in range(known)))
     told.settle(200)
     assert [one.known for one in told.run.findings()] == [HERMES]
     verdict = told.requests(*(garbled(f"{number} {CUT_SHORT}") for number in range(50))).end()
     (finding,) = verdict.findings
-    assert (verdict.verdict, finding.known, finding.count) == ("fail", None, 100)
-    assert [CUT_SHORT in text for text in finding.evidence] == [True, False, False, False]
+    assert (verdict.verdict, finding.known, finding.count) == ("fail", None, known + 50)
+    assert CUT_SHORT in finding.evidence[0]
+    assert len(finding.evidence) <= 4
+
+
+@pytest.mark.parametrize(("text", "severity"), [(RUN_ON, "warning"), (CUT_SHORT, "error")])
+def test_a_known_defect_in_the_baseline_softens_no_other_cause(text, severity):
+    told, signature = story(), "tool-calls:arguments-not-json-under-auto:chat"
+    baseline = events.Baseline("old", 100, {signature: 5}, {}, known={signature: HERMES})
+    told.history.started.baseline = baseline
+    assert told.requests(garbled(text)).end().findings[0].severity == severity
 
 
 def test_arguments_that_run_on_are_recognised_however_long():

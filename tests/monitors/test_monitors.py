@@ -144,6 +144,18 @@ def test_a_traceback_that_lacks_a_known_trigger_keeps_its_text_however_late():
     ]
 
 
+def test_a_traceback_that_shows_no_known_trigger_never_loses_all_its_text():
+    recorder, recorded = serving()
+    log = LogMonitor(recorder, lambda _: None)
+    for _ in range(5):
+        log.take(
+            b'Traceback (most recent call last):\n  File "other.py", line 1, in f\n    g()\n'
+            b"RuntimeError: Attempted to exit cancel scope in a different task\n"
+        )
+        log.end_lifetime()
+    assert [one.incident.excerpt[:9] for one in recorded] == ["Traceback"] * 3 + ["RuntimeEr"] * 2
+
+
 def test_a_wait_does_not_count_time_in_which_we_did_not_run(monkeypatch):
     hours, answers = iter(range(0, 360_000, 3600)), iter([False, False, False, True])
     monkeypatch.setattr(clock, "now", lambda: next(hours))

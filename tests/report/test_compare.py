@@ -104,6 +104,16 @@ def test_a_known_error_regresses_by_being_more_frequent(failures, status, compar
     assert (found["fates"]["f"]["status"], found["status"]) == (status, int(failures > 5))
 
 
+@pytest.mark.parametrize(("message", "status"), [("'triggers'", 0), ("'other'", 3)])
+def test_a_known_defect_of_the_old_run_covers_no_other_cause(message, status, compare):
+    def run(message):
+        signature = "requests:http-400:chat:invalid-grammar-specification"
+        evidence = [f"Invalid grammar specification: {message}"]
+        return MadeUpRun().load(20).trouble(signature, evidence=evidence).load(2)
+
+    assert compare(run("'triggers'"), run(message))["status"] == status
+
+
 def test_a_slower_server_is_a_regression_unless_the_load_differs(compare):
     found = compare(MadeUpRun().load(200), MadeUpRun().load(200, gap=0.06, requests=10))
     slower = {f"Between tokens, {figure}" for figure in ("mean", "p95", "p99")}

@@ -90,6 +90,14 @@ def test_one_long_request_is_shown_whole():
     assert made.flights[0].body in bug_report(made, "", True)
 
 
+def test_among_many_steps_the_one_that_went_wrong_is_shown():
+    made = bundle(DEATH, *(flight(number, {"prompt": f"p{number}"}) for number in range(1, 31)))
+    made.flights[24].is_offender = True
+    report = bug_report(made, "", False)
+    assert report.index("**25.**") < report.index("p25") < report.index("that went wrong")
+    assert "The other 20 steps" in report
+
+
 class OneReply:
     """In place of the driver. A token is one byte, and 0 ends the answer."""
 

@@ -94,6 +94,34 @@ def test_a_fault_that_a_signal_cut_short_does_not_count_and_fires_again(tmp_path
     assert (run.status, run.verdict["faults"]) == (0, {"connection-storm": 1}), run.output
 
 
+@slow
+def test_another_cause_gets_the_findings_bundle_and_keeps_it(tmp_path):
+    def log_a_broken_scope(run, path, count):
+        with (tmp_path / "mock.log").open("a") as log:
+            log.write(
+                f'Traceback (most recent call last):\n  File "{path}", line 1, in f\n    g()\n'
+                "RuntimeError: Attempted to exit cancel scope in a different task\n"
+            )
+        wait_until(lambda: sum(one.count for one in journalled(run, events.Logged)) == count)
+
+    with attachable(tmp_path) as mock:
+        options = *QUICK, "--duration", "3m", "--users", "1", *mock.options("log")
+        with soaking(tmp_path, *options) as first:
+            first.wait_for("Load on")
+            log_a_broken_scope(first, "mcp/client/a.py", 1)
+            wait_until(lambda: journalled(first, events.BundleSaved))
+            log_a_broken_scope(first, "other.py", 2)
+            first.process.terminate()
+            (before,) = first.finish().verdict["findings"]
+        with soaking(tmp_path, "--resume", *options) as second:
+            second.wait_for("Load on")
+            log_a_broken_scope(second, "mcp/client/a.py", 3)
+            second.process.terminate()
+            (after,) = second.finish().verdict["findings"]
+    assert before["bundle"] == after["bundle"] == "bundles/002-cancel-scope-cancel-scope.json"
+    assert "other.py" in after["evidence"][0]
+
+
 def stored(folder, story):
     with closing(Journal(folder / "journal.sqlite", Redactor())) as journal:
         for event in story.events:

@@ -12,6 +12,7 @@ from chaos.checks.base import Finding
 from chaos.checks.regressions import WORKLOAD_LOST
 from chaos.core.findings import signature_of
 from chaos.evaluate.causes import group_by_cause
+from chaos.evaluate.labels import has_another_cause
 from chaos.evaluate.policy import AS_OFTEN, is_waived
 from chaos.evaluate.rates import (
     Estimate,
@@ -30,6 +31,7 @@ FindingStatus = Literal[
 ]
 _ORDER: tuple[FindingStatus, ...] = get_args(FindingStatus)
 _TOO_FEW = "It showed too seldom or too unevenly to be sure. Longer runs would settle it."
+_ANOTHER_CAUSE = "In the old run it was a known defect, and here it also has another cause."
 
 
 class FindingChange(Struct):
@@ -88,6 +90,8 @@ def _each(old: Side, new: Side, strict: bool) -> Iterator[FindingChange]:
         is_error = finding.severity == "error" or strict or new.started.strict
         if signature not in before:
             change.status, change.remark = "new", _why_not_ruled_out(finding, old, new)
+        elif has_another_cause(finding, before[signature].known):
+            change.status, change.remark = "new", _ANOTHER_CAUSE
         elif trend in ("worse", "better"):
             change.status = "more often" if trend == "worse" else "less often"
         elif finding.declared.is_trend:
