@@ -81,10 +81,14 @@ DIMENSIONS: dict[SimulatorName, dict[str, dict[str, str]]] = {
             "on": "",
             "off": "--no-enable-prefix-caching",
             "partial-blocks": "--prefix-match-unit 8",
+            "checkpoints": "--prefix-match-unit 8 --enable-mamba-shared-prefix-checkpoint",
+            "retention": "--prefix-cache-retention-interval 64",
         },
         "chunking": {
             "small": "--max-num-batched-tokens 64",
             "threshold": "--max-num-batched-tokens 256 --long-prefill-token-threshold 40",
+            "fair-share": "--max-num-batched-tokens 256 --long-prefill-token-threshold 8 "
+            "--long-prefill-token-threshold-adaptive",
             "off": "--no-enable-chunked-prefill --max-num-batched-tokens 8192",
         },
         "batch": {"8": "--max-num-seqs 8", "3": "--max-num-seqs 3", "32": "--max-num-seqs 32"},
@@ -93,6 +97,8 @@ DIMENSIONS: dict[SimulatorName, dict[str, dict[str, str]]] = {
             "first-chunk": "--no-scheduler-reserve-full-isl",
             "watermark": "--watermark 0.1",
             "cache-aware": "--cache-aware-admission-window 4",
+            "few-active": "--max-num-active-seqs 3",
+            "every-third-step": "--prefill-schedule-interval 3",
         },
         "lora": {"none": "", "one-slot": _adapters(1), "two-slots": _adapters(2)},
         # Not on the stand-in, since guidance is known to refuse the tool calls that that is for.
@@ -102,6 +108,7 @@ DIMENSIONS: dict[SimulatorName, dict[str, dict[str, str]]] = {
             "none": "",
             "multiprocess": "--distributed-executor-backend mp",
             "tensor": "--tensor-parallel-size 2",
+            "pipeline": "--pipeline-parallel-size 2",
             "data": "--data-parallel-size 2 --api-server-count 1",
         },
         **_SHARED,
@@ -118,15 +125,13 @@ _ALWAYS: dict[SimulatorName, str] = {
     "emulator": "--enable-sleep-mode --enable-prompt-tokens-details",
     "standin": "--enable-prompt-tokens-details",
 }
+_NOT_HYBRID = ("model=llama", "model=vision", "model=pooling")
 # vLLM refuses these as it starts. Each is a choice, and those that it does not go with.
 _CONFLICTS: dict[OptionChoice, tuple[str, ...]] = {
     "speculation=eagle3": ("model=sliding", "model=mamba"),
-    "prefix-cache=partial-blocks": (
-        "model=llama",
-        "model=sliding",
-        "model=vision",
-        "model=pooling",
-    ),
+    "prefix-cache=partial-blocks": (*_NOT_HYBRID, "model=sliding"),
+    "prefix-cache=checkpoints": (*_NOT_HYBRID, "model=sliding"),
+    "prefix-cache=retention": (*_NOT_HYBRID, "model=mamba"),
     "model=pooling": ("speculation", "grammar", "stream-interval", "lora"),
 }
 
