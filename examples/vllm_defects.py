@@ -102,6 +102,35 @@ def single_call_refused(url):
     return f"it gets {status}: {reply['error']['message']}" if status != 200 else None
 
 
+def kept_stop(url):
+    text = joined(chat(url, "Repeat this word: river", temperature=0, stop="iv"), "content")
+    return f"the answer is {text!r}" if "iv" in text else None
+
+
+def leaked_header(url):
+    for tokens in range(1, 40):
+        _, [reply] = post(url, RESPONSES, input="Hi", temperature=0, max_output_tokens=tokens)
+        parts = [part for item in reply["output"] for part in item.get("content") or ()]
+        if "<|" in (text := joined(parts, "text")):
+            return f"{tokens} tokens give {text!r}"
+    return None
+
+
+def cut_call_refused(url):
+    schema = {"type": "object", "properties": {"zone": {"type": "string"}}, "required": ["zone"]}
+    body = {
+        "model": call(url, "GET", "/v1/models")["data"][0]["id"],
+        "messages": [{"role": "user", "content": "Time?"}],
+        "tools": [{"name": "get_time", "input_schema": schema}],
+        "tool_choice": {"type": "tool", "name": "get_time"},
+    }
+    for tokens in range(1, 60):
+        status, [reply] = post(url, "/v1/messages", **body, temperature=0, max_tokens=tokens)
+        if status == 400:
+            return f"{tokens} tokens give 400: {reply['error']['message']}"
+    return None
+
+
 def invalid(path, wrong_status, url, **fields):
     body = {"input": "Hi", "stream": True} if path == RESPONSES else {"prompt": "Hi"}
     status, _ = post(url, path, **body, **fields)
@@ -297,6 +326,9 @@ WITH_OPTIONS = {
     "parser-context": is_cut,
     "plain-data-url": plain_data_url,
     "picture-after-refusal": picture_after_refusal,
+    "kept-stop": kept_stop,
+    "leaked-header": leaked_header,
+    "cut-call-refused": cut_call_refused,
     "single-call-refused": single_call_refused,
     "resume-while-asleep": resume_while_asleep,
     "paused-response-is-cut": paused_response_is_cut,

@@ -2,7 +2,7 @@ from functools import partial
 
 from chaos.checks.base import Check
 from chaos.core.findings import FindingKind
-from chaos.events import Event, QuietPoint
+from chaos.events import ActionFailed, Event, QuietPoint
 from chaos.state.history import History
 from chaos.util.durations import format_duration
 
@@ -60,12 +60,17 @@ class Abort(Check):
     def __init__(self, history: History) -> None:
         super().__init__(history)
         self._states: set[str] = set()
+        # Since the server was last idle.
+        self._failed_abort = ""
 
     def observe(self, event: Event) -> None:
+        if isinstance(event, ActionFailed) and event.route == "/abort_requests":
+            self._failed_abort = f"\nBefore that: {event.evidence}"
         if not isinstance(event, QuietPoint):
             return
         self._states.add(event.state)
         if event.state in ("idle", "shared"):
+            self._failed_abort = ""
             return
         waited = format_duration(event.waited)
         if event.state == "kv-held":
@@ -87,8 +92,9 @@ class Abort(Check):
             kind = NOT_ABORTED
             summary = f"{_DROPPED[event.drop]} went on for {waited} and {event.tokens:.0f} tokens."
         detail = [event.drop] if event.drop and kind.replay == "drop" else []
+        evidence = [_figures(event) + self._failed_abort]
         self.report_finding(
-            kind, summary, detail=detail, evidence=[_figures(event)], advice=self._advice(event)
+            kind, summary, detail=detail, evidence=evidence, advice=self._advice(event)
         )
 
     def why_skipped(self) -> str | None:

@@ -182,7 +182,8 @@ class ResponsesReader(Reader):
         # Only tokens that bring text have logprobs here, so fewer than usage says are legal.
         count = len(choice.tokens)
         if count == 0:
-            self._flags.add("logprobs", "missing-in-responses", "No logprobs came with the text.")
+            sentence = f"No logprobs came with the text {choice.text[:80]!r}."
+            self._flags.add("logprobs", "missing-in-responses", sentence)
         elif usage is None or self._flags.has("usage"):
             return
         elif count > usage.completion_tokens:

@@ -20,6 +20,7 @@ class GrammarWalk:
 
         self._end = end
         self._closers = characters("\"'}])>")
+        self._tag_start = characters("<")
         self._words = vocabulary.whole(word.encode() for word in WORDS)
         # A run of one kind of character is usually ended by a character of another.
         marks = characters("!#$%&*+,-./:;=?@^`|~")
@@ -38,4 +39,7 @@ class GrammarWalk:
             kinds = [self._words, *turns]
         for kind in [*kinds, self._any_byte, self._end]:
             turn = rng.randrange(len(kind) or 1)
-            yield from kind[turn:] + kind[:turn]
+            for token in kind[turn:] + kind[:turn]:
+                # A grammar may allow a special token's text, which no model would spell out.
+                yield from self._end if token in self._tag_start else ()
+                yield token
