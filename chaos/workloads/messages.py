@@ -70,6 +70,10 @@ class Messages(Workload):
         for _ in range(rng.randint(1, 3)):
             offer = for_messages(functions, *toolbox.tool_mode(rng, profile, "messages-"))
             body = {"messages": messages, **offer, **self._settings(rng, toolbox.CALL_TOKENS)}
+            if rng.random() < 0.05:
+                # It may run out inside a call.
+                body["max_tokens"] = min(rng.randint(2, 40), body["max_tokens"])
+                body.pop("thinking", None)
             answer = yield Request(MESSAGES, body)
             yield from self._count(rng, body, answer)
             if answer is None or "messages-tool-results" not in profile.features:

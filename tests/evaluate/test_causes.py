@@ -122,6 +122,17 @@ def test_a_cancel_scope_that_names_no_session_is_known_only_where_there_were_som
     assert told.end().causes[0].known == known
 
 
+@pytest.mark.parametrize(("since", "known"), [("busy", "unsent-request-stays"), ("idle", None)])
+def test_requests_that_stay_are_put_down_to_an_abort_that_has_just_failed(since, known):
+    kind, said = "operator:call-failed", "HTTP 500: surrogates not allowed"
+    failed = events.ActionFailed(110, "abort-requests", kind, "/abort_requests", said, 109)
+    points = (
+        events.QuietPoint(120, state, 15, 0, events.ServerSample(120)) for state in (since, "busy")
+    )
+    labels = {one.signature: one.known for one in story().tell(failed, *points).end().findings}
+    assert labels["abort:not-idle"] == known
+
+
 def test_hanging_clients_are_known_only_after_the_faults_that_are_known_to_leave_them():
     told = story("clients-left-hanging").kill(200, 210, clients_waiting=3)
     told.fire(300, 2, "term-api").sign(300.1, "exit").back(310, clients_waiting=3)

@@ -103,3 +103,11 @@ def test_any_parameters_give_a_token_within_the_grammar(context, grammatical, re
     token, odds = ModelAnswer(MODEL, request).next_token(array("i", context), mask)
     assert token in (grammatical or range(VOCABULARY.size))
     assert -100 < odds.logprob(token) < 0
+
+
+def test_it_ends_where_a_grammar_would_let_it_spell_a_tag():
+    def grammatical(output):
+        return [END, ord("<")] if output else [ord("a")]
+
+    answers = (generate("Hi", grammatical=grammatical, seed=n, temperature=1) for n in range(40))
+    assert set(map(text_of, answers)) == {"a"}
