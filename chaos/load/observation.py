@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -69,6 +70,7 @@ def observe(
         violations=[replace(found, evidence=printable(found.evidence)) for found in violations],
         chunks=reader.chunks,
         has_several_choices=reader.choices_asked > 1,
+        priority=_sign_of(request.body.get("priority", 0)),
         was_aborted=was_aborted,
         socket_fault=socket_fault.fault if socket_fault else None,
         invites_refusal=request.invites_refusal or (may_be_forgotten and response.status == 404),
@@ -94,6 +96,15 @@ def observe(
             sent = f"{sent[:_SENT_START]}…{sent[-_SENT_END:]}"
         attempt.sent = f"{request.method} {request.path} {sent}"
     return attempt, answer
+
+
+def _sign_of(priority: Any) -> int:
+    """vLLM also takes a number that is written as text."""
+    try:
+        number = int(priority)
+    except (TypeError, ValueError, OverflowError):
+        return 0
+    return (number > 0) - (number < 0)
 
 
 def _unseen(found: Iterable[Violation], known: list[Violation]) -> list[Violation]:

@@ -59,12 +59,15 @@ class StallClassifier:
         """For a missed deadline that no outage accounts for."""
         since, until = attempt.last_progress, attempt.ended
         # A queue is served in order, so it explains only being passed by a near neighbour.
-        margin = (until - since) / 2 if self._had_to_wait(attempt) else 0.0
+        had_to_wait = self._had_to_wait(attempt)
+        margin = (until - since) / 2 if had_to_wait else 0.0
         overtaken = any(
             started > since + margin and ended < until - _CLOCK_ERROR
             for started, ended in self._finished
         )
-        if overtaken and not (self._may_lack_room(attempt) or self._has_uneven_queues(attempt)):
+        asked_to_wait = had_to_wait and attempt.priority > 0
+        may_be_passed = asked_to_wait or self._may_lack_room(attempt)
+        if overtaken and not (may_be_passed or self._has_uneven_queues(attempt)):
             summary = f"{symptom.summary} while requests that were sent later finished."
             return symptom._replace(summary=summary)
         # Without /metrics, the server may have been working for others.

@@ -39,6 +39,20 @@ def test_stuck_overloaded_or_frozen(overtaken, sample, outcome):
     assert judged(overtaken=overtaken, sample=sample) == outcome
 
 
+@pytest.mark.parametrize(
+    ("own", "others", "waiting", "is_stuck"),
+    [(0, 0, 9, True), (1, 0, 9, False), (0, -1, 9, False), (-1, 0, 9, True), (1, 0, 0, True)],
+)
+def test_a_queue_may_be_served_by_priority(own, others, waiting, is_stuck):
+    story = Story()
+    for second in range(195, 330):
+        sample = ServerSample(second, running=4, waiting=waiting, generated_tokens=second)
+        story.classifier.stalls.note_sample(sample)
+    passed = attempt(320, "no-first-token", last_progress=200, priority=own)
+    outcomes = story.requests(attempt(315, started=310, priority=others), passed).settle(330)
+    assert (BUSY not in outcomes) == is_stuck
+
+
 def test_tokens_for_our_other_requests_show_that_the_server_is_not_frozen():
     story = Story()
     story.classifier.stalls.note_sample(ServerSample(199, running=4))
