@@ -23,8 +23,8 @@ CLOCK = {"type": "function", "function": {"name": "get_time", "parameters": {"ty
 JSON = {"Content-Type": "application/json"}
 
 
-def connect(url):
-    return HTTPConnection(urlsplit(url).netloc, timeout=120)
+def connect(url, timeout=120):
+    return HTTPConnection(urlsplit(url).netloc, timeout=timeout)
 
 
 def post(url, path, **body):
@@ -240,6 +240,18 @@ def abort_fails(url):
     return f"{status}: {documents}" if status == 500 else None
 
 
+def long_prompt_waits(url):
+    """While it waits, so does every later request."""
+    with closing(connect(url, timeout=15)) as connection:
+        body = {"prompt": [70] * 200, "max_tokens": 1}
+        connection.request("POST", COMPLETIONS, json.dumps(body), JSON)
+        try:
+            connection.getresponse()
+        except TimeoutError:
+            return "an idle server gives no token in 15 s"
+    return None
+
+
 def greedy(url, prompt):
     body = {"max_tokens": 8, "temperature": 0, "ignore_eos": True, "return_token_ids": True}
     _, [reply] = post(url, COMPLETIONS, prompt=prompt, **body)
@@ -321,6 +333,7 @@ WITH_OPTIONS = {
         response_format={"type": "json_object"},
     ),
     "padded-mamba-state": partial(changes_beside_another, prompt=[1437]),
+    "long-prompt-waits": long_prompt_waits,
     "queue-stays-full": queue_stays_full,
     "abort-fails": abort_fails,
     "parser-context": is_cut,

@@ -97,7 +97,8 @@ async def calibrate(
     """Or why answers cannot be scored again. No prompt here can hit the prefix cache."""
     asker, rounds, failures = _Asker(ask, profile), list[tuple[float, float, float]](), 0
     deadline = clock.now() + (0 if is_brief else _ROUNDS_SECONDS)
-    while failures < _MAX_FAILURES:
+    # Each request that hangs costs minutes.
+    while failures < _MAX_FAILURES and asker.last.failure != "timeout":
         if len(rounds) >= (_ROUNDS if clock.now() < deadline else _FEWEST_ROUNDS):
             break
         said = await asker.greedy()
