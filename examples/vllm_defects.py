@@ -9,6 +9,7 @@ Exit status: 1 if any defect shows, 2 if a reproducer could not run.
 import base64
 import json
 import os
+import random
 import sys
 import time
 import traceback
@@ -258,6 +259,28 @@ def greedy(url, prompt):
     return reply["choices"][0]["token_ids"]
 
 
+def uncomputed_blocks(url):
+    """An urgent prompt must need its last block in the step in which a long one fills the cache."""
+    rng = random.Random()
+
+    def score(prompt, **body):
+        body |= {"max_tokens": 1, "logprobs": 0, "allowed_token_ids": [70]}
+        _, [reply] = post(url, COMPLETIONS, prompt=prompt, **body)
+        return reply["choices"][0]["logprobs"]["token_logprobs"][0]
+
+    for number in range(1, 101):
+        long, urgent = (rng.choices(range(70, 999), k=n) for n in (700, 64 * rng.randint(2, 5) + 1))
+        # A prompt that is alone is not cut into chunks.
+        with ThreadPoolExecutor() as pool, running_stream(url):
+            preempted = pool.submit(score, long, priority=1)
+            time.sleep(rng.uniform(0, 0.03))
+            score(urgent)
+        wrong, right = preempted.result(), score(long, cache_salt=str(rng.random()))
+        if abs(wrong - right) > 0.03:
+            return f"in try {number}, a logprob of {right:.2f} becomes {wrong:.2f}"
+    return None
+
+
 def changes_beside_another(url, prompt):
     alone = greedy(url, prompt)
     with running_stream(url):
@@ -333,6 +356,7 @@ WITH_OPTIONS = {
         response_format={"type": "json_object"},
     ),
     "padded-mamba-state": partial(changes_beside_another, prompt=[1437]),
+    "uncomputed-blocks": uncomputed_blocks,
     "long-prompt-waits": long_prompt_waits,
     "queue-stays-full": queue_stays_full,
     "abort-fails": abort_fails,

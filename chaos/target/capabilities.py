@@ -278,11 +278,14 @@ async def _ask(
 
 async def _wait_out_outage(api: ServerApi, timeouts: Timeouts) -> bool:
     """False if there is none. Reporting it and restarting the server are the supervisor's job."""
-    was_down = False
+    was_down = was_restarted = False
     with anyio.move_on_after(timeouts.startup_limit):
         while True:
             if api.is_recovering:
-                was_down = True
+                was_down = was_restarted = True
+            elif was_restarted:
+                # It has given a token. Asking for another could lose it again, without end.
+                break
             elif (reply := await api.one_token(timeouts.first_token_limit)).ok:
                 break
             else:
