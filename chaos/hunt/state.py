@@ -17,7 +17,7 @@ from chaos.evaluate.verdict import Verdict
 from chaos.hunt.setups import SetUp
 from chaos.protocol import all_apis
 from chaos.scenario import Waiver
-from chaos.state.request_kinds import ERROR_EVENT, HTTP_ERROR
+from chaos.state.request_kinds import ERROR_EVENT, HTTP_ERROR, STALL_OVERLOAD
 from chaos.store.bundle import read_bundle
 from chaos.util.errors import UsageError
 from chaos.util.files import PRIVATE, write_whole
@@ -175,7 +175,8 @@ def _candidates_among(findings: Sequence[Finding]) -> Iterator[Finding]:
     is_lost = any(one.declared.loses_server and not (one.known or one.waived) for one in findings)
     for finding in findings:
         kind = finding.declared
-        if finding.check in _NEED_STEADY_LOAD or is_refusal(finding):
+        # A trace overloads the server on purpose, and too much of that is a doubt.
+        if finding.check in _NEED_STEADY_LOAD or is_refusal(finding) or kind is STALL_OVERLOAD:
             continue
         if is_lost and (kind.is_aftermath or kind is GAVE_UP):
             continue

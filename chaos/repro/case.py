@@ -84,3 +84,12 @@ def with_secrets(request: RecordedRequest, extra_body: dict[str, Any]) -> Record
     body = body_of(request) if extra_body else {}
     given = {key: value for key, value in extra_body.items() if REDACTED in str(body.get(key))}
     return with_body(request, body | given) if given else request
+
+
+def with_own_cache(request: RecordedRequest, salt: str) -> RecordedRequest:
+    """Requests that shared a prefix still do, but with none that had another `salt`."""
+    body = body_of(request)
+    own = body.get("cache_salt") or ""
+    if not (isinstance(own, str) and body.keys() & {"prompt", "messages"}):
+        return request
+    return with_body(request, body | {"cache_salt": salt + own})

@@ -1,5 +1,6 @@
 """A run whose load is one trial after another. Monitors, checks and restarts are as usual."""
 
+import secrets
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -16,8 +17,8 @@ from chaos.faults import ScheduledFault
 from chaos.monitors.idle_probe import IdleProbe
 from chaos.monitors.metrics import sample_metrics
 from chaos.monitors.recorder import until
-from chaos.protocol.kinds import CONTAMINATION
-from chaos.repro.case import Case, for_model, with_secrets
+from chaos.protocol.kinds import CONTAMINATION, SCORES_DIFFER
+from chaos.repro.case import Case, for_model, with_own_cache, with_secrets
 from chaos.repro.likeness import is_death, is_same, leaks_within
 from chaos.repro.obstacles import why_blind, why_in_vain
 from chaos.repro.trust import known_fault, why_harmful
@@ -198,11 +199,16 @@ class ReplayDriver(Driver):
         limit = 3 * case.span + 10
         if self._kind.is_timeout:
             limit += 2 * timeouts.first_token_limit
+        requests = case.requests
+        if self._kind is SCORES_DIFFER:
+            # A block that an earlier trial spoiled would stand in for the requests that spoil it.
+            salt = secrets.token_hex(8)
+            requests = [with_own_cache(request, salt) for request in requests]
         link.set_pace(1)
         async with anyio.create_task_group() as group:
             for firing in case.faults:
                 group.start_soon(self._fire, firing)
-            await link.ask(wire.Resend(0, case.requests, keeps_replies), limit)
+            await link.ask(wire.Resend(0, requests, keeps_replies), limit)
         # The supervisor must see for itself which clients a lost server leaves hanging.
         await until(lambda: not self._history.outage or self._history.outage.aftermath)
         has_lived = self._history.is_serving and self._touched == self._history.lifetime

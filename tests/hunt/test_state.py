@@ -17,7 +17,7 @@ from chaos.hunt.setups import next_setup, setup_of
 from chaos.hunt.state import HuntState, Round, read_state, write_state
 from chaos.report.answer_page import render_page
 from chaos.scenario import Waiver
-from chaos.state.request_kinds import ERROR_EVENT, HTTP_ERROR
+from chaos.state.request_kinds import ERROR_EVENT, HTTP_ERROR, STALL_OVERLOAD
 from chaos.store.bundle import write_bundle
 from chaos.util.errors import UsageError
 from chaos.util.text import Redactor
@@ -193,6 +193,10 @@ def test_the_doubts_of_one_round(check, rounds, findings, was_stopped, result):
     facts = {"load_seconds": 60, "totals": SimpleNamespace(requests=50), "findings": findings}
     state.rounds[0].record(SimpleNamespace(doubts={check: ["Odd."]}, **facts), was_stopped)
     assert result_of(state) == result
+
+
+def test_a_request_that_waited_too_long_in_a_queue_is_no_cause():
+    assert not hunted(({}, [of_kind(STALL_OVERLOAD)])).candidates
 
 
 @pytest.mark.parametrize("findings", [[], [of_kind(DEATH, known="huge-integer")]])

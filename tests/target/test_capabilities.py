@@ -217,6 +217,19 @@ def test_no_probe_reaches_a_restarted_server_before_its_first_token():
     assert not any(sent_while_recovering)
 
 
+def test_a_server_that_hangs_after_each_start_is_soon_given_up_on():
+    class Hanging(Scripted):
+        async def post(self, *_, **__):
+            restarts.append(1)
+            assert len(restarts) <= 4
+            self.is_recovering = True
+            asyncio.get_running_loop().call_later(0.05, setattr, self, "is_recovering", False)
+            return Reply(failure="timeout")
+
+    restarts = []
+    assert Hanging(None).fit([]).gave_up
+
+
 @pytest.mark.parametrize("field", ["prompt", "logit_bias", "allowed_token_ids", "stop_token_ids"])
 def test_token_ids_keep_within_a_small_vocabulary(field):
     def refuse(body):
