@@ -126,7 +126,8 @@ class ChoicesReader(Reader, ABC):
                 if logprobs.content is not None:
                     size += self._logprobs.take_tokens(logprobs.content, draft.tokens)
                 else:
-                    size += self._logprobs.take_columns(logprobs, draft.tokens, self._asked.echo)
+                    echo, is_aborted = self._asked.echo, part.finish_reason == "abort"
+                    size += self._logprobs.take_columns(logprobs, draft.tokens, echo, is_aborted)
             if self._has_extras:
                 self._take_extras(draft, part, chunk)
             if size or part.token_ids:

@@ -65,7 +65,9 @@ class LogprobChecker:
                 self._check_rank(token, value, [one.logprob for one in top])
         return size
 
-    def take_columns(self, logprobs: Logprobs, tokens: list[str], echo: bool) -> int:
+    def take_columns(
+        self, logprobs: Logprobs, tokens: list[str], echo: bool, is_aborted: bool
+    ) -> int:
         """The same for the completions shape."""
         texts, values = logprobs.tokens or [], logprobs.token_logprobs or []
         tops = logprobs.top_logprobs or [None] * len(texts)
@@ -77,8 +79,8 @@ class LogprobChecker:
         for text, value, top in zip(texts, values, tops):  # noqa: B905 (a keyword is slow)
             tokens.append(text)
             size += PIECE_BYTES + len(text)
-            if value is None and echo and len(tokens) == 1:
-                continue  # nothing predicts a prompt's first token
+            if value is None and echo and (len(tokens) == 1 or is_aborted):
+                continue  # nothing predicts a prompt's first token, and an abort may precede all
             if value is None or value > ceiling:
                 self._flag_value(text, value)
                 continue

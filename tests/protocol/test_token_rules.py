@@ -121,3 +121,12 @@ def test_a_prompt_that_was_aborted_before_its_prefill_ended_has_no_scores():
     body = {"prompt": [1, 2, 3], "prompt_logprobs": 0, "return_token_ids": True}
     reader = read(COMPLETIONS, body, reply)
     assert (found(reader), reader.answer().choices[0].prompt_logprobs) == ([], [])
+
+
+@pytest.mark.parametrize(("reason", "is_flagged"), [("abort", False), ("length", True)])
+def test_an_echo_that_was_aborted_before_its_prefill_has_no_scores(reason, is_flagged):
+    scores = {"tokens": ["a", "b"], "token_logprobs": [None, None], "top_logprobs": [None, None]}
+    choice = {"index": 0, "text": "ab", "finish_reason": reason, "logprobs": scores}
+    body = {"prompt": "ab", "echo": True, "logprobs": 1}
+    reader = read(COMPLETIONS, body, {"id": "one", "choices": [choice]})
+    assert any(one.detail == "not-finite" for one in reader.violations) == is_flagged
