@@ -33,9 +33,9 @@ vllm-chaos soak release --standin --waive 'hermes-arguments-first=We do not stre
 A finding gets the label only if it has one of the defect's signatures, the server is the first
 release listed or a later one, and its evidence shows the defect's trigger where a signature is not
 enough. Every occurrence must show it. One that does not takes the label and its waiver away, and
-comes first in the finding's evidence. So a finding with occurrences of two known defects has no label.
-A finding whose evidence `--omit-prompts` removed may get no
-label. Neither does one that needs a parser's name from the command, if the server is attached.
+comes first in the finding's evidence. So a finding with occurrences of two known defects has no
+label. A finding whose evidence `--omit-prompts` removed may get no label.
+Neither does one that needs a parser's name from the command, if the server is attached.
 Waive those by signature.
 
 A reproducer is a name in [vllm_defects.py](../examples/vllm_defects.py), which needs only Python.
