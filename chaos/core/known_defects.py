@@ -1,7 +1,6 @@
 """The defects of vLLM that known_defects.toml describes."""
 
 import re
-from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from importlib.resources import files
@@ -43,11 +42,6 @@ class KnownDefect(Section, frozen=True):
     # Names in examples/vllm_defects.py.
     reproducers: list[str] = []
     upstream: str | None = None
-
-    def is_shown_in(self, signature: str, evidence: Sequence[str]) -> bool:
-        """Whatever the server's release and options were."""
-        own = (match for match in self.match if match.covers(signature))
-        return any(all(map(match.is_shown_in, evidence)) for match in own)
 
 
 @cache

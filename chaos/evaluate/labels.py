@@ -22,19 +22,25 @@ def known_id(finding: Finding, history: History) -> str | None:
 
 
 def has_another_cause(finding: Finding, known: str | None) -> bool:
-    """`known` is the id that its signature had in another run."""
-    defect, evidence = known_defects().get(known or ""), finding.evidence or [finding.summary]
-    return defect is not None and not defect.is_shown_in(finding.signature, evidence)
+    """`known` is its signature's id in another run, whose release and options may differ."""
+    defect = known_defects().get(known or "")
+    return defect is not None and not any(_has_trigger(finding, match) for match in defect.match)
 
 
 def is_match(
     match: Match, finding: Finding, command: Sequence[str], workloads: Sequence[str]
 ) -> bool:
     return (
-        match.covers(finding.signature)
-        and (not match.only_during or finding.occurrences.keys() <= set(match.only_during))
+        _has_trigger(finding, match)
         and set(match.options) <= set(_options_in(command))
         and match.workload in (None, *workloads)
+    )
+
+
+def _has_trigger(finding: Finding, match: Match) -> bool:
+    return (
+        match.covers(finding.signature)
+        and (not match.only_during or finding.occurrences.keys() <= set(match.only_during))
         and all(map(match.is_shown_in, finding.evidence or [finding.summary]))
     )
 

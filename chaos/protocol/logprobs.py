@@ -75,11 +75,12 @@ class LogprobChecker:
             sizes = f"{len(texts)} tokens, {len(values)} logprobs and {len(tops)} top_logprobs"
             self._flags.damage("logprobs", "columns-differ", f"There are {sizes}.")
             return 0
+        is_unscored = is_aborted and values.count(None) == len(values)
         ceiling, size = self._ceiling, 0
         for text, value, top in zip(texts, values, tops):  # noqa: B905 (a keyword is slow)
             tokens.append(text)
             size += PIECE_BYTES + len(text)
-            if value is None and echo and (len(tokens) == 1 or is_aborted):
+            if value is None and echo and (len(tokens) == 1 or is_unscored):
                 continue  # nothing predicts a prompt's first token, and an abort may precede all
             if value is None or value > ceiling:
                 self._flag_value(text, value)

@@ -90,6 +90,6 @@ def with_own_cache(request: RecordedRequest, salt: str) -> RecordedRequest:
     """Requests that shared a prefix still do, but with none that had another `salt`."""
     body = body_of(request)
     own = body.get("cache_salt") or ""
-    if not (isinstance(own, str) and body.keys() & {"prompt", "messages"}):
+    if not (isinstance(own, str) and body.keys() & {"prompt", "messages", "input", "token_ids"}):
         return request
     return with_body(request, body | {"cache_salt": salt + own})

@@ -4,9 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from chaos import events
-from chaos.checks.base import CHECKS
+from chaos.checks.base import CHECKS, Finding
 from chaos.core.findings import KINDS
 from chaos.core.known_defects import known_defects
+from chaos.evaluate.labels import known_id
 from chaos.protocol import ToolCall, Traits, Violation
 from chaos.protocol.leak import check_leak
 from chaos.protocol.tool_rules import ToolRules
@@ -18,6 +19,9 @@ from tests.harness import ROOT
 HERMES = "hermes-arguments-first"
 RUN_ON = """The arguments of 'get_time', '{}, "name": "get_time"', are not JSON."""
 CUT_SHORT = """The arguments of 'add_numbers', '{"a": 1', are not JSON."""
+REFUSED = "requests:http-400:messages:expecting-value"
+LEAK = "text-leak:text-without-tokens-after-token-ids:completions"
+LEAKED = "From character %d, the text is 'secr' but its 2 tokens spell 'hello'.\nPOST %s"
 
 
 def story(*waived, version="0.36.0", command=()):
@@ -79,6 +83,29 @@ def test_a_known_defect_in_the_baseline_softens_no_other_cause(text, severity):
     baseline = events.Baseline("old", 100, {signature: 5}, {}, known={signature: HERMES})
     told.history.started.baseline = baseline
     assert told.requests(garbled(text)).end().findings[0].severity == severity
+
+
+def test_a_defect_of_an_abort_in_the_baseline_softens_nothing_that_came_without_one():
+    told, signature = story(), "tool-calls:forced-call-missing:responses"
+    known = {signature: "sigterm-completes-response"}
+    told.history.started.baseline = events.Baseline("old", 100, {signature: 5}, {}, known=known)
+    missing = broken("tool-calls", "forced-call-missing", "It demands a call.", "responses")
+    assert told.requests(missing).end().verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("signature", "evidence", "is_known"),
+    [
+        (REFUSED, 'Expecting value (char 0)\n{"max_tokens": 29, "stream": false}', True),
+        (REFUSED, 'Expecting value (char 0)\n{"max_tokens": 290, "stream": false}', False),
+        (LEAK, LEAKED % (0, '{"prompt": [4], "stop": "e"}'), True),
+        (LEAK, LEAKED % (0, '{"prompt": [4]}'), False),
+        (LEAK, LEAKED % (40, '{"prompt": [4], "stop": "e"}'), False),
+    ],
+)
+def test_a_label_needs_the_trigger(signature, evidence, is_known):
+    finding = Finding(signature, "requests", "error", "Wrong.", 1, 0, 0, [evidence])
+    assert bool(known_id(finding, story().history)) == is_known
 
 
 def test_arguments_that_run_on_are_recognised_however_long():
@@ -146,7 +173,7 @@ def test_hanging_clients_are_known_only_after_the_faults_that_are_known_to_leave
 
 @pytest.mark.parametrize(("also_at", "known"), [(110, "sigterm-completes-response"), (500, None)])
 def test_a_defect_of_sigterm_is_known_only_if_it_never_came_without_it(also_at, known):
-    missing = broken("tool-calls", "forced-call-missing", "No call.", "responses")
+    missing = broken("tool-calls", "forced-call-missing", "It demands a call.", "responses")
     told = story().fire(109.5, name="term-engine").requests(missing).heal(111, name="term-engine")
     told.requests(replace(missing, started=also_at - 1, ended=also_at))
     assert told.end().causes[0].known == known
