@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from chaos.checks.answers import Answers
 from chaos.checks.base import Check, Finding, worst_first
 from chaos.checks.leaks import LeakCheck
+from chaos.checks.tester import TesterCrashes
 from chaos.evaluate import recall
 from chaos.evaluate.cache_use import cache_use_of, speculation_of
 from chaos.evaluate.causes import group_by_cause
@@ -121,6 +122,8 @@ class ReplicaEvaluator:
     def verdict(self) -> Verdict:
         # First, since a plugin's check may report from there.
         doubts = {c.name: own for c, own in self._ask_each(lambda c: list(c.doubts())) if own}
+        # A crash of ours explains the other doubts, so it leads.
+        doubts = dict(sorted(doubts.items(), key=lambda one: one[0] != TesterCrashes.name))
         history, findings = self.history, self.findings()
         started, load, calibration = history.started, history.load, history.calibration
         failing = self.failing(findings)

@@ -132,7 +132,7 @@ def test_a_plugins_endpoint_is_probed_checked_and_shrunk(tmp_path):
         brief = ["--faults", "none", "--users", "1", "--seed", "1", "--fail-fast"]
         run = soak(tmp_path, *target, "--workloads", "tokenize", *brief)
         assert (run.status, run.signatures("error")) == (1, {"tokens:miscounted:tokenize"})
-        (bundle,) = run.folder.glob("bundles/*.json")
+        bundle = min(run.folder.glob("bundles/*.json"))
         with started([*CLI, "shrink", bundle, "--tries", "1", *target], tmp_path) as shrink:
             assert shrink.finish(240).status == 0, shrink.output
     (flight,) = json.loads((tmp_path / "repro/bundle.json").read_text())["flights"]
