@@ -123,7 +123,9 @@ class Sampling(Workload):
         """As an evaluation scores a text. A prompt of one token is scheduled like a decode."""
         profile = self.profile
         longest = max(1, min(_LONGEST_SCORED, profile.context_length // 4))
-        size = rng.choice((1, rng.randint(1, min(24, longest)), rng.randint(1, longest)))
+        size = rng.choice(
+            (1, rng.randint(1, min(24, longest)), rng.randint(longest * 3 // 4 or 1, longest))
+        )
         has_ids = "token-ids" in profile.features
         body = {
             "prompt": token_ids(rng, profile, size) if has_ids else prompts.filler(rng, size),
@@ -134,7 +136,7 @@ class Sampling(Workload):
         }
         if "n" in profile.features and rng.random() < 0.5:
             # So many that some are still in prefill while others decode.
-            body |= {"n": rng.randint(2, 8), "temperature": 1, "max_tokens": 6}
+            body |= {"n": rng.randint(4, 8), "temperature": 1, "max_tokens": 6}
         return body
 
     def _ranked(self, rng: Random, path: str) -> Json:
