@@ -165,8 +165,10 @@ def _steps(bundle: Bundle) -> Iterator[str]:
         steps.append((firing.at, step, firing is bundle.faults[-1]))
     steps.sort(key=lambda step: step[0])
     # The request that went wrong and the last fault are shown, however late they come.
-    shown = sorted(sorted(range(len(steps)), key=lambda place: not steps[place][2])[:_MAX_STEPS])
-    for number, (at, step, _) in ((place + 1, steps[place]) for place in shown):
+    by_rank = sorted(
+        (not is_vital, number, at, step) for number, (at, step, is_vital) in enumerate(steps, 1)
+    )
+    for number, at, step in sorted(row[1:] for row in by_rank[:_MAX_STEPS]):
         yield f"**{number}.** At {at:g} s, {step}"
     if len(steps) > _MAX_STEPS:
         yield f"The other {len(steps) - _MAX_STEPS:,} steps are in `bundle.json`."

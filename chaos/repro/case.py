@@ -86,7 +86,7 @@ def with_secrets(request: RecordedRequest, extra_body: dict[str, Any]) -> Record
     return with_body(request, body | given) if given else request
 
 
-def with_own_cache(request: RecordedRequest, salt: str) -> RecordedRequest:
+def with_trial_salt(request: RecordedRequest, salt: str) -> RecordedRequest:
     """Requests that shared a prefix still do, but with none that had another `salt`."""
     body = body_of(request)
     own = body.get("cache_salt") or ""

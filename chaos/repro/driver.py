@@ -13,12 +13,12 @@ from chaos import wire
 from chaos.checks.base import Finding
 from chaos.core.recorded_request import RecordedRequest
 from chaos.events import LoadStarted
-from chaos.faults import ScheduledFault
+from chaos.faults.schedule import scheduled_fault
 from chaos.monitors.idle_probe import IdleProbe
 from chaos.monitors.metrics import sample_metrics
 from chaos.monitors.recorder import until
 from chaos.protocol.kinds import CONTAMINATION, SCORES_DIFFER
-from chaos.repro.case import Case, for_model, with_own_cache, with_secrets
+from chaos.repro.case import Case, for_model, with_secrets, with_trial_salt
 from chaos.repro.likeness import is_death, is_same, leaks_within
 from chaos.repro.obstacles import why_blind, why_in_vain
 from chaos.repro.trust import known_fault, why_harmful
@@ -156,9 +156,8 @@ class ReplayDriver(Driver):
     def _can_fire(self, firing: Firing) -> bool:
         name = firing.choice.name
         reason: str | None = "A bundle does not hold its code."
-        if kind := known_fault(name):
-            fault = kind(firing.choice)
-            assert isinstance(fault, ScheduledFault)
+        if known_fault(name):
+            fault = scheduled_fault(firing.choice)
             if fault.is_in_requests:
                 return False
             if not (reason := fault.why_unavailable(self.run.reach)):
@@ -203,7 +202,7 @@ class ReplayDriver(Driver):
         if self._kind is SCORES_DIFFER:
             # A block that an earlier trial spoiled would stand in for the requests that spoil it.
             salt = secrets.token_hex(8)
-            requests = [with_own_cache(request, salt) for request in requests]
+            requests = [with_trial_salt(request, salt) for request in requests]
         link.set_pace(1)
         async with anyio.create_task_group() as group:
             for firing in case.faults:

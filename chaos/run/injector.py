@@ -92,9 +92,11 @@ class Injector:
                     self._free_at = max(self._free_at, self._run_clock.elapsed + due.lasts)
                     fault, now = scheduled_fault(due.choice), self._run_clock.elapsed
                     fault.ends_with_the_run = due.ends_with_the_run(now, duration)
-                    self._unfinished += not fault.ends_with_the_run
-                    fire = self._fire if fault.ends_with_the_run else fire_whole
-                    group.start_soon(fire, fault, place)
+                    if fault.ends_with_the_run:
+                        group.start_soon(self._fire, fault, place)
+                    else:
+                        self._unfinished += 1
+                        group.start_soon(fire_whole, fault, place)
                 await anyio.lowlevel.checkpoint()
             self._is_following = False
 

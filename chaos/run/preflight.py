@@ -5,8 +5,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from chaos.faults import FAULTS, ScheduledFault
-from chaos.faults.schedule import OPEN_ENDED_ROUND, schedule
+from chaos.faults.schedule import OPEN_ENDED_ROUND, schedule, scheduled_fault
 from chaos.monitors.recorder import until
 from chaos.report.preflight import PlannedFiring, preflight_lines
 from chaos.run.driver import Driver, RunEnd
@@ -63,8 +62,7 @@ def _firings(selection: Selection, history: History) -> Iterator[PlannedFiring]:
     scenario = history.scenario
     span = scenario.duration or OPEN_ENDED_ROUND
     for due in schedule(selection.scheduled_faults, scenario.seed or 0, span):
-        fault = FAULTS[due.choice.name](due.choice)
-        assert isinstance(fault, ScheduledFault)
+        fault = scheduled_fault(due.choice)
         silences = "stall" in fault.excuses and not (fault.lethal or fault.excuses_only)
         pause = (due.choice.lasts or fault.lasts) if silences else 0
         is_downtime = not any(replica.has_spare for replica in history.replicas)

@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from chaos.repro.case import body_of, for_model, with_own_cache, with_secrets
+from chaos.repro.case import body_of, for_model, with_secrets, with_trial_salt
 from chaos.repro.replay import judge_absence
 from chaos.repro.trust import require_sound
 from chaos.scenario import FaultChoice
@@ -84,7 +84,7 @@ def test_omitted_prompts_keep_what_a_replay_needs():
 def test_trials_share_no_prefix_and_requests_share_those_that_they_did():
     def salts(trial):
         bodies = [{"prompt": "a"}, {"prompt": "b"}, {"prompt": "a", "cache_salt": "x"}]
-        return [body_of(with_own_cache(flight(1, body), trial))["cache_salt"] for body in bodies]
+        return [body_of(with_trial_salt(flight(1, body), trial))["cache_salt"] for body in bodies]
 
     first, second, third = salts("one")
     assert first == second != third
