@@ -17,6 +17,7 @@ from chaos.load.limiter import UserQueue
 from chaos.load.resend import resend
 from chaos.load.table import trim
 from chaos.load.traffic import Traffic
+from chaos.util import clock
 from chaos.util.limits import raise_open_file_limit
 from chaos.util.plugins import describe, load_plugins
 from chaos.util.text import printable, shorten
@@ -130,4 +131,4 @@ class Sender:
             if not self._is_held:
                 self.report()
             trim(self._environment.stats)
-            gevent.sleep(BATCH_INTERVAL)
+            gevent.sleep(clock.until_tick(BATCH_INTERVAL))

@@ -12,7 +12,7 @@ from chaos.monitors.recorder import Recorder, next_tick
 from chaos.util.errors import UsageError
 
 _READ_SIZE = 1 << 18
-_POLL = 0.2
+_POLL = 0.25
 _REMEMBERED_BYTES = 256
 _START_BYTES = 4 << 20
 

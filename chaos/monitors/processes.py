@@ -6,7 +6,7 @@ from chaos.monitors.recorder import Recorder, next_tick
 from chaos.target.processes import ROLES, is_alive, title
 from chaos.target.server import Server
 
-_POLL = 0.2
+_POLL = 0.25
 
 
 def vital_processes(server: Server) -> dict[psutil.Process, str]:

@@ -11,7 +11,7 @@ from chaos.triage import Incident
 from chaos.util import clock
 
 Listener = Callable[[Event], None]
-_POLL, _LONGEST_TICK = 0.05, 0.2
+_POLL, _LONGEST_TICK = 0.05, 0.25
 _SAMPLE_INTERVAL = 10.0
 _NOTABLE_SHARE = 0.01
 
@@ -93,7 +93,7 @@ class Recorder:
 
 async def next_tick(interval: float) -> None:
     """Sleeps until a multiple of `interval`. Waking costs more than a poll, so polls share it."""
-    await anyio.sleep(interval - anyio.current_time() % interval)
+    await anyio.sleep(clock.until_tick(interval))
 
 
 async def until(

@@ -14,3 +14,8 @@ def not_before(at: float) -> None:
     """For a run that is resumed on a host whose clock is behind."""
     global _epoch_at_monotonic_zero
     _epoch_at_monotonic_zero += max(0.0, at - now())
+
+
+def until_tick(interval: float) -> float:
+    """The time to a multiple of `interval`, which all processes of a host reach together."""
+    return interval - time.monotonic() % interval
