@@ -1,5 +1,6 @@
 """What the server's processes hold, by role, and how much more they may take."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -55,7 +56,8 @@ def _usage(process: psutil.Process, gpu: GpuShare | None) -> ResourceUsage:
     # Another user's process shows its memory, but not its descriptors.
     with suppress(psutil.AccessDenied, OSError):
         usage.descriptors = process.num_fds()
-        usage.sockets = sum(map(_is_socket, Path(f"/proc/{process.pid}/fd").iterdir()))
+        with os.scandir(f"/proc/{process.pid}/fd") as descriptors:
+            usage.sockets = sum(map(_is_socket, descriptors))
     return usage
 
 
@@ -66,9 +68,10 @@ def _memory(process: psutil.Process) -> int:
     return process.memory_info().rss
 
 
-def _is_socket(descriptor: Path) -> bool:
+def _is_socket(descriptor: os.DirEntry[str]) -> bool:
     try:
-        return descriptor.readlink().name.startswith("socket:")
+        # pathlib would intern each socket's name, and Python 3.12 never frees an interned string.
+        return os.readlink(descriptor).startswith("socket:")  # noqa: PTH115
     except FileNotFoundError:
         return False
 

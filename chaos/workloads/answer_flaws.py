@@ -2,7 +2,8 @@
 shares count, and `checks/answers.py` judges those.
 """
 
-from collections import OrderedDict, defaultdict, deque
+from array import array
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,7 +28,7 @@ _SMALLEST_BUDGET, _ORDER_BUDGET = 8, 48
 _TAIL, _LONGEST_UNIT, _LONGEST_WORD = 96, 24, 12
 _LOOP_TEXT, _LOOP_TAIL = 200, 40
 _OPENING, _WORD_START, _EXAMPLE = 160, 6, 40
-_RECENT_ANSWERS, _RECENT_PROMPTS = 32, 8192
+_RECENT_ANSWERS, _RECENT_PROMPTS = 32, 32768
 
 
 class AnswerMarker:
@@ -36,7 +37,8 @@ class AnswerMarker:
         self._recent: dict[tuple[str, str], deque[tuple[int, int]]] = defaultdict(
             lambda: deque(maxlen=_RECENT_ANSWERS)
         )
-        self._asked: OrderedDict[int, None] = OrderedDict()
+        # Each hash has one place. A dictionary whose keys keep changing would fragment the heap.
+        self._asked = array("q", [0]) * _RECENT_PROMPTS
 
     def mark(
         self,
@@ -96,12 +98,9 @@ class AnswerMarker:
 
     def _was_asked(self, key: int) -> bool:
         """A session that asks again gets the same answer, which is no new evidence."""
-        if key in self._asked:
-            return True
-        self._asked[key] = None
-        if len(self._asked) > _RECENT_PROMPTS:
-            self._asked.popitem(last=False)
-        return False
+        place = key % _RECENT_PROMPTS
+        before, self._asked[place] = self._asked[place], key
+        return before == key
 
     def _is_identical(
         self, attempt: Attempt, is_prose: bool, text: str, prompt: int
