@@ -1,13 +1,14 @@
 """What a finished exchange tells the controller."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
 from chaos.load.exchange import Exchange
 from chaos.protocol import Answer, Violation, api_at
+from chaos.protocol.request import priority_of
 from chaos.protocol.violations import is_wrong_in_any_reply
 from chaos.util.text import printable, slug
 from chaos.wire import Attempt
@@ -22,11 +23,12 @@ def observe(
     exchange: Exchange,
     workload: Workload,
     request: Request,
+    body: Mapping[str, Any],
     encoded: bytes,
     name: str,
     on_crash: Callable[[Exception], None],
 ) -> tuple[Attempt, Answer | None]:
-    """The attempt, and the answer if the request succeeded."""
+    """The attempt, and the answer if the request succeeded. `body` is what was sent."""
     response, reader = exchange.response, exchange.response.reader
     api = api_at(request.path, request.method)
     is_whole = exchange.end == "complete" and response.status == 200
@@ -70,7 +72,7 @@ def observe(
         violations=[replace(found, evidence=printable(found.evidence)) for found in violations],
         chunks=reader.chunks,
         has_several_choices=reader.choices_asked > 1,
-        priority=_sign_of(request.body.get("priority", 0)),
+        priority=priority_of(body),
         was_aborted=was_aborted,
         socket_fault=socket_fault.fault if socket_fault else None,
         invites_refusal=request.invites_refusal or (may_be_forgotten and response.status == 404),
@@ -96,15 +98,6 @@ def observe(
             sent = f"{sent[:_SENT_START]}…{sent[-_SENT_END:]}"
         attempt.sent = f"{request.method} {request.path} {sent}"
     return attempt, answer
-
-
-def _sign_of(priority: Any) -> int:
-    """vLLM also takes a number that is written as text."""
-    try:
-        number = int(priority)
-    except (TypeError, ValueError, OverflowError):
-        return 0
-    return (number > 0) - (number < 0)
 
 
 def _unseen(found: Iterable[Violation], known: list[Violation]) -> list[Violation]:

@@ -244,7 +244,9 @@ class Traffic:
             del self._in_flight[exchange]
             self._dropped_at_rest.discard(exchange)
             self._open[workload.name] -= 1
-            attempt, answer = observe(exchange, workload, request, encoded, name, crashes.append)
+            attempt, answer = observe(
+                exchange, workload, request, body, encoded, name, crashes.append
+            )
             attempt.blind_for = max(self.lag.blocks_since(attempt.started), default=0.0)
             is_whole = attempt.end == "complete" and attempt.status == 200 and not attempt.error
             # An edge may have any effect on the words.

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from msgspec import Struct
 
 _TRUE = frozenset({"1", "true", "t", "yes", "y", "on"})
-_LARGEST = 2**31
+_LARGEST, _LARGEST_PRIORITY = 2**31, 2**63 - 1
 # An abstract class is slow to test for, and a union is built anew at each test.
 _MAPPINGS, _SEQUENCES, _NUMBERS = (dict, Mapping), (list, tuple), (int, float)
 
@@ -44,6 +44,14 @@ def whole(value: object, least: int = 1) -> int | None:
     if isinstance(value, _NUMBERS) and least <= value < _LARGEST and value == int(value):
         return int(value)
     return None
+
+
+def priority_of(body: Mapping[str, Any]) -> int:
+    """vLLM also takes a number that is written as text."""
+    try:
+        return max(-_LARGEST_PRIORITY, min(int(body.get("priority", 0)), _LARGEST_PRIORITY))
+    except (TypeError, ValueError, OverflowError):
+        return 0
 
 
 def mapping(value: object) -> Mapping[str, Any]:

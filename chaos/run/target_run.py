@@ -22,6 +22,7 @@ from chaos.monitors.probe import ProbeMonitor
 from chaos.monitors.recorder import Recorder
 from chaos.monitors.resources import watch_resources
 from chaos.monitors.stacks import StackSaver
+from chaos.protocol.request import priority_of
 from chaos.report.commands import soak_words
 from chaos.run.companions import Companions
 from chaos.run.injector import Injector
@@ -74,12 +75,13 @@ class TargetRun:
         else:
             self.log = LogMonitor(recorder, keep_copy=lambda _: None)
         self.supervisor = Supervisor(target, recorder, self.log, link, liveness, stacks)
+        priority = priority_of(settings.scenario.client.extra_body)
         self.liveness_monitor = LivenessMonitor(
             target.api,
             recorder,
             liveness,
             settings.scenario.timeouts,
-            link.classifier.stalls.note_finished,
+            partial(link.classifier.stalls.note_finished, priority=priority),
             self.clock.paused,
         )
         handles = (link.orders, *self.companions.handles, target.probe)

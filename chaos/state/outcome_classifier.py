@@ -74,9 +74,8 @@ class OutcomeClassifier:
             symptoms = [self._if_waited_in_vain(attempt, one) for one in symptoms_of(attempt)]
             if symptoms[-1].outcome == "ok":
                 # One that took no step of the engine, such as a fetch, has passed nobody.
-                # One with a negative priority may pass anybody.
-                if attempt.last_progress > attempt.started and attempt.priority >= 0:
-                    self.stalls.note_finished(attempt.started, attempt.ended)
+                if attempt.last_progress > attempt.started:
+                    self.stalls.note_finished(attempt.started, attempt.ended, attempt.priority)
                 self._served_since = max(self._served_since, attempt.started)
             if symptoms[-1].is_refused_key:
                 attempt.sent = ""  # It says nothing about a key, and many may be held.

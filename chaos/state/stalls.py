@@ -13,6 +13,7 @@ _SLACK = 1.0
 _CLOCK_ERROR = 0.1
 # Seconds. A longer wait is judged by its last part.
 _REMEMBERED_SAMPLES = 300
+_REMEMBERED_FINISHES = 8 * _REMEMBERED_SAMPLES
 # A request waits a step or two on any server. Only a queue that stays can explain a stall.
 _QUEUED_SHARE = 0.5
 # The share of a request's wait in which nobody got a token, for the server to count as frozen.
@@ -34,8 +35,8 @@ def shows_work(before: ServerSample | EngineGauges, after: ServerSample | Engine
 class StallClassifier:
     def __init__(self) -> None:
         self._samples: deque[ServerSample] = deque(maxlen=_REMEMBERED_SAMPLES)
-        # For each second in which requests finished, when the youngest of them started and ended.
-        self._finished: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED_SAMPLES)
+        # By the second of its end and its priority, when the youngest request started and ended.
+        self._finished: dict[tuple[int, int], tuple[float, float]] = {}
         self._progress_at = 0.0
         self._silences: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED_SAMPLES)
 
@@ -49,11 +50,13 @@ class StallClassifier:
             self.note_progress(sample.at)
         self._samples.append(sample)
 
-    def note_finished(self, started: float, ended: float) -> None:
-        youngest = started, ended
-        if self._finished and int(self._finished[-1][1]) == int(ended):
-            youngest = max(youngest, self._finished.pop())
-        self._finished.append(youngest)
+    def note_finished(self, started: float, ended: float, priority: int) -> None:
+        key, times = (int(ended), priority), (started, ended)
+        self._finished[key] = max(times, self._finished.get(key, times))
+        while (oldest := next(iter(self._finished)))[0] < key[0] - _REMEMBERED_SAMPLES or (
+            len(self._finished) > _REMEMBERED_FINISHES
+        ):
+            del self._finished[oldest]
 
     def classify(self, attempt: Attempt, symptom: Symptom) -> Symptom:
         """For a missed deadline that no outage accounts for."""
@@ -61,13 +64,14 @@ class StallClassifier:
         # A queue is served in order, so it explains only being passed by a near neighbour.
         had_to_wait = self._had_to_wait(attempt)
         margin = (until - since) / 2 if had_to_wait else 0.0
+        # In a queue, a more urgent request may pass it. Only /metrics can rule a queue out.
+        may_be_queued = had_to_wait or not self._samples
         overtaken = any(
             started > since + margin and ended < until - _CLOCK_ERROR
-            for started, ended in self._finished
+            for (_, priority), (started, ended) in self._finished.items()
+            if priority >= attempt.priority or not may_be_queued
         )
-        asked_to_wait = had_to_wait and attempt.priority > 0
-        may_be_passed = asked_to_wait or self._may_lack_room(attempt)
-        if overtaken and not (may_be_passed or self._has_uneven_queues(attempt)):
+        if overtaken and not (self._may_lack_room(attempt) or self._has_uneven_queues(attempt)):
             summary = f"{symptom.summary} while requests that were sent later finished."
             return symptom._replace(summary=summary)
         # Without /metrics, the server may have been working for others.

@@ -57,7 +57,7 @@ class Attempt(Struct, omit_defaults=True):
     answer: AnswerMarks | None = None
     chunks: int = 0
     has_several_choices: bool = False
-    # The sign of the one that it asked for. Under priority scheduling, the lowest goes first.
+    # Under priority scheduling, the lowest goes first.
     priority: int = 0
     # The server ended it early, and said so.
     was_aborted: bool = False

@@ -41,11 +41,16 @@ def test_stuck_overloaded_or_frozen(overtaken, sample, outcome):
 
 @pytest.mark.parametrize(
     ("own", "others", "waiting", "is_stuck"),
-    [(0, 0, 9, True), (1, 0, 9, False), (0, -1, 9, False), (-1, 0, 9, True), (1, 0, 0, True)],
+    [
+        *[(0, 0, 9, True), (1, 1, 9, True), (-1, -1, 9, True), (-1, 0, 9, True)],
+        *[(1, 0, 9, False), (2, 1, 9, False), (0, -1, 9, False)],
+        *[(1, 0, 0, True), (0, -1, 0, True)],
+        *[(1, 0, None, False), (1, 1, None, True)],
+    ],
 )
 def test_a_queue_may_be_served_by_priority(own, others, waiting, is_stuck):
     story = Story()
-    for second in range(195, 330):
+    for second in range(195, 330) if waiting is not None else ():
         sample = ServerSample(second, running=4, waiting=waiting, generated_tokens=second)
         story.classifier.stalls.note_sample(sample)
     passed = attempt(320, "no-first-token", last_progress=200, priority=own)
