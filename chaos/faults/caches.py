@@ -1,6 +1,7 @@
 import re
 from typing import Annotated, Literal
 
+import anyio
 from msgspec import Meta
 
 from chaos.checks.operator_actions import CACHE_NOT_RESET
@@ -13,9 +14,12 @@ from chaos.workloads.base import COMPLETIONS
 
 # A few blocks of the usual sizes, and well inside any context.
 _PROMPT_WORDS, _PATIENCE = 200, 10.0
-_ASKED_A_CONNECTOR = re.compile(
-    rb"^vllm:external_prefix_cache_queries_total(\{.*\})? [1-9]", re.MULTILINE
+_CONNECTOR_HITS = re.compile(
+    rb"^vllm:external_prefix_cache_hits_total(?:\{.*\})? (\d+(?:\.\d*)?(?:e\+?\d\d?)?)\s",
+    re.MULTILINE,
 )
+# The counters trail the answer.
+_COUNTING_TIME = 1.0
 
 
 class ResetCaches(OperatorFault):
@@ -51,9 +55,11 @@ class ResetCaches(OperatorFault):
         # Older releases do not say whether it worked.
         if not reply.json().get("success"):
             return "the prefix cache, with no success reported"
+        loaded_before = await _loaded_by_a_connector(reach)
         if is_counted and (cached := await _cached_tokens(reach, prompt)):
-            # It keeps its own copy, and `cached_tokens` counts that too.
-            if _ASKED_A_CONNECTOR.search((await reach.api.get("/metrics")).body):
+            # A KV connector keeps its own copy, and `cached_tokens` counts that too.
+            await anyio.sleep(_COUNTING_TIME)
+            if await _loaded_by_a_connector(reach) - loaded_before >= cached / 2:
                 return "the prefix cache, unchecked because of a KV connector"
             evidence = f"{cached} tokens of an earlier prompt were cached after POST {path}."
             self.report(reach, CACHE_NOT_RESET, path, evidence)
@@ -67,3 +73,8 @@ async def _cached_tokens(reach: FaultContext, prompt: str) -> int | None:
     reply = await reach.api.post(COMPLETIONS, {"prompt": prompt, "max_tokens": 1}, _PATIENCE, True)
     details = mapping(mapping(reply.json().get("usage")).get("prompt_tokens_details"))
     return whole(details.get("cached_tokens"), least=0)
+
+
+async def _loaded_by_a_connector(reach: FaultContext) -> float:
+    """In tokens, for all requests so far."""
+    return sum(map(float, _CONNECTOR_HITS.findall((await reach.api.get("/metrics")).body)))

@@ -114,12 +114,15 @@ def test_a_defect_is_found(defect, name, problem):
         assert is_running(server)
 
 
-@pytest.mark.parametrize(("queries", "problems"), [("0.0", 1), ("402.0", 0)])
-def test_a_prompt_that_a_kv_connector_may_have_kept_is_no_failed_reset(queries, problems):
-    line = f'vllm:external_prefix_cache_queries_total{{engine="0",model_name="a 1"}} {queries}\n'
+@pytest.mark.parametrize(
+    ("hits", "problems"), [(["0.0", "0.0"], 1), (["9e+06", "9e+06"], 1), (["9.0", "1.5e+03"], 0)]
+)
+def test_a_prompt_that_a_kv_connector_gave_back_is_no_failed_reset(hits, problems):
+    counts = iter(hits)
 
     async def metrics(_):
-        return Reply(200, line.encode())
+        name = 'vllm:external_prefix_cache_hits_total{engine="0",model_name="a 1"}'
+        return Reply(200, f"{name} {next(counts)}\n".encode())
 
     async def job(reach):
         reach.api.get = metrics
