@@ -19,4 +19,13 @@ class TesterCrashes(Check):
 
     def doubts(self) -> Iterator[str]:
         for part, error in self._crashes.items():
-            yield f"The {part} crashed: {error}"
+            yield f"{_opening(part)}{error}"
+
+
+def has_ended_the_run(doubt: str) -> bool:
+    """A run goes on without any other part."""
+    return doubt.startswith((_opening("controller"), _opening("journal")))
+
+
+def _opening(part: str) -> str:
+    return f"The {part} crashed: "

@@ -99,7 +99,7 @@ class Search:
             (path / COVERAGE).unlink(missing_ok=True)
         verdict, state.fatal_edges = result.verdict, result.fatal_edges
         was_stopped = bool(result.why_stopped) and not result.is_broken
-        this.record(verdict, was_stopped, result.is_broken)
+        this.record(verdict, was_stopped)
         this.traces = result.traces
         if not (this.seconds or result.why_stopped):
             this.refusal = " ".join(verdict.reasons)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +12,7 @@ from msgspec import Struct
 from chaos.checks.base import Finding
 from chaos.checks.logged_errors import EXCEPTION
 from chaos.checks.recovery import GAVE_UP
+from chaos.checks.tester import TesterCrashes, has_ended_the_run
 from chaos.evaluate.causes import group_by_cause, is_refusal
 from chaos.evaluate.policy import is_waived
 from chaos.evaluate.verdict import Verdict
@@ -58,17 +60,18 @@ class Round(Struct):
     def suspects_the_server(self) -> bool:
         return any(check not in _COUNT_THE_LOAD for check in self.doubts)
 
-    def record(self, verdict: Verdict, was_stopped: bool, is_broken: bool = False) -> None:
-        """`is_broken` tells of a failure of the tester's that ended the round."""
+    def record(self, verdict: Verdict, was_stopped: bool) -> None:
         self.seconds, self.requests = verdict.load_seconds, verdict.totals.requests
         left_out = set(_NEED_STEADY_LOAD)
         # A signal or a lost server costs load, and is already on the page.
         if was_stopped or any(one.declared.loses_server for one in verdict.findings):
             left_out.add("coverage")
-        # Nothing went on without that part, so later rounds can make up for it.
-        if is_broken:
-            left_out.add("tester")
-        self.doubts = {check: own for check, own in verdict.doubts.items() if check not in left_out}
+        doubts = {check: own for check, own in verdict.doubts.items() if check not in left_out}
+        # Later rounds can make up for a round that ended, but not for one that lacked a part.
+        crashes = doubts.pop(TesterCrashes.name, [])
+        if kept := list(filterfalse(has_ended_the_run, crashes)):
+            doubts[TesterCrashes.name] = kept
+        self.doubts = doubts
 
 
 class Candidate(Struct):

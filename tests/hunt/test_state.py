@@ -207,6 +207,15 @@ def test_neither_a_death_nor_other_rounds_make_up_for_a_crash_of_ours(findings):
     assert result_of(state) == "inconclusive"
 
 
+def test_a_round_that_the_tester_ends_keeps_an_earlier_crash():
+    earlier, last = "The workload mine crashed: KeyError", "The controller crashed: OSError"
+    facts = {"load_seconds": 60, "totals": SimpleNamespace(requests=50), "findings": []}
+    for crashes, kept in ([earlier, last], {"tester": [earlier]}), ([last], {}):
+        (one,) = hunted(({}, [])).rounds
+        one.record(SimpleNamespace(doubts={"tester": crashes}, **facts), False)
+        assert one.doubts == kept
+
+
 @pytest.mark.parametrize(
     "edit",
     [
