@@ -1,5 +1,7 @@
 """Waits for a server to finish starting, and explains why if it never does."""
 
+from math import inf
+
 import anyio
 
 from chaos.config.endpoint import KEY_VARIABLES
@@ -10,6 +12,7 @@ from chaos.target.server import Server
 from chaos.util import clock
 from chaos.util.durations import format_duration
 from chaos.util.errors import UsageError
+from chaos.util.terminal import say
 from chaos.util.text import shorten
 
 POLL = 0.2
@@ -18,12 +21,26 @@ _PATIENCE = 5.0
 _STARTED = b"Application startup complete"
 
 
+class Obstacle:
+    """Says once what a long wait for the server is due to."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._due = clock.now() + _PATIENCE
+
+    def note(self, reply: Reply) -> None:
+        if clock.now() > self._due:
+            self._due = inf
+            say(f"Still waiting for {self._url}, which gives: {shorten(str(reply), 200)}")
+
+
 async def await_listing(
     settings: Settings, server: Server, api: ServerApi, log: LogMonitor
 ) -> Reply:
     """The reply of /v1/models, once there is one. Raises UsageError if none will come."""
     timeouts = settings.scenario.timeouts
     began = last_hope = clock.now()
+    obstacle = Obstacle(api.url)
     while True:
         reply = await api.get("/v1/models")
         if reply.ok or (reply.status == 404 and settings.scenario.client.model):
@@ -49,6 +66,9 @@ async def await_listing(
                 f"The server at {api.url} did not come up in {limit} ({reply}). "
                 "Raise --startup-timeout if it needs longer."
             )
+        # One that we launch has no socket for most of its start.
+        if not server.is_launched:
+            obstacle.note(reply)
         await anyio.sleep(POLL)
 
 

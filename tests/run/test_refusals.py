@@ -60,3 +60,13 @@ def test_a_launch_script_whose_url_already_has_a_server(tmp_path, url):
 @slow
 def test_an_unknown_command(tmp_path):
     assert "Can't run vlm" in refused(tmp_path, "--", "vlm", "--port", "{port}")
+
+
+@slow
+def test_a_long_wait_says_once_what_it_is_due_to(tmp_path):
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{held.getsockname()[1]}"
+        run = soak(tmp_path, "--url", url, "--startup-timeout", "7s")
+    (line,) = [line for line in run.output.splitlines() if f"Still waiting for {url}" in line]
+    assert (run.status, "refused" in line) == (2, True), run.output
