@@ -38,6 +38,8 @@ KNOBS: dict[str, Callable[[Random, Profile], Any]] = {
 _MAY_NEVER_END = {"ignore_eos", "allowed_token_ids", "logit_bias", *NO_PENALTIES}
 _SHARED_IDS = 4
 _LONGEST_SCORED = 600
+# In characters, of a token in prose.
+_LONGEST_TOKEN = 32
 BANS = "completions-bad-words"
 _FOR_BANS = {"return_token_ids", "logit_bias", BANS}
 
@@ -55,8 +57,8 @@ class Sampling(Workload):
         if draw > 0.94 and self.profile.features >= _FOR_BANS:
             yield from _bans(rng)
             return
-        if 0.82 < draw <= 0.94 and "echo-logprobs" in self.profile.features:
-            body = self._scoring(rng)
+        if 0.79 < draw <= 0.94 and "echo-logprobs" in self.profile.features:
+            body = self._scoring(rng, is_aimed=draw > 0.82)
             yield Request(COMPLETIONS, body, verify=partial(_ignored, body))
             return
         # Another user may have this id in flight, which a server is free to refuse.
@@ -119,13 +121,13 @@ class Sampling(Workload):
             body["return_token_ids"] = True
         return body | {"prompt": self._prompt(rng)} if path == COMPLETIONS else body
 
-    def _scoring(self, rng: Random) -> Json:
-        """As an evaluation scores a text. A prompt of one token is scheduled like a decode."""
+    def _scoring(self, rng: Random, is_aimed: bool) -> Json:
+        """As an evaluation scores a text: aimed at the scheduler's edges, or else of any size."""
         profile = self.profile
         longest = max(1, min(_LONGEST_SCORED, profile.context_length // 4))
-        size = rng.choice(
-            (1, rng.randint(1, min(24, longest)), rng.randint(longest * 3 // 4 or 1, longest))
-        )
+        # A prompt of one token is scheduled like a decode.
+        edges = 1, rng.randint(1, min(24, longest)), rng.randint(longest * 3 // 4 or 1, longest)
+        size = rng.choice(edges) if is_aimed else rng.randint(1, longest)
         has_ids = "token-ids" in profile.features
         body = {
             "prompt": token_ids(rng, profile, size) if has_ids else prompts.filler(rng, size),
@@ -135,8 +137,9 @@ class Sampling(Workload):
             **fields.delivery(rng),
         }
         if "n" in profile.features and rng.random() < 0.5:
-            # So many that some are still in prefill while others decode.
-            body |= {"n": rng.randint(4, 8), "temperature": 1, "max_tokens": 6}
+            # Of many, some are still in prefill while others decode.
+            choices = rng.randint(4, 8) if is_aimed else rng.randint(2, 3)
+            body |= {"n": choices, "temperature": 1, "max_tokens": 6}
         return body
 
     def _ranked(self, rng: Random, path: str) -> Json:
@@ -187,13 +190,15 @@ def _ignored(body: Json, answer: Answer) -> Iterator[Violation]:
     may_hold_a_stop = body.keys() & {"echo", "min_tokens", "include_stop_str_in_output"}
     echoed = [prompt] if isinstance(prompt, str) else prompt
     for index, choice in enumerate(answer.choices):
-        # Some reasoning parsers spell the text anew from its tokens, with the stop in it.
-        passed = (
-            [] if may_hold_a_stop or choice.reasoning else [s for s in stops if s in choice.text]
-        )
-        if passed:
-            evidence = f"The text goes past the stop {passed[0]!r}: {choice.text[:300]!r}"
-            yield Violation("sampling", "stop-ignored", evidence)
+        for stop in () if may_hold_a_stop else stops:
+            # Some reasoning parsers spell the text anew from its tokens, with the stop in it. One
+            # may also make a stop where it joins two parts.
+            is_ignored = choice.text[:-_LONGEST_TOKEN].count(stop) > 1
+            if is_ignored or (stop in choice.text and not choice.reasoning):
+                how = "goes on long after" if is_ignored else "goes past"
+                evidence = f"The text {how} the stop {stop!r}: {choice.text[:300]!r}"
+                yield Violation("sampling", "stop-ignored", evidence)
+                break
         echoes_text = body.get("echo") and isinstance(echoed[0], str)
         if echoes_text and not choice.text.startswith(echoed[index // body.get("n", 1)]):
             evidence = f"Choice {index} does not start with its prompt: {choice.text[:300]!r}"

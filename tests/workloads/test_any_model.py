@@ -226,3 +226,28 @@ def test_twins_whose_reasoning_a_stop_string_ended_may_differ(body, count):
     twins = WORKLOADS["twins"](Profile("m", features=ALL, deterministic=True), {})
     whole, streamed = Answer([Choice("<think>On")]), Answer([Choice("", "On")])
     assert len(list(twins._compare("stream", {"messages": [], **body}, whole, streamed))) == count
+
+
+def test_sampling_also_scores_the_lengths_between_and_few_choices():
+    profile = Profile("m", 4096, features=ALL)
+    bodies = [next(WORKLOADS["sampling"](profile, {}).session(Random(n))).body for n in range(600)]
+    scored = [body for body in bodies if body.get("echo") and body["max_tokens"] in (1, 6)]
+    assert any(100 < len(body["prompt"]) < 400 for body in scored if "stop" not in body)
+    assert {body.get("n") for body in scored} >= {2, 3, 8}
+
+
+@pytest.mark.parametrize(
+    ("text", "reasoning", "said"),
+    [
+        ("A river.", "", "goes past"),
+        ("A river.", "Hm", None),
+        ("One part. Another, which the parser has joined to it, and its end.", "Hm", None),
+        ("A river. It runs. It goes on and on past every stop that there is", "Hm", "goes on long"),
+    ],
+)
+def test_an_answer_with_reasoning_must_stop_too(text, reasoning, said):
+    check = WORKLOADS["sampling"](Profile("m", 1024), {}).check_for(
+        Request(CHAT, {"stop": "."}), []
+    )
+    found = [one.evidence for one in check(Answer([Choice(text, reasoning)]))]
+    assert [said in evidence for evidence in found] == [True] * bool(said)
