@@ -58,6 +58,12 @@ class Coverage(Check):
             self._down_for += event.at - event.outage.began
 
     def doubts(self) -> Iterator[str]:
+        if self.history.ended:
+            yield from self.doubts_of_lost_time()
+            yield from self._other_doubts()
+
+    def doubts_of_lost_time(self) -> Iterator[str]:
+        """Those that an early end or a lost server is enough to raise."""
         history, ended = self.history, self.history.ended
         if ended is None:
             return
@@ -70,19 +76,32 @@ class Coverage(Check):
             return
         if not history.router:
             yield from self._lost_load()
-        if ended.ending == "completed":
-            yield from self._idle_parts()
-            if history.outage:
-                yield "The server was down when the run ended."
-        for what, seconds in (
-            ("The server's log could not be read", self._blind_seconds()),
-            ("The server was down or could not be reached", self._down_for),
-            ("The load generator was paused or starved of CPU", self._paused_for),
-        ):
-            if seconds > MAX_BLIND * history.watched_seconds:
-                yield f"{what} for {format_duration(seconds)}."
+        yield from self._idle_parts(had_a_chance=False)
+        if ended.ending == "completed" and history.outage:
+            yield "The server was down when the run ended."
+        yield from self._if_long("The server was down or could not be reached", self._down_for)
+
+    def _other_doubts(self) -> Iterator[str]:
+        history = self.history
+        if history.load is None:
+            return
+        retries = 0 if history.router else history.requests.retries
+        if retries >= max(FEW, MAX_RETRIED * history.total()):
+            yield (
+                f"{retries:,} of {history.total():,} requests had to be sent again: "
+                "the server closed their connection with no answer. Most clients would fail."
+            )
+        yield from self._idle_parts(had_a_chance=True)
+        yield from self._if_long("The server's log could not be read", self._blind_seconds())
+        yield from self._if_long(
+            "The load generator was paused or starved of CPU", self._paused_for
+        )
         if (unsent := history.requests.unsent_seconds) > MAX_LOST * history.load_seconds:
             yield f"Absent workers cost {format_duration(unsent)} of the load."
+
+    def _if_long(self, what: str, seconds: float) -> Iterator[str]:
+        if seconds > MAX_BLIND * self.history.watched_seconds:
+            yield f"{what} for {format_duration(seconds)}."
 
     def _lost_load(self) -> Iterator[str]:
         history = self.history
@@ -101,11 +120,6 @@ class Coverage(Check):
             yield too_much
         elif not history.total("ok") + history.requests.symptoms["rejected", "invited"]:
             yield "No request succeeded."
-        if (retries := history.requests.retries) >= max(FEW, MAX_RETRIED * history.total()):
-            yield (
-                f"{retries:,} of {history.total():,} requests had to be sent again: "
-                "the server closed their connection with no answer. Most clients would fail."
-            )
 
     def _past(self, limit: float, lost: dict[str, int]) -> str | None:
         share = sum(lost.values()) / max(
@@ -116,15 +130,20 @@ class Coverage(Check):
         parts = ", ".join(f"{name}: {count}" for name, count in lost.items() if count)
         return f"{share:.0%} of the load tested nothing ({parts}); the limit is {limit:.0%}."
 
-    def _idle_parts(self) -> Iterator[str]:
+    def _idle_parts(self, had_a_chance: bool) -> Iterator[str]:
+        """With `had_a_chance`, those that more time would not have helped. Else the others."""
         history = self.history
-        assert history.load is not None
+        if not (history.load and history.ended and history.ended.ending == "completed"):
+            return
         reasons = {f"{skip.kind} {skip.name}": f" {skip.reason}" for skip in history.skipped}
         if history.load.cache_workload and not history.cache.was_reached:
             reasons[f"workload {history.load.cache_workload}"] = f" {why_no_preemption(history)}"
         tried = [f"workload {name}" for name in history.load.workloads if was_tried(history, name)]
+        lacking = [f"{skip.kind} {skip.name}" for skip in history.skipped if skip.is_unsupported]
         for part in dict.fromkeys([*history.load.named, *tried]):
             kind, _, name = part.partition(" ")
+            if (part in tried or part in lacking) != had_a_chance:
+                continue
             if not (history.faults_fired[name] if kind == "fault" else history.jobs_done(name)):
                 yield f"The {part} never did its job.{reasons.get(part, '')}"
 

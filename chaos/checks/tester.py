@@ -18,14 +18,11 @@ class TesterCrashes(Check):
             self._crashes.setdefault(event.part, event.error)
 
     def doubts(self) -> Iterator[str]:
-        for part, error in self._crashes.items():
-            yield f"{_opening(part)}{error}"
+        return map(self._doubt_of, self._crashes)
 
+    def doubts_of_the_end(self) -> Iterator[str]:
+        """Those about the parts without which a run does not go on."""
+        return (self._doubt_of(part) for part in ("controller", "journal") if part in self._crashes)
 
-def has_ended_the_run(doubt: str) -> bool:
-    """A run goes on without any other part."""
-    return doubt.startswith((_opening("controller"), _opening("journal")))
-
-
-def _opening(part: str) -> str:
-    return f"The {part} crashed: "
+    def _doubt_of(self, part: str) -> str:
+        return f"The {part} crashed: {self._crashes[part]}"

@@ -10,7 +10,7 @@ from chaos.hunt.coverage import areas_of, named
 from chaos.hunt.setups import DIMENSIONS, all_pairs
 from chaos.hunt.state import Candidate, CauseStatus, HuntState
 from chaos.report.answer_page import AnswerPage, Bullet
-from chaos.report.words import counted
+from chaos.report.words import counted, skip_lines
 from chaos.util.durations import format_duration
 
 _ANSWERS: dict[Result, str] = {"fail": "FOUND", "inconclusive": "UNDECIDED", "pass": "NOTHING NEW"}
@@ -37,6 +37,7 @@ def page_of(
         for status, title in _TITLES.items()
     }
     sections["Doubts"] = list(_doubts(state, folder))
+    sections["Skipped in every round"] = list(map(Bullet, _always_skipped(state)))
     sections["Coverage"] = list(map(Bullet, _coverage(state, coverage)))
     sections["Set-ups that did not start"] = [
         Bullet(f"Round {one.number}: {one.setup}", (one.refusal,))
@@ -77,6 +78,12 @@ def _doubts(state: HuntState, folder: Path) -> Iterator[Bullet]:
             yield Bullet(f"Round {one.number}{setup}", (*doubts, f"See {folder / one.folder}."))
 
 
+def _always_skipped(state: HuntState) -> Iterator[str]:
+    if loaded := [one.skipped for one in state.rounds if one.seconds]:
+        always = set.intersection(*({(skip.kind, skip.name) for skip in own} for own in loaded))
+        yield from skip_lines("Skipped", (s for s in loaded[-1] if (s.kind, s.name) in always))
+
+
 def _bullet(candidate: Candidate, state: HuntState, folder: Path) -> Bullet:
     if candidate.status in ("known", "waived"):
         return Bullet(f"{candidate.title} [{candidate.key}]")
@@ -84,7 +91,7 @@ def _bullet(candidate: Candidate, state: HuntState, folder: Path) -> Bullet:
     if candidate.status == "logged":
         return Bullet(f"{candidate.summary} {see}")
     details = [
-        f"Signature: {candidate.signature}",
+        f"Signature: {', '.join(candidate.signatures) or candidate.signature}",
         f"Seen: {candidate.summary}",
         _where(candidate, state),
     ]

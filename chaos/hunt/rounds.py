@@ -11,8 +11,11 @@ from typing import NamedTuple
 import anyio
 from msgspec.structs import replace
 
+from chaos.checks.coverage import Coverage
+from chaos.checks.tester import TesterCrashes
 from chaos.config.settings import Settings, settings_from
 from chaos.core.options import Options
+from chaos.evaluate.replica_evaluator import ReplicaEvaluator
 from chaos.evaluate.verdict import Verdict
 from chaos.hunt.driver import HuntDriver
 from chaos.hunt.setups import SetUp
@@ -35,7 +38,8 @@ class RoundResult(NamedTuple):
     fatal_edges: tuple[str, ...]
     # By a signal, or by a failure of the tester's.
     why_stopped: str | None
-    is_broken: bool
+    # The doubts that the page explains otherwise.
+    explained: set[str]
 
 
 def options_for(options: Options, setup: SetUp | None) -> Options:
@@ -85,7 +89,21 @@ async def run_round(options: Options, path: Path, fatal_edges: Iterable[str]) ->
         if not why_stopped and await signals.has_any():
             why_stopped = BY_A_SIGNAL
         fatal_edges = driver.run.recorder.state.fatal_edges
-        return RoundResult(verdict, driver.traces, fatal_edges, why_stopped, ending == "broke")
+        was_stopped = bool(why_stopped) and ending != "broke"
+        explained = explained_doubts(past.evaluator.replica(0), was_stopped)
+        return RoundResult(verdict, driver.traces, fatal_edges, why_stopped, explained)
+
+
+def explained_doubts(evaluator: ReplicaEvaluator, was_stopped: bool) -> set[str]:
+    explained: set[str] = set()
+    # Later rounds can make up for a round that ended, but not for one that lacked a part.
+    if crashes := evaluator.check(TesterCrashes):
+        explained.update(crashes.doubts_of_the_end())
+    # A signal or a lost server costs load, and is already on the page.
+    is_lost = any(finding.declared.loses_server for finding in evaluator.findings())
+    if (was_stopped or is_lost) and (coverage := evaluator.check(Coverage)):
+        explained.update(coverage.doubts_of_lost_time())
+    return explained
 
 
 class _NotedSignals:

@@ -98,8 +98,7 @@ class Search:
             reached = read_coverage(path / COVERAGE)
             (path / COVERAGE).unlink(missing_ok=True)
         verdict, state.fatal_edges = result.verdict, result.fatal_edges
-        was_stopped = bool(result.why_stopped) and not result.is_broken
-        this.record(verdict, was_stopped)
+        this.record(verdict, result.explained)
         this.traces = result.traces
         if not (this.seconds or result.why_stopped):
             this.refusal = " ".join(verdict.reasons)

@@ -1,8 +1,7 @@
 """What a hunt has done and found so far, as `hunt.json` keeps it."""
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import filterfalse
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -12,10 +11,9 @@ from msgspec import Struct
 from chaos.checks.base import Finding
 from chaos.checks.logged_errors import EXCEPTION
 from chaos.checks.recovery import GAVE_UP
-from chaos.checks.tester import TesterCrashes, has_ended_the_run
 from chaos.evaluate.causes import group_by_cause, is_refusal
 from chaos.evaluate.policy import is_waived
-from chaos.evaluate.verdict import Verdict
+from chaos.evaluate.verdict import Skip, Verdict
 from chaos.hunt.setups import SetUp
 from chaos.protocol import all_apis
 from chaos.scenario import Waiver
@@ -51,6 +49,7 @@ class Round(Struct):
     refusal: str | None = None
     # Why a soak like it would have been inconclusive, by check.
     doubts: dict[str, list[str]] = {}
+    skipped: list[Skip] = []
 
     @property
     def folder(self) -> str:
@@ -60,18 +59,14 @@ class Round(Struct):
     def suspects_the_server(self) -> bool:
         return any(check not in _COUNT_THE_LOAD for check in self.doubts)
 
-    def record(self, verdict: Verdict, was_stopped: bool) -> None:
+    def record(self, verdict: Verdict, explained: Container[str]) -> None:
         self.seconds, self.requests = verdict.load_seconds, verdict.totals.requests
-        left_out = set(_NEED_STEADY_LOAD)
-        # A signal or a lost server costs load, and is already on the page.
-        if was_stopped or any(one.declared.loses_server for one in verdict.findings):
-            left_out.add("coverage")
-        doubts = {check: own for check, own in verdict.doubts.items() if check not in left_out}
-        # Later rounds can make up for a round that ended, but not for one that lacked a part.
-        crashes = doubts.pop(TesterCrashes.name, [])
-        if kept := list(filterfalse(has_ended_the_run, crashes)):
-            doubts[TesterCrashes.name] = kept
-        self.doubts = doubts
+        self.skipped = [skip for skip in verdict.skipped if skip.name not in _NEED_STEADY_LOAD]
+        self.doubts = {
+            check: kept
+            for check, own in verdict.doubts.items()
+            if check not in _NEED_STEADY_LOAD and (kept := [d for d in own if d not in explained])
+        }
 
 
 class Candidate(Struct):
@@ -92,6 +87,8 @@ class Candidate(Struct):
     attempts: int = 0
     # What `shrink` said last.
     notes: list[str] = []
+    # Those of all its findings that no waiver covered, as on other APIs.
+    signatures: list[str] = []
 
     @property
     def is_open(self) -> bool:
@@ -154,8 +151,11 @@ class HuntState(Struct, kw_only=True):
                 self.candidates.append(candidate := met)
                 by_key[met.key] = news[met.key] = met
             elif _is_graver(met, candidate):
+                met.signatures = candidate.signatures
                 self.candidates[self.candidates.index(candidate)] = met
                 candidate = by_key[met.key] = news[met.key] = met
+            if met.is_open and met.signature not in candidate.signatures:
+                candidate.signatures.append(met.signature)
             if met_in.number not in candidate.rounds:
                 candidate.rounds.append(met_in.number)
             has_tries = candidate.status == "unconfirmed" and candidate.attempts < _MAX_ATTEMPTS
@@ -168,8 +168,12 @@ class HuntState(Struct, kw_only=True):
     def waive(self, waivers: Sequence[Waiver]) -> None:
         """Those of a resumed hunt also cover what earlier rounds left open."""
         for one in self.candidates:
-            names = one.signature, one.signature.partition("@")[0]
-            if one.is_open and any(is_waived(name, waivers) for name in names):
+            left = [
+                signature
+                for signature in one.signatures or [one.signature]
+                if not any(is_waived(s, waivers) for s in (signature, signature.partition("@")[0]))
+            ]
+            if one.is_open and not left:
                 one.status = "waived"
 
 

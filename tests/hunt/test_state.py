@@ -1,18 +1,20 @@
 from pathlib import Path
 from random import Random
-from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
+from chaos import events
 from chaos.checks.aftermath import HEALTH_LIES, ORPHANS
 from chaos.checks.answers import WORSE_ANSWERS
 from chaos.checks.base import Finding
 from chaos.checks.deaths import DEATH, SLOW_START
 from chaos.checks.recovery import GAVE_UP
+from chaos.evaluate.verdict import Skip
 from chaos.hunt.confirming import is_from_the_table
 from chaos.hunt.coverage import areas_of
 from chaos.hunt.page import page_of
+from chaos.hunt.rounds import explained_doubts
 from chaos.hunt.setups import next_setup, setup_of
 from chaos.hunt.state import HuntState, Round, read_state, write_state
 from chaos.report.answer_page import render_page
@@ -21,6 +23,7 @@ from chaos.state.request_kinds import ERROR_EVENT, HTTP_ERROR, STALL_OVERLOAD
 from chaos.store.bundle import write_bundle
 from chaos.util.errors import UsageError
 from chaos.util.text import Redactor
+from tests.checks.story import Story
 from tests.repro.made_up import bundle
 
 
@@ -176,44 +179,61 @@ def test_a_later_waiver_covers_what_is_open():
 
 
 @pytest.mark.parametrize(
-    ("check", "rounds", "findings", "was_stopped", "result"),
+    ("check", "rounds", "result"),
     [
-        ("answers", 30, [], False, "inconclusive"),
-        ("a-check-that-crashed", 30, [], True, "inconclusive"),
-        ("coverage", 3, [], False, "inconclusive"),
-        ("overload", 3, [], False, "inconclusive"),
-        ("coverage", 30, [], False, "pass"),
-        ("coverage", 1, [], True, "pass"),
-        ("coverage", 1, [of_kind(DEATH, known="huge-integer")], False, "pass"),
-        ("slowdown", 1, [], False, "pass"),
+        ("answers", 30, "inconclusive"),
+        ("a-check-that-crashed", 30, "inconclusive"),
+        ("tester", 30, "inconclusive"),
+        ("coverage", 3, "inconclusive"),
+        ("overload", 3, "inconclusive"),
+        ("coverage", 30, "pass"),
+        ("slowdown", 1, "pass"),
     ],
 )
-def test_the_doubts_of_one_round(check, rounds, findings, was_stopped, result):
+def test_the_doubts_of_one_round(check, rounds, result):
     state = hunted(*[({}, [])] * rounds)
-    facts = {"load_seconds": 60, "totals": SimpleNamespace(requests=50), "findings": findings}
-    state.rounds[0].record(SimpleNamespace(doubts={check: ["Odd."]}, **facts), was_stopped)
+    verdict = replace(Story().busy().end(), load_seconds=60, doubts={check: ["Odd."]})
+    state.rounds[0].record(verdict, ())
     assert result_of(state) == result
+
+
+def test_a_waiver_of_a_resumed_hunt_covers_only_the_apis_that_it_names():
+    state = hunted(({}, [finding("completions"), finding("chat")]))
+    state.waive([Waiver("usage:missing:completions", "Filed.")])
+    assert result_of(state) == "inconclusive"
+    assert "usage:missing:chat" in render_page(page_of(state, set(), Path("h"), None))
+
+
+def test_the_page_says_what_no_round_could_try():
+    state, skips = hunted(({}, []), ({}, [])), [Skip("fault", name, "No route.") for name in "ab"]
+    state.rounds[0].skipped, state.rounds[1].skipped = skips[:1], skips
+    assert "Skipped the fault a. No route." in render_page(page_of(state, set(), Path("h"), None))
 
 
 def test_a_request_that_waited_too_long_in_a_queue_is_no_cause():
     assert not hunted(({}, [of_kind(STALL_OVERLOAD)])).candidates
 
 
-@pytest.mark.parametrize("findings", [[], [of_kind(DEATH, known="huge-integer")]])
-def test_neither_a_death_nor_other_rounds_make_up_for_a_crash_of_ours(findings):
-    state, doubts = hunted(*[({}, [])] * 30), {"tester": ["The fault sleep crashed."]}
-    facts = {"load_seconds": 60, "totals": SimpleNamespace(requests=50), "findings": findings}
-    state.rounds[0].record(SimpleNamespace(doubts=doubts, **facts), False)
-    assert result_of(state) == "inconclusive"
+def doubts_kept(story, was_stopped=False):
+    one = Round(1)
+    one.record(story.end(), explained_doubts(story.evaluator, was_stopped))
+    return [doubt for own in one.doubts.values() for doubt in own]
+
+
+@pytest.mark.parametrize("how", ["a signal", "a death"])
+def test_lost_time_explains_only_what_lacked_the_time(how):
+    story = Story(named=["workload tools", "workload twins"]).busy()
+    story.tell(events.Skipped(100, "workload", "tools", "No parser.", is_unsupported=True))
+    if how == "a death":
+        story.sign(300, "exit").tell(events.ServerUp(310))
+    assert doubts_kept(story, how == "a signal") == [
+        "The workload tools never did its job. No parser."
+    ]
 
 
 def test_a_round_that_the_tester_ends_keeps_an_earlier_crash():
-    earlier, last = "The workload mine crashed: KeyError", "The controller crashed: OSError"
-    facts = {"load_seconds": 60, "totals": SimpleNamespace(requests=50), "findings": []}
-    for crashes, kept in ([earlier, last], {"tester": [earlier]}), ([last], {}):
-        (one,) = hunted(({}, [])).rounds
-        one.record(SimpleNamespace(doubts={"tester": crashes}, **facts), False)
-        assert one.doubts == kept
+    crashes = (events.TesterError(200, part, "KeyError") for part in ("fault a", "controller"))
+    assert doubts_kept(Story().busy().tell(*crashes)) == ["The fault a crashed: KeyError"]
 
 
 @pytest.mark.parametrize(
