@@ -1,6 +1,8 @@
 """Tells a stuck request from one that waited its turn on a busy server."""
 
+import re
 from collections import deque
+from collections.abc import Sequence
 
 from chaos.events import EngineGauges, ServerSample
 from chaos.state import request_kinds as kinds
@@ -20,6 +22,7 @@ _QUEUED_SHARE = 0.5
 _FROZEN_SHARE = 0.8
 # Tokens a second. Our own one-token requests make fewer, and a request that is served makes more.
 _SLOWEST_GENERATION = 2.0
+_MAY_SET_A_POLICY = re.compile(r"priority|^--(conf|scheduler[-_]c)")
 _BUSY = failure(kinds.STALL_OVERLOAD, kinds.STALL_OVERLOAD.title)._replace(outcome="excused")
 
 
@@ -30,6 +33,11 @@ def shows_work(before: ServerSample | EngineGauges, after: ServerSample | Engine
         or after.prompt_tokens != before.prompt_tokens
         or (after.kv_usage or 0) > (before.kv_usage or 0)
     )
+
+
+def may_schedule_by_priority(command: Sequence[str]) -> bool:
+    """Only a `vllm serve` that we launched shows all of its options."""
+    return "serve" not in command or any(map(_MAY_SET_A_POLICY.search, command))
 
 
 class StallClassifier:
@@ -58,18 +66,19 @@ class StallClassifier:
         ):
             del self._finished[oldest]
 
-    def classify(self, attempt: Attempt, symptom: Symptom) -> Symptom:
+    def classify(self, attempt: Attempt, symptom: Symptom, may_use_priorities: bool) -> Symptom:
         """For a missed deadline that no outage accounts for."""
         since, until = attempt.last_progress, attempt.ended
         # A queue is served in order, so it explains only being passed by a near neighbour.
         had_to_wait = self._had_to_wait(attempt)
         margin = (until - since) / 2 if had_to_wait else 0.0
         # In a queue, a more urgent request may pass it. Only /metrics can rule a queue out.
-        may_be_queued = had_to_wait or not self._samples
+        may_be_queued = had_to_wait or (not self._samples and attempt.end == "no-first-token")
+        may_yield = may_be_queued and may_use_priorities
         overtaken = any(
             started > since + margin and ended < until - _CLOCK_ERROR
             for (_, priority), (started, ended) in self._finished.items()
-            if priority >= attempt.priority or not may_be_queued
+            if priority >= attempt.priority or not may_yield
         )
         if overtaken and not (self._may_lack_room(attempt) or self._has_uneven_queues(attempt)):
             summary = f"{symptom.summary} while requests that were sent later finished."

@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from chaos.events import ServerSample
 from tests.checks.story import Story, attempt
@@ -56,6 +57,27 @@ def test_a_queue_may_be_served_by_priority(own, others, waiting, is_stuck):
     passed = attempt(320, "no-first-token", last_progress=200, priority=own)
     outcomes = story.requests(attempt(315, started=310, priority=others), passed).settle(330)
     assert (BUSY not in outcomes) == is_stuck
+
+
+def test_without_metrics_no_priority_excuses_a_stream_that_has_begun():
+    frozen = attempt(230, "stalled", last_progress=200, priority=1)
+    assert STUCK in Story().requests(attempt(215, started=210), frozen).settle(240)
+
+
+@pytest.mark.parametrize(
+    ("command", "is_stuck"),
+    [
+        ("vllm serve m", True),
+        ("vllm serve m --scheduling-policy=priority", False),
+        ("vllm serve m --config vllm.yaml", False),
+        ("./start.sh", False),
+    ],
+)
+def test_a_server_that_ignores_priorities_has_no_excuse_in_them(command, is_stuck):
+    story = Story()
+    story.tell(replace(story.history.started, server_command=command.split()))
+    passed = attempt(320, "no-first-token", last_progress=200, priority=1)
+    assert (BUSY not in story.requests(attempt(315, started=310), passed).settle(330)) == is_stuck
 
 
 def test_tokens_for_our_other_requests_show_that_the_server_is_not_frozen():
