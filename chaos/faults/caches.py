@@ -5,11 +5,13 @@ import anyio
 from msgspec import Meta
 
 from chaos.checks.operator_actions import CACHE_NOT_RESET
+from chaos.events import Skipped
 from chaos.faults.context import FaultContext
 from chaos.faults.controls import RESETS
 from chaos.faults.operator import OperatorFault
 from chaos.protocol.request import mapping, whole
 from chaos.target.guardian import Post
+from chaos.util import clock
 from chaos.workloads.base import COMPLETIONS
 
 # A few blocks of the usual sizes, and well inside any context.
@@ -20,6 +22,8 @@ _CONNECTOR_HITS = re.compile(
 )
 # The counters trail the answer.
 _COUNTING_TIME = 1.0
+_UNCOUNTED = "The server did not count cached tokens. Start it with --enable-prompt-tokens-details."
+_MAY_BE_A_CONNECTOR = "A prompt was cached after a reset, but a KV connector may have supplied it."
 
 
 class ResetCaches(OperatorFault):
@@ -55,15 +59,26 @@ class ResetCaches(OperatorFault):
         # Older releases do not say whether it worked.
         if not reply.json().get("success"):
             return "the prefix cache, with no success reported"
-        loaded_before = await _loaded_by_a_connector(reach)
-        if is_counted and (cached := await _cached_tokens(reach, prompt)):
+        if not is_counted:
+            return (
+                "the prefix cache" if reach.controls.suspensions else self._skip(reach, _UNCOUNTED)
+            )
+        before = await _loaded_by_a_connector(reach)
+        if cached := await _cached_tokens(reach, prompt):
             # A KV connector keeps its own copy, and `cached_tokens` counts that too.
             await anyio.sleep(_COUNTING_TIME)
-            if await _loaded_by_a_connector(reach) - loaded_before >= cached / 2:
-                return "the prefix cache, unchecked because of a KV connector"
+            after = await _loaded_by_a_connector(reach)
+            if before is None or after is None or after - before >= cached / 2:
+                return self._skip(reach, _MAY_BE_A_CONNECTOR)
             evidence = f"{cached} tokens of an earlier prompt were cached after POST {path}."
             self.report(reach, CACHE_NOT_RESET, path, evidence)
         return "the prefix cache"
+
+    def _skip(self, reach: FaultContext, reason: str) -> str:
+        reach.record(
+            Skipped(clock.now(), "fault", f"{self.name} with a check of its effect", reason)
+        )
+        return "the prefix cache, unchecked"
 
 
 async def _cached_tokens(reach: FaultContext, prompt: str) -> int | None:
@@ -75,6 +90,7 @@ async def _cached_tokens(reach: FaultContext, prompt: str) -> int | None:
     return whole(details.get("cached_tokens"), least=0)
 
 
-async def _loaded_by_a_connector(reach: FaultContext) -> float:
+async def _loaded_by_a_connector(reach: FaultContext) -> float | None:
     """In tokens, for all requests so far."""
-    return sum(map(float, _CONNECTOR_HITS.findall((await reach.api.get("/metrics")).body)))
+    reply = await reach.api.get("/metrics")
+    return sum(map(float, _CONNECTOR_HITS.findall(reply.body))) if reply.ok else None

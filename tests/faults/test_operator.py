@@ -64,8 +64,12 @@ def against(server, job, guardian=None, headers=None):
             await api.close()
 
     anyio.run(run)
-    assert all(isinstance(one, ActionFailed) for one in told)
-    return {f"{one.kind.removeprefix('operator:')} {one.route}" for one in told}
+    return {
+        f"{one.kind.removeprefix('operator:')} {one.route}"
+        if isinstance(one, ActionFailed)
+        else f"skipped {one.name}"
+        for one in told
+    }
 
 
 async def fire(reach, one, seconds=0.2):
@@ -115,21 +119,27 @@ def test_a_defect_is_found(defect, name, problem):
 
 
 @pytest.mark.parametrize(
-    ("hits", "problems"), [(["0.0", "0.0"], 1), (["9e+06", "9e+06"], 1), (["9.0", "1.5e+03"], 0)]
+    ("hits", "outcome"),
+    [
+        (["0.0", "0.0"], "cache-not-reset"),
+        (["9e+06", "9e+06"], "cache-not-reset"),
+        (["9.0", "1.5e+03"], "skipped"),
+        (["9.0", None], "skipped"),
+    ],
 )
-def test_a_prompt_that_a_kv_connector_gave_back_is_no_failed_reset(hits, problems):
-    counts = iter(hits)
+def test_a_prompt_that_a_kv_connector_may_have_given_back_is_no_failed_reset(hits, outcome):
+    name = 'vllm:external_prefix_cache_hits_total{engine="0",model_name="a 1"}'
+    replies = (Reply(200, f"{name} {n}\n".encode()) if n else Reply(503) for n in hits)
 
     async def metrics(_):
-        name = 'vllm:external_prefix_cache_hits_total{engine="0",model_name="a 1"}'
-        return Reply(200, f"{name} {next(counts)}\n".encode())
+        return next(replies)
 
     async def job(reach):
         reach.api.get = metrics
         await fire(reach, fault("reset-caches"))
 
     with mock("stale-prefix-cache") as server:
-        assert len(against(server, job)) == problems
+        assert [one.split()[0] for one in against(server, job)] == [outcome]
 
 
 def test_a_faults_own_streams_are_counted_so_that_no_router_gets_the_credit():
