@@ -191,10 +191,10 @@ def _ignored(body: Json, answer: Answer) -> Iterator[Violation]:
     echoed = [prompt] if isinstance(prompt, str) else prompt
     for index, choice in enumerate(answer.choices):
         for stop in () if may_hold_a_stop else stops:
-            # Some reasoning parsers spell the text anew from its tokens, with the stop in it. One
-            # may also make a stop where it joins two parts.
-            is_ignored = choice.text[:-_LONGEST_TOKEN].count(stop) > 1
-            if is_ignored or (stop in choice.text and not choice.reasoning):
+            # Some reasoning parsers spell the text anew from its tokens, with the stop in it, and
+            # join its parts with line breaks.
+            is_ignored = stop in choice.text[:-_LONGEST_TOKEN]
+            if (is_ignored and not stop.isspace()) if choice.reasoning else stop in choice.text:
                 how = "goes on long after" if is_ignored else "goes past"
                 evidence = f"The text {how} the stop {stop!r}: {choice.text[:300]!r}"
                 yield Violation("sampling", "stop-ignored", evidence)

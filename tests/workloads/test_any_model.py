@@ -241,13 +241,14 @@ def test_sampling_also_scores_the_lengths_between_and_few_choices():
     [
         ("A river.", "", "goes past"),
         ("A river.", "Hm", None),
-        ("One part. Another, which the parser has joined to it, and its end.", "Hm", None),
-        ("A river. It runs. It goes on and on past every stop that there is", "Hm", "goes on long"),
+        ("One part\nAnother\nA third, which the parser has joined to the others", "Hm", None),
+        ("A river. It goes on and on past the only stop that it has", "Hm", "goes on long"),
+        ("A river. It goes on and on past the only stop that it has", "", "goes on long"),
     ],
 )
 def test_an_answer_with_reasoning_must_stop_too(text, reasoning, said):
     check = WORKLOADS["sampling"](Profile("m", 1024), {}).check_for(
-        Request(CHAT, {"stop": "."}), []
+        Request(CHAT, {"stop": [".", "\n"]}), []
     )
     found = [one.evidence for one in check(Answer([Choice(text, reasoning)]))]
     assert [said in evidence for evidence in found] == [True] * bool(said)
