@@ -22,7 +22,7 @@ from chaos.util.limits import raise_open_file_limit
 from chaos.util.plugins import describe, load_plugins
 from chaos.util.text import printable, shorten
 
-BATCH_INTERVAL = 0.25
+BATCH_INTERVAL = clock.TICK
 _CRASH_INTERVAL = 1.0
 Send = Callable[[wire.Message], None]
 

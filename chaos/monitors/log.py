@@ -15,7 +15,7 @@ from chaos.util import clock
 from chaos.util.text import shorten
 
 _TAIL_BYTES = 200_000
-_FLUSH_INTERVAL = 0.5
+_FLUSH_INTERVAL = 2 * clock.TICK
 _MAX_SIGNATURES_A_FLUSH = 20
 _EXCERPTS_A_SIGNATURE, _SHORT_EXCERPT = 3, 100
 _MAX_REMEMBERED_SIGNATURES = 300

@@ -9,10 +9,11 @@ import anyio
 import anyio.lowlevel
 
 from chaos.monitors.recorder import Recorder, next_tick
+from chaos.util import clock
 from chaos.util.errors import UsageError
 
 _READ_SIZE = 1 << 18
-_POLL = 0.25
+_POLL = clock.TICK
 _REMEMBERED_BYTES = 256
 _START_BYTES = 4 << 20
 

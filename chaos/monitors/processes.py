@@ -5,8 +5,9 @@ import psutil
 from chaos.monitors.recorder import Recorder, next_tick
 from chaos.target.processes import ROLES, is_alive, title
 from chaos.target.server import Server
+from chaos.util import clock
 
-_POLL = 0.25
+_POLL = clock.TICK
 
 
 def vital_processes(server: Server) -> dict[psutil.Process, str]:

@@ -11,7 +11,7 @@ from chaos.triage import Incident
 from chaos.util import clock
 
 Listener = Callable[[Event], None]
-_POLL, _LONGEST_TICK = 0.05, 0.25
+_POLL, _LONGEST_TICK = 0.05, clock.TICK
 _SAMPLE_INTERVAL = 10.0
 _NOTABLE_SHARE = 0.01
 

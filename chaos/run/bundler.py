@@ -27,7 +27,7 @@ BUNDLES_A_SIGNATURE = 2
 # Of a whole run. Deaths and hangs may use twice as much, so that they always find room.
 MAX_BUNDLES, MAX_BYTES = 100, 128 * 1024 * 1024
 _LEAST_FREE_DISK = 64 * 1024 * 1024
-_LOG_BYTES, _SAMPLES, _INTERVAL = 64 * 1024, 60, 0.5
+_LOG_BYTES, _SAMPLES, _INTERVAL = 64 * 1024, 60, 2 * clock.TICK
 
 
 class Bundler:

@@ -26,7 +26,7 @@ _LOAD_WAIT = 15.0
 _HEAL_LIMIT = 90.0
 # A fault that is this late is stuck. `pause-wait` may take ten minutes.
 _MAX_OVERDUE = 900.0
-_SLOW_POLL = 0.25
+_SLOW_POLL = clock.TICK
 Wait = Callable[[], Awaitable[object]]
 
 

@@ -22,7 +22,7 @@ from chaos.util.durations import format_duration
 from chaos.util.errors import UsageError
 
 TALLY_INTERVAL = 2.0
-_TICK, _SHORTEST_PAUSE = 0.25, 1.0
+_TICK, _SHORTEST_PAUSE = clock.TICK, 1.0
 _START_LIMIT, _REPLY_LIMIT = 120.0, 10.0
 
 

@@ -15,7 +15,7 @@ from chaos.run.planning import Planned
 from chaos.run.target_run import TargetRun
 from chaos.util import clock
 
-_PACE_INTERVAL = 0.25
+_PACE_INTERVAL = clock.TICK
 _CUT_SHORT = "The run ended before it had lasted its time."
 _NO_TURN = "The run ended while another fault was active or the server was down."
 

@@ -21,7 +21,7 @@ _PATIENCE = 5.0
 _STARTED = b"Application startup complete"
 
 
-class Obstacle:
+class WaitNotice:
     """Says once what a long wait for the server is due to."""
 
     def __init__(self, url: str) -> None:
@@ -40,7 +40,7 @@ async def await_listing(
     """The reply of /v1/models, once there is one. Raises UsageError if none will come."""
     timeouts = settings.scenario.timeouts
     began = last_hope = clock.now()
-    obstacle = Obstacle(api.url)
+    notice = WaitNotice(api.url)
     while True:
         reply = await api.get("/v1/models")
         if reply.ok or (reply.status == 404 and settings.scenario.client.model):
@@ -68,7 +68,7 @@ async def await_listing(
             )
         # One that we launch has no socket for most of its start.
         if not server.is_launched:
-            obstacle.note(reply)
+            notice.note(reply)
         await anyio.sleep(POLL)
 
 

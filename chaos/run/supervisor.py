@@ -13,7 +13,7 @@ from chaos.monitors.metrics import sample_metrics
 from chaos.monitors.recorder import Recorder, until
 from chaos.monitors.stacks import StackSaver
 from chaos.run.load_link import LoadLink
-from chaos.run.startup import POLL, Obstacle, raise_if_misconfigured, why_start_failed
+from chaos.run.startup import POLL, WaitNotice, raise_if_misconfigured, why_start_failed
 from chaos.run.targets import Target
 from chaos.target.api import Reply
 from chaos.target.processes import title
@@ -50,7 +50,7 @@ class Supervisor:
 
     async def first_token(self) -> bool:
         """False if the server was lost on its first request."""
-        began, failures, obstacle = clock.now(), 0, Obstacle(self._api.direct_url)
+        began, failures, notice = clock.now(), 0, WaitNotice(self._api.direct_url)
         while not self._history.outage:
             left = began + self._timeouts.startup_limit - clock.now()
             reply = await self._ask_unless(lambda: self._history.outage, max(left, POLL))
@@ -64,7 +64,7 @@ class Supervisor:
             failures += kind in ("errors", "refused")
             if failures >= _FIRST_TOKEN_TRIES or left <= POLL:
                 self._recorder.sign(kind or "unreachable", f"The first request got: {reply}")
-            obstacle.note(reply)
+            notice.note(reply)
             await anyio.sleep(POLL)
         await self._take_stock()
         return False

@@ -2,6 +2,8 @@
 
 import time
 
+# What is polled throughout a run is polled at multiples of this, so that polls share a wake-up.
+TICK = 0.25
 _epoch_at_monotonic_zero = time.time() - time.monotonic()
 
 
