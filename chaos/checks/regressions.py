@@ -1,7 +1,7 @@
 from chaos.checks.base import Check
 from chaos.checks.coverage import was_tried
 from chaos.core.findings import FindingKind
-from chaos.events import Event, RunEnded, Skipped
+from chaos.events import Event, LoadStarted, RunEnded, Skipped
 from chaos.state.history import History
 
 WORKLOAD_LOST = FindingKind(
@@ -10,6 +10,15 @@ WORKLOAD_LOST = FindingKind(
     "A workload that did its job in the baseline no longer does.",
     "A feature that users had, such as tool calls, is gone or never takes effect.",
     "Compare the server's flags, parsers and chat template with those of the baseline.",
+    replay="never",
+    is_gate_limit=True,
+)
+FEATURE_LOST = FindingKind(
+    "regression:feature",
+    "error",
+    "The server refuses a kind of request that it served in the baseline.",
+    "Clients that use that field or endpoint now get an error.",
+    "Compare the server's flags and release notes with those of the baseline.",
     replay="never",
     is_gate_limit=True,
 )
@@ -36,12 +45,17 @@ def lost_workloads(history: History) -> dict[str, str]:
 
 class Regressions(Check):
     name = "regression"
-    summary = "A workload that did its job in the baseline still does."
+    summary = "A workload or feature that worked in the baseline still does."
 
     def observe(self, event: Event) -> None:
         history = self.history
         if isinstance(event, Skipped) and event.kind == "workload" and event.is_unsupported:
             self._compare(event.name, _no_longer(event))
+        elif isinstance(event, LoadStarted) and (baseline := history.started.baseline):
+            for name, lack in event.lacks.items():
+                if lack.is_refused and name in baseline.features:
+                    summary = f"The feature {name} worked in the baseline, and is refused now."
+                    self.report_finding(FEATURE_LOST, f"{summary} {lack.reason}", detail=name)
         elif isinstance(event, RunEnded):
             for name, now in idle_workloads(history).items():
                 self._compare(name, now)

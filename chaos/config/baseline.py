@@ -29,6 +29,7 @@ class _Verdict(Struct):
     totals: _Totals
     faults: dict[str, _Count] = {}
     workloads: dict[str, _Count] = {}
+    features: list[str] = []
     preflight: bool = False
     answers: list[AnswerCount] = []
 
@@ -46,4 +47,4 @@ def load_baseline(run: str) -> Baseline:
     counts = upgrade_counts((finding.signature, finding.count) for finding in verdict.findings)
     known = {finding.signature: finding.known for finding in verdict.findings if finding.known}
     done = verdict.faults, verdict.workloads, verdict.answers
-    return Baseline(run, verdict.totals.requests, counts, *done, known)
+    return Baseline(run, verdict.totals.requests, counts, *done, known, verdict.features)

@@ -64,6 +64,7 @@ class Evaluator:
             down_seconds=max(part.down_seconds for part in parts),
             workloads=_counts(part.workloads for part in parts),
             faults=_counts(part.faults for part in parts),
+            features=sorted({feature for part in parts for feature in part.features}),
             recovery=self._by_replica([part.recovery for part in parts]),
             strength=strength.combined([part.strength for part in parts]),
             trends=self._by_replica([part.trends for part in parts]),

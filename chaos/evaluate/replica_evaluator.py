@@ -154,6 +154,7 @@ class ReplicaEvaluator:
             down_seconds=round(history.outages.down_seconds, 1),
             workloads={name: history.jobs_done(name) for name in history.workloads},
             faults=dict.fromkeys(history.planned_faults, 0) | history.faults_fired,
+            features=sorted(load.features) if load else [],
             recovery=self._recovery.rows(),
             strength=self._strength.read(),
             trends=leaks.trends if (leaks := self.check(LeakCheck)) else [],

@@ -26,6 +26,7 @@ class Baseline(Struct):
     answers: list[AnswerCount] = []
     # By signature, the id of the known defect that it was.
     known: dict[str, str] = {}
+    features: list[str] = []
 
 
 class Simulator(Struct, frozen=True):
@@ -79,6 +80,14 @@ class Listening(Event):
     """The server has finished starting. Whatever happens from here on is judged."""
 
 
+class Lack(Struct):
+    """A feature that the server was tried for, and does not have."""
+
+    reason: str
+    # If not, it answered and showed no sign of the feature, which may be the model's doing.
+    is_refused: bool
+
+
 class LoadStarted(Event):
     model: OwnText
     server_version: OwnText | None
@@ -99,6 +108,9 @@ class LoadStarted(Event):
     cache_workload: OwnText | None = None
     # Those that declare `sends_pictures`.
     picture_workloads: list[OwnText] = []
+    # What the trials before the load showed beyond doubt, either way.
+    features: list[OwnText] = []
+    lacks: dict[OwnText, Lack] = {}
 
 
 class Skipped(Event):

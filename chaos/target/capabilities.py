@@ -10,6 +10,7 @@ import anyio
 
 from chaos.core.calibration import Calibration
 from chaos.core.media import Media
+from chaos.events import Lack
 from chaos.protocol import Answer, Choice, FeatureProbe, api_at, open_reader
 from chaos.scenario import Timeouts
 from chaos.state.symptoms import is_shedding
@@ -27,6 +28,9 @@ from chaos.workloads.fields import Json, chat_or_completions
 
 ASSUMED_CONTEXT_LENGTH = 2048
 _MAX_LOGPROBS = 20
+# The numbers of top logprobs that clients ask for.
+_USUAL_LOGPROBS = (1, 5, _MAX_LOGPROBS)
+_UNWANTED = "unparsed-reasoning"
 _POLL = 0.2
 # How many token ids the workloads draw from: the first of these that the vocabulary has.
 _TOKEN_ID_COUNTS = (4000, 1000, 250, 25)
@@ -45,6 +49,8 @@ class Capabilities:
     features: set[str] = field(default_factory=set)
     # For each missing feature, what the server said and what would enable it.
     lacks: dict[str, str] = field(default_factory=dict)
+    # For comparing servers: what a trial's own reply showed. None is a feature that works.
+    tried: dict[str, Lack | None] = field(default_factory=dict)
     max_logprobs: int = 0
     context_length: int = ASSUMED_CONTEXT_LENGTH
     raw_logits: bool = False
@@ -98,6 +104,12 @@ class Capabilities:
             self.features.add(probe.feature)
         else:
             self.lacks[probe.feature] = lack
+        if probe.is_invalid or probe.feature == _UNWANTED:
+            return
+        if reply.ok:
+            self.tried[probe.feature] = None if present else Lack(lack.strip(), is_refused=False)
+        elif not present and says_unsupported(reply.refusal):
+            self.tried[probe.feature] = Lack(lack.strip(), is_refused=True)
 
 
 def _is_still_reasoning(choice: Choice) -> bool:
@@ -152,7 +164,7 @@ async def find_capabilities(
         if probe.disruptive and no_consent:
             found.lacks[probe.feature] = no_consent
             continue
-        if random_weights and probe.feature == "unparsed-reasoning":
+        if random_weights and probe.feature == _UNWANTED:
             # Its long answer would pass for thinking, and every request would get room for that.
             found.lacks[probe.feature] = "A model with random weights does not reason."
             continue
@@ -316,6 +328,9 @@ async def _find_logprobs(api: ServerApi, found: Capabilities, timeouts: Timeouts
         if not says_unsupported(reply.refusal) or count == 0:
             found.note(probe, reply, Answer())
             found.max_logprobs, found.raw_logits = count, _has_logits(reply)
+            too_many = Lack(f"It allows {count}. {probe.remedy}", is_refused=True)
+            for usual in _USUAL_LOGPROBS if reply.ok else ():
+                found.tried[f"top-logprobs-{usual}"] = None if usual <= count else too_many
             return
         stated = re.search(r"max(?:imum)? allowed: (\d{1,2})\b", reply.error.message)
         count = min(int(stated[1]), count - 1) if stated else count // 4

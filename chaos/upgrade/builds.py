@@ -2,14 +2,17 @@
 
 import dataclasses
 import os
+import shlex
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from chaos.config.secrets import hide_keys
 from chaos.config.settings import Settings, settings_of_each
 from chaos.core.options import OPTIONS, PER_SERVER, Options, options_from
 from chaos.events import RunStarted
@@ -60,6 +63,12 @@ class Build:
             raise UsageError(
                 f"{folder} holds a soak of {was}, and --{self.name} now leads to {now}. "
                 "Choose another --out."
+            )
+        given = list(dropwhile("--".__ne__, start.soak_words))[1:]
+        if given[1:] != settings.redactor.values(hide_keys(self.options.server_command))[1:]:
+            raise UsageError(
+                f"{folder} holds a soak of `{shlex.join(given)}`, and both builds must get the "
+                "same command. Give that one again, or choose another --out."
             )
 
     def _in_environment(self, settings: Settings) -> Settings:

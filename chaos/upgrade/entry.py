@@ -113,6 +113,8 @@ class _Upgrade:
     def decide(self) -> Comparison:
         old, new = self._soak(self._old), self._soak(self._new)
         comparison = self._compare(old, new)
+        if self._old.options == self._new.options:
+            comparison.warnings.append("--old and --new name the same build.")
         evidence = dict(self._replay(comparison, new, old)) | dict(
             self._replay(comparison, old, new)
         )
@@ -160,7 +162,8 @@ class _Upgrade:
     ) -> Iterator[tuple[str, Evidence]]:
         lone = {change.signature for change in comparison.findings if is_one_sided(change)}
         findings = sorted((f for f in own.side.verdict.findings if f.signature in lone), key=rank)
-        yield from gather_evidence(findings, own.folder, own[:2], other[:2]).items()
+        sides = (own.build, own.settings), (other.build, other.settings)
+        yield from gather_evidence(findings, own.folder, *sides).items()
 
     def _repeat(self, comparison: Comparison) -> None:
         """In the other order, so that a machine which grows busier favours neither."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.verdict import Result, Verdict
 from chaos.report.answer_page import AnswerPage, Bullet
-from chaos.report.compare.comparison import Comparison, Conclusion
+from chaos.report.compare.comparison import Comparison, Conclusion, lost_sources
 from chaos.report.compare.findings import FindingChange
 from chaos.report.compare.terminal import figure_row, sensitivity_lines
 from chaos.report.words import counted, simulator_lines, skip_lines
@@ -35,6 +35,7 @@ def page_of(comparison: Comparison, old: Verdict, new: Verdict) -> AnswerPage:
     rest = list(comparison.findings)
     doubts = [Bullet(f"The new build's soak: {doubt}") for doubt in new.all_doubts]
     doubts += [Bullet("The old build served no request.")] * (not old.strength.requests)
+    doubts += map(Bullet, lost_sources(old, new))
     suspects = figures(lambda one: one.suspect, " That may be noise. Longer soaks would tell.")
     sections = {
         "Regressions": causes(lambda one: one.regression) + figures(lambda one: one.regression),
@@ -102,6 +103,7 @@ def _not_covered(comparison: Comparison, old: Verdict, new: Verdict) -> Iterator
     only_old = (one for one in old.skipped if (one.kind, one.name) not in skipped)
     yield from skip_lines("Only the old build's soak skipped", only_old)
     said = {f"{comparison.new.run}: {doubt}" for doubt in new.all_doubts}
+    said.update(lost_sources(old, new))
     yield from (warning for warning in comparison.warnings if warning not in said)
 
 

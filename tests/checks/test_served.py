@@ -180,3 +180,14 @@ def test_a_server_is_warm_after_a_hundred_requests_until_it_is_restarted():
     story.busy().settle(105)
     assert not story.state.is_warming_up(110)
     assert story.kill(400, 460).state.is_warming_up(470)
+
+
+@pytest.mark.parametrize(
+    ("had", "is_refused", "is_lost"),
+    [("n", True, True), ("n", False, False), ("seed", True, False)],
+)
+def test_a_feature_that_is_refused_since_the_baseline_is_a_regression(had, is_refused, is_lost):
+    story, baseline = Story(), events.Baseline("old", 100, {}, {}, features=[had])
+    load = replace(story.history.load, lacks={"n": events.Lack("No.", is_refused)})
+    story.tell(replace(story.history.started, baseline=baseline), load)
+    assert ("regression:feature:n" in found(story.busy().end())) == is_lost

@@ -198,6 +198,23 @@ def test_a_workload_that_no_longer_does_its_job_is_a_regression(how, status, com
     assert ("regression:workload:tools" in found["fates"]) == (how != "not chosen")
 
 
+@pytest.mark.parametrize(
+    ("how", "status"), [("refused", 1), ("ignored", 3), ("never had", 0), ("waived", 0)]
+)
+def test_a_feature_that_is_gone(how, status, compare):
+    old, new = MadeUpRun(), MadeUpRun(waivers=[Waiver("regression:*", "OK.")] * (how == "waived"))
+    old.events[-1].features = ["n"] * (how != "never had")
+    new.events[-1].lacks = {"n": events.Lack("No.", is_refused=how != "ignored")}
+    assert compare(old.load(20), new.load(20))["status"] == status
+
+
+@pytest.mark.parametrize(("seeing", "status"), [(0, 3), (1, 0)])
+def test_a_new_run_that_sees_less_than_the_old_settles_nothing(seeing, status, compare):
+    runs = MadeUpRun(sees=("log",)), MadeUpRun(sees=("log",))
+    runs[seeing].tell(events.SourceStatus(100, "metrics", True))
+    assert compare(*(run.load(20) for run in runs))["status"] == status
+
+
 def test_a_killed_run_shows_nothing_either_way(compare):
     assert compare(MadeUpRun().load(20), MadeUpRun().load(20), ending=None)["status"] == 3
 

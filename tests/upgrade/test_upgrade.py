@@ -99,10 +99,14 @@ def test_a_regression_is_told_from_a_defect_of_both_builds(tmp_path):
     assert "Upgrade: NOT SAFE" in run.output
     assert "usage:wrong-total" in (run.folder / "upgrade.md").read_text()
 
-    def resume(old, new):
-        builds = builds_of(old, new, {"server_command": SERVE, "resume": True})
+    def resume(old, new, command=SERVE):
+        builds = builds_of(old, new, {"server_command": command, "resume": True})
         return [build.soak_settings(run.folder / build.name, 1) for build in builds]
 
     assert len(resume(old, new)) == 2
     with pytest.raises(UsageError, match=f"holds a soak of {new}/bin/vllm, and --new now"):
         resume(old, environment(tmp_path / "c"))
+    with pytest.raises(UsageError, match="both builds must get the same command"):
+        resume(old, new, [*SERVE, "--max-logprobs", "0"])
+    verdict = json.loads((run.folder / "old/verdict.json").read_text())
+    assert {"chat", "logprobs", "top-logprobs-20"} <= set(verdict["features"])

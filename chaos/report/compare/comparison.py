@@ -24,6 +24,9 @@ EXIT_STATUS: dict[Conclusion, int] = {"no regression": 0, "regression": 1, "inco
 # Under another load or simulator, another speed says nothing about the server.
 _LOAD = ("users", "rate", "stages", "workloads", "servers", "simulator")
 
+# Whole checks rest on these.
+_SOURCES = {"log": "the server's log", "metrics": "/metrics", "process": "the server's processes"}
+
 
 class Run(Struct):
     run: str
@@ -57,6 +60,7 @@ def compare_runs(old: Side, new: Side, tolerance: float, strict: bool) -> Compar
     if not same_load:
         warnings.append("The load differs, so throughput and latency are shown but not judged.")
     warnings += [f"{side.name}: {text}" for side in (old, new) for text in side.verdict.all_doubts]
+    warnings += lost_sources(old.verdict, new.verdict)
     findings = finding_changes(old, new, strict)
     logprobs = compare_logprobs(old, new)
     changes = [
@@ -84,10 +88,20 @@ def conclude(
     if any(f.regression for f in findings) or any(c.regression for c in changes):
         return "regression"
     is_undecided = any(f.undecided for f in findings) or any(c.suspect for c in changes)
+    is_undecided |= bool(lost_sources(old, new))
     # Doubts count behind a fail too: a run that was cut short may have more wrong than it found.
     if is_undecided or new.doubts or not old.strength.requests:
         return "inconclusive"
     return "no regression"
+
+
+def lost_sources(old: Verdict, new: Verdict) -> list[str]:
+    """A sentence for each that only the old run could see."""
+    return [
+        f"Only the old run could see {words}, so the new one may have missed defects."
+        for source, words in _SOURCES.items()
+        if source in old.observed and source not in new.observed
+    ]
 
 
 def _run(side: Side) -> Run:

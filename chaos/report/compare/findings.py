@@ -9,7 +9,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from chaos.checks.base import Finding
-from chaos.checks.regressions import WORKLOAD_LOST
+from chaos.checks.regressions import FEATURE_LOST, WORKLOAD_LOST
 from chaos.core.findings import signature_of
 from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.labels import has_another_cause
@@ -31,6 +31,10 @@ FindingStatus = Literal[
 ]
 _ORDER: tuple[FindingStatus, ...] = get_args(FindingStatus)
 _TOO_FEW = "It showed too seldom or too unevenly to be sure. Longer runs would settle it."
+_FEATURE_CAUSE = "A feature of the old server is gone."
+_MAY_BE_THE_MODEL = (
+    "That rests on one answer of the model's. Try it by hand, and waive it if it works."
+)
 _ANOTHER_CAUSE = "In the old run it was a known defect, and here it also has another cause."
 
 
@@ -54,7 +58,7 @@ class FindingChange(Struct):
 
 def finding_changes(old: Side, new: Side, strict: bool) -> list[FindingChange]:
     return sorted(
-        [*_lost_workloads(old, new), *_each(old, new, strict)],
+        [*_lost_workloads(old, new), *_lost_features(old, new), *_each(old, new, strict)],
         key=lambda change: (
             not change.regression,
             not change.undecided,
@@ -71,6 +75,24 @@ def _lost_workloads(old: Side, new: Side) -> Iterator[FindingChange]:
             summary = f"The workload {name} did its job in the old run, and {now}"
             label = "waived" if waived else "error"
             yield FindingChange(signature, "new", label, summary, 0, 1, regression=not waived)
+
+
+def _lost_features(old: Side, new: Side) -> Iterator[FindingChange]:
+    for name, lack in new.lacks.items():
+        if name in old.verdict.features and name not in old.lacks:
+            signature = signature_of(FEATURE_LOST.name, [name])
+            now = "is refused" if lack.is_refused else "had no effect"
+            summary = (
+                f"The feature {name} worked in the old run, and {now} in the new. {lack.reason}"
+            )
+            change = FindingChange(signature, "new", "error", summary, 0, 1, cause=_FEATURE_CAUSE)
+            if is_waived(signature, new.started.scenario.waivers):
+                change.label = "waived"
+            elif lack.is_refused:
+                change.regression = True
+            else:
+                change.undecided, change.remark = True, _MAY_BE_THE_MODEL
+            yield change
 
 
 def _each(old: Side, new: Side, strict: bool) -> Iterator[FindingChange]:
@@ -111,7 +133,8 @@ def _by_signature(side: Side) -> tuple[dict[str, Finding], Counter[str]]:
     worst: dict[str, Finding] = {}
     counts: Counter[str] = Counter()
     # What a run lost since its own baseline says nothing about these two.
-    for finding in (f for f in side.verdict.findings if f.declared is not WORKLOAD_LOST):
+    since_a_baseline = WORKLOAD_LOST, FEATURE_LOST
+    for finding in (f for f in side.verdict.findings if f.declared not in since_a_baseline):
         worst.setdefault(finding.signature, finding)
         counts[finding.signature] += finding.count
     return worst, counts

@@ -94,8 +94,8 @@ def sensitivity_lines(comparison: Comparison) -> Iterator[str]:
     if shares:
         seen = ", ".join(f"{share:.0%} in {name}" for name, share in shares.items())
         blind = " or ".join(name for name in HEADLINES.values() if name not in shares)
-        but = f", but none in {blind}" if blind else ""
-        yield f"It could have detected a worsening of about {seen}{but}."
+        but = f" It could not have detected any in {blind}." if blind else ""
+        yield f"It could have detected a worsening of about {seen}.{but}"
     else:
         yield "It could not have detected a change in throughput or latency."
     yield str(comparison.logprobs)
