@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Sequence
+from itertools import pairwise
 
 from chaos.events import EngineGauges, ServerSample
 from chaos.state import request_kinds as kinds
@@ -22,7 +23,8 @@ _QUEUED_SHARE = 0.5
 _FROZEN_SHARE = 0.8
 # Tokens a second. Our own one-token requests make fewer, and a request that is served makes more.
 _SLOWEST_GENERATION = 2.0
-_MAY_SET_A_POLICY = re.compile(r"priority|^--(conf|scheduler[-_]c)")
+_VLLM = re.compile(r"(^|/)vllm(\.entrypoints\.cli\.main)?$")
+_MAY_SET_A_POLICY = re.compile(r"--(conf|scheduling[-_]p|scheduler[-_]c)")
 _BUSY = failure(kinds.STALL_OVERLOAD, kinds.STALL_OVERLOAD.title)._replace(outcome="excused")
 
 
@@ -37,7 +39,8 @@ def shows_work(before: ServerSample | EngineGauges, after: ServerSample | Engine
 
 def may_schedule_by_priority(command: Sequence[str]) -> bool:
     """Only a `vllm serve` that we launched shows all of its options."""
-    return "serve" not in command or any(map(_MAY_SET_A_POLICY.search, command))
+    is_vllm = any(_VLLM.search(one) and then == "serve" for one, then in pairwise(command[:4]))
+    return not is_vllm or any(map(_MAY_SET_A_POLICY.match, command))
 
 
 class StallClassifier:

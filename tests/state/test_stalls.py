@@ -67,7 +67,9 @@ def test_without_metrics_no_priority_excuses_a_stream_that_has_begun():
 @pytest.mark.parametrize(
     ("command", "is_stuck"),
     [
-        ("vllm serve m", True),
+        ("/opt/bin/vllm serve /models/priority-bot", True),
+        ("python -m vllm.entrypoints.cli.main serve tiny", True),
+        ("make serve", False),
         ("vllm serve m --scheduling-policy=priority", False),
         ("vllm serve m --config vllm.yaml", False),
         ("./start.sh", False),
