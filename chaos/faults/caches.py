@@ -23,7 +23,10 @@ _CONNECTOR_HITS = re.compile(
 # The counters trail the answer.
 _COUNTING_TIME = 1.0
 _UNCOUNTED = "The server did not count cached tokens. Start it with --enable-prompt-tokens-details."
-_MAY_BE_A_CONNECTOR = "A prompt was cached after a reset, but a KV connector may have supplied it."
+_NO_SUCCESS = "The server did not say that it had reset its prefix cache."
+_MAY_BE_A_CONNECTOR = (
+    "A prompt was cached after a reset, and /metrics did not rule out a connector."
+)
 
 
 class ResetCaches(OperatorFault):
@@ -58,7 +61,7 @@ class ResetCaches(OperatorFault):
         reply = await self.call(reach, Post(path))
         # Older releases do not say whether it worked.
         if not reply.json().get("success"):
-            return "the prefix cache, with no success reported"
+            return self._skip(reach, _NO_SUCCESS)
         if not is_counted:
             return (
                 "the prefix cache" if reach.controls.suspensions else self._skip(reach, _UNCOUNTED)
@@ -93,4 +96,6 @@ async def _cached_tokens(reach: FaultContext, prompt: str) -> int | None:
 async def _loaded_by_a_connector(reach: FaultContext) -> float | None:
     """In tokens, for all requests so far."""
     reply = await reach.api.get("/metrics")
-    return sum(map(float, _CONNECTOR_HITS.findall(reply.body))) if reply.ok else None
+    # A server without /metrics gives no sign of a connector, and one failed read says nothing.
+    is_read = reply.ok or reply.status == 404
+    return sum(map(float, _CONNECTOR_HITS.findall(reply.body))) if is_read else None

@@ -124,12 +124,13 @@ def test_a_defect_is_found(defect, name, problem):
         (["0.0", "0.0"], "cache-not-reset"),
         (["9e+06", "9e+06"], "cache-not-reset"),
         (["9.0", "1.5e+03"], "skipped"),
-        (["9.0", None], "skipped"),
+        (["9.0", 503], "skipped"),
+        ([404, 404], "cache-not-reset"),
     ],
 )
 def test_a_prompt_that_a_kv_connector_may_have_given_back_is_no_failed_reset(hits, outcome):
     name = 'vllm:external_prefix_cache_hits_total{engine="0",model_name="a 1"}'
-    replies = (Reply(200, f"{name} {n}\n".encode()) if n else Reply(503) for n in hits)
+    replies = (Reply(200, f"{name} {n}\n".encode()) if type(n) is str else Reply(n) for n in hits)
 
     async def metrics(_):
         return next(replies)
