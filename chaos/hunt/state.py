@@ -35,6 +35,7 @@ _NEED_STEADY_LOAD = ("leaks", "slowdown")
 _COUNT_THE_LOAD = ("coverage", "overload", "engine-death", "fatal-input")
 # A key that happens to be such a word must not spoil these fields.
 _OUR_OWN_WORDS = frozenset({"status", "severity", "simulator"})
+_UNFIRED = "It never took effect. A longer hunt gives it more chances."
 _BUNDLE = re.compile(r"rounds/\d+/bundles/[^/\0]+\.json")
 
 
@@ -62,6 +63,8 @@ class Round(Struct):
     def record(self, verdict: Verdict, explained: Container[str]) -> None:
         self.seconds, self.requests = verdict.load_seconds, verdict.totals.requests
         self.skipped = [skip for skip in verdict.skipped if skip.name not in _NEED_STEADY_LOAD]
+        unfired = (fault for fault, firings in verdict.faults.items() if not firings)
+        self.skipped += [Skip("fault", fault, _UNFIRED) for fault in unfired]
         self.doubts = {
             check: kept
             for check, own in verdict.doubts.items()

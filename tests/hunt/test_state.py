@@ -204,6 +204,12 @@ def test_a_waiver_of_a_resumed_hunt_covers_only_the_apis_that_it_names():
     assert "usage:missing:chat" in render_page(page_of(state, set(), Path("h"), None))
 
 
+def test_a_fault_that_never_fired_counts_as_skipped():
+    one = Round(1)
+    one.record(replace(Story().busy().end(), faults={"sleep": 0, "pause-keep": 1}), ())
+    assert [skip.name for skip in one.skipped if skip.kind == "fault"] == ["sleep"]
+
+
 def test_the_page_says_what_no_round_could_try():
     state, skips = hunted(({}, []), ({}, [])), [Skip("fault", name, "No route.") for name in "ab"]
     state.rounds[0].skipped, state.rounds[1].skipped = skips[:1], skips
