@@ -76,7 +76,7 @@ class Coverage(Check):
             return
         if not history.router:
             yield from self._lost_load()
-        yield from self._idle_parts(had_a_chance=False)
+        yield from (doubt for part, doubt in self._idle_parts() if not self._had_its_chance(part))
         if ended.ending == "completed" and history.outage:
             yield "The server was down when the run ended."
         yield from self._if_long("The server was down or could not be reached", self._down_for)
@@ -91,7 +91,13 @@ class Coverage(Check):
                 f"{retries:,} of {history.total():,} requests had to be sent again: "
                 "the server closed their connection with no answer. Most clients would fail."
             )
-        yield from self._idle_parts(had_a_chance=True)
+        yield from (doubt for part, doubt in self._idle_parts() if self._had_its_chance(part))
+        for feature, trial in history.load.trials.items():
+            if trial.outcome == "no answer":
+                yield (
+                    f"The server may hang on the feature {feature}, so the load left it out. "
+                    f"{trial.reason} If it is only slow, raise --first-token-timeout."
+                )
         yield from self._if_long("The server's log could not be read", self._blind_seconds())
         yield from self._if_long(
             "The load generator was paused or starved of CPU", self._paused_for
@@ -130,8 +136,15 @@ class Coverage(Check):
         parts = ", ".join(f"{name}: {count}" for name, count in lost.items() if count)
         return f"{share:.0%} of the load tested nothing ({parts}); the limit is {limit:.0%}."
 
-    def _idle_parts(self, had_a_chance: bool) -> Iterator[str]:
-        """With `had_a_chance`, those that more time would not have helped. Else the others."""
+    def _had_its_chance(self, part: str) -> bool:
+        """More time on a living server would not have helped it."""
+        kind, _, name = part.partition(" ")
+        served = self.history.requests.by_workload[name, "ok"] if kind == "workload" else 0
+        lacking = (f"{one.kind} {one.name}" for one in self.history.skipped if one.is_unsupported)
+        return served >= _ENOUGH_TRIES or part in lacking
+
+    def _idle_parts(self) -> Iterator[tuple[str, str]]:
+        """Each with its doubt."""
         history = self.history
         if not (history.load and history.ended and history.ended.ending == "completed"):
             return
@@ -139,13 +152,10 @@ class Coverage(Check):
         if history.load.cache_workload and not history.cache.was_reached:
             reasons[f"workload {history.load.cache_workload}"] = f" {why_no_preemption(history)}"
         tried = [f"workload {name}" for name in history.load.workloads if was_tried(history, name)]
-        lacking = [f"{skip.kind} {skip.name}" for skip in history.skipped if skip.is_unsupported]
         for part in dict.fromkeys([*history.load.named, *tried]):
             kind, _, name = part.partition(" ")
-            if (part in tried or part in lacking) != had_a_chance:
-                continue
             if not (history.faults_fired[name] if kind == "fault" else history.jobs_done(name)):
-                yield f"The {part} never did its job.{reasons.get(part, '')}"
+                yield part, f"The {part} never did its job.{reasons.get(part, '')}"
 
     def _blind_seconds(self) -> float:
         since = self._log_blind_since

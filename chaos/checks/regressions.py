@@ -1,7 +1,10 @@
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
 from chaos.checks.base import Check
 from chaos.checks.coverage import was_tried
 from chaos.core.findings import FindingKind
-from chaos.events import Event, LoadStarted, RunEnded, Skipped
+from chaos.events import Event, LoadStarted, RunEnded, Skipped, Trial
 from chaos.state.history import History
 
 WORKLOAD_LOST = FindingKind(
@@ -16,7 +19,7 @@ WORKLOAD_LOST = FindingKind(
 FEATURE_LOST = FindingKind(
     "regression:feature",
     "error",
-    "The server refuses a kind of request that it served in the baseline.",
+    "The server refuses a kind or size of request that it served in the baseline.",
     "Clients that use that field or endpoint now get an error.",
     "Compare the server's flags and release notes with those of the baseline.",
     replay="never",
@@ -43,6 +46,35 @@ def lost_workloads(history: History) -> dict[str, str]:
     return {skip.name: _no_longer(skip) for skip in skips} | idle_workloads(history)
 
 
+def working_features(histories: Iterable[History]) -> dict[str, int]:
+    """Those that worked on every server that was tried for them, each with its lowest limit."""
+    limits: dict[str, int] = {}
+    for load in (history.load for history in histories if history.load):
+        for name, trial in load.trials.items():
+            limit = trial.limit if trial.outcome == "works" else 0
+            limits[name] = min(limit, limits.get(name, limit))
+    return {name: limit for name, limit in sorted(limits.items()) if limit}
+
+
+class LostFeature(NamedTuple):
+    name: str
+    summary: str
+    # If not, the model's one answer may be to blame.
+    is_certain: bool
+
+
+def lost_features(had: Mapping[str, int], trials: Mapping[str, Trial]) -> Iterator[LostFeature]:
+    for name, trial in trials.items():
+        if name not in had:
+            continue
+        if trial.outcome != "works":
+            summary = f"The feature {name} worked before. Now: {trial.outcome}. {trial.reason}"
+            yield LostFeature(name, summary, trial.outcome == "refused")
+        elif trial.limit < had[name]:
+            summary = f"The limit {name} was {had[name]:,} before, and is {trial.limit:,} now."
+            yield LostFeature(name, summary, True)
+
+
 class Regressions(Check):
     name = "regression"
     summary = "A workload or feature that worked in the baseline still does."
@@ -52,10 +84,9 @@ class Regressions(Check):
         if isinstance(event, Skipped) and event.kind == "workload" and event.is_unsupported:
             self._compare(event.name, _no_longer(event))
         elif isinstance(event, LoadStarted) and (baseline := history.started.baseline):
-            for name, lack in event.lacks.items():
-                if lack.is_refused and name in baseline.features:
-                    summary = f"The feature {name} worked in the baseline, and is refused now."
-                    self.report_finding(FEATURE_LOST, f"{summary} {lack.reason}", detail=name)
+            for lost in lost_features(baseline.features, event.trials):
+                if lost.is_certain:
+                    self.report_finding(FEATURE_LOST, lost.summary, detail=lost.name)
         elif isinstance(event, RunEnded):
             for name, now in idle_workloads(history).items():
                 self._compare(name, now)

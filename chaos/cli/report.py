@@ -67,21 +67,28 @@ def compare(
     strict: Annotated[bool, typer.Option("--strict", help="Warnings can regress too.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     plugin: Annotated[list[str] | None, PLUGIN] = None,
+    waive: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SIGNATURE=REASON", help="Accept a lost feature or workload. Repeatable."
+        ),
+    ] = None,
 ) -> None:
     """Show what is new, fixed, faster or slower from one run to another.
 
     Exit status: 0 no regression, 1 a regression, 2 bad usage, 3 inconclusive.
     """
+    from chaos.config.overrides import with_waivers
     from chaos.report.compare.comparison import EXIT_STATUS, compare_runs
     from chaos.report.compare.terminal import print_comparison
     from chaos.report.stored_run import folder_of, read_for_comparison
 
-    share = share_of(tolerance)
+    share, waivers = share_of(tolerance), with_waivers([], waive or [])
     load_plugins(plugin or ())
     # Reading the old run can take a while, so a typo in the new is told first.
     folder_of(new)
     before, after = (read_for_comparison(run, plugin or []) for run in (old, new))
-    comparison = compare_runs(before, after, share, strict)
+    comparison = compare_runs(before, after, share, strict, waivers)
     if as_json:
         # Through json for its ASCII escapes, which no terminal acts on.
         print(printable(json.dumps(msgspec.json.decode(msgspec.json.encode(comparison)), indent=2)))

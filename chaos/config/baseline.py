@@ -29,7 +29,7 @@ class _Verdict(Struct):
     totals: _Totals
     faults: dict[str, _Count] = {}
     workloads: dict[str, _Count] = {}
-    features: list[str] = []
+    features: dict[str, _Count] = {}
     preflight: bool = False
     answers: list[AnswerCount] = []
 

@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from chaos.checks.base import CHECKS, Check, Finding, worst_first
 from chaos.checks.growth.trends import Trend
+from chaos.checks.regressions import working_features
 from chaos.evaluate import cache_use, recall, strength
 from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.recovery_figures import RecoveryFigures
@@ -64,7 +65,7 @@ class Evaluator:
             down_seconds=max(part.down_seconds for part in parts),
             workloads=_counts(part.workloads for part in parts),
             faults=_counts(part.faults for part in parts),
-            features=sorted({feature for part in parts for feature in part.features}),
+            features=working_features(self.histories),
             recovery=self._by_replica([part.recovery for part in parts]),
             strength=strength.combined([part.strength for part in parts]),
             trends=self._by_replica([part.trends for part in parts]),

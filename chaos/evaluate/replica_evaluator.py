@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from chaos.checks.answers import Answers
 from chaos.checks.base import Check, Finding, worst_first
 from chaos.checks.leaks import LeakCheck
+from chaos.checks.regressions import working_features
 from chaos.checks.tester import TesterCrashes
 from chaos.evaluate import recall
 from chaos.evaluate.cache_use import cache_use_of, speculation_of
@@ -154,7 +155,7 @@ class ReplicaEvaluator:
             down_seconds=round(history.outages.down_seconds, 1),
             workloads={name: history.jobs_done(name) for name in history.workloads},
             faults=dict.fromkeys(history.planned_faults, 0) | history.faults_fired,
-            features=sorted(load.features) if load else [],
+            features=working_features([history]),
             recovery=self._recovery.rows(),
             strength=self._strength.read(),
             trends=leaks.trends if (leaks := self.check(LeakCheck)) else [],

@@ -91,8 +91,8 @@ class Verdict(Struct, kw_only=True):
     # How often each workload did its job, and each fault took effect.
     workloads: dict[str, int]
     faults: dict[str, int]
-    # Those that worked in the trials before the load.
-    features: list[str] = []
+    # Those that worked in the trials before the load, each with its limit, or 1 if it has none.
+    features: dict[str, int] = {}
     recovery: list[RecoveryFigures]
     strength: Strength
     trends: list[Trend]

@@ -26,7 +26,8 @@ class Baseline(Struct):
     answers: list[AnswerCount] = []
     # By signature, the id of the known defect that it was.
     known: dict[str, str] = {}
-    features: list[str] = []
+    # Those that worked, each with its limit.
+    features: dict[str, int] = {}
 
 
 class Simulator(Struct, frozen=True):
@@ -80,12 +81,13 @@ class Listening(Event):
     """The server has finished starting. Whatever happens from here on is judged."""
 
 
-class Lack(Struct):
-    """A feature that the server was tried for, and does not have."""
+class Trial(Struct, omit_defaults=True):
+    """How the server did with one feature before the load."""
 
-    reason: str
-    # If not, it answered and showed no sign of the feature, which may be the model's doing.
-    is_refused: bool
+    outcome: Literal["works", "refused", "no effect", "no answer"]
+    reason: str = ""
+    # For a feature that has a size, such as the context.
+    limit: int = 1
 
 
 class LoadStarted(Event):
@@ -108,9 +110,8 @@ class LoadStarted(Event):
     cache_workload: OwnText | None = None
     # Those that declare `sends_pictures`.
     picture_workloads: list[OwnText] = []
-    # What the trials before the load showed beyond doubt, either way.
-    features: list[OwnText] = []
-    lacks: dict[OwnText, Lack] = {}
+    # By feature. One that was not tried is left out.
+    trials: dict[OwnText, Trial] = {}
 
 
 class Skipped(Event):

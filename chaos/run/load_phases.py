@@ -47,8 +47,7 @@ async def start_load(run: TargetRun, planned: Planned) -> IdleProbe:
             plan.profile.calibration,
             cache_workload=selection.cache_fill.workload if selection.cache_fill else None,
             picture_workloads=selection.picture_workloads,
-            features=[name for name, lack in selection.features_tried.items() if lack is None],
-            lacks={name: lack for name, lack in selection.features_tried.items() if lack},
+            trials=selection.trials,
         )
     )
     return idle

@@ -6,7 +6,7 @@ from typing import Literal
 
 from chaos.config.settings import Settings
 from chaos.core.recorded_request import LEAVING_ACTS
-from chaos.events import Lack, Skipped
+from chaos.events import Skipped, Trial
 from chaos.faults import FAULTS, FaultContext, ScheduledFault, SocketFault
 from chaos.faults.placement import servers_in, why_nowhere
 from chaos.scenario import FaultChoice, WorkloadChoice
@@ -32,7 +32,7 @@ class Selection:
     grammar_workloads: list[str] = field(default_factory=list)
     picture_workloads: list[str] = field(default_factory=list)
     cache_fill: CacheFill | None = None
-    features_tried: dict[str, Lack | None] = field(default_factory=dict)
+    trials: dict[str, Trial] = field(default_factory=dict)
     # What the web UI may fire, by name.
     on_demand: dict[str, FaultChoice] = field(default_factory=dict)
 
@@ -70,7 +70,7 @@ def missing_consent(settings: Settings, why_protected: str | None) -> str | None
 def select(
     settings: Settings, capabilities: Capabilities, reach: FaultContext, no_consent: str | None
 ) -> Selection:
-    selection = Selection(features_tried=capabilities.tried)
+    selection = Selection(trials=capabilities.trials)
     for choice in settings.scenario.workloads:
         _add_workload(selection, choice, settings, capabilities, no_consent)
     if not selection.workloads:

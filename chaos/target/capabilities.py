@@ -10,7 +10,7 @@ import anyio
 
 from chaos.core.calibration import Calibration
 from chaos.core.media import Media
-from chaos.events import Lack
+from chaos.events import Trial
 from chaos.protocol import Answer, Choice, FeatureProbe, api_at, open_reader
 from chaos.scenario import Timeouts
 from chaos.state.symptoms import is_shedding
@@ -25,12 +25,12 @@ from chaos.workloads import WORKLOADS
 from chaos.workloads.base import CHAT, COMPLETIONS
 from chaos.workloads.budget import answer_budget
 from chaos.workloads.fields import Json, chat_or_completions
+from chaos.workloads.images import IMAGES
+from chaos.workloads.lora import ADAPTERS
 
 ASSUMED_CONTEXT_LENGTH = 2048
 _MAX_LOGPROBS = 20
-# The numbers of top logprobs that clients ask for.
-_USUAL_LOGPROBS = (1, 5, _MAX_LOGPROBS)
-_UNWANTED = "unparsed-reasoning"
+_UNPARSED_REASONING = "unparsed-reasoning"
 _POLL = 0.2
 # How many token ids the workloads draw from: the first of these that the vocabulary has.
 _TOKEN_ID_COUNTS = (4000, 1000, 250, 25)
@@ -49,8 +49,8 @@ class Capabilities:
     features: set[str] = field(default_factory=set)
     # For each missing feature, what the server said and what would enable it.
     lacks: dict[str, str] = field(default_factory=dict)
-    # For comparing servers: what a trial's own reply showed. None is a feature that works.
-    tried: dict[str, Lack | None] = field(default_factory=dict)
+    # For comparing servers: what each trial itself showed, with nothing assumed.
+    trials: dict[str, Trial] = field(default_factory=dict)
     max_logprobs: int = 0
     context_length: int = ASSUMED_CONTEXT_LENGTH
     raw_logits: bool = False
@@ -104,12 +104,19 @@ class Capabilities:
             self.features.add(probe.feature)
         else:
             self.lacks[probe.feature] = lack
-        if probe.is_invalid or probe.feature == _UNWANTED:
-            return
-        if reply.ok:
-            self.tried[probe.feature] = None if present else Lack(lack.strip(), is_refused=False)
-        elif not present and says_unsupported(reply.refusal):
-            self.tried[probe.feature] = Lack(lack.strip(), is_refused=True)
+        # A server that loses this one has got better.
+        if probe.feature != _UNPARSED_REASONING:
+            if not present:
+                self.trials[probe.feature] = _failed_trial(reply, lack)
+            elif reply.ok or probe.is_invalid:
+                self.trials[probe.feature] = Trial("works")
+
+
+def _failed_trial(reply: Reply, reason: str) -> Trial:
+    if reply.failure == "timeout":
+        return Trial("no answer", f"It got {reply}.")
+    is_refused = 400 <= (reply.status or 0) < 408 or reply.status in (413, 422, 501)
+    return Trial("refused" if is_refused else "no effect", reason.strip())
 
 
 def _is_still_reasoning(choice: Choice) -> bool:
@@ -154,6 +161,8 @@ async def find_capabilities(
     features = (features - surveyed).union(*(media.FEATURES[name] for name in surveyed))
     found, due = Capabilities(), _probes_for(features)
     found.context_length = context_length or await _find_context_length(api, timeouts)
+    if context_length or found.context_length != ASSUMED_CONTEXT_LENGTH:
+        found.trials["context-length"] = Trial("works", limit=found.context_length)
     for probe in due:
         if missing := next((need for need in probe.needs if need not in found.features), None):
             found.lacks[probe.feature] = found.lacks.get(missing, f"It needs {missing}.")
@@ -164,7 +173,7 @@ async def find_capabilities(
         if probe.disruptive and no_consent:
             found.lacks[probe.feature] = no_consent
             continue
-        if random_weights and probe.feature == _UNWANTED:
+        if random_weights and probe.feature == _UNPARSED_REASONING:
             # Its long answer would pass for thinking, and every request would get room for that.
             found.lacks[probe.feature] = "A model with random weights does not reason."
             continue
@@ -190,6 +199,12 @@ async def _survey_media(found: Capabilities, survey: media.MediaSurvey, wanted: 
     lacks = {name: lack for name, lack in survey.results.items() if lack}
     found.lacks |= lacks
     found.features = found.features.union(survey.results) - lacks.keys()
+    if IMAGES in lacks:
+        found.trials[IMAGES] = Trial("no effect", lacks[IMAGES])
+    if found.media.max_pictures and not survey.no_consent:
+        found.trials["pictures-a-request"] = Trial("works", limit=found.media.max_pictures)
+    if ADAPTERS in survey.results:
+        found.trials["adapters"] = Trial("works", limit=len(found.media.models[1:]))
 
 
 async def _calibrate(
@@ -328,9 +343,8 @@ async def _find_logprobs(api: ServerApi, found: Capabilities, timeouts: Timeouts
         if not says_unsupported(reply.refusal) or count == 0:
             found.note(probe, reply, Answer())
             found.max_logprobs, found.raw_logits = count, _has_logits(reply)
-            too_many = Lack(f"It allows {count}. {probe.remedy}", is_refused=True)
-            for usual in _USUAL_LOGPROBS if reply.ok else ():
-                found.tried[f"top-logprobs-{usual}"] = None if usual <= count else too_many
+            if reply.ok:
+                found.trials["top-logprobs"] = Trial("works", limit=count)
             return
         stated = re.search(r"max(?:imum)? allowed: (\d{1,2})\b", reply.error.message)
         count = min(int(stated[1]), count - 1) if stated else count // 4

@@ -18,11 +18,13 @@ from chaos.core.options import OPTIONS, PER_SERVER, Options, options_from
 from chaos.events import RunStarted
 from chaos.repro.trials import settings_for
 from chaos.run.resume import earlier_run
+from chaos.scenario import Scenario
 from chaos.store.bundle import Bundle
 from chaos.util.errors import UsageError
 
 Name = Literal["old", "new"]
 NAMES: tuple[Name, Name] = ("old", "new")
+_LOAD = ("duration", "users", "rate", "stages", "workloads", "faults")
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Build:
                 "Choose another --out."
             )
         given = list(dropwhile("--".__ne__, start.soak_words))[1:]
-        if given[1:] != settings.redactor.values(hide_keys(self.options.server_command))[1:]:
+        if given[1:] != settings.redactor.values(hide_keys(self.options.server_command)[1:]):
             raise UsageError(
                 f"{folder} holds a soak of `{shlex.join(given)}`, and both builds must get the "
                 "same command. Give that one again, or choose another --out."
@@ -76,6 +78,15 @@ class Build:
             return settings
         path = os.pathsep.join(filter(None, [str(self.programs), settings.env.get("PATH")]))
         return dataclasses.replace(settings, env={**settings.env, "PATH": path})
+
+
+def require_same_load(old: Scenario, new: Scenario) -> None:
+    """A soak that has begun keeps its load, and the other takes today's options and scenario."""
+    if differing := [key for key in _LOAD if getattr(old, key) != getattr(new, key)]:
+        raise UsageError(
+            f"The new build would not get the {', '.join(differing)} of the old one. Give the "
+            "scenario and options that the upgrade began with, or choose another --out."
+        )
 
 
 def builds_of(old: str, new: str, given: Mapping[str, Any]) -> tuple[Build, Build]:

@@ -19,7 +19,7 @@ from chaos.report.stored_run import read_for_comparison
 from chaos.run.exit_hook import ExitHook
 from chaos.run.stored_soak import run_in_folder
 from chaos.store.folder import JOURNAL, new_folder
-from chaos.upgrade.builds import Build, builds_of
+from chaos.upgrade.builds import Build, builds_of, require_same_load
 from chaos.upgrade.evidence import (
     Evidence,
     is_one_sided,
@@ -88,8 +88,12 @@ def _folder_for(builds: tuple[Build, Build], hook: ExitHook, redactor: Redactor)
                     f"{options.out} already holds an upgrade. Choose another --out, or pass "
                     "--resume."
                 )
-        for build in builds:
-            settings = build.soak_settings(Path(options.out or "runs", build.name), options.seed)
+        both = [
+            build.soak_settings(Path(options.out or "runs", build.name), options.seed)
+            for build in builds
+        ]
+        require_same_load(*(settings.scenario for settings in both))
+        for settings in both:
             if not settings.scenario.duration:
                 raise UsageError("The scenario has no end. Pass --duration.")
             hook.arm(settings.scenario.on_exit)

@@ -183,11 +183,18 @@ def test_a_server_is_warm_after_a_hundred_requests_until_it_is_restarted():
 
 
 @pytest.mark.parametrize(
-    ("had", "is_refused", "is_lost"),
-    [("n", True, True), ("n", False, False), ("seed", True, False)],
+    ("had", "trial", "result"),
+    [
+        ({"n": 1}, events.Trial("refused"), "fail"),
+        ({"n": 20}, events.Trial("works", limit=5), "fail"),
+        ({"n": 5}, events.Trial("works", limit=20), "pass"),
+        ({"n": 1}, events.Trial("no effect"), "pass"),
+        ({"seed": 1}, events.Trial("refused"), "pass"),
+        ({}, events.Trial("no answer"), "inconclusive"),
+    ],
 )
-def test_a_feature_that_is_refused_since_the_baseline_is_a_regression(had, is_refused, is_lost):
-    story, baseline = Story(), events.Baseline("old", 100, {}, {}, features=[had])
-    load = replace(story.history.load, lacks={"n": events.Lack("No.", is_refused)})
+def test_a_features_trial_beside_the_baselines(had, trial, result):
+    story, baseline = Story(), events.Baseline("old", 100, {}, {}, features=had)
+    load = replace(story.history.load, trials={"n": trial})
     story.tell(replace(story.history.started, baseline=baseline), load)
-    assert ("regression:feature:n" in found(story.busy().end())) == is_lost
+    assert story.busy().end().verdict == result

@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 from types import SimpleNamespace
 
@@ -109,4 +110,8 @@ def test_a_regression_is_told_from_a_defect_of_both_builds(tmp_path):
     with pytest.raises(UsageError, match="both builds must get the same command"):
         resume(old, new, [*SERVE, "--max-logprobs", "0"])
     verdict = json.loads((run.folder / "old/verdict.json").read_text())
-    assert {"chat", "logprobs", "top-logprobs-20"} <= set(verdict["features"])
+    assert {"chat": 1, "top-logprobs": 20}.items() <= verdict["features"].items()
+    shutil.rmtree(run.folder / "new")
+    with started([*argv[:-4], "--resume", "--out", "run", "--", *SERVE], tmp_path) as run:
+        run.finish(120)
+    assert (run.status, "not get the workloads, faults of" in run.output) == (2, True), run.output

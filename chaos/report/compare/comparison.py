@@ -1,6 +1,6 @@
 """The whole comparison, which is also what `--json` prints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import log
 from pathlib import PurePath
 from typing import Any, Literal
@@ -15,7 +15,7 @@ from chaos.report.compare import figures
 from chaos.report.compare.findings import FindingChange, finding_changes
 from chaos.report.compare.logprobs import LogprobChanges, compare_logprobs, logprob_changes
 from chaos.report.compare.side import Side
-from chaos.scenario import Duration, to_plain
+from chaos.scenario import Duration, Waiver, to_plain
 from chaos.util.durations import format_duration
 from chaos.util.text import shorten
 
@@ -52,7 +52,9 @@ class Comparison(Struct, kw_only=True):
     logprobs: LogprobChanges
 
 
-def compare_runs(old: Side, new: Side, tolerance: float, strict: bool) -> Comparison:
+def compare_runs(
+    old: Side, new: Side, tolerance: float, strict: bool, waivers: Sequence[Waiver] = ()
+) -> Comparison:
     """`tolerance` is the share by which speed and recovery may worsen."""
     differences = dict(_differences(_settings(old), _settings(new)))
     same_load = not any(key.partition(".")[0] in _LOAD for key in differences)
@@ -61,7 +63,9 @@ def compare_runs(old: Side, new: Side, tolerance: float, strict: bool) -> Compar
         warnings.append("The load differs, so throughput and latency are shown but not judged.")
     warnings += [f"{side.name}: {text}" for side in (old, new) for text in side.verdict.all_doubts]
     warnings += lost_sources(old.verdict, new.verdict)
-    findings = finding_changes(old, new, strict)
+    if new.verdict.features and not old.verdict.features:
+        warnings.append("The old run does not list its features, so a lost one would not show.")
+    findings = finding_changes(old, new, strict, waivers)
     logprobs = compare_logprobs(old, new)
     changes = [
         *figures.rate_changes(old, new),

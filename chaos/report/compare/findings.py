@@ -1,7 +1,7 @@
 """What became of each finding."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import PurePath
 from typing import Literal, get_args
@@ -9,7 +9,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from chaos.checks.base import Finding
-from chaos.checks.regressions import FEATURE_LOST, WORKLOAD_LOST
+from chaos.checks.regressions import FEATURE_LOST, WORKLOAD_LOST, lost_features
 from chaos.core.findings import signature_of
 from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.labels import has_another_cause
@@ -24,6 +24,7 @@ from chaos.evaluate.rates import (
 from chaos.report.compare.figures import direction_of, slope_of, steepest_trends
 from chaos.report.compare.side import REQUESTS, Side, TotalKey
 from chaos.report.words import counted, label_of
+from chaos.scenario import Waiver
 from chaos.util.durations import format_duration
 
 FindingStatus = Literal[
@@ -32,9 +33,7 @@ FindingStatus = Literal[
 _ORDER: tuple[FindingStatus, ...] = get_args(FindingStatus)
 _TOO_FEW = "It showed too seldom or too unevenly to be sure. Longer runs would settle it."
 _FEATURE_CAUSE = "A feature of the old server is gone."
-_MAY_BE_THE_MODEL = (
-    "That rests on one answer of the model's. Try it by hand, and waive it if it works."
-)
+_ONE_ANSWER = "That rests on one request. Try it by hand, and waive it if it works."
 _ANOTHER_CAUSE = "In the old run it was a known defect, and here it also has another cause."
 
 
@@ -56,9 +55,16 @@ class FindingChange(Struct):
     known: str | None = None
 
 
-def finding_changes(old: Side, new: Side, strict: bool) -> list[FindingChange]:
+def finding_changes(
+    old: Side, new: Side, strict: bool, waivers: Sequence[Waiver]
+) -> list[FindingChange]:
+    """`waivers` cover lost workloads and features, beside the new run's own."""
+    lost = [*_lost_workloads(old, new), *_lost_features(old, new)]
+    for change in lost:
+        if is_waived(change.signature, [*new.started.scenario.waivers, *waivers]):
+            change.label, change.regression, change.undecided = "waived", False, False
     return sorted(
-        [*_lost_workloads(old, new), *_lost_features(old, new), *_each(old, new, strict)],
+        [*lost, *_each(old, new, strict)],
         key=lambda change: (
             not change.regression,
             not change.undecided,
@@ -71,28 +77,18 @@ def _lost_workloads(old: Side, new: Side) -> Iterator[FindingChange]:
     for name, now in new.lost_workloads.items():
         if old.verdict.workloads.get(name) and name not in old.lost_workloads:
             signature = signature_of(WORKLOAD_LOST.name, [name])
-            waived = is_waived(signature, new.started.scenario.waivers)
             summary = f"The workload {name} did its job in the old run, and {now}"
-            label = "waived" if waived else "error"
-            yield FindingChange(signature, "new", label, summary, 0, 1, regression=not waived)
+            yield FindingChange(signature, "new", "error", summary, 0, 1, regression=True)
 
 
 def _lost_features(old: Side, new: Side) -> Iterator[FindingChange]:
-    for name, lack in new.lacks.items():
-        if name in old.verdict.features and name not in old.lacks:
-            signature = signature_of(FEATURE_LOST.name, [name])
-            now = "is refused" if lack.is_refused else "had no effect"
-            summary = (
-                f"The feature {name} worked in the old run, and {now} in the new. {lack.reason}"
-            )
-            change = FindingChange(signature, "new", "error", summary, 0, 1, cause=_FEATURE_CAUSE)
-            if is_waived(signature, new.started.scenario.waivers):
-                change.label = "waived"
-            elif lack.is_refused:
-                change.regression = True
-            else:
-                change.undecided, change.remark = True, _MAY_BE_THE_MODEL
-            yield change
+    each = (lost for trials in new.trials for lost in lost_features(old.verdict.features, trials))
+    for lost in {lost.name: lost for lost in each}.values():
+        signature = signature_of(FEATURE_LOST.name, [lost.name])
+        change = FindingChange(signature, "new", "error", lost.summary, 0, 1, cause=_FEATURE_CAUSE)
+        change.regression, change.undecided = lost.is_certain, not lost.is_certain
+        change.remark = "" if lost.is_certain else _ONE_ANSWER
+        yield change
 
 
 def _each(old: Side, new: Side, strict: bool) -> Iterator[FindingChange]:

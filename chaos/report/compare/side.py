@@ -103,8 +103,8 @@ class Side:
     lost_workloads: dict[str, str]
     # Of the servers that answered recall probes.
     calibrations: list[Calibration]
-    # The features that some replica lacks.
-    lacks: dict[str, events.Lack]
+    # Of each replica.
+    trials: list[dict[str, events.Trial]]
 
     def rises(self, key: TotalKey) -> list[float]:
         return [b.get(key, 0) - a.get(key, 0) for a, b in pairwise(self.readings)]
@@ -126,5 +126,5 @@ def read_side(name: str, run: StoredRun, plugins: Sequence[str]) -> Side:
     lost = {name: how for one in histories for name, how in lost_workloads(one).items()}
     probed = [one.calibration for one in histories if one.calibration and one.calibration.probes]
     started, readings = histories[0].started, sampler.readings(verdict)
-    lacks = {name: lack for one in histories if one.load for name, lack in one.load.lacks.items()}
-    return Side(name, verdict, started, readings, sampler.calm_latencies, lost, probed, lacks)
+    trials = [one.load.trials for one in histories if one.load]
+    return Side(name, verdict, started, readings, sampler.calm_latencies, lost, probed, trials)
