@@ -70,7 +70,7 @@ def compare(
     waive: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="SIGNATURE=REASON", help="Accept a lost feature or workload. Repeatable."
+            metavar="SIGNATURE=REASON", help="Accept a finding or a lost feature. Repeatable."
         ),
     ] = None,
 ) -> None:

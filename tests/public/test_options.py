@@ -257,6 +257,13 @@ def test_a_comparison(stage, line, tmp_path):
     assert SIGNATURE in json.dumps(json.loads(run.output))
 
 
+@pytest.mark.usefixtures("found")
+@runs("compare <stored> <found> --json --plugin <plugin> --waive *=Known.")
+def test_a_comparison_with_a_waiver(stage, line, tmp_path):
+    changes = json.loads(finish(stage, line, tmp_path).output)["findings"]
+    assert {change["label"] for change in changes} == {"waived"}
+
+
 @runs("triage died.log --json --check")
 def test_a_triage(stage, line, tmp_path):
     shutil.copy(ROOT / "tests/recorded/engine-killed.log", tmp_path / "died.log")

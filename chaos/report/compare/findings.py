@@ -58,13 +58,14 @@ class FindingChange(Struct):
 def finding_changes(
     old: Side, new: Side, strict: bool, waivers: Sequence[Waiver]
 ) -> list[FindingChange]:
-    """`waivers` cover lost workloads and features, beside the new run's own."""
+    """`waivers` come on top of the new run's own, which its findings already show."""
     lost = [*_lost_workloads(old, new), *_lost_features(old, new)]
-    for change in lost:
-        if is_waived(change.signature, [*new.started.scenario.waivers, *waivers]):
+    changes, own = [*lost, *_each(old, new, strict)], new.started.scenario.waivers
+    for change in changes:
+        if is_waived(change.signature, [*own, *waivers] if change in lost else waivers):
             change.label, change.regression, change.undecided = "waived", False, False
     return sorted(
-        [*lost, *_each(old, new, strict)],
+        changes,
         key=lambda change: (
             not change.regression,
             not change.undecided,
