@@ -237,6 +237,12 @@ def test_lost_time_explains_only_what_lacked_the_time(how):
     ]
 
 
+def test_neither_a_death_nor_a_signal_makes_up_for_a_crash_of_ours():
+    story = Story().busy().tell(events.TesterError(200, "fault sleep", "KeyError"))
+    story.sign(300, "exit").tell(events.ServerUp(310))
+    assert doubts_kept(story, was_stopped=True) == ["The fault sleep crashed: KeyError"]
+
+
 def test_a_round_that_the_tester_ends_keeps_an_earlier_crash():
     crashes = (events.TesterError(200, part, "KeyError") for part in ("fault a", "controller"))
     assert doubts_kept(Story().busy().tell(*crashes)) == ["The fault a crashed: KeyError"]
