@@ -4,7 +4,7 @@ from typing import NamedTuple
 from chaos.checks.base import Check
 from chaos.checks.coverage import was_tried
 from chaos.core.findings import FindingKind
-from chaos.events import Event, LoadStarted, RunEnded, Skipped, Trial
+from chaos.events import Event, FeatureTrial, LoadStarted, RunEnded, Skipped
 from chaos.state.history import History
 
 WORKLOAD_LOST = FindingKind(
@@ -63,7 +63,9 @@ class LostFeature(NamedTuple):
     is_certain: bool
 
 
-def lost_features(had: Mapping[str, int], trials: Mapping[str, Trial]) -> Iterator[LostFeature]:
+def lost_features(
+    had: Mapping[str, int], trials: Mapping[str, FeatureTrial]
+) -> Iterator[LostFeature]:
     for name, trial in trials.items():
         if name not in had:
             continue

@@ -81,7 +81,7 @@ class Listening(Event):
     """The server has finished starting. Whatever happens from here on is judged."""
 
 
-class Trial(Struct, omit_defaults=True):
+class FeatureTrial(Struct, omit_defaults=True):
     """How the server did with one feature before the load."""
 
     outcome: Literal["works", "refused", "no effect", "no answer"]
@@ -111,7 +111,7 @@ class LoadStarted(Event):
     # Those that declare `sends_pictures`.
     picture_workloads: list[OwnText] = []
     # By feature. One that was not tried is left out.
-    trials: dict[OwnText, Trial] = {}
+    trials: dict[OwnText, FeatureTrial] = {}
 
 
 class Skipped(Event):

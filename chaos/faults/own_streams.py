@@ -9,7 +9,7 @@ import anyio
 from chaos.faults.base import MissedError
 from chaos.faults.context import FaultContext
 from chaos.protocol import Reader
-from chaos.target.capabilities import choose_model
+from chaos.target.models import choose_model
 from chaos.util import clock
 
 # Each has a connection of its own, so together they reach more than one API server.

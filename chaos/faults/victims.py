@@ -12,7 +12,7 @@ from chaos.faults.probed import ExceptionName, ProbeFault
 from chaos.faults.tool_server import NO_TOOL_SERVER
 from chaos.scenario import FaultChoice
 from chaos.target.api import Reply, ServerApi
-from chaos.target.capabilities import choose_model
+from chaos.target.models import choose_model
 from chaos.target.probe import ProbeError, ProbeLine
 from chaos.toolserver.handle import ToolServer
 from chaos.util import clock

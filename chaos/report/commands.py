@@ -50,14 +50,16 @@ def _words(row: Option, given: Any) -> Iterator[str]:
 
 def soak_command(started: RunStarted) -> str:
     """The run again, with its seed."""
-    options, command = _split(started.soak_words or [started.scenario_name, *_target(started)])
+    options, command = split_off_command(
+        started.soak_words or [started.scenario_name, *_target(started)]
+    )
     seed = [] if started.scenario.seed is None else ["--seed", str(started.scenario.seed)]
     return _joined(["vllm-chaos", "soak", *options, *seed, *command])
 
 
 def replay_command(started: RunStarted, bundle: Path, command: str = "replay") -> str:
     """`shrink` takes the same options."""
-    typed, _ = _split(started.soak_words)
+    typed, _ = split_off_command(started.soak_words)
     words = [str(bundle)]
     for row in taken_by("replay"):
         if "replay" not in row.repeated_by or row.name == "url":
@@ -76,13 +78,13 @@ def _target(started: RunStarted) -> list[str]:
     url = ["--url", started.url]
     if not started.server_command:
         return url
-    typed, command = _split(started.soak_words)
+    typed, command = split_off_command(started.soak_words)
     if not (command or started.simulator):
         command = ["--", *started.server_command]
     return url * ("--url" in typed) + command
 
 
-def _split(words: list[str]) -> tuple[list[str], list[str]]:
+def split_off_command(words: list[str]) -> tuple[list[str], list[str]]:
     """Our own options, and the server's command with its `--`."""
     cut = words.index("--") if "--" in words else len(words)
     return words[:cut], words[cut:]

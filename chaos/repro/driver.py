@@ -29,7 +29,7 @@ from chaos.run.planning import why_protected
 from chaos.run.selection import ASK_FOR_CONSENT
 from chaos.run.target_run import TargetRun
 from chaos.store.bundle import Bundle, Firing
-from chaos.target.capabilities import choose_model
+from chaos.target.models import choose_model
 from chaos.util import clock
 from chaos.util.errors import UsageError
 

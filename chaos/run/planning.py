@@ -16,7 +16,8 @@ from chaos.run.operator_routes import find_operator_routes
 from chaos.run.selection import Selection, missing_consent, select
 from chaos.target.address import has_one_api_server, is_local, option_values
 from chaos.target.api import ServerApi
-from chaos.target.capabilities import Capabilities, find_capabilities
+from chaos.target.capabilities import Capabilities
+from chaos.target.discovery import find_capabilities
 from chaos.target.survey import survey_inputs
 from chaos.wire import Plan, Profile
 from chaos.workloads import WORKLOADS

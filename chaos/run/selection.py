@@ -6,7 +6,7 @@ from typing import Literal
 
 from chaos.config.settings import Settings
 from chaos.core.recorded_request import LEAVING_ACTS
-from chaos.events import Skipped, Trial
+from chaos.events import FeatureTrial, Skipped
 from chaos.faults import FAULTS, FaultContext, ScheduledFault, SocketFault
 from chaos.faults.placement import servers_in, why_nowhere
 from chaos.scenario import FaultChoice, WorkloadChoice
@@ -32,7 +32,7 @@ class Selection:
     grammar_workloads: list[str] = field(default_factory=list)
     picture_workloads: list[str] = field(default_factory=list)
     cache_fill: CacheFill | None = None
-    trials: dict[str, Trial] = field(default_factory=dict)
+    trials: dict[str, FeatureTrial] = field(default_factory=dict)
     # What the web UI may fire, by name.
     on_demand: dict[str, FaultChoice] = field(default_factory=dict)
 

@@ -21,9 +21,9 @@ from chaos.run.planning import Planned, make_plan
 from chaos.run.startup import await_listing
 from chaos.target.address import option_values, require_unused
 from chaos.target.api import ServerApi
-from chaos.target.capabilities import choose_model
 from chaos.target.fork_server import ForkedServer
 from chaos.target.guardian import Guardian
+from chaos.target.models import choose_model
 from chaos.target.probe import Probe, open_probe, probe_environment
 from chaos.target.server import LaunchedServer, Server
 from chaos.target.simulator import modules_to_preload

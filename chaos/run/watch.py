@@ -23,7 +23,7 @@ from chaos.run.startup import raise_if_misconfigured
 from chaos.run.target_run import TargetRun
 from chaos.run.targets import Monitor
 from chaos.scenario import Duration
-from chaos.target.capabilities import choose_model
+from chaos.target.models import choose_model
 from chaos.util import clock
 from chaos.util.durations import LONGEST
 from chaos.util.errors import UsageError

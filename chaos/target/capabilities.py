@@ -1,45 +1,26 @@
-"""Finds out what the server supports by asking it."""
+"""What a server supports, and what each reply to a feature probe says about that."""
 
-import json
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from functools import partial
-
-import anyio
+from dataclasses import dataclass, field
 
 from chaos.core.calibration import Calibration
 from chaos.core.media import Media
-from chaos.events import Trial
-from chaos.protocol import Answer, Choice, FeatureProbe, api_at, open_reader
-from chaos.scenario import Timeouts
-from chaos.state.symptoms import is_shedding
-from chaos.target import calibration, media
-from chaos.target.api import Reply, ServerApi
-from chaos.target.feature_probes import all_probes, leaves_room
-from chaos.target.refusals import says_not_served, says_out_of_vocabulary, says_unsupported
-from chaos.util.errors import UsageError, did_you_mean
+from chaos.events import FeatureTrial
+from chaos.protocol import Answer, Choice, FeatureProbe
+from chaos.target.api import Reply
+from chaos.target.feature_probes import leaves_room
+from chaos.target.refusals import says_out_of_vocabulary, says_unsupported
 from chaos.util.text import shorten
 from chaos.wire import Profile
 from chaos.workloads import WORKLOADS
-from chaos.workloads.base import CHAT, COMPLETIONS
-from chaos.workloads.budget import answer_budget
-from chaos.workloads.fields import Json, chat_or_completions
-from chaos.workloads.images import IMAGES
-from chaos.workloads.lora import ADAPTERS
 
 ASSUMED_CONTEXT_LENGTH = 2048
-_MAX_LOGPROBS = 20
-_UNPARSED_REASONING = "unparsed-reasoning"
-_POLL = 0.2
+UNPARSED_REASONING = "unparsed-reasoning"
 # How many token ids the workloads draw from: the first of these that the vocabulary has.
-_TOKEN_ID_COUNTS = (4000, 1000, 250, 25)
-_ID_FIELDS = frozenset({"token-ids", "logit_bias", "allowed_token_ids", "stop_token_ids"})
+TOKEN_ID_COUNTS = (4000, 1000, 250, 25)
 _STILL_REASONING = (
     "The model reasoned until the trial's tokens ran out. Shorten its reasoning with --extra-body."
 )
-_UNTRIED = "It was not tried, since the server went down on an earlier trial."
-_STATED_LENGTH = re.compile(r"(?:context length is|max_model_len=(?:\w+=)?) ?(\d{2,8})\b")
+UNTRIED = "It was not tried, since the server went down on an earlier trial."
 
 
 @dataclass
@@ -50,11 +31,11 @@ class Capabilities:
     # For each missing feature, what the server said and what would enable it.
     lacks: dict[str, str] = field(default_factory=dict)
     # For comparing servers: what each trial itself showed, with nothing assumed.
-    trials: dict[str, Trial] = field(default_factory=dict)
+    trials: dict[str, FeatureTrial] = field(default_factory=dict)
     max_logprobs: int = 0
     context_length: int = ASSUMED_CONTEXT_LENGTH
     raw_logits: bool = False
-    token_ids: int = _TOKEN_ID_COUNTS[0]
+    token_ids: int = TOKEN_ID_COUNTS[0]
     # The server went down on one probe twice, and each further one could cost a restart.
     gave_up: bool = False
     calibration: Calibration | None = None
@@ -77,7 +58,7 @@ class Capabilities:
         if any(feature in kind.needs and not kind.is_optional for kind in WORKLOADS):
             self.features.add(feature)
         else:
-            self.lacks[feature] = _UNTRIED
+            self.lacks[feature] = UNTRIED
 
     def note(self, probe: FeatureProbe, reply: Reply, answer: Answer) -> None:
         lack = f"{probe.remedy} (It said {shorten(str(reply), 160)})"
@@ -105,259 +86,20 @@ class Capabilities:
         else:
             self.lacks[probe.feature] = lack
         # A server that loses this one has got better.
-        if probe.feature != _UNPARSED_REASONING:
+        if probe.feature != UNPARSED_REASONING:
             if not present:
                 self.trials[probe.feature] = _failed_trial(reply, lack)
             elif reply.ok or probe.is_invalid:
-                self.trials[probe.feature] = Trial("works")
+                self.trials[probe.feature] = FeatureTrial("works")
 
 
-def _failed_trial(reply: Reply, reason: str) -> Trial:
+def _failed_trial(reply: Reply, reason: str) -> FeatureTrial:
     if reply.failure == "timeout":
-        return Trial("no answer", f"It got {reply}.")
+        return FeatureTrial("no answer", f"It got {reply}.")
     is_refused = 400 <= (reply.status or 0) < 408 or reply.status in (413, 422, 501)
-    return Trial("refused" if is_refused else "no effect", reason.strip())
+    return FeatureTrial("refused" if is_refused else "no effect", reason.strip())
 
 
 def _is_still_reasoning(choice: Choice) -> bool:
     said_more = choice.text or choice.tool_calls
     return bool(choice.reasoning) and choice.finish_reason == "length" and not said_more
-
-
-def choose_model(listing: Reply, wanted: str | None) -> tuple[str, int | None]:
-    """The model to ask for, and its context length if the server states it."""
-    entries = listing.json().get("data")
-    models = {
-        entry["id"]: entry.get("max_model_len")
-        for entry in (entries if isinstance(entries, list) else ())
-        if isinstance(entry, dict) and isinstance(entry.get("id"), str)
-    }
-    if wanted and models and wanted not in models:
-        raise UsageError(f"The server has no model {wanted!r}. {did_you_mean(wanted, models)}")
-    model = wanted or next(iter(models), None)
-    if model is None:
-        raise UsageError("The server's /v1/models lists no model. Check the URL, or pass --model.")
-    length = models.get(model)
-    return model, length if isinstance(length, int) and length > 0 else None
-
-
-async def find_capabilities(
-    api: ServerApi,
-    timeouts: Timeouts,
-    context_length: int | None,
-    wanted: Iterable[str] = (),
-    no_consent: str | None = None,
-    random_weights: bool = False,
-    standin: bool = False,
-) -> Capabilities:
-    """Tries chat, completions and logprobs, and the `wanted` features with what they rest on.
-
-    `no_consent` says why nothing that could take the server down may be sent.
-    """
-    features = set(wanted)
-    if calibrated := features & {calibration.FEATURE, calibration.BRIEF_FEATURE}:
-        features = features - calibrated | {*calibration.NEEDS, *calibration.USES}
-    surveyed = features & media.FEATURES.keys()
-    features = (features - surveyed).union(*(media.FEATURES[name] for name in surveyed))
-    found, due = Capabilities(), _probes_for(features)
-    found.context_length = context_length or await _find_context_length(api, timeouts)
-    if context_length or found.context_length != ASSUMED_CONTEXT_LENGTH:
-        found.trials["context-length"] = Trial("works", limit=found.context_length)
-    for probe in due:
-        if missing := next((need for need in probe.needs if need not in found.features), None):
-            found.lacks[probe.feature] = found.lacks.get(missing, f"It needs {missing}.")
-            continue
-        if found.gave_up:
-            found.leave_untried(probe.feature)
-            continue
-        if probe.disruptive and no_consent:
-            found.lacks[probe.feature] = no_consent
-            continue
-        if random_weights and probe.feature == _UNPARSED_REASONING:
-            # Its long answer would pass for thinking, and every request would get room for that.
-            found.lacks[probe.feature] = "A model with random weights does not reason."
-            continue
-        if probe.feature in _ID_FIELDS:
-            await _narrow_token_ids(api, found, probe, timeouts)
-        found.note(probe, *await _try(api, found, probe, timeouts))
-    await _find_logprobs(api, found, timeouts)
-    # The brief one serves only with random weights.
-    if calibration.FEATURE in calibrated or (calibrated and random_weights):
-        await _calibrate(api, found, timeouts, is_brief=calibration.FEATURE not in calibrated)
-    ask, is_trained = partial(_try, api, found, timeouts=timeouts), not (random_weights or standin)
-    survey = media.MediaSurvey(api, ask, found.profile(api.model), no_consent, is_trained)
-    await _survey_media(found, survey, surveyed)
-    return found
-
-
-async def _survey_media(found: Capabilities, survey: media.MediaSurvey, wanted: set[str]) -> None:
-    if found.gave_up:
-        found.lacks |= dict.fromkeys(wanted, _UNTRIED)
-        return
-    await survey.run(wanted)
-    found.media = survey.media
-    lacks = {name: lack for name, lack in survey.results.items() if lack}
-    found.lacks |= lacks
-    found.features = found.features.union(survey.results) - lacks.keys()
-    if IMAGES in lacks:
-        found.trials[IMAGES] = Trial("no effect", lacks[IMAGES])
-    if found.media.max_pictures and not survey.no_consent:
-        found.trials["pictures-a-request"] = Trial("works", limit=found.media.max_pictures)
-    if ADAPTERS in survey.results:
-        found.trials["adapters"] = Trial("works", limit=len(found.media.models[1:]))
-
-
-async def _calibrate(
-    api: ServerApi, found: Capabilities, timeouts: Timeouts, is_brief: bool
-) -> None:
-    result: Calibration | str
-    if missing := [need for need in (*calibration.NEEDS, "logprobs") if need not in found.features]:
-        result = f"It needs {missing[0]}. {found.lacks.get(missing[0], '')}".strip()
-    elif found.raw_logits:
-        result = "It returns logits. Start vLLM without --logprobs-mode."
-    elif found.gave_up:
-        result = _UNTRIED
-    else:
-        ask = partial(_try, api, found, timeouts=timeouts)
-        result = await calibration.calibrate(ask, found.profile(api.model), timeouts, is_brief)
-    if isinstance(result, str):
-        found.lacks[calibration.FEATURE] = result
-    else:
-        found.features.add(calibration.FEATURE)
-        found.calibration = result
-
-
-async def _try(
-    api: ServerApi, found: Capabilities, probe: FeatureProbe, timeouts: Timeouts
-) -> tuple[Reply, Answer]:
-    path, body = _request_of(probe, found.profile(api.model))
-    reply = await _ask(api, found, path, None if probe.method == "GET" else body, timeouts)
-    reader = open_reader(path, api.whole_body(body), method=probe.method)
-    reader.feed(reply.body, 0)
-    reader.finish()
-    if reply.ok and reader.error:
-        # A refusal that comes once a stream has begun is an event.
-        error = {"message": reader.error.message, "type": reader.error.type}
-        reply = Reply(reader.error.code or 500, json.dumps(error).encode())
-    return reply, reader.answer()
-
-
-async def _narrow_token_ids(
-    api: ServerApi, found: Capabilities, probe: FeatureProbe, timeouts: Timeouts
-) -> None:
-    """Each field is tried, since some go by the tokenizer's vocabulary and some by the model's."""
-    name = probe.feature
-    for count in (count for count in _TOKEN_ID_COUNTS if count <= found.token_ids):
-        value = {str(count - 1): 1} if name == "logit_bias" else [count - 1]
-        highest = replace(probe, body={"prompt" if name == "token-ids" else name: value})
-        reply, _ = await _try(api, found, highest, timeouts)
-        if not says_out_of_vocabulary(reply.refusal):
-            found.token_ids = count
-            return
-
-
-def _probes_for(wanted: Iterable[str]) -> list[FeatureProbe]:
-    """Each follows those that it rests on."""
-    known, seen, due = all_probes(), {"logprobs"}, []
-
-    def add(feature: str) -> None:
-        if feature in seen:
-            return
-        if feature not in known:
-            hint = did_you_mean(feature, [*known, "logprobs"])
-            raise UsageError(
-                f"A workload asks for the feature {feature!r}, which is unknown. {hint}"
-            )
-        seen.add(feature)
-        for earlier in (*known[feature].needs, *known[feature].after):
-            add(earlier)
-        due.append(known[feature])
-
-    first, features = ["completions", "chat"], set(wanted)
-    if features.difference(first):
-        first += ["reasoning", "unparsed-reasoning"]  # They decide every longer answer's budget.
-    for feature in [*first, *(name for name in known if name in features), *sorted(features)]:
-        add(feature)
-    return due
-
-
-def _request_of(probe: FeatureProbe, profile: Profile) -> tuple[str, Json]:
-    path = probe.path or chat_or_completions(profile)
-    body = api_at(path).request("Hi", answer_budget(profile, probe.tokens) if probe.tokens else 1)
-    if probe.shows:
-        body["temperature"] = 0
-    return path, body | (probe.body(profile) if callable(probe.body) else probe.body)
-
-
-async def _ask(
-    api: ServerApi, found: Capabilities, path: str, body: Json | None, timeouts: Timeouts
-) -> Reply:
-    outages = 0
-    for _ in range(2):
-        limit = timeouts.first_token_limit
-        reply = await (api.get(path, limit) if body is None else api.post(path, body, limit))
-        if reply.status and (reply.status < 429 or reply.status == 501):
-            return reply
-        outages += await _wait_out_outage(api, timeouts)
-    found.gave_up |= outages == 2
-    return reply
-
-
-async def _wait_out_outage(api: ServerApi, timeouts: Timeouts) -> bool:
-    """False if there is none. Reporting it and restarting the server are the supervisor's job."""
-    was_down = was_restarted = False
-    with anyio.move_on_after(timeouts.startup_limit):
-        while True:
-            if api.is_recovering:
-                was_down = was_restarted = True
-            elif was_restarted:
-                # It has given a token. Asking for another could lose it again, without end.
-                break
-            elif (reply := await api.one_token(timeouts.first_token_limit)).ok:
-                break
-            else:
-                was_down |= not is_shedding(reply.status, reply.error)
-            await anyio.sleep(_POLL)
-    return was_down
-
-
-async def _find_context_length(api: ServerApi, timeouts: Timeouts) -> int:
-    """A gateway may hide the length in /v1/models, but pass on the refusal that states it."""
-    probe = FeatureProbe("", CHAT, {"max_tokens": 2**24, "stop": [" ", "\n", "e"]})
-    reply = await api.post(*_request_of(probe, Profile(api.model)), timeouts.stall)
-    is_other_task = says_not_served(reply.refusal) and (await api.one_token(timeouts.stall)).ok
-    if is_other_task and not api.generates:
-        pooling = api.liveness_api
-        reply = await api.post(pooling.path, pooling.prompt("the " * 40_000), timeouts.stall)
-    stated = None if reply.ok else _STATED_LENGTH.search(reply.error.message)
-    return int(stated[1]) if stated else ASSUMED_CONTEXT_LENGTH
-
-
-async def _find_logprobs(api: ServerApi, found: Capabilities, timeouts: Timeouts) -> None:
-    count = _MAX_LOGPROBS
-    path = COMPLETIONS if "completions" in found.features else CHAT
-    while True:
-        asked = api_at(path).logprobs(count)
-        probe = FeatureProbe("logprobs", path, asked, "Raise vLLM's --max-logprobs.")
-        reply, _ = await _try(api, found, probe, timeouts)
-        if not says_unsupported(reply.refusal) or count == 0:
-            found.note(probe, reply, Answer())
-            found.max_logprobs, found.raw_logits = count, _has_logits(reply)
-            if reply.ok:
-                found.trials["top-logprobs"] = Trial("works", limit=count)
-            return
-        stated = re.search(r"max(?:imum)? allowed: (\d{1,2})\b", reply.error.message)
-        count = min(int(stated[1]), count - 1) if stated else count // 4
-
-
-def _has_logits(reply: Reply) -> bool:
-    """One positive logprob is a defect. Several for one token are logits."""
-    try:
-        logprobs = reply.json()["choices"][0]["logprobs"]
-        if logprobs.get("content"):
-            values = [each["logprob"] for each in logprobs["content"][0]["top_logprobs"]]
-        else:
-            values = list(logprobs["top_logprobs"][0].values())
-        return sum(bool(value > 0) for value in values) > 1
-    except (LookupError, TypeError, AttributeError):
-        return False

@@ -6,7 +6,6 @@ import shlex
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import dropwhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +15,7 @@ from chaos.config.secrets import hide_keys
 from chaos.config.settings import Settings, settings_of_each
 from chaos.core.options import OPTIONS, PER_SERVER, Options, options_from
 from chaos.events import RunStarted
+from chaos.report.commands import split_off_command
 from chaos.repro.trials import settings_for
 from chaos.run.resume import earlier_run
 from chaos.scenario import Scenario
@@ -66,7 +66,7 @@ class Build:
                 f"{folder} holds a soak of {was}, and --{self.name} now leads to {now}. "
                 "Choose another --out."
             )
-        given = list(dropwhile("--".__ne__, start.soak_words))[1:]
+        given = split_off_command(start.soak_words)[1][1:]
         if given[1:] != settings.redactor.values(hide_keys(self.options.server_command)[1:]):
             raise UsageError(
                 f"{folder} holds a soak of `{shlex.join(given)}`, and both builds must get the "

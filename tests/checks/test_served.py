@@ -185,12 +185,12 @@ def test_a_server_is_warm_after_a_hundred_requests_until_it_is_restarted():
 @pytest.mark.parametrize(
     ("had", "trial", "result"),
     [
-        ({"n": 1}, events.Trial("refused"), "fail"),
-        ({"n": 20}, events.Trial("works", limit=5), "fail"),
-        ({"n": 5}, events.Trial("works", limit=20), "pass"),
-        ({"n": 1}, events.Trial("no effect"), "pass"),
-        ({"seed": 1}, events.Trial("refused"), "pass"),
-        ({}, events.Trial("no answer"), "inconclusive"),
+        ({"n": 1}, events.FeatureTrial("refused"), "fail"),
+        ({"n": 20}, events.FeatureTrial("works", limit=5), "fail"),
+        ({"n": 5}, events.FeatureTrial("works", limit=20), "pass"),
+        ({"n": 1}, events.FeatureTrial("no effect"), "pass"),
+        ({"seed": 1}, events.FeatureTrial("refused"), "pass"),
+        ({}, events.FeatureTrial("no answer"), "inconclusive"),
     ],
 )
 def test_a_features_trial_beside_the_baselines(had, trial, result):

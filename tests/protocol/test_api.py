@@ -12,7 +12,7 @@ import pytest
 from chaos.protocol import APIS, Api, FeatureProbe, api_at, api_named
 from chaos.scenario import Timeouts
 from chaos.target.api import Reply, ServerApi
-from chaos.target.capabilities import find_capabilities
+from chaos.target.discovery import find_capabilities
 from chaos.util.errors import UsageError
 from chaos.wire import Endpoint
 from tests.harness import CLI, ROOT, soak, started

@@ -203,22 +203,24 @@ def test_a_workload_that_no_longer_does_its_job_is_a_regression(how, status, com
 )
 def test_a_feature_that_is_gone(how, status, compare):
     old, new = MadeUpRun(), MadeUpRun(waivers=[Waiver("regression:*", "OK.")] * (how == "waived"))
-    old.events[-1].trials = {"n": events.Trial("refused" if how == "never had" else "works")}
-    new.events[-1].trials = {"n": events.Trial("no effect" if how == "ignored" else "refused")}
+    old.events[-1].trials = {"n": events.FeatureTrial("refused" if how == "never had" else "works")}
+    new.events[-1].trials = {
+        "n": events.FeatureTrial("no effect" if how == "ignored" else "refused")
+    }
     assert compare(old.load(20), new.load(20))["status"] == status
 
 
 def test_replicas_that_differ_have_lost_nothing_against_themselves(compare):
     run = MadeUpRun(replicas=2)
     for load in (event for event in run.events if isinstance(event, events.LoadStarted)):
-        load.trials = {"top-logprobs": events.Trial("works", limit=20 - 15 * load.replica)}
+        load.trials = {"top-logprobs": events.FeatureTrial("works", limit=20 - 15 * load.replica)}
     assert compare(run.load(20), run)["status"] == 0
 
 
 def test_a_lost_feature_can_be_waived_afterwards(compare):
     old, new = MadeUpRun(), MadeUpRun()
-    old.events[-1].trials = {"n": events.Trial("works")}
-    new.events[-1].trials = {"n": events.Trial("refused")}
+    old.events[-1].trials = {"n": events.FeatureTrial("works")}
+    new.events[-1].trials = {"n": events.FeatureTrial("refused")}
     waiver = "--waive", "regression:feature:n=Nobody uses it."
     assert compare(old.load(20), new.load(20), *waiver)["status"] == 0
 

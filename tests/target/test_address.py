@@ -5,7 +5,7 @@ import pytest
 
 from chaos.target.address import base_url, is_local, require_unused, url_of_command
 from chaos.target.api import Reply
-from chaos.target.capabilities import choose_model
+from chaos.target.models import choose_model
 from chaos.util.errors import UsageError
 
 

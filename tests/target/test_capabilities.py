@@ -9,7 +9,8 @@ from chaos.protocol import Answer, Choice
 from chaos.scenario import Timeouts
 from chaos.target import media, survey
 from chaos.target.api import Reply, ServerApi
-from chaos.target.capabilities import Capabilities, _has_logits, _probes_for, find_capabilities
+from chaos.target.capabilities import Capabilities
+from chaos.target.discovery import _has_logits, _probes_for, find_capabilities
 from chaos.target.feature_probes import all_probes
 from chaos.util.errors import UsageError
 from chaos.wire import Endpoint, Profile

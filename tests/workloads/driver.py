@@ -15,8 +15,9 @@ from chaos.protocol.request import with_query
 from chaos.protocol.violations import is_wrong_in_any_reply
 from chaos.scenario import Timeouts
 from chaos.target.api import ServerApi
-from chaos.target.capabilities import choose_model, find_capabilities
+from chaos.target.discovery import find_capabilities
 from chaos.target.feature_probes import all_probes
+from chaos.target.models import choose_model
 from chaos.wire import Endpoint
 from chaos.workloads import WORKLOADS
 from chaos.workloads.contamination import contamination

@@ -104,7 +104,7 @@ class Side:
     # Of the servers that answered recall probes.
     calibrations: list[Calibration]
     # Of each replica.
-    trials: list[dict[str, events.Trial]]
+    trials: list[dict[str, events.FeatureTrial]]
 
     def rises(self, key: TotalKey) -> list[float]:
         return [b.get(key, 0) - a.get(key, 0) for a, b in pairwise(self.readings)]

@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from chaos.target.api import ServerApi
-from chaos.target.capabilities import choose_model
+from chaos.target.models import choose_model
 from chaos.target.survey import survey_inputs
 from chaos.wire import Endpoint, Profile
 from chaos.workloads.known_fields import KNOWN_FIELDS
