@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 import uuid
 from contextlib import ExitStack, contextmanager
 
@@ -12,15 +13,16 @@ import pytest
 from chaos.core.options import TOKEN_VARIABLE
 from chaos.events import OUTCOMES
 from chaos.target.address import free_port
+from chaos.util.clock import TICK
 from tests.harness import CLI, ROOT, clean_env, mock_command, soaking, started, wait_until
 from tests.load.locust_command import locust
 from tests.run.servers import attachable, deaths, family_of, survivors
 
 pytestmark = pytest.mark.slow
 ENDLESS = ("--users", "6", "--seed", "1", "--duration", "1h", "--workloads", "chat")
-# Writes down the number of each worker that it runs on, and a draw from each of its sessions.
+# Writes down each session's process, a draw and the time.
 WITNESS = """
-import os
+import os, time
 from chaos.workloads import WORKLOADS
 
 class Witness(WORKLOADS["chat"]):
@@ -28,7 +30,7 @@ class Witness(WORKLOADS["chat"]):
 
     def session(self, rng):
         with open(os.environ["WITNESS"], "a") as file:
-            print(os.getpid(), rng.random(), file=file)
+            print(os.getpid(), rng.random(), time.monotonic(), file=file)
         return super().session(rng)
 """
 
@@ -51,6 +53,18 @@ def await_traffic(mock):
     wait_until(lambda: generated(mock) > wanted, what="traffic")
 
 
+def await_report_of_open_requests(process, seen):
+    """The users may not be dealt to it yet, and it reports only now and then."""
+    since = time.monotonic()
+
+    def has_been_busy():
+        rows = (line.split() for line in seen.read_text().splitlines())
+        times = [float(at) for pid, _, at in rows if int(pid) == process.pid and float(at) > since]
+        return times and times[-1] - times[0] > 4 * TICK
+
+    wait_until(has_been_busy, what="its sessions")
+
+
 @contextmanager
 def worker(folder, address, *prefix, **env):
     folder.mkdir()
@@ -65,7 +79,7 @@ def assert_outcomes_add_up(run):
 def test_load_resumes_after_all_workers_pause_and_after_one_dies(tmp_path):
     (tmp_path / "witness.py").write_text(WITNESS)
     options = [*ENDLESS, "--workers", "2", "--plugin", "witness.py", "--workloads", "witness"]
-    env = clean_env(WITNESS=str(tmp_path / "seen"))
+    env = clean_env(WITNESS=str(seen := tmp_path / "seen"))
     with (
         attachable(tmp_path) as mock,
         soaking(tmp_path, *options, *mock.options("log"), env=env) as run,
@@ -79,11 +93,10 @@ def test_load_resumes_after_all_workers_pause_and_after_one_dies(tmp_path):
         for process in (first, second):
             process.resume()
         wait_until(lambda: run.output.count("is back") == 2, what="both back")
-        await_traffic(mock)
+        await_report_of_open_requests(first, seen)
         first.kill()
         run.wait_for("Worker 2 on")
-        seen = tmp_path / "seen"
-        wait_until(lambda: len(set(seen.read_text().split()[::2])) == 3, what="its successor")
+        wait_until(lambda: len(set(seen.read_text().split()[::3])) == 3, what="its successor")
         wait_until(lambda: run.output.count("is missing") == 3, what="the dead one missing")
         family = family_of(run)
         run.process.terminate()
@@ -94,7 +107,7 @@ def test_load_resumes_after_all_workers_pause_and_after_one_dies(tmp_path):
     assert (lost["workers_joined"], lost["workers_gone_missing"]) == (3, 3)
     assert lost["load_seconds_lost"] > 0
     assert 0 < lost["requests_lost"] <= run.totals["excused"]
-    draws = seen.read_text().split()[1::2]
+    draws = seen.read_text().split()[1::3]
     assert len(set(draws)) == len(draws)
     assert survivors(family) == []
 
