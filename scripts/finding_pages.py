@@ -35,7 +35,7 @@ release listed or a later one, and its evidence shows the defect's trigger where
 enough. Every occurrence must show it. One that does not takes the label and its waiver away, and
 comes first in the finding's evidence. So a finding with occurrences of two known defects has no
 label. A finding whose evidence `--omit-prompts` removed may get no label.
-Neither does one that needs a parser's name from the command, if the server is attached.
+Neither does one that needs an option, if the server is attached and its process is out of sight.
 Waive those by signature.
 
 A reproducer is a name in [vllm_defects.py](../examples/vllm_defects.py), which needs only Python.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from chaos.core.known_defects import Match, known_defects
+from chaos.core.known_defects import Match, known_defects, needed_options_in
 from chaos.evaluate.labels import is_match
 
 
@@ -21,7 +21,7 @@ def fits(matches, finding, options, workloads):
     """Where one signature has several causes, one piece of evidence is enough."""
     texts = [finding.summary, *finding.evidence]
     return any(
-        is_match(match, replace(finding, evidence=[text]), options, workloads)
+        is_match(match, replace(finding, evidence=[text]), needed_options_in(options), workloads)
         for match in matches
         for text in texts
     )

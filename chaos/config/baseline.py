@@ -30,6 +30,7 @@ class _Verdict(Struct):
     faults: dict[str, _Count] = {}
     workloads: dict[str, _Count] = {}
     features: dict[str, _Count] = {}
+    observed: list[str] = []
     preflight: bool = False
     answers: list[AnswerCount] = []
 
@@ -47,4 +48,5 @@ def load_baseline(run: str) -> Baseline:
     counts = upgrade_counts((finding.signature, finding.count) for finding in verdict.findings)
     known = {finding.signature: finding.known for finding in verdict.findings if finding.known}
     done = verdict.faults, verdict.workloads, verdict.answers
-    return Baseline(run, verdict.totals.requests, counts, *done, known, verdict.features)
+    had = verdict.features, "metrics" in verdict.observed
+    return Baseline(run, verdict.totals.requests, counts, *done, known, *had)

@@ -58,6 +58,8 @@ class Settings:
     log_command: list[str]
     baseline: Baseline | None
     workforce: Workforce
+    # With an earlier run. A server that lacks every workload is then a result, and no mistake.
+    is_compared: bool = False
     # How many servers share the run's users and rate.
     replicas: int = 1
     # Why the launched server may fail through no fault of vLLM's.
@@ -197,6 +199,7 @@ def settings_from(
         names_faults=names_faults,
         log_command=log_command,
         baseline=load_baseline(options.baseline) if options.baseline else None,
+        is_compared=bool(options.baseline),
         workforce=workforce_for(options),
         caveat=caveat,
         simulator=simulator,

@@ -1,9 +1,11 @@
 """The defects of vLLM that known_defects.toml describes."""
 
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from importlib.resources import files
+from itertools import pairwise
 from operator import and_
 
 import msgspec
@@ -49,6 +51,14 @@ def known_defects() -> dict[str, KnownDefect]:
     data = files(__package__).joinpath("known_defects.toml").read_bytes()
     defects = msgspec.toml.decode(data, type=dict[str, list[KnownDefect]])["defect"]
     return {defect.id: defect for defect in defects}
+
+
+def needed_options_in(command: Sequence[str]) -> set[str]:
+    """What some defect needs of it: single words, and options with their value."""
+    words = [part for word in command for part in word.split("=", 1)]
+    words += [f"{name.replace('_', '-')} {value}" for name, value in pairwise(words)]
+    matches = (match for defect in known_defects().values() for match in defect.match)
+    return {option for match in matches for option in match.options}.intersection(words)
 
 
 class SharedTriggers:

@@ -65,4 +65,4 @@ class EmbeddedTarget(LaunchedTarget):
         plan = Plan(
             settings.endpoint, Profile(self.api.model), 0, 0, settings.scenario.timeouts, []
         )
-        return Planned(plan, selection, self._version)
+        return Planned(plan, selection, self._version, [])

@@ -1,11 +1,10 @@
 """Labels the findings that are known defects of vLLM."""
 
 import re
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Sequence, Set
 
 from chaos.checks.base import Finding
-from chaos.core.known_defects import Match, known_defects
+from chaos.core.known_defects import Match, known_defects, needed_options_in
 from chaos.state.history import History
 
 
@@ -13,9 +12,10 @@ def known_id(finding: Finding, history: History) -> str | None:
     """An older release has other defects with the same signatures, and so has another server."""
     if (load := history.load) is None:
         return None
-    release, command = _numbers(load.server_version or ""), history.started.server_command
+    release = _numbers(load.server_version or "")
+    options = needed_options_in(history.started.server_command) | {*load.server_options}
     for defect in known_defects().values():
-        fits = any(is_match(match, finding, command, load.workloads) for match in defect.match)
+        fits = any(is_match(match, finding, options, load.workloads) for match in defect.match)
         if fits and release >= _numbers(defect.releases[0]):
             return defect.id
     return None
@@ -27,12 +27,10 @@ def has_another_cause(finding: Finding, known: str | None) -> bool:
     return defect is not None and not any(_has_trigger(finding, match) for match in defect.match)
 
 
-def is_match(
-    match: Match, finding: Finding, command: Sequence[str], workloads: Sequence[str]
-) -> bool:
+def is_match(match: Match, finding: Finding, options: Set[str], workloads: Sequence[str]) -> bool:
     return (
         _has_trigger(finding, match)
-        and set(match.options) <= set(_options_in(command))
+        and set(match.options) <= options
         and match.workload in (None, *workloads)
     )
 
@@ -43,12 +41,6 @@ def _has_trigger(finding: Finding, match: Match) -> bool:
         and (not match.only_during or finding.occurrences.keys() <= set(match.only_during))
         and all(map(match.is_shown_in, finding.evidence or [finding.summary]))
     )
-
-
-def _options_in(command: Sequence[str]) -> list[str]:
-    """Each word, and each option with its value, as in `--name value`."""
-    words = [part for word in command for part in word.split("=", 1)]
-    return words + [f"{name.replace('_', '-')} {value}" for name, value in pairwise(words)]
 
 
 def _numbers(version: str) -> list[int]:

@@ -1,13 +1,14 @@
 """Sets findings aside where a waiver, the gate or the baseline allows for them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from msgspec.structs import replace
 
 from chaos.checks.base import Check, Finding
 from chaos.checks.gate import FAILURE_RATE
-from chaos.core.findings import matches
+from chaos.checks.regressions import FEATURE_LOST, lost_features
+from chaos.core.findings import matches, signature_of
 from chaos.evaluate.labels import has_another_cause, known_id
 from chaos.evaluate.rates import binomial_at_most
 from chaos.events import Baseline
@@ -43,6 +44,22 @@ def apply_allowances(
                 why = f"The baseline {baseline.run} had this too, and not clearly less often."
                 _soften(finding, why)
     return findings + [_with_waivers(added, waivers) for added in _allow_failures(errors, history)]
+
+
+def baseline_doubts(history: History, replicas: Sequence[ReplicaCounts]) -> Iterator[str]:
+    """What the baseline's server had and this one seems to lack. No refusal proves it."""
+    baseline, load = history.started.baseline, history.load
+    if not (baseline and load and history.ended):
+        return
+    lost = lost_features(baseline.features, load.trials)
+    unsure = {one.name: one.summary for one in lost if not one.is_certain}
+    has_metrics = any("metrics" in one.history.sources.ever_seen for one in replicas)
+    if baseline.had_metrics and not has_metrics:
+        unsure["metrics"] = "The baseline could read /metrics, and this run could not."
+    for name, summary in unsure.items():
+        signature = signature_of(FEATURE_LOST.name, [name])
+        if not is_waived(signature, history.scenario.waivers):
+            yield f"{summary} If that is as it should be, waive {signature}."
 
 
 def is_waived(signature: str, waivers: Sequence[Waiver]) -> bool:

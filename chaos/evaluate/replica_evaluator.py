@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from chaos.checks.answers import Answers
 from chaos.checks.base import Check, Finding, worst_first
 from chaos.checks.leaks import LeakCheck
-from chaos.checks.regressions import working_features
+from chaos.checks.regressions import Regressions, working_features
 from chaos.checks.tester import TesterCrashes
 from chaos.evaluate import recall
 from chaos.evaluate.cache_use import cache_use_of, speculation_of
 from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.continuity import continuity_of
-from chaos.evaluate.policy import apply_allowances
+from chaos.evaluate.policy import apply_allowances, baseline_doubts
 from chaos.evaluate.recovery_figures import RecoveryTable
 from chaos.evaluate.strength import StrengthMeter
 from chaos.evaluate.verdict import Result, Skip, Totals, Verdict
@@ -126,6 +126,8 @@ class ReplicaEvaluator:
         # A crash of ours explains the other doubts, so it leads.
         doubts = dict(sorted(doubts.items(), key=lambda one: one[0] != TesterCrashes.name))
         history, findings = self.history, self.findings()
+        if unsure := list(baseline_doubts(history, self.replicas)):
+            doubts[Regressions.name] = unsure
         started, load, calibration = history.started, history.load, history.calibration
         failing = self.failing(findings)
         skipped = [Skip(s.kind, s.name, s.reason) for s in history.skipped if not s.is_quiet]

@@ -28,6 +28,7 @@ class Baseline(Struct):
     known: dict[str, str] = {}
     # Those that worked, each with its limit.
     features: dict[str, int] = {}
+    had_metrics: bool = False
 
 
 class Simulator(Struct, frozen=True):
@@ -112,6 +113,9 @@ class LoadStarted(Event):
     picture_workloads: list[OwnText] = []
     # By feature. One that was not tried is left out.
     trials: dict[OwnText, FeatureTrial] = {}
+    may_schedule_by_priority: bool = True
+    # Those of the server's options that known defects need. Its other words may be secrets.
+    server_options: list[OwnText] = []
 
 
 class Skipped(Event):

@@ -1,23 +1,19 @@
 """Shrinks a round's bundle on a fresh server, whose code is not instrumented."""
 
-import dataclasses
 import shlex
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from chaos.core.options import Options
 from chaos.hunt.rounds import with_operator_routes
 from chaos.hunt.setups import DIMENSIONS, SetUp, setup_of
 from chaos.repro.shrink import Shrunk, shrink
-from chaos.repro.trials import settings_for
+from chaos.repro.trials import settings_after_soak
 from chaos.repro.trust import require_sound
 from chaos.scenario import Scenario
 from chaos.store.bundle import read_bundle
 from chaos.util.errors import UsageError
 
 _TRIES = 3
-_ONLY_FOR_ROUNDS = ("duration", "users", "workloads", "faults")
 
 
 def confirm(path: Path, options: Options, hunts: Scenario, out: Path, budget: float) -> Shrunk:
@@ -26,10 +22,7 @@ def confirm(path: Path, options: Options, hunts: Scenario, out: Path, budget: fl
     if not (bundle.flights or bundle.faults):
         raise UsageError(f"{path} holds no request.")
     require_sound(bundle, str(path))
-    settings = settings_for(bundle, replace(options, **dict.fromkeys(_ONLY_FOR_ROUNDS)))
-    # A bundle holds neither the scenario's secrets nor its plugins.
-    scenario = replace(settings.scenario, client=hunts.client, plugins=hunts.plugins)
-    settings = with_operator_routes(dataclasses.replace(settings, scenario=scenario))
+    settings = with_operator_routes(settings_after_soak(bundle, options, hunts))
     return shrink(bundle, settings, out, budget, _TRIES)
 
 

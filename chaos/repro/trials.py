@@ -23,6 +23,7 @@ from chaos.store.folder import RunFolder
 from chaos.util.terminal import say
 from chaos.workloads import WORKLOADS
 
+_ONLY_FOR_SOAKS = ("duration", "users", "rate", "workloads", "faults", "prompts")
 # How long an attached server gets to come back, unless --startup-timeout says that it will.
 _BRIEF_WAIT = Duration(4)
 
@@ -53,6 +54,15 @@ def settings_for(bundle: Bundle, options: Options) -> Settings:
     if not settings.command and not scenario.timeouts.startup:
         scenario = replace(scenario, timeouts=replace(scenario.timeouts, startup=_BRIEF_WAIT))
     return dataclasses.replace(settings, scenario=scenario, names_workloads=True)
+
+
+def settings_after_soak(bundle: Bundle, options: Options, soaked: Scenario) -> Settings:
+    """`options` are those of the soak. A bundle holds neither its secrets nor its plugins."""
+    settings = settings_for(bundle, replace(options, **dict.fromkeys(_ONLY_FOR_SOAKS)))
+    own = settings.scenario
+    timeouts = replace(own.timeouts, startup=soaked.timeouts.startup or own.timeouts.startup)
+    scenario = replace(own, client=soaked.client, plugins=soaked.plugins, timeouts=timeouts)
+    return dataclasses.replace(settings, scenario=scenario)
 
 
 def run_trials(bundle: Bundle, settings: Settings, job: ReplayJob) -> TrialsResult:

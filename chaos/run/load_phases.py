@@ -1,11 +1,13 @@
 """How the load of a soak or a preflight starts, comes to rest and ends."""
 
+from chaos.core.known_defects import needed_options_in
 from chaos.events import LoadStarted, TesterError
 from chaos.monitors.idle_probe import IdleProbe
 from chaos.monitors.recorder import until
 from chaos.run.driver import RunEnd
 from chaos.run.planning import Planned
 from chaos.run.target_run import TargetRun
+from chaos.target.serve_command import may_schedule_by_priority
 from chaos.target.simulator import simulator_at
 from chaos.util import clock
 from chaos.util.errors import UsageError
@@ -18,7 +20,7 @@ _LOAD_STOP_LIMIT = 30.0
 
 async def start_load(run: TargetRun, planned: Planned) -> IdleProbe:
     """Returns a probe that knows the server as it was before any load."""
-    (plan, selection, version), api = planned, run.target.api
+    (plan, selection, version, command), api = planned, run.target.api
     idle = run.idle_probe(plan.profile.context_length)
     await idle.take_baseline()
     load = run.history.load
@@ -48,6 +50,8 @@ async def start_load(run: TargetRun, planned: Planned) -> IdleProbe:
             cache_workload=selection.cache_fill.workload if selection.cache_fill else None,
             picture_workloads=selection.picture_workloads,
             trials=selection.trials,
+            may_schedule_by_priority=may_schedule_by_priority(command),
+            server_options=sorted(needed_options_in(command)),
         )
     )
     return idle

@@ -18,6 +18,7 @@ from chaos.target.address import has_one_api_server, is_local, option_values
 from chaos.target.api import ServerApi
 from chaos.target.capabilities import Capabilities
 from chaos.target.discovery import find_capabilities
+from chaos.target.local_server import command_at
 from chaos.target.survey import survey_inputs
 from chaos.wire import Plan, Profile
 from chaos.workloads import WORKLOADS
@@ -29,6 +30,8 @@ class Planned(NamedTuple):
     plan: Plan
     selection: Selection
     server_version: str | None
+    # Also that of an attached server, where its process shows it.
+    command: list[str]
 
 
 async def make_plan(settings: Settings, reach: FaultContext, context_length: int | None) -> Planned:
@@ -57,7 +60,8 @@ async def make_plan(settings: Settings, reach: FaultContext, context_length: int
     selection = select(settings, capabilities, reach, no_consent)
     if api.generates:
         _skip_parts(selection, capabilities)
-    profile = _profile(settings, api.model, capabilities)
+    command = settings.command or command_at(api.direct_url, reach.server.tree)
+    profile = _profile(settings, command, api.model, capabilities)
     is_alone = reach.server.is_launched and servers_in(reach)[0] is reach
     profile = replace(profile, has_one_store=is_alone and has_one_api_server(settings.command))
     if any(WORKLOADS[choice.name].surveys_inputs for choice in selection.workloads):
@@ -85,7 +89,7 @@ async def make_plan(settings: Settings, reach: FaultContext, context_length: int
     if filling:
         fill = await _plan_cache_fill(api, filling, selection)
         selection.cache_fill = None if settings.options.preflight else fill
-    return Planned(plan, selection, await api.version())
+    return Planned(plan, selection, await api.version(), command)
 
 
 async def _plan_cache_fill(
@@ -116,12 +120,14 @@ def _skip_parts(selection: Selection, capabilities: Capabilities) -> None:
             selection.skip("workload", f"{choice.name} with {', '.join(features)}", remedy)
 
 
-def _profile(settings: Settings, model: str, capabilities: Capabilities) -> Profile:
+def _profile(
+    settings: Settings, command: list[str], model: str, capabilities: Capabilities
+) -> Profile:
     declared, standin = settings.scenario.server, settings.options.standin
-    mode = "".join(option_values(settings.command, "--logprobs-mode"))
+    mode = "".join(option_values(command, "--logprobs-mode"))
     unenforced = settings.command and settings.env.get("VLLM_ENFORCE_STRICT_TOOL_CALLING") == "0"
     # Where the whole command is known and asks for no logits, sending them is a defect.
-    may_hide_mode = not settings.command or option_values(settings.command, "--config")
+    may_hide_mode = not command or option_values(command, "--config")
     seems_raw = capabilities.raw_logits and bool(may_hide_mode)
     return replace(
         capabilities.profile(model),

@@ -10,7 +10,6 @@ from chaos.monitors.recorder import until
 from chaos.report.preflight import PlannedFiring, preflight_lines
 from chaos.run.driver import Driver, RunEnd
 from chaos.run.load_phases import start_load, wind_down
-from chaos.run.planning import Planned
 from chaos.run.selection import Selection
 from chaos.run.target_run import TargetRun
 from chaos.state.history import History
@@ -29,14 +28,15 @@ class PreflightDriver(Driver):
 
     async def drive(self) -> RunEnd:
         run, history = self.run, self.run.history
-        plan, selection, version = await run.target.plan(run.reach)
+        planned = await run.target.plan(run.reach)
+        plan, selection = planned.plan, planned.selection
         names = [choice.name for choice in selection.workloads]
         # A workload with a tiny weight gets its turn as soon as any other, and each must work.
         evenly = [replace(choice, weight=1) for choice in plan.workloads]
         plan = replace(plan, users=_USERS, workloads=evenly, socket_faults=[])
         named = [part for part in selection.named if part.startswith("workload ")]
         selection.named = list(dict.fromkeys(named + [f"workload {name}" for name in names]))
-        idle = await start_load(run, Planned(plan, selection, version))
+        idle = await start_load(run, planned._replace(plan=plan))
         self.has_begun = True
 
         def is_known(name: str) -> bool:

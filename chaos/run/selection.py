@@ -21,6 +21,13 @@ from chaos.workloads.cache_fill import CacheFill
 ASK_FOR_CONSENT = "Pass --allow-disruption if that is acceptable."
 
 
+class NoWorkloadError(UsageError):
+    def __init__(self, skipped: list[Skipped]) -> None:
+        reasons = "".join(f"\n  {skip.name}: {skip.reason}" for skip in skipped)
+        super().__init__(f"None of the workloads can run against this server:{reasons}")
+        self.skipped = skipped
+
+
 @dataclass
 class Selection:
     workloads: list[WorkloadChoice] = field(default_factory=list)
@@ -74,8 +81,7 @@ def select(
     for choice in settings.scenario.workloads:
         _add_workload(selection, choice, settings, capabilities, no_consent)
     if not selection.workloads:
-        reasons = "".join(f"\n  {skip.name}: {skip.reason}" for skip in selection.skipped)
-        raise UsageError(f"None of the workloads can run against this server:{reasons}")
+        raise NoWorkloadError(selection.skipped)
     for fault_choice in settings.scenario.faults:
         _add_fault(selection, fault_choice, settings, reach, no_consent)
     selection.named = list(dict.fromkeys(selection.named))

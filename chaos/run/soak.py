@@ -12,6 +12,7 @@ from chaos.run.driver import Driver, RunEnd
 from chaos.run.fatal_inputs import FatalInputFinder
 from chaos.run.load_phases import come_to_rest, start_load, wind_down
 from chaos.run.planning import Planned
+from chaos.run.selection import NoWorkloadError
 from chaos.run.target_run import TargetRun
 from chaos.util import clock
 
@@ -29,7 +30,14 @@ class SoakDriver(Driver):
 
     async def drive(self) -> RunEnd:
         run = self.run
-        planned = await run.target.plan(run.reach)
+        try:
+            planned = await run.target.plan(run.reach)
+        except NoWorkloadError as error:
+            if not (run.settings.is_compared and any(s.is_unsupported for s in error.skipped)):
+                raise
+            for skipped in error.skipped:
+                run.recorder.record(skipped)
+            return RunEnd("gave-up", "none of the workloads can run against this server.")
         idle = await start_load(run, planned)
         self.has_begun = True
         run.clock.start()

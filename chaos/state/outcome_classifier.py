@@ -16,7 +16,7 @@ from chaos.state.cache_pressure import CACHE_FILL
 from chaos.state.fleet import explain_by_replicas
 from chaos.state.history import History
 from chaos.state.request_kinds import LEFT_HANGING
-from chaos.state.stalls import StallClassifier, may_schedule_by_priority
+from chaos.state.stalls import StallClassifier
 from chaos.state.symptoms import SLOW_START, Symptom, left_hanging, symptoms_of, worst_of
 from chaos.wire import Attempt, Batch
 
@@ -184,7 +184,7 @@ class OutcomeClassifier:
             limit = self._history.scenario.timeouts.first_token_limit
             is_overdue = until - since >= limit
             return self.stalls.classify_unfinished(attempt, symptom) if is_overdue else symptom
-        by_priority = may_schedule_by_priority(self._history.started.server_command)
+        by_priority = not (load := self._history.load) or load.may_schedule_by_priority
         judged = self.stalls.classify(attempt, symptom, by_priority)
         # Only a wait for its turn: a request that is stuck in a full cache is what a fill is for.
         if judged.outcome == "excused" and self._history.cache.was_filling(since, until):

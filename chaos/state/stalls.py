@@ -1,9 +1,6 @@
 """Tells a stuck request from one that waited its turn on a busy server."""
 
-import re
 from collections import deque
-from collections.abc import Sequence
-from itertools import pairwise
 
 from chaos.events import EngineGauges, ServerSample
 from chaos.state import request_kinds as kinds
@@ -23,8 +20,6 @@ _QUEUED_SHARE = 0.5
 _FROZEN_SHARE = 0.8
 # Tokens a second. Our own one-token requests make fewer, and a request that is served makes more.
 _SLOWEST_GENERATION = 2.0
-_VLLM = re.compile(r"(^|/)vllm(\.entrypoints\.cli\.main)?$")
-_MAY_SET_A_POLICY = re.compile(r"--(conf|scheduling[-_]p|scheduler[-_]c)")
 _BUSY = failure(kinds.STALL_OVERLOAD, kinds.STALL_OVERLOAD.title)._replace(outcome="excused")
 
 
@@ -35,12 +30,6 @@ def shows_work(before: ServerSample | EngineGauges, after: ServerSample | Engine
         or after.prompt_tokens != before.prompt_tokens
         or (after.kv_usage or 0) > (before.kv_usage or 0)
     )
-
-
-def may_schedule_by_priority(command: Sequence[str]) -> bool:
-    """Only a `vllm serve` that we launched shows all of its options."""
-    is_vllm = any(_VLLM.search(one) and then == "serve" for one, then in pairwise(command[:4]))
-    return not is_vllm or any(map(_MAY_SET_A_POLICY.match, command))
 
 
 class StallClassifier:

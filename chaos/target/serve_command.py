@@ -1,6 +1,7 @@
 """Takes a command that starts vLLM apart."""
 
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,8 @@ from chaos.util.errors import UsageError
 
 _CLI_MODULE = "vllm.entrypoints.cli.main"
 _SERVER_MODULE = "vllm.entrypoints.openai.api_server"
+# vLLM takes any unambiguous start of an option.
+_MAY_SET_A_POLICY = re.compile(r"--(conf|scheduling[-_]p|scheduler[-_]c)")
 
 
 def split_serve(command: Sequence[str]) -> tuple[list[str], list[str]] | None:
@@ -24,6 +27,12 @@ def split_serve(command: Sequence[str]) -> tuple[list[str], list[str]] | None:
         if is_cli and words[place + 1 : place + 2] == ["serve"]:
             return words[: place + 2], words[place + 2 :]
     return None
+
+
+def may_schedule_by_priority(command: Sequence[str]) -> bool:
+    """Only a plain `vllm serve` shows all of its options."""
+    parts = split_serve(command)
+    return parts is None or any(map(_MAY_SET_A_POLICY.match, parts[1]))
 
 
 def serve_with(python: str, serve_args: Sequence[str]) -> list[str]:

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import psutil
 
 from chaos.core.options import SimulatorName
-from chaos.target.address import is_local
+from chaos.target.local_server import processes_at
 from chaos.target.processes import ProcessTree
 from chaos.target.serve_command import loading_plugin
 
@@ -63,16 +62,9 @@ def plugin_environment(
 def simulator_at(url: str, tree: ProcessTree | None) -> SimulatorName | None:
     """What a server that runs already was started with, if its process is ours to see."""
     with suppress(psutil.Error):
-        for process in tree.members() if tree else _listeners(url):
+        for process in processes_at(url, tree):
             env = process.environ()
             for name in _WORKERS:
                 if env.get(f"CHAOS_{name.upper()}") == "1":
                     return name
     return None
-
-
-def _listeners(url: str) -> list[psutil.Process]:
-    port = urlsplit(url).port
-    sockets = psutil.net_connections("tcp") if is_local(url) else []
-    listening = (s for s in sockets if s.status == psutil.CONN_LISTEN)
-    return [psutil.Process(s.pid) for s in listening if s.pid and s.laddr[1:] == (port,)]

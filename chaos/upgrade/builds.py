@@ -16,7 +16,7 @@ from chaos.config.settings import Settings, settings_of_each
 from chaos.core.options import OPTIONS, PER_SERVER, Options, options_from
 from chaos.events import RunStarted
 from chaos.report.commands import split_off_command
-from chaos.repro.trials import settings_for
+from chaos.repro.trials import settings_after_soak
 from chaos.run.resume import earlier_run
 from chaos.scenario import Scenario
 from chaos.store.bundle import Bundle
@@ -45,17 +45,11 @@ class Build:
         # A run that stops at its first failure could not be compared.
         gate = replace(settings.scenario.gate, fail_fast=False)
         scenario = replace(settings.scenario, gate=gate)
-        return self._in_environment(dataclasses.replace(settings, scenario=scenario))
+        settings = dataclasses.replace(settings, scenario=scenario, is_compared=self.name == "new")
+        return self._in_environment(settings)
 
     def replay_settings(self, bundle: Bundle, soak: Settings) -> Settings:
-        """The load is the bundle's. The client and the plugins are the soak's."""
-        only_for_soaks = ("duration", "users", "rate", "workloads", "faults", "prompts")
-        blank = {name: None for name in only_for_soaks if name in OPTIONS}
-        settings = settings_for(bundle, replace(self.options, **blank))
-        own, soaked = settings.scenario, soak.scenario
-        timeouts = replace(own.timeouts, startup=soaked.timeouts.startup or own.timeouts.startup)
-        scenario = replace(own, client=soaked.client, plugins=soaked.plugins, timeouts=timeouts)
-        return self._in_environment(dataclasses.replace(settings, scenario=scenario))
+        return self._in_environment(settings_after_soak(bundle, self.options, soak.scenario))
 
     def _require_same_build(self, start: RunStarted, settings: Settings, folder: Path) -> None:
         """Or one build would get the answer that another has earned."""

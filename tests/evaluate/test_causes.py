@@ -128,6 +128,13 @@ def test_a_parsers_defect_needs_that_parser(parser, known):
     assert told.requests(lost).end().causes[0].known == known
 
 
+def test_an_attached_servers_options_count_where_its_process_showed_them():
+    told = story()
+    told.tell(replace(told.history.load, server_options=["olmo3"]))
+    lost = broken("twins", "stream-text-start-lost-with-reasoning", "Lost.")
+    assert told.requests(lost).end().causes[0].known == "olmo3-lost-text"
+
+
 @pytest.mark.parametrize(
     ("options", "known"),
     [

@@ -1,7 +1,7 @@
 import pytest
-from msgspec.structs import replace
 
-from chaos.events import ServerSample
+from chaos.events import LoadStarted, ServerSample
+from chaos.target.serve_command import may_schedule_by_priority
 from tests.checks.story import Story, attempt
 
 STUCK = ("failed", "stall:mid-stream:chat")
@@ -77,7 +77,8 @@ def test_without_metrics_no_priority_excuses_a_stream_that_has_begun():
 )
 def test_a_server_that_ignores_priorities_has_no_excuse_in_them(command, is_stuck):
     story = Story()
-    story.tell(replace(story.history.started, server_command=command.split()))
+    may = may_schedule_by_priority(command.split())
+    story.tell(LoadStarted(0, "m", None, [], [], [], may_schedule_by_priority=may))
     passed = attempt(320, "no-first-token", last_progress=200, priority=1)
     assert (BUSY not in story.requests(attempt(315, started=310), passed).settle(330)) == is_stuck
 

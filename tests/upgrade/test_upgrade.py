@@ -16,10 +16,10 @@ URLS = ("http://127.0.0.1:1", "http://127.0.0.1:2")
 SERVE = ["vllm", "serve", "--port", "{port}"]
 
 
-def environment(folder, *defects):
+def environment(folder, *defects, options=""):
     """Its `vllm` is the mock, which it finds only through a program beside it."""
     (folder / "bin").mkdir(parents=True)
-    planted = "".join(f" --defect {defect}" for defect in defects)
+    planted = "".join(f" --defect {defect}" for defect in defects) + f" {options}"
     programs = {
         "python": "",
         "vllm": 'shift; exec practice "$@"',
@@ -115,3 +115,17 @@ def test_a_regression_is_told_from_a_defect_of_both_builds(tmp_path):
     with started([*argv[:-4], "--resume", "--out", "run", "--", *SERVE], tmp_path) as run:
         run.finish(120)
     assert (run.status, "not get the workloads, faults of" in run.output) == (2, True), run.output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("lacking", "status", "said"), [(1, 1, "NOT SAFE"), (0, 2, "None of the")])
+def test_a_build_that_lacks_every_workload(tmp_path, lacking, status, said):
+    old, new = (
+        environment(tmp_path / str(side), options="--without tools" * (side == lacking))
+        for side in range(2)
+    )
+    options = "--duration 1s --users 1 --workloads tools --faults none --metrics-port 0 --out run"
+    argv = [*CLI, "upgrade", "--old", old, "--new", new, "default", *options.split(), "--", *SERVE]
+    with started(argv, tmp_path) as run:
+        run.finish(400)
+    assert (run.status, said in run.output) == (status, True), run.output
