@@ -58,6 +58,7 @@ def working_features(histories: Iterable[History]) -> dict[str, int]:
 
 class LostFeature(NamedTuple):
     name: str
+    title: str
     summary: str
     # If not, the model's one answer may be to blame.
     is_certain: bool
@@ -71,10 +72,12 @@ def lost_features(
             continue
         if trial.outcome != "works":
             summary = f"The feature {name} worked before. Now: {trial.outcome}. {trial.reason}"
-            yield LostFeature(name, summary, trial.outcome == "refused")
+            is_refused = trial.outcome == "refused"
+            title = f"The feature {name} {'is now refused' if is_refused else 'may be gone'}."
+            yield LostFeature(name, title, summary, is_refused)
         elif trial.limit < had[name]:
             summary = f"The limit {name} was {had[name]:,} before, and is {trial.limit:,} now."
-            yield LostFeature(name, summary, True)
+            yield LostFeature(name, f"The limit {name} is lower.", summary, True)
 
 
 class Regressions(Check):

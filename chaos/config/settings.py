@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -60,6 +60,8 @@ class Settings:
     workforce: Workforce
     # With an earlier run. A server that lacks every workload is then a result, and no mistake.
     is_compared: bool = False
+    # Workloads that the server of that run could not take.
+    left_out: Sequence[str] = ()
     # How many servers share the run's users and rate.
     replicas: int = 1
     # Why the launched server may fail through no fault of vLLM's.

@@ -110,6 +110,9 @@ def _add_workload(
     capabilities: Capabilities,
     no_consent: str | None,
 ) -> None:
+    if choice.name in settings.left_out:
+        selection.skip("workload", choice.name, "One of the two builds can't run it.")
+        return
     kind = WORKLOADS[choice.name]
     generates = not capabilities.features.isdisjoint(TEXT_APIS)
     if is_named := settings.names("workload", choice.name):

@@ -1,5 +1,6 @@
 """What a server supports, and what each reply to a feature probe says about that."""
 
+import json
 from dataclasses import dataclass, field
 
 from chaos.core.calibration import Calibration
@@ -88,15 +89,17 @@ class Capabilities:
         # A server that loses this one has got better.
         if probe.feature != UNPARSED_REASONING:
             if not present:
-                self.trials[probe.feature] = _failed_trial(reply, lack)
+                self.trials[probe.feature] = _failed_trial(probe, reply, lack)
             elif reply.ok or probe.is_invalid:
                 self.trials[probe.feature] = FeatureTrial("works")
 
 
-def _failed_trial(reply: Reply, reason: str) -> FeatureTrial:
+def _failed_trial(probe: FeatureProbe, reply: Reply, reason: str) -> FeatureTrial:
     if reply.failure == "timeout":
         return FeatureTrial("no answer", f"It got {reply}.")
     is_refused = 400 <= (reply.status or 0) < 408 or reply.status in (413, 422, 501)
+    if not is_refused and probe.body and not callable(probe.body):
+        reason += f" The request had {shorten(json.dumps(probe.body), 160)}."
     return FeatureTrial("refused" if is_refused else "no effect", reason.strip())
 
 

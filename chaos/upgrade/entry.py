@@ -1,7 +1,8 @@
 """An upgrade from its options to its exit status."""
 
+import dataclasses
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ from chaos.upgrade.evidence import (
     weigh_replays,
 )
 from chaos.upgrade.page import RESULTS, page_of
-from chaos.upgrade.replays import gather_evidence
+from chaos.upgrade.replays import Budget, gather_evidence
 from chaos.util.errors import StoppedError, UsageError
 from chaos.util.files import PRIVATE, write_whole
 from chaos.util.terminal import hide_secrets, say, survive_hangup
@@ -37,6 +38,7 @@ from chaos.util.text import Redactor, printable
 PAGE, DATA = "upgrade.md", "upgrade.json"
 # Longer soaks have evidence enough, and nobody would wait for them twice.
 LONGEST_REPEATED = 3600
+_LEAST_REPLAY_TIME = 120.0
 
 
 class Soak(NamedTuple):
@@ -139,9 +141,9 @@ class _Upgrade:
                 print(f"Can't write {name}: {error.strerror}.", file=sys.stderr)
         return comparison
 
-    def _soak(self, build: Build, suffix: str = "") -> Soak:
+    def _soak(self, build: Build, suffix: str = "", left_out: Sequence[str] = ()) -> Soak:
         folder = self._folder / f"{build.name}{suffix}"
-        settings = build.soak_settings(folder, self._seed)
+        settings = dataclasses.replace(build.soak_settings(folder, self._seed), left_out=left_out)
         self._seed = settings.scenario.seed
         say(f"Soaking the {build.name} build{' again' * bool(suffix)}")
         if settings.caveat:
@@ -167,13 +169,17 @@ class _Upgrade:
         lone = {change.signature for change in comparison.findings if is_one_sided(change)}
         findings = sorted((f for f in own.side.verdict.findings if f.signature in lone), key=rank)
         sides = (own.build, own.settings), (other.build, other.settings)
-        yield from gather_evidence(findings, own.folder, *sides).items()
+        deciding = {one.signature for one in comparison.findings if one.regression or one.undecided}
+        budget = Budget(max(_LEAST_REPLAY_TIME, own.side.verdict.load_seconds), deciding)
+        yield from gather_evidence(findings, own.folder, *sides, budget).items()
 
     def _repeat(self, comparison: Comparison) -> None:
         """In the other order, so that a machine which grows busier favours neither."""
-        say("A regression showed that no replay confirms, so both soaks are repeated.")
+        unshared = comparison.unshared_workloads
+        without = f" without {', '.join(unshared)}" if unshared else ""
+        say(f"Something looks worse that no replay confirms, so both soaks are repeated{without}.")
         try:
-            new, old = self._soak(self._new, "-again"), self._soak(self._old, "-again")
+            new, old = (self._soak(one, "-again", unshared) for one in (self._new, self._old))
         except UsageError as error:
             comparison.warnings.append(f"The soaks could not be repeated. {error}")
         else:

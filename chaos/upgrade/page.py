@@ -36,7 +36,11 @@ def page_of(comparison: Comparison, old: Verdict, new: Verdict) -> AnswerPage:
     doubts = [Bullet(f"The new build's soak: {doubt}") for doubt in new.all_doubts]
     doubts += [Bullet("The old build served no request.")] * (not old.strength.requests)
     doubts += map(Bullet, lost_sources(old, new))
-    suspects = figures(lambda one: one.suspect, " That may be noise. Longer soaks would tell.")
+    if unshared := ", ".join(comparison.unshared_workloads):
+        unsure = f" Only one build ran {unshared}. Soaks without that would tell."
+    else:
+        unsure = " That may be noise. Longer soaks would tell."
+    suspects = figures(lambda one: one.suspect, unsure)
     sections = {
         "Regressions": causes(lambda one: one.regression) + figures(lambda one: one.regression),
         "Undecided": causes(lambda one: one.undecided) + suspects + doubts,
@@ -44,7 +48,7 @@ def page_of(comparison: Comparison, old: Verdict, new: Verdict) -> AnswerPage:
         "Fixed": causes(lambda one: one.status == "fixed"),
         "Better": figures(lambda one: one.direction == "better"),
         "Not seen again, but not shown to be fixed": causes(lambda one: one.status == "not seen"),
-        "Unchanged, in both builds": causes(lambda _: True, in_full=False),
+        "In both builds": causes(lambda _: True, in_full=False),
         "Not covered": list(map(Bullet, _not_covered(comparison, old, new))),
         "The two soaks": list(map(Bullet, _runs(comparison))),
     }
@@ -62,7 +66,7 @@ def _why(comparison: Comparison, sections: dict[str, list[Bullet]]) -> Iterator[
         yield from sensitivity_lines(comparison)
     shared = (one for one in comparison.findings if one.status not in ("new", "fixed", "not seen"))
     if errors := {change.cause for change in shared if change.label == "error"}:
-        yield f"Both builds have errors, of {counted(len(errors), 'cause')}."
+        yield f"Both builds have errors in common, which have {counted(len(errors), 'cause')}."
 
 
 def _causes(
@@ -75,11 +79,16 @@ def _causes(
         details = []
         for change in own[:_MAX_FINDINGS_OF_A_CAUSE]:
             counts = f"{change.old_count:,} before, {change.new_count:,} now"
-            if in_full or change.remark or change.status != "as before":
+            if change.lost:
+                details.append(f"{change.summary} {change.remark}".strip())
+            elif in_full or change.remark or change.status != "as before":
                 details.append(f"{change.signature} ({counts}). {change.remark}".strip())
         if (more := len(own) - _MAX_FINDINGS_OF_A_CAUSE) > 0 and in_full:
             details.append(f"upgrade.json lists {counted(more, 'more finding')}.")
-        if own[0].regression or own[0].undecided:
+        is_open = own[0].regression or own[0].undecided
+        if is_open and own[0].lost:
+            details.append(f"Next: Check the flags and release notes, or waive {own[0].signature}.")
+        elif is_open:
             details = [f"Seen: {own[0].summary}", *details]
             details += _next_steps(own[0], Path(comparison.new.run), new)
         known_as = f" [known defect {known}]" if known else ""

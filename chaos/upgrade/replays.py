@@ -1,7 +1,8 @@
 """Replays the findings that only one build's soak had, against both builds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from chaos.checks.base import Finding
 from chaos.checks.deaths import HANG
@@ -11,6 +12,7 @@ from chaos.repro.trials import run_trials
 from chaos.store.bundle import Bundle, read_bundle
 from chaos.upgrade.builds import Build
 from chaos.upgrade.evidence import TRIES, Evidence, Trials
+from chaos.util import clock
 from chaos.util.errors import StoppedError, UsageError
 from chaos.util.terminal import say
 
@@ -20,8 +22,15 @@ _MAX_IN_VAIN = 3
 Soaked = tuple[Build, Settings]
 
 
+class Budget(NamedTuple):
+    """After so long on one server, only findings that can change the answer are replayed."""
+
+    seconds: float
+    deciding: Container[str]
+
+
 def gather_evidence(
-    findings: Sequence[Finding], folder: Path, own: Soaked, other: Soaked
+    findings: Sequence[Finding], folder: Path, own: Soaked, other: Soaked, budget: Budget
 ) -> dict[str, Evidence]:
     """By signature. `findings` are those of the run in `folder`, which was of the `own` build."""
     evidence = {finding.signature: Evidence() for finding in findings}
@@ -38,9 +47,9 @@ def gather_evidence(
         return evidence[bundle.finding.signature]
 
     # The other build first: most such findings are luck, and one hit there settles that.
-    _replay(bundles, other, lambda one: of(one).other, lambda one: of(one).is_shared)
+    _replay(bundles, other, budget, lambda one: of(one).other, lambda one: of(one).is_shared)
     absent = [one for one in bundles if of(one).other.tries and not of(one).is_shared]
-    _replay(absent, own, lambda one: of(one).own, lambda one: of(one).is_confirmed)
+    _replay(absent, own, budget, lambda one: of(one).own, lambda one: of(one).is_confirmed)
     return evidence
 
 
@@ -57,6 +66,7 @@ def _bundle_of(finding: Finding, folder: Path) -> Bundle:
 def _replay(
     bundles: Sequence[Bundle],
     against: Soaked,
+    budget: Budget,
     trials_of: Callable[[Bundle], Trials],
     is_settled: Callable[[Bundle], bool],
 ) -> None:
@@ -64,13 +74,18 @@ def _replay(
     build, soak = against
 
     async def job(driver: ReplayDriver) -> None:
-        for bundle in bundles:
-            trials = trials_of(bundle)
+        deadline = clock.now() + budget.seconds
+        for number, bundle in enumerate(bundles, 1):
+            trials, signature = trials_of(bundle), bundle.finding.signature
+            if clock.now() > deadline and signature not in budget.deciding:
+                trials.obstacle = f"There was no time to replay it on the {build.name} build."
+                continue
+            say(f"Finding {number} of {len(bundles)}: {signature}")
             try:
                 await _try(driver, bundle, trials, is_settled)
             except UsageError as error:
                 trials.obstacle = str(error)
-            say(f"{bundle.finding.signature}: {trials} on the {build.name} build")
+            say(f"It showed in {trials} on the {build.name} build")
 
     if not bundles:
         return

@@ -290,3 +290,20 @@ def test_no_loss_of_over_all_the_throughput_is_called_detectable(compare):
     changes = {one["name"]: one for one in compare(uneven(), uneven())["changes"]}
     assert changes["Chunks a second, per server"]["difference"]
     assert changes["Chunks a second, per server"]["detectable"] is None
+
+
+@pytest.mark.parametrize(("gap", "status"), [(0.025, 0), (0.4, 3)])
+def test_a_gained_workload_does_not_excuse_a_slower_server(gap, status, compare):
+    both = [WorkloadChoice("chat"), WorkloadChoice("messages")]
+    old, new = MadeUpRun(workloads=both), MadeUpRun(workloads=both)
+    old.events[-1].workloads = ["chat"]
+    new.tell(events.Tally(new.now, exercised={"messages": 1}))
+    found = compare(old.load(60), new.load(60, gap=gap))
+    assert (found["status"], found["unshared_workloads"]) == (status, ["messages"])
+
+
+def test_a_known_defect_can_be_waived_afterwards_by_its_id(compare):
+    signature = "aftermath:exit-status-0"
+    old, new = MadeUpRun().load(70), MadeUpRun().load(20).trouble(signature)
+    assert compare(old, new)["fates"][signature]["regression"]
+    assert compare(old, new, "--waive", "exit-status-0=Known.")["status"] == 0

@@ -23,7 +23,7 @@ def figure(direction="worse", **flags):
     return Change("Speed", "count", 2, 1, None, direction, **flags)
 
 
-def comparison(*rows):
+def comparison(*rows, unshared=()):
     findings = [row for row in rows if isinstance(row, FindingChange)]
     changes = [row for row in rows if isinstance(row, Change)]
     return Comparison(
@@ -34,6 +34,7 @@ def comparison(*rows):
         findings=findings,
         changes=changes,
         logprobs=None,
+        unshared_workloads=list(unshared),
     )
 
 
@@ -118,3 +119,28 @@ def test_a_rare_defect_of_the_old_build_does_not_clear_a_frequent_one():
     row = finding(regression=True)
     weigh_repeat(comparison(row), comparison(finding("more often", (1, 500), regression=True)))
     assert (row.status, row.regression) == ("more often", True)
+
+
+@pytest.mark.parametrize(
+    ("lost", "signature", "is_repeated"),
+    [
+        ("feature", "regression:feature:n", False),
+        ("workload", "regression:workload:messages", False),
+        # It ran and never did its job, which may be chance.
+        ("workload", "regression:workload:tools", True),
+    ],
+)
+def test_a_refusal_needs_no_second_pair(lost, signature, is_repeated):
+    row = FindingChange(signature, "new", "error", "Lost.", 0, 1, regression=True, lost=lost)
+    assert needs_repeat(comparison(row, unshared=["messages"]), {}) == is_repeated
+
+
+@pytest.mark.parametrize("is_worse_again", [True, False])
+def test_a_second_pair_settles_what_an_unshared_workload_left_open(is_worse_again):
+    first = comparison(finding(undecided=True), figure(suspect=True), unshared=["messages"])
+    assert needs_repeat(first, {})
+    again = [finding(regression=True), figure(regression=True)]
+    weigh_repeat(first, comparison(*(again if is_worse_again else [figure("same")])))
+    (row,), (speed,) = first.findings, first.changes
+    assert (row.regression, row.undecided) == (is_worse_again, not is_worse_again)
+    assert (speed.regression, speed.suspect) == (is_worse_again, False)

@@ -3,10 +3,13 @@ import shutil
 import sys
 from types import SimpleNamespace
 
+import anyio
 import pytest
 from msgspec.structs import asdict
 
+from chaos.checks.base import Finding
 from chaos.core.options import PER_SERVER, taken_by
+from chaos.upgrade import replays
 from chaos.upgrade.builds import builds_of
 from chaos.upgrade.entry import Soak
 from chaos.util.errors import UsageError
@@ -129,3 +132,30 @@ def test_a_build_that_lacks_every_workload(tmp_path, lacking, status, said):
     with started(argv, tmp_path) as run:
         run.finish(400)
     assert (run.status, said in run.output) == (status, True), run.output
+
+
+def test_fixes_get_limited_time_and_what_decides_does_not(tmp_path, monkeypatch):
+    findings = [Finding(name, "c", "error", "", 1, 0, 0) for name in ("first", "fix", "deciding")]
+    now, tried = [0], []
+
+    async def shows(bundle):
+        now[0] += 100
+        tried.append(bundle.finding.signature)
+        return True
+
+    async def take(bundle):
+        return bundle
+
+    def run_trials(bundle, settings, job):
+        anyio.run(job, SimpleNamespace(take=take, shows=shows))
+        return SimpleNamespace(is_stopped=False, cut_short=None)
+
+    monkeypatch.setattr(replays, "clock", SimpleNamespace(now=lambda: now[0]))
+    monkeypatch.setattr(replays, "run_trials", run_trials)
+    monkeypatch.setattr(replays, "_bundle_of", lambda finding, _: SimpleNamespace(finding=finding))
+    side = SimpleNamespace(name="new", replay_settings=lambda *_: None), None
+    evidence = replays.gather_evidence(
+        findings, tmp_path, side, side, replays.Budget(60, {"deciding"})
+    )
+    assert tried == ["first", "deciding"]
+    assert "no time" in evidence["fix"].other.obstacle

@@ -22,7 +22,7 @@ from chaos.util.text import shorten
 Conclusion = Literal["regression", "no regression", "inconclusive"]
 EXIT_STATUS: dict[Conclusion, int] = {"no regression": 0, "regression": 1, "inconclusive": 3}
 # Under another load or simulator, another speed says nothing about the server.
-_LOAD = ("users", "rate", "stages", "workloads", "servers", "simulator")
+_DECIDE_SPEED = ("users", "rate", "stages", "workloads", "servers", "simulator")
 
 # Whole checks rest on these.
 _SOURCES = {"log": "the server's log", "metrics": "/metrics", "process": "the server's processes"}
@@ -50,6 +50,8 @@ class Comparison(Struct, kw_only=True):
     findings: list[FindingChange]
     changes: list[figures.Change]
     logprobs: LogprobChanges
+    # Both runs asked for them, and only one server could run them.
+    unshared_workloads: list[str] = []
 
 
 def compare_runs(
@@ -57,10 +59,21 @@ def compare_runs(
 ) -> Comparison:
     """`tolerance` is the share by which speed and recovery may worsen."""
     differences = dict(_differences(_settings(old), _settings(new)))
-    same_load = not any(key.partition(".")[0] in _LOAD for key in differences)
+    unshared = _unshared_workloads(old, new)
+    chosen = differences.keys() - {f"workloads.{name}" for name in unshared}
+    same_load = not any(key.partition(".")[0] in _DECIDE_SPEED for key in chosen)
     warnings = [f"The runs differ in {key}: {how}." for key, how in differences.items()]
     if not same_load:
         warnings.append("The load differs, so throughput and latency are shown but not judged.")
+    speeds = list(figures.speed_changes(old, new, tolerance, decides=same_load))
+    if same_load and unshared:
+        warnings.append(
+            f"Only one server ran {', '.join(unshared)}, which may itself change throughput and "
+            "latency. To be sure of them, name only the workloads that both can run."
+        )
+        for speed in speeds:
+            speed.suspect |= speed.regression
+            speed.regression, speed.detectable = False, None
     warnings += [f"{side.name}: {text}" for side in (old, new) for text in side.verdict.all_doubts]
     warnings += lost_sources(old.verdict, new.verdict)
     if new.verdict.features and not old.verdict.features:
@@ -69,7 +82,7 @@ def compare_runs(
     logprobs = compare_logprobs(old, new)
     changes = [
         *figures.rate_changes(old, new),
-        *figures.speed_changes(old, new, tolerance, decides=same_load),
+        *speeds,
         *figures.recovery_changes(old, new, tolerance),
         *figures.slope_changes(old, new),
         *figures.answer_changes(old.verdict, new.verdict, new.started.scenario.waivers),
@@ -83,7 +96,14 @@ def compare_runs(
         findings=findings,
         changes=changes,
         logprobs=logprobs,
+        unshared_workloads=unshared,
     )
+
+
+def _unshared_workloads(old: Side, new: Side) -> list[str]:
+    before, after = ({one.name for one in side.started.scenario.workloads} for side in (old, new))
+    ran_once = old.verdict.workloads.keys() ^ new.verdict.workloads.keys()
+    return sorted(ran_once & before & after) if old.verdict.model and new.verdict.model else []
 
 
 def conclude(

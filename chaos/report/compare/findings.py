@@ -32,8 +32,7 @@ FindingStatus = Literal[
 ]
 _ORDER: tuple[FindingStatus, ...] = get_args(FindingStatus)
 _TOO_FEW = "It showed too seldom or too unevenly to be sure. Longer runs would settle it."
-_FEATURE_CAUSE = "A feature of the old server is gone."
-_ONE_ANSWER = "That rests on one request. Try it by hand, and waive it if it works."
+_ONE_ANSWER = "That rests on one request, so try it by hand."
 _ANOTHER_CAUSE = "In the old run it was a known defect, and here it also has another cause."
 
 
@@ -51,18 +50,21 @@ class FindingChange(Struct):
     # It showed more often than chance explains, even if the old server has it now and then.
     has_risen: bool = False
     # The title of its cause, and the id if that is a known defect.
-    cause: str = WORKLOAD_LOST.title
+    cause: str = ""
     known: str | None = None
+    # What the old server could do and the new one can't. It has no counts.
+    lost: Literal["workload", "feature"] | None = None
 
 
 def finding_changes(
     old: Side, new: Side, strict: bool, waivers: Sequence[Waiver]
 ) -> list[FindingChange]:
     """`waivers` come on top of the new run's own, which its findings already show."""
-    lost = [*_lost_workloads(old, new), *_lost_features(old, new)]
-    changes, own = [*lost, *_each(old, new, strict)], new.started.scenario.waivers
+    changes = [*_lost_workloads(old, new), *_lost_features(old, new), *_each(old, new, strict)]
+    own = new.started.scenario.waivers
     for change in changes:
-        if is_waived(change.signature, [*own, *waivers] if change in lost else waivers):
+        is_accepted = any(waiver.signature == change.known for waiver in waivers)
+        if is_accepted or is_waived(change.signature, [*own, *waivers] if change.lost else waivers):
             change.label, change.regression, change.undecided = "waived", False, False
     return sorted(
         changes,
@@ -79,14 +81,17 @@ def _lost_workloads(old: Side, new: Side) -> Iterator[FindingChange]:
         if old.verdict.workloads.get(name) and name not in old.lost_workloads:
             signature = signature_of(WORKLOAD_LOST.name, [name])
             summary = f"The workload {name} did its job in the old run, and {now}"
-            yield FindingChange(signature, "new", "error", summary, 0, 1, regression=True)
+            change = FindingChange(signature, "new", "error", summary, 0, 1, lost="workload")
+            change.cause, change.regression = f"The workload {name} no longer does its job.", True
+            yield change
 
 
 def _lost_features(old: Side, new: Side) -> Iterator[FindingChange]:
     each = (lost for trials in new.trials for lost in lost_features(old.verdict.features, trials))
     for lost in {lost.name: lost for lost in each}.values():
         signature = signature_of(FEATURE_LOST.name, [lost.name])
-        change = FindingChange(signature, "new", "error", lost.summary, 0, 1, cause=_FEATURE_CAUSE)
+        change = FindingChange(signature, "new", "error", lost.summary, 0, 1, lost="feature")
+        change.cause = lost.title
         change.regression, change.undecided = lost.is_certain, not lost.is_certain
         change.remark = "" if lost.is_certain else _ONE_ANSWER
         yield change
@@ -107,10 +112,11 @@ def _each(old: Side, new: Side, strict: bool) -> Iterator[FindingChange]:
             continue
         trend = "same" if finding.declared.is_trend else _trend_of(finding, old, new)
         is_error = finding.severity == "error" or strict or new.started.strict
+        doubt = None
         if signature not in before:
-            change.status, change.remark = "new", _why_not_ruled_out(finding, old, new)
+            change.status, doubt = "new", _why_not_ruled_out(finding, old, new)
         elif has_another_cause(finding, before[signature].known):
-            change.status, change.remark = "new", _ANOTHER_CAUSE
+            change.status, doubt = "new", _ANOTHER_CAUSE
         elif trend in ("worse", "better"):
             change.status = "more often" if trend == "worse" else "less often"
         elif finding.declared.is_trend:
@@ -118,11 +124,12 @@ def _each(old: Side, new: Side, strict: bool) -> Iterator[FindingChange]:
             change.status = _slope_status(signature, old, new)
         change.has_risen = trend == "worse" or _has_jumped(finding, old, new)
         if change.has_risen and change.status == "as before":
-            change.status, change.remark = "more often", _TOO_FEW
+            change.status, doubt = "more often", _TOO_FEW
+        change.remark = doubt or ""
         is_new = change.status == "new" and is_error and not finding.allowance
         has_grown = change.has_risen and (is_error or bool(finding.allowance))
         if not finding.waived and (is_new or has_grown):
-            change.regression, change.undecided = not change.remark, bool(change.remark)
+            change.regression, change.undecided = doubt is None, doubt is not None
         yield change
 
 
@@ -189,20 +196,20 @@ def _has_jumped(finding: Finding, old: Side, new: Side) -> bool:
     return not finding.declared.is_trend and has_jumped(before, had, now, has)
 
 
-def _why_not_ruled_out(finding: Finding, old: Side, new: Side) -> str:
-    """Empty if the old run shows that its server did not have this finding."""
+def _why_not_ruled_out(finding: Finding, old: Side, new: Side) -> str | None:
+    """None if the old run shows that its server did not have this finding."""
     signature = finding.signature
     if finding.declared.is_trend:
         (slope,) = _slopes(signature, old)
         if slope is None:
             return "The old run has no trend of this figure. Repeat it, for as long as the new."
         if steepest_trends(old)[signature].shape != "growing":
-            return ""
+            return None
     if reason := _why_it_could_not_show(finding, new, old, "old"):
         return reason
     if not finding.declared.is_trend and (more := _more_needed(finding, new, old)):
         return f"The old run was too short to rule it out. That takes {more}."
-    return ""
+    return None
 
 
 def _whether_fixed(finding: Finding, old: Side, new: Side) -> tuple[FindingStatus, str]:

@@ -72,9 +72,12 @@ def _reasons(comparison: Comparison) -> Iterator[str]:
     if risen := len(undecided) - new:
         yield f"{counted(risen, 'known error')} may have become more frequent."
     if suspects := sum(change.suspect for change in changes):
+        why = "are too short or too noisy"
+        if comparison.unshared_workloads:
+            why = "differ too much in their workloads"
         yield (
             f"{counted(suspects, 'figure')} worsened by more than the tolerance, but the runs "
-            "are too short or too noisy to be sure."
+            f"{why} to be sure."
         )
     if not (undecided or suspects):
         yield "One of the runs showed too little. The warnings below say why."
@@ -103,8 +106,9 @@ def sensitivity_lines(comparison: Comparison) -> Iterator[str]:
 
 def _finding(change: FindingChange) -> Text:
     style = STYLES["fail"] if change.regression else STYLES["pass"] * (change.status == "fixed")
-    heading = f" {change.label} {one_line(change.signature)} (x{change.old_count:,} before, "
-    heading += f"x{change.new_count:,} now){': a regression' * change.regression}"
+    counts = "" if change.lost else f" (x{change.old_count:,} before, x{change.new_count:,} now)"
+    heading = f" {change.label} {one_line(change.signature)}{counts}"
+    heading += ": a regression" * change.regression
     lines = (
         f"\n    {clipped(one_line(line), 500)}" for line in (change.summary, change.remark) if line
     )
