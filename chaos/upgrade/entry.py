@@ -184,3 +184,5 @@ class _Upgrade:
             comparison.warnings.append(f"The soaks could not be repeated. {error}")
         else:
             weigh_repeat(comparison, self._compare(old, new))
+            if unshared:
+                comparison.warnings.append(f"A second pair of soaks ran{without}.")

@@ -67,10 +67,7 @@ def compare_runs(
         warnings.append("The load differs, so throughput and latency are shown but not judged.")
     speeds = list(figures.speed_changes(old, new, tolerance, decides=same_load))
     if same_load and unshared:
-        warnings.append(
-            f"Only one server ran {', '.join(unshared)}, which may itself change throughput and "
-            "latency. To be sure of them, name only the workloads that both can run."
-        )
+        warnings.append(f"Only one server ran {', '.join(unshared)}, which may change its speed.")
         for speed in speeds:
             speed.suspect |= speed.regression
             speed.regression, speed.detectable = False, None
