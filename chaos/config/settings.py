@@ -58,9 +58,9 @@ class Settings:
     log_command: list[str]
     baseline: Baseline | None
     workforce: Workforce
-    # With an earlier run. A server that lacks every workload is then a result, and no mistake.
-    is_compared: bool = False
-    # Workloads that the server of that run could not take.
+    # The workloads of a run to compare with. To lack them is a result, and no mistake of usage.
+    worked_before: Sequence[str] = ()
+    # Workloads that one of an upgrade's two builds can't run.
     left_out: Sequence[str] = ()
     # How many servers share the run's users and rate.
     replicas: int = 1
@@ -200,8 +200,8 @@ def settings_from(
         names_workloads=names_workloads,
         names_faults=names_faults,
         log_command=log_command,
-        baseline=load_baseline(options.baseline) if options.baseline else None,
-        is_compared=bool(options.baseline),
+        baseline=(baseline := load_baseline(options.baseline) if options.baseline else None),
+        worked_before=list(baseline.workloads if baseline else ()),
         workforce=workforce_for(options),
         caveat=caveat,
         simulator=simulator,

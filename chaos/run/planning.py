@@ -1,5 +1,6 @@
 """Fits the scenario to the server, which gives the plan for the load."""
 
+import re
 from typing import NamedTuple
 
 import anyio
@@ -24,6 +25,9 @@ from chaos.wire import Plan, Profile
 from chaos.workloads import WORKLOADS
 from chaos.workloads.cache_fill import NEEDS, CacheFill, CacheFilling
 from chaos.workloads.mix import Mix
+
+# vLLM takes any unambiguous start of an option.
+_MAY_SET_A_MODE = re.compile(r"--(conf|logp)")
 
 
 class Planned(NamedTuple):
@@ -127,8 +131,8 @@ def _profile(
     mode = "".join(option_values(command, "--logprobs-mode"))
     unenforced = settings.command and settings.env.get("VLLM_ENFORCE_STRICT_TOOL_CALLING") == "0"
     # Where the whole command is known and asks for no logits, sending them is a defect.
-    may_hide_mode = not command or option_values(command, "--config")
-    seems_raw = capabilities.raw_logits and bool(may_hide_mode)
+    may_hide_mode = not command or (not mode and any(map(_MAY_SET_A_MODE.match, command)))
+    seems_raw = capabilities.raw_logits and may_hide_mode
     return replace(
         capabilities.profile(model),
         deterministic=declared.deterministic or standin,

@@ -33,7 +33,8 @@ class SoakDriver(Driver):
         try:
             planned = await run.target.plan(run.reach)
         except NoWorkloadError as error:
-            if not (run.settings.is_compared and any(s.is_unsupported for s in error.skipped)):
+            lacking = {skipped.name for skipped in error.skipped if skipped.is_unsupported}
+            if lacking.isdisjoint(run.settings.worked_before):
                 raise
             for skipped in error.skipped:
                 run.recorder.record(skipped)

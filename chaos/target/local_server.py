@@ -9,15 +9,19 @@ from chaos.target.address import is_local
 from chaos.target.processes import ProcessTree
 from chaos.target.serve_command import split_serve
 
+_LOCALHOST, _ANY_HOST = ("127.0.0.1", "::1"), ("0.0.0.0", "::")
+
 
 def processes_at(url: str, tree: ProcessTree | None) -> list[psutil.Process]:
     """Raises psutil.Error."""
     if tree:
         return list(tree.members())
-    port = urlsplit(url).port
+    parts = urlsplit(url)
+    hosts = _LOCALHOST if parts.hostname == "localhost" else [parts.hostname]
+    wanted = {(host, parts.port) for host in (*hosts, *_ANY_HOST)}
     sockets = psutil.net_connections("tcp") if is_local(url) else []
     listening = (s for s in sockets if s.status == psutil.CONN_LISTEN)
-    return [psutil.Process(s.pid) for s in listening if s.pid and s.laddr[1:] == (port,)]
+    return [psutil.Process(s.pid) for s in listening if s.pid and s.laddr in wanted]
 
 
 def command_at(url: str, tree: ProcessTree | None) -> list[str]:

@@ -45,8 +45,10 @@ class Build:
         # A run that stops at its first failure could not be compared.
         gate = replace(settings.scenario.gate, fail_fast=False)
         scenario = replace(settings.scenario, gate=gate)
-        settings = dataclasses.replace(settings, scenario=scenario, is_compared=self.name == "new")
-        return self._in_environment(settings)
+        return self._in_environment(dataclasses.replace(settings, scenario=scenario))
+
+    def lasting(self, seconds: int) -> "Build":
+        return dataclasses.replace(self, options=replace(self.options, duration=f"{seconds}s"))
 
     def replay_settings(self, bundle: Bundle, soak: Settings) -> Settings:
         return self._in_environment(settings_after_soak(bundle, self.options, soak.scenario))

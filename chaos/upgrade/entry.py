@@ -2,7 +2,7 @@
 
 import dataclasses
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,15 +21,10 @@ from chaos.run.exit_hook import ExitHook
 from chaos.run.stored_soak import run_in_folder
 from chaos.store.folder import JOURNAL, new_folder
 from chaos.upgrade.builds import Build, builds_of, require_same_load
-from chaos.upgrade.evidence import (
-    Evidence,
-    is_one_sided,
-    needs_repeat,
-    weigh_repeat,
-    weigh_replays,
-)
+from chaos.upgrade.evidence import Evidence, is_one_sided, weigh_replays
 from chaos.upgrade.page import RESULTS, page_of
 from chaos.upgrade.replays import Budget, gather_evidence
+from chaos.upgrade.second_pair import needs_repeat, weigh_repeat
 from chaos.util.errors import StoppedError, UsageError
 from chaos.util.files import PRIVATE, write_whole
 from chaos.util.terminal import hide_secrets, say, survive_hangup
@@ -117,7 +112,8 @@ class _Upgrade:
         self._seed = self._old.options.seed
 
     def decide(self) -> Comparison:
-        old, new = self._soak(self._old), self._soak(self._new)
+        old = self._soak(self._old)
+        new = self._soak(self._new, worked_before=list(old.side.verdict.workloads))
         comparison = self._compare(old, new)
         if self._old.options == self._new.options:
             comparison.warnings.append("--old and --new name the same build.")
@@ -125,13 +121,17 @@ class _Upgrade:
             self._replay(comparison, old, new)
         )
         weigh_replays(comparison, evidence)
-        if needs_repeat(comparison, evidence) and old.is_worth_repeating:
-            self._repeat(comparison)
+        doubts = []
+        if needs_repeat(comparison, evidence):
+            doubts = self._repeat(comparison, is_in_full=old.is_worth_repeating)
         verdicts = old.side.verdict, new.side.verdict
         comparison.result = conclude(comparison.findings, comparison.changes, *verdicts)
-        page = page_of(comparison, *verdicts)
+        if doubts and comparison.result == "no regression":
+            comparison.result = "inconclusive"
+        page = page_of(comparison, *verdicts, doubts)
         print_page(page)
-        data = msgspec.json.encode(msgspec.to_builtins(comparison) | {"replays": evidence})
+        more = {"replays": evidence, "second_pair_doubts": doubts}
+        data = msgspec.json.encode(msgspec.to_builtins(comparison) | more)
         for name, text in (PAGE, render_page(page)), (DATA, msgspec.json.format(data).decode()):
             hidden = new.settings.redactor.text(old.settings.redactor.text(text))
             try:
@@ -141,9 +141,9 @@ class _Upgrade:
                 print(f"Can't write {name}: {error.strerror}.", file=sys.stderr)
         return comparison
 
-    def _soak(self, build: Build, suffix: str = "", left_out: Sequence[str] = ()) -> Soak:
+    def _soak(self, build: Build, suffix: str = "", **fields: Any) -> Soak:
         folder = self._folder / f"{build.name}{suffix}"
-        settings = dataclasses.replace(build.soak_settings(folder, self._seed), left_out=left_out)
+        settings = dataclasses.replace(build.soak_settings(folder, self._seed), **fields)
         self._seed = settings.scenario.seed
         say(f"Soaking the {build.name} build{' again' * bool(suffix)}")
         if settings.caveat:
@@ -169,20 +169,27 @@ class _Upgrade:
         lone = {change.signature for change in comparison.findings if is_one_sided(change)}
         findings = sorted((f for f in own.side.verdict.findings if f.signature in lone), key=rank)
         sides = (own.build, own.settings), (other.build, other.settings)
-        deciding = {one.signature for one in comparison.findings if one.regression or one.undecided}
+        deciding = {one.signature for one in comparison.findings if one.is_open}
         budget = Budget(max(_LEAST_REPLAY_TIME, own.side.verdict.load_seconds), deciding)
         yield from gather_evidence(findings, own.folder, *sides, budget).items()
 
-    def _repeat(self, comparison: Comparison) -> None:
-        """In the other order, so that a machine which grows busier favours neither."""
-        unshared = comparison.unshared_workloads
+    def _repeat(self, comparison: Comparison, is_in_full: bool) -> list[str]:
+        """Returns why the second pair may have missed something."""
+        unshared, builds = comparison.unshared_workloads, [self._new, self._old]
+        if not (is_in_full or unshared):
+            return []
+        if not is_in_full:
+            builds = [build.lasting(LONGEST_REPEATED) for build in builds]
         without = f" without {', '.join(unshared)}" if unshared else ""
-        say(f"Something looks worse that no replay confirms, so both soaks are repeated{without}.")
+        say(f"One pair of soaks does not settle it, so both are repeated{without}.")
         try:
-            new, old = (self._soak(one, "-again", unshared) for one in (self._new, self._old))
+            # In the other order, so that a machine which grows busier favours neither.
+            new, old = (self._soak(build, "-again", left_out=unshared) for build in builds)
         except UsageError as error:
-            comparison.warnings.append(f"The soaks could not be repeated. {error}")
-        else:
-            weigh_repeat(comparison, self._compare(old, new))
-            if unshared:
-                comparison.warnings.append(f"A second pair of soaks ran{without}.")
+            return [f"The soaks could not be repeated. {error}"]
+        verdict = new.side.verdict
+        is_whole = is_in_full and not verdict.continuity.resumes
+        weigh_repeat(comparison, self._compare(old, new), can_clear=is_whole)
+        how = "" if is_whole else " It was shorter or interrupted, so it could not clear a figure."
+        comparison.warnings.append(f"A second pair of soaks ran{without}.{how}")
+        return [f"The new build's second soak: {doubt}" for doubt in verdict.all_doubts]

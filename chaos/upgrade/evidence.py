@@ -1,12 +1,10 @@
-"""What replays and a second pair of soaks change about a comparison. Pure."""
+"""What replays change about a comparison. Pure."""
 
 from collections.abc import Mapping
 from math import comb
 
 from msgspec import Struct, field
 
-from chaos.checks.regressions import WORKLOAD_LOST
-from chaos.core.findings import signature_of
 from chaos.report.compare.comparison import Comparison
 from chaos.report.compare.findings import FindingChange
 from chaos.report.words import counted
@@ -60,7 +58,7 @@ def weigh_replays(comparison: Comparison, evidence: Mapping[str, Evidence]) -> N
                 # One hit shows that the old build has it, and not that it has it as often.
                 change.status, change.remark = "more often", remark
             else:
-                _note_shared(change, remark)
+                note_shared(change, remark)
             continue
         if found.is_confirmed:
             change.status = "new" if change.new_count else "fixed"
@@ -75,63 +73,6 @@ def weigh_replays(comparison: Comparison, evidence: Mapping[str, Evidence]) -> N
             change.remark = f"The new soak rules out its old rate. {change.remark}"
 
 
-def needs_repeat(comparison: Comparison, evidence: Mapping[str, Evidence]) -> bool:
-    """Whether the answer rests on one pair of soaks, or on a workload that only one had."""
-    worse = [change for change in comparison.findings if change.regression]
-    if any(_is_confirmed(change, evidence) or _is_refusal(change, comparison) for change in worse):
-        return False
-    if comparison.unshared_workloads and (
-        any(change.undecided and not change.lost for change in comparison.findings)
-        or any(change.suspect for change in comparison.changes)
-    ):
-        return True
-    return bool(worse) or any(change.regression for change in comparison.changes)
-
-
-def weigh_repeat(comparison: Comparison, again: Comparison) -> None:
-    """Changes `comparison`. Of its many tests, one fails by chance now and then, but not twice.
-
-    `again` had only the workloads that both builds can run.
-    """
-    findings = {change.signature: change for change in again.findings}
-    for change in (one for one in comparison.findings if one.regression or one.undecided):
-        second = findings.get(change.signature)
-        if second and (second.regression or second.undecided):
-            change.status = second.status if second.old_count else change.status
-            change.remark = f"{change.remark} A second pair of soaks showed it again.".strip()
-            if second.regression and comparison.unshared_workloads:
-                change.regression, change.undecided = True, False
-        elif second and change.status == "new" and second.old_count:
-            _note_shared(change, "The old build had it too, in its second soak.")
-        elif second and second.status in ("as before", "less often"):
-            _note_shared(change, "A second pair of soaks had it as often in the old build.")
-        elif change.regression:
-            # A rare defect need not show twice, so this does not clear the build.
-            change.regression, change.undecided = False, True
-            change.remark = f"{change.remark} A second pair of soaks did not show it.".strip()
-    figures = {change.name: change for change in again.changes}
-    for figure in (one for one in comparison.changes if one.regression or one.suspect):
-        other = figures.get(figure.name)
-        if other and other.direction in ("same", "better") and not other.suspect:
-            figure.regression = figure.suspect = False
-            figure.direction = "same"
-            comparison.warnings.append(f"{figure.name}: worse in only one of two pairs of soaks.")
-        elif figure.regression and not (other and other.regression):
-            figure.regression, figure.suspect = False, True
-        elif other and other.regression and comparison.unshared_workloads:
-            comparison.changes[comparison.changes.index(figure)] = other
-
-
-def _is_confirmed(change: FindingChange, evidence: Mapping[str, Evidence]) -> bool:
-    return change.signature in evidence and evidence[change.signature].is_confirmed
-
-
-def _is_refusal(change: FindingChange, comparison: Comparison) -> bool:
-    """A second soak would only be refused the same."""
-    lacked = (signature_of(WORKLOAD_LOST.name, [name]) for name in comparison.unshared_workloads)
-    return change.lost == "feature" or change.signature in lacked
-
-
-def _note_shared(change: FindingChange, remark: str) -> None:
+def note_shared(change: FindingChange, remark: str) -> None:
     change.status, change.remark = "as before", remark
     change.regression = change.undecided = False

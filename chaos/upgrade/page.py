@@ -1,7 +1,7 @@
 """The one page that ends an upgrade."""
 
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from chaos.evaluate.causes import group_by_cause
@@ -22,7 +22,9 @@ _ANSWERS = {"no regression": "SAFE", "regression": "NOT SAFE", "inconclusive": "
 _MAX_FINDINGS_OF_A_CAUSE = 3
 
 
-def page_of(comparison: Comparison, old: Verdict, new: Verdict) -> AnswerPage:
+def page_of(
+    comparison: Comparison, old: Verdict, new: Verdict, more_doubts: Sequence[str]
+) -> AnswerPage:
     def causes(is_wanted: Callable[[FindingChange], bool], in_full: bool = True) -> list[Bullet]:
         chosen = list(filter(is_wanted, rest))
         rest[:] = [change for change in rest if not is_wanted(change)]
@@ -35,18 +37,17 @@ def page_of(comparison: Comparison, old: Verdict, new: Verdict) -> AnswerPage:
     rest = list(comparison.findings)
     doubts = [Bullet(f"The new build's soak: {doubt}") for doubt in new.all_doubts]
     doubts += [Bullet("The old build served no request.")] * (not old.strength.requests)
-    doubts += map(Bullet, lost_sources(old, new))
-    if unshared := ", ".join(comparison.unshared_workloads):
-        unsure = f" Only one build ran {unshared}. Soaks without that would tell."
-    else:
-        unsure = " That may be noise. Longer soaks would tell."
-    suspects = figures(lambda one: one.suspect, unsure)
+    doubts += map(Bullet, [*lost_sources(old, new), *more_doubts])
+    unlike = " The builds ran other workloads. Name those that both can run."
+    suspects = figures(lambda one: one.suspect and one.is_provisional, unlike)
+    noisy = " That may be noise. Longer soaks would tell."
+    suspects += figures(lambda one: one.suspect and not one.is_provisional, noisy)
     sections = {
         "Regressions": causes(lambda one: one.regression) + figures(lambda one: one.regression),
         "Undecided": causes(lambda one: one.undecided) + suspects + doubts,
         "New, but only a warning or waived": causes(lambda one: one.status == "new"),
         "Fixed": causes(lambda one: one.status == "fixed"),
-        "Better": figures(lambda one: one.direction == "better"),
+        "Better": figures(lambda one: one.direction == "better" and not one.is_provisional),
         "Not seen again, but not shown to be fixed": causes(lambda one: one.status == "not seen"),
         "In both builds": causes(lambda _: True, in_full=False),
         "Not covered": list(map(Bullet, _not_covered(comparison, old, new))),
@@ -85,10 +86,9 @@ def _causes(
                 details.append(f"{change.signature} ({counts}). {change.remark}".strip())
         if (more := len(own) - _MAX_FINDINGS_OF_A_CAUSE) > 0 and in_full:
             details.append(f"upgrade.json lists {counted(more, 'more finding')}.")
-        is_open = own[0].regression or own[0].undecided
-        if is_open and own[0].lost:
+        if own[0].is_open and own[0].lost:
             details.append(f"Next: Check the flags and release notes, or waive {own[0].signature}.")
-        elif is_open:
+        elif own[0].is_open:
             details = [f"Seen: {own[0].summary}", *details]
             details += _next_steps(own[0], Path(comparison.new.run), new)
         known_as = f" [known defect {known}]" if known else ""
@@ -107,6 +107,7 @@ def _not_covered(comparison: Comparison, old: Verdict, new: Verdict) -> Iterator
     yield from simulator_lines(new.simulator)
     if comparison.result != "no regression":
         yield from sensitivity_lines(comparison)
+    yield from (f"The new build's soak: {line}" for line in new.continuity.lines())
     yield from skip_lines("Skipped", new.skipped)
     skipped = {(skip.kind, skip.name) for skip in new.skipped}
     only_old = (one for one in old.skipped if (one.kind, one.name) not in skipped)

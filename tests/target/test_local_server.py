@@ -17,7 +17,8 @@ def test_the_command_of_vllm_is_found_by_its_port_or_pid(tmp_path, program, is_k
         port = int(server.stdout.readline())
         assert command_at(f"http://127.0.0.1:{port}", None) == command * is_known
         assert command_at("http://127.0.0.1:1", ProcessTree(server.pid)) == command * is_known
-        assert command_at(f"http://192.0.2.1:{port}", None) == []
+        assert command_at(f"http://localhost:{port}", None) == command * is_known
+        assert command_at(f"http://127.0.0.2:{port}", None) == []
 
 
 def test_only_what_a_defect_needs_is_kept_of_a_command():

@@ -3,14 +3,8 @@ import pytest
 from chaos.report.compare.comparison import Comparison
 from chaos.report.compare.figures import Change
 from chaos.report.compare.findings import FindingChange
-from chaos.upgrade.evidence import (
-    TRIES,
-    Evidence,
-    Trials,
-    needs_repeat,
-    weigh_repeat,
-    weigh_replays,
-)
+from chaos.upgrade.evidence import TRIES, Evidence, Trials, weigh_replays
+from chaos.upgrade.second_pair import needs_repeat, weigh_repeat
 
 CLEAN = Trials(0, TRIES)
 
@@ -105,8 +99,9 @@ def test_a_second_pair_of_soaks_and_a_finding(second, regression, undecided):
     ],
 )
 def test_a_second_pair_of_soaks_and_a_figure(second, regression, suspect):
-    row = figure(regression=True)
-    weigh_repeat(comparison(row), comparison(second))
+    first = comparison(figure(regression=True))
+    weigh_repeat(first, comparison(second))
+    (row,) = first.changes
     assert (row.regression, row.suspect) == (regression, suspect)
 
 
@@ -137,10 +132,42 @@ def test_a_refusal_needs_no_second_pair(lost, signature, is_repeated):
 
 @pytest.mark.parametrize("is_worse_again", [True, False])
 def test_a_second_pair_settles_what_an_unshared_workload_left_open(is_worse_again):
-    first = comparison(finding(undecided=True), figure(suspect=True), unshared=["messages"])
+    first = comparison(
+        finding(undecided=True), figure(suspect=True, is_provisional=True), unshared=["messages"]
+    )
     assert needs_repeat(first, {})
     again = [finding(regression=True), figure(regression=True)]
     weigh_repeat(first, comparison(*(again if is_worse_again else [figure("same")])))
     (row,), (speed,) = first.findings, first.changes
     assert (row.regression, row.undecided) == (is_worse_again, not is_worse_again)
     assert (speed.regression, speed.suspect) == (is_worse_again, False)
+
+
+def test_a_loss_of_speed_that_an_unshared_workload_hid_shows_in_the_second_pair():
+    first = comparison(figure("better", is_provisional=True), unshared=["tools"])
+    assert needs_repeat(first, {})
+    weigh_repeat(first, comparison(figure(regression=True)))
+    assert [(one.regression, one.suspect) for one in first.changes] == [(False, True)]
+
+
+@pytest.mark.parametrize("flags", [{"regression": True}, {"suspect": True, "is_provisional": True}])
+def test_a_shorter_or_interrupted_second_pair_clears_no_figure(flags):
+    first = comparison(figure(**flags))
+    weigh_repeat(first, comparison(figure("same")), can_clear=False)
+    assert [(one.regression, one.suspect) for one in first.changes] == [(False, True)]
+
+
+@pytest.mark.parametrize(
+    ("before", "second", "is_undecided"),
+    [
+        ([], finding(regression=True), True),
+        ([], finding(undecided=True), True),
+        ([finding("as before", (2, 2))], finding("more often", (2, 90), regression=True), True),
+        ([finding("fixed", (9, 0))], finding(regression=True), False),
+    ],
+)
+def test_what_only_the_second_pair_shows(before, second, is_undecided):
+    first = comparison(*before)
+    weigh_repeat(first, comparison(second))
+    (row,) = first.findings
+    assert (row.regression, row.undecided, row.status == "fixed") == (False, is_undecided, False)

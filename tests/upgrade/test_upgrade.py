@@ -79,6 +79,7 @@ def test_a_soak_of_an_hour_is_repeated_though_it_ran_over(tmp_path, duration, is
     side = SimpleNamespace(verdict=SimpleNamespace(load_seconds=3670))
     soak = Soak(build, build.soak_settings(tmp_path / "old", 1), tmp_path, side)
     assert soak.is_worth_repeating == is_repeated
+    assert build.lasting(60).soak_settings(tmp_path / "again", 1).scenario.duration == 60
 
 
 @pytest.mark.slow
@@ -132,6 +133,7 @@ def test_a_build_that_lacks_every_workload(tmp_path, lacking, status, said):
     with started(argv, tmp_path) as run:
         run.finish(400)
     assert (run.status, said in run.output) == (status, True), run.output
+    assert not (run.folder / "new-again").exists()
 
 
 def test_fixes_get_limited_time_and_what_decides_does_not(tmp_path, monkeypatch):

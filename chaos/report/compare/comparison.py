@@ -67,10 +67,11 @@ def compare_runs(
         warnings.append("The load differs, so throughput and latency are shown but not judged.")
     speeds = list(figures.speed_changes(old, new, tolerance, decides=same_load))
     if same_load and unshared:
-        warnings.append(f"Only one server ran {', '.join(unshared)}, which may change its speed.")
+        names = ", ".join(unshared)
+        warnings.append(f"Only one server ran {names}, which may cause or hide a loss of speed.")
         for speed in speeds:
             speed.suspect |= speed.regression
-            speed.regression, speed.detectable = False, None
+            speed.regression, speed.detectable, speed.is_provisional = False, None, True
     warnings += [f"{side.name}: {text}" for side in (old, new) for text in side.verdict.all_doubts]
     warnings += lost_sources(old.verdict, new.verdict)
     if new.verdict.features and not old.verdict.features:
@@ -100,7 +101,8 @@ def compare_runs(
 def _unshared_workloads(old: Side, new: Side) -> list[str]:
     before, after = ({one.name for one in side.started.scenario.workloads} for side in (old, new))
     ran_once = old.verdict.workloads.keys() ^ new.verdict.workloads.keys()
-    return sorted(ran_once & before & after) if old.verdict.model and new.verdict.model else []
+    were_asked = all(side.verdict.model or side.lost_workloads for side in (old, new))
+    return sorted(ran_once & before & after) if were_asked else []
 
 
 def conclude(

@@ -49,6 +49,12 @@ class Change(Struct):
     suspect: bool = False
     # About the least worsening that would have been called a regression.
     detectable: float | None = None
+    # The runs had other workloads, which may cause a change or hide one.
+    is_provisional: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        return self.regression or self.suspect
 
 
 def direction_of(change: Estimate, least: float) -> Direction:

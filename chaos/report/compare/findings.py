@@ -55,6 +55,10 @@ class FindingChange(Struct):
     # What the old server could do and the new one can't. It has no counts.
     lost: Literal["workload", "feature"] | None = None
 
+    @property
+    def is_open(self) -> bool:
+        return self.regression or self.undecided
+
 
 def finding_changes(
     old: Side, new: Side, strict: bool, waivers: Sequence[Waiver]
