@@ -70,7 +70,8 @@ def compare(
     waive: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="SIGNATURE=REASON", help="Accept a finding or a lost feature. Repeatable."
+            metavar="SIGNATURE=REASON",
+            help="Accept a finding, a lost feature, or a known defect by its id. Repeatable.",
         ),
     ] = None,
 ) -> None:
