@@ -188,7 +188,7 @@ def test_a_server_is_warm_after_a_hundred_requests_until_it_is_restarted():
         ({"n": 1}, events.FeatureTrial("refused"), "fail"),
         ({"n": 20}, events.FeatureTrial("works", limit=5), "fail"),
         ({"n": 5}, events.FeatureTrial("works", limit=20), "pass"),
-        ({"n": 1}, events.FeatureTrial("no effect"), "pass"),
+        ({"n": 1}, events.FeatureTrial("no effect"), "inconclusive"),
         ({"seed": 1}, events.FeatureTrial("refused"), "pass"),
         ({}, events.FeatureTrial("no answer"), "inconclusive"),
     ],
