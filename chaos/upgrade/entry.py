@@ -145,7 +145,8 @@ class _Upgrade:
         folder = self._folder / f"{build.name}{suffix}"
         settings = dataclasses.replace(build.soak_settings(folder, self._seed), **fields)
         self._seed = settings.scenario.seed
-        say(f"Soaking the {build.name} build{' again' * bool(suffix)}")
+        doing = "Going back to the soak of" if (folder / JOURNAL).exists() else "Soaking"
+        say(f"{doing} the {build.name} build{' again' * bool(suffix)}")
         if settings.caveat:
             say(settings.caveat)
         try:

@@ -9,7 +9,7 @@ from chaos.evaluate.verdict import Result, Verdict
 from chaos.report.answer_page import AnswerPage, Bullet
 from chaos.report.compare.comparison import Comparison, Conclusion, lost_sources
 from chaos.report.compare.findings import FindingChange
-from chaos.report.compare.terminal import figure_row, sensitivity_lines
+from chaos.report.compare.terminal import figure_row, sensitivity_lines, unsettled_speed_lines
 from chaos.report.words import counted, simulator_lines, skip_lines
 from chaos.util.durations import format_duration
 
@@ -38,6 +38,8 @@ def page_of(
     doubts = [Bullet(f"The new build's soak: {doubt}") for doubt in new.all_doubts]
     doubts += [Bullet("The old build served no request.")] * (not old.strength.requests)
     doubts += map(Bullet, [*lost_sources(old, new), *more_doubts])
+    if comparison.result == "inconclusive":
+        doubts += map(Bullet, unsettled_speed_lines(comparison))
     unlike = " The builds ran other workloads. Name those that both can run."
     suspects = figures(lambda one: one.suspect and one.is_provisional, unlike)
     noisy = " That may be noise. Longer soaks would tell."

@@ -292,18 +292,22 @@ def test_no_loss_of_over_all_the_throughput_is_called_detectable(compare):
     assert changes["Chunks a second, per server"]["detectable"] is None
 
 
-@pytest.mark.parametrize(("gap", "status"), [(0.025, 0), (0.4, 3)])
-def test_a_gained_workload_does_not_excuse_a_slower_server(gap, status, compare):
+@pytest.mark.parametrize("gap", [0.025, 0.4])
+def test_a_gained_workload_leaves_speed_unsettled_however_it_looks(gap, compare):
     both = [WorkloadChoice("chat"), WorkloadChoice("messages")]
     old, new = MadeUpRun(workloads=both), MadeUpRun(workloads=both)
     old.events[-1].workloads = ["chat"]
     new.tell(events.Tally(new.now, exercised={"messages": 1}))
     found = compare(old.load(60), new.load(60, gap=gap))
-    assert (found["status"], found["unshared_workloads"]) == (status, ["messages"])
+    assert (found["status"], found["unshared_workloads"]) == (3, ["messages"])
 
 
 def test_a_known_defect_can_be_waived_afterwards_by_its_id(compare):
     signature = "aftermath:exit-status-0"
     old, new = MadeUpRun().load(70), MadeUpRun().load(20).trouble(signature)
     assert compare(old, new)["fates"][signature]["regression"]
-    assert compare(old, new, "--waive", "exit-status-0=Known.")["status"] == 0
+    waived = compare(old, new, "--waive", "exit-status-0=Known.", "--waive", "exit-staus=Typo.")
+    assert waived["status"] == 0
+    assert [one for one in waived["warnings"] if "waiver" in one] == [
+        "The waiver exit-staus matches no finding of these runs."
+    ]

@@ -77,6 +77,11 @@ def compare_runs(
     if new.verdict.features and not old.verdict.features:
         warnings.append("The old run does not list its features, so a lost one would not show.")
     findings = finding_changes(old, new, strict, waivers)
+    warnings += [
+        f"The waiver {waiver.signature} matches no finding of these runs."
+        for waiver in waivers
+        if not any(change.is_covered_by(waiver) for change in findings)
+    ]
     logprobs = compare_logprobs(old, new)
     changes = [
         *figures.rate_changes(old, new),
@@ -111,11 +116,17 @@ def conclude(
     if any(f.regression for f in findings) or any(c.regression for c in changes):
         return "regression"
     is_undecided = any(f.undecided for f in findings) or any(c.suspect for c in changes)
-    is_undecided |= bool(lost_sources(old, new))
+    is_undecided |= bool(lost_sources(old, new)) or is_speed_unsettled(changes)
     # Doubts count behind a fail too: a run that was cut short may have more wrong than it found.
     if is_undecided or new.doubts or not old.strength.requests:
         return "inconclusive"
     return "no regression"
+
+
+def is_speed_unsettled(changes: list[figures.Change]) -> bool:
+    """A workload that only one server ran can hide a loss, however good the figures look."""
+    headlines = (change for change in changes if change.name in figures.HEADLINES)
+    return any(one.is_provisional and one.direction != "unknown" for one in headlines)
 
 
 def lost_sources(old: Verdict, new: Verdict) -> list[str]:

@@ -59,6 +59,9 @@ class FindingChange(Struct):
     def is_open(self) -> bool:
         return self.regression or self.undecided
 
+    def is_covered_by(self, waiver: Waiver) -> bool:
+        return waiver.signature == self.known or is_waived(self.signature, [waiver])
+
 
 def finding_changes(
     old: Side, new: Side, strict: bool, waivers: Sequence[Waiver]
@@ -67,8 +70,7 @@ def finding_changes(
     changes = [*_lost_workloads(old, new), *_lost_features(old, new), *_each(old, new, strict)]
     own = new.started.scenario.waivers
     for change in changes:
-        is_accepted = any(waiver.signature == change.known for waiver in waivers)
-        if is_accepted or is_waived(change.signature, [*own, *waivers] if change.lost else waivers):
+        if any(map(change.is_covered_by, [*own, *waivers] if change.lost else waivers)):
             change.label, change.regression, change.undecided = "waived", False, False
     return sorted(
         changes,

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from chaos.checks.growth.trend_words import amount
 from chaos.checks.growth.trends import Unit
-from chaos.report.compare.comparison import Comparison
+from chaos.report.compare.comparison import Comparison, is_speed_unsettled
 from chaos.report.compare.figures import HEADLINES, Change
 from chaos.report.compare.findings import FindingChange
 from chaos.report.progress import plain_console
@@ -79,8 +79,18 @@ def _reasons(comparison: Comparison) -> Iterator[str]:
             f"{counted(suspects, 'figure')} worsened by more than the tolerance, but the runs "
             f"{why} to be sure."
         )
-    if not (undecided or suspects):
+    yield from (unsettled := list(unsettled_speed_lines(comparison)))
+    if not (undecided or suspects or unsettled):
         yield "One of the runs showed too little. The warnings below say why."
+
+
+def unsettled_speed_lines(comparison: Comparison) -> Iterator[str]:
+    if is_speed_unsettled(comparison.changes):
+        yield (
+            f"Speed is not judged, since only one server ran "
+            f"{', '.join(comparison.unshared_workloads)}. Run both with the --workloads that "
+            "both can run."
+        )
 
 
 def sensitivity_lines(comparison: Comparison) -> Iterator[str]:
