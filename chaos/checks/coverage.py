@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from chaos.checks.base import Check
 from chaos.checks.preemption import why_no_preemption
+from chaos.checks.regressions import ENOUGH_TRIES, accepted_losses, was_tried
 from chaos.events import Event, OutageEnded, RunResumed, SourceStatus, Tally
 from chaos.state.cache_pressure import CACHE_FILL
 from chaos.state.fault_windows import GRACE
@@ -16,18 +17,8 @@ MAX_UNEXPLAINED = 0.05
 MAX_RETRIED = 0.02
 # Fewer requests than this show no habit.
 FEW = 10
-# A model may decline a tool many times before it calls one.
-_ENOUGH_TRIES = 40
 # A shorter lag is a busy tester, and a longer one a tester that did not run.
 _SHORTEST_PAUSE = 3.0
-
-
-def was_tried(history: History, workload: str) -> bool:
-    """Whether it got enough answers or errors to have done its job."""
-    ended = (
-        history.requests.by_workload[workload, outcome] for outcome in ("ok", "rejected", "failed")
-    )
-    return sum(ended) >= _ENOUGH_TRIES
 
 
 class Coverage(Check):
@@ -141,7 +132,7 @@ class Coverage(Check):
         kind, _, name = part.partition(" ")
         served = self.history.requests.by_workload[name, "ok"] if kind == "workload" else 0
         lacking = (f"{one.kind} {one.name}" for one in self.history.skipped if one.is_unsupported)
-        return served >= _ENOUGH_TRIES or part in lacking
+        return served >= ENOUGH_TRIES or part in lacking
 
     def _idle_parts(self) -> Iterator[tuple[str, str]]:
         """Each with its doubt."""
@@ -152,9 +143,11 @@ class Coverage(Check):
         if history.load.cache_workload and not history.cache.was_reached:
             reasons[f"workload {history.load.cache_workload}"] = f" {why_no_preemption(history)}"
         tried = [f"workload {name}" for name in history.load.workloads if was_tried(history, name)]
+        accepted = {f"workload {name}" for name in accepted_losses(history)}
         for part in dict.fromkeys([*history.load.named, *tried]):
             kind, _, name = part.partition(" ")
-            if not (history.faults_fired[name] if kind == "fault" else history.jobs_done(name)):
+            done = history.faults_fired[name] if kind == "fault" else history.jobs_done(name)
+            if not (done or part in accepted):
                 yield part, f"The {part} never did its job.{reasons.get(part, '')}"
 
     def _blind_seconds(self) -> float:

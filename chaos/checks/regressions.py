@@ -2,8 +2,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from chaos.checks.base import Check
-from chaos.checks.coverage import was_tried
-from chaos.core.findings import FindingKind
+from chaos.core.findings import FindingKind, signature_of
 from chaos.events import Event, FeatureTrial, LoadStarted, RunEnded, Skipped
 from chaos.state.history import History
 
@@ -25,6 +24,16 @@ FEATURE_LOST = FindingKind(
     replay="never",
     is_gate_limit=True,
 )
+# A model may decline a tool many times before it calls one.
+ENOUGH_TRIES = 40
+
+
+def was_tried(history: History, workload: str) -> bool:
+    """Whether it got enough answers or errors to have done its job."""
+    ended = (
+        history.requests.by_workload[workload, outcome] for outcome in ("ok", "rejected", "failed")
+    )
+    return sum(ended) >= ENOUGH_TRIES
 
 
 def _no_longer(skip: Skipped) -> str:
@@ -44,6 +53,13 @@ def lost_workloads(history: History) -> dict[str, str]:
     """The same, with those that the server does not support."""
     skips = (skip for skip in history.skipped if skip.kind == "workload" and skip.is_unsupported)
     return {skip.name: _no_longer(skip) for skip in skips} | idle_workloads(history)
+
+
+def accepted_losses(history: History) -> list[str]:
+    """Unsupported workloads that a waiver names in full. A pattern may be meant for others."""
+    waived = {waiver.signature for waiver in history.scenario.waivers}
+    lacking = (one.name for one in history.skipped if one.kind == "workload" and one.is_unsupported)
+    return [name for name in lacking if signature_of(WORKLOAD_LOST.name, [name]) in waived]
 
 
 def working_features(histories: Iterable[History]) -> dict[str, int]:

@@ -11,6 +11,7 @@ from chaos.evaluate.evaluator import Evaluator
 from chaos.events import LoadStarted, OutageSignal, RunEnded, RunStarted, ServerUp
 from chaos.monitors.run_state import RunState
 from chaos.report.meters import Meters, RunMeters
+from chaos.state.history import History
 from chaos.store.folder import JOURNAL, is_running, read_verdict
 from chaos.store.journal import read_journal
 from chaos.store.read_only import has_events, has_lost_events
@@ -36,9 +37,8 @@ class Past:
 
     @property
     def is_over(self) -> bool:
-        """It came to its own end, as opposed to being stopped or killed."""
         return len(self.ends) == len(self.evaluator.replicas) and all(
-            map(self._is_final, self.ends)
+            is_final(end, self.evaluator.replica(end.replica).history) for end in self.ends
         )
 
     @property
@@ -46,12 +46,13 @@ class Past:
         """Those that are down, if there are others to go on with."""
         return self.down if len(self.down) < len(self.evaluator.replicas) else set()
 
-    def _is_final(self, end: RunEnded) -> bool:
-        history = self.evaluator.replica(end.replica).history
-        if end.ending == "stopped" and history.outage:
-            # Its time was up, and the server could not be reached.
-            return end.load_seconds >= (history.scenario.duration or inf)
-        return end.ending in ("completed", "gave-up")
+
+def is_final(end: RunEnded, history: History) -> bool:
+    """Whether the run came to its own end, as opposed to being stopped or killed."""
+    if end.ending == "stopped" and history.outage:
+        # Its time was up, and the server could not be reached.
+        return end.load_seconds >= (history.scenario.duration or inf)
+    return end.ending in ("completed", "gave-up")
 
 
 def earlier_run(out: str) -> Earlier | None:

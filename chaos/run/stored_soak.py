@@ -14,7 +14,7 @@ from chaos.report.files import write_after_run
 from chaos.report.progress import Progress
 from chaos.run.locust_feed import LocustFeed
 from chaos.run.preflight import PreflightDriver
-from chaos.run.resume import Past, read_past, require_whole
+from chaos.run.resume import Past, is_final, read_past, require_whole
 from chaos.run.runner import Runner, Signals, hold_signals
 from chaos.run.soak import SoakDriver
 from chaos.store.folder import RunFolder
@@ -61,8 +61,8 @@ async def run_in_folder(servers: list[Settings], locust: socket.socket | None) -
             if servers[0].role and servers[0].command:
                 hint = f"\nThe logs are in {folder.path}."
             raise UsageError(f"{error}{hint}") from None
-        ends = [replica.history.ended for replica in past.evaluator.replicas]
-        is_stopped = any(end and end.ending in ("stopped", "broke") for end in ends)
+        histories = past.evaluator.histories
+        is_stopped = any(one.ended and not is_final(one.ended, one) for one in histories)
         verdict = write_verdict(past.evaluator, folder)
         return SoakResult(verdict, folder.path, outlook, linger, is_stopped)
 

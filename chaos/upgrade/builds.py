@@ -18,9 +18,12 @@ from chaos.events import RunStarted
 from chaos.report.commands import split_off_command
 from chaos.repro.trials import settings_after_soak
 from chaos.run.resume import earlier_run
+from chaos.run.startup import raise_if_misconfigured
 from chaos.scenario import Scenario
 from chaos.store.bundle import Bundle
+from chaos.target.api import ServerApi
 from chaos.util.errors import UsageError
+from chaos.util.terminal import say
 
 Name = Literal["old", "new"]
 NAMES: tuple[Name, Name] = ("old", "new")
@@ -83,6 +86,17 @@ def require_same_load(old: Scenario, new: Scenario) -> None:
             f"The new build would not get the {', '.join(differing)} of the old one. Give the "
             "scenario and options that the upgrade began with, or choose another --out."
         )
+
+
+async def require_access(settings: Settings) -> None:
+    """A server that does not answer yet may be started by the time that its soak begins."""
+    api = ServerApi(settings.endpoint, settings.scenario.timeouts.connect, {})
+    reply = await api.get("/v1/models")
+    await api.close()
+    if not (reply.status == 404 and settings.scenario.client.model):
+        raise_if_misconfigured(reply, api.url)
+    if reply.failure:
+        say(f"No server answers at {api.url} yet ({reply}). Start it before the old soak ends.")
 
 
 def builds_of(old: str, new: str, given: Mapping[str, Any]) -> tuple[Build, Build]:

@@ -14,17 +14,17 @@ from chaos.config.settings import Settings
 from chaos.evaluate.causes import rank
 from chaos.evaluate.verdict import BAD_USAGE
 from chaos.report.answer_page import print_page, render_page
-from chaos.report.compare.comparison import EXIT_STATUS, Comparison, compare_runs, conclude
+from chaos.report.compare.comparison import EXIT_STATUS, RESULTS, Comparison, compare_runs, conclude
 from chaos.report.compare.side import Side
 from chaos.report.stored_run import read_for_comparison
 from chaos.run.exit_hook import ExitHook
 from chaos.run.stored_soak import run_in_folder
 from chaos.store.folder import JOURNAL, new_folder
-from chaos.upgrade.builds import Build, builds_of, require_same_load
+from chaos.upgrade.builds import Build, builds_of, require_access, require_same_load
 from chaos.upgrade.evidence import Evidence, is_one_sided, weigh_replays
-from chaos.upgrade.page import RESULTS, page_of
+from chaos.upgrade.page import page_of
 from chaos.upgrade.replays import Budget, gather_evidence
-from chaos.upgrade.second_pair import needs_repeat, weigh_repeat
+from chaos.upgrade.second_pair import SecondPair, needs_repeat, weigh_repeat
 from chaos.util.errors import StoppedError, UsageError
 from chaos.util.files import PRIVATE, write_whole
 from chaos.util.terminal import hide_secrets, say, survive_hangup
@@ -43,10 +43,10 @@ class Soak(NamedTuple):
     side: Side
 
     @property
-    def is_worth_repeating(self) -> bool:
+    def is_long(self) -> bool:
         """By the duration that was asked for, since the load runs a little past it."""
         seconds = self.settings.scenario.duration or self.side.verdict.load_seconds
-        return seconds <= LONGEST_REPEATED
+        return seconds > LONGEST_REPEATED
 
 
 def run_upgrade(old: str, new: str, tolerance: float, given: Mapping[str, Any]) -> int:
@@ -95,6 +95,8 @@ def _folder_for(builds: tuple[Build, Build], hook: ExitHook, redactor: Redactor)
                 raise UsageError("The scenario has no end. Pass --duration.")
             hook.arm(settings.scenario.on_exit)
             redactor.add(settings.redactor.secrets)
+        if builds[1].options.url:
+            anyio.run(require_access, both[1])
         folder = Path(options.out) if options.out else new_folder("upgrade-")
         folder.mkdir(0o700, parents=True, exist_ok=True)
         for name in PAGE, DATA:
@@ -121,14 +123,18 @@ class _Upgrade:
             self._replay(comparison, old, new)
         )
         weigh_replays(comparison, evidence)
-        doubts = []
-        if needs_repeat(comparison, evidence):
-            doubts = self._repeat(comparison, is_in_full=old.is_worth_repeating)
+        second, doubts, unshared = None, list[str](), comparison.unshared_workloads
+        if needs_repeat(comparison, evidence) and (unshared or not old.is_long):
+            try:
+                second, doubts = self._repeat(old, new, unshared)
+                weigh_repeat(comparison, second)
+            except UsageError as error:
+                doubts = [f"The soaks could not be repeated. {error}"]
         verdicts = old.side.verdict, new.side.verdict
         comparison.result = conclude(comparison.findings, comparison.changes, *verdicts)
         if doubts and comparison.result == "no regression":
             comparison.result = "inconclusive"
-        page = page_of(comparison, *verdicts, doubts)
+        page = page_of(comparison, *verdicts, second, doubts)
         print_page(page)
         more = {"replays": evidence, "second_pair_doubts": doubts}
         data = msgspec.json.encode(msgspec.to_builtins(comparison) | more)
@@ -146,7 +152,7 @@ class _Upgrade:
         settings = dataclasses.replace(build.soak_settings(folder, self._seed), **fields)
         self._seed = settings.scenario.seed
         doing = "Going back to the soak of" if (folder / JOURNAL).exists() else "Soaking"
-        say(f"{doing} the {build.name} build{' again' * bool(suffix)}")
+        say(f"{doing} the {build.name} build{', for the second pair' * bool(suffix)}")
         if settings.caveat:
             say(settings.caveat)
         try:
@@ -174,23 +180,21 @@ class _Upgrade:
         budget = Budget(max(_LEAST_REPLAY_TIME, own.side.verdict.load_seconds), deciding)
         yield from gather_evidence(findings, own.folder, *sides, budget).items()
 
-    def _repeat(self, comparison: Comparison, is_in_full: bool) -> list[str]:
-        """Returns why the second pair may have missed something."""
-        unshared, builds = comparison.unshared_workloads, [self._new, self._old]
-        if not (is_in_full or unshared):
-            return []
-        if not is_in_full:
+    def _repeat(self, old: Soak, new: Soak, left_out: list[str]) -> tuple[SecondPair, list[str]]:
+        """With the reasons why it may have missed something."""
+        builds = [self._new, self._old]
+        if old.is_long:
             builds = [build.lasting(LONGEST_REPEATED) for build in builds]
-        without = f" without {', '.join(unshared)}" if unshared else ""
+        without = f" without {', '.join(left_out)}" if left_out else ""
         say(f"One pair of soaks does not settle it, so both are repeated{without}.")
-        try:
-            # In the other order, so that a machine which grows busier favours neither.
-            new, old = (self._soak(build, "-again", left_out=unshared) for build in builds)
-        except UsageError as error:
-            return [f"The soaks could not be repeated. {error}"]
-        verdict = new.side.verdict
-        is_whole = is_in_full and not verdict.continuity.resumes
-        weigh_repeat(comparison, self._compare(old, new), can_clear=is_whole)
-        how = "" if is_whole else " It was shorter or interrupted, so it could not clear a figure."
-        comparison.warnings.append(f"A second pair of soaks ran{without}.{how}")
-        return [f"The new build's second soak: {doubt}" for doubt in verdict.all_doubts]
+        # In the other order, so that a machine which grows busier favours neither.
+        new_again, old_again = (self._soak(build, "-again", left_out=left_out) for build in builds)
+        is_resumed = any(one.side.verdict.continuity.resumes for one in (old_again, new_again))
+        pair = SecondPair(
+            self._compare(old_again, new_again),
+            self._compare(old, new_again),
+            self._compare(old_again, new),
+            is_whole=not (old.is_long or is_resumed),
+        )
+        doubts = new_again.side.verdict.all_doubts
+        return pair, [f"The new build's second soak: {doubt}" for doubt in doubts]

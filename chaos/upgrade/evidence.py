@@ -1,4 +1,4 @@
-"""What replays change about a comparison. Pure."""
+"""What replays change about a comparison."""
 
 from collections.abc import Mapping
 from math import comb

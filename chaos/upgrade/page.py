@@ -5,34 +5,36 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from chaos.evaluate.causes import group_by_cause
-from chaos.evaluate.verdict import Result, Verdict
+from chaos.evaluate.verdict import Verdict
 from chaos.report.answer_page import AnswerPage, Bullet
-from chaos.report.compare.comparison import Comparison, Conclusion, lost_sources
+from chaos.report.compare.comparison import RESULTS, Comparison, lost_sources
+from chaos.report.compare.figures import Change
 from chaos.report.compare.findings import FindingChange
 from chaos.report.compare.terminal import figure_row, sensitivity_lines, unsettled_speed_lines
 from chaos.report.words import counted, simulator_lines, skip_lines
+from chaos.upgrade.second_pair import SecondPair
 from chaos.util.durations import format_duration
 
-RESULTS: dict[Conclusion, Result] = {
-    "no regression": "pass",
-    "regression": "fail",
-    "inconclusive": "inconclusive",
-}
 _ANSWERS = {"no regression": "SAFE", "regression": "NOT SAFE", "inconclusive": "UNDECIDED"}
 _MAX_FINDINGS_OF_A_CAUSE = 3
+_UNLIKE = "The builds ran other workloads. Name those that both can run."
+_NOISY = "That may be noise. Longer soaks would tell."
 
 
 def page_of(
-    comparison: Comparison, old: Verdict, new: Verdict, more_doubts: Sequence[str]
+    comparison: Comparison,
+    old: Verdict,
+    new: Verdict,
+    second: SecondPair | None,
+    more_doubts: Sequence[str],
 ) -> AnswerPage:
     def causes(is_wanted: Callable[[FindingChange], bool], in_full: bool = True) -> list[Bullet]:
         chosen = list(filter(is_wanted, rest))
         rest[:] = [change for change in rest if not is_wanted(change)]
         return list(_causes(chosen, comparison, new, in_full))
 
-    def figures(is_wanted: Callable[..., bool], remark: str = "") -> list[Bullet]:
-        rows = map(figure_row, filter(is_wanted, comparison.changes))
-        return [Bullet(f"{name}: {was} before, {now} now.{remark}") for name, was, now, *_ in rows]
+    def figures(is_wanted: Callable[[Change], bool]) -> list[Bullet]:
+        return list(map(_figure, filter(is_wanted, comparison.changes)))
 
     rest = list(comparison.findings)
     doubts = [Bullet(f"The new build's soak: {doubt}") for doubt in new.all_doubts]
@@ -40,10 +42,7 @@ def page_of(
     doubts += map(Bullet, [*lost_sources(old, new), *more_doubts])
     if comparison.result == "inconclusive":
         doubts += map(Bullet, unsettled_speed_lines(comparison))
-    unlike = " The builds ran other workloads. Name those that both can run."
-    suspects = figures(lambda one: one.suspect and one.is_provisional, unlike)
-    noisy = " That may be noise. Longer soaks would tell."
-    suspects += figures(lambda one: one.suspect and not one.is_provisional, noisy)
+    suspects = figures(lambda one: one.suspect)
     sections = {
         "Regressions": causes(lambda one: one.regression) + figures(lambda one: one.regression),
         "Undecided": causes(lambda one: one.undecided) + suspects + doubts,
@@ -53,7 +52,7 @@ def page_of(
         "Not seen again, but not shown to be fixed": causes(lambda one: one.status == "not seen"),
         "In both builds": causes(lambda _: True, in_full=False),
         "Not covered": list(map(Bullet, _not_covered(comparison, old, new))),
-        "The two soaks": list(map(Bullet, _runs(comparison))),
+        "The soaks": list(map(Bullet, _runs(comparison, second))),
     }
     result, why = comparison.result, list(_why(comparison, sections))
     return AnswerPage("upgrade", _ANSWERS[result], RESULTS[result], why, sections)
@@ -97,6 +96,14 @@ def _causes(
         yield Bullet(f"{own[0].label.upper()} {title}{known_as}", tuple(details))
 
 
+def _figure(change: Change) -> Bullet:
+    name, was, now, *_ = figure_row(change)
+    remark = change.remark
+    if change.suspect and not remark:
+        remark = _UNLIKE if change.is_provisional else _NOISY
+    return Bullet(f"{name}: {was} before, {now} now. {remark}".strip())
+
+
 def _next_steps(change: FindingChange, folder: Path, new: Verdict) -> Iterator[str]:
     for group in group_by_cause(one for one in new.findings if one.signature == change.signature):
         if group.next_step:
@@ -119,8 +126,16 @@ def _not_covered(comparison: Comparison, old: Verdict, new: Verdict) -> Iterator
     yield from (warning for warning in comparison.warnings if warning not in said)
 
 
-def _runs(comparison: Comparison) -> Iterator[str]:
-    for name, run in ("Old", comparison.old), ("New", comparison.new):
+def _runs(comparison: Comparison, second: SecondPair | None) -> Iterator[str]:
+    runs = {"Old": comparison.old, "New": comparison.new}
+    if second:
+        runs |= {"New again": second.comparison.new, "Old again": second.comparison.old}
+    for name, run in runs.items():
         load = f"{counted(run.requests, 'request')} in {format_duration(run.load_seconds)}"
-        version = run.server_version or "of unknown version"
-        yield f"{name}: vLLM {version}, {load}, verdict {run.verdict}: {run.run}/report.html"
+        version = f"vLLM {run.server_version}, " if run.server_version else ""
+        yield f"{name}: {version}{load}, verdict {run.verdict}: {run.run}/report.html"
+    if second and comparison.unshared_workloads:
+        names = ", ".join(comparison.unshared_workloads)
+        yield f"The second pair ran without {names}, so its speed is the one that counts."
+    if second and not second.is_whole:
+        yield "The second pair was shorter or interrupted, so it could not clear a loss of speed."

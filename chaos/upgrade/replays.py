@@ -98,7 +98,7 @@ def _replay(
             raise StoppedError
         failure = result.cut_short and f"The replays ended early: {result.cut_short}"
     except UsageError as error:
-        failure = str(error)
+        failure = f"It could not be replayed on the {build.name} build. {error}"
     for trials in map(trials_of, bundles):
         trials.obstacle = trials.obstacle or (None if trials.tries else failure)
 

@@ -125,6 +125,15 @@ def test_a_workload_that_the_server_no_longer_supports_is_a_regression(is_unsupp
     assert with_baseline(Story(), tools=5).tell(skipped).busy().end().verdict == result
 
 
+@pytest.mark.parametrize(
+    ("waived", "result"), [("regression:workload:tools", "pass"), ("regression:*", "inconclusive")]
+)
+def test_the_loss_of_a_named_workload_is_accepted_by_its_full_signature(waived, result):
+    story = Story(named=["workload tools"], waivers=[Waiver(waived, "Nobody uses it.")])
+    skipped = events.Skipped(100, "workload", "tools", "No parser.", is_unsupported=True)
+    assert story.tell(skipped).busy().end().verdict == result
+
+
 def test_a_client_that_a_kill_left_hanging_has_failed_though_we_gave_up_on_it():
     story = Story().fire(200).sign(200.1, "exit")
     story.requests(attempt(231, "interrupted", last_progress=200))

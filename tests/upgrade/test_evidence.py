@@ -3,8 +3,9 @@ import pytest
 from chaos.report.compare.comparison import Comparison
 from chaos.report.compare.figures import Change
 from chaos.report.compare.findings import FindingChange
+from chaos.report.compare.logprobs import LogprobChanges, ProbeChange
 from chaos.upgrade.evidence import TRIES, Evidence, Trials, weigh_replays
-from chaos.upgrade.second_pair import needs_repeat, weigh_repeat
+from chaos.upgrade.second_pair import SecondPair, needs_repeat, weigh_repeat
 
 CLEAN = Trials(0, TRIES)
 
@@ -13,8 +14,8 @@ def finding(status="new", counts=(0, 3), **flags):
     return FindingChange("hang", status, "error", "It hung.", *counts, **flags)
 
 
-def figure(direction="worse", **flags):
-    return Change("Speed", "count", 2, 1, None, direction, **flags)
+def figure(direction="worse", unit="seconds", **flags):
+    return Change("Figure", unit, 2, 1, None, direction, **flags)
 
 
 def comparison(*rows, unshared=()):
@@ -27,9 +28,14 @@ def comparison(*rows, unshared=()):
         warnings=[],
         findings=findings,
         changes=changes,
-        logprobs=None,
+        logprobs=LogprobChanges(),
         unshared_workloads=list(unshared),
     )
+
+
+def repeat(first, *rows, crossed=(), is_whole=True):
+    crossed = crossed or [figure("same"), figure("same")]
+    weigh_repeat(first, SecondPair(comparison(*rows), *map(comparison, crossed), is_whole))
 
 
 @pytest.mark.parametrize(
@@ -85,7 +91,7 @@ def test_a_finding_that_never_replays_is_not_cleared():
 )
 def test_a_second_pair_of_soaks_and_a_finding(second, regression, undecided):
     row = finding(regression=True)
-    weigh_repeat(comparison(row), comparison(*second))
+    repeat(comparison(row), *second)
     assert (row.regression, row.undecided) == (regression, undecided)
 
 
@@ -100,7 +106,7 @@ def test_a_second_pair_of_soaks_and_a_finding(second, regression, undecided):
 )
 def test_a_second_pair_of_soaks_and_a_figure(second, regression, suspect):
     first = comparison(figure(regression=True))
-    weigh_repeat(first, comparison(second))
+    repeat(first, second)
     (row,) = first.changes
     assert (row.regression, row.suspect) == (regression, suspect)
 
@@ -112,7 +118,7 @@ def test_a_rare_defect_of_the_old_build_does_not_clear_a_frequent_one():
     assert needs_repeat(comparison(row), evidence)
 
     row = finding(regression=True)
-    weigh_repeat(comparison(row), comparison(finding("more often", (1, 500), regression=True)))
+    repeat(comparison(row), finding("more often", (1, 500), regression=True))
     assert (row.status, row.regression) == ("more often", True)
 
 
@@ -137,7 +143,7 @@ def test_a_second_pair_settles_what_an_unshared_workload_left_open(is_worse_agai
     )
     assert needs_repeat(first, {})
     again = [finding(regression=True), figure(regression=True)]
-    weigh_repeat(first, comparison(*(again if is_worse_again else [figure("same")])))
+    repeat(first, *(again if is_worse_again else [figure("same")]))
     (row,), (speed,) = first.findings, first.changes
     assert (row.regression, row.undecided) == (is_worse_again, not is_worse_again)
     assert (speed.regression, speed.suspect) == (is_worse_again, False)
@@ -146,14 +152,14 @@ def test_a_second_pair_settles_what_an_unshared_workload_left_open(is_worse_agai
 def test_a_loss_of_speed_that_an_unshared_workload_hid_shows_in_the_second_pair():
     first = comparison(figure("better", is_provisional=True), unshared=["tools"])
     assert needs_repeat(first, {})
-    weigh_repeat(first, comparison(figure(regression=True)))
+    repeat(first, figure(regression=True))
     assert [(one.regression, one.suspect) for one in first.changes] == [(False, True)]
 
 
 @pytest.mark.parametrize("flags", [{"regression": True}, {"suspect": True, "is_provisional": True}])
 def test_a_shorter_or_interrupted_second_pair_clears_no_figure(flags):
     first = comparison(figure(**flags))
-    weigh_repeat(first, comparison(figure("same")), can_clear=False)
+    repeat(first, figure("same"), is_whole=False)
     assert [(one.regression, one.suspect) for one in first.changes] == [(False, True)]
 
 
@@ -168,6 +174,32 @@ def test_a_shorter_or_interrupted_second_pair_clears_no_figure(flags):
 )
 def test_what_only_the_second_pair_shows(before, second, is_undecided):
     first = comparison(*before)
-    weigh_repeat(first, comparison(second))
+    repeat(first, second)
     (row,) = first.findings
     assert (row.regression, row.undecided, row.status == "fixed") == (False, is_undecided, False)
+
+
+@pytest.mark.parametrize("worse_pair", [0, 1])
+@pytest.mark.parametrize("slowed", ["old", "new"])
+def test_a_loss_of_speed_is_chance_only_if_the_new_builds_soak_was_the_odd_one(worse_pair, slowed):
+    pairs, crossed = [figure("same"), figure("same")], [figure("same"), figure("same")]
+    pairs[worse_pair] = figure(regression=True)
+    crossed[worse_pair if slowed == "old" else 1 - worse_pair] = figure(regression=True)
+    first = comparison(pairs[0])
+    repeat(first, pairs[1], crossed=crossed)
+    assert [(one.regression, one.suspect) for one in first.changes] == [(False, slowed == "old")]
+
+
+@pytest.mark.parametrize(("before", "after"), ["FW", "WF", "W-", "-W"])
+def test_no_second_pair_explains_away_a_figure_that_is_not_timed(before, after):
+    rows = {"F": [figure("same", "count")], "W": [figure(unit="count", regression=True)], "-": []}
+    first = comparison(*rows[before])
+    repeat(first, *rows[after])
+    assert [(one.regression, one.suspect) for one in first.changes] == [(False, True)]
+
+
+def test_logprobs_that_differ_only_in_the_second_pair_are_not_said_to_agree():
+    first, again = comparison(), comparison()
+    again.logprobs = LogprobChanges(9, 0.5, [ProbeChange(100, 3.0, True, True, False)])
+    weigh_repeat(first, SecondPair(again, again, again, True))
+    assert "differ in 1 of 9" in str(first.logprobs)

@@ -14,6 +14,7 @@ from chaos.upgrade.builds import builds_of
 from chaos.upgrade.entry import Soak
 from chaos.util.errors import UsageError
 from tests.harness import CLI, started
+from tests.run.servers import attachable
 
 URLS = ("http://127.0.0.1:1", "http://127.0.0.1:2")
 SERVE = ["vllm", "serve", "--port", "{port}"]
@@ -73,12 +74,12 @@ def test_bad_usage(tmp_path, places, given, said):
         builds_of(*(place.replace("ENV", env) for place in places), given)
 
 
-@pytest.mark.parametrize(("duration", "is_repeated"), [("1h", True), ("61m", False)])
-def test_a_soak_of_an_hour_is_repeated_though_it_ran_over(tmp_path, duration, is_repeated):
+@pytest.mark.parametrize(("duration", "is_long"), [("1h", False), ("61m", True)])
+def test_a_soak_of_an_hour_is_repeated_though_it_ran_over(tmp_path, duration, is_long):
     build, _ = builds_of(*URLS, {"duration": duration})
     side = SimpleNamespace(verdict=SimpleNamespace(load_seconds=3670))
     soak = Soak(build, build.soak_settings(tmp_path / "old", 1), tmp_path, side)
-    assert soak.is_worth_repeating == is_repeated
+    assert soak.is_long == is_long
     assert build.lasting(60).soak_settings(tmp_path / "again", 1).scenario.duration == 60
 
 
@@ -134,6 +135,34 @@ def test_a_build_that_lacks_every_workload(tmp_path, lacking, status, said):
         run.finish(400)
     assert (run.status, said in run.output) == (status, True), run.output
     assert not (run.folder / "new-again").exists()
+
+
+def upgrade_by_url(folder, *new_options):
+    for name in "ab":
+        (folder / name).mkdir()
+    with attachable(folder / "a") as old, attachable(folder / "b", *new_options) as new:
+        options = "--duration 5s --users 4 --workloads chat --faults none --metrics-port 0"
+        argv = [*CLI, "upgrade", "default", "--old", old.url, "--new", new.url, *options.split()]
+        with started([*argv, "--out", "run"], folder) as run:
+            run.finish(400)
+    return run
+
+
+@pytest.mark.slow
+def test_a_new_build_that_dies_and_stays_dead_gets_an_answer(tmp_path):
+    run = upgrade_by_url(tmp_path, "--defect", "engine-death:40")
+    answer = json.loads((run.folder / "upgrade.json").read_text())
+    assert answer["new"]["verdict"] == "fail", run.output
+    # Which of the two depends on how many requests the old build had.
+    assert run.status in (1, 3), run.output
+    assert "It was stopped" not in run.output
+
+
+@pytest.mark.slow
+def test_a_key_that_the_new_build_refuses_shows_before_any_soak(tmp_path):
+    run = upgrade_by_url(tmp_path, "--api-key", "other")
+    assert (run.status, "refuses the API key" in run.output) == (2, True), run.output
+    assert not run.folder.exists()
 
 
 def test_fixes_get_limited_time_and_what_decides_does_not(tmp_path, monkeypatch):

@@ -21,6 +21,11 @@ from chaos.util.text import shorten
 
 Conclusion = Literal["regression", "no regression", "inconclusive"]
 EXIT_STATUS: dict[Conclusion, int] = {"no regression": 0, "regression": 1, "inconclusive": 3}
+RESULTS: dict[Conclusion, Result] = {
+    "no regression": "pass",
+    "regression": "fail",
+    "inconclusive": "inconclusive",
+}
 # Under another load or simulator, another speed says nothing about the server.
 _DECIDE_SPEED = ("users", "rate", "stages", "workloads", "servers", "simulator")
 
@@ -67,8 +72,6 @@ def compare_runs(
         warnings.append("The load differs, so throughput and latency are shown but not judged.")
     speeds = list(figures.speed_changes(old, new, tolerance, decides=same_load))
     if same_load and unshared:
-        names = ", ".join(unshared)
-        warnings.append(f"Only one server ran {names}, which may cause or hide a loss of speed.")
         for speed in speeds:
             speed.suspect |= speed.regression
             speed.regression, speed.detectable, speed.is_provisional = False, None, True

@@ -51,10 +51,16 @@ class Change(Struct):
     detectable: float | None = None
     # The runs had other workloads, which may cause a change or hide one.
     is_provisional: bool = False
+    remark: str = ""
 
     @property
     def is_open(self) -> bool:
         return self.regression or self.suspect
+
+    @property
+    def is_timed(self) -> bool:
+        """Other work on the machine can move it."""
+        return self.unit == "seconds" or self.name == _THROUGHPUT
 
 
 def direction_of(change: Estimate, least: float) -> Direction:

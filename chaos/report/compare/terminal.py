@@ -7,7 +7,7 @@ from rich.text import Text
 
 from chaos.checks.growth.trend_words import amount
 from chaos.checks.growth.trends import Unit
-from chaos.report.compare.comparison import Comparison, is_speed_unsettled
+from chaos.report.compare.comparison import RESULTS, Comparison, is_speed_unsettled
 from chaos.report.compare.figures import HEADLINES, Change
 from chaos.report.compare.findings import FindingChange
 from chaos.report.progress import plain_console
@@ -15,12 +15,11 @@ from chaos.report.words import STYLES, clipped, counted, one_line, simulator_nam
 from chaos.util.durations import format_duration
 
 _MAX_FINDINGS_SHOWN, _MAX_REASONS = 40, 5
-_RESULTS = {"regression": "fail", "no regression": "pass", "inconclusive": "inconclusive"}
 
 
 def print_comparison(comparison: Comparison) -> None:
     console, result = plain_console(), comparison.result
-    console.print(Text.assemble("Result: ", (result.upper(), STYLES[_RESULTS[result]])))
+    console.print(Text.assemble("Result: ", (result.upper(), STYLES[RESULTS[result]])))
     for line in *_reasons(comparison), *sensitivity_lines(comparison):
         console.print(f"  {clipped(one_line(line), 500)}")
     console.print()
@@ -64,6 +63,7 @@ def _reasons(comparison: Comparison) -> Iterator[str]:
     yield from worse[:_MAX_REASONS]
     if (more := len(worse) - _MAX_REASONS) > 0:
         yield f"And {more:,} more."
+    yield from (unsettled := list(unsettled_speed_lines(comparison)))
     if comparison.result != "inconclusive":
         return
     undecided = [change for change in findings if change.undecided]
@@ -79,7 +79,6 @@ def _reasons(comparison: Comparison) -> Iterator[str]:
             f"{counted(suspects, 'figure')} worsened by more than the tolerance, but the runs "
             f"{why} to be sure."
         )
-    yield from (unsettled := list(unsettled_speed_lines(comparison)))
     if not (undecided or suspects or unsettled):
         yield "One of the runs showed too little. The warnings below say why."
 
