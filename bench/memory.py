@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing, suppress
+from itertools import pairwise
 from math import prod
 from pathlib import Path
 
@@ -19,7 +20,7 @@ import psutil
 
 from chaos.target.address import free_port
 
-MB, INTERVAL, WARM_UP_SHARE = 1e6, 5, 1 / 6
+MB, INTERVAL, WARM_UP_SHARE, BLOCKS = 1e6, 5, 1 / 6, 10
 MODES = {
     # No pause between tokens, so that the tester or the mock is always busy.
     "steady": ["--token-interval", "0"],
@@ -81,6 +82,16 @@ def soak(mode, seconds, folder):
     return samples
 
 
+def growth(times, sizes):
+    """MB an hour, with twice its standard error. That is over blocks, as near samples are alike."""
+    slope, start = statistics.linear_regression(times, sizes)
+    cuts = [len(times) * block // BLOCKS for block in range(BLOCKS + 1)]
+    means = [[statistics.fmean(one[a:b]) for a, b in pairwise(cuts)] for one in (times, sizes)]
+    squares = sum((size - start - slope * at) ** 2 for at, size in zip(*means, strict=True))
+    error = (squares / (BLOCKS - 2) / BLOCKS / statistics.pvariance(means[0])) ** 0.5
+    return f"{slope * 3600 / MB:.2f} +- {2 * error * 3600 / MB:.2f}"
+
+
 def main(mode, minutes, folder):
     seconds = round(60 * minutes)
     samples = soak(mode, seconds, folder)
@@ -97,8 +108,8 @@ def main(mode, minutes, folder):
     print(f"{mode}: {verdict['verdict']}, {len(verdict['findings'])} findings")
     print(f"{totals['requests']:,} requests and {totals['chunks']:,} chunks in {minutes:g} minutes")
     print(f"Peak memory: {max(sample[1] for sample in samples) / MB:.0f} MB")
-    whole, part = (slope(times, one).slope * 3600 / MB for one in (memory, controller))
-    print(f"Growth after warm-up: {whole:.2f} MB an hour, of which {part:.2f} in the controller")
+    whole, part = (growth(times, one) for one in (memory, controller))
+    print(f"Growth after warm-up: {whole} MB an hour, of which {part} in the controller")
     print(f"Journal: {slope(times, journal).slope * 86400 / MB:.0f} MB a day")
     print(f"Logs: {size_of(folder / 'run', 'server.log*') / MB:.0f} MB")
     print(f"Bundles: {size_of(folder / 'run', 'bundles/*') / MB:.0f} MB")
