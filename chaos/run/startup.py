@@ -62,9 +62,10 @@ async def await_listing(
             raise UsageError(f"No server answers at {api.url} ({reply}). {hint}")
         if clock.now() - began > timeouts.startup_limit:
             limit = format_duration(timeouts.startup_limit)
+            hint = "Raise" if server.is_launched else "Check that it runs, and raise"
             raise UsageError(
                 f"The server at {api.url} did not come up in {limit} ({reply}). "
-                "Raise --startup-timeout if it needs longer."
+                f"{hint} --startup-timeout if it needs longer."
             )
         # One that we launch has no socket for most of its start.
         if not server.is_launched:

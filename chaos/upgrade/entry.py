@@ -24,7 +24,7 @@ from chaos.upgrade.builds import Build, builds_of, require_access, require_same_
 from chaos.upgrade.evidence import Evidence, is_one_sided, weigh_replays
 from chaos.upgrade.page import page_of
 from chaos.upgrade.replays import Budget, gather_evidence
-from chaos.upgrade.second_pair import SecondPair, needs_repeat, weigh_repeat
+from chaos.upgrade.second_pair import SecondPair, needs_repeat, weigh_failed_repeat, weigh_repeat
 from chaos.util.errors import StoppedError, UsageError
 from chaos.util.files import PRIVATE, write_whole
 from chaos.util.terminal import hide_secrets, say, survive_hangup
@@ -66,9 +66,13 @@ def run_upgrade(old: str, new: str, tolerance: float, given: Mapping[str, Any]) 
         print("It was stopped before it had an answer.", file=sys.stderr)
         verdict, status = "inconclusive", EXIT_STATUS["inconclusive"]
     if folder and not (folder / DATA).exists() and (folder / "old" / JOURNAL).exists():
-        print(printable(f"To carry on, add --resume --out {folder}"), file=sys.stderr)
+        print(printable(_how_to_resume(folder)), file=sys.stderr)
     hook.run(verdict, status, folder)
     return status
+
+
+def _how_to_resume(folder: Path) -> str:
+    return f"To carry on, add --resume --out {folder}"
 
 
 def _folder_for(builds: tuple[Build, Build], hook: ExitHook, redactor: Redactor) -> Path:
@@ -123,21 +127,17 @@ class _Upgrade:
             self._replay(comparison, old, new)
         )
         weigh_replays(comparison, evidence)
-        second, doubts, unshared = None, list[str](), comparison.unshared_workloads
+        second, unshared = None, comparison.unshared_workloads
         if needs_repeat(comparison, evidence) and (unshared or not old.is_long):
             try:
-                second, doubts = self._repeat(old, new, unshared)
-                weigh_repeat(comparison, second)
+                second = self._repeat(old, new, unshared)
+                weigh_repeat(comparison, second, evidence)
             except UsageError as error:
-                doubts = [f"The soaks could not be repeated. {error}"]
-        verdicts = old.side.verdict, new.side.verdict
-        comparison.result = conclude(comparison.findings, comparison.changes, *verdicts)
-        if doubts and comparison.result == "no regression":
-            comparison.result = "inconclusive"
-        page = page_of(comparison, *verdicts, second, doubts)
+                weigh_failed_repeat(comparison, f"{error} {_how_to_resume(self._folder)}")
+        comparison.result = conclude(comparison.findings, comparison.changes, comparison.doubts)
+        page = page_of(comparison, old.side.verdict, new.side.verdict, second)
         print_page(page)
-        more = {"replays": evidence, "second_pair_doubts": doubts}
-        data = msgspec.json.encode(msgspec.to_builtins(comparison) | more)
+        data = msgspec.json.encode(msgspec.to_builtins(comparison) | {"replays": evidence})
         for name, text in (PAGE, render_page(page)), (DATA, msgspec.json.format(data).decode()):
             hidden = new.settings.redactor.text(old.settings.redactor.text(text))
             try:
@@ -180,8 +180,7 @@ class _Upgrade:
         budget = Budget(max(_LEAST_REPLAY_TIME, own.side.verdict.load_seconds), deciding)
         yield from gather_evidence(findings, own.folder, *sides, budget).items()
 
-    def _repeat(self, old: Soak, new: Soak, left_out: list[str]) -> tuple[SecondPair, list[str]]:
-        """With the reasons why it may have missed something."""
+    def _repeat(self, old: Soak, new: Soak, left_out: list[str]) -> SecondPair:
         builds = [self._new, self._old]
         if old.is_long:
             builds = [build.lasting(LONGEST_REPEATED) for build in builds]
@@ -190,11 +189,10 @@ class _Upgrade:
         # In the other order, so that a machine which grows busier favours neither.
         new_again, old_again = (self._soak(build, "-again", left_out=left_out) for build in builds)
         is_resumed = any(one.side.verdict.continuity.resumes for one in (old_again, new_again))
-        pair = SecondPair(
+        return SecondPair(
             self._compare(old_again, new_again),
             self._compare(old, new_again),
             self._compare(old_again, new),
             is_whole=not (old.is_long or is_resumed),
+            new_verdict=new_again.side.verdict,
         )
-        doubts = new_again.side.verdict.all_doubts
-        return pair, [f"The new build's second soak: {doubt}" for doubt in doubts]

@@ -1,13 +1,13 @@
 """The one page that ends an upgrade."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.verdict import Verdict
 from chaos.report.answer_page import AnswerPage, Bullet
-from chaos.report.compare.comparison import RESULTS, Comparison, lost_sources
+from chaos.report.compare.comparison import RESULTS, Comparison
 from chaos.report.compare.figures import Change
 from chaos.report.compare.findings import FindingChange
 from chaos.report.compare.terminal import figure_row, sensitivity_lines, unsettled_speed_lines
@@ -22,24 +22,21 @@ _NOISY = "That may be noise. Longer soaks would tell."
 
 
 def page_of(
-    comparison: Comparison,
-    old: Verdict,
-    new: Verdict,
-    second: SecondPair | None,
-    more_doubts: Sequence[str],
+    comparison: Comparison, old: Verdict, new: Verdict, second: SecondPair | None
 ) -> AnswerPage:
     def causes(is_wanted: Callable[[FindingChange], bool], in_full: bool = True) -> list[Bullet]:
         chosen = list(filter(is_wanted, rest))
         rest[:] = [change for change in rest if not is_wanted(change)]
-        return list(_causes(chosen, comparison, new, in_full))
+        return list(_causes(chosen, soaks, in_full))
 
     def figures(is_wanted: Callable[[Change], bool]) -> list[Bullet]:
         return list(map(_figure, filter(is_wanted, comparison.changes)))
 
     rest = list(comparison.findings)
-    doubts = [Bullet(f"The new build's soak: {doubt}") for doubt in new.all_doubts]
-    doubts += [Bullet("The old build served no request.")] * (not old.strength.requests)
-    doubts += map(Bullet, [*lost_sources(old, new), *more_doubts])
+    soaks = {comparison.new.run: new}
+    if second:
+        soaks[second.comparison.new.run] = second.new_verdict
+    doubts = list(map(Bullet, comparison.doubts))
     if comparison.result == "inconclusive":
         doubts += map(Bullet, unsettled_speed_lines(comparison))
     suspects = figures(lambda one: one.suspect)
@@ -72,8 +69,9 @@ def _why(comparison: Comparison, sections: dict[str, list[Bullet]]) -> Iterator[
 
 
 def _causes(
-    changes: list[FindingChange], comparison: Comparison, new: Verdict, in_full: bool
+    changes: list[FindingChange], soaks: dict[str, Verdict], in_full: bool
 ) -> Iterator[Bullet]:
+    """`soaks` are the new build's, by folder."""
     by_cause: dict[tuple[str, str | None], list[FindingChange]] = {}
     for change in changes:
         by_cause.setdefault((change.cause, change.known), []).append(change)
@@ -91,7 +89,7 @@ def _causes(
             details.append(f"Next: Check the flags and release notes, or waive {own[0].signature}.")
         elif own[0].is_open:
             details = [f"Seen: {own[0].summary}", *details]
-            details += _next_steps(own[0], Path(comparison.new.run), new)
+            details += _next_steps(own[0], soaks)
         known_as = f" [known defect {known}]" if known else ""
         yield Bullet(f"{own[0].label.upper()} {title}{known_as}", tuple(details))
 
@@ -104,12 +102,14 @@ def _figure(change: Change) -> Bullet:
     return Bullet(f"{name}: {was} before, {now} now. {remark}".strip())
 
 
-def _next_steps(change: FindingChange, folder: Path, new: Verdict) -> Iterator[str]:
-    for group in group_by_cause(one for one in new.findings if one.signature == change.signature):
-        if group.next_step:
-            yield f"Next: {group.next_step}"
-        if group.worst.bundle:
-            yield f"Bundle: {shlex.quote(str(folder / group.worst.bundle))}"
+def _next_steps(change: FindingChange, soaks: dict[str, Verdict]) -> Iterator[str]:
+    for folder, soak in soaks.items():
+        for group in group_by_cause(f for f in soak.findings if f.signature == change.signature):
+            if group.next_step:
+                yield f"Next: {group.next_step}"
+            if group.worst.bundle:
+                yield f"Bundle: {shlex.quote(str(Path(folder, group.worst.bundle)))}"
+            return
 
 
 def _not_covered(comparison: Comparison, old: Verdict, new: Verdict) -> Iterator[str]:
@@ -121,9 +121,7 @@ def _not_covered(comparison: Comparison, old: Verdict, new: Verdict) -> Iterator
     skipped = {(skip.kind, skip.name) for skip in new.skipped}
     only_old = (one for one in old.skipped if (one.kind, one.name) not in skipped)
     yield from skip_lines("Only the old build's soak skipped", only_old)
-    said = {f"{comparison.new.run}: {doubt}" for doubt in new.all_doubts}
-    said.update(lost_sources(old, new))
-    yield from (warning for warning in comparison.warnings if warning not in said)
+    yield from (warning for warning in comparison.warnings if warning not in comparison.doubts)
 
 
 def _runs(comparison: Comparison, second: SecondPair | None) -> Iterator[str]:
@@ -136,6 +134,6 @@ def _runs(comparison: Comparison, second: SecondPair | None) -> Iterator[str]:
         yield f"{name}: {version}{load}, verdict {run.verdict}: {run.run}/report.html"
     if second and comparison.unshared_workloads:
         names = ", ".join(comparison.unshared_workloads)
-        yield f"The second pair ran without {names}, so its speed is the one that counts."
+        yield f"The second pair ran without {names}."
     if second and not second.is_whole:
         yield "The second pair was shorter or interrupted, so it could not clear a loss of speed."

@@ -53,6 +53,13 @@ def test_a_new_error_that_the_old_run_could_have_missed_is_inconclusive(compare)
     assert compare(MadeUpRun(sees=()).load(400), logged)["status"] == 3
 
 
+@pytest.mark.parametrize(("old_seconds", "status"), [(4, 3), (40, 1)])
+def test_an_old_server_that_died_early_hides_no_loss_of_speed(old_seconds, status, compare):
+    found = compare(MadeUpRun().load(old_seconds).die(), MadeUpRun().load(40, gap=0.1))
+    assert found["status"] == status
+    assert any("would not show" in doubt for doubt in found["doubts"]) == (status == 3)
+
+
 @pytest.mark.parametrize(("old_seconds", "status"), [(60, 3), (500, 1)])
 def test_a_new_leak_is_a_regression_only_if_the_old_run_has_a_trend(old_seconds, status, compare):
     found = compare(MadeUpRun().load(old_seconds), MadeUpRun().load(500, leak=3000))

@@ -1,11 +1,13 @@
 import pytest
 
-from chaos.report.compare.comparison import Comparison
+from chaos.report.compare.comparison import Comparison, compare_runs, conclude
 from chaos.report.compare.figures import Change
 from chaos.report.compare.findings import FindingChange
 from chaos.report.compare.logprobs import LogprobChanges, ProbeChange
+from chaos.report.stored_run import read_for_comparison
 from chaos.upgrade.evidence import TRIES, Evidence, Trials, weigh_replays
-from chaos.upgrade.second_pair import SecondPair, needs_repeat, weigh_repeat
+from chaos.upgrade.second_pair import SecondPair, needs_repeat, weigh_failed_repeat, weigh_repeat
+from tests.report.runs import MadeUpRun
 
 CLEAN = Trials(0, TRIES)
 
@@ -33,9 +35,23 @@ def comparison(*rows, unshared=()):
     )
 
 
-def repeat(first, *rows, crossed=(), is_whole=True):
+def repeat(first, *rows, crossed=(), is_whole=True, replays=None):
     crossed = crossed or [figure("same"), figure("same")]
-    weigh_repeat(first, SecondPair(comparison(*rows), *map(comparison, crossed), is_whole))
+    pair = SecondPair(comparison(*rows), *map(comparison, crossed), is_whole, None)
+    weigh_repeat(first, pair, replays or {})
+
+
+def two_pairs(folder, *runs):
+    """The runs are old, new, old again and new again."""
+    old, new, old_again, new_again = (
+        read_for_comparison(str(run.save(folder / str(place))), [])
+        for place, run in enumerate(runs)
+    )
+    pairs = (old, new), (old_again, new_again), (old, new_again), (old_again, new)
+    first, *others = (compare_runs(*pair, 0.1, False) for pair in pairs)
+    weigh_repeat(first, SecondPair(*others, True, new_again.verdict), {})
+    first.result = conclude(first.findings, first.changes, first.doubts)
+    return first
 
 
 @pytest.mark.parametrize(
@@ -85,8 +101,6 @@ def test_a_finding_that_never_replays_is_not_cleared():
         ([finding(regression=True)], True, False),
         ([finding(undecided=True)], True, False),
         ([], False, True),
-        ([finding("not seen", (1, 0))], False, False),
-        ([finding("as before", (2, 2))], False, False),
     ],
 )
 def test_a_second_pair_of_soaks_and_a_finding(second, regression, undecided):
@@ -163,20 +177,73 @@ def test_a_shorter_or_interrupted_second_pair_clears_no_figure(flags):
     assert [(one.regression, one.suspect) for one in first.changes] == [(False, True)]
 
 
+def failing(times):
+    """A run of 600 requests, and `times` failures that are spread over it."""
+    run = MadeUpRun()
+    for tally in range(30):
+        share = times * (tally + 1) // 30 - times * tally // 30
+        run.load(2, failing="f" if share else None, failures=share)
+    return run
+
+
 @pytest.mark.parametrize(
-    ("before", "second", "is_undecided"),
+    ("counts", "result", "status"),
     [
-        ([], finding(regression=True), True),
-        ([], finding(undecided=True), True),
-        ([finding("as before", (2, 2))], finding("more often", (2, 90), regression=True), True),
-        ([finding("fixed", (9, 0))], finding(regression=True), False),
+        # A rare defect of both builds.
+        ((0, 2, 2, 0), "no regression", "as before"),
+        ((2, 0, 0, 2), "no regression", "as before"),
+        ((0, 2, 2, 2), "no regression", "as before"),
+        ((9, 0, 9, 9), "no regression", "as before"),
+        ((0, 2, 0, 0), "inconclusive", "new"),
+        ((0, 0, 0, 2), "inconclusive", "new"),
+        # The old build broke in its second soak.
+        ((4, 150, 600, 150), "inconclusive", "more often"),
+        ((4, 150, 4, 4), "inconclusive", "more often"),
+        ((4, 4, 4, 150), "inconclusive", "more often"),
+        ((1, 0, 0, 150), "inconclusive", "new"),
+        ((0, 150, 1, 0), "inconclusive", "new"),
+        ((4, 150, 4, 150), "regression", "more often"),
     ],
 )
-def test_what_only_the_second_pair_shows(before, second, is_undecided):
-    first = comparison(*before)
-    repeat(first, second)
-    (row,) = first.findings
-    assert (row.regression, row.undecided, row.status == "fixed") == (False, is_undecided, False)
+def test_a_finding_is_cleared_only_if_the_old_build_has_it_as_often(
+    counts, result, status, tmp_path
+):
+    found = two_pairs(tmp_path, *map(failing, counts))
+    assert (found.result, [one.status for one in found.findings]) == (result, [status])
+
+
+@pytest.mark.parametrize("has_risen", [False, True])
+def test_a_replay_on_the_old_build_clears_what_is_rare_in_the_second_pair_too(has_risen):
+    first = comparison(finding("as before"))
+    late = finding(regression=True, has_risen=has_risen)
+    repeat(first, late, replays={"hang": Evidence(other=Trials(1, 3))})
+    assert [(one.regression, one.undecided) for one in first.findings] == [(False, has_risen)]
+
+
+def test_the_second_pairs_doubts_count(tmp_path):
+    died = MadeUpRun().load(4).die()
+    found = two_pairs(tmp_path, failing(0), failing(0), died, failing(0))
+    assert found.result == "inconclusive"
+    assert found.doubts[0].startswith("In the second pair: A loss in")
+
+
+def test_a_second_pair_that_cannot_run_leaves_speed_undecided():
+    first = comparison(figure(regression=True), figure(unit="count", regression=True))
+    weigh_failed_repeat(first, "No server answers.")
+    assert [(one.regression, one.suspect) for one in first.changes] == [
+        (False, True),
+        (True, False),
+    ]
+    assert first.doubts == ["The soaks could not be repeated. No server answers."]
+
+
+@pytest.mark.parametrize("first_row", [figure(suspect=True), figure("same")])
+def test_an_unshared_workload_does_not_let_a_slowed_old_soak_hide_a_loss(first_row):
+    first_row.is_provisional = True
+    first = comparison(first_row, unshared=["tools"])
+    crossed = [figure(suspect=True, is_provisional=True), figure("same")]
+    repeat(first, figure("same"), crossed=crossed)
+    assert [(one.regression, one.suspect) for one in first.changes] == [(False, True)]
 
 
 @pytest.mark.parametrize("worse_pair", [0, 1])
@@ -201,5 +268,5 @@ def test_no_second_pair_explains_away_a_figure_that_is_not_timed(before, after):
 def test_logprobs_that_differ_only_in_the_second_pair_are_not_said_to_agree():
     first, again = comparison(), comparison()
     again.logprobs = LogprobChanges(9, 0.5, [ProbeChange(100, 3.0, True, True, False)])
-    weigh_repeat(first, SecondPair(again, again, again, True))
+    weigh_repeat(first, SecondPair(again, again, again, True, None), {})
     assert "differ in 1 of 9" in str(first.logprobs)

@@ -57,6 +57,8 @@ class Comparison(Struct, kw_only=True):
     logprobs: LogprobChanges
     # Both runs asked for them, and only one server could run them.
     unshared_workloads: list[str] = []
+    # The warnings that leave it inconclusive, whatever the findings and figures say.
+    doubts: list[str] = []
 
 
 def compare_runs(
@@ -75,8 +77,8 @@ def compare_runs(
         for speed in speeds:
             speed.suspect |= speed.regression
             speed.regression, speed.detectable, speed.is_provisional = False, None, True
-    warnings += [f"{side.name}: {text}" for side in (old, new) for text in side.verdict.all_doubts]
-    warnings += lost_sources(old.verdict, new.verdict)
+    doubts = list(_doubts(old.verdict, new.verdict, speeds if same_load else []))
+    warnings += [*(f"The old run: {doubt}" for doubt in old.verdict.all_doubts), *doubts]
     if new.verdict.features and not old.verdict.features:
         warnings.append("The old run does not list its features, so a lost one would not show.")
     findings = finding_changes(old, new, strict, waivers)
@@ -95,7 +97,7 @@ def compare_runs(
         *logprob_changes(logprobs, new),
     ]
     return Comparison(
-        result=conclude(findings, changes, old.verdict, new.verdict),
+        result=conclude(findings, changes, doubts),
         old=_run(old),
         new=_run(new),
         warnings=warnings,
@@ -103,6 +105,7 @@ def compare_runs(
         changes=changes,
         logprobs=logprobs,
         unshared_workloads=unshared,
+        doubts=doubts,
     )
 
 
@@ -114,14 +117,12 @@ def _unshared_workloads(old: Side, new: Side) -> list[str]:
 
 
 def conclude(
-    findings: list[FindingChange], changes: list[figures.Change], old: Verdict, new: Verdict
+    findings: list[FindingChange], changes: list[figures.Change], doubts: list[str]
 ) -> Conclusion:
     if any(f.regression for f in findings) or any(c.regression for c in changes):
         return "regression"
     is_undecided = any(f.undecided for f in findings) or any(c.suspect for c in changes)
-    is_undecided |= bool(lost_sources(old, new)) or is_speed_unsettled(changes)
-    # Doubts count behind a fail too: a run that was cut short may have more wrong than it found.
-    if is_undecided or new.doubts or not old.strength.requests:
+    if is_undecided or doubts or is_speed_unsettled(changes):
         return "inconclusive"
     return "no regression"
 
@@ -132,13 +133,24 @@ def is_speed_unsettled(changes: list[figures.Change]) -> bool:
     return any(one.is_provisional and one.direction != "unknown" for one in headlines)
 
 
-def lost_sources(old: Verdict, new: Verdict) -> list[str]:
-    """A sentence for each that only the old run could see."""
-    return [
-        f"Only the old run could see {words}, so the new one may have missed defects."
-        for source, words in _SOURCES.items()
-        if source in old.observed and source not in new.observed
+def _doubts(old: Verdict, new: Verdict, speeds: list[figures.Change]) -> Iterator[str]:
+    # They count behind a fail too: a run that was cut short may have more wrong than it found.
+    yield from (f"The new run: {doubt}" for doubt in new.all_doubts)
+    for source, words in _SOURCES.items():
+        if source in old.observed and source not in new.observed:
+            yield f"Only the old run could see {words}, so the new one may have missed defects."
+    unjudged = [
+        figures.HEADLINES[one.name]
+        for one in speeds
+        if one.name in figures.HEADLINES and one.direction == "unknown" and (one.old or one.new)
     ]
+    if not old.strength.requests:
+        yield "The old run served no request."
+    elif unjudged and any(run.doubts or run.totals.unplanned_deaths for run in (old, new)):
+        yield (
+            f"A loss in {' or '.join(unjudged)} would not show, since one of the servers worked "
+            "for too little of its run."
+        )
 
 
 def _run(side: Side) -> Run:
