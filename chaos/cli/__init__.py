@@ -1,16 +1,10 @@
 """The `vllm-chaos` command."""
 
-import sys
-
-from chaos.util.errors import UsageError
-from chaos.util.text import printable
+from chaos.util.exit_status import exit_on_error
 
 
 def main() -> None:
-    from chaos.cli.app import app
+    with exit_on_error():
+        from chaos.cli.app import app
 
-    try:
         app(prog_name="vllm-chaos")
-    except UsageError as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)

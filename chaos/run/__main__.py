@@ -5,6 +5,7 @@ import sys
 
 from chaos import wire
 from chaos.run.entry import run_soak
+from chaos.util.exit_status import exit_on_error
 
 channel = socket.socket(fileno=int(sys.argv[1]))
 channel.setblocking(True)
@@ -14,4 +15,5 @@ messages: list[wire.ToController] = []
 while not messages and (data := channel.recv(1)):
     messages = inbox.feed(data)
 if messages and isinstance(messages[0], wire.Begin):
-    sys.exit(run_soak(messages[0].options, channel))
+    with exit_on_error():
+        sys.exit(run_soak(messages[0].options, channel))

@@ -5,6 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from chaos import __version__
+from chaos.cli import main
 from chaos.cli.app import app
 from chaos.config.settings import settings_from
 from chaos.core.options import Options
@@ -43,6 +44,24 @@ def test_a_mistake_is_one_line_and_status_2(tmp_path):
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr == "Error: mine.toml: \\x1b[2Jusers: Unknown key. Did you mean 'users'?\n"
     assert [path.name for path in tmp_path.iterdir()] == ["mine.toml"]
+
+
+@pytest.mark.parametrize(
+    ("argv", "function"),
+    [
+        (["soak"], "chaos.run.entry.settings_of_each"),
+        (["upgrade", "--old", "a", "--new", "b"], "chaos.upgrade.entry.builds_of"),
+    ],
+)
+def test_a_crash_of_ours_does_not_blame_the_server(argv, function, monkeypatch, capsys):
+    monkeypatch.setattr(function, lambda *_: {}["ours"])
+    monkeypatch.setattr(sys, "argv", ["vllm-chaos", *argv])
+    for name in "survive_hangup", "hide_secrets":
+        monkeypatch.setattr(f"{function.rpartition('.')[0]}.{name}", lambda *_: None)
+    with pytest.raises(SystemExit) as exited:
+        main()
+    assert exited.value.code == 3
+    assert "KeyError: 'ours'" in capsys.readouterr().err
 
 
 def test_the_controller_never_imports_locust():
