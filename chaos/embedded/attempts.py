@@ -29,6 +29,7 @@ def attempt_of(call: GenerateCall, report: Called, marker: AnswerMarker) -> Atte
     elif report.left:
         attempt.end, attempt.socket_fault = "dropped", "cancel-call"
     else:
+        attempt.output_tokens = report.tokens
         reason = "length" if report.tokens >= call.max_tokens else "stop"
         answer = Answer([Choice(report.text, finish_reason=reason)], Usage(0, report.tokens))
         body = {"prompt": call.prompt, "max_tokens": call.max_tokens}

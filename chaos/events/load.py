@@ -74,6 +74,19 @@ class Effort(Struct, omit_defaults=True):
     shortages: dict[OwnText, int] = {}
 
 
+class Output(Struct, omit_defaults=True):
+    """How much the successful requests got, and how soon. Format 1 does not say."""
+
+    output_tokens: int = 0
+    # Of streams of plain text, from the first token on.
+    stream_seconds: float = 0.0
+    stream_tokens: int = 0
+    stream_gaps: int = 0
+    # Of answers that were not streamed.
+    reply_seconds: float = 0.0
+    replies: int = 0
+
+
 class Tally(Event):
     """The requests that were settled since the last tally."""
 
@@ -103,6 +116,7 @@ class Tally(Event):
     rate: float | None = None
     # In tokens, prompt and answer, of the answers that stated their usage and had one choice.
     longest_sequence: int = 0
+    output: Output = field(default_factory=Output)
 
 
 class CacheFillStarted(Event):

@@ -86,6 +86,8 @@ def observe(
     )
     if answer and answer.usage and len(answer.choices) == 1 and not request.edge:
         attempt.tokens = answer.usage.prompt_tokens + answer.usage.completion_tokens
+    if answer and not request.edge:
+        _note_speed(attempt, answer, exchange, is_streamed=bool(body.get("stream")))
     if attempt.error:
         attempt.error_slug = slug(attempt.error.message, request=encoded.decode())
     if (
@@ -98,6 +100,18 @@ def observe(
             sent = f"{sent[:_SENT_START]}…{sent[-_SENT_END:]}"
         attempt.sent = f"{request.method} {request.path} {sent}"
     return attempt, answer
+
+
+def _note_speed(attempt: Attempt, answer: Answer, exchange: Exchange, is_streamed: bool) -> None:
+    times, choices = exchange.response.reader.token_times, answer.choices
+    attempt.output_tokens = answer.usage.completion_tokens if answer.usage else 0
+    if exchange.was_slowed or not times:
+        return
+    if not is_streamed:
+        attempt.reply_seconds = times[-1] - exchange.asked_at
+    # A parser may hold a tool call back for as long as it likes.
+    elif attempt.output_tokens > 1 and len(choices) == 1 and not choices[0].tool_calls:
+        attempt.stream_seconds, attempt.stream_gaps = times[-1] - times[0], len(times) - 1
 
 
 def _unseen(found: Iterable[Violation], known: list[Violation]) -> list[Violation]:

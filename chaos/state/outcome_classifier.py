@@ -10,7 +10,7 @@ from math import inf
 
 from chaos.core.findings import MAX_EVIDENCE, MAX_SIGNATURES, OVERFLOW, FindingKind, signature_of
 from chaos.core.known_defects import SharedTriggers
-from chaos.events import Count, Outcome, Tally, Trouble
+from chaos.events import Count, Outcome, Output, Tally, Trouble
 from chaos.state.answer_counts import AnswerCounter
 from chaos.state.cache_pressure import CACHE_FILL
 from chaos.state.fleet import explain_by_replicas
@@ -62,6 +62,7 @@ class OutcomeClassifier:
         tally.inter_token.merge(batch.inter_token)
         for attempt in batch.attempts:
             self._answers.add(attempt)
+            _add_output(tally.output, attempt)
             tally.chunks += attempt.chunks
             tally.longest_sequence = max(tally.longest_sequence, attempt.tokens)
             if fault := attempt.socket_fault:
@@ -237,6 +238,17 @@ class OutcomeClassifier:
             given[name] += 1
             trouble.evidence.append(evidence)
         return symptom._replace(during=during)
+
+
+def _add_output(output: Output, attempt: Attempt) -> None:
+    output.output_tokens += attempt.output_tokens
+    if attempt.stream_gaps:
+        output.stream_seconds += attempt.stream_seconds
+        output.stream_tokens += attempt.output_tokens - 1
+        output.stream_gaps += attempt.stream_gaps
+    elif attempt.reply_seconds:
+        output.reply_seconds += attempt.reply_seconds
+        output.replies += 1
 
 
 def _evidence(attempt: Attempt) -> str:

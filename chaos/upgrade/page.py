@@ -7,8 +7,8 @@ from pathlib import Path
 from chaos.evaluate.causes import group_by_cause
 from chaos.evaluate.verdict import Verdict
 from chaos.report.answer_page import AnswerPage, Bullet
+from chaos.report.compare.change import Change
 from chaos.report.compare.comparison import RESULTS, Comparison
-from chaos.report.compare.figures import Change
 from chaos.report.compare.findings import FindingChange
 from chaos.report.compare.terminal import figure_row, sensitivity_lines, unsettled_speed_lines
 from chaos.report.words import counted, simulator_lines, skip_lines

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from chaos.checks.regressions import WORKLOAD_LOST
 from chaos.core.findings import signature_of
 from chaos.evaluate.verdict import Verdict
+from chaos.report.compare.change import Change
 from chaos.report.compare.comparison import Comparison
-from chaos.report.compare.figures import Change
 from chaos.report.compare.findings import FindingChange
 from chaos.upgrade.evidence import Evidence, note_shared
 
@@ -43,7 +43,9 @@ def needs_repeat(comparison: Comparison, evidence: Mapping[str, Evidence]) -> bo
     worse = [change for change in comparison.findings if change.regression]
     if any(change.signature in certain or change.lost == "feature" for change in worse):
         return False
-    return bool(worse or unshared) or any(change.regression for change in comparison.changes)
+    return bool(worse or unshared) or any(
+        one.regression or (one.suspect and one.is_timed) for one in comparison.changes
+    )
 
 
 def weigh_repeat(comparison: Comparison, pair: SecondPair, replays: Mapping[str, Evidence]) -> None:
@@ -130,21 +132,23 @@ def _weigh_figures(comparison: Comparison, pair: SecondPair) -> None:
 
 
 def _weigh_figure(first: Change, second: Change | None, pair: SecondPair) -> Change:
-    if second is None or second.direction == "unknown":
+    if second is None or second.new is None or second.old is None:
         return _in_doubt(first, _NOT_MEASURED) if first.is_open else first
     counted = second if first.is_provisional else first
     if first.is_open and second.is_open:
         # With unlike workloads, the first pair can do no more than suspect.
         is_sure = counted.regression and second.regression
-        return counted if is_sure else _in_doubt(counted, _BOTH)
+        return counted if is_sure else _in_doubt(counted, counted.remark or _BOTH)
     if second.is_open:
-        is_chance = not first.is_provisional and _is_chance(second, pair.second_old_to_first_new)
+        is_chance = not first.is_provisional and _is_chance(
+            second, first, pair.second_old_to_first_new
+        )
         return first if is_chance else _in_doubt(second, _ONLY_SECOND)
     crossed = _row_of(first, pair.first_old_to_second_new)
     if first.is_provisional and crossed and crossed.is_open:
         return _in_doubt(crossed, _UNLIKE if crossed.is_provisional else _ONLY_FIRST)
     if first.is_open:
-        is_chance = pair.is_whole and _is_chance(first, pair.first_old_to_second_new)
+        is_chance = pair.is_whole and _is_chance(first, second, pair.first_old_to_second_new)
         return second if is_chance else _in_doubt(first, _ONLY_FIRST)
     return counted
 
@@ -153,10 +157,16 @@ def _row_of(change: Change, comparison: Comparison) -> Change | None:
     return next((one for one in comparison.changes if one.name == change.name), None)
 
 
-def _is_chance(worse: Change, crossed: Comparison) -> bool:
+def _is_chance(worse: Change, good: Change, crossed: Comparison) -> bool:
     """The new build's good soak must match the old one's other soak too, or that one was slowed."""
-    other = _row_of(worse, crossed)
-    return bool(worse.is_timed and other and other.direction != "unknown" and not other.is_open)
+    return worse.is_timed and all(_clears(one, worse) for one in (good, _row_of(worse, crossed)))
+
+
+def _clears(row: Change | None, worse: Change) -> bool:
+    """Too little data for an interval can clear only what had no more."""
+    if row is None or row.is_open or not row.is_tolerable:
+        return False
+    return row.direction != "unknown" or worse.direction == "unknown"
 
 
 def _in_doubt(change: Change, remark: str) -> Change:

@@ -63,6 +63,13 @@ class Attempt(Struct, omit_defaults=True):
     was_aborted: bool = False
     # Its prompt and answer together, if it had one choice and stated its usage.
     tokens: int = 0
+    # By its usage, if it succeeded.
+    output_tokens: int = 0
+    # Of a stream of plain text: from its first token to its last, and the waits in between.
+    stream_seconds: float = 0.0
+    stream_gaps: int = 0
+    # Of an answer that was not streamed: the wait for it.
+    reply_seconds: float = 0.0
     socket_fault: str | None = None
     invites_refusal: bool = False
     is_invalid: bool = False

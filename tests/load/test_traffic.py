@@ -63,6 +63,18 @@ def test_each_quirk_is_ok(driver, quirk):
     assert {attempt.api for attempt in result[0].attempts} == {"chat", "completions"}
 
 
+def test_the_tokens_of_a_stream_are_counted_however_many_a_chunk_holds(driver):
+    def tokens_and_gaps(*quirks):
+        with in_thread(quirk=list(quirks)) as mock:
+            batch, _ = driver.run(against(mock, seed=1), sessions=8)
+        timed = [attempt for attempt in batch.attempts if attempt.stream_gaps]
+        tokens = sum(attempt.output_tokens - 1 for attempt in timed)
+        return tokens / sum(attempt.stream_gaps for attempt in timed)
+
+    assert tokens_and_gaps() == pytest.approx(1, rel=0.2)
+    assert tokens_and_gaps("multi-token-chunks") == pytest.approx(3, rel=0.2)
+
+
 @pytest.mark.parametrize(("key", "symptom"), [("sesame", "ok"), ("barley", "requests:denied-401")])
 def test_the_api_key(driver, key, symptom):
     with in_thread(api_key="sesame") as mock:

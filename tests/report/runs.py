@@ -71,12 +71,12 @@ class MadeUpRun:
         trouble = events.Trouble(signature, "logprobs", severity, summary, 1, list(evidence))
         return self.tell(events.Tally(self.now, troubles=[trouble]), replica=replica)
 
-    def kill(self, takes=10, **aftermath):
+    def kill(self, takes=10, fault="kill-engine", **aftermath):
         self.faults += 1
-        fired = events.FaultFired(self.now, self.faults, "kill-engine", True, excuses=KILL_EXCUSES)
+        fired = events.FaultFired(self.now, self.faults, fault, True, excuses=KILL_EXCUSES)
         self.tell(fired, events.OutageSignal(self.now + 0.1, "exit", "Exited."))
         self._come_back(takes, **aftermath)
-        return self.tell(events.FaultEnded(self.now, self.faults, "kill-engine", "", True))
+        return self.tell(events.FaultEnded(self.now, self.faults, fault, "", True))
 
     def die(self, message="'r1'"):
         cause = RootCause("KeyError", message, "vllm/scheduler.py:7 in update")

@@ -8,6 +8,7 @@ import pytest
 
 from chaos import events
 from chaos.scenario import Waiver, WorkloadChoice
+from chaos.util.histogram import Histogram
 from tests.checks.story import incident
 from tests.cli.test_commands import invoke
 from tests.report.runs import HOSTILE, MadeUpRun
@@ -318,3 +319,82 @@ def test_a_known_defect_can_be_waived_afterwards_by_its_id(compare):
     assert [one for one in waived["warnings"] if "waiver" in one] == [
         "The waiver exit-staus matches no finding of these runs."
     ]
+
+
+def with_output(run, output):
+    """`output` gives it for one tally."""
+    for tally in (event for event in run.events if isinstance(event, events.Tally)):
+        tally.output = output(tally)
+    return run
+
+
+def stepping(step, per_chunk):
+    """Ten users of a server that sends a chunk at each step."""
+    chunks = round(20 / step)
+    tokens = per_chunk * chunks
+    run = MadeUpRun().load(60, gap=step, requests=chunks // 30)
+    return with_output(run, lambda _: events.Output(tokens, step * chunks, tokens, chunks))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "regressed"),
+    [
+        # Speculation is lost, or gained, and each step takes longer with it.
+        ((0.02, 3), (0.015, 1), {"Tokens a second, per server", "Time per token, mean"}),
+        ((0.01, 1), (0.02, 3), set()),
+        ((0.02, 3), (0.02, 3), set()),
+    ],
+)
+def test_speed_is_judged_by_tokens_however_many_a_chunk_holds(old, new, regressed, compare):
+    found = compare(stepping(*old), stepping(*new))
+    assert (found["regressed"], found["status"]) == (regressed, int(bool(regressed)))
+
+
+def test_a_run_that_counted_no_tokens_is_compared_by_its_chunks(compare):
+    found = compare(MadeUpRun().load(60, requests=100), stepping(0.025, 1))
+    assert found["regressed"] == {"Chunks a second, per server"}
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(0.05, 0), (0.2, 1)])
+def test_a_server_without_streams_is_judged_by_its_reply_time(seconds, status, compare):
+    def run(seconds):
+        made = MadeUpRun().load(60)
+        for tally in (event for event in made.events if isinstance(event, events.Tally)):
+            tally.first_token, tally.inter_token = Histogram(), Histogram()
+        return with_output(made, lambda _: events.Output(reply_seconds=20 * seconds, replies=20))
+
+    assert compare(run(0.05), run(seconds))["status"] == status
+
+
+def test_faults_that_leave_no_time_to_measure_speed_settle_nothing(compare):
+    found = compare(MadeUpRun().kill().load(20), MadeUpRun().kill().load(20, gap=0.1))
+    assert found["status"] == 3
+    assert found["doubts"][-1].startswith("Speed was not measured")
+
+
+@pytest.mark.parametrize(("burst", "status"), [(2, 0), (60, 3)])
+def test_a_burst_is_not_hidden_by_a_rare_error_of_the_old_run(burst, status, compare):
+    def run(failures):
+        made = MadeUpRun().load(10).load(2, failing="f").load(20)
+        return made.load(2, failing="f", failures=failures).load(20)
+
+    assert compare(run(1), run(burst))["status"] == status
+
+
+def test_a_warning_that_became_an_error_is_not_as_before(compare):
+    old, new = (MadeUpRun().load(20).trouble("odd", severity=s) for s in ("warning", "error"))
+    assert (compare(old, new)["status"], compare(new, old)["status"]) == (3, 0)
+
+
+@pytest.mark.parametrize(
+    ("after", "status"),
+    [([75, 55, 58, 62], 0), ([90, 88, 93, 91], 1), ([130, 40, 40, 40], 3)],
+)
+def test_faults_that_fired_once_are_judged_together(after, status, compare):
+    def run(times):
+        made = MadeUpRun().load(20)
+        for number, takes in enumerate(times):
+            made.kill(takes, f"kill-{number}").load(4)
+        return made
+
+    assert compare(run([60] * 4), run(after))["status"] == status

@@ -1,7 +1,7 @@
 import pytest
 
+from chaos.report.compare.change import Change
 from chaos.report.compare.comparison import Comparison, compare_runs, conclude
-from chaos.report.compare.figures import Change
 from chaos.report.compare.findings import FindingChange
 from chaos.report.compare.logprobs import LogprobChanges, ProbeChange
 from chaos.report.stored_run import read_for_comparison
@@ -270,3 +270,28 @@ def test_logprobs_that_differ_only_in_the_second_pair_are_not_said_to_agree():
     again.logprobs = LogprobChanges(9, 0.5, [ProbeChange(100, 3.0, True, True, False)])
     weigh_repeat(first, SecondPair(again, again, again, True, None), {})
     assert "differ in 1 of 9" in str(first.logprobs)
+
+
+def test_a_percentile_that_is_too_uncertain_to_blame_clears_nothing():
+    first = comparison(figure(regression=True))
+    repeat(first, Change("Figure", "seconds", 1, 2, None, "same", tolerated=0.1))
+    assert [(one.regression, one.suspect) for one in first.changes] == [(False, True)]
+
+
+@pytest.mark.parametrize(
+    ("times", "result"),
+    [
+        ((10, 20, 10, 10), "no regression"),
+        ((10, 20, 10, 20), "inconclusive"),
+        ((10, 20, 20, 20), "inconclusive"),
+        ((20, 20, 10, 20), "inconclusive"),
+    ],
+)
+def test_a_second_pair_weighs_a_single_recovery(times, result, tmp_path):
+    runs = (MadeUpRun().load(20).kill(seconds).load(4) for seconds in times)
+    assert two_pairs(tmp_path, *runs).result == result
+
+
+def test_a_loss_of_speed_that_may_be_noise_gets_a_second_pair():
+    assert needs_repeat(comparison(figure(suspect=True)), {})
+    assert not needs_repeat(comparison(figure(unit="count", suspect=True)), {})

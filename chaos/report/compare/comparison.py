@@ -12,9 +12,11 @@ from chaos.evaluate.strength import CONFIDENCE
 from chaos.evaluate.verdict import Result, Verdict
 from chaos.events import Simulator
 from chaos.report.compare import figures
+from chaos.report.compare.change import Change
 from chaos.report.compare.findings import FindingChange, finding_changes
 from chaos.report.compare.logprobs import LogprobChanges, compare_logprobs, logprob_changes
 from chaos.report.compare.side import Side
+from chaos.report.compare.speed import HEADLINES, recovery_changes, speed_changes
 from chaos.scenario import Duration, Waiver, to_plain
 from chaos.util.durations import format_duration
 from chaos.util.text import shorten
@@ -53,7 +55,7 @@ class Comparison(Struct, kw_only=True):
     new: Run
     warnings: list[str]
     findings: list[FindingChange]
-    changes: list[figures.Change]
+    changes: list[Change]
     logprobs: LogprobChanges
     # Both runs asked for them, and only one server could run them.
     unshared_workloads: list[str] = []
@@ -72,7 +74,7 @@ def compare_runs(
     warnings = [f"The runs differ in {key}: {how}." for key, how in differences.items()]
     if not same_load:
         warnings.append("The load differs, so throughput and latency are shown but not judged.")
-    speeds = list(figures.speed_changes(old, new, tolerance, decides=same_load))
+    speeds = list(speed_changes(old, new, tolerance, decides=same_load))
     if same_load and unshared:
         for speed in speeds:
             speed.suspect |= speed.regression
@@ -91,7 +93,7 @@ def compare_runs(
     changes = [
         *figures.rate_changes(old, new),
         *speeds,
-        *figures.recovery_changes(old, new, tolerance),
+        *recovery_changes(old, new, tolerance),
         *figures.slope_changes(old, new),
         *figures.answer_changes(old.verdict, new.verdict, new.started.scenario.waivers),
         *logprob_changes(logprobs, new),
@@ -116,9 +118,7 @@ def _unshared_workloads(old: Side, new: Side) -> list[str]:
     return sorted(ran_once & before & after) if were_asked else []
 
 
-def conclude(
-    findings: list[FindingChange], changes: list[figures.Change], doubts: list[str]
-) -> Conclusion:
+def conclude(findings: list[FindingChange], changes: list[Change], doubts: list[str]) -> Conclusion:
     if any(f.regression for f in findings) or any(c.regression for c in changes):
         return "regression"
     is_undecided = any(f.undecided for f in findings) or any(c.suspect for c in changes)
@@ -127,29 +127,34 @@ def conclude(
     return "no regression"
 
 
-def is_speed_unsettled(changes: list[figures.Change]) -> bool:
+def is_speed_unsettled(changes: list[Change]) -> bool:
     """A workload that only one server ran can hide a loss, however good the figures look."""
-    headlines = (change for change in changes if change.name in figures.HEADLINES)
+    headlines = (change for change in changes if change.name in HEADLINES)
     return any(one.is_provisional and one.direction != "unknown" for one in headlines)
 
 
-def _doubts(old: Verdict, new: Verdict, speeds: list[figures.Change]) -> Iterator[str]:
+def _doubts(old: Verdict, new: Verdict, speeds: list[Change]) -> Iterator[str]:
     # They count behind a fail too: a run that was cut short may have more wrong than it found.
     yield from (f"The new run: {doubt}" for doubt in new.all_doubts)
     for source, words in _SOURCES.items():
         if source in old.observed and source not in new.observed:
             yield f"Only the old run could see {words}, so the new one may have missed defects."
-    unjudged = [
-        figures.HEADLINES[one.name]
+    unjudged = {
+        HEADLINES[one.name]: None
         for one in speeds
-        if one.name in figures.HEADLINES and one.direction == "unknown" and (one.old or one.new)
-    ]
+        if one.name in HEADLINES and one.direction == "unknown" and (one.old or one.new)
+    }
     if not old.strength.requests:
         yield "The old run served no request."
     elif unjudged and any(run.doubts or run.totals.unplanned_deaths for run in (old, new)):
         yield (
             f"A loss in {' or '.join(unjudged)} would not show, since one of the servers worked "
             "for too little of its run."
+        )
+    elif speeds and not any(one.difference for one in speeds):
+        yield (
+            "Speed was not measured, since a run had too little time without faults. Run for "
+            "longer, or with fewer --faults."
         )
 
 

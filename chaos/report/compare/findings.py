@@ -21,7 +21,8 @@ from chaos.evaluate.rates import (
     has_jumped,
     rate_over_blocks,
 )
-from chaos.report.compare.figures import direction_of, slope_of, steepest_trends
+from chaos.report.compare.change import direction_of
+from chaos.report.compare.figures import slope_of, steepest_trends
 from chaos.report.compare.side import REQUESTS, Side, TotalKey
 from chaos.report.words import counted, label_of
 from chaos.scenario import Waiver
@@ -33,6 +34,7 @@ FindingStatus = Literal[
 _ORDER: tuple[FindingStatus, ...] = get_args(FindingStatus)
 _TOO_FEW = "It showed too seldom or too unevenly to be sure. Longer runs would settle it."
 _ONE_ANSWER = "That rests on one request, so try it by hand."
+_WAS_A_WARNING = "In the old run it was only a warning."
 _ANOTHER_CAUSE = "In the old run it was a known defect, and here it also has another cause."
 
 
@@ -123,6 +125,8 @@ def _each(old: Side, new: Side, strict: bool) -> Iterator[FindingChange]:
             change.status, doubt = "new", _why_not_ruled_out(finding, old, new)
         elif has_another_cause(finding, before[signature].known):
             change.status, doubt = "new", _ANOTHER_CAUSE
+        elif _is_graver(finding, before[signature]) and trend != "worse":
+            change.status, doubt = "new", _WAS_A_WARNING
         elif trend in ("worse", "better"):
             change.status = "more often" if trend == "worse" else "less often"
         elif finding.declared.is_trend:
@@ -137,6 +141,11 @@ def _each(old: Side, new: Side, strict: bool) -> Iterator[FindingChange]:
         if not finding.waived and (is_new or has_grown):
             change.regression, change.undecided = doubt is None, doubt is not None
         yield change
+
+
+def _is_graver(finding: Finding, before: Finding) -> bool:
+    is_graver = (before.severity, finding.severity) == ("warning", "error")
+    return is_graver and not finding.declared.is_trend
 
 
 def _by_signature(side: Side) -> tuple[dict[str, Finding], Counter[str]]:
@@ -198,8 +207,13 @@ def _occasions(finding: Finding, side: Side) -> int:
 
 def _has_jumped(finding: Finding, old: Side, new: Side) -> bool:
     had, has = (side.readings[-1].get(_chances(finding, new), 0) for side in (old, new))
-    before, now = (_occasions(finding, side) for side in (old, new))
-    return not finding.declared.is_trend and has_jumped(before, had, now, has)
+    counts = [[_occasions(finding, side) for side in (old, new)]]
+    if not _fault_of(finding, new):
+        # A burst proves no rate, but a large one is not "as before" either.
+        key = "finding", finding.signature
+        counts.append([round(side.readings[-1].get(key, 0)) for side in (old, new)])
+    has_risen = any(has_jumped(before, had, now, has) for before, now in counts)
+    return has_risen and not finding.declared.is_trend
 
 
 def _why_not_ruled_out(finding: Finding, old: Side, new: Side) -> str | None:

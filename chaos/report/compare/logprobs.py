@@ -9,7 +9,7 @@ from chaos.core.findings import signature_of
 from chaos.evaluate.policy import is_waived
 from chaos.evaluate.rates import Estimate
 from chaos.protocol.kinds import SCORES_DIFFER
-from chaos.report.compare.figures import Change
+from chaos.report.compare.change import Change
 from chaos.report.compare.side import Side
 
 # For a waiver, where the change is meant.

@@ -1,9 +1,11 @@
 """A run cut into blocks of time, from which its figures get their uncertainty."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+
+from msgspec.structs import asdict
 
 from chaos import events
 from chaos.checks.regressions import lost_workloads
@@ -29,7 +31,7 @@ class _Sampler:
         self._readings: list[RunningTotals] = []
         self._tallies, self._stride = 0, 1
         self._begun: Counter[str] = Counter()
-        self._calm_seconds = self._calm_chunks = 0.0
+        self._calm: dict[str, float] = defaultdict(float)
         self.calm_latencies = {name: Histogram() for name in LATENCIES}
         self._tallied_at: dict[int, float] = {}
 
@@ -54,8 +56,9 @@ class _Sampler:
         replica, history = tally.replica, self._evaluator.replica(tally.replica).history
         since, self._tallied_at[replica] = self._tallied_at.get(replica), tally.at
         if since and history.load and since >= history.load.at and not history.is_disturbed(since):
-            self._calm_seconds += tally.at - since
-            self._calm_chunks += tally.chunks
+            amounts = asdict(tally.output) | {"seconds": tally.at - since, "chunks": tally.chunks}
+            for name, amount in amounts.items():
+                self._calm[name] += amount
             for name, histogram in self.calm_latencies.items():
                 histogram.merge(getattr(tally, name))
 
@@ -66,8 +69,7 @@ class _Sampler:
             ("total", "failed"): totals.failed,
             ("total", "deaths"): totals.unplanned_deaths,
             ("total", "cancelled"): sum(one.unplanned_cancellations for one in histories),
-            ("calm", "seconds"): self._calm_seconds,
-            ("calm", "chunks"): self._calm_chunks,
+            **{("calm", name): amount for name, amount in self._calm.items()},
             **{("fired", fault): count for fault, count in verdict.faults.items()},
             **{("begun", fault): count for fault, count in self._begun.items()},
         }

@@ -7,9 +7,10 @@ from rich.text import Text
 
 from chaos.checks.growth.trend_words import amount
 from chaos.checks.growth.trends import Unit
+from chaos.report.compare.change import Change
 from chaos.report.compare.comparison import RESULTS, Comparison, is_speed_unsettled
-from chaos.report.compare.figures import HEADLINES, Change
 from chaos.report.compare.findings import FindingChange
+from chaos.report.compare.speed import HEADLINES
 from chaos.report.progress import plain_console
 from chaos.report.words import STYLES, clipped, counted, one_line, simulator_name
 from chaos.util.durations import format_duration
@@ -105,7 +106,8 @@ def sensitivity_lines(comparison: Comparison) -> Iterator[str]:
     }
     if shares:
         seen = ", ".join(f"{share:.0%} in {name}" for name, share in shares.items())
-        blind = " or ".join(name for name in HEADLINES.values() if name not in shares)
+        measured = (HEADLINES.get(one.name) for one in comparison.changes if one.old or one.new)
+        blind = " or ".join(name for name in dict.fromkeys(measured) if name and name not in shares)
         but = f" It could not have detected any in {blind}." if blind else ""
         yield f"It could have detected a worsening of about {seen}.{but}"
     else:
