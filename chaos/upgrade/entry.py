@@ -21,7 +21,7 @@ from chaos.run.exit_hook import ExitHook
 from chaos.run.stored_soak import run_in_folder
 from chaos.store.folder import JOURNAL, new_folder
 from chaos.upgrade.builds import Build, builds_of, require_access, require_same_load
-from chaos.upgrade.evidence import Evidence, is_one_sided, weigh_replays
+from chaos.upgrade.evidence import Evidence, is_one_sided, weigh_known_defects, weigh_replays
 from chaos.upgrade.page import page_of
 from chaos.upgrade.replays import Budget, gather_evidence
 from chaos.upgrade.second_pair import SecondPair, needs_repeat, weigh_failed_repeat, weigh_repeat
@@ -127,10 +127,12 @@ class _Upgrade:
             self._replay(comparison, old, new)
         )
         weigh_replays(comparison, evidence)
+        weigh_known_defects(comparison)
         second, unshared = None, comparison.unshared_workloads
         if needs_repeat(comparison, evidence) and (unshared or not old.is_long):
             try:
                 second = self._repeat(old, new, unshared)
+                weigh_known_defects(second.comparison)
                 weigh_repeat(comparison, second, evidence)
             except UsageError as error:
                 weigh_failed_repeat(comparison, f"{error} {_how_to_resume(self._folder)}")

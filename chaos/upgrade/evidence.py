@@ -73,6 +73,16 @@ def weigh_replays(comparison: Comparison, evidence: Mapping[str, Evidence]) -> N
             change.remark = f"The new soak rules out its old rate. {change.remark}"
 
 
+def weigh_known_defects(comparison: Comparison) -> None:
+    """Changes its findings. A soak meets a defect's rarer signatures only by chance."""
+    findings = comparison.findings
+    shared = {one.known for one in findings if one.known and one.old_count and one.label == "error"}
+    for change in findings:
+        is_rare = change.undecided and not (change.old_count or change.has_risen)
+        if is_rare and change.known in shared:
+            note_shared(change, "The old build's soak had this defect in another form.")
+
+
 def note_shared(change: FindingChange, remark: str) -> None:
     change.status, change.remark = "as before", remark
     change.regression = change.undecided = False

@@ -5,7 +5,7 @@ from chaos.report.compare.comparison import Comparison, compare_runs, conclude
 from chaos.report.compare.findings import FindingChange
 from chaos.report.compare.logprobs import LogprobChanges, ProbeChange
 from chaos.report.stored_run import read_for_comparison
-from chaos.upgrade.evidence import TRIES, Evidence, Trials, weigh_replays
+from chaos.upgrade.evidence import TRIES, Evidence, Trials, weigh_known_defects, weigh_replays
 from chaos.upgrade.second_pair import SecondPair, needs_repeat, weigh_failed_repeat, weigh_repeat
 from tests.report.runs import MadeUpRun
 
@@ -295,3 +295,21 @@ def test_a_second_pair_weighs_a_single_recovery(times, result, tmp_path):
 def test_a_loss_of_speed_that_may_be_noise_gets_a_second_pair():
     assert needs_repeat(comparison(figure(suspect=True)), {})
     assert not needs_repeat(comparison(figure(unit="count", suspect=True)), {})
+
+
+@pytest.mark.parametrize(
+    ("in_old", "flags", "is_cleared"),
+    [
+        (("race", "error"), {"undecided": True}, True),
+        (("race", "error"), {"undecided": True, "has_risen": True}, False),
+        (("race", "error"), {"regression": True}, False),
+        (("race", "warning"), {"undecided": True}, False),
+        (("other", "error"), {"undecided": True}, False),
+    ],
+)
+def test_a_rare_form_of_a_defect_that_the_old_build_has(in_old, flags, is_cleared):
+    known, label = in_old
+    common = FindingChange("cut", "as before", label, "It was cut.", 5, 5, known=known)
+    rare = finding(counts=(0, 1), known="race", **flags)
+    weigh_known_defects(comparison(common, rare))
+    assert rare.is_open != is_cleared

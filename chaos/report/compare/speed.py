@@ -1,7 +1,7 @@
 """Changes in throughput, latency and the time to recover."""
 
 from collections.abc import Iterator
-from math import inf
+from math import exp, inf, log
 from statistics import fmean
 
 from chaos.checks.growth.trends import FIGURES
@@ -95,7 +95,7 @@ def recovery_changes(old: Side, new: Side, tolerance: float) -> Iterator[Change]
     seldom = {
         fault: (before.value, after.value)
         for fault, (before, after) in times.items()
-        if before and after and before.value > _LEAST_RECOVERY_CHANGE
+        if before and after and before.value > _LEAST_RECOVERY_CHANGE and after.value > 0
         if inf in (before.high, after.high)
     }
     are_pooled = len(seldom) > 1
@@ -104,9 +104,10 @@ def recovery_changes(old: Side, new: Side, tolerance: float) -> Iterator[Change]
         own = max(tolerance, _ONE_RESTART_TOLERANCE) if is_pooled else tolerance
         if before or after:
             yield _recovery_change(f"Recovery from {fault}", before, after, own)
-    if are_pooled and (rise := ratio_over_blocks([(b - a, 1) for a, b in seldom.values()])):
+    # By their ratios, or the longest would decide.
+    if are_pooled and (rise := ratio_over_blocks([(log(b / a), 1) for a, b in seldom.values()])):
         mean = fmean(before for before, _ in seldom.values())
-        before, after = Estimate(mean, mean, mean), Estimate(*(mean + end for end in rise))
+        before, after = Estimate(mean, mean, mean), Estimate(*(mean * exp(end) for end in rise))
         yield _recovery_change("Recovery from faults that seldom fired", before, after, tolerance)
 
 
