@@ -108,6 +108,8 @@ class Connection:
         self._socket: Socket | None = None
         self._idle_since = 0.0
         self._is_throttled = False
+        # The last reply that it carried was an error.
+        self.is_after_error = False
         # When it began to connect, after the name was looked up.
         self.dialled_at = self.handshake_seconds = 0.0
 
@@ -165,8 +167,8 @@ class Connection:
         # A refusal says more than another address having no route.
         raise next((f for f in failures if isinstance(f, ConnectionRefusedError)), failures[-1])
 
-    def keep(self) -> None:
-        self._idle_since = time.monotonic()
+    def keep(self, after_error: bool) -> None:
+        self._idle_since, self.is_after_error = time.monotonic(), after_error
 
     def close(self) -> None:
         if self._socket:

@@ -86,7 +86,7 @@ class Exchange:
             if self.end != "complete":
                 self._connection.reset()
             elif self.response.reusable:
-                self._connection.keep()
+                self._connection.keep(after_error=self.response.status != 200)
             else:
                 self._connection.close()
             self.response.release()
@@ -107,6 +107,8 @@ class Exchange:
         except (OSError, MalformedResponseError) as error:
             waited = time.monotonic() - sent_at - sum(self._lag.blocks_since(sent_at))
             is_race = waited < _KEEP_ALIVE_RACE + 2 * self._connection.handshake_seconds
+            # After an exception, uvicorn replies, logs it and only then closes, without a word.
+            is_race |= self._connection.is_after_error
             if self.was_reused and is_race and not self.response.received:
                 return False
             raise _Over("cut", str(error)) from None

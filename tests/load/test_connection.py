@@ -53,6 +53,23 @@ def test_a_request_that_the_server_held_and_then_cut_is_not_retried(driver):
         assert symptoms(driver.run(plan_for(peer.url), [ask(), ask()])) == ["ok", CUT]
 
 
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_connection_that_closes_late_after_an_error_is_retried(driver, status):
+    def script(peer):
+        line = peer.accept()
+        line.answer(b"HTTP/1.1 %d Error\r\ncontent-length: 0\r\n\r\n" % status)
+        line.request()
+        # As uvicorn does while it logs the exception.
+        time.sleep(0.5)
+        line.socket.close()
+        peer.accept().answer()
+
+    with serving(script) as peer:
+        batch, _ = driver.run(plan_for(peer.url), [ask(), ask()])
+    ends = [(attempt.status, attempt.was_retried) for attempt in batch.attempts]
+    assert ends == [(status, False), (200, True)]
+
+
 def test_a_reply_that_began_is_not_retried(driver):
     def script(peer):
         line = peer.accept()
