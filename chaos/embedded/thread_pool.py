@@ -120,10 +120,12 @@ class ThreadPool:
         may_compile = (
             self.is_silent and self._no_output_for < self._timeouts.slow_start_limit - stall
         )
-        is_slow_start = may_compile and self._calls_done < WARM_REQUESTS
+        # A call that was passed is either lost or, if others wait too, held up with them.
+        holds_all = any(one.last_progress >= self._served_since for one in self.open_calls.values())
+        is_slow_start = may_compile and holds_all and self._calls_done < WARM_REQUESTS
         for open_call in list(self.open_calls.values()):
             was_overtaken = self._served_since > open_call.last_progress
-            open_call.silent_for += 0.0 if is_slow_start and not was_overtaken else seconds
+            open_call.silent_for += 0.0 if is_slow_start else seconds
             is_flowing = open_call.last_progress > open_call.started
             limit = stall if is_flowing else first_token
             if open_call.silent_for < limit:
