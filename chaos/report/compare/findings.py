@@ -132,7 +132,7 @@ def _each(old: Side, new: Side, strict: bool) -> Iterator[FindingChange]:
         elif finding.declared.is_trend:
             # Whether that is a regression is for the row of its slope to say.
             change.status = _slope_status(signature, old, new)
-        change.has_risen = trend == "worse" or _has_jumped(finding, old, new)
+        change.has_risen = trend == "worse" or _has_jumped(finding, old, new, counts)
         if change.has_risen and change.status == "as before":
             change.status, doubt = "more often", _TOO_FEW
         change.remark = doubt or ""
@@ -205,14 +205,13 @@ def _occasions(finding: Finding, side: Side) -> int:
     return sum(is_shown for is_shown, _ in groupby(shown))
 
 
-def _has_jumped(finding: Finding, old: Side, new: Side) -> bool:
+def _has_jumped(finding: Finding, old: Side, new: Side, counts: tuple[int, int]) -> bool:
     had, has = (side.readings[-1].get(_chances(finding, new), 0) for side in (old, new))
-    counts = [[_occasions(finding, side) for side in (old, new)]]
+    measures = [(_occasions(finding, old), _occasions(finding, new))]
     if not _fault_of(finding, new):
         # A burst proves no rate, but a large one is not "as before" either.
-        key = "finding", finding.signature
-        counts.append([round(side.readings[-1].get(key, 0)) for side in (old, new)])
-    has_risen = any(has_jumped(before, had, now, has) for before, now in counts)
+        measures.append(counts)
+    has_risen = any(has_jumped(before, had, now, has) for before, now in measures)
     return has_risen and not finding.declared.is_trend
 
 

@@ -90,7 +90,7 @@ def _latency(side: Side, key: str, percent: int | None) -> Estimate | None:
 
 def recovery_changes(old: Side, new: Side, tolerance: float) -> Iterator[Change]:
     """Slow recoveries from faults that fired only once or twice are judged together."""
-    faults = (row.fault for side in (old, new) for row in side.verdict.recovery)
+    faults = dict.fromkeys(row.fault for side in (old, new) for row in side.verdict.recovery)
     times = {fault: (_recovery(old, fault), _recovery(new, fault)) for fault in faults}
     seldom = {
         fault: (before.value, after.value)
